@@ -1,0 +1,61 @@
+#ifndef SPAWND_BASE_REFUSAL_H_
+#define SPAWND_BASE_REFUSAL_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/string_view.h"
+
+namespace spawnd {
+
+// Why a request was refused. The names and codes are public: see docs/protocol.md.
+struct Reason {
+  absl::string_view name;
+  absl::StatusCode code;
+};
+
+namespace reason {
+using Code = absl::StatusCode;
+inline constexpr Reason kInvalidRequest{"INVALID_REQUEST", Code::kInvalidArgument};
+inline constexpr Reason kUnknownProfile{"UNKNOWN_PROFILE", Code::kNotFound};
+inline constexpr Reason kUnknownSpawn{"UNKNOWN_SPAWN", Code::kNotFound};
+inline constexpr Reason kUnknownChannel{"UNKNOWN_CHANNEL", Code::kFailedPrecondition};
+inline constexpr Reason kCallerNotAllowed{"CALLER_NOT_ALLOWED", Code::kPermissionDenied};
+inline constexpr Reason kCommandNotAllowed{"COMMAND_NOT_ALLOWED", Code::kPermissionDenied};
+inline constexpr Reason kVariableNotAllowed{"VARIABLE_NOT_ALLOWED", Code::kPermissionDenied};
+inline constexpr Reason kWorkspaceNotAllowed{"WORKSPACE_NOT_ALLOWED", Code::kPermissionDenied};
+inline constexpr Reason kProtectedPath{"PROTECTED_PATH", Code::kPermissionDenied};
+inline constexpr Reason kUnsafePath{"UNSAFE_PATH", Code::kPermissionDenied};
+inline constexpr Reason kSourceUnavailable{"SOURCE_UNAVAILABLE", Code::kFailedPrecondition};
+inline constexpr Reason kVariableRequired{"VARIABLE_REQUIRED", Code::kFailedPrecondition};
+inline constexpr Reason kCommandNotFound{"COMMAND_NOT_FOUND", Code::kNotFound};
+inline constexpr Reason kCommandNotExecutable{"COMMAND_NOT_EXECUTABLE", Code::kFailedPrecondition};
+inline constexpr Reason kCannotEnforce{"CANNOT_ENFORCE", Code::kFailedPrecondition};
+inline constexpr Reason kSandboxFailed{"SANDBOX_FAILED", Code::kFailedPrecondition};
+inline constexpr Reason kInvalidPolicy{"INVALID_POLICY", Code::kFailedPrecondition};
+inline constexpr Reason kLimitExceeded{"LIMIT_EXCEEDED", Code::kResourceExhausted};
+inline constexpr Reason kAuditFailed{"AUDIT_FAILED", Code::kUnavailable};
+inline constexpr Reason kShuttingDown{"SHUTTING_DOWN", Code::kUnavailable};
+inline constexpr Reason kCancelled{"CANCELLED", Code::kCancelled};
+inline constexpr Reason kInternal{"INTERNAL", Code::kInternal};
+}  // namespace reason
+
+// The trailing metadata key that carries a reason's name over gRPC.
+inline constexpr char kReasonMetadataKey[] = "spawnd-reason";
+
+// `status` with a reason's name attached.
+absl::Status WithReason(absl::Status status, absl::string_view name);
+
+// The name attached to `status`, or "".
+std::string ReasonOf(const absl::Status& status);
+
+// A refusal. The message says what failed, on what, and what to do.
+template <typename... Parts>
+absl::Status Refuse(const Reason& why, const Parts&... message) {
+  return WithReason(absl::Status(why.code, absl::StrCat(message...)), why.name);
+}
+
+}  // namespace spawnd
+
+#endif  // SPAWND_BASE_REFUSAL_H_

@@ -1,0 +1,29 @@
+#ifndef SPAWND_BASE_TEXT_H_
+#define SPAWND_BASE_TEXT_H_
+
+#include <string>
+
+#include "absl/strings/string_view.h"
+
+namespace spawnd {
+
+bool IsUtf8(absl::string_view text);
+
+// `text` with each byte that is not UTF-8 written as \xNN.
+std::string ToUtf8(absl::string_view text);
+
+// Like ToUtf8, and control characters are escaped too, so that the result is safe on a terminal.
+std::string Printable(absl::string_view text);
+
+// Printable(text) in double quotes, cut short if it is long. For a caller's words in a message.
+std::string Quoted(absl::string_view text);
+
+// Whether `name` matches `pattern`, in which "*" stands for any run of characters.
+bool GlobMatches(absl::string_view pattern, absl::string_view name);
+
+// `bytes` random bytes from the kernel, in hexadecimal.
+std::string RandomHex(size_t bytes);
+
+}  // namespace spawnd
+
+#endif  // SPAWND_BASE_TEXT_H_

@@ -1,0 +1,14 @@
+#ifndef SPAWND_POLICY_COMMANDS_H_
+#define SPAWND_POLICY_COMMANDS_H_
+
+#include "absl/status/status.h"
+#include "policy/policy.h"
+
+namespace spawnd::policy {
+
+// Refuses, as COMMAND_NOT_ALLOWED, an `argv` that matches none of the profile's `commands`.
+absl::Status CheckCommand(const Profile& profile, const Strings& argv);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_COMMANDS_H_

@@ -1,0 +1,46 @@
+#ifndef SPAWND_POLICY_LOAD_H_
+#define SPAWND_POLICY_LOAD_H_
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "policy/policy.h"
+
+namespace spawnd::policy {
+
+struct LoadOptions {
+  // The files may belong to this user or to root, and nobody else may be able to change them.
+  uid_t owner = 0;
+  // What "~" means in `include`.
+  std::string home;
+};
+
+// One thing wrong with a policy. The message names the cause and the fix, and quotes no value that
+// could be a secret.
+struct Problem {
+  std::string file;
+  int line = 0;  // 0 if the whole file is at fault.
+  int column = 0;
+  std::string message;
+
+  // "FILE:LINE:COLUMN: MESSAGE".
+  std::string ToString() const;
+};
+
+// Reads the policy at the absolute `path`, with its includes. It opens no secret source. Any
+// problem makes it an INVALID_POLICY refusal that lists the first few; `problems` gets them all.
+absl::StatusOr<Policy> LoadPolicy(const std::string& path, const LoadOptions& options,
+                                  std::vector<Problem>* problems = nullptr);
+
+inline constexpr char kBuiltinProfile[] = "builtin";
+
+// For a user with no policy file: one profile with the current project, a private home, and no
+// secrets, agent or network.
+Policy BuiltinPolicy();
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_LOAD_H_

@@ -1,0 +1,126 @@
+#ifndef SPAWND_POLICY_POLICY_H_
+#define SPAWND_POLICY_POLICY_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+
+// A policy as plain data, after `include` and `extends`. Names follow the policy's keys.
+//
+// A host path is normalized, and is either absolute or starts at "~", which only the plan can
+// expand because it depends on who the worker runs as.
+namespace spawnd::policy {
+
+using Strings = std::vector<std::string>;
+
+inline constexpr size_t kMaxEnvFileBytes = 1 << 20;
+// The kernel's limit on NAME=VALUE with its final NUL.
+inline constexpr size_t kMaxVariableBytes = 128 << 10;
+
+struct Env {
+  Strings files;  // Host paths.
+  Strings allow;
+  Strings require;
+  std::map<std::string, std::string> set;
+  Strings path;  // Host paths.
+  Strings inherit;
+  Strings from_caller;
+  Strings unset;
+  bool operator==(const Env&) const = default;
+};
+
+// Exactly one of `file` and `command` is set.
+struct SecretSource {
+  std::string file;       // A host path.
+  Strings command;        // The program is a host path, or a bare name for the broker's PATH.
+  std::string directory;  // Where the command runs: that of the policy file that names it.
+  std::string id;         // Empty if the policy gives none.
+  bool operator==(const SecretSource&) const = default;
+};
+
+struct SshAgent {
+  enum class Mode { kOff, kForward };
+  Mode mode = Mode::kOff;
+  std::string socket;                  // A host path, or empty.
+  std::optional<Strings> known_hosts;  // Host paths. Unset: ~/.ssh/known_hosts, if there is one.
+  bool operator==(const SshAgent&) const = default;
+};
+
+struct Workspace {
+  Strings roots;  // Host paths.
+  bool writable = true;
+  Strings read_only;  // Normalized, relative to the workspace and below it.
+  Strings hide;       // The same.
+  bool operator==(const Workspace&) const = default;
+};
+
+struct Grant {
+  std::string from;  // A host path.
+  // Normalized. Empty: the same path. Relative: below the worker's home. Else absolute.
+  std::string to;
+  bool operator==(const Grant&) const = default;
+};
+
+enum class Lifetime { kPrivate, kProfile };
+
+struct Filesystem {
+  std::vector<Grant> read;
+  std::vector<Grant> write;
+  std::vector<Grant> home_files;  // `to` is always relative.
+  Strings hide;                   // Host paths.
+  Lifetime home = Lifetime::kProfile;
+  Lifetime tmp = Lifetime::kPrivate;
+  bool operator==(const Filesystem&) const = default;
+};
+
+struct Network {
+  enum class Mode { kNone, kHost };
+  Mode mode = Mode::kNone;
+  bool operator==(const Network&) const = default;
+};
+
+// Names of system calls, and the groups "@debug" and "@nested".
+struct Syscalls {
+  Strings allow;
+  Strings deny;
+  bool operator==(const Syscalls&) const = default;
+};
+
+struct Limits {
+  std::optional<absl::Duration> timeout;
+  bool operator==(const Limits&) const = default;
+};
+
+struct Profile {
+  std::string name;
+  std::string description;
+  std::optional<std::vector<Strings>> commands;  // Unset: any command.
+  Env env;
+  std::map<std::string, SecretSource> secrets;
+  SshAgent ssh_agent;
+  Workspace workspace;
+  Filesystem filesystem;
+  Network network;
+  Syscalls syscalls;
+  Limits limits;
+  bool operator==(const Profile&) const = default;
+};
+
+struct SourceFile {
+  std::string path;  // Absolute.
+  std::string text;
+  bool operator==(const SourceFile&) const = default;
+};
+
+struct Policy {
+  std::map<std::string, Profile> profiles;
+  std::vector<SourceFile> files;  // The main file first. Empty for the built-in policy.
+  Strings include_patterns;       // Absolute.
+};
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_POLICY_H_

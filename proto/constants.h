@@ -1,0 +1,17 @@
+#ifndef SPAWND_PROTO_CONSTANTS_H_
+#define SPAWND_PROTO_CONSTANTS_H_
+
+#include <cstddef>
+
+// The parts of the wire contract that a .proto file cannot hold. See docs/protocol.md.
+namespace spawnd {
+
+inline constexpr char kChannelPreamble[] = "SPAWND-FD/1\n";
+inline constexpr size_t kMaxChannelFrameBytes = 64 << 10;
+inline constexpr size_t kMaxRequestBytes = 2 << 20;
+inline constexpr int kMaxExtraFds = 32;
+inline constexpr unsigned kMaxExtraFdNumber = 255;
+
+}  // namespace spawnd
+
+#endif  // SPAWND_PROTO_CONSTANTS_H_

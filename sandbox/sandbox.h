@@ -1,0 +1,82 @@
+#ifndef SPAWND_SANDBOX_SANDBOX_H_
+#define SPAWND_SANDBOX_SANDBOX_H_
+
+#include <sys/types.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "base/secret.h"
+#include "sandbox/spec.pb.h"
+#include "spawnd/unique_fd.h"
+
+// The broker's handles on the launcher and on the sandboxes that it makes.
+namespace spawnd::sandbox {
+
+// A running worker, and the far ends of the descriptors that its spec asked for.
+struct Worker {
+  pid_t pid = 0;  // In the broker's pid namespace.
+  UniqueFd pidfd;
+  UniqueFd input;
+  UniqueFd output;
+  UniqueFd error;
+  UniqueFd terminal;
+  std::map<int, UniqueFd> extra;
+};
+
+struct WorkerExit {
+  int wait_status = 0;
+  // Over every process that the sandbox has had.
+  absl::Duration user_time;
+  absl::Duration system_time;
+  uint64_t peak_memory_bytes = 0;
+};
+
+// A sandbox that is fully confined and holds no secret yet. Destroying this kills all in it,
+// without waiting.
+class Sandbox {
+ public:
+  ~Sandbox();
+
+  // The non-blocking listener for one of the spec's `listen` paths.
+  UniqueFd TakeListener(const std::string& path);
+
+  // Starts the worker, once, and returns after its execve. `environment` is NAME=VALUE and a NUL
+  // for each variable, and goes straight to the process that is about to become the worker.
+  // Refusals: COMMAND_NOT_FOUND, COMMAND_NOT_EXECUTABLE, LIMIT_EXCEEDED, SANDBOX_FAILED.
+  absl::StatusOr<Worker> Run(const WorkerSpec& spec, const Secret& environment);
+
+  // These two never block, and may be called from any thread.
+  absl::Status Signal(int signal, bool process_group);
+  // Kills every process. The exit is still reported.
+  void Kill();
+
+  // Readable when Wait() will not block.
+  int exit_fd() const;
+
+  // Waits until the worker has ended and every other process in the sandbox is gone. An error means
+  // that init was lost, which also ends them all.
+  absl::StatusOr<WorkerExit> Wait();
+};
+
+// Runs spawnd-launcher, and starts it again if it dies. Safe to share between threads.
+class Launcher {
+ public:
+  static absl::StatusOr<std::unique_ptr<Launcher>> Start(std::string program);
+
+  // Waits for the launcher to end, which it does after its last sandbox.
+  ~Launcher();
+
+  // Builds a sandbox. A step that fails is a SANDBOX_FAILED refusal naming the step and the fix.
+  absl::StatusOr<std::unique_ptr<Sandbox>> Launch(const SandboxSpec& spec);
+};
+
+}  // namespace spawnd::sandbox
+
+#endif  // SPAWND_SANDBOX_SANDBOX_H_

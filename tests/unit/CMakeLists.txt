@@ -1,0 +1,13 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# One test program for each component, from the files in its directory here.
+foreach(component base policy sandbox)
+  file(GLOB sources CONFIGURE_DEPENDS ${component}/*.cc)
+  if(sources)
+    add_executable(${component}_test ${sources})
+    target_compile_options(${component}_test PRIVATE -O0 -U_FORTIFY_SOURCE)
+    target_link_libraries(${component}_test PRIVATE spawnd_${component} GTest::gmock_main)
+    gtest_discover_tests(${component}_test DISCOVERY_MODE PRE_TEST)
+  endif()
+endforeach()
