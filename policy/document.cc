@@ -1,0 +1,227 @@
+// The only file that includes toml++, and the one that compiles it.
+#include "policy/document.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "base/text.h"
+
+namespace toml {
+inline namespace v3 {
+class table;
+namespace impl {
+// For each dotted key the parser searches all its tables, oldest first, which is quadratic in the
+// number of profiles. It wants a recent one, so this overload of its search starts at the end.
+inline table** find(std::vector<table*>::iterator begin, std::vector<table*>::iterator end,
+                    table* const& wanted) {
+  while (end != begin) {
+    if (*--end == wanted) return &*end;
+  }
+  return nullptr;
+}
+}  // namespace impl
+}  // namespace v3
+}  // namespace toml
+
+#define TOML_IMPLEMENTATION
+#define TOML_HEADER_ONLY 0
+#define TOML_EXCEPTIONS 0
+#define TOML_ENABLE_FORMATTERS 0
+#define TOML_MAX_NESTED_VALUES 16
+// Bad input such as "[[[" breaks an assertion just before the parser would report it. With NDEBUG
+// the assertion becomes a promise to the optimizer, and without it an abort, so turn it off.
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_cast<void>(0)
+#include <toml++/toml.h>
+
+namespace spawnd::policy {
+namespace {
+
+constexpr int kMaxKeyParts = 128;
+constexpr size_t kNone = std::string::npos;
+
+std::pair<int, int> Position(const toml::source_region& region) {
+  return {region.begin.line, region.begin.column};
+}
+
+// If one part of a key and another dot follow the dot at `at`, where that dot is.
+size_t NextDot(const std::string& text, size_t at) {
+  at = text.find_first_not_of(" \t", at + 1);
+  if (at == kNone) return kNone;
+  const char first = text[at];
+  if (first == '"' || first == '\'') {
+    for (++at; at < text.size() && text[at] != first; ++at) {
+      if (first == '"' && text[at] == '\\') ++at;
+    }
+    ++at;
+  } else {
+    const size_t start = at;
+    while (absl::ascii_isalnum(text[at]) || text[at] == '_' || text[at] == '-') ++at;
+    if (at == start) return kNone;
+  }
+  at = text.find_first_not_of(" \t", at);
+  return at != kNone && text[at] == '.' ? at : kNone;
+}
+
+// toml++ recurses once for each part of a dotted key, with no limit. This tries every dot, even in
+// strings, so that it cannot disagree with the parser about what is a key.
+size_t FindOverlongKey(const std::string& text) {
+  std::map<size_t, int> parts_before;
+  for (size_t dot = text.find('.'); dot != kNone; dot = text.find('.', dot + 1)) {
+    const auto known = parts_before.extract(dot);
+    const int parts = known ? known.mapped() : 1;
+    if (parts >= kMaxKeyParts) return dot;
+    if (const size_t next = NextDot(text, dot); next != kNone) {
+      parts_before[next] = std::max(parts_before[next], parts + 1);
+    }
+  }
+  return kNone;
+}
+
+// toml++ says "Error while parsing WHAT: CAUSE". The file's text comes after ", saw" in a cause
+// that starts with "expected", and in single quotes in any other.
+std::string WithoutText(absl::string_view description) {
+  absl::string_view what;
+  absl::string_view cause = description;
+  if (absl::ConsumePrefix(&description, "Error while parsing ")) {
+    what = description.substr(0, description.find(':'));
+    cause = absl::StripAsciiWhitespace(absl::StripPrefix(description.substr(what.size()), ":"));
+  }
+  if (absl::StartsWith(cause, "exceeded maximum nested")) {
+    return absl::StrCat("values are nested past the limit of ", TOML_MAX_NESTED_VALUES);
+  }
+  if (what == "value" || what == "boolean" || absl::StrContains(what, "floating-point") ||
+      absl::EndsWith(what, "integer")) {
+    return "not a valid value; text goes in straight quotes, as in \"text\"";
+  }
+  cause = cause.substr(0, cause.find(", saw"));
+  if (!absl::StartsWith(cause, "expected ")) cause = cause.substr(0, cause.find('\''));
+  return absl::StrCat(what, what.empty() ? "" : ": ", absl::StripAsciiWhitespace(cause));
+}
+
+size_t WeightOf(const toml::node& node) {
+  size_t weight = sizeof(std::string);
+  if (const auto* text = node.as_string()) weight += text->get().size();
+  if (const toml::array* list = node.as_array()) {
+    for (const toml::node& item : *list) weight += WeightOf(item);
+  }
+  if (const toml::table* table = node.as_table()) {
+    for (const auto& [key, value] : *table) weight += key.length() + WeightOf(value);
+  }
+  return weight;
+}
+
+}  // namespace
+
+std::unique_ptr<Document> Document::Parse(const std::string& path, const std::string& text,
+                                          std::vector<Problem>& problems) {
+  if (absl::StartsWith(text, "\xff\xfe") || absl::StartsWith(text, "\xfe\xff")) {
+    problems.push_back({path, 0, 0, "this file is UTF-16; save it as UTF-8"});
+    return nullptr;
+  }
+  if (const size_t at = FindOverlongKey(text); at != kNone) {
+    const int line = 1 + std::count(text.data(), text.data() + at, '\n');
+    problems.push_back(
+        {path, line, 1,
+         absl::StrCat("a dotted name is past the limit of ", kMaxKeyParts, " parts")});
+    return nullptr;
+  }
+  toml::parse_result result = toml::parse(text);
+  if (!result) {
+    const auto [line, column] = Position(result.error().source());
+    const std::string cause = WithoutText(std::string(result.error().description()));
+    problems.push_back({path, line, column, absl::StrCat("invalid TOML: ", cause)});
+    return nullptr;
+  }
+  auto root = std::make_unique<toml::table>(std::move(result).table());
+  return std::unique_ptr<Document>(new Document(path, std::move(root), problems));
+}
+
+Document::Document(std::string path, std::unique_ptr<toml::node> root,
+                   std::vector<Problem>& problems)
+    : path_(std::move(path)), root_(std::move(root)), problems_(problems) {}
+
+Document::~Document() = default;
+
+Value Document::Root() { return {this, root_.get()}; }
+
+std::optional<std::string> Value::String() const {
+  if (!IsString()) return Fail("expected a string, in quotes");
+  const std::string& text = node_->as_string()->get();
+  if (text.find('\0') != kNone) return Fail("a string cannot hold a NUL; remove it");
+  return text;
+}
+
+std::optional<bool> Value::Bool() const {
+  if (!node_->is_boolean()) return Fail("expected true or false, with no quotes");
+  return node_->as_boolean()->get();
+}
+
+std::vector<Value> Value::Items() const {
+  std::vector<Value> items;
+  if (const toml::array* list = node_->as_array()) {
+    for (const toml::node& item : *list) items.emplace_back(*this).node_ = &item;
+  } else {
+    Fail("expected a list, in [brackets]");
+  }
+  return items;
+}
+
+std::vector<Value> Value::Entries() const {
+  std::vector<Value> entries;
+  if (const toml::table* table = node_->as_table()) {
+    for (const auto& [key, node] : *table) {
+      entries.push_back(Child({key.data(), key.length()}, Position(key.source()), node));
+    }
+  } else {
+    Fail("expected a table of keys and values");
+  }
+  return entries;
+}
+
+bool Value::IsString() const { return node_->is_string(); }
+
+bool Value::IsTable() const { return node_->is_table(); }
+
+bool Value::IsEmptyList() const { return node_->is_array() && node_->as_array()->empty(); }
+
+bool Value::Equals(int number) const {
+  return node_->is_integer() && node_->as_integer()->get() == number;
+}
+
+std::optional<Value> Value::Find(absl::string_view key) const {
+  if (!IsTable()) return std::nullopt;
+  const auto found = node_->as_table()->find(std::string_view(key.data(), key.size()));
+  if (found == node_->as_table()->end()) return std::nullopt;
+  return Child(key, Position(found->first.source()), found->second);
+}
+
+size_t Value::Weight() const { return WeightOf(*node_); }
+
+std::nullopt_t Value::Fail(absl::string_view message) const {
+  const auto [line, column] = Position(node_->source());
+  document_->problems_.push_back({file(), line, column, absl::StrCat(dotted_key_, ": ", message)});
+  return std::nullopt;
+}
+
+std::nullopt_t Value::FailKey(absl::string_view message) const {
+  document_->problems_.push_back({file(), line(), key_position_.second, std::string(message)});
+  return std::nullopt;
+}
+
+Value Value::Child(absl::string_view key, std::pair<int, int> position,
+                   const toml::node& node) const {
+  constexpr size_t kLongestShown = 64;
+  Value child(document_, &node);
+  child.key_ = std::string(key);
+  child.dotted_key_ = absl::StrCat(dotted_key_, dotted_key_.empty() ? "" : ".",
+                                   Printable(key.substr(0, kLongestShown)));
+  child.key_position_ = position;
+  return child;
+}
+
+}  // namespace spawnd::policy

@@ -1,0 +1,129 @@
+#include "policy/load.h"
+
+#include <algorithm>
+#include <memory>
+#include <set>
+#include <tuple>
+
+#include "absl/strings/str_cat.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "policy/document.h"
+#include "policy/profiles.h"
+#include "policy/schema.h"
+#include "policy/trusted_files.h"
+#include "policy/values.h"
+
+namespace spawnd::policy {
+namespace {
+
+constexpr size_t kProblemsInRefusal = 5;
+
+class Loader {
+ public:
+  Loader(const LoadOptions& options, std::vector<Problem>& problems)
+      : home_(options.home), problems_(problems), files_(options.owner, problems) {}
+
+  Policy Load(const std::string& path) && {
+    for (const Value& pattern : ReadFile(path, /*is_main_file=*/true)) Include(pattern);
+    policy_.profiles = ResolveProfiles(profile_tables_, complete_);
+    return std::move(policy_);
+  }
+
+ private:
+  // Returns the file's include patterns.
+  std::vector<Value> ReadFile(const std::string& path, bool is_main_file) {
+    if (!seen_.insert(NormalizePath(path)).second) return {};
+    std::optional<std::string> text = files_.Read(path);
+    std::unique_ptr<Document> document = text ? Document::Parse(path, *text, problems_) : nullptr;
+    if (!text || document == nullptr) {
+      complete_ = false;
+      return {};
+    }
+    TopLevel top = ReadTopLevel(document->Root(), is_main_file);
+    for (Value& table : top.profiles) profile_tables_.push_back(std::move(table));
+    policy_.files.push_back({path, *std::move(text)});
+    documents_.push_back(std::move(document));
+    return std::move(top.includes);
+  }
+
+  void Include(const Value& value) {
+    std::string pattern = HostPath(value).value_or("");
+    const bool in_home = pattern.starts_with('~');
+    const bool homeless = in_home && !home_.starts_with('/');
+    if (homeless) value.Fail(R"(there is no home directory for "~"; write the full path)");
+    if (homeless || pattern.empty()) {
+      complete_ = false;
+      return;
+    }
+    std::string start = NormalizePath(in_home ? home_ : Dirname(value.file()));
+    if (in_home) pattern = NormalizePath(start + pattern.substr(1));
+    // A "[" in the name of the home or of the policy's directory is no wildcard.
+    while (start != "/" && !IsWithin(pattern, start)) start = Dirname(start);
+    policy_.include_patterns.push_back(pattern);
+    for (const std::string& path : files_.Match(pattern, start.size())) {
+      ReadFile(path, /*is_main_file=*/false);
+    }
+  }
+
+  std::string home_;
+  std::vector<Problem>& problems_;
+  TrustedFiles files_;
+  std::set<std::string> seen_;
+  std::vector<std::unique_ptr<Document>> documents_;
+  std::vector<Value> profile_tables_;
+  bool complete_ = true;
+  Policy policy_;
+};
+
+absl::Status Refusal(const std::vector<Problem>& problems) {
+  const size_t shown = std::min(problems.size(), kProblemsInRefusal);
+  std::string message;
+  for (size_t i = 0; i < shown; ++i) {
+    absl::StrAppend(&message, i == 0 ? "" : "\n", problems[i].ToString());
+  }
+  if (shown < problems.size()) {
+    absl::StrAppend(&message, "\nand ", problems.size() - shown,
+                    " more; `spawnctl policy check` lists them all");
+  }
+  return Refuse(reason::kInvalidPolicy, message);
+}
+
+}  // namespace
+
+std::string Problem::ToString() const {
+  if (line == 0) return absl::StrCat(Printable(file), ": ", message);
+  return absl::StrCat(Printable(file), ":", line, ":", column, ": ", message);
+}
+
+absl::StatusOr<Policy> LoadPolicy(const std::string& path, const LoadOptions& options,
+                                  std::vector<Problem>* problems) {
+  std::vector<Problem> found;
+  Policy policy;
+  if (path.starts_with('/')) {
+    policy = Loader(options, found).Load(path);
+  } else {
+    found.push_back({.file = path, .message = "the policy's path must be absolute"});
+  }
+  std::stable_sort(found.begin(), found.end(), [](const Problem& a, const Problem& b) {
+    return std::tie(a.file, a.line, a.column) < std::tie(b.file, b.line, b.column);
+  });
+  const absl::Status status = found.empty() ? absl::OkStatus() : Refusal(found);
+  if (problems != nullptr) *problems = std::move(found);
+  if (!status.ok()) return status;
+  return policy;
+}
+
+Policy BuiltinPolicy() {
+  Policy policy;
+  policy.profiles[kBuiltinProfile] = {
+      .name = kBuiltinProfile,
+      .description = "The current project and a private home; no secrets, agent or network",
+      .workspace = {.roots = {"/"}, .read_only = {".git/hooks", ".git/config"}},
+      .filesystem = {.home = Lifetime::kPrivate},
+  };
+  return policy;
+}
+
+}  // namespace spawnd::policy
