@@ -1,0 +1,74 @@
+#!/bin/bash
+# usage: deploy/install-deps.sh [--tests] [--lint]
+# Installs the Debian 12 packages that are missing: those to build spawnd, and on request those to
+# test or lint it.
+set -euo pipefail
+
+packages=(
+  ccache cmake g++ git ninja-build pkg-config
+  libabsl-dev libc-ares-dev libgrpc++-dev libgrpc-dev libprotobuf-dev libre2-dev zlib1g-dev
+  protobuf-compiler protobuf-compiler-grpc
+  libcli11-dev libseccomp-dev libspdlog-dev libssl-dev libsystemd-dev libtomlplusplus-dev
+  nlohmann-json3-dev
+)
+for option in "$@"; do
+  case $option in
+    --tests)
+      packages+=(
+        libgmock-dev libgtest-dev
+        python3 python3-grpcio python3-protobuf
+        python3-pytest python3-pytest-timeout python3-pytest-xdist
+        bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace util-linux
+      )
+      ;;
+    --lint) packages+=(clang-format clang-tidy flake8 libgmock-dev libgtest-dev shellcheck) ;;
+    *)
+      echo "usage: $0 [--tests] [--lint]" >&2
+      exit 2
+      ;;
+  esac
+done
+
+fail() {
+  echo "$0: $*" >&2
+  exit 1
+}
+
+command -v dpkg-query >/dev/null ||
+  fail "this is not Debian. Install the equivalents of these, then run cmake: ${packages[*]}"
+
+missing=()
+for package in "${packages[@]}"; do
+  status=$(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null || true)
+  [[ " $status" == *" installed "* ]] || missing+=("$package")
+done
+((${#missing[@]} > 0)) || exit 0
+
+as_root=()
+if ((EUID != 0)); then
+  command -v sudo >/dev/null ||
+    fail "there is no sudo. As root, run: apt-get install --no-install-recommends ${missing[*]}"
+  as_root=(sudo)
+fi
+
+# The tests start sshds of their own, but the package would start one for the whole machine. This
+# file stops that, and stays if anything below fails.
+sshd_blocker=/etc/ssh/sshd_not_to_be_run
+new_sshd=false
+if [[ " ${missing[*]} " == *" openssh-server "* && ! -e $sshd_blocker ]]; then
+  new_sshd=true
+  "${as_root[@]}" install -D -m 644 /dev/null "$sshd_blocker"
+fi
+
+echo "Installing ${missing[*]}" >&2
+"${as_root[@]}" apt-get update -qq
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+  apt-get install -y -qq --no-install-recommends "${missing[@]}"
+
+if $new_sshd; then
+  # For SysV init and for systemd, whichever this machine boots with.
+  "${as_root[@]}" update-rc.d ssh disable
+  "${as_root[@]}" rm -f /etc/systemd/system/{multi-user.target.wants/ssh,sshd}.service
+  "${as_root[@]}" rm "$sshd_blocker"
+  echo "The system's sshd is installed, but neither running nor enabled." >&2
+fi

@@ -1,0 +1,15 @@
+#!/bin/bash
+# usage: tests/bench/run.sh [--as-root] [--rounds N]
+# Installs what is missing, builds, and prints spawn-to-exit latency.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+{
+  deploy/install-deps.sh --tests
+  cmake -B build -G Ninja -DSPAWND_BUILD_TESTS=ON
+  cmake --build build -j "$(nproc)"
+} >&2
+
+as_root=()
+if [[ $EUID != 0 && " $* " == *" --as-root "* ]]; then as_root=(sudo); fi
+exec "${as_root[@]}" /usr/bin/python3 -B tests/bench/latency.py "$@"

@@ -1,0 +1,11 @@
+add_executable(client_driver subjects/client_driver.cc)
+target_link_libraries(client_driver PRIVATE spawnd_client spawnd_base)
+
+# Python's view of the wire contract, for the tests that speak it without spawnd's client.
+set(python_out ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/python)
+set(proto_root ${PROJECT_SOURCE_DIR}/proto)
+set(protos ${proto_root}/spawnd/v1/broker.proto ${proto_root}/spawnd/v1/channel.proto)
+set(stubs ${python_out}/spawnd/v1/broker_pb2.py ${python_out}/spawnd/v1/channel_pb2.py)
+add_custom_command(OUTPUT ${stubs} DEPENDS ${protos}
+                   COMMAND ${PROTOC} -I ${proto_root} --python_out=${python_out} ${protos})
+add_custom_target(python_stubs ALL DEPENDS ${stubs})

@@ -1,0 +1,87 @@
+import contextlib
+import os
+import pathlib
+import sys
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+# The tests start programs while gRPC has threads, and never use gRPC in the child.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+from harness import broker as brokers, host as hosts  # noqa: E402
+from harness.account import Account  # noqa: E402
+from harness.waiting import PATIENCE  # noqa: E402
+
+
+def pytest_addoption(parser):
+    def directory(text):
+        return pathlib.Path(text).resolve()
+    parser.addoption("--programs", type=directory, default=hosts.CHECKOUT / "build/bin",
+                     help="the directory that holds spawnd and spawnctl")
+    parser.addoption("--test-programs", type=directory, default=hosts.CHECKOUT / "build/test-bin",
+                     help="the directory that holds the tests' own programs and Python stubs")
+
+
+def pytest_configure(config):
+    sys.path.append(str(config.getoption("test_programs") / "python"))
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker(pytest.mark.timeout(12 * PATIENCE))
+        if item.get_closest_marker("isolated") and os.geteuid() != 0:
+            item.add_marker(pytest.mark.skip(reason="needs root; run tests/run.sh with sudo"))
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport():
+    report = (yield).get_result()
+    if report.skipped and os.environ.get("CI") == "true":
+        report.outcome = "failed"
+        report.longrepr = f"with CI=true a skip is a failure: {report.longrepr}"
+
+
+@pytest.fixture(scope="session")
+def host(pytestconfig):
+    options = map(pytestconfig.getoption, ("programs", "test_programs"))
+    with contextlib.closing(hosts.Host(*options)) as machine:
+        yield machine
+
+
+@pytest.fixture
+def cleanup():
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture(params=["user", pytest.param("root", marks=pytest.mark.isolated)])
+def account(request, host, cleanup):
+    """Runs the test twice: as an ordinary user, and as root."""
+    return Account(host, hosts.ROOT if request.param == "root" else host.user, cleanup)
+
+
+@pytest.fixture
+def account_of(host, cleanup):
+    """account_of(ROOT), (ANA) or (BEN), for a test that is marked `isolated`."""
+    return lambda user: Account(host, user, cleanup)
+
+
+@pytest.fixture
+def serve(account):
+    """serve(TOML) starts the account's broker on that policy, with the profile "plain" added."""
+    def start(policy="", **options):
+        account.write_policy(policy + brokers.PLAIN)
+        return brokers.Broker(account, **options)
+    return start
+
+
+@pytest.fixture
+def tokens(account):
+    return brokers.write_three_profiles(account)
+
+
+@pytest.fixture
+def broker(serve, tokens):
+    """Serves "plain", "a" and "b", which have `tokens`, and "c", which has none."""
+    return serve(brokers.THREE_PROFILES)

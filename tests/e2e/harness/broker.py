@@ -1,0 +1,121 @@
+"""A real spawnd, and spawnctl pointed at it."""
+
+import json
+import socket
+import tempfile
+
+from harness.account import canaries_in
+from harness.waiting import PATIENCE, readable, wait_for
+
+# In every policy: a workspace and nothing else.
+PLAIN = """
+[profiles.plain]
+workspace.roots = ["~/src"]
+"""
+
+# Profiles a and b each have a TOKEN; c allows the name, but its file lacks it.
+THREE_PROFILES = "".join(f"""
+[profiles.{name}]
+extends = "plain"
+env.files = ["{name}.env"]
+env.allow = ["TOKEN"]
+""" for name in "abc")
+
+
+def write_three_profiles(account):
+    """Writes the env files of THREE_PROFILES, and returns the tokens by profile."""
+    account.write_token("c.env", "OTHER={}\n")
+    return {name: account.write_token(f"{name}.env") for name in "ab"}
+
+
+def read_audit(state, event=None):
+    records = []
+    for path in sorted(state.glob("audit/*.jsonl")):
+        # What follows the last newline is still being written.
+        records += map(json.loads, path.read_bytes().split(b"\n")[:-1])
+    return [record for record in records if event in (None, record["event"])]
+
+
+class Broker:
+    def __init__(self, account, argv=("spawnd",), env=None, **options):
+        self.account = account
+        self.socket = account.socket
+        self.state = account.state
+        self._log = account.cleanup.enter_context(tempfile.TemporaryFile("a+b"))
+        notify = account.cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        address = account.root / f"notify-{notify.fileno()}"
+        notify.bind(str(address))
+        address.chmod(0o666)
+        self.process = account.start(*argv, env={"NOTIFY_SOCKET": address, **(env or {})},
+                                     cwd=account.root, stdout=self._log, stderr=self._log,
+                                     **options)
+        account.cleanup.callback(self._finish)
+        wait_for(lambda: readable(notify, 0.05) or self.process.poll() is not None, "spawnd")
+        assert self.process.returncode is None, self.log()
+        assert b"READY=1" in notify.recv(4096)
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait(PATIENCE)
+
+    def _finish(self):
+        """Every test also shows that the broker survived it, stops cleanly and logs no secret."""
+        try:
+            if self.process.returncode is None:
+                self.stop()
+            assert not canaries_in(self.log() + json.dumps(self.audit()))
+        finally:
+            print(f"spawnd's log:\n{self.log()}")
+
+    def log(self):
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")
+
+    def audit(self, event=None):
+        return read_audit(self.state, event)
+
+    def ctl_argv(self, *arguments):
+        return ["spawnctl", "--socket", str(self.socket), *arguments]
+
+    def run_argv(self, profile, *argv, flags=()):
+        return self.ctl_argv("run", "-p", profile, *flags, "--", *argv)
+
+    def ctl(self, *arguments, **options):
+        return self.account.run(*self.ctl_argv(*arguments), **options)
+
+    def run(self, profile, *argv, flags=(), **options):
+        return self.account.run(*self.run_argv(profile, *argv, flags=flags), **options)
+
+    def sh(self, profile, script, **options):
+        return self.run(profile, "sh", "-ec", script, **options)
+
+    def environment(self, profile, **options):
+        entries = self.run(profile, "env", "-0", **options).ok().split("\0")[:-1]
+        return dict(entry.split("=", 1) for entry in entries)
+
+    def start(self, profile, script="echo ready; exec sleep infinity", flags=(), **options):
+        """Returns spawnctl's process once the script has printed "ready"."""
+        argv = self.run_argv(profile, "sh", "-ec", script, flags=flags)
+        process = self.account.start(*argv, **options)
+        process.output.expect("ready\n")
+        return process
+
+    def start_on_terminal(self, profile, *argv, flags=()):
+        return self.account.start_on_terminal(*self.run_argv(profile, *argv, flags=flags))
+
+    def assert_serving(self):
+        assert self.run("plain", "echo", "serving", flags=["--no-workspace"]).ok() == "serving"
+
+    def assert_refuses(self, profile, reason, *words, argv=("echo", "ran"), **options):
+        """The refusal mentions `words`, is audited, starts nothing and leaves the broker fine."""
+        before = len(self.audit())
+        result = self.run(profile, *argv, **options).failed(125, *words)
+        assert result.out == ""
+        added = [(r["event"], r.get("reason")) for r in self.audit()[before:]]
+        assert added == [("refusal", reason)], result
+        self.assert_serving()
+        return result

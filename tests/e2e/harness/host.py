@@ -1,0 +1,106 @@
+"""The machine as the tests see it.
+
+As root, the session moves to mount and network namespaces of its own, with a private /etc and
+/run. Users, files and ports that the tests make there never show on the real machine.
+"""
+
+import ctypes
+import dataclasses
+import os
+import pathlib
+import pwd
+import shutil
+import stat
+import subprocess
+import tempfile
+
+PROGRAMS = ("spawnd", "spawnd-launcher", "spawnd-gate", "spawnctl")
+SUBJECTS = pathlib.Path(__file__).resolve().parents[1] / "subjects"
+CHECKOUT = SUBJECTS.parents[2]
+CLONE_NEWNS = 0x00020000
+CLONE_NEWNET = 0x40000000
+
+
+@dataclasses.dataclass(frozen=True)
+class User:
+    name: str
+    uid: int
+    gid: int
+
+
+ROOT = User("root", 0, 0)
+ANA = User("ana", 61001, 61001)
+BEN = User("ben", 61002, 61002)
+SYSTEM_USERS = (User("sshd", 61000, 61000), User("nobody", 65534, 65534))
+
+
+class Host:
+    def __init__(self, programs, test_programs):
+        # Not in /tmp, which a sandbox replaces, and short enough for the paths of sockets.
+        self.scratch = pathlib.Path(tempfile.mkdtemp(prefix="spawnd-", dir="/var/tmp"))
+        self.scratch.chmod(0o755)
+        self.isolated = os.geteuid() == 0
+        self.bin = self._publish_programs(programs)
+        self.subjects = shutil.copytree(SUBJECTS, self.scratch / "subjects")
+        for name in ("client_driver", "spawn_bench"):
+            shutil.copy(test_programs / name, self.subjects)
+        subprocess.run(["chmod", "-R", "a+rX", self.scratch], check=True)
+        if self.isolated:
+            self._isolate()
+            self.user = ANA
+        else:
+            self.user = User(pwd.getpwuid(os.geteuid()).pw_name, os.geteuid(), os.getegid())
+
+    def close(self):
+        if self.isolated:
+            subprocess.run(["umount", "--lazy", "/etc"], check=True)
+        remove_tree(self.scratch)
+
+    def _publish_programs(self, programs):
+        """Installed programs run in place. Others may be unreadable to the made-up users."""
+        if programs.is_relative_to("/usr"):
+            return programs
+        copies = self.scratch / "bin"
+        copies.mkdir()
+        for name in PROGRAMS:
+            shutil.copy(programs / name, copies)
+        return copies
+
+    def _isolate(self):
+        libc = ctypes.CDLL(None, use_errno=True)
+        if libc.unshare(CLONE_NEWNS | CLONE_NEWNET) != 0:
+            raise OSError(ctypes.get_errno(), "cannot make mount and network namespaces")
+        subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+        etc = shutil.copytree("/etc", self.scratch / "etc", symlinks=True, ignore=_not_public)
+        self._write_accounts(etc)
+        subprocess.run(["mount", "--bind", etc, "/etc"], check=True)
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "run", "/run"], check=True)
+        os.mkdir("/run/sshd", 0o755)
+
+    def _write_accounts(self, etc):
+        users = (ROOT, ANA, BEN, *SYSTEM_USERS)
+        empty_home = self.scratch / "empty"
+        empty_home.mkdir()
+        for name, mode, line in (
+            ("passwd", 0o644, lambda u: f"{u.name}:x:{u.uid}:{u.gid}::{empty_home}:/bin/sh\n"),
+            ("group", 0o644, lambda u: f"{u.name}:x:{u.gid}:\n"),
+            ("shadow", 0o600, lambda u: f"{u.name}:*:19000::::::\n"),
+        ):
+            (etc / name).unlink(missing_ok=True)
+            (etc / name).write_text("".join(map(line, users)))
+            (etc / name).chmod(mode)
+
+
+def _not_public(directory, names):
+    """Keeps the machine's real secrets and its own spawnd policy out of the copy of /etc."""
+    def public(name):
+        mode = os.lstat(os.path.join(directory, name)).st_mode
+        plain = stat.S_ISREG(mode) or stat.S_ISDIR(mode) or stat.S_ISLNK(mode)
+        return plain and mode & stat.S_IROTH and name != "spawnd"
+    return [name for name in names if not public(name)]
+
+
+def remove_tree(path):
+    subprocess.run(["chmod", "-R", "u+rwX", path], check=True)
+    shutil.rmtree(path)

@@ -1,0 +1,64 @@
+"""Looking at the processes that a test has started."""
+
+import os
+import pathlib
+
+from harness.waiting import readable, wait_for
+
+
+def parent_of(pid):
+    try:
+        return int(pathlib.Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def descendants(ancestor):
+    parents = {int(name): parent_of(name) for name in os.listdir("/proc") if name.isdigit()}
+    found = [ancestor]
+    for pid in found:
+        found += [child for child, parent in parents.items() if parent == pid]
+    return found[1:]
+
+
+def command_line(pid):
+    try:
+        return os.fsdecode(pathlib.Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+
+
+def wait_until_running(ancestor, program, count=1):
+    """Returns the descendants that run `program`, once there are `count`."""
+    def running():
+        pids = [pid for pid in descendants(ancestor) if command_line(pid)[:1] == [program]]
+        return len(pids) == count and pids
+    return wait_for(running, f"{count} of {program}")
+
+
+def read_memory(pid):
+    """Every readable byte of a process, as text."""
+    chunks = []
+    with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb", 0) as memory:
+        for span, permissions, *rest in map(str.split, maps):
+            if permissions[0] == "r" and not rest[-1].startswith("[v"):
+                start, end = (int(address, 16) for address in span.split("-"))
+                chunks.append(os.pread(memory.fileno(), end - start, start))
+    return b"".join(chunks).decode("latin-1")
+
+
+class Watch:
+    """Follows processes by pidfd, so that a reused number misleads nobody."""
+
+    def __init__(self, pids, cleanup):
+        self._watched = []
+        for pid in pids:
+            pidfd = os.pidfd_open(pid)
+            cleanup.callback(os.close, pidfd)
+            assert not readable(pidfd, 0), f"process {pid} has already ended"
+            self._watched.append((pidfd, pid, command_line(pid)))
+        assert self._watched
+
+    def assert_all_end(self):
+        for pidfd, pid, argv in self._watched:
+            assert readable(pidfd), f"process {pid} was left behind: {argv}"

@@ -1,0 +1,150 @@
+// usage: client_driver SOCKET SCENARIO. Uses the C++ client as an orchestrator would, and prints
+// what it saw for pytest to judge.
+
+#include <poll.h>
+
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+#include <iterator>
+#include <map>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "base/files.h"
+#include "base/status.h"
+#include "spawnd/client.h"
+
+namespace spawnd {
+namespace {
+
+constexpr size_t kMaxOutput = 1 << 20;
+
+std::string Describe(const Exit& exit) {
+  if (exit.exit_code) return absl::StrCat("code ", *exit.exit_code);
+  return absl::StrCat("signal ", exit.signal.value_or(0));
+}
+
+// "PROFILE STDIO TOKEN" for the spawn with this index.
+absl::StatusOr<std::string> ReportToken(const Client& client, int index) {
+  Command command{
+      .profile = std::string(1, "abc"[index % 3]),
+      .argv = {"sh", "-c", "test -t 1 && s=terminal || s=pipe; echo $s ${TOKEN-unset}"}};
+  if (index % 2 == 1) command.terminal = Terminal{};
+  ASSIGN_OR_RETURN(const Output output, client.Run(command));
+  if (!output.exit.success()) return absl::UnknownError(Describe(output.exit));
+  return absl::StrCat(command.profile, " ", absl::StripAsciiWhitespace(output.out));
+}
+
+absl::Status Interleave(const Client& client) {
+  constexpr int kSpawns = 1000;
+  std::vector<absl::StatusOr<std::string>> lines(kSpawns);
+  std::atomic<int> next = 0;
+  std::vector<std::thread> threads(16);
+  for (std::thread& thread : threads) {
+    thread = std::thread([&] {
+      for (int i = next++; i < kSpawns; i = next++) lines[i] = ReportToken(client, i);
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  for (const absl::StatusOr<std::string>& line : lines) {
+    RETURN_IF_ERROR(line.status());
+    std::cout << *line << "\n";
+  }
+  return absl::OkStatus();
+}
+
+// More than a pipe holds, in all three directions at once.
+absl::Status LargeStreams(const Client& client) {
+  ASSIGN_OR_RETURN(const Output output,
+                   client.Run({.profile = "plain", .argv = {"tee", "/dev/stderr"}},
+                              std::string(3'000'000, 'x')));
+  std::cout << output.out.size() << " " << output.err.size() << " " << Describe(output.exit);
+  return absl::OkStatus();
+}
+
+absl::Status Pipes(const Client& client) {
+  ASSIGN_OR_RETURN(Worker worker, client.Spawn({.profile = "plain",
+                                                .argv = {"sh", "-c", "rev >&5; exit 143"},
+                                                .input = Stdio::kPipe,
+                                                .extra_fds = {5}}));
+  RETURN_IF_ERROR(WriteAll(worker.stdin_fd().get(), "olleh"));
+  worker.stdin_fd().Reset();
+  ASSIGN_OR_RETURN(const std::string reply, ReadAll(worker.extra_fds()[5].get(), kMaxOutput));
+  ASSIGN_OR_RETURN(const Exit exit, worker.Wait());
+  std::cout << absl::StripAsciiWhitespace(reply) << " " << Describe(exit);
+  return absl::OkStatus();
+}
+
+absl::Status Signal(const Client& client) {
+  ASSIGN_OR_RETURN(Worker worker, client.Spawn({.profile = "plain", .argv = {"sleep", "600"}}));
+  RETURN_IF_ERROR(worker.Signal(SIGTERM));
+  ASSIGN_OR_RETURN(const Exit exit, worker.Wait());
+  std::cout << Describe(exit);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<UniqueFd> SpawnAndDrop(const Client& client) {
+  ASSIGN_OR_RETURN(Worker worker, client.Spawn({.profile = "plain", .argv = {"sleep", "600"}}));
+  return std::move(worker.pidfd());
+}
+
+absl::Status DropHandle(const Client& client) {
+  ASSIGN_OR_RETURN(const UniqueFd pidfd, SpawnAndDrop(client));
+  pollfd ended{.fd = pidfd.get(), .events = POLLIN};
+  RETURN_IF_ERROR(Check(poll(&ended, 1, -1), "poll"));
+  std::cout << ((ended.revents & POLLIN) != 0 ? "ended" : "running");
+  return absl::OkStatus();
+}
+
+ptrdiff_t CountDescriptors() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+}
+
+absl::Status Descriptors(const Client& client) {
+  const Command command{.profile = "plain", .argv = {"true"}, .input = Stdio::kPipe};
+  RETURN_IF_ERROR(client.Run(command).status());
+  const ptrdiff_t before = CountDescriptors();
+  for (int i = 0; i < 20; ++i) RETURN_IF_ERROR(client.Spawn(command).status());
+  std::cout << CountDescriptors() - before << " more";
+  return absl::OkStatus();
+}
+
+absl::Status Refusals(const Client& client) {
+  std::cout << RefusalReason(client.Spawn({.profile = "nope", .argv = {"true"}}).status()) << " "
+            << RefusalReason(client.Spawn({.profile = "plain", .argv = {"nope"}}).status());
+  return absl::OkStatus();
+}
+
+// Runs a command for each line of input.
+absl::Status OnDemand(const Client& client) {
+  for (std::string line; std::getline(std::cin, line);) {
+    ASSIGN_OR_RETURN(const Output output, client.Run({.profile = "plain", .argv = {"echo", line}}));
+    std::cout << output.out << std::flush;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Drive(const std::string& socket, const std::string& name) {
+  const std::map<std::string, absl::Status (*)(const Client&)> scenarios = {
+      {"interleave", Interleave}, {"large-streams", LargeStreams}, {"pipes", Pipes},
+      {"signal", Signal},         {"drop-handle", DropHandle},     {"descriptors", Descriptors},
+      {"refusals", Refusals},     {"on-demand", OnDemand}};
+  const auto scenario = scenarios.find(name);
+  if (scenario == scenarios.end()) return absl::InvalidArgumentError("unknown scenario " + name);
+  ASSIGN_OR_RETURN(const Client client, Client::Connect(socket));
+  return scenario->second(client);
+}
+
+}  // namespace
+}  // namespace spawnd
+
+int main(int argc, char** argv) {
+  const absl::Status status = argc == 3 ? spawnd::Drive(argv[1], argv[2])
+                                        : absl::InvalidArgumentError("expected SOCKET SCENARIO");
+  if (!status.ok()) std::cerr << "client_driver: " << status << "\n";
+  return status.ok() ? 0 : 1;
+}

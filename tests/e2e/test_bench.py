@@ -1,0 +1,21 @@
+"""The benchmark runs. How fast is not a test's business."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from harness.host import CHECKOUT
+
+
+@pytest.mark.parametrize("flags", [[], pytest.param(["--as-root"], marks=pytest.mark.isolated)],
+                         ids=["user", "root"])
+def test_the_benchmark_prints_every_row(pytestconfig, flags):
+    report = subprocess.check_output(
+        [sys.executable, "-B", CHECKOUT / "tests/bench/latency.py", "--rounds", "3", *flags,
+         "--programs", pytestconfig.getoption("programs"),
+         "--test-programs", pytestconfig.getoption("test_programs")], text=True)
+    for row in ("posix_spawn", "bubblewrap", "C++ client", "spawnctl run"):
+        assert re.search(rf"^{re.escape(row)} +\d+\.\d+ +\d+\.\d+ ", report, re.M), report
+    assert re.search("^Target .*: (met|missed)$", report, re.M), report

@@ -1,0 +1,59 @@
+#!/bin/bash
+# usage: tests/run.sh [PYTEST ARGUMENT]...
+# Installs what is missing, builds, and runs every test. See docs/testing.md.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+deploy/install-deps.sh --tests
+cmake -B build -G Ninja -DSPAWND_BUILD_TESTS=ON -DSPAWND_WERROR=ON
+cmake --build build -j "$(nproc)"
+
+failed=()
+skipped=()
+
+as_root=()
+have_root=true
+if ((EUID != 0)); then
+  # sudo may ask for a password only if someone is there to type it.
+  if sudo -n true 2>/dev/null || { [[ -t 0 ]] && command -v sudo >/dev/null && sudo -v; }; then
+    as_root=(sudo env "CI=${CI-}" "SPAWND_TEST_TIME_SCALE=${SPAWND_TEST_TIME_SCALE-1}")
+  else
+    have_root=false
+    skipped+=("every test that needs root, because sudo is not available")
+  fi
+fi
+
+as_user=()
+if ((EUID == 0)); then as_user=(setpriv --reuid 61001 --regid 61001 --clear-groups); fi
+
+# Copies, because that user may be unable to read the checkout.
+copies=$(mktemp -d)
+trap 'rm -rf "$copies"' EXIT
+cp -r build/bin build/test-bin "$copies"
+chmod -R a+rX "$copies"
+
+# usage: run_unit_tests WHO [WRAPPER]...
+run_unit_tests() {
+  local who=$1 program name
+  shift
+  for program in "$copies"/test-bin/*_test; do
+    name="${program##*/} as $who"
+    echo "== $name"
+    "$@" env -C "$copies" "$program" --gtest_brief=1 | tee "$copies/log" || failed+=("$name")
+    if grep -q '^\[  SKIPPED \]' "$copies/log"; then skipped+=("part of $name"); fi
+  done
+}
+
+run_unit_tests "a non-root user" "${as_user[@]}"
+if $have_root; then run_unit_tests root "${as_root[@]}"; fi
+
+echo "== end-to-end tests"
+"${as_root[@]}" env -C tests/e2e /usr/bin/python3 -B -m pytest -q -n "$(nproc)" "$@" ||
+  failed+=("end-to-end tests")
+
+for name in "${skipped[@]}"; do
+  echo "SKIPPED: $name" >&2
+  if [[ ${CI-} == true ]]; then failed+=("a skip, with CI=true"); fi
+done
+for name in "${failed[@]}"; do echo "FAILED: $name" >&2; done
+((${#failed[@]} == 0))
