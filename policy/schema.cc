@@ -245,7 +245,7 @@ void ReadBackend(V table) {
 TopLevel ReadTopLevel(V root, bool is_main_file) {
   TopLevel top;
   const auto read_version = [](V v) {
-    if (!v.Equals(1)) v.Fail("this version of spawnd reads only version = 1");
+    if (!v.Equals(1)) v.Fail("this version of spawnd reads only version = 1, with no quotes");
   };
   const auto read_include = [&](V v) {
     if (is_main_file) {
