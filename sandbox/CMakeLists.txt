@@ -1,0 +1,22 @@
+add_library(spawnd_sandbox_spec STATIC)
+spawnd_add_proto(spawnd_sandbox_spec ${PROJECT_SOURCE_DIR} sandbox/spec.proto)
+target_link_libraries(spawnd_sandbox_spec PUBLIC deps::protobuf)
+
+# Shared with the gates.
+add_library(spawnd_lockdown STATIC capabilities.cc landlock.cc seccomp.cc)
+target_link_libraries(spawnd_lockdown PUBLIC spawnd_base PRIVATE deps::seccomp)
+
+add_library(spawnd_sandbox_control STATIC control.cc)
+spawnd_add_proto(spawnd_sandbox_control ${PROJECT_SOURCE_DIR} sandbox/control.proto)
+target_link_libraries(spawnd_sandbox_control PUBLIC spawnd_base spawnd_sandbox_spec)
+
+# The broker's side.
+add_library(spawnd_sandbox STATIC launcher.cc sandbox.cc worker_filter.cc)
+target_link_libraries(spawnd_sandbox PUBLIC spawnd_base spawnd_sandbox_spec
+                      PRIVATE spawnd_lockdown spawnd_sandbox_control)
+
+# The launcher, init and the worker-to-be.
+add_executable(spawnd-launcher
+  exec.cc init.cc launcher_main.cc mounts.cc namespaces.cc public_view.cc root.cc streams.cc
+  targets.cc worker.cc)
+target_link_libraries(spawnd-launcher PRIVATE spawnd_lockdown spawnd_sandbox_control)

@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -63,6 +64,20 @@ class Sandbox {
   // Waits until the worker has ended and every other process in the sandbox is gone. An error means
   // that init was lost, which also ends them all.
   absl::StatusOr<WorkerExit> Wait();
+
+ private:
+  friend class Launcher;
+
+  Sandbox(UniqueFd control, UniqueFd init) : control_(std::move(control)), init_(std::move(init)) {}
+  absl::Status Build(const SandboxSpec& spec);
+  void KillInit();
+
+  const UniqueFd control_;
+  const UniqueFd init_;  // A pidfd.
+  std::map<std::string, UniqueFd> listeners_;
+  // Until Run().
+  UniqueFd worker_socket_;
+  Worker worker_;
 };
 
 // Runs spawnd-launcher, and starts it again if it dies. Safe to share between threads.
@@ -75,6 +90,18 @@ class Launcher {
 
   // Builds a sandbox. A step that fails is a SANDBOX_FAILED refusal naming the step and the fix.
   absl::StatusOr<std::unique_ptr<Sandbox>> Launch(const SandboxSpec& spec);
+
+ private:
+  struct Instance;
+
+  explicit Launcher(std::string program) : program_(std::move(program)) {}
+  // The current instance, or a new one if that is `ended`.
+  absl::StatusOr<std::shared_ptr<Instance>> Running(const Instance* ended);
+  absl::StatusOr<std::unique_ptr<Sandbox>> Fork(const SandboxSpec& spec);
+
+  const std::string program_;
+  std::mutex mutex_;
+  std::shared_ptr<Instance> instance_;
 };
 
 }  // namespace spawnd::sandbox

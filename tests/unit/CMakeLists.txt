@@ -11,3 +11,6 @@ foreach(component base policy sandbox)
     gtest_discover_tests(${component}_test DISCOVERY_MODE PRE_TEST)
   endif()
 endforeach()
+
+add_dependencies(sandbox_test spawnd-launcher)
+target_link_libraries(sandbox_test PRIVATE spawnd_lockdown)

@@ -1,0 +1,61 @@
+#include <linux/capability.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+
+#include "base/status.h"
+#include "sandbox/lockdown.h"
+
+namespace spawnd::sandbox {
+namespace {
+
+using Sets = std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3>;
+
+long Transfer(long call, Sets& sets) {
+  __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+  return syscall(call, &header, sets.data());
+}
+
+absl::Status EmptyBoundingSet() {
+  // Reading fails just past the last capability that this kernel has.
+  unsigned long capability = 0;
+  for (; prctl(PR_CAPBSET_READ, capability, 0, 0, 0) >= 0; ++capability) {
+    RETURN_IF_ERROR(Check(prctl(PR_CAPBSET_DROP, capability, 0, 0, 0), "cannot drop a capability"));
+    if (prctl(PR_CAPBSET_READ, capability, 0, 0, 0) != 0) {
+      return absl::InternalError("a capability stayed in the bounding set");
+    }
+  }
+  if (errno != EINVAL || capability == 0) return ErrnoError("cannot read the bounding set");
+  return absl::OkStatus();
+}
+
+absl::Status CheckDropped() {
+  Sets sets = {};
+  RETURN_IF_ERROR(Check(Transfer(SYS_capget, sets), "cannot read capabilities"));
+  for (const auto& set : sets) {
+    if ((set.effective | set.permitted | set.inheritable) != 0) {
+      return absl::InternalError("capabilities remain after they were dropped");
+    }
+  }
+  if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1) {
+    return absl::InternalError("no_new_privs did not take effect");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status DropCapabilities() {
+  RETURN_IF_ERROR(Check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "cannot set no_new_privs"));
+  Sets sets = {};
+  RETURN_IF_ERROR(Check(Transfer(SYS_capget, sets), "cannot read capabilities"));
+  if ((sets[0].effective & CAP_TO_MASK(CAP_SETPCAP)) != 0) RETURN_IF_ERROR(EmptyBoundingSet());
+  // The kernel keeps the ambient set within the permitted one, so this empties it too.
+  sets = {};
+  RETURN_IF_ERROR(Check(Transfer(SYS_capset, sets), "cannot drop capabilities"));
+  return CheckDropped();
+}
+
+}  // namespace spawnd::sandbox

@@ -1,0 +1,87 @@
+#include "sandbox/namespaces.h"
+
+#include <net/if.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+
+#include "base/files.h"
+#include "base/status.h"
+
+namespace spawnd::sandbox {
+namespace {
+
+bool SysctlIs(absl::string_view name, absl::string_view value) {
+  const absl::StatusOr<std::string> text = ReadFile(absl::StrCat("/proc/sys/", name), 64);
+  return text.ok() && *text == absl::StrCat(value, "\n");
+}
+
+// Adds the likely fix to a failure to create or use a namespace.
+absl::Status Explain(const absl::Status& status) {
+  const auto with = [&status](absl::string_view fix) {
+    return absl::Status(status.code(), absl::StrCat(status.message(), ". ", fix));
+  };
+  if (absl::IsResourceExhausted(status)) {
+    return with(
+        "Namespaces are turned off or used up, or there are too many processes. Raise the sysctl "
+        "user.max_user_namespaces and the other user.max_*_namespaces.");
+  }
+  if (!absl::IsPermissionDenied(status)) return status;
+  if (SysctlIs("kernel/unprivileged_userns_clone", "0")) {
+    return with("User namespaces are off. Set the sysctl kernel.unprivileged_userns_clone to 1.");
+  }
+  if (SysctlIs("kernel/apparmor_restrict_unprivileged_userns", "1")) {
+    return with(
+        "AppArmor withholds capabilities in user namespaces. Give spawnd-launcher an AppArmor "
+        "profile with the rule \"userns,\", or set the sysctl "
+        "kernel.apparmor_restrict_unprivileged_userns to 0.");
+  }
+  return with(
+      "Something forbids user namespaces here: a container's seccomp or AppArmor profile, a "
+      "service's RestrictNamespaces=, a chroot or another sandbox. Allow them there, or run spawnd "
+      "outside it.");
+}
+
+absl::Status BringLoopbackUp() {
+  const UniqueFd fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  RETURN_IF_ERROR(Check(fd.get(), "cannot create a socket to set up loopback"));
+  ifreq request = {.ifr_ifrn = {"lo"}};
+  request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
+  return Check(ioctl(fd.get(), SIOCSIFFLAGS, &request), "cannot bring loopback up");
+}
+
+}  // namespace
+
+absl::StatusOr<Child> ForkIntoNamespaces(const std::function<void()>& body) {
+  constexpr unsigned long kFlags = CLONE_NEWUSER | CLONE_NEWPID | CLONE_PIDFD | SIGCHLD;
+  int pidfd = -1;
+  // Not clone3, which the filters of container engines refuse.
+  const pid_t pid = syscall(SYS_clone, kFlags, nullptr, &pidfd, nullptr, nullptr);
+  if (pid < 0) return Explain(ErrnoError("cannot create a user namespace"));
+  if (pid > 0) return Child{pid, UniqueFd(pidfd)};
+  body();
+  _exit(0);
+}
+
+absl::Status MapIds(const Child& child, const Identity& identity) {
+  const auto set = [&child](const char* file, const std::string& text) {
+    return Explain(WriteExisting(absl::StrCat("/proc/", child.pid, "/", file), text));
+  };
+  RETURN_IF_ERROR(set("setgroups", "deny"));
+  RETURN_IF_ERROR(set("uid_map", absl::StrCat(identity.uid(), " ", identity.uid(), " 1")));
+  return set("gid_map", absl::StrCat(identity.gid(), " ", identity.gid(), " 1"));
+}
+
+void KillByPidfd(int pidfd) { syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, nullptr, 0); }
+
+absl::Status UnshareNamespaces(bool host_network) {
+  const int flags = CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP |
+                    (host_network ? 0 : CLONE_NEWNET);
+  RETURN_IF_ERROR(Explain(Check(unshare(flags), "cannot create the sandbox's namespaces")));
+  return host_network ? absl::OkStatus() : Explain(BringLoopbackUp());
+}
+
+}  // namespace spawnd::sandbox

@@ -1,0 +1,34 @@
+#ifndef SPAWND_SANDBOX_NAMESPACES_H_
+#define SPAWND_SANDBOX_NAMESPACES_H_
+
+#include <sys/types.h>
+
+#include <functional>
+
+#include "absl/status/statusor.h"
+#include "sandbox/spec.pb.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::sandbox {
+
+// A child that is PID 1 of a new pid namespace, in a new user namespace.
+struct Child {
+  pid_t pid = 0;
+  UniqueFd pidfd;
+};
+
+// The child runs `body` and exits. The caller must have only one thread.
+absl::StatusOr<Child> ForkIntoNamespaces(const std::function<void()>& body);
+
+// Maps each of the two ids to itself, and no others.
+absl::Status MapIds(const Child& child, const Identity& identity);
+
+void KillByPidfd(int pidfd);
+
+// Enters new mount, ipc, uts and cgroup namespaces and, unless `host_network`, a network namespace
+// whose loopback is up.
+absl::Status UnshareNamespaces(bool host_network);
+
+}  // namespace spawnd::sandbox
+
+#endif  // SPAWND_SANDBOX_NAMESPACES_H_

@@ -1,0 +1,87 @@
+#include "sandbox/worker.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+
+#include "base/files.h"
+#include "base/frame.h"
+#include "base/status.h"
+#include "sandbox/control.h"
+#include "sandbox/exec.h"
+#include "sandbox/lockdown.h"
+#include "sandbox/streams.h"
+
+namespace spawnd::sandbox {
+namespace {
+
+constexpr int kCannotRun = 127;
+
+absl::Status ResetSignals() {
+  // The bare call, because the C library guards two signals that its posix_spawn leaves ignored.
+  // All zeroes is SIG_DFL, whatever the layout of the kernel's structure.
+  const uint64_t default_action[4] = {};
+  for (int number = 1; number < NSIG; ++number) {
+    if (number == SIGKILL || number == SIGSTOP) continue;
+    RETURN_IF_ERROR(
+        Check(syscall(SYS_rt_sigaction, number, default_action, nullptr, sizeof(uint64_t)),
+              "cannot reset a signal"));
+  }
+  sigset_t none;
+  sigemptyset(&none);
+  return Check(sigprocmask(SIG_SETMASK, &none, nullptr), "cannot unblock signals");
+}
+
+absl::Status EnterDirectory(const std::string& path) {
+  const absl::StatusOr<UniqueFd> directory = OpenNoLinks(AT_FDCWD, path, O_PATH | O_DIRECTORY);
+  if (directory.ok()) return Check(fchdir(directory->get()), "cannot enter ", path);
+  return absl::FailedPreconditionError(absl::StrCat(
+      "cannot enter the working directory in the sandbox: ", directory.status().message()));
+}
+
+absl::Status SetLimits(const SandboxSpec& sandbox) {
+  rlimit core = {};
+  RETURN_IF_ERROR(Check(getrlimit(RLIMIT_CORE, &core), "cannot read the limit on core dumps"));
+  core.rlim_cur = 0;
+  RETURN_IF_ERROR(Check(setrlimit(RLIMIT_CORE, &core), "cannot turn core dumps off"));
+  const rlimit files = {sandbox.open_files_soft(), sandbox.open_files_hard()};
+  if (files.rlim_max == 0) return absl::InvalidArgumentError("the limit on open files is not set");
+  return Check(setrlimit(RLIMIT_NOFILE, &files), "cannot set the limit on open files");
+}
+
+absl::Status HandOver(int socket, std::vector<UniqueFd> far) {
+  std::vector<int> fds;
+  fds.reserve(far.size());
+  for (UniqueFd& fd : far) fds.push_back(fd.get());
+  return SendMessage(socket, Report(), fds);
+}
+
+absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
+  RETURN_IF_ERROR(Check(setsid(), "cannot start a session"));
+  RETURN_IF_ERROR(ResetSignals());
+  if (sandbox.host_network()) RETURN_IF_ERROR(ScopeAbstractSockets());
+
+  ASSIGN_OR_RETURN(const WorkerSpec spec,
+                   ReceiveMessage<WorkerSpec>(socket.get(), kMaxControlBytes));
+  ASSIGN_OR_RETURN(Frame environment, ReceiveFrame(socket.get(), kMaxControlBytes));
+  RETURN_IF_ERROR(EnterDirectory(spec.cwd()));
+  ASSIGN_OR_RETURN(Streams streams, OpenStreams(spec));
+  RETURN_IF_ERROR(HandOver(socket.get(), std::move(streams.far)));
+  RETURN_IF_ERROR(PlaceStreams(std::move(streams.near), socket));
+  RETURN_IF_ERROR(SetLimits(sandbox));
+  // Last: the filter may forbid the calls above.
+  RETURN_IF_ERROR(InstallFilter(sandbox.filter()));
+  return Exec({spec.argv().begin(), spec.argv().end()}, environment.bytes);
+}
+
+}  // namespace
+
+void BecomeWorker(const SandboxSpec& sandbox, UniqueFd socket) {
+  const absl::Status failure = Run(sandbox, socket);
+  ReportFailure(socket.get(), failure);
+  _exit(kCannotRun);
+}
+
+}  // namespace spawnd::sandbox

@@ -1,0 +1,15 @@
+#ifndef SPAWND_SANDBOX_WORKER_H_
+#define SPAWND_SANDBOX_WORKER_H_
+
+#include "sandbox/spec.pb.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::sandbox {
+
+// The life of the worker-to-be, just forked from init and without capabilities. It waits on
+// `socket`, its only descriptor, for what to run.
+[[noreturn]] void BecomeWorker(const SandboxSpec& sandbox, UniqueFd socket);
+
+}  // namespace spawnd::sandbox
+
+#endif  // SPAWND_SANDBOX_WORKER_H_

@@ -1,0 +1,178 @@
+#include "sandbox/worker_filter.h"
+
+#include <linux/netlink.h>
+#include <linux/sched.h>
+#include <sys/ioctl.h>
+#include <sys/personality.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "sandbox/seccomp.h"
+#include "sandbox/system_calls.h"
+
+namespace spawnd::sandbox {
+namespace {
+
+using Names = std::set<std::string>;
+using Rules = std::vector<Rule>;
+
+constexpr char kDebug[] = "@debug";
+constexpr char kNested[] = "@nested";
+constexpr uint32_t kAllow = SCMP_ACT_ALLOW;
+constexpr uint32_t kNotPermitted = SCMP_ACT_ERRNO(EPERM);
+constexpr uint32_t kNoSuchFamily = SCMP_ACT_ERRNO(EAFNOSUPPORT);
+
+Names Split(const char* list) { return absl::StrSplit(list, ' '); }
+
+scmp_arg_cmp Masked(unsigned argument, uint32_t mask, uint32_t value) {
+  return {argument, SCMP_CMP_MASKED_EQ, mask, value};
+}
+
+// Gives `listed` to the `values` of a 32-bit argument and `other` to the rest. The kernel ignores
+// the high half of such an argument, so the filter must too. libseccomp has no masked "not equal",
+// so the rest is spelt out as each shortest run of leading bits with which no value begins.
+void AddByValue(Rules& rules, const char* call, unsigned argument,
+                const std::vector<uint32_t>& values, uint32_t listed, uint32_t other) {
+  std::set<std::pair<uint32_t, uint32_t>> prefixes;
+  for (const uint32_t value : values) {
+    rules.push_back({call, listed, {Masked(argument, UINT32_MAX, value)}});
+    for (int bit = 0; bit < 32; ++bit) {
+      const uint32_t mask = UINT32_MAX << bit;
+      const uint32_t prefix = (value ^ (1U << bit)) & mask;
+      const auto begins = [&](uint32_t each) { return (each & mask) == prefix; };
+      if (std::none_of(values.begin(), values.end(), begins)) prefixes.emplace(mask, prefix);
+    }
+  }
+  for (const auto& [mask, prefix] : prefixes) {
+    rules.push_back({call, other, {Masked(argument, mask, prefix)}});
+  }
+}
+
+void AddWithoutFlags(Rules& rules, const char* call, uint32_t flags) {
+  rules.push_back({call, kAllow, {Masked(0, flags, 0)}});
+  for (uint32_t flag = 1; flag != 0; flag <<= 1) {
+    if ((flags & flag) != 0) rules.push_back({call, kNotPermitted, {Masked(0, flag, flag)}});
+  }
+}
+
+void AddNamespaceRules(Rules& rules, bool nested) {
+  constexpr uint32_t kFlags = CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS |
+                              CLONE_NEWPID | CLONE_NEWUSER | CLONE_NEWUTS;
+  if (nested) {
+    rules.insert(rules.end(), {{"clone"}, {"unshare"}});
+  } else {
+    AddWithoutFlags(rules, "clone", kFlags);
+    // To clone, this bit is part of the exit signal.
+    AddWithoutFlags(rules, "unshare", kFlags | CLONE_NEWTIME);
+  }
+}
+
+// These compare all 64 bits. That is safe here, because stray high bits can only cause a refusal.
+void AddSocketRules(Rules& rules) {
+  for (uint64_t family = 0; family < AF_NETLINK; ++family) {
+    const bool usual = family == AF_UNIX || family == AF_INET || family == AF_INET6;
+    rules.push_back({"socket", usual ? kAllow : kNoSuchFamily, {{0, SCMP_CMP_EQ, family}}});
+  }
+  const scmp_arg_cmp netlink = {0, SCMP_CMP_EQ, AF_NETLINK};
+  rules.push_back({"socket", kAllow, {netlink, {2, SCMP_CMP_EQ, NETLINK_ROUTE}}});
+  rules.push_back({"socket", kNoSuchFamily, {netlink, {2, SCMP_CMP_NE, NETLINK_ROUTE}}});
+  rules.push_back({"socket", kNoSuchFamily, {{0, SCMP_CMP_GT, AF_NETLINK}}});
+  rules.push_back({"socketpair", kAllow, {{0, SCMP_CMP_EQ, AF_UNIX}}});
+  rules.push_back({"socketpair", kNoSuchFamily, {{0, SCMP_CMP_NE, AF_UNIX}}});
+}
+
+void AddPersonalityRules(Rules& rules, bool debug) {
+  constexpr uint32_t kQuery = UINT32_MAX;
+  if (debug) {
+    rules.push_back({"personality"});
+  } else {
+    AddByValue(rules, "personality", 0,
+               {PER_LINUX, PER_LINUX32, UNAME26, uint32_t{UNAME26} | PER_LINUX32, kQuery}, kAllow,
+               kNotPermitted);
+  }
+}
+
+absl::Status CheckNames(const Names& allow, const Names& deny) {
+  for (const Names* names : {&allow, &deny}) {
+    for (const std::string& name : *names) {
+      if (name == kDebug || name == kNested || IsSystemCall(name)) continue;
+      return absl::InvalidArgumentError(
+          absl::StrCat("unknown system call ", Quoted(name),
+                       ". Use a name from syscalls(2), @debug or @nested."));
+    }
+  }
+  for (const std::string& name : Split(kKeyringCalls)) {
+    if (!allow.contains(name)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        name, " cannot be allowed: keyrings are shared between sandboxes. Remove it from allow."));
+  }
+  for (const std::string& name : Split(kCheckedCalls)) {
+    if (!allow.contains(name)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        name,
+        " cannot be allowed by name: that would lift the checks on its arguments. Remove it "
+        "from allow, or use @debug or @nested."));
+  }
+  return absl::OkStatus();
+}
+
+// Replaces the groups by the calls that they allow outright.
+Names Expand(Names names) {
+  if (names.erase(kDebug) != 0) names.merge(Split(kDebugCalls));
+  if (names.erase(kNested) != 0) names.merge(Split(kNestedCalls));
+  return names;
+}
+
+Rules RulesFor(const Names& allow, const Names& deny) {
+  Rules rules;
+  AddByValue(rules, "ioctl", 1, {TIOCSTI, TIOCLINUX}, kNotPermitted, kAllow);
+  AddSocketRules(rules);
+  AddNamespaceRules(rules, allow.contains(kNested) && !deny.contains(kNested));
+  AddPersonalityRules(rules, allow.contains(kDebug) && !deny.contains(kDebug));
+  const Names denied = Expand(deny);
+  std::erase_if(rules, [&](const Rule& rule) { return denied.contains(rule.call); });
+
+  // Each line overrides those before it.
+  std::map<std::string, uint32_t> actions;
+  const auto set = [&actions](const Names& names, uint32_t action) {
+    for (const std::string& name : names) actions[name] = action;
+  };
+  set(Split(kOrdinaryCalls), kAllow);
+  for (const char* list : {kDebugCalls, kNestedCalls, kKeyringCalls, kPrivilegedCalls}) {
+    set(Split(list), kNotPermitted);
+  }
+  set(Expand(allow), kAllow);
+  set(denied, kNotPermitted);
+  for (const auto& [call, action] : actions) rules.push_back({call, action});
+  return rules;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> WorkerFilter(const std::vector<std::string>& allow,
+                                         const std::vector<std::string>& deny) {
+  struct Cache {
+    std::mutex mutex;
+    std::map<std::pair<Names, Names>, std::string> programs;
+  };
+  static auto* const cache = new Cache;
+
+  const std::pair key(Names(allow.begin(), allow.end()), Names(deny.begin(), deny.end()));
+  const std::lock_guard lock(cache->mutex);
+  if (const auto found = cache->programs.find(key); found != cache->programs.end()) {
+    return found->second;
+  }
+  RETURN_IF_ERROR(CheckNames(key.first, key.second));
+  ASSIGN_OR_RETURN(std::string program, CompileRules(RulesFor(key.first, key.second)));
+  return cache->programs[key] = std::move(program);
+}
+
+}  // namespace spawnd::sandbox
