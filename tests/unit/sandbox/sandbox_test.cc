@@ -47,6 +47,21 @@ TEST_F(SandboxTest, InitIsConfinedAndOutOfReach) {
   EXPECT_EQ(Shell("for p in $$ 1; do (: </proc/$p/mem) 2>/dev/null && echo $p; done"), "2\n");
 }
 
+TEST_F(SandboxTest, InitKeepsOnlyItsControlSocketAndASignalfd) {
+  if (getuid() != 0) GTEST_SKIP() << "only root can look at init's descriptors";
+  Bind(dir_, "/etc").set_public_only(true);
+  spec_.add_listen("/run/spawnd/test.sock");
+  const auto sandbox = launcher_->Launch(spec_).value();
+  const Worker worker = sandbox->Run(Command({"sleep", "600"}), Environment()).value();
+  const std::string fds = absl::StrCat("/proc/", ParentOf(worker.pid), "/fd");
+  // init closes what it has handed over just after its report.
+  const auto count = [&] { return std::distance(fs::directory_iterator(fds), {}); };
+  for (int tries = 0; count() > 2 && tries < 3000; ++tries) usleep(10'000);
+  std::vector<std::string> kinds;
+  for (const auto& entry : fs::directory_iterator(fds)) kinds.push_back(fs::read_symlink(entry));
+  EXPECT_THAT(kinds, testing::UnorderedElementsAre(StartsWith("socket:"), HasSubstr("signalfd")));
+}
+
 TEST_F(SandboxTest, OnlyScratchSpaceIsWritable) {
   EXPECT_EQ(Shell("for d in '' /usr /dev /run/spawnd /tmp /dev/shm; do "
                   "touch $d/x 2>/dev/null && echo $d; done; echo >/dev/null && echo null"),
@@ -156,7 +171,7 @@ TEST_F(SandboxTest, PinMakesNothingWritable) {
             "/tmp\n");
 }
 
-class PublicOnlyTest : public SandboxTest {
+class UidZeroTest : public SandboxTest {
  protected:
   // What uid 0 reads after the host has replaced a private file and added a public one.
   std::string Probe(bool public_only) {
@@ -203,7 +218,7 @@ class PublicOnlyTest : public SandboxTest {
   }
 };
 
-TEST_F(PublicOnlyTest, RealRootGetsALiveViewWithoutPrivateFiles) {
+TEST_F(UidZeroTest, RealRootGetsALiveViewWithoutPrivateFiles) {
   if (getuid() != 0) GTEST_SKIP() << "idmapped mounts need real root";
   EXPECT_EQ(Probe(false), "made open canary canary late");
   const std::string seen = Probe(true);
@@ -211,14 +226,14 @@ TEST_F(PublicOnlyTest, RealRootGetsALiveViewWithoutPrivateFiles) {
   EXPECT_EQ(seen, "made open late");
 }
 
-TEST_F(PublicOnlyTest, RootInAUserNamespaceGetsASnapshotWithoutPrivateFiles) {
+TEST_F(UidZeroTest, RootInAUserNamespaceGetsASnapshotWithoutPrivateFiles) {
   AsNamespaceRoot([this] {
     EXPECT_EQ(Probe(false), "made open canary canary late");
     EXPECT_EQ(Probe(true), "made open ");
   });
 }
 
-TEST_F(PublicOnlyTest, RootGetsProcFullyCovered) {
+TEST_F(UidZeroTest, RootGetsProcFullyCovered) {
   AsNamespaceRoot([this] {
     EXPECT_EQ(Shell("for f in /proc/[a-z]*; do test -L $f || grep -q \" $f [a-z]* ro,\" "
                     "/proc/self/mounts || echo $f; done; head -c 8 /proc/meminfo"),
@@ -228,7 +243,7 @@ TEST_F(PublicOnlyTest, RootGetsProcFullyCovered) {
   });
 }
 
-TEST_F(PublicOnlyTest, UsedUpNamespacesNameTheSysctl) {
+TEST_F(UidZeroTest, UsedUpNamespacesNameTheSysctl) {
   AsNamespaceRoot([this] {
     // This limit belongs to the child's own user namespace.
     ASSERT_TRUE(WriteExisting("/proc/sys/user/max_user_namespaces", "0").ok());
@@ -269,6 +284,13 @@ TEST_F(SandboxTest, TerminalControlsTheWorker) {
   spec.mutable_terminal()->set_rows(40);
   spec.mutable_terminal()->set_columns(100);
   EXPECT_EQ(Output(spec), "/dev/pts/0\n40 100\n iutf8\n");
+}
+
+TEST_F(SandboxTest, TerminalNeedsNoStream) {
+  WorkerSpec spec = Command({"sh", "-c", "stty size </dev/tty"});
+  spec.mutable_terminal()->set_rows(3);
+  spec.mutable_terminal()->set_columns(4);
+  EXPECT_EQ(Output(spec), "3 4\n");
 }
 
 TEST_F(SandboxTest, ListenerIsHandedOut) {
