@@ -28,6 +28,18 @@ absl::StatusOr<UniqueFd> OpenNoLinks(int dir, const std::string& path, int flags
   return ErrnoError("cannot open ", path);
 }
 
+absl::StatusOr<UniqueFd> OpenRegularFile(const std::string& path) {
+  ASSIGN_OR_RETURN(const UniqueFd place, OpenNoLinks(AT_FDCWD, path, O_PATH));
+  struct stat info;
+  RETURN_IF_ERROR(Check(fstat(place.get(), &info), "cannot examine ", path));
+  if (!S_ISREG(info.st_mode)) return absl::FailedPreconditionError(path + " is not a regular file");
+  UniqueFd fd(open(FdPath(place.get()).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  RETURN_IF_ERROR(Check(fd.get(), "cannot open ", path));
+  return fd;
+}
+
+std::string FdPath(int fd) { return absl::StrCat("/proc/self/fd/", fd); }
+
 absl::StatusOr<Secret> ReadSecret(int fd, size_t limit) {
   Secret content;
   char buffer[8192];

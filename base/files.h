@@ -14,8 +14,16 @@
 namespace spawnd {
 
 // Opens `path`, relative to `dir`, and fails if any step of it is a symbolic link. With
-// O_PATH | O_NOFOLLOW the last step may be one. The descriptor is close-on-exec.
+// O_PATH | O_NOFOLLOW the last step may be one. The descriptor is close-on-exec. A failure
+// leaves its errno.
 absl::StatusOr<UniqueFd> OpenNoLinks(int dir, const std::string& path, int flags, mode_t mode = 0);
+
+// Opens the absolute `path` for reading, with no link followed. Anything but a regular file is an
+// error, and is never opened: a FIFO would block, and a device may act on being opened.
+absl::StatusOr<UniqueFd> OpenRegularFile(const std::string& path);
+
+// A path that leads to the very file that `fd` has open.
+std::string FdPath(int fd);
 
 // Reads to the end. More than `limit` bytes is an OutOfRange error.
 absl::StatusOr<Secret> ReadSecret(int fd, size_t limit);
@@ -33,7 +41,7 @@ absl::Status MakeDirectories(const std::string& path, mode_t mode);
 // The sorted names in the directory `dir`, which may be an O_PATH descriptor.
 absl::StatusOr<std::vector<std::string>> ListDirectory(int dir);
 
-// The target of the symbolic link `path`, relative to `dir`.
+// The target of the symbolic link `path`, relative to `dir`. A failure leaves its errno.
 absl::StatusOr<std::string> ReadLink(int dir, const std::string& path);
 
 }  // namespace spawnd

@@ -29,11 +29,13 @@
 
 namespace spawnd {
 
-// "<what>: <the text of errno>", with the matching status code.
+// "<what>: <the text of errno>", with the matching status code. Keeps errno.
 template <typename... Parts>
 absl::Status ErrnoError(const Parts&... what) {
   const int error = errno == 0 ? EIO : errno;
-  return absl::ErrnoToStatus(error, absl::StrCat(what...));
+  absl::Status status = absl::ErrnoToStatus(error, absl::StrCat(what...));
+  errno = error;
+  return status;
 }
 
 // Turns a system call's result into a status: RETURN_IF_ERROR(Check(chdir(dir), "enter ", dir)).

@@ -1,0 +1,52 @@
+#ifndef SPAWND_BROKER_AGENT_GATE_H_
+#define SPAWND_BROKER_AGENT_GATE_H_
+
+#include <functional>
+#include <memory>
+
+#include "base/process.h"
+#include "broker/broker.h"
+#include "policy/plan/plan.h"
+#include "spawnd/v1/broker.pb.h"
+
+namespace spawnd::broker {
+
+// The broker's side of one sandbox's ssh-agent. For each connection it dials the real agent and
+// hands both sockets to a spawnd-gate process, so that the broker parses no byte of the worker's
+// and the gate needs to reach nothing.
+class AgentGate {
+ public:
+  using OnDenied = std::function<void(const v1::Denied&)>;
+
+  AgentGate(const Broker& broker, const policy::SpawnPlan& plan, UniqueFd listener,
+            std::shared_ptr<const policy::ProtectedPaths> protected_paths, OnDenied on_denied);
+
+  // Call Accept() when this is readable.
+  int listener_fd() const { return listener_.get(); }
+  void Accept();
+
+  // Call ReadReport() when this is readable. It is -1 while no gate runs.
+  int report_fd() const { return control_.get(); }
+  void ReadReport();
+
+  // Reads the reports that the gate has made already.
+  void Drain();
+
+ private:
+  absl::Status Connect(const UniqueFd& worker);
+  absl::StatusOr<UniqueFd> Dial(const policy::UpstreamAgent& agent) const;
+  absl::Status StartGate();
+  void Deny(const std::string& reason, absl::string_view message);
+
+  const Broker& broker_;
+  const policy::SpawnPlan& plan_;
+  UniqueFd listener_;
+  const std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
+  const OnDenied on_denied_;
+  Process gate_;
+  UniqueFd control_;
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_AGENT_GATE_H_

@@ -1,0 +1,156 @@
+#include "broker/audit.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "base/files.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "broker/backends/local.h"
+#include "broker/log.h"
+#include "broker/proto_time.h"
+#include "spawnd/v1/broker.pb.h"
+
+namespace spawnd::broker {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kFormatVersion = 1;
+// A refused caller's own words are cut to this.
+constexpr size_t kMaxClaimBytes = 256;
+
+std::string SecretId(const policy::Profile& profile, const std::string& name) {
+  const auto found = profile.secrets.find(name);
+  if (found == profile.secrets.end()) return "env:" + absl::StrJoin(profile.env.files, ",");
+  const policy::SecretSource& secret = found->second;
+  return secret.id.empty() ? policy::SourceOf(secret) : secret.id;
+}
+
+void AddReason(const absl::Status& why, Json& record) {
+  const std::string reason = ReasonOf(why);
+  record["reason"] = reason.empty() ? std::string(reason::kInternal.name) : reason;
+  record["message"] = ToUtf8(why.message());
+}
+
+// A full disk or a crash can leave half a line, which must not swallow the next record.
+bool EndsMidLine(int fd) {
+  struct stat info;
+  char last = '\n';
+  return fstat(fd, &info) == 0 && info.st_size > 0 && pread(fd, &last, 1, info.st_size - 1) == 1 &&
+         last != '\n';
+}
+
+}  // namespace
+
+AuditLog::AuditLog(const policy::BrokerFacts& facts)
+    : directory_(JoinPath(facts.state_dir, "audit")), hostname_(facts.hostname) {}
+
+absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
+  const policy::SpawnPlan& plan = *spawn.plan;
+  Json record = Begin("spawn", spawn);
+  record["backend"] = LocalBackend::kType;
+  record["uid"] = plan.access.worker.uid;
+  for (const std::string& argument : spawn.argv) record["argv"].push_back(ToUtf8(argument));
+  record["cwd"] = ToUtf8(plan.cwd);
+  record["workspace"] = ToUtf8(plan.workspace.path());
+  record["secrets"] = Json::array();
+  for (const std::string& name : spawn.secret_names) {
+    record["secrets"].push_back({{"name", name}, {"id", SecretId(plan.access.profile, name)}});
+  }
+  record["labels"] = spawn.labels;
+  return Append(record);
+}
+
+void AuditLog::Refusal(const policy::Caller& caller, const std::string& profile,
+                       const std::string& program, const absl::Status& why) {
+  Json record = Begin("refusal", caller, ToUtf8(profile.substr(0, kMaxClaimBytes)));
+  // No secret has been read, so none could be blanked in the other arguments.
+  record["program"] = ToUtf8(program.substr(0, kMaxClaimBytes));
+  AddReason(why, record);
+  Append(record).IgnoreError();
+}
+
+void AuditLog::Denied(const SpawnRecord& spawn, const v1::Denied& denied) {
+  Json record = Begin("denied", spawn);
+  record["capability"] = denied.capability();
+  record["reason"] = denied.reason();
+  record["message"] = denied.message();
+  Append(record).IgnoreError();
+}
+
+void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited) {
+  Json record = Begin("exit", spawn);
+  record["cause"] =
+      absl::AsciiStrToLower(absl::StripPrefix(v1::Exited::Cause_Name(exited.cause()), "CAUSE_"));
+  if (exited.has_signal()) {
+    record["signal"] = exited.signal();
+  } else {
+    record["exit_code"] = exited.exit_code();
+  }
+  const v1::Usage& usage = exited.usage();
+  record["wall_ms"] = absl::ToInt64Milliseconds(FromProto(usage.wall_time()));
+  record["cpu_ms"] =
+      absl::ToInt64Milliseconds(FromProto(usage.user_time()) + FromProto(usage.system_time()));
+  record["peak_memory_bytes"] = usage.peak_memory_bytes();
+  Append(record).IgnoreError();
+}
+
+void AuditLog::FailedStart(const SpawnRecord& spawn, const absl::Status& why) {
+  Json record = Begin("exit", spawn);
+  record["cause"] = "failed";
+  AddReason(why, record);
+  Append(record).IgnoreError();
+}
+
+Json AuditLog::Begin(const char* event, const policy::Caller& caller,
+                     const std::string& profile) const {
+  return {{"v", kFormatVersion},
+          {"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone())},
+          {"host", hostname_},
+          {"event", event},
+          {"caller", {{"uid", caller.uid}}},
+          {"profile", profile}};
+}
+
+Json AuditLog::Begin(const char* event, const SpawnRecord& spawn) const {
+  const policy::Access& access = spawn.plan->access;
+  Json record = Begin(event, access.caller, access.profile.name);
+  record["spawn_id"] = spawn.id;
+  return record;
+}
+
+absl::Status AuditLog::Append(const Json& record) {
+  // ASCII only, so that nothing in a record can act on a reviewer's terminal.
+  const absl::Status written =
+      AppendLine(record.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
+  if (written.ok()) return written;
+  absl::Status failure =
+      Refuse(reason::kAuditFailed, "cannot write the audit log in ", directory_, " (",
+             written.message(), "). Free some space there, or correct its permissions.");
+  Log(Level::kWarning, failure.message());
+  return failure;
+}
+
+absl::Status AuditLog::AppendLine(std::string line) {
+  // Opened each time, so that a log that has been moved away is begun again.
+  const std::string path =
+      JoinPath(directory_, absl::FormatTime("%Y-%m-%d.jsonl", absl::Now(), absl::UTCTimeZone()));
+  const std::lock_guard lock(mutex_);
+  RETURN_IF_ERROR(MakeDirectories(directory_, 0700));
+  const UniqueFd file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600));
+  RETURN_IF_ERROR(Check(file.get(), "cannot open ", path));
+  if (EndsMidLine(file.get())) line.insert(0, "\n");
+  line += '\n';
+  return WriteAll(file.get(), line);
+}
+
+}  // namespace spawnd::broker

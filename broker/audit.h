@@ -1,0 +1,49 @@
+#ifndef SPAWND_BROKER_AUDIT_H_
+#define SPAWND_BROKER_AUDIT_H_
+
+#include <mutex>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "absl/status/status.h"
+#include "broker/spawn_record.h"
+
+namespace spawnd::v1 {
+class Denied;
+class Exited;
+}  // namespace spawnd::v1
+
+namespace spawnd::broker {
+
+// Appends one JSON line for each event to STATE/audit/DATE.jsonl. Safe to share between threads,
+// and between brokers. The format is in docs/audit.md.
+class AuditLog {
+ public:
+  explicit AuditLog(const policy::BrokerFacts& facts);
+
+  // Before the worker runs. If this fails, it must not.
+  absl::Status Spawn(const SpawnRecord& spawn);
+
+  // Nothing can be undone if these fail, so a failure goes to the broker's diagnostics.
+  void Refusal(const policy::Caller& caller, const std::string& profile, const std::string& program,
+               const absl::Status& why);
+  void Denied(const SpawnRecord& spawn, const v1::Denied& denied);
+  void Exit(const SpawnRecord& spawn, const v1::Exited& exited);
+  // The exit record of a spawn that was granted, but never reached its caller.
+  void FailedStart(const SpawnRecord& spawn, const absl::Status& why);
+
+ private:
+  nlohmann::ordered_json Begin(const char* event, const policy::Caller& caller,
+                               const std::string& profile) const;
+  nlohmann::ordered_json Begin(const char* event, const SpawnRecord& spawn) const;
+  absl::Status Append(const nlohmann::ordered_json& record);
+  absl::Status AppendLine(std::string line);
+
+  const std::string directory_;
+  const std::string hostname_;
+  std::mutex mutex_;
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_AUDIT_H_

@@ -1,0 +1,133 @@
+#include "broker/backends/local.h"
+
+#include "base/files.h"
+#include "base/paths.h"
+#include "base/places.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "policy/plan/plan.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/worker_filter.h"
+
+namespace spawnd::broker {
+namespace {
+
+using policy::Mount;
+using sandbox::Step;
+
+void SetId(const policy::FileId& id, sandbox::FileId& out) {
+  out.set_device(id.device);
+  out.set_inode(id.inode);
+}
+
+// Finds a profile's home or /tmp, and creates it on first use.
+absl::StatusOr<policy::FileId> StateDirectory(const Mount& mount) {
+  policy::Resolved directory = policy::LocalHost().Resolve(mount.source);
+  if (directory.absent()) {
+    const absl::Status made = MakeDirectories(mount.source, 0700);
+    if (!made.ok())
+      return Refuse(reason::kSandboxFailed, made.message(), ". Free some space there.");
+    chmod(mount.source.c_str(), mount.mode);
+    directory = policy::LocalHost().Resolve(mount.source);
+  }
+  if (!directory.is_directory() || !directory.links.empty()) {
+    return Refuse(reason::kSandboxFailed, mount.source,
+                  " is not a plain directory that the broker can reach. Move it away.");
+  }
+  return directory.id;
+}
+
+void SetCover(const Mount& mount, Step::Cover::Kind kind, Step& step) {
+  step.mutable_cover()->set_kind(kind);
+  if (mount.id) SetId(*mount.id, *step.mutable_cover()->mutable_id());
+}
+
+absl::Status SetBind(const Mount& mount, Step::Bind& bind) {
+  const bool managed = mount.kind == Mount::Kind::kState;
+  ASSIGN_OR_RETURN(const policy::FileId id, managed ? StateDirectory(mount) : mount.id.value());
+  SetId(id, *bind.mutable_id());
+  bind.set_source(mount.source);
+  bind.set_writable(mount.writable);
+  bind.set_devices(mount.devices);
+  bind.set_managed(managed);
+  bind.set_public_only(mount.public_only);
+  return absl::OkStatus();
+}
+
+absl::Status ToStep(const Mount& mount, Step& step) {
+  step.set_target(mount.target);
+  switch (mount.kind) {
+    case Mount::Kind::kBind:
+    case Mount::Kind::kState:
+      return SetBind(mount, *step.mutable_bind());
+    case Mount::Kind::kTmpfs:
+      step.mutable_tmpfs()->set_mode(mount.mode);
+      step.mutable_tmpfs()->set_seal(!mount.writable);
+      break;
+    case Mount::Kind::kProc:
+      step.mutable_proc()->set_uncovered(mount.writable);
+      break;
+    case Mount::Kind::kDev:
+      step.mutable_dev();
+      break;
+    case Mount::Kind::kDirectory:
+      step.mutable_directory();
+      break;
+    case Mount::Kind::kSymlink:
+      step.mutable_symlink()->set_to(mount.source);
+      break;
+    case Mount::Kind::kFile:
+      step.mutable_file()->set_content(mount.content);
+      step.mutable_file()->set_mode(mount.mode);
+      break;
+    case Mount::Kind::kPin:
+      SetCover(mount, Step::Cover::PIN, step);
+      break;
+    case Mount::Kind::kReadOnly:
+      SetCover(mount, Step::Cover::READ_ONLY, step);
+      break;
+    case Mount::Kind::kHide:
+      SetCover(mount, Step::Cover::HIDE, step);
+      break;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+LocalBackend::LocalBackend() = default;
+LocalBackend::~LocalBackend() = default;
+
+absl::Status LocalBackend::Start() {
+  rlimit limit;
+  RETURN_IF_ERROR(Check(getrlimit(RLIMIT_NOFILE, &limit), "cannot read the limit on open files"));
+  // Descriptors in flight count against the uid, up to the sender's limit. With a lower one than
+  // the broker's, a worker cannot use up what the broker needs to send its own.
+  constexpr rlim_t kPlenty = 8192;
+  worker_open_files_.rlim_max = limit.rlim_max >= kPlenty ? limit.rlim_max / 2 : limit.rlim_max;
+  worker_open_files_.rlim_cur = std::min(limit.rlim_cur, worker_open_files_.rlim_max);
+  limit.rlim_cur = limit.rlim_max;
+  RETURN_IF_ERROR(Check(setrlimit(RLIMIT_NOFILE, &limit), "cannot raise the limit on open files"));
+
+  ASSIGN_OR_RETURN(std::string program, FindProgram("spawnd-launcher"));
+  ASSIGN_OR_RETURN(launcher_, sandbox::Launcher::Start(std::move(program)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
+    const policy::SpawnPlan& plan) {
+  const policy::Profile& profile = plan.access.profile;
+  sandbox::SandboxSpec spec;
+  spec.mutable_identity()->set_uid(plan.access.worker.uid);
+  spec.mutable_identity()->set_gid(plan.access.worker.gid);
+  for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(ToStep(mount, *spec.add_steps()));
+  spec.set_host_network(profile.network.mode == policy::Network::Mode::kHost);
+  ASSIGN_OR_RETURN(*spec.mutable_filter(),
+                   sandbox::WorkerFilter(profile.syscalls.allow, profile.syscalls.deny));
+  if (profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) spec.add_listen(policy::kAgentSocket);
+  spec.set_open_files_soft(worker_open_files_.rlim_cur);
+  spec.set_open_files_hard(worker_open_files_.rlim_max);
+  return launcher_->Launch(spec);
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,40 @@
+#ifndef SPAWND_BROKER_BACKENDS_LOCAL_H_
+#define SPAWND_BROKER_BACKENDS_LOCAL_H_
+
+#include <sys/resource.h>
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+
+namespace spawnd::policy {
+struct SpawnPlan;
+}
+namespace spawnd::sandbox {
+class Launcher;
+class Sandbox;
+}  // namespace spawnd::sandbox
+
+namespace spawnd::broker {
+
+// Turns plans into sandboxes on this machine.
+class LocalBackend {
+ public:
+  static constexpr char kType[] = "local";
+
+  LocalBackend();
+  ~LocalBackend();
+
+  // Starts the launcher, and raises this process's limit on open files.
+  absl::Status Start();
+
+  absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> Launch(const policy::SpawnPlan& plan);
+
+ private:
+  std::unique_ptr<sandbox::Launcher> launcher_;
+  rlimit worker_open_files_ = {};
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_BACKENDS_LOCAL_H_

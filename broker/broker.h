@@ -1,0 +1,40 @@
+#ifndef SPAWND_BROKER_BROKER_H_
+#define SPAWND_BROKER_BROKER_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "base/places.h"
+#include "broker/audit.h"
+#include "broker/backends/local.h"
+#include "broker/event.h"
+#include "broker/policy_store.h"
+#include "broker/registry.h"
+#include "policy/environment.h"
+#include "policy/plan/context.h"
+
+namespace spawnd::broker {
+
+// What every call shares. Each part is constant or safe to use from any thread.
+struct Broker {
+  // Loads the policy, which is the built-in one if `places` names none, and starts the launcher.
+  static absl::StatusOr<std::unique_ptr<Broker>> Start(const Places& places);
+
+  Broker(policy::BrokerFacts broker_facts, const std::string& policy_path);
+
+  const policy::BrokerFacts facts;
+  const policy::Variables environment;
+  const absl::Time start_time = absl::Now();
+  std::string gate_program;
+  PolicyStore policies;
+  AuditLog audit;
+  Registry registry;
+  LocalBackend local;
+  // Raised when the broker is asked to stop.
+  Event stopping;
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_BROKER_H_

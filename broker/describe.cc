@@ -1,0 +1,101 @@
+#include "broker/describe.h"
+
+#include "base/text.h"
+#include "broker/backends/local.h"
+#include "broker/proto_time.h"
+
+namespace spawnd::broker {
+namespace {
+
+template <typename T>
+using Repeated = google::protobuf::RepeatedPtrField<T>;
+
+void Copy(const policy::Strings& from, Repeated<std::string>* to) {
+  for (const std::string& text : from) to->Add(ToUtf8(text));
+}
+
+void Copy(const std::vector<policy::Grant>& from, Repeated<v1::Profile::Grant>* to) {
+  for (const policy::Grant& grant : from) {
+    v1::Profile::Grant& out = *to->Add();
+    out.set_from(ToUtf8(grant.from));
+    out.set_to(ToUtf8(grant.to));
+  }
+}
+
+const char* Name(policy::Lifetime lifetime) {
+  return lifetime == policy::Lifetime::kProfile ? "profile" : "private";
+}
+
+void Copy(const policy::Env& env, v1::Profile::Env* out) {
+  Copy(env.files, out->mutable_files());
+  Copy(env.allow, out->mutable_allow());
+  Copy(env.require, out->mutable_require());
+  for (const auto& [name, value] : env.set) out->add_set(name);
+  Copy(env.path, out->mutable_path());
+  Copy(env.inherit, out->mutable_inherit());
+  Copy(env.from_caller, out->mutable_from_caller());
+  Copy(env.unset, out->mutable_unset());
+}
+
+void Copy(const policy::SshAgent& agent, v1::Profile::SshAgent* out) {
+  out->set_mode(agent.mode == policy::SshAgent::Mode::kOff ? "off" : "forward");
+  if (agent.mode == policy::SshAgent::Mode::kOff) return;
+  out->set_socket(ToUtf8(agent.socket));
+  Copy(agent.known_hosts.value_or(policy::Strings{"~/.ssh/known_hosts"}),
+       out->mutable_known_hosts());
+}
+
+void Copy(const policy::Workspace& workspace, v1::Profile::Workspace* out) {
+  Copy(workspace.roots, out->mutable_roots());
+  out->set_writable(workspace.writable);
+  Copy(workspace.read_only, out->mutable_read_only());
+  Copy(workspace.hide, out->mutable_hide());
+}
+
+void Copy(const policy::Filesystem& filesystem, v1::Profile::Filesystem* out) {
+  Copy(filesystem.read, out->mutable_read());
+  Copy(filesystem.write, out->mutable_write());
+  Copy(filesystem.home_files, out->mutable_home_files());
+  Copy(filesystem.hide, out->mutable_hide());
+  out->set_home(Name(filesystem.home));
+  out->set_tmp(Name(filesystem.tmp));
+}
+
+}  // namespace
+
+v1::Profile DescribeProfile(const policy::Access& access) {
+  const policy::Profile& profile = access.profile;
+  v1::Profile out;
+  out.set_name(profile.name);
+  out.set_description(profile.description);
+  *out.mutable_backend() = DescribeBackend(access);
+  out.set_any_command(!profile.commands);
+  for (const policy::Strings& pattern : profile.commands.value_or(std::vector<policy::Strings>())) {
+    Copy(pattern, out.add_commands()->mutable_argv());
+  }
+  Copy(profile.env, out.mutable_env());
+  for (const auto& [name, source] : profile.secrets) {
+    v1::Profile::Secret& secret = *out.add_secrets();
+    secret.set_name(name);
+    secret.set_id(source.id);
+    secret.set_source(ToUtf8(policy::SourceOf(source)));
+  }
+  Copy(profile.ssh_agent, out.mutable_ssh_agent());
+  Copy(profile.workspace, out.mutable_workspace());
+  Copy(profile.filesystem, out.mutable_filesystem());
+  const bool host_network = profile.network.mode == policy::Network::Mode::kHost;
+  out.mutable_network()->set_mode(host_network ? "host" : "none");
+  Copy(profile.syscalls.allow, out.mutable_syscalls()->mutable_allow());
+  Copy(profile.syscalls.deny, out.mutable_syscalls()->mutable_deny());
+  v1::Profile::Limits& limits = *out.mutable_limits();
+  if (profile.limits.timeout) ToProto(*profile.limits.timeout, limits.mutable_timeout());
+  return out;
+}
+
+v1::Backend DescribeBackend(const policy::Access&) {
+  v1::Backend backend;
+  backend.set_type(LocalBackend::kType);
+  return backend;
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,180 @@
+#include "broker/doorway.h"
+
+#include <sys/epoll.h>
+#include <sys/socket.h>
+
+#include "absl/strings/match.h"
+#include "base/refusal.h"
+#include "broker/broker.h"
+#include "broker/log.h"
+#include "broker/session.h"
+#include "proto/constants.h"
+
+namespace spawnd::broker {
+namespace {
+
+constexpr absl::string_view kHttp2Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+constexpr absl::Duration kGreetingTime = absl::Seconds(10);
+constexpr absl::Duration kSweepInterval = absl::Seconds(1);
+// A session is kept this long with no connection, for the caller's next command.
+constexpr absl::Duration kSessionLinger = absl::Seconds(5);
+constexpr absl::Duration kAcceptBackoff = absl::Milliseconds(100);
+// Callers that may use no profile are served only to be told so. One user can own many uids.
+constexpr int kMaxUnwelcome = 16;
+// The most done in one turn, so that the owner's other work goes on under a flood.
+constexpr int kBatch = 32;
+constexpr uint64_t kListenerKey = 0;
+
+// What the peer has sent so far, left in the socket. Nothing at all if it has closed.
+std::optional<std::string> Peek(int socket) {
+  char bytes[kHttp2Preface.size()];
+  const ssize_t got = recv(socket, bytes, sizeof(bytes), MSG_PEEK | MSG_DONTWAIT);
+  if (got < 0 && errno == EAGAIN) return "";
+  if (got <= 0) return std::nullopt;
+  return std::string(bytes, got);
+}
+
+// Closing a socket with unread bytes resets it, and the peer might not see the answer.
+void Discard(int socket) {
+  char bytes[4096];
+  recv(socket, bytes, sizeof(bytes), MSG_DONTWAIT);
+}
+
+void SayGoodbye(int socket, absl::string_view why) {
+  Discard(socket);
+  const std::string line = absl::StrCat("spawnd: ", why, "\n");
+  send(socket, line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Doorway>> Doorway::Open(Broker& broker, int listener,
+                                                       Identify identify) {
+  std::unique_ptr<Doorway> doorway(new Doorway(broker, listener, std::move(identify)));
+  RETURN_IF_ERROR(Check(doorway->fd(), "cannot watch for connections"));
+  if (listener >= 0) RETURN_IF_ERROR(doorway->Watch(listener, EPOLLIN, kListenerKey));
+  return doorway;
+}
+
+Doorway::Doorway(Broker& broker, int listener, Identify identify)
+    : broker_(broker),
+      listener_(listener),
+      identify_(std::move(identify)),
+      epoll_(epoll_create1(EPOLL_CLOEXEC)) {}
+
+Doorway::~Doorway() = default;
+
+absl::Status Doorway::Watch(int fd, uint32_t events, uint64_t key) {
+  epoll_event event = {.events = events, .data = {.u64 = key}};
+  return Check(epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event), "cannot watch a socket");
+}
+
+absl::Time Doorway::deadline() const { return std::min(next_sweep_, resume_accepting_); }
+
+void Doorway::Work() {
+  epoll_event events[kBatch];
+  const int count = epoll_wait(epoll_.get(), events, kBatch, 0);
+  for (int i = 0; i < count; ++i) {
+    if (const uint64_t key = events[i].data.u64; key == kListenerKey) {
+      Accept();
+    } else if (greetings_.contains(key)) {
+      Greet(key);
+    }
+  }
+  const absl::Time now = MonotonicNow();
+  if (now >= resume_accepting_) {
+    const bool resumed = Watch(listener_, EPOLLIN, kListenerKey).ok();
+    resume_accepting_ = resumed ? absl::InfiniteFuture() : now + kAcceptBackoff;
+  }
+  if (now >= next_sweep_) Sweep();
+}
+
+void Doorway::Accept() {
+  UniqueFd connection(accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (connection.valid()) return Admit(std::move(connection));
+  if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
+  // Out of descriptors, say. The listener stays readable, so waiting on it would spin.
+  Log(Level::kWarning, ErrnoError("cannot accept a connection").message());
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, listener_, nullptr);
+  resume_accepting_ = MonotonicNow() + kAcceptBackoff;
+}
+
+void Doorway::Admit(UniqueFd connection) {
+  const int socket = connection.get();
+  const absl::StatusOr<Session*> session = SessionFor(socket);
+  if (const absl::Status room = session.ok() ? (*session)->BeginGreeting() : session.status();
+      !room.ok()) {
+    // Holding it until it speaks would defeat the limit. A gRPC client sees only the close.
+    Discard(socket);
+    return Channels::Decline(socket, room);
+  }
+  const uint64_t key = next_key_++;
+  greetings_[key] = {std::move(connection), *session, MonotonicNow() + kGreetingTime};
+  // Edge-triggered, because a peek leaves the socket readable.
+  if (!Watch(socket, EPOLLIN | EPOLLET, key).ok()) EndGreeting(key);
+}
+
+absl::StatusOr<Session*> Doorway::SessionFor(int socket) {
+  ASSIGN_OR_RETURN(const policy::Caller caller, identify_(socket));
+  const absl::Time now = MonotonicNow();
+  next_sweep_ = std::min(next_sweep_, now + kSweepInterval);
+  int unwelcome = 0;
+  for (Visitor& visitor : visitors_) {
+    unwelcome += visitor.welcome ? 0 : 1;
+    if (visitor.session->caller() != caller) continue;
+    visitor.last_seen = now;
+    return visitor.session.get();
+  }
+  const absl::Status welcome = policy::CheckCaller(caller, broker_.facts);
+  if (!welcome.ok() && unwelcome >= kMaxUnwelcome) return welcome;
+  visitors_.push_back({std::make_unique<Session>(broker_, caller), welcome.ok(), now});
+  return visitors_.back().session.get();
+}
+
+void Doorway::Greet(uint64_t key) {
+  Session& session = *greetings_.at(key).session;
+  const std::optional<std::string> first = Peek(greetings_.at(key).socket.get());
+  const auto begins = [&](absl::string_view preamble) {
+    return first->size() < preamble.size() && absl::StartsWith(preamble, *first);
+  };
+  if (first && (begins(kHttp2Preface) || begins(kChannelPreamble))) return;
+
+  UniqueFd socket = EndGreeting(key);
+  if (!first) return;
+  if (*first == kHttp2Preface) {
+    const absl::Status added = session.AddRpc(std::move(socket));
+    if (!added.ok()) Log(Level::kWarning, added.message());
+  } else if (first->starts_with(kChannelPreamble)) {
+    Discard(socket.get());
+    session.AddChannel(std::move(socket));
+  } else {
+    SayGoodbye(socket.get(),
+               "this socket speaks gRPC over HTTP/2, or the descriptor channel. Use spawnctl or a "
+               "client library.");
+  }
+}
+
+UniqueFd Doorway::EndGreeting(uint64_t key) {
+  Greeting greeting = std::move(greetings_.extract(key).mapped());
+  greeting.session->EndGreeting();
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, greeting.socket.get(), nullptr);
+  return std::move(greeting.socket);
+}
+
+void Doorway::Sweep() {
+  const absl::Time now = MonotonicNow();
+  while (!greetings_.empty() && greetings_.begin()->second.deadline <= now) {
+    SayGoodbye(EndGreeting(greetings_.begin()->first).get(),
+               "a connection must send its first bytes within 10 s.");
+  }
+  visitors_.remove_if([now](const Visitor& visitor) {
+    return visitor.session->Sweep() && now - visitor.last_seen > kSessionLinger;
+  });
+  next_sweep_ = visitors_.empty() ? absl::InfiniteFuture() : now + kSweepInterval;
+}
+
+void Doorway::Drain(absl::Time deadline) {
+  for (const Visitor& visitor : visitors_) visitor.session->Drain(deadline);
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,77 @@
+#ifndef SPAWND_BROKER_DOORWAY_H_
+#define SPAWND_BROKER_DOORWAY_H_
+
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "policy/plan/context.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::broker {
+
+struct Broker;
+class Session;
+
+// Accepts connections, learns who each is from and what it speaks, and hands it to that caller's
+// session. It never blocks and has no thread: its owner polls fd() and calls Work().
+class Doorway {
+ public:
+  using Identify = std::function<absl::StatusOr<policy::Caller>(int socket)>;
+
+  // `listener` is non-blocking and stays the owner's. It may be -1.
+  static absl::StatusOr<std::unique_ptr<Doorway>> Open(Broker& broker, int listener,
+                                                       Identify identify);
+  // Ends every spawn that came through it.
+  ~Doorway();
+
+  int fd() const { return epoll_.get(); }
+  // When Work() is due even if fd() stays quiet, by MonotonicNow().
+  absl::Time deadline() const;
+  void Work();
+
+  // Takes a non-blocking connection as if it had been accepted.
+  void Admit(UniqueFd connection);
+
+  // Gives answers that are on their way until `deadline` to leave.
+  void Drain(absl::Time deadline);
+
+ private:
+  struct Visitor {
+    std::unique_ptr<Session> session;
+    bool welcome;  // It could use some profile when it first came.
+    absl::Time last_seen;
+  };
+  // A connection that has not yet said what it is.
+  struct Greeting {
+    UniqueFd socket;
+    Session* session;
+    absl::Time deadline;
+  };
+
+  Doorway(Broker& broker, int listener, Identify identify);
+  absl::Status Watch(int fd, uint32_t events, uint64_t key);
+  void Accept();
+  absl::StatusOr<Session*> SessionFor(int socket);
+  void Greet(uint64_t key);
+  UniqueFd EndGreeting(uint64_t key);
+  void Sweep();
+
+  Broker& broker_;
+  const int listener_;
+  const Identify identify_;
+  const UniqueFd epoll_;
+  std::list<Visitor> visitors_;
+  std::map<uint64_t, Greeting> greetings_;  // Keys grow, so the first is the oldest.
+  uint64_t next_key_ = 1;
+  absl::Time next_sweep_ = absl::InfiniteFuture();
+  absl::Time resume_accepting_ = absl::InfiniteFuture();
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_DOORWAY_H_

@@ -1,0 +1,111 @@
+#include "broker/facts.h"
+
+#include <grp.h>
+#include <pwd.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "absl/strings/strip.h"
+#include "base/files.h"
+#include "base/paths.h"
+#include "base/status.h"
+#include "policy/plan/host.h"
+
+namespace spawnd::broker {
+namespace {
+
+constexpr size_t kLookupBufferBytes = 64 << 10;
+
+// The absolute path in the variable `name`, after `scheme`, or "".
+std::string PathFromEnvironment(const char* name, absl::string_view scheme = "") {
+  const char* value = getenv(name);
+  absl::string_view path = value == nullptr ? "" : value;
+  const bool usable = absl::ConsumePrefix(&path, scheme) && absl::StartsWith(path, "/");
+  return usable ? std::string(path) : "";
+}
+
+absl::StatusOr<std::string> OpenStateDirectory(const std::string& path) {
+  if (const absl::Status made = MakeDirectories(path, 0700); !made.ok()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat(made.message(), ". Name another state directory with --state-dir."));
+  }
+  const policy::Resolved state = policy::LocalHost().Resolve(path);
+  if (!state.is_directory() || state.owner != geteuid() || (state.mode & S_IWOTH) != 0) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("the state directory ", path, " must be a directory that uid ", geteuid(),
+                     " owns and others cannot write. Correct it with chown and chmod 700, or name "
+                     "another with --state-dir."));
+  }
+  return state.path;
+}
+
+// The usual places are protected even when this broker uses others: another broker may use them.
+std::vector<policy::BrokerFacts::Place> ProtectedPlaces(const Places& places,
+                                                        const std::string& account_home) {
+  std::vector<policy::BrokerFacts::Place> all = {
+      {places.state_dir, "spawnd's homes and audit log"},
+      {places.socket, "the broker's socket"},
+      {RuntimeDirectory(), "the session's sockets"},
+      {"/run/user", "the sessions' sockets"},
+      {PathFromEnvironment("SSH_AUTH_SOCK"), "your ssh-agent"},
+      {PathFromEnvironment("DOCKER_HOST", "unix://"), "a container engine's socket"},
+      {PathFromEnvironment("CONTAINER_HOST", "unix://"), "a container engine's socket"},
+  };
+  // ssh goes by the user database, whatever $HOME says.
+  if (!account_home.empty()) all.push_back({JoinPath(account_home, ".ssh"), "ssh keys"});
+  for (const Places& usual : {UserPlaces(), SystemPlaces()}) {
+    all.push_back({Dirname(usual.policy), "the policy"});
+    all.push_back({Dirname(usual.socket), "the broker's socket"});
+    all.push_back({usual.state_dir, "spawnd's homes and audit log"});
+  }
+  return all;
+}
+
+}  // namespace
+
+policy::Account LookUpAccount(uid_t uid, gid_t gid) {
+  policy::Account account = {.uid = uid, .gid = gid, .name = "worker", .group_name = "worker"};
+  std::vector<char> buffer(kLookupBufferBytes);
+  passwd user;
+  passwd* user_found = nullptr;
+  getpwuid_r(uid, &user, buffer.data(), buffer.size(), &user_found);
+  if (user_found != nullptr) {
+    account.name = user.pw_name;
+    if (user.pw_dir[0] == '/') account.home = NormalizePath(user.pw_dir);
+  }
+  group entry;
+  group* group_found = nullptr;
+  getgrgid_r(gid, &entry, buffer.data(), buffer.size(), &group_found);
+  if (group_found != nullptr) account.group_name = entry.gr_name;
+  return account;
+}
+
+absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places) {
+  policy::BrokerFacts facts = {.owner = LookUpAccount(geteuid(), getegid()),
+                               .agent_socket = PathFromEnvironment("SSH_AUTH_SOCK")};
+  ASSIGN_OR_RETURN(facts.state_dir, OpenStateDirectory(places.state_dir));
+  facts.protected_places = ProtectedPlaces(places, facts.owner.home);
+  facts.owner.home = HomeDirectory();
+  utsname system;
+  RETURN_IF_ERROR(Check(uname(&system), "cannot read the host's name"));
+  facts.hostname = system.nodename;
+  for (const char* name : {"spawnd", "spawnd-launcher", "spawnd-gate", "spawnctl"}) {
+    if (absl::StatusOr<std::string> path = FindProgram(name); path.ok()) {
+      facts.programs.push_back(*std::move(path));
+    }
+  }
+  return facts;
+}
+
+policy::Variables OwnEnvironment() {
+  policy::Variables variables;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const absl::string_view text = *entry;
+    const size_t equals = text.find('=');
+    if (equals == absl::string_view::npos || equals == 0) continue;
+    variables.emplace(text.substr(0, equals), Secret(text.substr(equals + 1)));
+  }
+  return variables;
+}
+
+}  // namespace spawnd::broker

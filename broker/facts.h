@@ -1,0 +1,22 @@
+#ifndef SPAWND_BROKER_FACTS_H_
+#define SPAWND_BROKER_FACTS_H_
+
+#include "absl/status/statusor.h"
+#include "base/places.h"
+#include "policy/environment.h"
+#include "policy/plan/context.h"
+
+namespace spawnd::broker {
+
+// The account that the user database has for `uid`, with made-up names where it has none.
+policy::Account LookUpAccount(uid_t uid, gid_t gid);
+
+// Learns what plans need to know about this broker, and creates its state directory.
+absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places);
+
+// This process's environment, for profiles that name a variable in `inherit`.
+policy::Variables OwnEnvironment();
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_FACTS_H_

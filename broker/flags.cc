@@ -1,0 +1,38 @@
+#include "broker/flags.h"
+
+#include <CLI/CLI.hpp>
+
+namespace spawnd::broker {
+
+std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
+  CLI::App app("Runs commands in sandboxes under named profiles, for callers on a Unix socket.",
+               "spawnd");
+  app.set_version_flag("--version", "spawnd " SPAWND_VERSION);
+  flags.places = UserPlaces();
+  auto* policy = app.add_option("--policy", flags.places.policy, "The policy")->type_name("FILE");
+  auto* socket = app.add_option("--socket", flags.places.socket,
+                                "Where to listen, unless a socket is passed by socket activation")
+                     ->type_name("PATH");
+  app.add_option("--state-dir", flags.places.state_dir, "Where homes and the audit log are kept")
+      ->type_name("DIR");
+  const std::map<std::string, Level> levels = {{"debug", Level::kDebug},
+                                               {"info", Level::kInfo},
+                                               {"warning", Level::kWarning},
+                                               {"error", Level::kError}};
+  std::string level;
+  app.add_option("--log-level", level, "The least that is logged; default: info")
+      ->check(CLI::IsMember(levels));
+  // How spawnctl starts a broker for one command.
+  auto* is_private = app.add_flag("--private", flags.is_private)->group("")->excludes(socket);
+  app.add_flag("--builtin", flags.builtin_policy)->group("")->needs(is_private)->excludes(policy);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kExitCannotStart;
+  }
+  // A private broker shares standard error with the worker's output.
+  flags.log_level = levels.at(!level.empty() ? level : flags.is_private ? "error" : "info");
+  return std::nullopt;
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,26 @@
+#ifndef SPAWND_BROKER_FLAGS_H_
+#define SPAWND_BROKER_FLAGS_H_
+
+#include <optional>
+
+#include "base/places.h"
+#include "broker/log.h"
+
+namespace spawnd::broker {
+
+inline constexpr int kExitCannotStart = 2;
+
+struct Flags {
+  Places places;  // As given, or the defaults.
+  Level log_level = Level::kInfo;
+  // Serve only the connections on descriptors 3 and 4, until standard input closes.
+  bool is_private = false;
+  bool builtin_policy = false;
+};
+
+// Returns the code to exit with at once, after --help, --version or a usage error.
+std::optional<int> ParseFlags(int argc, char** argv, Flags& flags);
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_FLAGS_H_

@@ -1,0 +1,36 @@
+#ifndef SPAWND_BROKER_LISTENER_H_
+#define SPAWND_BROKER_LISTENER_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "policy/plan/host.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::broker {
+
+// The broker's main socket. If the broker made it, it is removed at the end.
+class Listener {
+ public:
+  // The socket that socket activation passed, or else a new one at `path`. Call this before there
+  // are other threads.
+  static absl::StatusOr<std::unique_ptr<Listener>> Open(const std::string& path);
+  ~Listener();
+
+  int fd() const { return fd_.get(); }
+  const std::string& path() const { return path_; }
+
+ private:
+  absl::Status Adopt(int count);
+  absl::Status Create(const std::string& path);
+
+  UniqueFd fd_;
+  std::string path_;
+  std::optional<policy::FileId> created_;
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_LISTENER_H_

@@ -1,0 +1,25 @@
+#ifndef SPAWND_BROKER_LOG_H_
+#define SPAWND_BROKER_LOG_H_
+
+#include <string>
+
+#include "absl/strings/str_cat.h"
+
+// Diagnostics, on standard error. The record of what callers did is the audit log.
+namespace spawnd::broker {
+
+enum class Level { kDebug, kInfo, kWarning, kError };
+
+void StartLogging(Level least);
+
+// Control characters are escaped, so a caller's text cannot forge a line.
+void LogLine(Level level, const std::string& line);
+
+template <typename... Parts>
+void Log(Level level, const Parts&... parts) {
+  LogLine(level, absl::StrCat(parts...));
+}
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_LOG_H_

@@ -1,0 +1,123 @@
+// spawnd: decides what callers ask for, reads their secrets, and has the launcher run it.
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <systemd/sd-daemon.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+
+#include "base/socket.h"
+#include "broker/broker.h"
+#include "broker/doorway.h"
+#include "broker/flags.h"
+#include "broker/listener.h"
+#include "broker/log.h"
+#include "broker/peer.h"
+#include "broker/secret_command.h"
+
+namespace spawnd::broker {
+namespace {
+
+constexpr int kPrivateConnections[] = {3, 4};
+// How long the last answers may take to leave when the broker stops.
+constexpr absl::Duration kDrainTime = absl::Seconds(1);
+
+absl::Status HardenProcess() {
+  // No core dump, and no other process of this user can read the secrets in this one.
+  RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0), "cannot turn core dumps off"));
+  // Or a socket could become standard error, and diagnostics would go to a caller.
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0) RETURN_IF_ERROR(Check(open("/dev/null", O_RDWR), "/dev/null"));
+  }
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+  // An ignored SIGCHLD is inherited, and would let a child's id be reused before it is waited for.
+  signal(SIGCHLD, SIG_DFL);
+  return absl::OkStatus();
+}
+
+// Before there are threads, which inherit the mask.
+absl::StatusOr<UniqueFd> CatchSignals() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  for (const int number : {SIGTERM, SIGINT, SIGHUP}) sigaddset(&signals, number);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  UniqueFd fd(signalfd(-1, &signals, SFD_CLOEXEC));
+  RETURN_IF_ERROR(Check(fd.get(), "cannot catch signals"));
+  return fd;
+}
+
+absl::StatusOr<std::string> Place(const std::string& path, absl::string_view flag) {
+  if (!path.empty()) return AbsolutePath(path);
+  return absl::InvalidArgumentError(
+      absl::StrCat(flag, " is empty, or has no default because there is no home directory. Give ",
+                   flag, " a path."));
+}
+
+absl::StatusOr<Places> ChoosePlaces(const Flags& flags) {
+  Places places;
+  if (!flags.builtin_policy) {
+    ASSIGN_OR_RETURN(places.policy, Place(flags.places.policy, "--policy"));
+  }
+  ASSIGN_OR_RETURN(places.socket, Place(flags.places.socket, "--socket"));
+  ASSIGN_OR_RETURN(places.state_dir, Place(flags.places.state_dir, "--state-dir"));
+  return places;
+}
+
+// Returns when a signal arrives or `lifeline` closes.
+absl::Status Serve(Doorway& doorway, int signals, int lifeline) {
+  while (true) {
+    pollfd fds[] = {{doorway.fd(), POLLIN}, {signals, POLLIN}, {lifeline, POLLIN}};
+    RETURN_IF_ERROR(PollUntil(fds, doorway.deadline()));
+    if (fds[1].revents != 0 || fds[2].revents != 0) return absl::OkStatus();
+    doorway.Work();
+  }
+}
+
+absl::Status Run(const Flags& flags) {
+  RETURN_IF_ERROR(HardenProcess());
+  ASSIGN_OR_RETURN(Places places, ChoosePlaces(flags));
+  std::unique_ptr<Listener> listener;
+  if (flags.is_private) {
+    for (const int fd : kPrivateConnections) RETURN_IF_ERROR(SetNonBlocking(fd, true));
+  } else {
+    ASSIGN_OR_RETURN(listener, Listener::Open(places.socket));
+    places.socket = listener->path();
+  }
+  ASSIGN_OR_RETURN(const UniqueFd signals, CatchSignals());
+  ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker, Broker::Start(places));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Doorway> doorway,
+                   Doorway::Open(*broker, listener ? listener->fd() : -1, IdentifyPeer));
+  if (flags.is_private) {
+    for (const int fd : kPrivateConnections) doorway->Admit(UniqueFd(fd));
+  } else {
+    Log(Level::kInfo, "serving ", places.policy, " on ", places.socket);
+    sd_notify(/*unset_environment=*/0, "READY=1");
+  }
+
+  absl::Status served = Serve(*doorway, signals.get(), flags.is_private ? STDIN_FILENO : -1);
+
+  Log(Level::kInfo, "stopping");
+  broker->stopping.Raise();
+  broker->registry.Close();
+  doorway->Drain(MonotonicNow() + kDrainTime);
+  return served;
+}
+
+}  // namespace
+}  // namespace spawnd::broker
+
+int main(int argc, char** argv) {
+  namespace broker = spawnd::broker;
+  if (argc > 2 && strcmp(argv[1], broker::kTetherFlag) == 0) return broker::TetherMain(argv + 2);
+  broker::Flags flags;
+  if (const std::optional<int> code = broker::ParseFlags(argc, argv, flags)) return *code;
+  broker::StartLogging(flags.log_level);
+  const absl::Status status = broker::Run(flags);
+  if (!status.ok()) fprintf(stderr, "spawnd: %s\n", std::string(status.message()).c_str());
+  // gRPC's threads are still running, so static objects must not be destroyed.
+  _exit(status.ok() ? 0 : broker::kExitCannotStart);
+}

@@ -1,0 +1,19 @@
+#ifndef SPAWND_BROKER_PEER_H_
+#define SPAWND_BROKER_PEER_H_
+
+#include <sys/socket.h>
+
+#include "absl/status/statusor.h"
+#include "policy/plan/context.h"
+
+namespace spawnd::broker {
+
+// The ids that the process at the other end had when it connected or listened.
+absl::StatusOr<ucred> PeerCredentials(int socket);
+
+// Asks the kernel who is at the other end of a connection to the main socket.
+absl::StatusOr<policy::Caller> IdentifyPeer(int socket);
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_PEER_H_

@@ -1,0 +1,52 @@
+#include "broker/policy_store.h"
+
+#include "base/status.h"
+#include "broker/event.h"
+#include "policy/load.h"
+
+namespace spawnd::broker {
+namespace {
+
+// A survey looks at every profile's sources, so it is reused for this many times as long as it took
+// in processor time: a few milliseconds for a small policy, and a bounded share of the broker's
+// time for a huge one.
+constexpr int kSurveyReuse = 20;
+
+absl::Duration ThreadTime() {
+  timespec used;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return absl::DurationFromTimespec(used);
+}
+
+}  // namespace
+
+std::shared_ptr<const policy::ProtectedPaths> LoadedPolicy::ProtectedPaths(
+    const policy::BrokerFacts& facts, const std::string& home) const {
+  const std::lock_guard lock(mutex_);
+  Survey& survey = surveys_[home];
+  if (survey.paths == nullptr || MonotonicNow() > survey.expiry) {
+    const absl::Duration before = ThreadTime();
+    survey.paths =
+        std::make_shared<policy::ProtectedPaths>(policy_, facts, home, policy::LocalHost());
+    survey.expiry = MonotonicNow() + (ThreadTime() - before) * kSurveyReuse;
+  }
+  return survey.paths;
+}
+
+absl::Status PolicyStore::Load() {
+  ASSIGN_OR_RETURN(policy::Policy policy,
+                   path_.empty() ? policy::BuiltinPolicy()
+                                 : policy::LoadPolicy(path_, {.owner = facts_.owner.uid,
+                                                              .home = facts_.owner.home}));
+  auto loaded = std::make_shared<const LoadedPolicy>(std::move(policy));
+  const std::lock_guard lock(mutex_);
+  current_.swap(loaded);
+  return absl::OkStatus();
+}
+
+std::shared_ptr<const LoadedPolicy> PolicyStore::Current() const {
+  const std::lock_guard lock(mutex_);
+  return current_;
+}
+
+}  // namespace spawnd::broker

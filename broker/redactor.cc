@@ -1,0 +1,45 @@
+#include "broker/redactor.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace spawnd::broker {
+namespace {
+
+// Env files also hold values such as "1", and blanking those would leave nothing to read.
+constexpr size_t kShortestSecret = 4;
+
+}  // namespace
+
+void Redactor::Learn(const policy::Environment& environment) {
+  for (const std::string& name : environment.secret_names) {
+    const Secret& value = environment.variables.at(name);
+    if (value.size() >= kShortestSecret) values_.push_back(value.Clone());
+  }
+}
+
+std::string Redactor::Blank(const std::string& text) const {
+  // Marked first, so that values which overlap are all covered.
+  std::vector<bool> secret(text.size());
+  for (const Secret& value : values_) {
+    for (size_t from = 0;;) {
+      const void* found =
+          memmem(text.data() + from, text.size() - from, value.Reveal().data(), value.size());
+      if (found == nullptr) break;
+      from = static_cast<const char*>(found) - text.data();
+      std::fill_n(secret.begin() + from, value.size(), true);
+      from += value.size();
+    }
+  }
+  std::string result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (!secret[i]) {
+      result += text[i];
+    } else if (i == 0 || !secret[i - 1]) {
+      result += "[secret]";
+    }
+  }
+  return result;
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,26 @@
+#ifndef SPAWND_BROKER_REQUEST_H_
+#define SPAWND_BROKER_REQUEST_H_
+
+#include "absl/status/statusor.h"
+#include "policy/environment.h"
+#include "policy/plan/context.h"
+#include "sandbox/spec.pb.h"
+#include "spawnd/v1/broker.pb.h"
+
+namespace spawnd::broker {
+
+// A Command from the wire, split by who needs each part.
+struct ParsedCommand {
+  policy::Request request;
+  policy::Variables offered;
+  sandbox::WorkerSpec stdio;  // With no argv or cwd: those come from the plan.
+};
+
+absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command);
+
+// Refuses a field that this broker does not know, at any depth. It could be a restriction.
+absl::Status CheckKnownFields(const google::protobuf::Message& request);
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_REQUEST_H_

@@ -1,0 +1,25 @@
+#ifndef SPAWND_BROKER_SECRET_COMMAND_H_
+#define SPAWND_BROKER_SECRET_COMMAND_H_
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "base/secret.h"
+#include "broker/event.h"
+#include "policy/policy.h"
+
+namespace spawnd::broker {
+
+// Runs a secret's command and returns its output. It gives up when one of `interruptions` is
+// raised. No error quotes anything that the command wrote.
+absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
+                                        std::span<const Event* const> interruptions);
+
+// The command runs under a fresh copy of this program, started as `spawnd --tether COMMAND...`,
+// which ends the command's whole process group even if the broker is killed.
+inline constexpr char kTetherFlag[] = "--tether";
+int TetherMain(char** command);
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_SECRET_COMMAND_H_

@@ -1,0 +1,64 @@
+#include "broker/secrets.h"
+
+#include "absl/strings/match.h"
+#include "base/files.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/secret_command.h"
+
+namespace spawnd::broker {
+namespace {
+
+absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::string& path,
+                                  absl::string_view key, size_t limit) {
+  const absl::StatusOr<UniqueFd> file = OpenRegularFile(path);
+  absl::StatusOr<Secret> content = file.ok() ? ReadSecret(file->get(), limit) : file.status();
+  if (content.ok()) return content;
+  const bool large = absl::IsOutOfRange(content.status());
+  return Refuse(large ? reason::kLimitExceeded : reason::kSourceUnavailable, "profile ",
+                Quoted(profile.name), " cannot read ", Printable(path), " (", key,
+                "): ", content.status().message(), ". ",
+                large ? "Make it smaller." : "Make it a regular file that the broker may read.");
+}
+
+absl::StatusOr<Secret> RunSource(const policy::Profile& profile, const policy::SecretSource& secret,
+                                 absl::string_view key,
+                                 std::span<const Event* const> interruptions) {
+  absl::StatusOr<Secret> output = RunSecretCommand(secret, interruptions);
+  if (output.ok()) return output;
+  return Refuse(reason::kSourceUnavailable, "profile ", Quoted(profile.name), " has no value for ",
+                key, ": its command ", Quoted(secret.command[0]), " ", output.status().message(),
+                ". Run the command by hand to see why.");
+}
+
+void DropFinalNewline(Secret& value) {
+  if (absl::EndsWith(value.Reveal(), "\r\n")) {
+    value.Truncate(value.size() - 2);
+  } else if (absl::EndsWith(value.Reveal(), "\n")) {
+    value.Truncate(value.size() - 1);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<policy::EnvironmentSources> ReadSources(
+    const policy::SpawnPlan& plan, std::span<const Event* const> interruptions) {
+  const policy::Profile& profile = plan.access.profile;
+  policy::EnvironmentSources sources;
+  for (const std::string& path : plan.env_files) {
+    ASSIGN_OR_RETURN(sources.files.emplace_back(),
+                     ReadSource(profile, path, "env.files", policy::kMaxEnvFileBytes));
+  }
+  for (const auto& [name, secret] : profile.secrets) {
+    const std::string key = absl::StrCat("secrets.", name);
+    Secret& value = sources.secrets[name];
+    ASSIGN_OR_RETURN(
+        value, secret.command.empty()
+                   ? ReadSource(profile, plan.secret_files.at(name), key, policy::kMaxVariableBytes)
+                   : RunSource(profile, secret, key, interruptions));
+    DropFinalNewline(value);
+  }
+  return sources;
+}
+
+}  // namespace spawnd::broker

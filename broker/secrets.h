@@ -1,0 +1,19 @@
+#ifndef SPAWND_BROKER_SECRETS_H_
+#define SPAWND_BROKER_SECRETS_H_
+
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "broker/event.h"
+#include "policy/environment.h"
+#include "policy/plan/plan.h"
+
+namespace spawnd::broker {
+
+// Reads a plan's env files and secrets, afresh. It gives up when one of `interruptions` is raised.
+absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& plan,
+                                                       std::span<const Event* const> interruptions);
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_SECRETS_H_

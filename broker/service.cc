@@ -1,0 +1,104 @@
+#include "broker/service.h"
+
+#include <csignal>
+
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/broker.h"
+#include "broker/describe.h"
+#include "broker/proto_time.h"
+#include "broker/request.h"
+#include "broker/spawn.h"
+
+namespace spawnd::broker {
+namespace {
+
+constexpr size_t kMaxListedArgvBytes = 2048;
+
+v1::SpawnInfo ToInfo(const SpawnRecord& record) {
+  const policy::Access& access = record.plan->access;
+  v1::SpawnInfo info;
+  info.set_spawn_id(record.id);
+  info.set_profile(access.profile.name);
+  size_t room = kMaxListedArgvBytes;
+  for (const std::string& argument : record.argv) {
+    if (argument.size() >= room) {
+      info.add_argv(ToUtf8(argument.substr(0, room)) + "...");
+      break;
+    }
+    info.add_argv(ToUtf8(argument));
+    room -= argument.size() + 1;
+  }
+  *info.mutable_backend() = DescribeBackend(access);
+  info.set_workspace(ToUtf8(record.plan->workspace.path()));
+  info.set_pid(record.pid);
+  ToProto(record.start_time, info.mutable_start_time());
+  info.set_caller_uid(access.caller.uid);
+  info.mutable_labels()->insert(record.labels.begin(), record.labels.end());
+  return info;
+}
+
+}  // namespace
+
+void Service::Spawn(std::shared_ptr<SpawnCall> call) {
+  StartSpawn(broker_, caller_, channels_, std::move(call));
+}
+
+absl::Status Service::Signal(const v1::SignalRequest& request, v1::SignalResponse&) {
+  RETURN_IF_ERROR(policy::CheckCaller(caller_, broker_.facts));
+  RETURN_IF_ERROR(CheckKnownFields(request));
+  if (request.signal() < 1 || request.signal() >= NSIG) {
+    return Refuse(reason::kInvalidRequest, request.signal(),
+                  " is not a signal. Give a number from 1 to ", NSIG - 1, ".");
+  }
+  absl::Status result =
+      Refuse(reason::kUnknownSpawn, "no running spawn of yours has the id ",
+             Quoted(request.spawn_id()), ". It may have ended; `spawnctl ps` lists the others.");
+  const bool owner = policy::IsOwner(caller_, broker_.facts);
+  broker_.registry.ForEach([&](const Registry::Entry& entry) {
+    if (entry.record->id != request.spawn_id() || !(owner || entry.caller == caller_)) return;
+    const absl::Status sent = entry.signal(request.signal(), request.process_group());
+    if (sent.ok()) result = sent;
+  });
+  return result;
+}
+
+absl::Status Service::Describe(const v1::DescribeRequest& request, v1::DescribeResponse& response) {
+  RETURN_IF_ERROR(policy::CheckCaller(caller_, broker_.facts));
+  RETURN_IF_ERROR(CheckKnownFields(request));
+  const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();
+  for (const std::string& name :
+       request.profile().empty() ? policy::UsableProfiles(loaded->policy(), caller_, broker_.facts)
+                                 : policy::Strings{request.profile()}) {
+    ASSIGN_OR_RETURN(const policy::Access access,
+                     policy::Authorize(loaded->policy(), caller_, name, broker_.facts));
+    *response.add_profiles() = DescribeProfile(access);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Service::List(const v1::ListRequest& request, v1::ListResponse& response) {
+  RETURN_IF_ERROR(policy::CheckCaller(caller_, broker_.facts));
+  RETURN_IF_ERROR(CheckKnownFields(request));
+  if (request.all() && !policy::IsOwner(caller_, broker_.facts)) {
+    return Refuse(reason::kCallerNotAllowed,
+                  "only the broker's owner may list every caller's spawns. Leave out --all.");
+  }
+  broker_.registry.ForEach([&](const Registry::Entry& entry) {
+    if (request.all() || entry.caller == caller_) *response.add_spawns() = ToInfo(*entry.record);
+  });
+
+  const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();
+  v1::BrokerStatus& status = *response.mutable_broker();
+  status.set_version(SPAWND_VERSION);
+  status.set_pid(getpid());
+  status.set_uid(broker_.facts.owner.uid);
+  ToProto(broker_.start_time, status.mutable_start_time());
+  status.set_policy_path(ToUtf8(broker_.policies.path()));
+  ToProto(loaded->load_time(), status.mutable_policy_load_time());
+  status.set_profile_count(policy::UsableProfiles(loaded->policy(), caller_, broker_.facts).size());
+  status.set_state_dir(ToUtf8(broker_.facts.state_dir));
+  return absl::OkStatus();
+}
+
+}  // namespace spawnd::broker

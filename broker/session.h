@@ -1,0 +1,56 @@
+#ifndef SPAWND_BROKER_SESSION_H_
+#define SPAWND_BROKER_SESSION_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "broker/channels.h"
+#include "broker/rpc_server.h"
+#include "broker/service.h"
+
+namespace spawnd::broker {
+
+// All of one caller's connections. Only its doorway's thread uses it.
+class Session {
+ public:
+  Session(Broker& broker, policy::Caller caller) : service_(broker, std::move(caller), channels_) {}
+
+  const policy::Caller& caller() const { return service_.caller(); }
+
+  // Counts a connection that has yet to say what it is, unless the caller has too many.
+  absl::Status BeginGreeting();
+  void EndGreeting() { --greeting_; }
+
+  absl::Status AddRpc(UniqueFd connection);
+  void AddChannel(UniqueFd connection) { channels_.Open(std::move(connection)); }
+
+  // Forgets closed connections, and says whether nothing is left.
+  bool Sweep();
+
+  // Gives answers that are on their way until `deadline` to leave.
+  void Drain(absl::Time deadline);
+
+ private:
+  // gRPC owns the descriptor and does not say when it closes it. The number may be reused; the
+  // socket's cookie never is.
+  struct RpcConnection {
+    int fd;
+    uint64_t cookie;
+  };
+
+  size_t Connections() const { return greeting_ + rpc_connections_.size() + channels_.size(); }
+
+  size_t greeting_ = 0;
+  std::vector<RpcConnection> rpc_connections_;
+  absl::Time last_sweep_ = absl::InfinitePast();
+  Channels channels_;
+  Service service_;
+  // Last: its end waits for the spawns that use the members above.
+  std::unique_ptr<RpcServer> server_;
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_SESSION_H_

@@ -1,0 +1,212 @@
+#include "broker/spawn.h"
+
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/describe.h"
+#include "broker/log.h"
+#include "broker/redactor.h"
+#include "broker/request.h"
+#include "broker/secrets.h"
+#include "broker/supervisor.h"
+#include "broker/thread.h"
+#include "sandbox/sandbox.h"
+#include "spawnd/v1/channel.pb.h"
+
+namespace spawnd::broker {
+namespace {
+
+// Adds the program and the fix to the sandbox's bare word that execve failed.
+absl::Status ExplainStartFailure(const absl::Status& failure, const SpawnRecord& record) {
+  const std::string why = ReasonOf(failure);
+  const bool missing = why == reason::kCommandNotFound.name;
+  if (!missing && why != reason::kCommandNotExecutable.name) return failure;
+  return Refuse(missing ? reason::kCommandNotFound : reason::kCommandNotExecutable, "profile ",
+                Quoted(record.plan->access.profile.name), " cannot run ", Quoted(record.argv[0]),
+                ": ", failure.message(), ". ",
+                missing ? "If it is installed outside /usr, grant it with env.path or "
+                          "filesystem.read."
+                        : "Check that it is a program and has execute permission.");
+}
+
+class Spawn {
+ public:
+  Spawn(Broker& broker, const policy::Caller& caller, Channels& channels,
+        std::shared_ptr<SpawnCall> call)
+      : call_(std::move(call)), broker_(broker), caller_(caller), channels_(channels) {}
+
+  // Before there is a thread, so that a flood cannot make threads.
+  absl::Status Admit() {
+    RETURN_IF_ERROR(policy::CheckCaller(caller_, broker_.facts));
+    if (call_->cancelled().fd() < 0) {
+      return Refuse(reason::kLimitExceeded,
+                    "the broker has too many open files. Wait for spawns to end.");
+    }
+    ASSIGN_OR_RETURN(ticket_, broker_.registry.Admit(caller_));
+    return absl::OkStatus();
+  }
+
+  void Run() {
+    if (const absl::Status granted = Prepare(); !granted.ok()) return Decline(granted);
+    if (const absl::Status started = Start(); !started.ok()) {
+      sandbox_->Kill();
+      sandbox_->Wait().IgnoreError();
+      broker_.audit.FailedStart(record_, started);
+      return Finish(started);
+    }
+    v1::SpawnEvent event;
+    *event.mutable_exited() = supervisor_->Run();
+    supervisor_.reset();
+    broker_.audit.Exit(record_, event.exited());
+    // First, so that a caller who has seen the exit can use the place again.
+    ticket_.reset();
+    call_->Send(event);
+    Finish(absl::OkStatus());
+  }
+
+  void Decline(const absl::Status& why) {
+    const v1::Command& command = call_->request().command();
+    const auto& argv = command.argv().empty() ? command.raw().argv() : command.argv();
+    broker_.audit.Refusal(caller_, command.profile(), argv.empty() ? "" : argv[0], why);
+    Log(Level::kDebug, "refused uid ", caller_.uid, ": ", why.message());
+    Finish(why);
+  }
+
+ private:
+  void Finish(const absl::Status& status) {
+    ticket_.reset();
+    call_->Finish(status);
+  }
+
+  // Everything that can refuse the request. Nothing of the caller's has run when it returns.
+  absl::Status Prepare() {
+    RETURN_IF_ERROR(CheckKnownFields(call_->request()));
+    ASSIGN_OR_RETURN(ParsedCommand command, ParseCommand(call_->request().command()));
+    RETURN_IF_ERROR(Decide(command.request));
+    RETURN_IF_ERROR(channels_.Check(call_->request().channel_id()));
+    const absl::Status built = BuildEnvironment(command.offered);
+    RETURN_IF_ERROR(CheckStillWanted());
+    RETURN_IF_ERROR(built);
+    ASSIGN_OR_RETURN(sandbox_, broker_.local.Launch(*record_.plan));
+    supervisor_.emplace(broker_, record_, *sandbox_, *call_, protected_paths_);
+    RETURN_IF_ERROR(CheckStillWanted());
+
+    worker_spec_ = std::move(command.stdio);
+    worker_spec_.mutable_argv()->Add(record_.plan->argv.begin(), record_.plan->argv.end());
+    worker_spec_.set_cwd(record_.plan->cwd);
+    record_.id = RandomHex(8);
+    record_.start_time = absl::Now();
+    return broker_.audit.Spawn(record_);
+  }
+
+  absl::Status Decide(const policy::Request& request) {
+    const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();
+    ASSIGN_OR_RETURN(policy::Access access,
+                     policy::Authorize(loaded->policy(), caller_, request.profile, broker_.facts));
+    protected_paths_ = loaded->ProtectedPaths(broker_.facts, access.worker.home);
+    ASSIGN_OR_RETURN(policy::SpawnPlan plan,
+                     policy::MakePlan(std::move(access), request, broker_.facts, *protected_paths_,
+                                      policy::LocalHost()));
+    record_.plan = std::make_shared<const policy::SpawnPlan>(std::move(plan));
+    return absl::OkStatus();
+  }
+
+  absl::Status BuildEnvironment(const policy::Variables& offered) {
+    const policy::SpawnPlan& plan = *record_.plan;
+    const Event* const interruptions[] = {&call_->cancelled(), &broker_.stopping};
+    ASSIGN_OR_RETURN(policy::EnvironmentSources sources, ReadSources(plan, interruptions));
+    sources.broker = &broker_.environment;
+    sources.offered = &offered;
+    ASSIGN_OR_RETURN(const policy::Environment environment,
+                     policy::BuildEnvironment(plan.access.profile, plan.base_env, sources));
+    environment_ = environment.ToBlock();
+
+    Redactor redactor;
+    redactor.Learn(environment);
+    record_.secret_names = environment.secret_names;
+    for (const std::string& argument : plan.argv) record_.argv.push_back(redactor.Blank(argument));
+    for (const auto& [key, value] : plan.labels) {
+      record_.labels[ToUtf8(redactor.Blank(key))] = ToUtf8(redactor.Blank(value));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckStillWanted() const {
+    if (broker_.stopping.raised()) {
+      return Refuse(reason::kShuttingDown, "the broker is stopping. Try again.");
+    }
+    if (call_->cancelled().raised()) return Refuse(reason::kCancelled, "the call was cancelled");
+    return absl::OkStatus();
+  }
+
+  absl::Status Start() {
+    absl::StatusOr<sandbox::Worker> worker = sandbox_->Run(worker_spec_, environment_);
+    environment_ = Secret();
+    if (!worker.ok()) return ExplainStartFailure(worker.status(), record_);
+    record_.pid = worker->pid;
+    supervisor_->StartClock();
+    ticket_->Publish(record_, [this](int signal, bool process_group) {
+      return sandbox_->Signal(signal, process_group);
+    });
+    RETURN_IF_ERROR(SendDescriptors(*std::move(worker)));
+
+    const policy::SpawnPlan& plan = *record_.plan;
+    v1::SpawnEvent event;
+    v1::Started& started = *event.mutable_started();
+    started.set_spawn_id(record_.id);
+    started.set_profile(plan.access.profile.name);
+    *started.mutable_backend() = DescribeBackend(plan.access);
+    started.set_workspace(ToUtf8(plan.workspace.path()));
+    started.set_cwd(ToUtf8(plan.cwd));
+    started.set_pid(record_.pid);
+    call_->Send(event);
+    return absl::OkStatus();
+  }
+
+  // Takes the worker's ends, so that the broker keeps no copy.
+  absl::Status SendDescriptors(sandbox::Worker&& taken) {
+    const sandbox::Worker worker = std::move(taken);
+    v1::ChannelMessage message;
+    message.mutable_descriptors()->set_spawn_id(record_.id);
+    std::vector<int> fds;
+    const auto add = [&](v1::Descriptor::Role role, const UniqueFd& fd, int number = 0) {
+      if (!fd.valid()) return;
+      v1::Descriptor& descriptor = *message.mutable_descriptors()->add_descriptors();
+      descriptor.set_role(role);
+      descriptor.set_worker_fd(number);
+      fds.push_back(fd.get());
+    };
+    add(v1::Descriptor::ROLE_STDIN, worker.input);
+    add(v1::Descriptor::ROLE_STDOUT, worker.output);
+    add(v1::Descriptor::ROLE_STDERR, worker.error);
+    add(v1::Descriptor::ROLE_TERMINAL, worker.terminal);
+    for (const auto& [number, fd] : worker.extra) add(v1::Descriptor::ROLE_EXTRA, fd, number);
+    add(v1::Descriptor::ROLE_PIDFD, worker.pidfd);
+    return channels_.Send(call_->request().channel_id(), message, fds, call_->cancelled());
+  }
+
+  // First, so that it goes last: the session lasts until its calls are gone.
+  const std::shared_ptr<SpawnCall> call_;
+  Broker& broker_;
+  const policy::Caller& caller_;
+  Channels& channels_;
+  std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
+  SpawnRecord record_;
+  sandbox::WorkerSpec worker_spec_;
+  Secret environment_;
+  std::unique_ptr<sandbox::Sandbox> sandbox_;
+  std::optional<Supervisor> supervisor_;
+  std::unique_ptr<Registry::Ticket> ticket_;
+};
+
+}  // namespace
+
+void StartSpawn(Broker& broker, const policy::Caller& caller, Channels& channels,
+                std::shared_ptr<SpawnCall> call) {
+  const auto spawn = std::make_shared<Spawn>(broker, caller, channels, std::move(call));
+  if (const absl::Status admitted = spawn->Admit(); !admitted.ok()) return spawn->Decline(admitted);
+  absl::StatusOr<std::thread> thread = StartThread([spawn] { spawn->Run(); });
+  if (!thread.ok()) return spawn->Decline(thread.status());
+  thread->detach();
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,19 @@
+#ifndef SPAWND_BROKER_SPAWN_H_
+#define SPAWND_BROKER_SPAWN_H_
+
+#include <memory>
+
+#include "broker/broker.h"
+#include "broker/channels.h"
+#include "broker/spawn_call.h"
+
+namespace spawnd::broker {
+
+// Takes a call from its request to its last event, on a thread of its own. `caller` and `channels`
+// must last as long as the call does.
+void StartSpawn(Broker& broker, const policy::Caller& caller, Channels& channels,
+                std::shared_ptr<SpawnCall> call);
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_SPAWN_H_

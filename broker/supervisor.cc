@@ -1,0 +1,103 @@
+#include "broker/supervisor.h"
+
+#include <sys/wait.h>
+
+#include <csignal>
+
+#include "broker/log.h"
+#include "broker/proto_time.h"
+
+namespace spawnd::broker {
+namespace {
+
+// Between SIGTERM and SIGKILL at a timeout.
+constexpr absl::Duration kGrace = absl::Seconds(2);
+
+}  // namespace
+
+Supervisor::Supervisor(Broker& broker, const SpawnRecord& record, sandbox::Sandbox& sandbox,
+                       SpawnCall& call,
+                       std::shared_ptr<const policy::ProtectedPaths> protected_paths)
+    : broker_(broker), record_(record), sandbox_(sandbox), call_(call) {
+  if (record.plan->access.profile.ssh_agent.mode == policy::SshAgent::Mode::kOff) return;
+  agent_.emplace(broker, *record.plan, sandbox.TakeListener(policy::kAgentSocket),
+                 std::move(protected_paths),
+                 [this](const v1::Denied& denied) { OnDenied(denied); });
+}
+
+void Supervisor::StartClock() {
+  start_ = MonotonicNow();
+  deadline_ = start_ + record_.plan->timeout.value_or(absl::InfiniteDuration());
+}
+
+v1::Exited Supervisor::Run() {
+  while (!killed_ && !Step()) {
+  }
+  const absl::StatusOr<sandbox::WorkerExit> end = sandbox_.Wait();
+  if (agent_) agent_->Drain();
+
+  v1::Exited exited;
+  v1::Usage& usage = *exited.mutable_usage();
+  ToProto(MonotonicNow() - start_, usage.mutable_wall_time());
+  exited.set_cause(cause_);
+  if (!end.ok()) {
+    Log(Level::kWarning, "lost the sandbox of spawn ", record_.id, ": ", end.status().message());
+    if (cause_ == v1::Exited::CAUSE_FINISHED) exited.set_cause(v1::Exited::CAUSE_SANDBOX_LOST);
+    exited.set_signal(SIGKILL);
+    return exited;
+  }
+  if (WIFEXITED(end->wait_status)) {
+    exited.set_exit_code(WEXITSTATUS(end->wait_status));
+  } else {
+    exited.set_signal(WTERMSIG(end->wait_status));
+  }
+  ToProto(end->user_time, usage.mutable_user_time());
+  ToProto(end->system_time, usage.mutable_system_time());
+  usage.set_peak_memory_bytes(end->peak_memory_bytes);
+  return exited;
+}
+
+bool Supervisor::Step() {
+  pollfd fds[] = {{sandbox_.exit_fd(), POLLIN},
+                  {agent_ ? agent_->listener_fd() : -1, POLLIN},
+                  {agent_ ? agent_->report_fd() : -1, POLLIN},
+                  {call_.cancelled().fd(), POLLIN},
+                  {broker_.stopping.fd(), POLLIN}};
+  const bool waited = PollUntil(fds, deadline_).ok();
+  if (waited && fds[0].revents != 0) return true;
+  if (!waited) {
+    Kill(v1::Exited::CAUSE_SANDBOX_LOST);
+  } else if (broker_.stopping.raised()) {
+    Kill(v1::Exited::CAUSE_SHUTDOWN);
+  } else if (call_.cancelled().raised()) {
+    Kill(v1::Exited::CAUSE_CANCELLED);
+  } else if (MonotonicNow() >= deadline_) {
+    OnDeadline();
+  } else {
+    if (fds[2].revents != 0) agent_->ReadReport();
+    if (fds[1].revents != 0) agent_->Accept();
+  }
+  return false;
+}
+
+void Supervisor::OnDeadline() {
+  if (cause_ == v1::Exited::CAUSE_TIMEOUT) return Kill(cause_);
+  cause_ = v1::Exited::CAUSE_TIMEOUT;
+  deadline_ = MonotonicNow() + kGrace;
+  sandbox_.Signal(SIGTERM, /*process_group=*/true).IgnoreError();
+}
+
+void Supervisor::Kill(v1::Exited::Cause cause) {
+  if (cause_ == v1::Exited::CAUSE_FINISHED) cause_ = cause;
+  killed_ = true;
+  sandbox_.Kill();
+}
+
+void Supervisor::OnDenied(const v1::Denied& denied) {
+  broker_.audit.Denied(record_, denied);
+  v1::SpawnEvent event;
+  *event.mutable_denied() = denied;
+  call_.Send(event);
+}
+
+}  // namespace spawnd::broker

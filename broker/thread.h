@@ -1,0 +1,25 @@
+#ifndef SPAWND_BROKER_THREAD_H_
+#define SPAWND_BROKER_THREAD_H_
+
+#include <system_error>
+#include <thread>
+
+#include "absl/status/statusor.h"
+#include "base/refusal.h"
+
+namespace spawnd::broker {
+
+// Running out of threads refuses one request; it does not end the broker.
+template <typename Function>
+absl::StatusOr<std::thread> StartThread(Function function) {
+  try {
+    return std::thread(std::move(function));
+  } catch (const std::system_error& error) {
+    return Refuse(reason::kLimitExceeded, "the broker cannot start a thread: ", error.what(),
+                  ". Wait for spawns to end, or raise its limit on processes.");
+  }
+}
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_THREAD_H_

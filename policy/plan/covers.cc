@@ -1,0 +1,125 @@
+#include "policy/plan/covers.h"
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace spawnd::policy {
+namespace {
+
+using Kind = Mount::Kind;
+
+// Workers can create worktree records, and each one costs a mount.
+constexpr size_t kMaxCovers = 4096;
+
+class Coverer {
+ public:
+  Coverer(const Guard& guard, std::vector<Mount>& mounts) : guard_(guard), mounts_(mounts) {}
+
+  absl::Status Add(const std::string& path, Kind kind) {
+    const Resolved resolved = guard_.host().Resolve(path);
+    for (const Resolved::Link& link : resolved.links) Cover(link.path, Kind::kPin, std::nullopt);
+    if (resolved.absent() || resolved.error == ELOOP) return absl::OkStatus();
+    if (!resolved.exists()) {
+      // Not the same as absent: a worker can take a directory's permissions away and give them
+      // back.
+      return Refuse(reason::kCannotEnforce, guard_.who(), " cannot protect ", Printable(path), ": ",
+                    strerror(resolved.error), ". Make the directories above it searchable.");
+    }
+    // A worker's link is followed only within the tree that holds it, where the most that it can do
+    // is to take away more of what that worker had.
+    if (const Resolved::Link* link = guard_.PlantedLink(resolved)) {
+      if (!InOneBind(link->path, resolved.path)) return absl::OkStatus();
+    }
+    for (Mount& mount : mounts_) {
+      if (mount.kind != Kind::kBind || !IsWithin(mount.source, resolved.path)) continue;
+      if (kind == Kind::kHide) {
+        return Refuse(reason::kCannotEnforce, guard_.who(), " cannot both hide ", Printable(path),
+                      " and show ", Printable(mount.source), ". Drop one of the two.");
+      }
+      mount.writable = false;
+    }
+    // Files are replaced all the time by editors and by git; a cover serves the new one as well.
+    Cover(resolved.path, kind,
+          resolved.is_directory() ? std::optional(resolved.id) : std::optional<FileId>());
+    return absl::OkStatus();
+  }
+
+  // Parents sort before their children.
+  absl::Status Finish() {
+    if (covers_.size() > kMaxCovers) {
+      return Refuse(reason::kLimitExceeded, guard_.who(), " would need over ", kMaxCovers,
+                    " hidden or read-only paths. Name fewer, or run `git worktree prune`.");
+    }
+    for (auto& [target, cover] : covers_) {
+      if (!BelowHidden(target)) mounts_.push_back(cover);
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  bool InOneBind(const std::string& link, const std::string& path) const {
+    return std::any_of(mounts_.begin(), mounts_.end(), [&](const Mount& mount) {
+      return mount.kind == Kind::kBind && IsWithin(link, mount.source) &&
+             IsWithin(path, mount.source) && path != mount.source;
+    });
+  }
+
+  void Cover(const std::string& path, Kind kind, std::optional<FileId> id) {
+    for (const Mount& mount : mounts_) {
+      if (mount.kind != Kind::kBind || path == mount.source || !IsWithin(path, mount.source)) {
+        continue;
+      }
+      const std::string target = Rebase(path, mount.source, mount.target);
+      if (MountAt(mounts_, target) != &mount || (!mount.writable && kind != Kind::kHide)) continue;
+      Put({.kind = kind, .target = target, .id = id});
+      // Or `mv .git x` would leave the cover behind.
+      for (std::string dir = Dirname(target); mount.writable && dir != mount.target;
+           dir = Dirname(dir)) {
+        Put({.kind = Kind::kPin, .target = dir});
+      }
+    }
+  }
+
+  // The strongest cover of a target wins.
+  void Put(const Mount& cover) {
+    const auto [it, added] = covers_.emplace(cover.target, cover);
+    if (!added && it->second.kind < cover.kind) it->second = cover;
+  }
+
+  bool BelowHidden(const std::string& target) const {
+    for (std::string dir = Dirname(target); dir != "/"; dir = Dirname(dir)) {
+      const auto found = covers_.find(dir);
+      if (found != covers_.end() && found->second.kind == Kind::kHide) return true;
+    }
+    return false;
+  }
+
+  const Guard& guard_;
+  std::vector<Mount>& mounts_;
+  std::map<std::string, Mount> covers_;
+};
+
+}  // namespace
+
+const Mount* MountAt(const std::vector<Mount>& mounts, const std::string& target) {
+  const auto found = std::find_if(mounts.rbegin(), mounts.rend(), [&](const Mount& mount) {
+    return mount.kind != Kind::kDirectory && IsWithin(target, mount.target);
+  });
+  return found == mounts.rend() ? nullptr : &*found;
+}
+
+absl::Status AddCovers(const Strings& read_only, const Strings& hide, const Guard& guard,
+                       std::vector<Mount>& mounts) {
+  Coverer coverer(guard, mounts);
+  for (const std::string& path : read_only) RETURN_IF_ERROR(coverer.Add(path, Kind::kReadOnly));
+  for (const std::string& path : hide) RETURN_IF_ERROR(coverer.Add(path, Kind::kHide));
+  return coverer.Finish();
+}
+
+}  // namespace spawnd::policy

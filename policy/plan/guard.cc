@@ -1,0 +1,82 @@
+#include "policy/plan/guard.h"
+
+#include <cstring>
+
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace spawnd::policy {
+
+Guard::Guard(const Access& access, const ProtectedPaths& protected_paths, const Host& host,
+             const std::string& caller_agent)
+    : access_(access),
+      protected_paths_(protected_paths),
+      host_(host),
+      who_(absl::StrCat("profile ", Quoted(access.profile.name))) {
+  if (caller_agent.empty()) return;
+  caller_agent_ = {.path = host.Resolve(caller_agent).path, .holds = "your ssh-agent"};
+}
+
+const Resolved::Link* Guard::PlantedLink(const Resolved& resolved) const {
+  for (const Resolved::Link& link : resolved.links) {
+    if (protected_paths_.CouldBePlanted(link.path)) return &link;
+  }
+  return nullptr;
+}
+
+absl::Status Guard::CheckLinks(const Resolved& resolved, absl::string_view key) const {
+  const Resolved::Link* link = PlantedLink(resolved);
+  if (link == nullptr) return absl::OkStatus();
+  return Refuse(reason::kUnsafePath, who_, " reaches its ", key, " through the symbolic link ",
+                Printable(link->path),
+                ", in a directory where workers can write. Name the real path instead.");
+}
+
+absl::StatusOr<Resolved> Guard::Source(const std::string& path, absl::string_view key) const {
+  Resolved resolved = host_.Resolve(path);
+  RETURN_IF_ERROR(CheckLinks(resolved, key));
+  if (resolved.exists()) return resolved;
+  return Refuse(reason::kSourceUnavailable, who_, " needs ", Printable(path), " (", key,
+                "): ", strerror(resolved.error), ". ",
+                resolved.absent() ? "Create it" : "Make it reachable", ", or correct the policy.");
+}
+
+absl::Status Guard::CheckExposure(const std::string& path, const Use& use) const {
+  const auto refuse = [&](const auto&... why) {
+    return Refuse(reason::kProtectedPath, who_, " may not use ", Printable(path), " as ", use.as,
+                  ": ", why..., ". ", use.fix);
+  };
+  if (IsWithin(path, "/proc") || (use.writable && IsWithin(path, "/sys"))) {
+    return refuse("it controls the host's processes");
+  }
+  std::vector<const ProtectedPaths::Entry*> entries = protected_paths_.Overlapping(path);
+  if (IsWithin(caller_agent_.path, path)) entries.push_back(&caller_agent_);
+  for (const ProtectedPaths::Entry* entry : entries) {
+    if (entry->readable && !use.writable) continue;
+    // Any other profile that uses the file has an entry of its own.
+    if (use.workspace && entry->env_file_of == access_.profile.name) continue;
+    if (entry->path == path) return refuse("it holds ", entry->holds);
+    return refuse(IsWithin(path, entry->path) ? "it lies inside " : "it contains ",
+                  Printable(entry->path), ", which holds ", entry->holds);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Guard::CheckBase() const {
+  for (const std::string base : {"/usr", "/etc"}) {
+    const bool public_only = access_.worker.uid == 0 && base == "/etc";
+    for (const ProtectedPaths::Entry* entry : protected_paths_.Overlapping(base)) {
+      if (entry->readable || IsWithin(entry->path, "/etc/spawnd")) continue;
+      const bool owned = entry->mode != 0 && entry->owner == access_.worker.uid && !public_only;
+      if (!owned && (entry->mode & (S_IRWXG | S_IRWXO)) == 0) continue;
+      return Refuse(reason::kProtectedPath, "every sandbox sees ", base, ", and ",
+                    Printable(entry->path), " holds ", entry->holds,
+                    ". Move it to /etc/spawnd, or out of /usr and /etc.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace spawnd::policy

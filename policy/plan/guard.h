@@ -1,0 +1,59 @@
+#ifndef SPAWND_POLICY_PLAN_GUARD_H_
+#define SPAWND_POLICY_PLAN_GUARD_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "policy/plan/access.h"
+#include "policy/plan/host.h"
+#include "policy/plan/protected_paths.h"
+
+namespace spawnd::policy {
+
+// The checks that every host path passes before it gets into one spawn's plan.
+class Guard {
+ public:
+  // How a sandbox would get a path.
+  struct Use {
+    absl::string_view as;  // Completes "may not use PATH as ...".
+    absl::string_view fix;
+    bool writable = false;
+    bool workspace = false;
+  };
+
+  // `caller_agent` is the path that the request names, or "".
+  Guard(const Access& access, const ProtectedPaths& protected_paths, const Host& host,
+        const std::string& caller_agent);
+
+  const Host& host() const { return host_; }
+
+  // `profile "NAME"`, to start a message with.
+  const std::string& who() const { return who_; }
+
+  // The first link on the way that a worker could have made, or null.
+  const Resolved::Link* PlantedLink(const Resolved& resolved) const;
+
+  // Refuses a path that was reached through such a link. `key` says what named it.
+  absl::Status CheckLinks(const Resolved& resolved, absl::string_view key) const;
+
+  // Resolves a path that the policy's `key` names. It must exist and pass CheckLinks().
+  absl::StatusOr<Resolved> Source(const std::string& path, absl::string_view key) const;
+
+  // Refuses a path that is, holds or lies inside a protected one.
+  absl::Status CheckExposure(const std::string& path, const Use& use) const;
+
+  // Refuses if /usr or /etc would show this worker a protected path.
+  absl::Status CheckBase() const;
+
+ private:
+  const Access& access_;
+  const ProtectedPaths& protected_paths_;
+  const Host& host_;
+  const std::string who_;
+  ProtectedPaths::Entry caller_agent_;
+};
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_GUARD_H_

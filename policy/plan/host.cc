@@ -1,0 +1,82 @@
+#include "policy/plan/host.h"
+
+#include <fcntl.h>
+
+#include <deque>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "base/files.h"
+#include "base/paths.h"
+#include "base/status.h"
+
+namespace spawnd::policy {
+namespace {
+
+constexpr size_t kMaxLinks = 40;
+
+// Fills in what `result.path` is, in one look-up that follows no link.
+void Identify(Resolved& result) {
+  const absl::StatusOr<UniqueFd> fd = OpenNoLinks(AT_FDCWD, result.path, O_PATH);
+  struct stat info;
+  if (!fd.ok() || fstat(fd->get(), &info) != 0) {
+    result.error = errno;
+    return;
+  }
+  result.id = {info.st_dev, info.st_ino};
+  result.mode = info.st_mode;
+  result.owner = info.st_uid;
+}
+
+// Follows links by hand, because who could have made each one matters.
+Resolved Walk(const std::string& path) {
+  Resolved result = {.path = "/"};
+  std::deque<std::string> steps = absl::StrSplit(path, '/', absl::SkipEmpty());
+  while (!steps.empty()) {
+    std::string next = NormalizePath(JoinPath(result.path, steps.front()));
+    steps.pop_front();
+    if (result.exists()) {
+      const absl::StatusOr<std::string> to = ReadLink(AT_FDCWD, next);
+      if (to.ok() && result.links.size() < kMaxLinks) {
+        result.links.push_back({std::move(next), *to});
+        const std::vector<std::string> more = absl::StrSplit(*to, '/', absl::SkipEmpty());
+        steps.insert(steps.begin(), more.begin(), more.end());
+        if (to->starts_with('/')) result.path = "/";
+        continue;
+      }
+      if (to.ok() || errno != EINVAL) result.error = to.ok() ? ELOOP : errno;
+    }
+    result.path = std::move(next);
+  }
+  if (result.exists()) Identify(result);
+  return result;
+}
+
+class Local : public Host {
+ public:
+  Resolved Resolve(const std::string& path) const override {
+    if (absl::StrContains(path, "/..")) return Walk(path);
+    Resolved result = {.path = NormalizePath(path)};
+    Identify(result);
+    return result.error == ELOOP ? Walk(path) : result;
+  }
+
+  absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override {
+    ASSIGN_OR_RETURN(const UniqueFd fd, OpenRegularFile(path));
+    return ReadAll(fd.get(), limit);
+  }
+
+  absl::StatusOr<std::vector<std::string>> List(const std::string& path) const override {
+    ASSIGN_OR_RETURN(const UniqueFd fd, OpenNoLinks(AT_FDCWD, path, O_PATH | O_DIRECTORY));
+    return ListDirectory(fd.get());
+  }
+};
+
+}  // namespace
+
+const Host& LocalHost() {
+  static const Host* const host = new Local;
+  return *host;
+}
+
+}  // namespace spawnd::policy

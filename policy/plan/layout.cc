@@ -1,0 +1,188 @@
+#include "policy/plan/layout.h"
+
+#include <algorithm>
+
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "policy/plan/covers.h"
+#include "policy/plan/home_files.h"
+#include "policy/plan/system_files.h"
+
+namespace spawnd::policy {
+namespace {
+
+using Kind = Mount::Kind;
+
+class Layout {
+ public:
+  Layout(const Access& access, const BrokerFacts& broker, const Guard& guard)
+      : access_(access), profile_(access.profile), broker_(broker), guard_(guard) {}
+
+  absl::StatusOr<std::vector<Mount>> Plan(const WorkspacePlan& workspace) {
+    RETURN_IF_ERROR(AddBase());
+    for (Mount& file : SystemFiles(access_, broker_, guard_.host())) Add(std::move(file));
+    AddKeptOrPrivate(access_.home, "home", profile_.filesystem.home, 0700);
+    AddKeptOrPrivate("/tmp", "tmp", profile_.filesystem.tmp, 01777);
+
+    // Of two mounts on one target, the later is seen.
+    for (const Grant& grant : profile_.filesystem.read) {
+      RETURN_IF_ERROR(AddGrant(grant, "filesystem.read", false));
+    }
+    for (const Resolved& tree : workspace.trees) {
+      RETURN_IF_ERROR(AddBind(tree, tree.path, workspace.writable));
+    }
+    for (const Grant& grant : profile_.filesystem.write) {
+      RETURN_IF_ERROR(AddGrant(grant, "filesystem.write", true));
+    }
+    for (const std::string& directory : profile_.env.path) {
+      RETURN_IF_ERROR(AddGrant({directory, directory}, "env.path", false));
+    }
+    RETURN_IF_ERROR(AddHomeFiles());
+    AddAliases(workspace);
+
+    Strings read_only = workspace.read_only;
+    read_only.insert(read_only.end(), broker_.programs.begin(), broker_.programs.end());
+    Strings hide = workspace.hide;
+    hide.insert(hide.end(), profile_.filesystem.hide.begin(), profile_.filesystem.hide.end());
+    hide.emplace_back("/etc/spawnd");
+    RETURN_IF_ERROR(AddCovers(read_only, hide, guard_, mounts_));
+    return std::move(mounts_);
+  }
+
+ private:
+  // Keeps parents before their children.
+  void Add(Mount mount) {
+    const auto by_target = [](const Mount& a, const Mount& b) { return a.target < b.target; };
+    mounts_.insert(std::upper_bound(mounts_.begin(), mounts_.end(), mount, by_target),
+                   std::move(mount));
+  }
+
+  absl::Status AddBase() {
+    RETURN_IF_ERROR(guard_.CheckBase());
+    for (const std::string path :
+         {"/usr", "/etc", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}) {
+      const Resolved resolved = guard_.host().Resolve(path);
+      if (!resolved.is_directory()) continue;
+      if (!resolved.links.empty() && !InBase(path)) {
+        Add({.kind = Kind::kSymlink, .target = path, .source = resolved.links[0].to});
+        continue;
+      }
+      Add({.kind = Kind::kBind,
+           .target = path,
+           .source = resolved.path,
+           .id = resolved.id,
+           .public_only = path == "/etc" && access_.worker.uid == 0});
+    }
+    const Strings& allowed = profile_.syscalls.allow;
+    const bool nested = std::find(allowed.begin(), allowed.end(), "@nested") != allowed.end();
+    if (nested && access_.worker.uid == 0) {
+      return Refuse(reason::kCannotEnforce, guard_.who(),
+                    " allows @nested, which would let a worker with uid 0 change the kernel's "
+                    "settings. Run it as another user, or take @nested out of syscalls.allow.");
+    }
+    Add({.kind = Kind::kProc, .target = "/proc", .writable = nested});
+    Add({.kind = Kind::kDev, .target = "/dev"});
+    Add({.kind = Kind::kDirectory, .target = kRunDirectory});
+    return absl::OkStatus();
+  }
+
+  void AddKeptOrPrivate(const std::string& target, const char* name, Lifetime lifetime,
+                        mode_t mode) {
+    Mount mount = {.kind = Kind::kTmpfs, .target = target, .writable = true, .mode = mode};
+    if (lifetime == Lifetime::kProfile) {
+      mount.kind = Kind::kState;
+      mount.source = JoinPath(broker_.state_dir, absl::StrCat("homes/", access_.caller.uid, "/",
+                                                              profile_.name, "/", name));
+    }
+    Add(std::move(mount));
+  }
+
+  absl::Status AddGrant(const Grant& grant, absl::string_view key, bool writable) {
+    ASSIGN_OR_RETURN(const Resolved source, guard_.Source(grant.from, key));
+    const bool in_place = grant.to == grant.from;
+    if (in_place && source.path != grant.from) aliases_.emplace_back(grant.from, source.path);
+    if (in_place && !writable && Shows(source.path)) return absl::OkStatus();
+    RETURN_IF_ERROR(guard_.CheckExposure(
+        source.path, {.as = absl::StrCat("a grant (", key, ")"),
+                      .fix = "Grant a narrower path, or move what is protected.",
+                      .writable = writable}));
+    return AddBind(source, in_place ? source.path : grant.to, writable);
+  }
+
+  // Whether the host's `path` is already there, in full.
+  bool Shows(const std::string& path) const {
+    const Mount* mount = MountAt(mounts_, path);
+    return mount != nullptr && mount->kind == Kind::kBind && mount->source == mount->target &&
+           !mount->public_only;
+  }
+
+  absl::Status AddBind(const Resolved& source, const std::string& target, bool writable) {
+    for (const std::string& own :
+         Strings{"/usr", "/etc", "/proc", "/dev", kRunDirectory, access_.home}) {
+      const bool closed = own == "/proc" || own == kRunDirectory;
+      if (IsWithin(own, target) || (closed && IsWithin(target, own))) {
+        return Refuse(reason::kCannotEnforce, guard_.who(), " cannot mount ",
+                      Printable(source.path), " at ", Printable(target),
+                      ": the sandbox needs its own ", own, ". Choose another path.");
+      }
+    }
+    Add({.kind = Kind::kBind,
+         .target = target,
+         .source = source.path,
+         .id = source.id,
+         .writable = writable,
+         // A read-only mount does not keep anyone from writing to a device.
+         .devices = writable && IsWithin(source.path, "/dev")});
+    return absl::OkStatus();
+  }
+
+  absl::Status AddHomeFiles() {
+    ASSIGN_OR_RETURN(std::vector<Mount> files, HomeFiles(access_, guard_));
+    for (Mount& file : files) {
+      const Mount* under = MountAt(mounts_, file.target);
+      if (under->kind == Kind::kBind) {
+        return Refuse(reason::kCannotEnforce, guard_.who(), " cannot copy a file to ",
+                      Printable(file.target), ", inside its grant of ", Printable(under->source),
+                      ". Put the file in that directory, or drop the grant.");
+      }
+      Add(std::move(file));
+    }
+    return absl::OkStatus();
+  }
+
+  // A path that the policy reaches through the user's own links works inside by that name too.
+  void AddAliases(const WorkspacePlan& workspace) {
+    for (const std::string& root : profile_.workspace.roots) {
+      std::string real = guard_.host().Resolve(root).path;
+      if (real != root && IsWithin(workspace.path(), real)) aliases_.emplace_back(root, real);
+    }
+    std::sort(aliases_.begin(), aliases_.end());
+    for (const auto& alias : aliases_) {
+      const Mount* under = MountAt(mounts_, alias.first);
+      const bool taken = std::any_of(mounts_.begin(), mounts_.end(), [&](const Mount& mount) {
+        return IsWithin(mount.target, alias.first);
+      });
+      if (!taken && (under == nullptr || under->kind == Kind::kTmpfs)) {
+        Add({.kind = Kind::kSymlink, .target = alias.first, .source = alias.second});
+      }
+    }
+  }
+
+  const Access& access_;
+  const Profile& profile_;
+  const BrokerFacts& broker_;
+  const Guard& guard_;
+  std::vector<Mount> mounts_;
+  std::vector<std::pair<std::string, std::string>> aliases_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<Mount>> PlanLayout(const Access& access, const WorkspacePlan& workspace,
+                                              const BrokerFacts& broker, const Guard& guard) {
+  return Layout(access, broker, guard).Plan(workspace);
+}
+
+}  // namespace spawnd::policy

@@ -1,0 +1,20 @@
+#ifndef SPAWND_POLICY_PLAN_LAYOUT_H_
+#define SPAWND_POLICY_PLAN_LAYOUT_H_
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "policy/plan/access.h"
+#include "policy/plan/guard.h"
+#include "policy/plan/mount.h"
+#include "policy/plan/workspace.h"
+
+namespace spawnd::policy {
+
+// A sandbox's whole file system, in the order to be made.
+absl::StatusOr<std::vector<Mount>> PlanLayout(const Access& access, const WorkspacePlan& workspace,
+                                              const BrokerFacts& broker, const Guard& guard);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_LAYOUT_H_

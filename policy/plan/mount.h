@@ -1,0 +1,44 @@
+#ifndef SPAWND_POLICY_PLAN_MOUNT_H_
+#define SPAWND_POLICY_PLAN_MOUNT_H_
+
+#include <optional>
+#include <string>
+
+#include "policy/plan/host.h"
+
+namespace spawnd::policy {
+
+// Paths inside every sandbox.
+inline constexpr char kRunDirectory[] = "/run/spawnd";
+inline constexpr char kAgentSocket[] = "/run/spawnd/agent.sock";
+
+// One thing in a sandbox's file system.
+struct Mount {
+  enum class Kind {
+    kBind,       // The host's `source`.
+    kState,      // The directory `source` in the broker's state, created on first use.
+    kTmpfs,      // Empty at first.
+    kProc,       // The sandbox's own; `writable` leaves its settings uncovered.
+    kDev,        // Minimal.
+    kDirectory,  // Empty.
+    kSymlink,    // To `source`.
+    kFile,       // With `content`.
+    kPin,        // What is there cannot be renamed or removed.
+    kReadOnly,   // Nor changed.
+    kHide,       // Nor seen.
+  };
+
+  Kind kind;
+  std::string target;
+  std::string source;
+  std::optional<FileId> id;  // The file that the source, or a cover's target, must still be.
+  bool writable = false;
+  bool devices = false;
+  bool public_only = false;  // Shows only what any user may read.
+  mode_t mode = 0;
+  std::string content;
+};
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_MOUNT_H_

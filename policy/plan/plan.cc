@@ -1,0 +1,161 @@
+#include "policy/plan/plan.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "policy/commands.h"
+#include "policy/environment.h"
+#include "policy/plan/guard.h"
+#include "policy/plan/layout.h"
+#include "policy/plan/system_files.h"
+
+namespace spawnd::policy {
+namespace {
+
+constexpr size_t kMaxLabels = 64;
+constexpr size_t kMaxLabelKeyBytes = 128;
+constexpr size_t kMaxLabelValueBytes = 1024;
+constexpr size_t kMaxTermBytes = 64;
+
+bool HasNul(const std::string& text) { return text.find('\0') != std::string::npos; }
+
+absl::Status CheckArguments(const Strings& argv) {
+  if (argv.empty() || argv[0].empty()) {
+    return Refuse(reason::kInvalidRequest, "the command is empty. Name a program to run.");
+  }
+  for (size_t i = 0; i < argv.size(); ++i) {
+    if (HasNul(argv[i])) {
+      return Refuse(reason::kInvalidRequest, "argument ", i,
+                    " holds a NUL byte, which no program can be given. Send it on standard input.");
+    }
+    if (argv[i].size() >= kMaxVariableBytes) {
+      return Refuse(reason::kLimitExceeded, "argument ", i,
+                    " is over the kernel's limit of 128 KiB. Send it on standard input.");
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckLabels(const std::map<std::string, std::string>& labels) {
+  const bool too_long = std::any_of(labels.begin(), labels.end(), [](const auto& label) {
+    return label.first.size() > kMaxLabelKeyBytes || label.second.size() > kMaxLabelValueBytes;
+  });
+  if (!too_long && labels.size() <= kMaxLabels) return absl::OkStatus();
+  return Refuse(reason::kLimitExceeded, "a request takes at most ", kMaxLabels,
+                " labels, with keys of ", kMaxLabelKeyBytes, " bytes and values of ",
+                kMaxLabelValueBytes, ". Send fewer or shorter ones.");
+}
+
+absl::Status CheckRequest(const Request& request) {
+  RETURN_IF_ERROR(CheckArguments(request.argv));
+  RETURN_IF_ERROR(CheckLabels(request.labels));
+  for (const std::string* path :
+       {&request.cwd, &request.workspace, &request.caller_cwd, &request.agent_socket}) {
+    if (!path->empty() && (!path->starts_with('/') || HasNul(*path) || path->size() >= PATH_MAX)) {
+      return Refuse(reason::kInvalidRequest, Quoted(*path),
+                    " is not a usable path. Give an absolute one, under ", PATH_MAX, " bytes.");
+    }
+  }
+  if (request.timeout && *request.timeout <= absl::ZeroDuration()) {
+    return Refuse(reason::kInvalidRequest, "the timeout must be positive. Leave it out for none.");
+  }
+  const std::string term = request.term.value_or("");
+  const bool plain = std::all_of(term.begin(), term.end(), [](char c) {
+    return absl::ascii_isalnum(c) || c == '+' || c == '-' || c == '.' || c == '_';
+  });
+  if (!plain || term.size() > kMaxTermBytes) {
+    return Refuse(reason::kInvalidRequest, Quoted(term),
+                  " is not a terminal's name. Give one such as \"xterm-256color\".");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status PlanSources(const Guard& guard, SpawnPlan& plan) {
+  const Profile& profile = plan.access.profile;
+  for (const std::string& path : profile.env.files) {
+    ASSIGN_OR_RETURN(Resolved file, guard.Source(path, "env.files"));
+    plan.env_files.push_back(std::move(file.path));
+  }
+  for (const auto& [name, secret] : profile.secrets) {
+    const std::string key = absl::StrCat("secrets.", name);
+    if (secret.command.empty()) {
+      ASSIGN_OR_RETURN(Resolved file, guard.Source(secret.file, key));
+      plan.secret_files[name] = std::move(file.path);
+      continue;
+    }
+    if (secret.command[0].starts_with('/')) {
+      RETURN_IF_ERROR(guard.Source(secret.command[0], key).status());
+    }
+    for (const Resolved& file : FilesNamedBy(secret, plan.access.worker.home, guard.host())) {
+      RETURN_IF_ERROR(guard.CheckLinks(file, key));
+    }
+  }
+  return absl::OkStatus();
+}
+
+std::vector<UpstreamAgent> UpstreamAgents(const Access& access, const Request& request,
+                                          const BrokerFacts& broker) {
+  const SshAgent& agent = access.profile.ssh_agent;
+  if (agent.mode == SshAgent::Mode::kOff) return {};
+  if (!agent.socket.empty()) return {{agent.socket}};
+  std::vector<UpstreamAgent> agents;
+  if (!request.agent_socket.empty()) agents.push_back({request.agent_socket, true});
+  if (IsOwner(access.caller, broker) && !broker.agent_socket.empty()) {
+    agents.push_back({broker.agent_socket});
+  }
+  return agents;
+}
+
+std::map<std::string, std::string> BaseEnvironment(const SpawnPlan& plan, const Request& request,
+                                                   const Host& host) {
+  const Access& access = plan.access;
+  Strings path = access.profile.env.path;
+  path.emplace_back("/usr/local/bin:/usr/bin:/bin");
+  std::map<std::string, std::string> base = {
+      {"PATH", absl::StrJoin(path, ":")},
+      {"HOME", access.home},
+      {"USER", access.worker.name},
+      {"LOGNAME", access.worker.name},
+      {"SHELL", LoginShell(host)},
+      {"LANG", "C.UTF-8"},
+      {"TMPDIR", "/tmp"},
+      {"PWD", plan.cwd},
+      {"SPAWND_PROFILE", access.profile.name},
+  };
+  if (request.term) base["TERM"] = request.term->empty() ? "xterm-256color" : *request.term;
+  if (access.profile.ssh_agent.mode != SshAgent::Mode::kOff) base["SSH_AUTH_SOCK"] = kAgentSocket;
+  return base;
+}
+
+}  // namespace
+
+absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const BrokerFacts& broker,
+                                   const ProtectedPaths& protected_paths, const Host& host) {
+  RETURN_IF_ERROR(CheckRequest(request));
+  RETURN_IF_ERROR(CheckCommand(access.profile, request.argv));
+  for (const std::string& name : request.offered) {
+    RETURN_IF_ERROR(CheckOffered(access.profile, name));
+  }
+
+  SpawnPlan plan = {.access = std::move(access), .argv = request.argv, .labels = request.labels};
+  plan.timeout = plan.access.profile.limits.timeout;
+  if (request.timeout)
+    plan.timeout = std::min(*request.timeout, plan.timeout.value_or(*request.timeout));
+
+  const Guard guard(plan.access, protected_paths, host, request.agent_socket);
+  RETURN_IF_ERROR(PlanSources(guard, plan));
+  ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, guard));
+  ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, broker, guard));
+  plan.cwd = plan.workspace.trees.empty() ? plan.access.home : plan.workspace.cwd;
+  plan.base_env = BaseEnvironment(plan, request, host);
+  plan.agents = UpstreamAgents(plan.access, request, broker);
+  return plan;
+}
+
+}  // namespace spawnd::policy

@@ -1,0 +1,54 @@
+#ifndef SPAWND_POLICY_PLAN_PLAN_H_
+#define SPAWND_POLICY_PLAN_PLAN_H_
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "policy/plan/access.h"
+#include "policy/plan/context.h"
+#include "policy/plan/host.h"
+#include "policy/plan/mount.h"
+#include "policy/plan/protected_paths.h"
+#include "policy/plan/workspace.h"
+#include "policy/policy.h"
+
+namespace spawnd::policy {
+
+struct UpstreamAgent {
+  std::string socket;
+  // The request named it, so it counts only if it runs as the caller.
+  bool from_request = false;
+};
+
+// Everything about one spawn but the values of its secrets. The launcher, the audit log and the
+// caller's Started event all read this, so they cannot disagree.
+struct SpawnPlan {
+  Access access;
+  Strings argv;
+  std::map<std::string, std::string> labels;
+  std::optional<absl::Duration> timeout;
+
+  WorkspacePlan workspace;
+  std::string cwd;            // Inside the sandbox.
+  std::vector<Mount> mounts;  // In the order to be made.
+
+  std::map<std::string, std::string> base_env;
+  // Where env.files and the secrets' files really are, with no links.
+  Strings env_files;
+  std::map<std::string, std::string> secret_files;
+
+  // If the profile has an agent: where to look for it at each connection, in order.
+  std::vector<UpstreamAgent> agents;
+};
+
+// Decides a request. It changes nothing, reads no secret, and depends on its arguments alone.
+// `protected_paths` were made for the home of `access.worker`.
+absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const BrokerFacts& broker,
+                                   const ProtectedPaths& protected_paths, const Host& host);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_PLAN_H_

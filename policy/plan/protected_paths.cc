@@ -1,0 +1,137 @@
+#include "policy/plan/protected_paths.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/paths.h"
+#include "policy/plan/access.h"
+
+namespace spawnd::policy {
+namespace {
+
+// Whoever reaches one of these can mount anything.
+constexpr const char* kEngineSockets[] = {
+    "/run/docker.sock",
+    "/run/docker",
+    "/run/containerd",
+    "/run/podman",
+    "/run/crio",
+    "/run/k3s",
+    "/var/lib/incus/unix.socket",
+    "/var/lib/lxd/unix.socket",
+    "/var/snap/lxd/common/lxd/unix.socket",
+    "~/.docker/desktop",
+    "~/.docker/run",
+};
+
+Resolved ResolveFrom(const std::string& home, const std::string& path, const Host& host) {
+  const std::string expanded = ExpandHome(path, home);
+  return expanded.starts_with('/') ? host.Resolve(expanded) : Resolved{.error = ENOENT};
+}
+
+}  // namespace
+
+bool InBase(const std::string& path) { return IsWithin(path, "/usr") || IsWithin(path, "/etc"); }
+
+std::vector<Resolved> FilesNamedBy(const SecretSource& secret, const std::string& home,
+                                   const Host& host) {
+  std::vector<Resolved> files;
+  for (size_t i = 1; i < secret.command.size(); ++i) {
+    Resolved file = host.Resolve(JoinPath(secret.directory, ExpandHome(secret.command[i], home)));
+    const bool part_of_system = InBase(file.path) && file.owner == 0 && (file.mode & S_IROTH) != 0;
+    if (file.is_file() && !part_of_system) files.push_back(std::move(file));
+  }
+  return files;
+}
+
+ProtectedPaths::ProtectedPaths(const Policy& policy, const BrokerFacts& broker,
+                               const std::string& home, const Host& host) {
+  for (const BrokerFacts::Place& place : broker.protected_places) {
+    Add(ResolveFrom(home, place.path, host), {.holds = place.holds});
+  }
+  for (const char* socket : kEngineSockets) {
+    Add(ResolveFrom(home, socket, host), {.holds = "a container engine's socket"});
+  }
+  Add(ResolveFrom(home, "~/.ssh", host), {.holds = "ssh keys"});
+  AddPolicy(policy, host);
+  for (const auto& [path, entry] : entries_) {
+    for (std::string dir = Dirname(path); never_granted_.insert(dir).second;) dir = Dirname(dir);
+  }
+
+  writable_.insert(broker.state_dir);
+  for (const auto& [name, profile] : policy.profiles) AddProfile(profile, home, host);
+}
+
+void ProtectedPaths::Add(const Resolved& where, Entry entry) {
+  if (where.path.empty()) return;
+  // Whoever can replace a link on the way decides what the path means.
+  for (const Resolved::Link& link : where.links) {
+    entries_.emplace(link.path, Entry{.path = link.path,
+                                      .holds = absl::StrCat("the way to ", entry.holds),
+                                      .readable = true,
+                                      .env_file_of = entry.env_file_of});
+  }
+  entry.path = where.path;
+  entry.mode = where.mode;
+  entry.owner = where.owner;
+  entries_.emplace(where.path, std::move(entry));
+}
+
+void ProtectedPaths::AddPolicy(const Policy& policy, const Host& host) {
+  for (const SourceFile& file : policy.files) Add(host.Resolve(file.path), {.holds = "the policy"});
+  for (const std::string& pattern : policy.include_patterns) {
+    // A pattern stands for the files that could be put there. If it reaches into directories, the
+    // whole tree is the policy's.
+    const std::string directory = Dirname(policy.files[0].path);
+    const size_t wildcard =
+        pattern.find_first_of("*?[", IsWithin(pattern, directory) ? directory.size() : 0);
+    const bool deep = pattern.find('/', wildcard) != std::string::npos;
+    Add(host.Resolve(deep ? Dirname(pattern.substr(0, wildcard + 1)) : pattern),
+        {.holds = "the policy"});
+  }
+}
+
+void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home, const Host& host) {
+  const auto resolve = [&](const std::string& path) { return ResolveFrom(home, path, host); };
+  // These words do not name the profile, which the caller may not be allowed to know of.
+  for (const std::string& file : profile.env.files) {
+    Add(resolve(file), {.holds = "a profile's variables", .env_file_of = profile.name});
+  }
+  for (const auto& [name, secret] : profile.secrets) {
+    Add(resolve(secret.file), {.holds = "a profile's secret"});
+    if (secret.command.empty()) continue;
+    Add(resolve(secret.command[0]), {.holds = "a secret's command", .readable = true});
+    for (const Resolved& file : FilesNamedBy(secret, home, host)) {
+      Add(file, {.holds = "what a secret's command reads"});
+    }
+  }
+  Add(resolve(profile.ssh_agent.socket), {.holds = "an ssh-agent"});
+  for (const std::string& file : profile.ssh_agent.known_hosts.value_or(Strings())) {
+    Add(resolve(file), {.holds = "a profile's known hosts", .readable = true});
+  }
+
+  for (const Grant& grant : profile.filesystem.write) writable_.insert(resolve(grant.from).path);
+  if (!profile.workspace.writable) return;
+  for (const std::string& root : profile.workspace.roots) writable_.insert(resolve(root).path);
+}
+
+std::vector<const ProtectedPaths::Entry*> ProtectedPaths::Overlapping(
+    const std::string& path) const {
+  std::vector<const Entry*> found;
+  const std::string below = path == "/" ? path : path + "/";
+  for (auto it = entries_.upper_bound(below); it != entries_.end() && it->first.starts_with(below);
+       ++it) {
+    found.push_back(&it->second);
+  }
+  for (std::string dir = path;; dir = Dirname(dir)) {
+    for (auto [it, end] = entries_.equal_range(dir); it != end; ++it) found.push_back(&it->second);
+    if (dir == "/") return found;
+  }
+}
+
+bool ProtectedPaths::CouldBePlanted(const std::string& path) const {
+  std::string dir = Dirname(path);
+  if (never_granted_.contains(dir)) return false;
+  while (dir != "/" && !writable_.contains(dir)) dir = Dirname(dir);
+  return writable_.contains(dir);
+}
+
+}  // namespace spawnd::policy

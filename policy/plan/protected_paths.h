@@ -1,0 +1,59 @@
+#ifndef SPAWND_POLICY_PLAN_PROTECTED_PATHS_H_
+#define SPAWND_POLICY_PLAN_PROTECTED_PATHS_H_
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "policy/plan/context.h"
+#include "policy/plan/host.h"
+#include "policy/policy.h"
+
+namespace spawnd::policy {
+
+// Whether `path` lies in what every sandbox sees of the host: /usr and /etc.
+bool InBase(const std::string& path);
+
+// What no worker may reach, and where workers can write, over all of a policy's profiles.
+class ProtectedPaths {
+ public:
+  struct Entry {
+    std::string path;   // With no links before its last step.
+    std::string holds;  // Completes "which holds ...".
+    // Workers may read it, but must not be able to change it.
+    bool readable = false;
+    // The profile whose env file this is, if that is what it is.
+    std::string env_file_of;
+    mode_t mode = 0;  // 0 if it does not exist.
+    uid_t owner = 0;
+  };
+
+  // `home` is what "~" means.
+  ProtectedPaths(const Policy& policy, const BrokerFacts& broker, const std::string& home,
+                 const Host& host);
+
+  // The entries that `path` is, holds or lies inside.
+  std::vector<const Entry*> Overlapping(const std::string& path) const;
+
+  // Whether a worker could have made the symbolic link at `path`.
+  bool CouldBePlanted(const std::string& path) const;
+
+ private:
+  void Add(const Resolved& where, Entry entry);
+  void AddPolicy(const Policy& policy, const Host& host);
+  void AddProfile(const Profile& profile, const std::string& home, const Host& host);
+
+  std::multimap<std::string, Entry> entries_;
+  std::set<std::string> writable_;
+  // Directories above a place that every policy protects. No worker has ever had one of these.
+  std::set<std::string> never_granted_;
+};
+
+// The existing files that a secret command's arguments name, which are that secret's sources.
+std::vector<Resolved> FilesNamedBy(const SecretSource& secret, const std::string& home,
+                                   const Host& host);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_PROTECTED_PATHS_H_

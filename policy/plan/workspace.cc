@@ -1,0 +1,171 @@
+#include "policy/plan/workspace.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_join.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "policy/plan/git.h"
+
+namespace spawnd::policy {
+namespace {
+
+class WorkspacePlanner {
+ public:
+  WorkspacePlanner(const Access& access, const Guard& guard)
+      : access_(access), settings_(access.profile.workspace), guard_(guard), host_(guard.host()) {}
+
+  absl::StatusOr<WorkspacePlan> Plan(const Request& request) {
+    RETURN_IF_ERROR(FindRoots());
+    const std::string& start = request.cwd.empty() ? request.caller_cwd : request.cwd;
+    ASSIGN_OR_RETURN(const Resolved top, request.workspace.empty()
+                                             ? WorkTreeAround(start)
+                                             : Directory(request.workspace, "workspace"));
+    plan_.writable = settings_.writable;
+    RETURN_IF_ERROR(AddTree(top, "its workspace",
+                            "Run from a project directory, or name one with --workspace."));
+    RETURN_IF_ERROR(
+        ChooseCwd(start, /*optional=*/request.cwd.empty() && !request.workspace.empty()));
+    RETURN_IF_ERROR(AddGitAndCovers());
+    return std::move(plan_);
+  }
+
+ private:
+  absl::Status FindRoots() {
+    for (const std::string& root : settings_.roots) {
+      const Resolved resolved = host_.Resolve(root);
+      RETURN_IF_ERROR(guard_.CheckLinks(resolved, "workspace.roots"));
+      roots_.push_back(resolved.path);
+    }
+    return absl::OkStatus();
+  }
+
+  bool InRoots(const std::string& path) const {
+    return std::any_of(roots_.begin(), roots_.end(),
+                       [&](const std::string& root) { return IsWithin(path, root); });
+  }
+
+  // A directory that the request names.
+  absl::StatusOr<Resolved> Directory(const std::string& path, absl::string_view as) const {
+    Resolved resolved = host_.Resolve(path);
+    RETURN_IF_ERROR(guard_.CheckLinks(resolved, as));
+    if (!InRoots(resolved.path)) {
+      return Refuse(reason::kWorkspaceNotAllowed, guard_.who(), " may not use ", Printable(path),
+                    " as its ", as, ": it lies outside workspace.roots (",
+                    Printable(absl::StrJoin(settings_.roots, ", ")),
+                    "). Choose a directory there, add this one, or use --no-workspace.");
+    }
+    RETURN_IF_ERROR(CheckIsDirectory(resolved, path, as));
+    return resolved;
+  }
+
+  static absl::Status CheckIsDirectory(const Resolved& resolved, const std::string& path,
+                                       absl::string_view as) {
+    if (resolved.is_directory()) return absl::OkStatus();
+    return Refuse(reason::kWorkspaceNotAllowed, "cannot use ", Printable(path), " as the ", as,
+                  ": ", strerror(resolved.exists() ? ENOTDIR : resolved.error),
+                  ". Name a directory that exists.");
+  }
+
+  absl::StatusOr<Resolved> WorkTreeAround(const std::string& start) const {
+    // A link that a worker may have made has no say in where the workspace is.
+    const Resolved followed = host_.Resolve(start);
+    const Resolved::Link* link = guard_.PlantedLink(followed);
+    ASSIGN_OR_RETURN(const Resolved directory,
+                     Directory(link == nullptr ? start : Dirname(link->path), "working directory"));
+    for (std::string dir = directory.path; dir != "/" && InRoots(dir); dir = Dirname(dir)) {
+      // As in git, a stranger's .git in a shared directory such as /tmp does not count.
+      const Resolved git = host_.Resolve(JoinPath(dir, ".git"));
+      if (git.exists() && (git.owner == directory.owner || git.owner == access_.caller.uid)) {
+        return Directory(dir, "workspace");
+      }
+    }
+    if (link != nullptr) RETURN_IF_ERROR(guard_.CheckLinks(followed, "working directory"));
+    return directory;
+  }
+
+  absl::Status AddTree(const Resolved& tree, absl::string_view as, absl::string_view fix) {
+    RETURN_IF_ERROR(guard_.CheckExposure(
+        tree.path, {.as = as, .fix = fix, .writable = plan_.writable, .workspace = true}));
+    plan_.trees.push_back(tree);
+    return absl::OkStatus();
+  }
+
+  absl::Status ChooseCwd(const std::string& start, bool optional) {
+    plan_.cwd = plan_.path();
+    if (start.empty()) return absl::OkStatus();
+    const Resolved cwd = host_.Resolve(start);
+    if (IsWithin(cwd.path, plan_.path())) {
+      plan_.cwd = cwd.path;
+      return CheckIsDirectory(cwd, start, "working directory");
+    }
+    if (optional) return absl::OkStatus();
+    RETURN_IF_ERROR(guard_.CheckLinks(cwd, "working directory"));
+    return Refuse(reason::kWorkspaceNotAllowed, "the working directory ", Printable(start),
+                  " lies outside the workspace ", Printable(plan_.path()),
+                  ". Choose a directory inside it.");
+  }
+
+  absl::Status AddGitAndCovers() {
+    const std::string top = plan_.path();
+    std::optional<GitDirectories> git = FindOutsideGitDirectories(top, host_);
+    if (git && !InRoots(git->common.path)) git.reset();
+    if (git) {
+      RETURN_IF_ERROR(
+          AddTree(git->common, "its git directory", "Move that out of the repository."));
+    }
+    const std::string dot_git = JoinPath(top, ".git");
+    plan_.read_only = OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_);
+
+    bool follows_git = false;
+    const auto place = [&](const Strings& entries, Strings& paths) {
+      for (const std::string& entry : entries) {
+        paths.push_back(JoinPath(top, entry));
+        if (!git || !IsWithin(entry, ".git")) continue;
+        paths.push_back(Rebase(entry, ".git", git->own));
+        paths.push_back(Rebase(entry, ".git", git->common.path));
+        follows_git = true;
+      }
+    };
+    place(settings_.read_only, plan_.read_only);
+    place(settings_.hide, plan_.hide);
+    // Rewriting a pointer would lead git around the covers.
+    if (follows_git) {
+      plan_.read_only.insert(plan_.read_only.end(), {dot_git, JoinPath(git->own, "commondir"),
+                                                     JoinPath(git->own, "gitdir")});
+    }
+    return absl::OkStatus();
+  }
+
+  const Access& access_;
+  const Workspace& settings_;
+  const Guard& guard_;
+  const Host& host_;
+  Strings roots_;
+  WorkspacePlan plan_;
+};
+
+}  // namespace
+
+absl::StatusOr<WorkspacePlan> PlanWorkspace(const Access& access, const Request& request,
+                                            const Guard& guard) {
+  const bool named = !request.cwd.empty() || !request.workspace.empty();
+  if (named && request.no_workspace) {
+    return Refuse(reason::kInvalidRequest,
+                  "a working directory (-C) or --workspace cannot go with --no-workspace. Leave "
+                  "one of them out.");
+  }
+  if (access.profile.workspace.roots.empty()) {
+    if (!named) return WorkspacePlan();
+    return Refuse(reason::kWorkspaceNotAllowed, guard.who(),
+                  " has no workspace.roots, so it takes no working directory (-C) or --workspace. "
+                  "Leave that out, or add workspace.roots to the profile.");
+  }
+  if (request.no_workspace || (!named && request.caller_cwd.empty())) return WorkspacePlan();
+  return WorkspacePlanner(access, guard).Plan(request);
+}
+
+}  // namespace spawnd::policy

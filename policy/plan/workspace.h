@@ -1,0 +1,32 @@
+#ifndef SPAWND_POLICY_PLAN_WORKSPACE_H_
+#define SPAWND_POLICY_PLAN_WORKSPACE_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "policy/plan/access.h"
+#include "policy/plan/context.h"
+#include "policy/plan/guard.h"
+
+namespace spawnd::policy {
+
+struct WorkspacePlan {
+  // The workspace, then its git directory if that lies outside it. Empty if the spawn has none.
+  std::vector<Resolved> trees;
+  std::string cwd;
+  bool writable = false;
+  // Host paths, which need not exist.
+  Strings read_only;
+  Strings hide;
+
+  std::string path() const { return trees.empty() ? "" : trees[0].path; }
+};
+
+// Chooses the workspace and the working directory for a request.
+absl::StatusOr<WorkspacePlan> PlanWorkspace(const Access& access, const Request& request,
+                                            const Guard& guard);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_WORKSPACE_H_

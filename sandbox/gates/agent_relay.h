@@ -1,0 +1,42 @@
+#ifndef SPAWND_SANDBOX_GATES_AGENT_RELAY_H_
+#define SPAWND_SANDBOX_GATES_AGENT_RELAY_H_
+
+#include <poll.h>
+
+#include <string>
+
+#include "sandbox/gates/agent_filter.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::gates {
+
+// Carries one worker's connection to its own connection to the real agent, a whole message at a
+// time. It never blocks, and holds at most one message.
+class AgentRelay {
+ public:
+  AgentRelay(UniqueFd worker, UniqueFd upstream, AgentFilter filter)
+      : worker_(std::move(worker)), upstream_(std::move(upstream)), filter_(filter) {}
+
+  // What it is waiting for.
+  pollfd Wanted() const;
+
+  // Goes on when that has happened. Returns false if the connection is over.
+  bool Advance();
+
+ private:
+  enum class State { kReadRequest, kWriteRequest, kReadReply, kWriteReply };
+
+  bool Read();
+  bool Write();
+  bool OnRequest();
+
+  UniqueFd worker_;
+  UniqueFd upstream_;
+  AgentFilter filter_;
+  State state_ = State::kReadRequest;
+  std::string message_;  // With its length: what has been read, or is left to write.
+};
+
+}  // namespace spawnd::gates
+
+#endif  // SPAWND_SANDBOX_GATES_AGENT_RELAY_H_
