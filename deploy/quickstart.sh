@@ -1,7 +1,8 @@
 #!/bin/bash
 # usage: deploy/quickstart.sh [-- COMMAND [ARG]...]
 # Installs what is missing and builds spawnd. Then it shows two profiles keeping their tokens apart,
-# or runs COMMAND in the current directory under the built-in profile.
+# or runs COMMAND in the current directory under the built-in profile, which spawnctl offers only
+# until there is a policy or a broker.
 set -euo pipefail
 
 if (($# > 0)) && [[ $1 != -- || $# == 1 ]]; then

@@ -96,11 +96,12 @@ def test_the_quick_start_shows_each_worker_its_own_token(quickstart, account):
     assert account.sh("ls -A $TMPDIR").ok() == "" and not account.state.exists()
 
 
-@pytest.mark.parametrize("configured", [False, True], ids=["new-user", "user-with-a-broker"])
-def test_the_quick_start_runs_a_command_in_the_built_in_profile(quickstart, account, serve,
-                                                                configured):
-    if configured:
-        serve()
+def test_the_quick_start_runs_a_command_in_the_built_in_profile(quickstart, account):
     result = quickstart("--", "sh", "-c", "pwd; echo $SPAWND_PROFILE; cat; exit 7", stdin="input")
     assert (result.code, result.out) == (7, f"{account.project}\nbuiltin\ninput"), result
     assert "installing" in result.err
+
+
+def test_the_quick_start_does_not_go_around_a_users_own_policy(quickstart, account):
+    account.write_policy(PLAIN)
+    assert quickstart("--", "echo", "ran").failed(125, "-p").out == ""
