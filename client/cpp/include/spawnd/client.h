@@ -181,6 +181,9 @@ class Client {
   // Takes two unused connections to one broker. Such a client cannot connect again.
   static absl::StatusOr<Client> FromSockets(UniqueFd calls, UniqueFd descriptors);
 
+  // The broker's socket. Empty for a client made by FromSockets.
+  const std::string& socket_path() const;
+
   // Returns once the program is running. After an error, nothing is.
   absl::StatusOr<Worker> Spawn(const Command& command) const;
 

@@ -1,0 +1,134 @@
+#include "spawnd/client.h"
+
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include <cstdlib>
+#include <mutex>
+
+#include "base/places.h"
+#include "base/refusal.h"
+#include "base/socket.h"
+#include "base/status.h"
+#include "client/cpp/connection.h"
+#include "client/cpp/messages.h"
+#include "client/cpp/worker_state.h"
+
+namespace spawnd {
+namespace {
+
+using client::Connection;
+
+// `refused` learns whether the path has no listener behind it.
+absl::StatusOr<std::shared_ptr<Connection>> Dial(const std::string& path, bool* refused = nullptr) {
+  UniqueFd sockets[2];
+  for (UniqueFd& socket : sockets) {
+    absl::StatusOr<UniqueFd> connected = ConnectUnix(path, SOCK_NONBLOCK);
+    if (absl::IsInvalidArgument(connected.status())) return connected.status();
+    if (!connected.ok()) {
+      if (refused != nullptr) *refused = errno == ECONNREFUSED;
+      const bool absent = errno == ECONNREFUSED || errno == ENOENT;
+      return absl::UnavailableError(
+          absl::StrCat(connected.status().message(),
+                       absent ? ". Start spawnd, or name the socket of a running broker." : ""));
+    }
+    socket = *std::move(connected);
+  }
+  return Connection::Open(std::move(sockets[0]), std::move(sockets[1]));
+}
+
+// So that reconnecting survives a change of directory, unless that makes the path too long.
+std::string Anchored(const std::string& path) {
+  const std::string absolute = AbsolutePath(path).value_or(path);
+  return path.empty() || absolute.size() >= sizeof(sockaddr_un::sun_path) ? path : absolute;
+}
+
+}  // namespace
+
+struct Client::State {
+  State(std::string socket_path, std::shared_ptr<Connection> first)
+      : path(std::move(socket_path)), connection(std::move(first)) {}
+
+  // Reconnects only here, before a request is sent: a call that fails is never repeated.
+  absl::StatusOr<std::shared_ptr<Connection>> Live() {
+    const std::lock_guard lock(mutex);
+    if (!connection->lost()) return connection;
+    if (path.empty()) return absl::UnavailableError("lost the connection to the broker");
+    ASSIGN_OR_RETURN(connection, Dial(path));
+    return connection;
+  }
+
+  const std::string path;
+  std::mutex mutex;
+  std::shared_ptr<Connection> connection;
+};
+
+std::string RefusalReason(const absl::Status& status) { return ReasonOf(status); }
+
+Client::Client(std::shared_ptr<State> state) : state_(std::move(state)) {}
+
+absl::StatusOr<Client> Client::Connect() {
+  const char* named = getenv("SPAWND_SOCKET");
+  if (named != nullptr && named[0] != '\0') return Connect(named);
+  const std::string defaults[] = {UserPlaces().socket, SystemPlaces().socket};
+  for (const std::string& path : defaults) {
+    if (struct stat info; lstat(path.c_str(), &info) != 0) continue;
+    bool stale = false;
+    absl::StatusOr<std::shared_ptr<Connection>> connection = Dial(path, &stale);
+    if (connection.ok()) return Client(std::make_shared<State>(path, *std::move(connection)));
+    if (!stale) return connection.status();
+  }
+  return absl::NotFoundError(absl::StrCat("no broker listens at ", defaults[0], " or ", defaults[1],
+                                          ". Start spawnd, or set SPAWND_SOCKET."));
+}
+
+absl::StatusOr<Client> Client::Connect(const std::string& socket_path) {
+  const std::string path = Anchored(socket_path);
+  ASSIGN_OR_RETURN(auto connection, Dial(path));
+  return Client(std::make_shared<State>(path, std::move(connection)));
+}
+
+absl::StatusOr<Client> Client::FromSockets(UniqueFd calls, UniqueFd descriptors) {
+  ASSIGN_OR_RETURN(auto connection, Connection::Open(std::move(calls), std::move(descriptors)));
+  return Client(std::make_shared<State>("", std::move(connection)));
+}
+
+const std::string& Client::socket_path() const { return state_->path; }
+
+absl::StatusOr<Worker> Client::Spawn(const Command& command) const {
+  v1::SpawnRequest request;
+  ASSIGN_OR_RETURN(*request.mutable_command(), client::ToMessage(command));
+  auto worker = std::make_unique<Worker::State>();
+  ASSIGN_OR_RETURN(worker->connection, state_->Live());
+  request.set_channel_id(worker->connection->channel().id());
+  RETURN_IF_ERROR(client::CheckSize(request.ByteSizeLong()));
+
+  client::DescriptorChannel::Claim claim(worker->connection->channel());
+  worker->events = worker->connection->Spawn(request);
+  v1::SpawnEvent event;
+  while (!event.has_started()) {
+    ASSIGN_OR_RETURN(event, worker->events->Next());
+  }
+  worker->started = event.started();
+  worker->backend = {event.started().backend().type(), event.started().backend().target()};
+  ASSIGN_OR_RETURN(worker->descriptors, claim.Take(event.started().spawn_id()));
+  return Worker(std::move(worker));
+}
+
+absl::Status Client::Signal(const std::string& spawn_id, int signal, bool process_group) const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Signal(spawn_id, signal, process_group);
+}
+
+absl::StatusOr<v1::DescribeResponse> Client::Describe(const std::string& profile) const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Describe(profile);
+}
+
+absl::StatusOr<v1::ListResponse> Client::List(bool all) const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->List(all);
+}
+
+}  // namespace spawnd

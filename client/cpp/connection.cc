@@ -1,0 +1,140 @@
+#include "client/cpp/connection.h"
+
+#include <grpc/grpc.h>
+#include <grpcpp/create_channel_posix.h>
+#include <grpcpp/support/channel_arguments.h>
+
+#include <atomic>
+#include <mutex>
+
+#include "base/refusal.h"
+#include "base/socket.h"
+#include "base/status.h"
+#include "client/cpp/messages.h"
+#include "spawnd/v1/broker.grpc.pb.h"
+
+namespace spawnd::client {
+namespace {
+
+std::shared_ptr<grpc::Channel> MakeChannel(UniqueFd socket) {
+  // Never undone, or gRPC would stop and restart its threads around each connection.
+  static std::once_flag once;
+  std::call_once(once, grpc_init);
+
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(-1);
+  arguments.SetInt(GRPC_ARG_MAX_METADATA_SIZE, 1 << 20);  // A refusal's message travels there.
+  arguments.SetInt(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  arguments.SetInt(GRPC_ARG_ENABLE_CHANNELZ, 0);
+  arguments.SetString(GRPC_ARG_DEFAULT_AUTHORITY, "localhost");
+  // A channel made from a descriptor neither reconnects nor retries.
+  return grpc::CreateCustomInsecureChannelFromFd("spawnd", socket.Release(), arguments);
+}
+
+class GrpcConnection final : public Connection {
+ public:
+  GrpcConnection(UniqueFd calls, UniqueFd descriptors)
+      : channel_(std::move(descriptors)), stub_(MakeChannel(std::move(calls))) {}
+
+  bool lost() const override { return lost_ || channel_.closed(); }
+
+  DescriptorChannel& channel() override { return channel_; }
+
+  std::unique_ptr<EventStream> Spawn(const v1::SpawnRequest& request) override {
+    return std::make_unique<Stream>(*this, request);
+  }
+
+  absl::Status Signal(const std::string& spawn_id, int signal, bool process_group) override {
+    RETURN_IF_ERROR(CheckText("the spawn id", spawn_id));
+    v1::SignalRequest request;
+    request.set_spawn_id(spawn_id);
+    request.set_signal(signal);
+    request.set_process_group(process_group);
+    return Call(&v1::Broker::Stub::Signal, request).status();
+  }
+
+  absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile) override {
+    RETURN_IF_ERROR(CheckText("the profile", profile));
+    v1::DescribeRequest request;
+    request.set_profile(profile);
+    return Call(&v1::Broker::Stub::Describe, request);
+  }
+
+  absl::StatusOr<v1::ListResponse> List(bool all) override {
+    v1::ListRequest request;
+    request.set_all(all);
+    return Call(&v1::Broker::Stub::List, request);
+  }
+
+ private:
+  class Stream final : public EventStream {
+   public:
+    Stream(GrpcConnection& connection, const v1::SpawnRequest& request)
+        : connection_(connection), reader_(connection.stub_.Spawn(&context_, request)) {}
+
+    ~Stream() override {
+      if (end_.ok()) context_.TryCancel();
+    }
+
+    absl::StatusOr<v1::SpawnEvent> Next() override {
+      RETURN_IF_ERROR(end_);
+      if (v1::SpawnEvent event; reader_->Read(&event)) return event;
+      end_ = connection_.Outcome(reader_->Finish(), context_);
+      if (end_.ok()) end_ = absl::InternalError("the broker ended the call without an exit status");
+      return end_;
+    }
+
+   private:
+    GrpcConnection& connection_;
+    grpc::ClientContext context_;
+    std::unique_ptr<grpc::ClientReader<v1::SpawnEvent>> reader_;
+    absl::Status end_;
+  };
+
+  template <typename Request, typename Response>
+  using Method = grpc::Status (v1::Broker::Stub::*)(grpc::ClientContext*, const Request&,
+                                                    Response*);
+
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Call(Method<Request, Response> method, const Request& request) {
+    RETURN_IF_ERROR(CheckSize(request.ByteSizeLong()));
+    grpc::ClientContext context;
+    Response response;
+    RETURN_IF_ERROR(Outcome((stub_.*method)(&context, request, &response), context));
+    return response;
+  }
+
+  absl::Status Outcome(const grpc::Status& status, const grpc::ClientContext& context) {
+    if (status.ok()) return absl::OkStatus();
+    absl::Status result(static_cast<absl::StatusCode>(status.error_code()), status.error_message());
+    const auto& metadata = context.GetServerTrailingMetadata();
+    if (const auto found = metadata.find(kReasonMetadataKey); found != metadata.end()) {
+      const absl::string_view name(found->second.data(), found->second.size());
+      if (name == reason::kUnknownChannel.name) lost_ = true;
+      return WithReason(std::move(result), name);
+    }
+    if (!absl::IsUnavailable(result) && !absl::IsCancelled(result) && !channel_.closed()) {
+      return result;
+    }
+    lost_ = true;
+    return absl::UnavailableError(absl::StrCat("lost the connection to the broker (",
+                                               result.message(), "). Check that it is running."));
+  }
+
+  // First, so that the broker answers the preamble while gRPC starts.
+  DescriptorChannel channel_;
+  v1::Broker::Stub stub_;
+  std::atomic<bool> lost_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(UniqueFd calls, UniqueFd descriptors) {
+  RETURN_IF_ERROR(SetNonBlocking(calls.get(), true));
+  std::shared_ptr<Connection> connection =
+      std::make_shared<GrpcConnection>(std::move(calls), std::move(descriptors));
+  RETURN_IF_ERROR(connection->channel().AwaitOpened());
+  return connection;
+}
+
+}  // namespace spawnd::client

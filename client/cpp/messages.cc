@@ -1,0 +1,152 @@
+#include "client/cpp/messages.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/places.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "proto/constants.h"
+
+namespace spawnd::client {
+namespace {
+
+v1::Stdio::Mode ToMode(Stdio stdio) {
+  switch (stdio) {
+    case Stdio::kNull:
+      return v1::Stdio::MODE_NULL;
+    case Stdio::kPipe:
+      return v1::Stdio::MODE_PIPE;
+    case Stdio::kTerminal:
+      return v1::Stdio::MODE_TERMINAL;
+    case Stdio::kStdout:
+      return v1::Stdio::MODE_STDOUT;
+    case Stdio::kDefault:
+      break;
+  }
+  return v1::Stdio::MODE_UNSPECIFIED;
+}
+
+absl::Status SetStdio(const Command& command, v1::Stdio& stdio) {
+  stdio.set_input(ToMode(command.input));
+  stdio.set_output(ToMode(command.output));
+  stdio.set_error(ToMode(command.error));
+  for (const int fd : command.extra_fds) stdio.add_extra_fds(fd);
+  if (!command.terminal) return absl::OkStatus();
+  RETURN_IF_ERROR(CheckText("TERM", command.terminal->term));
+  stdio.mutable_terminal()->set_rows(command.terminal->rows);
+  stdio.mutable_terminal()->set_columns(command.terminal->columns);
+  stdio.mutable_terminal()->set_term(command.terminal->term);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string> AbsoluteOrEmpty(const std::string& path) {
+  return path.empty() ? path : AbsolutePath(path);
+}
+
+absl::Status SetDirectories(const Command& command, v1::Command& message) {
+  ASSIGN_OR_RETURN(const std::string cwd, AbsoluteOrEmpty(command.cwd));
+  ASSIGN_OR_RETURN(const std::string workspace, AbsoluteOrEmpty(command.workspace));
+  // A process whose directory was removed has none to offer.
+  const std::string own = command.caller_cwd ? *command.caller_cwd : AbsolutePath("").value_or("");
+  *(IsUtf8(cwd) ? message.mutable_cwd() : message.mutable_raw()->mutable_cwd()) = cwd;
+  *(IsUtf8(workspace) ? message.mutable_workspace() : message.mutable_raw()->mutable_workspace()) =
+      workspace;
+  *(IsUtf8(own) ? message.mutable_caller_cwd() : message.mutable_raw()->mutable_caller_cwd()) = own;
+  message.set_no_workspace(command.no_workspace);
+  return absl::OkStatus();
+}
+
+// Most profiles have no use for it, so an unusable one must not fail the request.
+std::string OwnAgentSocket() {
+  const char* path = getenv("SSH_AUTH_SOCK");
+  return path != nullptr && path[0] == '/' && IsUtf8(path) ? path : "";
+}
+
+void SetDuration(absl::Duration duration, google::protobuf::Duration& message) {
+  const absl::Duration longest = absl::Hours(24 * 365 * 100);
+  absl::Duration rest;
+  message.set_seconds(
+      absl::IDivDuration(std::clamp(duration, -longest, longest), absl::Seconds(1), &rest));
+  message.set_nanos(absl::ToInt64Nanoseconds(rest));
+}
+
+absl::Duration ToDuration(const google::protobuf::Duration& message) {
+  return absl::Seconds(message.seconds()) + absl::Nanoseconds(message.nanos());
+}
+
+Exit::Cause ToCause(v1::Exited::Cause cause) {
+  switch (cause) {
+    case v1::Exited::CAUSE_FINISHED:
+      return Exit::Cause::kFinished;
+    case v1::Exited::CAUSE_TIMEOUT:
+      return Exit::Cause::kTimeout;
+    case v1::Exited::CAUSE_CANCELLED:
+      return Exit::Cause::kCancelled;
+    case v1::Exited::CAUSE_SHUTDOWN:
+      return Exit::Cause::kShutdown;
+    case v1::Exited::CAUSE_SANDBOX_LOST:
+      return Exit::Cause::kSandboxLost;
+    default:
+      return Exit::Cause::kUnknown;
+  }
+}
+
+}  // namespace
+
+absl::Status CheckText(absl::string_view what, absl::string_view text) {
+  if (IsUtf8(text)) return absl::OkStatus();
+  return Refuse(reason::kInvalidRequest, what, " ", Quoted(text), " must be UTF-8");
+}
+
+absl::Status CheckSize(size_t request_bytes) {
+  if (request_bytes <= kMaxRequestBytes) return absl::OkStatus();
+  return Refuse(reason::kLimitExceeded, "the request takes ", request_bytes,
+                " bytes, over the limit of ", kMaxRequestBytes >> 20,
+                " MiB. Pass large data through standard input or a file.");
+}
+
+absl::StatusOr<v1::Command> ToMessage(const Command& command) {
+  v1::Command message;
+  RETURN_IF_ERROR(CheckText("the profile", command.profile));
+  message.set_profile(command.profile);
+  const bool text = std::all_of(command.argv.begin(), command.argv.end(), IsUtf8);
+  (text ? message.mutable_argv() : message.mutable_raw()->mutable_argv())
+      ->Add(command.argv.begin(), command.argv.end());
+  for (const auto& [name, value] : command.env) {
+    RETURN_IF_ERROR(CheckText("the variable name", name));
+    (*(IsUtf8(value) ? message.mutable_env() : message.mutable_raw()->mutable_env()))[name] = value;
+  }
+  for (const auto& [key, value] : command.labels) {
+    if (!IsUtf8(key) || !IsUtf8(value)) {
+      return Refuse(reason::kInvalidRequest, "the label ", Quoted(key), " must be UTF-8");
+    }
+    (*message.mutable_labels())[key] = value;
+  }
+  const std::string agent = command.ssh_auth_sock ? *command.ssh_auth_sock : OwnAgentSocket();
+  RETURN_IF_ERROR(CheckText("the ssh-agent's path", agent));
+  message.set_ssh_auth_sock(agent);
+  if (command.timeout) SetDuration(*command.timeout, *message.mutable_timeout());
+  RETURN_IF_ERROR(SetDirectories(command, message));
+  RETURN_IF_ERROR(SetStdio(command, *message.mutable_stdio()));
+  return message;
+}
+
+Exit FromMessage(const v1::Exited& exited) {
+  const v1::Usage& usage = exited.usage();
+  Exit exit = {.cause = ToCause(exited.cause()),
+               .usage = {.wall_time = ToDuration(usage.wall_time()),
+                         .user_time = ToDuration(usage.user_time()),
+                         .system_time = ToDuration(usage.system_time()),
+                         .peak_memory_bytes = usage.peak_memory_bytes()}};
+  // With no status at all it reads as a signal, and so never as success.
+  if (exited.has_exit_code()) {
+    exit.exit_code = exited.exit_code();
+  } else {
+    exit.signal = exited.signal();
+  }
+  return exit;
+}
+
+}  // namespace spawnd::client

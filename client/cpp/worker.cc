@@ -1,0 +1,54 @@
+#include <sys/ioctl.h>
+
+#include "base/status.h"
+#include "client/cpp/messages.h"
+#include "client/cpp/worker_state.h"
+#include "spawnd/client.h"
+
+namespace spawnd {
+
+Worker::Worker(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Worker::Worker(Worker&&) noexcept = default;
+Worker& Worker::operator=(Worker&&) noexcept = default;
+Worker::~Worker() = default;
+
+const std::string& Worker::id() const { return state_->started.spawn_id(); }
+const std::string& Worker::profile() const { return state_->started.profile(); }
+const Backend& Worker::backend() const { return state_->backend; }
+const std::string& Worker::workspace() const { return state_->started.workspace(); }
+const std::string& Worker::cwd() const { return state_->started.cwd(); }
+pid_t Worker::pid() const { return state_->started.pid(); }
+
+UniqueFd& Worker::stdin_fd() { return state_->descriptors.input; }
+UniqueFd& Worker::stdout_fd() { return state_->descriptors.output; }
+UniqueFd& Worker::stderr_fd() { return state_->descriptors.error; }
+UniqueFd& Worker::terminal_fd() { return state_->descriptors.terminal; }
+std::map<int, UniqueFd>& Worker::extra_fds() { return state_->descriptors.extras; }
+UniqueFd& Worker::pidfd() { return state_->descriptors.pidfd; }
+
+absl::StatusOr<Exit> Worker::Wait(const std::function<void(const Denied&)>& on_denied) {
+  const std::lock_guard lock(state_->wait_mutex);
+  while (!state_->exit) {
+    ASSIGN_OR_RETURN(const v1::SpawnEvent event, state_->events->Next());
+    if (event.has_exited()) state_->exit = client::FromMessage(event.exited());
+    if (event.has_denied() && on_denied) {
+      on_denied({.capability = event.denied().capability(),
+                 .reason = event.denied().reason(),
+                 .message = event.denied().message()});
+    }
+  }
+  return *state_->exit;
+}
+
+absl::Status Worker::Signal(int signal, bool process_group) const {
+  return state_->connection->Signal(id(), signal, process_group);
+}
+
+absl::Status Worker::Resize(uint16_t rows, uint16_t columns) const {
+  const UniqueFd& terminal = state_->descriptors.terminal;
+  if (!terminal.valid()) return absl::FailedPreconditionError("the worker has no terminal");
+  const winsize size = {.ws_row = rows, .ws_col = columns};
+  return Check(ioctl(terminal.get(), TIOCSWINSZ, &size), "cannot resize the terminal");
+}
+
+}  // namespace spawnd

@@ -1,0 +1,28 @@
+#ifndef SPAWND_CLIENT_CPP_WORKER_STATE_H_
+#define SPAWND_CLIENT_CPP_WORKER_STATE_H_
+
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "client/cpp/connection.h"
+#include "spawnd/client.h"
+
+namespace spawnd {
+
+// Members are destroyed last to first: the call is cancelled before the worker can see its
+// descriptors close, and the connection outlives the call.
+struct Worker::State {
+  std::shared_ptr<client::Connection> connection;
+  v1::Started started;
+  Backend backend;
+  client::Descriptors descriptors;
+
+  std::mutex wait_mutex;  // Guards the rest.
+  std::unique_ptr<client::EventStream> events;
+  std::optional<Exit> exit;
+};
+
+}  // namespace spawnd
+
+#endif  // SPAWND_CLIENT_CPP_WORKER_STATE_H_
