@@ -1,0 +1,58 @@
+#ifndef SPAWND_CLIENT_CLI_ARGUMENTS_H_
+#define SPAWND_CLIENT_CLI_ARGUMENTS_H_
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace spawnd::cli {
+
+// Exit codes of `run`, beside the worker's own.
+inline constexpr int kExitTimeout = 124;
+inline constexpr int kExitRunFailed = 125;
+inline constexpr int kExitNotExecutable = 126;
+inline constexpr int kExitNotFound = 127;
+inline constexpr int kExitSignalBase = 128;
+// Exit codes of the other commands.
+inline constexpr int kExitFindings = 1;
+inline constexpr int kExitCouldNotRun = 2;
+
+// Options that may stand before or after the subcommand. An empty path was not given.
+struct GlobalOptions {
+  std::string socket;
+  std::string policy;
+  std::string state_dir;
+  bool json = false;
+};
+
+struct RunOptions {
+  std::optional<std::string> profile;
+  std::string cwd;
+  std::string workspace;
+  bool no_workspace = false;
+  std::vector<std::string> env;  // NAME or NAME=VALUE.
+  bool terminal = false;
+  bool no_terminal = false;
+  bool no_input = false;
+  std::optional<std::string> timeout;
+  std::vector<int> keep_fds;
+  std::vector<std::string> labels;  // KEY=VALUE.
+  std::vector<std::string> argv;
+};
+
+struct Arguments {
+  int (*command)(const Arguments&) = nullptr;  // Returns the exit code.
+  GlobalOptions global;
+  RunOptions run;
+  std::string operand;  // The profile of `describe`, the id of `kill`, the file of `policy check`.
+  bool all = false;
+  std::string signal = "TERM";
+};
+
+// The arguments; or an exit code, after help, the version or a usage error has been printed.
+std::variant<Arguments, int> ParseArguments(std::vector<std::string> words);
+
+}  // namespace spawnd::cli
+
+#endif  // SPAWND_CLIENT_CLI_ARGUMENTS_H_

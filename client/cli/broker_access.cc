@@ -1,0 +1,93 @@
+#include "client/cli/broker_access.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "base/paths.h"
+#include "base/places.h"
+#include "base/socket.h"
+#include "base/status.h"
+
+namespace spawnd::cli {
+namespace {
+
+// Only a policy that is plainly absent gives way to the built-in one. A dangling link, at any step
+// of its path, is a policy that has gone missing.
+absl::StatusOr<bool> HasDefaultPolicy() {
+  const std::string policy = UserPlaces().policy;
+  if (policy.empty()) return false;
+  struct stat info;
+  std::string path = policy;
+  for (; lstat(path.c_str(), &info) != 0; path = Dirname(path)) {
+    if (errno != ENOENT && errno != ENOTDIR) return ErrnoError("cannot read the policy ", policy);
+  }
+  if (stat(path.c_str(), &info) != 0) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "cannot read the policy ", policy, ": the link ", path, " is broken. Mend or remove it."));
+  }
+  return path == policy;
+}
+
+absl::Status AddPath(std::vector<std::string>& argv, const char* flag, const std::string& path) {
+  if (path.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const std::string absolute, AbsolutePath(path));
+  argv.insert(argv.end(), {flag, absolute});
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Client> ConnectToRunning(const GlobalOptions& options) {
+  return options.socket.empty() ? Client::Connect() : Client::Connect(options.socket);
+}
+
+absl::StatusOr<Client> BrokerAccess::Connect(const GlobalOptions& options) {
+  if (options.policy.empty()) {
+    absl::StatusOr<Client> client = ConnectToRunning(options);
+    if (!absl::IsNotFound(client.status())) return client;
+    ASSIGN_OR_RETURN(const bool has_policy, HasDefaultPolicy());
+    builtin_ = !has_policy;
+  }
+  absl::StatusOr<Client> client = StartPrivate(options);
+  if (client.ok()) return client;
+  const int status = Stop();
+  if (status <= 0) return client;
+  if (WIFEXITED(status)) return absl::UnavailableError("");  // It has said why.
+  return absl::UnavailableError(
+      absl::StrCat("the private broker was killed by signal ", WTERMSIG(status)));
+}
+
+absl::StatusOr<Client> BrokerAccess::StartPrivate(const GlobalOptions& options) {
+  ASSIGN_OR_RETURN(const std::string program, FindProgram("spawnd"));
+  std::vector<std::string> argv = {program, "--private"};
+  if (builtin_) argv.emplace_back("--builtin");
+  RETURN_IF_ERROR(AddPath(argv, "--policy", options.policy));
+  RETURN_IF_ERROR(AddPath(argv, "--state-dir", options.state_dir));
+
+  ASSIGN_OR_RETURN(auto calls, SocketPair());
+  ASSIGN_OR_RETURN(auto channel, SocketPair());
+  {
+    // The broker's ends close here, so that its exit is seen.
+    const UniqueFd its_calls = std::move(calls.second);
+    const UniqueFd its_channel = std::move(channel.second);
+    int ends[2];
+    RETURN_IF_ERROR(Check(pipe2(ends, O_CLOEXEC), "cannot create a pipe"));
+    const UniqueFd its_lifeline(ends[0]);
+    const std::lock_guard lock(mutex_);
+    lifeline_.Reset(ends[1]);
+    ASSIGN_OR_RETURN(process_, Process::Start({.argv = argv,
+                                               .fds = {its_lifeline.get(), -1, STDERR_FILENO,
+                                                       its_calls.get(), its_channel.get()},
+                                               .inherit_environment = true}));
+  }
+  return Client::FromSockets(std::move(calls.first), std::move(channel.first));
+}
+
+int BrokerAccess::Stop() {
+  const std::lock_guard lock(mutex_);
+  lifeline_.Reset();
+  return process_.Wait();
+}
+
+}  // namespace spawnd::cli

@@ -1,0 +1,19 @@
+#ifndef SPAWND_CLIENT_CLI_COMMANDS_H_
+#define SPAWND_CLIENT_CLI_COMMANDS_H_
+
+#include "client/cli/arguments.h"
+
+// One function for each subcommand. Each prints its own errors and returns the exit code.
+namespace spawnd::cli {
+
+int RunCommand(const Arguments& arguments);
+int ProfilesCommand(const Arguments& arguments);
+int DescribeCommand(const Arguments& arguments);
+int PsCommand(const Arguments& arguments);
+int KillCommand(const Arguments& arguments);
+int StatusCommand(const Arguments& arguments);
+int PolicyCheckCommand(const Arguments& arguments);
+
+}  // namespace spawnd::cli
+
+#endif  // SPAWND_CLIENT_CLI_COMMANDS_H_

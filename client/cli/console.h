@@ -1,0 +1,30 @@
+#ifndef SPAWND_CLIENT_CLI_CONSOLE_H_
+#define SPAWND_CLIENT_CLI_CONSOLE_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/string_view.h"
+
+// What spawnctl itself prints. Nothing is buffered.
+namespace spawnd::cli {
+
+// Writes everything, whether or not `fd` is non-blocking. If it fails, errno says why.
+bool WriteFully(int fd, absl::string_view bytes);
+
+// Prints "spawnctl: MESSAGE" on standard error, made printable, also on a terminal in raw mode. An
+// empty message stands for an error that has been reported already.
+void Complain(absl::string_view message);
+
+// For commands other than `run`. These print, and return the exit code.
+int Report(absl::string_view text);
+int CouldNotRun(const absl::Status& status);
+
+// Aligned columns, made printable.
+using Rows = std::vector<std::vector<std::string>>;
+std::string Table(const Rows& rows);
+
+}  // namespace spawnd::cli
+
+#endif  // SPAWND_CLIENT_CLI_CONSOLE_H_

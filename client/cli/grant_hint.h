@@ -1,0 +1,17 @@
+#ifndef SPAWND_CLIENT_CLI_GRANT_HINT_H_
+#define SPAWND_CLIENT_CLI_GRANT_HINT_H_
+
+#include <string>
+#include <vector>
+
+#include "spawnd/v1/broker.pb.h"
+
+namespace spawnd::cli {
+
+// For a command that ended with 127: if the caller has its program in a place that the profile does
+// not grant, the keys that would grant it. Otherwise "".
+std::string GrantHint(const std::vector<std::string>& argv, const v1::Profile& profile);
+
+}  // namespace spawnd::cli
+
+#endif  // SPAWND_CLIENT_CLI_GRANT_HINT_H_

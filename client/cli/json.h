@@ -1,0 +1,19 @@
+#ifndef SPAWND_CLIENT_CLI_JSON_H_
+#define SPAWND_CLIENT_CLI_JSON_H_
+
+#include <nlohmann/json.hpp>
+
+#include "client/cli/console.h"
+
+namespace spawnd::cli {
+
+using Json = nlohmann::ordered_json;
+
+// Like Report. The text is ASCII, so that it is safe on a terminal.
+inline int ReportJson(const Json& json) {
+  return Report(json.dump(2, ' ', true, Json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace spawnd::cli
+
+#endif  // SPAWND_CLIENT_CLI_JSON_H_

@@ -1,0 +1,39 @@
+#include <fcntl.h>
+#include <google/protobuf/stubs/logging.h>
+#include <grpc/support/log.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "absl/synchronization/mutex.h"
+#include "client/cli/arguments.h"
+
+namespace spawnd::cli {
+namespace {
+
+// Otherwise a socket could get one of these numbers, and with it the worker's output.
+bool FillStandardDescriptors() {
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
+    if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd) return false;
+  }
+  return true;
+}
+
+int Main(int argc, char** argv) {
+  if (!FillStandardDescriptors()) return kExitRunFailed;
+  signal(SIGCHLD, SIG_DFL);  // If it is ignored, a private broker's status is lost.
+  gpr_set_log_function([](gpr_log_func_args*) {});
+  google::protobuf::SetLogHandler(nullptr);
+  // On in the distribution's build, where it slows each of gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+
+  const std::variant<Arguments, int> parsed = ParseArguments({argv + 1, argv + argc});
+  const Arguments* arguments = std::get_if<Arguments>(&parsed);
+  return arguments == nullptr ? *std::get_if<int>(&parsed) : arguments->command(*arguments);
+}
+
+}  // namespace
+}  // namespace spawnd::cli
+
+// Nothing is buffered, and gRPC's threads are still running: skip the static destructors.
+int main(int argc, char** argv) { _exit(spawnd::cli::Main(argc, argv)); }

@@ -1,0 +1,147 @@
+// The commands that ask a broker one question: profiles, describe, ps, status and kill.
+
+#include <google/protobuf/util/json_util.h>
+
+#include <csignal>
+#include <cstring>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "client/cli/broker_access.h"
+#include "client/cli/commands.h"
+#include "client/cli/json.h"
+#include "spawnd/v1/broker.pb.h"
+
+namespace spawnd::cli {
+namespace {
+
+// The standard JSON form of the message, so that the protocol documents the fields.
+absl::StatusOr<Json> ToJson(const google::protobuf::Message& message) {
+  google::protobuf::util::JsonPrintOptions options;
+  options.always_print_primitive_fields = true;
+  options.preserve_proto_field_names = true;
+  std::string text;
+  const bool printed = google::protobuf::util::MessageToJsonString(message, &text, options).ok();
+  Json json = Json::parse(text, nullptr, false);
+  if (!printed || !json.is_object()) return absl::DataLossError("the broker's reply is malformed");
+  return json;
+}
+
+// A row for each value that is set, under its dotted key; and one for each table in a list.
+void Flatten(const std::string& key, const Json& value, Rows& rows) {
+  if (value.is_object()) {
+    for (const auto& member : value.items()) {
+      Flatten(absl::StrCat(key, key.empty() ? "" : ".", member.key()), member.value(), rows);
+    }
+  } else if (value.is_array() && !value.empty() && value[0].is_object()) {
+    for (const Json& element : value) rows.push_back({key, element.dump()});
+  } else if (!value.empty() && value != "") {
+    rows.push_back({key, value.is_string() ? value.get<std::string>() : value.dump()});
+  }
+}
+
+int ReportFields(const Json& json, const Arguments& arguments) {
+  if (arguments.global.json) return ReportJson(json);
+  Rows rows;
+  Flatten("", json, rows);
+  return Report(Table(rows));
+}
+
+absl::StatusOr<v1::DescribeResponse> Describe(const Arguments& arguments) {
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, broker.Connect(arguments.global));
+  return client.Describe(arguments.operand);
+}
+
+// The protocol's JSON leaves out a limit that is not set.
+void ShowUnsetLimits(Json& profile) { profile["limits"].emplace("timeout", nullptr); }
+
+absl::StatusOr<int> Profiles(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const v1::DescribeResponse response, Describe(arguments));
+  if (arguments.global.json) {
+    ASSIGN_OR_RETURN(Json json, ToJson(response));
+    for (Json& profile : json["profiles"]) ShowUnsetLimits(profile);
+    return ReportJson(json);
+  }
+  Rows rows = {{"PROFILE", "BACKEND", "NETWORK", "SSH-AGENT", "DESCRIPTION"}};
+  for (const v1::Profile& profile : response.profiles()) {
+    rows.push_back({profile.name(), profile.backend().type(), profile.network().mode(),
+                    profile.ssh_agent().mode(), profile.description()});
+  }
+  return Report(Table(rows));
+}
+
+absl::StatusOr<int> DescribeOne(const Arguments& arguments) {
+  if (arguments.operand.empty()) {
+    return absl::InvalidArgumentError("the profile name \"\" is empty. See spawnctl profiles.");
+  }
+  ASSIGN_OR_RETURN(const v1::DescribeResponse response, Describe(arguments));
+  if (response.profiles().empty()) return absl::DataLossError("the broker's reply is empty");
+  ASSIGN_OR_RETURN(Json json, ToJson(response.profiles(0)));
+  ShowUnsetLimits(json);
+  return ReportFields(json, arguments);
+}
+
+absl::StatusOr<int> Ps(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
+  ASSIGN_OR_RETURN(v1::ListResponse response, client.List(arguments.all));
+  if (arguments.global.json) {
+    response.clear_broker();
+    ASSIGN_OR_RETURN(const Json json, ToJson(response));
+    return ReportJson(json);
+  }
+  Rows rows = {{"ID", "PROFILE", "UID", "PID", "AGE", "COMMAND"}};
+  for (const v1::SpawnInfo& spawn : response.spawns()) {
+    const int64_t age = absl::ToUnixSeconds(absl::Now()) - spawn.start_time().seconds();
+    rows.push_back({spawn.spawn_id(), spawn.profile(), absl::StrCat(spawn.caller_uid()),
+                    absl::StrCat(spawn.pid()), absl::FormatDuration(absl::Seconds(age)),
+                    absl::StrJoin(spawn.argv(), " ")});
+  }
+  return Report(Table(rows));
+}
+
+absl::StatusOr<int> Status(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
+  ASSIGN_OR_RETURN(const v1::ListResponse response, client.List());
+  ASSIGN_OR_RETURN(Json json, ToJson(response.broker()));
+  json["socket"] = ToUtf8(client.socket_path());
+  json["spawn_count"] = response.spawns_size();
+  return ReportFields(json, arguments);
+}
+
+absl::StatusOr<int> ParseSignal(const std::string& text) {
+  if (int number; absl::SimpleAtoi(text, &number) && number > 0 && number < NSIG) return number;
+  const std::string upper = absl::AsciiStrToUpper(text);
+  for (int number = 1; number < NSIG; ++number) {
+    const char* name = sigabbrev_np(number);
+    if (name != nullptr && absl::StripPrefix(upper, "SIG") == name) return number;
+  }
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unknown signal ", Quoted(text), ". Give a name such as TERM, or a number from 1 to 64."));
+}
+
+absl::StatusOr<int> Kill(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const int signal, ParseSignal(arguments.signal));
+  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
+  RETURN_IF_ERROR(client.Signal(arguments.operand, signal));
+  return 0;
+}
+
+int ExitCode(const absl::StatusOr<int>& code) {
+  return code.ok() ? *code : CouldNotRun(code.status());
+}
+
+}  // namespace
+
+int ProfilesCommand(const Arguments& arguments) { return ExitCode(Profiles(arguments)); }
+int DescribeCommand(const Arguments& arguments) { return ExitCode(DescribeOne(arguments)); }
+int PsCommand(const Arguments& arguments) { return ExitCode(Ps(arguments)); }
+int StatusCommand(const Arguments& arguments) { return ExitCode(Status(arguments)); }
+int KillCommand(const Arguments& arguments) { return ExitCode(Kill(arguments)); }
+
+}  // namespace spawnd::cli

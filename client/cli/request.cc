@@ -1,0 +1,157 @@
+#include "client/cli/request.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "client/cli/user_terminal.h"
+#include "policy/variable_names.h"
+#include "proto/constants.h"
+
+namespace spawnd::cli {
+namespace {
+
+template <typename... Parts>
+absl::Status Misuse(const Parts&... message) {
+  return absl::InvalidArgumentError(absl::StrCat(message...));
+}
+
+std::pair<std::string, std::string> SplitAssignment(absl::string_view text) {
+  return absl::StrSplit(text, absl::MaxSplits('=', 1));
+}
+
+bool IsValidTerm(absl::string_view term) {
+  return term.size() <= 64 && std::all_of(term.begin(), term.end(), [](char c) {
+           return absl::ascii_isalnum(c) || absl::StrContains("+-._", c);
+         });
+}
+
+bool IsDevNull(int fd) {
+  struct stat info;
+  return fstat(fd, &info) == 0 && S_ISCHR(info.st_mode) && info.st_rdev == makedev(1, 3);
+}
+
+bool IsSameFile(int a, int b) {
+  // One terminal has several names, such as /dev/tty.
+  unsigned terminals[2];
+  if (isatty(a) == 1 && isatty(b) == 1 && ioctl(a, TIOCGDEV, &terminals[0]) == 0 &&
+      ioctl(b, TIOCGDEV, &terminals[1]) == 0) {
+    return terminals[0] == terminals[1];
+  }
+  struct stat first;
+  struct stat second;
+  return fstat(a, &first) == 0 && fstat(b, &second) == 0 && first.st_dev == second.st_dev &&
+         first.st_ino == second.st_ino;
+}
+
+void ChooseStdio(const RunOptions& options, Command& command) {
+  const bool interactive = isatty(STDIN_FILENO) == 1 && isatty(STDOUT_FILENO) == 1;
+  if (options.terminal || (interactive && !options.no_terminal)) {
+    command.terminal = UserTerminalSize();
+    const char* term = getenv("TERM");
+    if (term != nullptr && IsValidTerm(term)) command.terminal->term = term;
+    command.input = command.output = Stdio::kTerminal;
+  } else {
+    command.input = IsDevNull(STDIN_FILENO) ? Stdio::kNull : Stdio::kPipe;
+    command.output = Stdio::kPipe;
+  }
+  if (options.no_input) command.input = Stdio::kNull;
+  command.error = IsSameFile(STDOUT_FILENO, STDERR_FILENO) ? Stdio::kStdout : Stdio::kPipe;
+}
+
+absl::Status AddKeptFds(const RunOptions& options, Command& command) {
+  for (const int fd : std::set(options.keep_fds.begin(), options.keep_fds.end())) {
+    if (fd <= STDERR_FILENO || static_cast<unsigned>(fd) > kMaxExtraFdNumber) {
+      return Misuse("--keep-fd ", fd, ": name a descriptor from 3 to ", kMaxExtraFdNumber);
+    }
+    if (fcntl(fd, F_GETFD) < 0) return Misuse("--keep-fd ", fd, ": that descriptor is not open");
+    command.extra_fds.push_back(fd);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddVariables(const RunOptions& options, Command& command) {
+  for (const std::string& entry : options.env) {
+    const auto [name, value] = SplitAssignment(entry);
+    if (name.empty()) return Misuse("-e takes NAME or NAME=VALUE, and the name is empty");
+    if (name != entry) {
+      command.env[name] = value;
+    } else if (const char* own = getenv(name.c_str())) {
+      command.env[name] = own;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status AddLabels(const RunOptions& options, Command& command) {
+  for (const std::string& entry : options.labels) {
+    const auto [key, value] = SplitAssignment(entry);
+    if (key.empty() || key == entry) return Misuse("--label ", Quoted(entry), ": write KEY=VALUE");
+    command.labels[key] = value;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SetTimeout(const RunOptions& options, Command& command) {
+  if (!options.timeout) return absl::OkStatus();
+  absl::Duration timeout;
+  if (!absl::ParseDuration(*options.timeout, &timeout) || timeout <= absl::ZeroDuration() ||
+      timeout == absl::InfiniteDuration()) {
+    return Misuse("--timeout ", Quoted(*options.timeout),
+                  ": write a positive time with a unit, such as 500ms, 30s, 5m or 1h30m");
+  }
+  command.timeout = timeout;
+  return absl::OkStatus();
+}
+
+bool ShouldOffer(const v1::Profile& profile, const std::string& name) {
+  const auto matches = [&name](const std::string& pattern) { return GlobMatches(pattern, name); };
+  const auto declares = [&name](const v1::Profile::Secret& entry) { return entry.name() == name; };
+  const auto& wanted = profile.env().from_caller();
+  const auto& allowed = profile.env().allow();
+  if (!policy::IsVariableName(name) || name == policy::kAgentVariable ||
+      std::any_of(allowed.begin(), allowed.end(), matches) ||
+      std::any_of(profile.secrets().begin(), profile.secrets().end(), declares)) {
+    return false;
+  }
+  return name.starts_with("SPAWND_") ? std::count(wanted.begin(), wanted.end(), name) > 0
+                                     : std::any_of(wanted.begin(), wanted.end(), matches);
+}
+
+}  // namespace
+
+absl::StatusOr<Command> MakeCommand(const RunOptions& options) {
+  if (options.profile == "") {
+    return Misuse("the profile name \"\" is empty. Give -p a name from spawnctl profiles.");
+  }
+  Command command = {.profile = options.profile.value_or(""),
+                     .argv = options.argv,
+                     .cwd = options.cwd,
+                     .workspace = options.workspace,
+                     .no_workspace = options.no_workspace};
+  ChooseStdio(options, command);
+  RETURN_IF_ERROR(AddKeptFds(options, command));
+  RETURN_IF_ERROR(AddVariables(options, command));
+  RETURN_IF_ERROR(AddLabels(options, command));
+  RETURN_IF_ERROR(SetTimeout(options, command));
+  return command;
+}
+
+void OfferVariables(const v1::Profile& profile, Command& command) {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const auto [name, value] = SplitAssignment(*entry);
+    if (ShouldOffer(profile, name)) command.env.try_emplace(name, value);
+  }
+}
+
+}  // namespace spawnd::cli

@@ -1,0 +1,123 @@
+// spawnctl run: stands in for the worker's own program.
+
+#include <unistd.h>
+
+#include <optional>
+
+#include "base/refusal.h"
+#include "base/status.h"
+#include "client/cli/broker_access.h"
+#include "client/cli/commands.h"
+#include "client/cli/console.h"
+#include "client/cli/grant_hint.h"
+#include "client/cli/relay.h"
+#include "client/cli/request.h"
+#include "client/cli/signal_forwarder.h"
+#include "policy/load.h"
+
+namespace spawnd::cli {
+namespace {
+
+int ExitCodeOf(const absl::Status& failure) {
+  Complain(failure.message());
+  const std::string why = RefusalReason(failure);
+  if (why == reason::kCommandNotFound.name) return kExitNotFound;
+  return why == reason::kCommandNotExecutable.name ? kExitNotExecutable : kExitRunFailed;
+}
+
+int ExitCodeOf(const Exit& exit) {
+  switch (exit.cause) {
+    case Exit::Cause::kFinished:
+      return exit.exit_code ? *exit.exit_code : kExitSignalBase + exit.signal.value_or(0);
+    case Exit::Cause::kTimeout:
+      Complain("the command reached its timeout (--timeout, or the profile's limits.timeout)");
+      return kExitTimeout;
+    case Exit::Cause::kShutdown:
+      Complain("the broker is stopping, and ended the command");
+      break;
+    case Exit::Cause::kSandboxLost:
+      Complain("the command's sandbox was destroyed from outside");
+      break;
+    case Exit::Cause::kCancelled:
+    case Exit::Cause::kUnknown:
+      Complain("the broker ended the command. See its log.");
+      break;
+  }
+  return kExitRunFailed;
+}
+
+// One `run`. Its threads use it until the process exits, so it is never destroyed.
+class Invocation {
+ public:
+  [[noreturn]] void Run(const Arguments& arguments) {
+    const absl::Status started = Start(arguments);
+    const absl::StatusOr<Exit> exit = started.ok() ? Wait() : started;
+    signals_.Detach();
+    const bool complete = !started.ok() || relay_.Finish();
+    signals_.RestoreTerminal();
+
+    const int code = exit.ok() ? ExitCodeOf(*exit) : ExitCodeOf(exit.status());
+    if (code == kExitNotFound && profile_) Complain(GrantHint(command_.argv, *profile_));
+    Quit(code == 0 && !complete ? kExitRunFailed : code);
+  }
+
+ private:
+  absl::Status Start(const Arguments& arguments) {
+    ASSIGN_OR_RETURN(command_, MakeCommand(arguments.run));
+    RETURN_IF_ERROR(signals_.Start([this](int code) { Quit(code); }));
+    ASSIGN_OR_RETURN(const Client client, broker_.Connect(arguments.global));
+    RETURN_IF_ERROR(ChooseProfile());
+    RETURN_IF_ERROR(LearnProfile(client));
+    ASSIGN_OR_RETURN(Worker worker, client.Spawn(command_));
+    worker_ = std::make_unique<Worker>(std::move(worker));
+    signals_.Attach(*worker_, command_.input == Stdio::kTerminal);
+    return relay_.Start(command_, *worker_, [this] { signals_.CloseWorkerTerminal(); });
+  }
+
+  absl::Status ChooseProfile() {
+    if (!command_.profile.empty()) return absl::OkStatus();
+    if (!broker_.builtin()) {
+      return absl::InvalidArgumentError(
+          "no profile is named, and there is no default. Give -p a name from spawnctl profiles.");
+    }
+    command_.profile = policy::kBuiltinProfile;
+    return absl::OkStatus();
+  }
+
+  absl::Status LearnProfile(const Client& client) {
+    const absl::StatusOr<v1::DescribeResponse> described = client.Describe(command_.profile);
+    // Spawn meets the same refusal, and unlike Describe leaves it in the audit log.
+    if (!RefusalReason(described.status()).empty()) return absl::OkStatus();
+    RETURN_IF_ERROR(described.status());
+    for (const v1::Profile& profile : described->profiles()) {
+      OfferVariables(profile, command_);
+      profile_ = profile;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Exit> Wait() {
+    return worker_->Wait([](const Denied& denied) {
+      Complain(absl::StrCat(denied.capability, ": ", denied.message));
+    });
+  }
+
+  // If the worker is still running, losing its caller ends it.
+  [[noreturn]] void Quit(int code) {
+    broker_.Stop();
+    _exit(code);
+  }
+
+  Command command_;
+  std::optional<v1::Profile> profile_;
+  BrokerAccess broker_;
+  std::unique_ptr<Worker> worker_;
+  SignalForwarder signals_;
+  Relay relay_;
+};
+
+}  // namespace
+
+int RunCommand(const Arguments& arguments) { Invocation().Run(arguments); }
+
+}  // namespace spawnd::cli
