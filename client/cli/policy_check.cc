@@ -38,11 +38,11 @@ absl::StatusOr<std::string> PolicyPath(const Arguments& arguments) {
   return absl::NotFoundError("this user has no home, and so no default policy. Name a file.");
 }
 
-// An env file's error reads "FILE:LINE: MESSAGE".
+// An env file's error reads "env file FILE:LINE: MESSAGE".
 Problem EnvProblem(const std::string& path, const absl::Status& error) {
   Problem problem = {.file = path, .message = std::string(error.message())};
   absl::string_view rest = error.message();
-  if (!absl::ConsumePrefix(&rest, Printable(path) + ":")) return problem;
+  if (!absl::ConsumePrefix(&rest, "env file " + Printable(path) + ":")) return problem;
   const size_t colon = rest.find(':');
   if (int line;
       colon != absl::string_view::npos && absl::SimpleAtoi(rest.substr(0, colon), &line)) {
