@@ -23,7 +23,7 @@ BROKEN_POLICIES = {
     "agent-variable": ('[profiles.p]\nenv.inherit = ["SSH_AUTH_SOCK"]', ["ssh_agent"]),
     "duration": ('[profiles.p]\nlimits.timeout = "soon"', ["policy.toml:3:", "timeout"]),
     "network-mode": ('[profiles.p]\nnetwork.mode = "hots"', ["policy.toml:3:", "host"]),
-    "system-call": ('[profiles.p]\nsyscalls.deny = ["no_such_call"]', ["no_such_call"]),
+    "system-call": ('[profiles.p]\nsyscalls.deny = ["no_such_call"]', ["toml:3:18", "deny"]),
     "oversized": ("#" * (8 << 20), ["8 MiB"]),
 }
 
@@ -69,7 +69,7 @@ def test_a_broken_env_file(broker, account, tokens, text, words):
     assert broker.environment("b")["TOKEN"] == tokens["b"]
 
 
-@pytest.mark.parametrize("size, limit", [(200 << 10, "128 KiB"), (2 << 20, "1 MiB")])
+@pytest.mark.parametrize("size, limit", [(200 << 10, "128 KiB"), (2 << 20, "1048576 bytes")])
 def test_an_oversized_variable_or_env_file(broker, account, size, limit):
     account.write(account.config / "a.env", f"TOKEN={SECRET}".ljust(size, "x"))
     broker.assert_refuses("a", "LIMIT_EXCEEDED", limit)
@@ -97,7 +97,7 @@ def test_an_invalid_request(broker, account):
     requests = [spawn_request(channel.id), spawn_request(channel.id, "true") + unknown_field,
                 spawn_request(channel.id, "echo", f"{SECRET}\0")]
     requests += [spawn_request(channel.id, "true", **fields) for fields in (
-        {"profile": ""}, {"cwd": "relative"}, {"timeout": {"seconds": -1}},
+        {"cwd": "relative"}, {"timeout": {"seconds": -1}},
         {"raw": {"argv": [b"true"]}}, {"stdio": {"input": 99}}, {"stdio": {"extra_fds": [1]}},
         {"stdio": {"output": Stdio.MODE_TERMINAL}}, {"stdio": {"terminal": {"term": "a b"}}})]
     for request in requests:

@@ -1,7 +1,6 @@
 """What cannot be done as the policy says is refused, never done more weakly."""
 
 import os
-import resource
 import signal
 
 import pytest
@@ -65,12 +64,13 @@ def test_commands_limits_argv(serve):
 
 def test_nothing_runs_if_the_audit_log_cannot_be_written(broker, account):
     def limit_file_size(size):
-        resource.prlimit(broker.process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+        account.run("prlimit", f"--pid={broker.process.pid}", f"--fsize={size}:").ok()
 
+    broker.assert_serving()
     limit_file_size(0)
     broker.run("plain", "touch", "ran").failed(125, "audit")
     assert not (account.project / "ran").exists()
-    limit_file_size(resource.RLIM_INFINITY)
+    limit_file_size("unlimited")
     broker.assert_serving()
 
 
@@ -89,8 +89,8 @@ def test_nothing_runs_where_user_namespaces_are_off(account):
 
 def test_a_broker_without_its_launcher_does_not_start(account):
     account.write_policy(PLAIN)
-    alone = account.write("alone/spawnd", (account.host.bin / "spawnd").read_bytes(), 0o755)
-    account.run(alone).failed(2, "spawnd-launcher")
+    account.run("cp", account.host.bin / "spawnd", account.host.bin / "spawnd-gate", ".").ok()
+    account.run("./spawnd").failed(2, "spawnd-launcher")
 
 
 def test_a_second_broker_leaves_the_first_one_its_socket(broker, account):

@@ -139,6 +139,6 @@ def test_spawnds_own_programs_are_read_only_in_a_workspace(account):
     broker = Broker(account, [programs / "spawnd"])
     broker.run("plain", "touch", "build/other").ok()
     for name in ("spawnd", "spawnd-launcher", "spawnd-gate", "spawnctl"):
-        broker.run("plain", "touch", programs / name).failed(1, "Read-only")
+        broker.run("plain", "chmod", "700", programs / name).failed(1, "Read-only")
         broker.run("plain", "rm", programs / name).failed(1)
     broker.run("plain", "mv", "build", "moved").failed(1)

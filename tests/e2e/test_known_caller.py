@@ -4,7 +4,7 @@ import pytest
 
 from harness.broker import PLAIN, Broker
 from harness.host import ANA, BEN
-from harness.wire import Wire, refusal, spawn_request
+from harness.wire import Wire, refusal
 
 
 def test_the_audit_log_has_the_kernels_uid_whatever_the_caller_claims(broker, account):
@@ -25,6 +25,13 @@ def test_a_worker_has_no_broker_socket(broker):
     broker.account.run("test", "-S", broker.socket).ok()
 
 
+def test_a_caller_in_namespaces_like_a_workers_is_not_taken_for_the_owner(broker, account):
+    argv = broker.run_argv("plain", "echo", "ran")
+    sandboxed = ["unshare", "--map-current-user", "--pid", "--fork"]
+    assert account.run(*sandboxed, *argv).failed(125, "sandbox").out == ""
+    assert account.run(*argv).ok() == "ran"
+
+
 @pytest.mark.isolated
 def test_another_user_is_refused_even_if_the_socket_is_open_to_all(account_of):
     ana, ben = account_of(ANA), account_of(BEN)
@@ -41,9 +48,9 @@ def test_another_user_is_refused_even_if_the_socket_is_open_to_all(account_of):
     spawn_id = broker.audit("spawn")[0]["spawn_id"]
     ben.run(*broker.ctl_argv("kill", spawn_id)).failed(2)
 
-    anas_channel = Wire(ana, broker.socket).open_channel()
-    bens = Wire(ben, broker.socket)
-    assert bens.open_channel().first.refused.reason == "CALLER_NOT_ALLOWED"
-    refusal(lambda: next(bens.spawn_bytes(spawn_request(anas_channel.id, "true"))))
+    anas, bens = Wire(ana, broker.socket), Wire(ben, broker.socket)
+    for channel in (anas.open_channel(), bens.open_channel()):
+        assert refusal(lambda: bens.spawn(channel, "true"))[:2] == (
+            "PERMISSION_DENIED", "CALLER_NOT_ALLOWED")
     assert len(broker.audit("spawn")) == 1 and broker.audit("exit") == []
     assert BEN.uid in {record["caller"]["uid"] for record in broker.audit("refusal")}

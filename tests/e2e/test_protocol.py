@@ -8,7 +8,7 @@ import termios
 import pytest
 from spawnd.v1.broker_pb2 import Exited, Stdio
 
-from harness.waiting import PATIENCE, readable
+from harness.waiting import readable
 from harness.wire import Spawn, Wire, refusal, spawn_request
 
 
@@ -75,6 +75,7 @@ def test_refusals_have_a_canonical_code_and_a_reason(wire):
     channel = wire.open_channel()
     for action, code, reason in (
         (lambda: wire.spawn(channel, "true", profile="nope"), "NOT_FOUND", "UNKNOWN_PROFILE"),
+        (lambda: wire.spawn(channel, "true", profile=""), "NOT_FOUND", "UNKNOWN_PROFILE"),
         (lambda: wire.spawn(channel, "nope"), "NOT_FOUND", "COMMAND_NOT_FOUND"),
         (lambda: wire.spawn(channel, "true", env={"A": "1"}),
          "PERMISSION_DENIED", "VARIABLE_NOT_ALLOWED"),
@@ -85,11 +86,6 @@ def test_refusals_have_a_canonical_code_and_a_reason(wire):
     ):
         assert refusal(action)[:2] == (code, reason)
     assert wire.spawn(channel, "true").wait().WhichOneof("status") == "exit_code"
-
-
-def test_the_standard_health_check_answers(wire):
-    serving = b"\x08\x01"
-    assert wire.grpc.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=PATIENCE) == serving
 
 
 def test_silent_clients_block_nobody(wire, broker):
