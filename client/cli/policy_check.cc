@@ -47,6 +47,7 @@ Problem EnvProblem(const std::string& path, const absl::Status& error) {
   if (int line;
       colon != absl::string_view::npos && absl::SimpleAtoi(rest.substr(0, colon), &line)) {
     problem.line = line;
+    problem.column = 1;
     rest.remove_prefix(colon + 1);
   }
   problem.message = std::string(absl::StripLeadingAsciiWhitespace(rest));
