@@ -39,13 +39,19 @@ run_unit_tests() {
   for program in "$copies"/test-bin/*_test; do
     name="${program##*/} as $who"
     echo "== $name"
-    "$@" env -C "$copies" "$program" --gtest_brief=1 | tee "$copies/log" || failed+=("$name")
-    if grep -q '^\[  SKIPPED \]' "$copies/log"; then skipped+=("part of $name"); fi
+    "$@" env -C "$copies" "$program" | tee -a "$copies/log" |
+      sed -E '/^(\[( RUN| +OK|-+) *\]|$)/d' || failed+=("$name")
   done
 }
 
+unit_tests_marked() { sed -nE "s/^\[ +$1 \] ([^ ]+) \(.*/\1/p" "$copies/log" | sort -u; }
+
 run_unit_tests "a non-root user" "${as_user[@]}"
 if $have_root; then run_unit_tests root "${as_root[@]}"; fi
+# Some unit tests apply to only one of the two users.
+while read -r name; do
+  skipped+=("$name")
+done < <(comm -23 <(unit_tests_marked SKIPPED) <(unit_tests_marked OK))
 
 echo "== end-to-end tests"
 "${as_root[@]}" env -C tests/e2e /usr/bin/python3 -B -m pytest -q -n "$(nproc)" "$@" ||
