@@ -65,10 +65,8 @@ absl::Status AgentGate::Connect(const UniqueFd& worker) {
 absl::StatusOr<UniqueFd> AgentGate::Dial(const policy::UpstreamAgent& agent) const {
   // Resolved each time: a link such as ~/.ssh/agent.sock moves when the user logs in again.
   const policy::Resolved socket = policy::LocalHost().Resolve(agent.socket);
-  for (const policy::Resolved::Link& link : socket.links) {
-    if (protected_paths_->CouldBePlanted(link.path)) {
-      return absl::PermissionDeniedError("a link on the way lies where workers can write");
-    }
+  if (protected_paths_->PlantedLink(socket) != nullptr) {
+    return absl::PermissionDeniedError("a link on the way lies where workers can write");
   }
   const absl::StatusOr<UniqueFd> place = OpenNoLinks(AT_FDCWD, socket.path, O_PATH);
   absl::StatusOr<UniqueFd> upstream =

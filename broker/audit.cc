@@ -87,7 +87,7 @@ void AuditLog::Denied(const SpawnRecord& spawn, const v1::Denied& denied) {
   Append(record).IgnoreError();
 }
 
-void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited) {
+void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t denials) {
   Json record = Begin("exit", spawn);
   record["cause"] =
       absl::AsciiStrToLower(absl::StripPrefix(v1::Exited::Cause_Name(exited.cause()), "CAUSE_"));
@@ -101,6 +101,7 @@ void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited) {
   record["cpu_ms"] =
       absl::ToInt64Milliseconds(FromProto(usage.user_time()) + FromProto(usage.system_time()));
   record["peak_memory_bytes"] = usage.peak_memory_bytes();
+  record["denials"] = denials;
   Append(record).IgnoreError();
 }
 

@@ -28,7 +28,7 @@ class AuditLog {
   void Refusal(const policy::Caller& caller, const std::string& profile, const std::string& program,
                const absl::Status& why);
   void Denied(const SpawnRecord& spawn, const v1::Denied& denied);
-  void Exit(const SpawnRecord& spawn, const v1::Exited& exited);
+  void Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t denials);
   // The exit record of a spawn that was granted, but never reached its caller.
   void FailedStart(const SpawnRecord& spawn, const absl::Status& why);
 

@@ -89,6 +89,8 @@ absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places) {
   utsname system;
   RETURN_IF_ERROR(Check(uname(&system), "cannot read the host's name"));
   facts.hostname = system.nodename;
+  const char* search_path = getenv("PATH");
+  facts.search_path = search_path != nullptr ? search_path : "/usr/local/bin:/usr/bin:/bin";
   for (const char* name : {"spawnd", "spawnd-launcher", "spawnd-gate", "spawnctl"}) {
     if (absl::StatusOr<std::string> path = FindProgram(name); path.ok()) {
       facts.programs.push_back(*std::move(path));

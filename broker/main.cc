@@ -112,7 +112,9 @@ absl::Status Run(const Flags& flags) {
 
 int main(int argc, char** argv) {
   namespace broker = spawnd::broker;
-  if (argc > 2 && strcmp(argv[1], broker::kTetherFlag) == 0) return broker::TetherMain(argv + 2);
+  if (argc > 3 && strcmp(argv[1], broker::kTetherFlag) == 0) {
+    return broker::TetherMain(argv[2], argv + 3);
+  }
   broker::Flags flags;
   if (const std::optional<int> code = broker::ParseFlags(argc, argv, flags)) return *code;
   broker::StartLogging(flags.log_level);

@@ -11,6 +11,7 @@
 #include <functional>
 #include <thread>
 
+#include "absl/synchronization/mutex.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/log.h"
@@ -234,6 +235,8 @@ void StartGrpc() {
   gpr_set_log_function(
       [](gpr_log_func_args* line) { Log(Level::kDebug, "gRPC: ", line->message); });
   google::protobuf::SetLogHandler(nullptr);
+  // On in the distribution's build, where it slows each of gRPC's locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Or gRPC would shut itself down whenever the last caller left.
   grpc_init();
 }

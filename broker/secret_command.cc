@@ -58,6 +58,7 @@ absl::Status ReadOutcome(int tether) {
 }  // namespace
 
 absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
+                                        const std::string& search_path,
                                         std::span<const Event* const> interruptions) {
   ASSIGN_OR_RETURN(auto tether, SocketPair());
   int ends[2];
@@ -67,7 +68,7 @@ absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
   RETURN_IF_ERROR(SetNonBlocking(reader.get(), true));
 
   // Standard error is dropped, because it may hold the secret too.
-  ProcessOptions options = {.argv = {"/proc/self/exe", kTetherFlag},
+  ProcessOptions options = {.argv = {"/proc/self/exe", kTetherFlag, search_path},
                             .fds = {-1, writer.get(), -1, tether.second.get()},
                             .inherit_environment = true,
                             .directory = secret.directory};
@@ -95,9 +96,10 @@ absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
   return absl::DeadlineExceededError("did not finish within the limit of 30 s");
 }
 
-int TetherMain(char** command) {
+int TetherMain(const char* search_path, char** command) {
   // Run by hand, it must not kill its shell's group.
   if (getsid(0) != getpid() || fcntl(kTetherFd, F_SETFD, FD_CLOEXEC) != 0) return 2;
+  if (setenv("PATH", search_path, 1) != 0) return 2;
   Outcome outcome;
   pid_t child = 0;
   outcome.start_error = posix_spawnp(&child, command[0], nullptr, nullptr, command, environ);

@@ -13,12 +13,13 @@ namespace spawnd::broker {
 // Runs a secret's command and returns its output. It gives up when one of `interruptions` is
 // raised. No error quotes anything that the command wrote.
 absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
+                                        const std::string& search_path,
                                         std::span<const Event* const> interruptions);
 
-// The command runs under a fresh copy of this program, started as `spawnd --tether COMMAND...`,
-// which ends the command's whole process group even if the broker is killed.
+// The command runs under a fresh copy of this program, started as `spawnd --tether PATH
+// COMMAND...`, which ends the command's whole process group even if the broker is killed.
 inline constexpr char kTetherFlag[] = "--tether";
-int TetherMain(char** command);
+int TetherMain(const char* search_path, char** command);
 
 }  // namespace spawnd::broker
 

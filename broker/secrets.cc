@@ -21,14 +21,14 @@ absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::str
                 large ? "Make it smaller." : "Make it a regular file that the broker may read.");
 }
 
-absl::StatusOr<Secret> RunSource(const policy::Profile& profile, const policy::SecretSource& secret,
+absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::SecretSource& secret,
                                  absl::string_view key,
                                  std::span<const Event* const> interruptions) {
-  absl::StatusOr<Secret> output = RunSecretCommand(secret, interruptions);
+  absl::StatusOr<Secret> output = RunSecretCommand(secret, plan.sources.search_path, interruptions);
   if (output.ok()) return output;
-  return Refuse(reason::kSourceUnavailable, "profile ", Quoted(profile.name), " has no value for ",
-                key, ": its command ", Quoted(secret.command[0]), " ", output.status().message(),
-                ". Run the command by hand to see why.");
+  return Refuse(reason::kSourceUnavailable, "profile ", Quoted(plan.access.profile.name),
+                " has no value for ", key, ": its command ", Quoted(secret.command[0]), " ",
+                output.status().message(), ". Run the command by hand to see why.");
 }
 
 void DropFinalNewline(Secret& value) {
@@ -45,17 +45,17 @@ absl::StatusOr<policy::EnvironmentSources> ReadSources(
     const policy::SpawnPlan& plan, std::span<const Event* const> interruptions) {
   const policy::Profile& profile = plan.access.profile;
   policy::EnvironmentSources sources;
-  for (const std::string& path : plan.env_files) {
+  for (const std::string& path : plan.sources.env_files) {
     ASSIGN_OR_RETURN(sources.files.emplace_back(),
                      ReadSource(profile, path, "env.files", policy::kMaxEnvFileBytes));
   }
   for (const auto& [name, secret] : profile.secrets) {
     const std::string key = absl::StrCat("secrets.", name);
     Secret& value = sources.secrets[name];
-    ASSIGN_OR_RETURN(
-        value, secret.command.empty()
-                   ? ReadSource(profile, plan.secret_files.at(name), key, policy::kMaxVariableBytes)
-                   : RunSource(profile, secret, key, interruptions));
+    ASSIGN_OR_RETURN(value, secret.command.empty()
+                                ? ReadSource(profile, plan.sources.secret_files.at(name), key,
+                                             policy::kMaxVariableBytes)
+                                : RunSource(plan, secret, key, interruptions));
     DropFinalNewline(value);
   }
   return sources;

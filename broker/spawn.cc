@@ -55,8 +55,9 @@ class Spawn {
     }
     v1::SpawnEvent event;
     *event.mutable_exited() = supervisor_->Run();
+    const size_t denials = supervisor_->denials();
     supervisor_.reset();
-    broker_.audit.Exit(record_, event.exited());
+    broker_.audit.Exit(record_, event.exited(), denials);
     // First, so that a caller who has seen the exit can use the place again.
     ticket_.reset();
     call_->Send(event);

@@ -12,6 +12,8 @@ namespace {
 
 // Between SIGTERM and SIGKILL at a timeout.
 constexpr absl::Duration kGrace = absl::Seconds(2);
+// Later ones are only counted, so that a worker cannot fill the disk.
+constexpr size_t kMaxAuditedDenials = 1000;
 
 }  // namespace
 
@@ -94,7 +96,7 @@ void Supervisor::Kill(v1::Exited::Cause cause) {
 }
 
 void Supervisor::OnDenied(const v1::Denied& denied) {
-  broker_.audit.Denied(record_, denied);
+  if (++denials_ <= kMaxAuditedDenials) broker_.audit.Denied(record_, denied);
   v1::SpawnEvent event;
   *event.mutable_denied() = denied;
   call_.Send(event);

@@ -26,6 +26,8 @@ class Supervisor {
   // Returns when everything in the sandbox has ended.
   v1::Exited Run();
 
+  size_t denials() const { return denials_; }
+
  private:
   // Returns whether the worker has ended.
   bool Step();
@@ -42,6 +44,7 @@ class Supervisor {
   absl::Time deadline_ = absl::InfiniteFuture();
   v1::Exited::Cause cause_ = v1::Exited::CAUSE_FINISHED;
   bool killed_ = false;
+  size_t denials_ = 0;
 };
 
 }  // namespace spawnd::broker

@@ -42,9 +42,9 @@ absl::Status EnterDirectory(const std::string& path) {
 }
 
 absl::Status SetLimits(const SandboxSpec& sandbox) {
-  rlimit core = {};
-  RETURN_IF_ERROR(Check(getrlimit(RLIMIT_CORE, &core), "cannot read the limit on core dumps"));
-  core.rlim_cur = 0;
+  // The hard limit too: any process of the same uid can raise the soft one, and then send a signal
+  // that writes the worker's secrets into its workspace.
+  const rlimit core = {};
   RETURN_IF_ERROR(Check(setrlimit(RLIMIT_CORE, &core), "cannot turn core dumps off"));
   const rlimit files = {sandbox.open_files_soft(), sandbox.open_files_hard()};
   if (files.rlim_max == 0) return absl::InvalidArgumentError("the limit on open files is not set");

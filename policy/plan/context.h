@@ -41,6 +41,7 @@ struct BrokerFacts {
   std::string state_dir;  // With no links.
   std::string agent_socket;
   std::string hostname;
+  std::string search_path;              // Its PATH.
   std::vector<Place> protected_places;  // Besides those that the policy gives rise to.
   Strings programs;                     // spawnd's own.
 };

@@ -26,6 +26,7 @@ class Coverer {
     for (const Resolved::Link& link : resolved.links) Cover(link.path, Kind::kPin, std::nullopt);
     if (resolved.absent() || resolved.error == ELOOP) return absl::OkStatus();
     if (!resolved.exists()) {
+      if (!Exposes(resolved.path, kind)) return absl::OkStatus();
       // Not the same as absent: a worker can take a directory's permissions away and give them
       // back.
       return Refuse(reason::kCannotEnforce, guard_.who(), " cannot protect ", Printable(path), ": ",
@@ -33,8 +34,10 @@ class Coverer {
     }
     // A worker's link is followed only within the tree that holds it, where the most that it can do
     // is to take away more of what that worker had.
-    if (const Resolved::Link* link = guard_.PlantedLink(resolved)) {
-      if (!InOneBind(link->path, resolved.path)) return absl::OkStatus();
+    const Resolved::Link* link = guard_.protected_paths().PlantedLink(resolved);
+    if (link != nullptr && !InOneBind(link->path, resolved.path)) {
+      return Exposes(resolved.path, kind) ? guard_.CheckLinks(resolved, "hide or read_only path")
+                                          : absl::OkStatus();
     }
     for (Mount& mount : mounts_) {
       if (mount.kind != Kind::kBind || !IsWithin(mount.source, resolved.path)) continue;
@@ -50,6 +53,11 @@ class Coverer {
     return absl::OkStatus();
   }
 
+  void Pin(const std::string& path) {
+    const Resolved resolved = guard_.host().Resolve(path);
+    if (resolved.exists()) Cover(path, Kind::kPin, std::nullopt);
+  }
+
   // Parents sort before their children.
   absl::Status Finish() {
     if (covers_.size() > kMaxCovers) {
@@ -63,6 +71,14 @@ class Coverer {
   }
 
  private:
+  // Whether a cover of this kind over `path` would take anything away.
+  bool Exposes(const std::string& path, Kind kind) const {
+    return std::any_of(mounts_.begin(), mounts_.end(), [&](const Mount& mount) {
+      return mount.kind == Kind::kBind && (mount.writable || kind == Kind::kHide) &&
+             (IsWithin(path, mount.source) || IsWithin(mount.source, path));
+    });
+  }
+
   bool InOneBind(const std::string& link, const std::string& path) const {
     return std::any_of(mounts_.begin(), mounts_.end(), [&](const Mount& mount) {
       return mount.kind == Kind::kBind && IsWithin(link, mount.source) &&
@@ -114,11 +130,13 @@ const Mount* MountAt(const std::vector<Mount>& mounts, const std::string& target
   return found == mounts.rend() ? nullptr : &*found;
 }
 
-absl::Status AddCovers(const Strings& read_only, const Strings& hide, const Guard& guard,
-                       std::vector<Mount>& mounts) {
+absl::Status AddCovers(const Covers& covers, const Guard& guard, std::vector<Mount>& mounts) {
   Coverer coverer(guard, mounts);
-  for (const std::string& path : read_only) RETURN_IF_ERROR(coverer.Add(path, Kind::kReadOnly));
-  for (const std::string& path : hide) RETURN_IF_ERROR(coverer.Add(path, Kind::kHide));
+  for (const std::string& path : covers.pin) coverer.Pin(path);
+  for (const std::string& path : covers.read_only) {
+    RETURN_IF_ERROR(coverer.Add(path, Kind::kReadOnly));
+  }
+  for (const std::string& path : covers.hide) RETURN_IF_ERROR(coverer.Add(path, Kind::kHide));
   return coverer.Finish();
 }
 

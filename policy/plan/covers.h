@@ -12,9 +12,15 @@ namespace spawnd::policy {
 // The mount that decides what is at `target`, or null for the root. `mounts` are in order.
 const Mount* MountAt(const std::vector<Mount>& mounts, const std::string& target);
 
-// Appends covers to `mounts`, wherever they show one of these host paths. Absent ones are skipped.
-absl::Status AddCovers(const Strings& read_only, const Strings& hide, const Guard& guard,
-                       std::vector<Mount>& mounts);
+// Host paths, which need not exist.
+struct Covers {
+  Strings pin;  // With no links before the last step.
+  Strings read_only;
+  Strings hide;
+};
+
+// Appends covers to `mounts`, wherever they show one of those paths. Absent ones are skipped.
+absl::Status AddCovers(const Covers& covers, const Guard& guard, std::vector<Mount>& mounts);
 
 }  // namespace spawnd::policy
 

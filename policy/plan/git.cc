@@ -1,6 +1,7 @@
 #include "policy/plan/git.h"
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/paths.h"
@@ -50,9 +51,14 @@ std::optional<GitDirectories> FindOutsideGitDirectories(const std::string& work_
   // By position, not by the "commondir" file, which the worktree's workers can rewrite.
   const bool linked = Basename(Dirname(own)) == "worktrees" &&
                       ReadPointer(JoinPath(own, "gitdir"), "", host) == pointer;
-  if (!linked && ConfiguredWorkTree(own, host) != work_tree) return std::nullopt;
+  const bool submodule =
+      absl::StrContains(own, "/modules/") && ConfiguredWorkTree(own, host) == work_tree;
+  if (!linked && !submodule) return std::nullopt;
   Resolved common = ResolveWithoutLinks(linked ? Dirname(Dirname(own)) : own, host);
-  if (!common.is_directory() || !host.Resolve(JoinPath(common.path, "HEAD")).is_file() ||
+  // Any directory above the work tree could be dressed up as a git directory by a worker that had
+  // it.
+  if (!common.is_directory() || IsWithin(work_tree, common.path) ||
+      !host.Resolve(JoinPath(common.path, "HEAD")).is_file() ||
       !host.Resolve(JoinPath(common.path, "objects")).is_directory()) {
     return std::nullopt;
   }

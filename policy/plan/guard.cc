@@ -19,15 +19,8 @@ Guard::Guard(const Access& access, const ProtectedPaths& protected_paths, const 
   caller_agent_ = {.path = host.Resolve(caller_agent).path, .holds = "your ssh-agent"};
 }
 
-const Resolved::Link* Guard::PlantedLink(const Resolved& resolved) const {
-  for (const Resolved::Link& link : resolved.links) {
-    if (protected_paths_.CouldBePlanted(link.path)) return &link;
-  }
-  return nullptr;
-}
-
 absl::Status Guard::CheckLinks(const Resolved& resolved, absl::string_view key) const {
-  const Resolved::Link* link = PlantedLink(resolved);
+  const Resolved::Link* link = protected_paths_.PlantedLink(resolved);
   if (link == nullptr) return absl::OkStatus();
   return Refuse(reason::kUnsafePath, who_, " reaches its ", key, " through the symbolic link ",
                 Printable(link->path),

@@ -27,14 +27,13 @@ class Guard {
         const std::string& caller_agent);
 
   const Host& host() const { return host_; }
+  const ProtectedPaths& protected_paths() const { return protected_paths_; }
 
   // `profile "NAME"`, to start a message with.
   const std::string& who() const { return who_; }
 
-  // The first link on the way that a worker could have made, or null.
-  const Resolved::Link* PlantedLink(const Resolved& resolved) const;
-
-  // Refuses a path that was reached through such a link. `key` says what named it.
+  // Refuses a path that was reached through a link that a worker could have made. `key` says what
+  // named it.
   absl::Status CheckLinks(const Resolved& resolved, absl::string_view key) const;
 
   // Resolves a path that the policy's `key` names. It must exist and pass CheckLinks().

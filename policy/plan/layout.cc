@@ -42,12 +42,15 @@ class Layout {
     RETURN_IF_ERROR(AddHomeFiles());
     AddAliases(workspace);
 
-    Strings read_only = workspace.read_only;
-    read_only.insert(read_only.end(), broker_.programs.begin(), broker_.programs.end());
-    Strings hide = workspace.hide;
-    hide.insert(hide.end(), profile_.filesystem.hide.begin(), profile_.filesystem.hide.end());
-    hide.emplace_back("/etc/spawnd");
-    RETURN_IF_ERROR(AddCovers(read_only, hide, guard_, mounts_));
+    RETURN_IF_ERROR(CheckProgramsAreSafe());
+
+    Covers covers = workspace.covers;
+    const Strings& hidden = profile_.filesystem.hide;
+    covers.read_only.insert(covers.read_only.end(), broker_.programs.begin(),
+                            broker_.programs.end());
+    covers.hide.insert(covers.hide.end(), hidden.begin(), hidden.end());
+    covers.hide.emplace_back("/etc/spawnd");
+    RETURN_IF_ERROR(AddCovers(covers, guard_, mounts_));
     return std::move(mounts_);
   }
 
@@ -57,6 +60,27 @@ class Layout {
     const auto by_target = [](const Mount& a, const Mount& b) { return a.target < b.target; };
     mounts_.insert(std::upper_bound(mounts_.begin(), mounts_.end(), mount, by_target),
                    std::move(mount));
+  }
+
+  bool Nested() const {
+    const Strings& allowed = profile_.syscalls.allow;
+    return std::find(allowed.begin(), allowed.end(), "@nested") != allowed.end();
+  }
+
+  // The kernel protects a mount point only in namespaces that have the mount, and with @nested a
+  // worker can make one that does not.
+  absl::Status CheckProgramsAreSafe() const {
+    for (const Mount& mount : mounts_) {
+      for (const std::string& program : broker_.programs) {
+        if (mount.writable && IsWithin(program, mount.source) && Nested()) {
+          return Refuse(reason::kCannotEnforce, guard_.who(),
+                        " allows @nested, so it could replace ", Printable(program),
+                        ". Run spawnd from outside ", Printable(mount.source),
+                        ", or take @nested out of syscalls.allow.");
+        }
+      }
+    }
+    return absl::OkStatus();
   }
 
   absl::Status AddBase() {
@@ -75,8 +99,7 @@ class Layout {
            .id = resolved.id,
            .public_only = path == "/etc" && access_.worker.uid == 0});
     }
-    const Strings& allowed = profile_.syscalls.allow;
-    const bool nested = std::find(allowed.begin(), allowed.end(), "@nested") != allowed.end();
+    const bool nested = Nested();
     if (nested && access_.worker.uid == 0) {
       return Refuse(reason::kCannotEnforce, guard_.who(),
                     " allows @nested, which would let a worker with uid 0 change the kernel's "

@@ -76,29 +76,6 @@ absl::Status CheckRequest(const Request& request) {
   return absl::OkStatus();
 }
 
-absl::Status PlanSources(const Guard& guard, SpawnPlan& plan) {
-  const Profile& profile = plan.access.profile;
-  for (const std::string& path : profile.env.files) {
-    ASSIGN_OR_RETURN(Resolved file, guard.Source(path, "env.files"));
-    plan.env_files.push_back(std::move(file.path));
-  }
-  for (const auto& [name, secret] : profile.secrets) {
-    const std::string key = absl::StrCat("secrets.", name);
-    if (secret.command.empty()) {
-      ASSIGN_OR_RETURN(Resolved file, guard.Source(secret.file, key));
-      plan.secret_files[name] = std::move(file.path);
-      continue;
-    }
-    if (secret.command[0].starts_with('/')) {
-      RETURN_IF_ERROR(guard.Source(secret.command[0], key).status());
-    }
-    for (const Resolved& file : FilesNamedBy(secret, plan.access.worker.home, guard.host())) {
-      RETURN_IF_ERROR(guard.CheckLinks(file, key));
-    }
-  }
-  return absl::OkStatus();
-}
-
 std::vector<UpstreamAgent> UpstreamAgents(const Access& access, const Request& request,
                                           const BrokerFacts& broker) {
   const SshAgent& agent = access.profile.ssh_agent;
@@ -149,7 +126,7 @@ absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const 
     plan.timeout = std::min(*request.timeout, plan.timeout.value_or(*request.timeout));
 
   const Guard guard(plan.access, protected_paths, host, request.agent_socket);
-  RETURN_IF_ERROR(PlanSources(guard, plan));
+  ASSIGN_OR_RETURN(plan.sources, PlanSources(plan.access, broker, guard));
   ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, guard));
   ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, broker, guard));
   plan.cwd = plan.workspace.trees.empty() ? plan.access.home : plan.workspace.cwd;

@@ -12,6 +12,7 @@
 #include "policy/plan/host.h"
 #include "policy/plan/mount.h"
 #include "policy/plan/protected_paths.h"
+#include "policy/plan/sources.h"
 #include "policy/plan/workspace.h"
 #include "policy/policy.h"
 
@@ -36,9 +37,7 @@ struct SpawnPlan {
   std::vector<Mount> mounts;  // In the order to be made.
 
   std::map<std::string, std::string> base_env;
-  // Where env.files and the secrets' files really are, with no links.
-  Strings env_files;
-  std::map<std::string, std::string> secret_files;
+  SourcesPlan sources;
 
   // If the profile has an agent: where to look for it at each connection, in order.
   std::vector<UpstreamAgent> agents;

@@ -57,7 +57,29 @@ ProtectedPaths::ProtectedPaths(const Policy& policy, const BrokerFacts& broker,
   }
 
   writable_.insert(broker.state_dir);
+  FindWritable(policy, home, host);
   for (const auto& [name, profile] : policy.profiles) AddProfile(profile, home, host);
+}
+
+void ProtectedPaths::FindWritable(const Policy& policy, const std::string& home, const Host& host) {
+  std::set<std::string> named;
+  for (const auto& [name, profile] : policy.profiles) {
+    for (const Grant& grant : profile.filesystem.write) named.insert(grant.from);
+    if (!profile.workspace.writable) continue;
+    named.insert(profile.workspace.roots.begin(), profile.workspace.roots.end());
+  }
+  std::vector<Resolved> linked;
+  for (const std::string& path : named) {
+    Resolved resolved = ResolveFrom(home, path, host);
+    if (resolved.links.empty()) {
+      writable_.insert(resolved.path);
+    } else {
+      linked.push_back(std::move(resolved));
+    }
+  }
+  for (const Resolved& resolved : linked) {
+    if (PlantedLink(resolved) == nullptr) writable_.insert(resolved.path);
+  }
 }
 
 void ProtectedPaths::Add(const Resolved& where, Entry entry) {
@@ -68,6 +90,8 @@ void ProtectedPaths::Add(const Resolved& where, Entry entry) {
                                       .holds = absl::StrCat("the way to ", entry.holds),
                                       .readable = true,
                                       .env_file_of = entry.env_file_of});
+    // It is never followed. Protecting its target would let a worker lock others out of anything.
+    if (WorkersCanWriteIn(Dirname(link.path))) return;
   }
   entry.path = where.path;
   entry.mode = where.mode;
@@ -107,10 +131,6 @@ void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
   for (const std::string& file : profile.ssh_agent.known_hosts.value_or(Strings())) {
     Add(resolve(file), {.holds = "a profile's known hosts", .readable = true});
   }
-
-  for (const Grant& grant : profile.filesystem.write) writable_.insert(resolve(grant.from).path);
-  if (!profile.workspace.writable) return;
-  for (const std::string& root : profile.workspace.roots) writable_.insert(resolve(root).path);
 }
 
 std::vector<const ProtectedPaths::Entry*> ProtectedPaths::Overlapping(
@@ -127,11 +147,19 @@ std::vector<const ProtectedPaths::Entry*> ProtectedPaths::Overlapping(
   }
 }
 
-bool ProtectedPaths::CouldBePlanted(const std::string& path) const {
-  std::string dir = Dirname(path);
+const Resolved::Link* ProtectedPaths::PlantedLink(const Resolved& resolved) const {
+  for (const Resolved::Link& link : resolved.links) {
+    if (WorkersCanWriteIn(Dirname(link.path))) return &link;
+  }
+  return nullptr;
+}
+
+bool ProtectedPaths::WorkersCanWriteIn(std::string dir) const {
   if (never_granted_.contains(dir)) return false;
+  // A root of "/" is not taken to mean the system's own directories.
+  const bool system = InBase(dir);
   while (dir != "/" && !writable_.contains(dir)) dir = Dirname(dir);
-  return writable_.contains(dir);
+  return writable_.contains(dir) && !(system && dir == "/");
 }
 
 }  // namespace spawnd::policy

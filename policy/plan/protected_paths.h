@@ -36,12 +36,16 @@ class ProtectedPaths {
   // The entries that `path` is, holds or lies inside.
   std::vector<const Entry*> Overlapping(const std::string& path) const;
 
-  // Whether a worker could have made the symbolic link at `path`.
-  bool CouldBePlanted(const std::string& path) const;
+  // Whether some profile's workers could have put something in `dir`, which has no links.
+  bool WorkersCanWriteIn(std::string dir) const;
+
+  // The first link on the way that a worker could have made, or null.
+  const Resolved::Link* PlantedLink(const Resolved& resolved) const;
 
  private:
   void Add(const Resolved& where, Entry entry);
   void AddPolicy(const Policy& policy, const Host& host);
+  void FindWritable(const Policy& policy, const std::string& home, const Host& host);
   void AddProfile(const Profile& profile, const std::string& home, const Host& host);
 
   std::multimap<std::string, Entry> entries_;

@@ -70,18 +70,27 @@ class WorkspacePlanner {
                   ". Name a directory that exists.");
   }
 
-  absl::StatusOr<Resolved> WorkTreeAround(const std::string& start) const {
-    // A link that a worker may have made has no say in where the workspace is.
-    const Resolved followed = host_.Resolve(start);
-    const Resolved::Link* link = guard_.PlantedLink(followed);
-    ASSIGN_OR_RETURN(const Resolved directory,
-                     Directory(link == nullptr ? start : Dirname(link->path), "working directory"));
+  // The git work trees within the roots that are or hold `directory`, innermost first.
+  Strings WorkTreesFrom(const Resolved& directory) const {
+    Strings trees;
     for (std::string dir = directory.path; dir != "/" && InRoots(dir); dir = Dirname(dir)) {
       // As in git, a stranger's .git in a shared directory such as /tmp does not count.
       const Resolved git = host_.Resolve(JoinPath(dir, ".git"));
       if (git.exists() && (git.owner == directory.owner || git.owner == access_.caller.uid)) {
-        return Directory(dir, "workspace");
+        trees.push_back(dir);
       }
+    }
+    return trees;
+  }
+
+  absl::StatusOr<Resolved> WorkTreeAround(const std::string& start) const {
+    // A link that a worker may have made has no say in where the workspace is.
+    const Resolved followed = host_.Resolve(start);
+    const Resolved::Link* link = guard_.protected_paths().PlantedLink(followed);
+    ASSIGN_OR_RETURN(const Resolved directory,
+                     Directory(link == nullptr ? start : Dirname(link->path), "working directory"));
+    if (const Strings trees = WorkTreesFrom(directory); !trees.empty()) {
+      return Directory(trees[0], "workspace");
     }
     if (link != nullptr) RETURN_IF_ERROR(guard_.CheckLinks(followed, "working directory"));
     return directory;
@@ -118,24 +127,34 @@ class WorkspacePlanner {
           AddTree(git->common, "its git directory", "Move that out of the repository."));
     }
     const std::string dot_git = JoinPath(top, ".git");
-    plan_.read_only = OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_);
+    Covers& covers = plan_.covers;
+    covers.read_only = OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_);
+
+    // Making or removing a .git moves the next spawn's workspace, and must not shed its covers or
+    // widen it. So they hold from each work tree around this one too, and its .git stays put.
+    Strings bases = WorkTreesFrom(plan_.trees[0]);
+    std::erase(bases, top);
+    if (!bases.empty() || !settings_.read_only.empty() || !settings_.hide.empty()) {
+      covers.pin.push_back(dot_git);
+    }
+    bases.push_back(top);
 
     bool follows_git = false;
     const auto place = [&](const Strings& entries, Strings& paths) {
       for (const std::string& entry : entries) {
-        paths.push_back(JoinPath(top, entry));
+        for (const std::string& base : bases) paths.push_back(JoinPath(base, entry));
         if (!git || !IsWithin(entry, ".git")) continue;
         paths.push_back(Rebase(entry, ".git", git->own));
         paths.push_back(Rebase(entry, ".git", git->common.path));
         follows_git = true;
       }
     };
-    place(settings_.read_only, plan_.read_only);
-    place(settings_.hide, plan_.hide);
+    place(settings_.read_only, covers.read_only);
+    place(settings_.hide, covers.hide);
     // Rewriting a pointer would lead git around the covers.
     if (follows_git) {
-      plan_.read_only.insert(plan_.read_only.end(), {dot_git, JoinPath(git->own, "commondir"),
-                                                     JoinPath(git->own, "gitdir")});
+      covers.read_only.insert(covers.read_only.end(), {dot_git, JoinPath(git->own, "commondir"),
+                                                       JoinPath(git->own, "gitdir")});
     }
     return absl::OkStatus();
   }

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "policy/plan/access.h"
 #include "policy/plan/context.h"
+#include "policy/plan/covers.h"
 #include "policy/plan/guard.h"
 
 namespace spawnd::policy {
@@ -16,9 +17,7 @@ struct WorkspacePlan {
   std::vector<Resolved> trees;
   std::string cwd;
   bool writable = false;
-  // Host paths, which need not exist.
-  Strings read_only;
-  Strings hide;
+  Covers covers;
 
   std::string path() const { return trees.empty() ? "" : trees[0].path; }
 };

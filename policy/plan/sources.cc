@@ -1,0 +1,71 @@
+#include "policy/plan/sources.h"
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace spawnd::policy {
+namespace {
+
+// A shell's PATH often starts in a project: .venv/bin, node_modules/.bin.
+Strings SafeDirectories(const std::string& search_path, const Guard& guard) {
+  Strings directories = absl::StrSplit(search_path, ':');
+  std::erase_if(directories, [&guard](const std::string& directory) {
+    if (!directory.starts_with('/')) return true;
+    const Resolved resolved = guard.host().Resolve(directory);
+    return guard.protected_paths().PlantedLink(resolved) != nullptr ||
+           guard.protected_paths().WorkersCanWriteIn(resolved.path);
+  });
+  return directories;
+}
+
+absl::Status CheckProgram(const std::string& program, const Strings& directories,
+                          absl::string_view key, const Guard& guard) {
+  // Named by its path, it is itself a protected path.
+  if (program.starts_with('/')) return guard.Source(program, key).status();
+  for (const std::string& directory : directories) {
+    const Resolved found = guard.host().Resolve(JoinPath(directory, program));
+    if (!found.is_file() || (found.mode & (S_IXUSR | S_IXGRP | S_IXOTH)) == 0) continue;
+    if (guard.protected_paths().WorkersCanWriteIn(Dirname(found.path))) break;
+    return guard.CheckLinks(found, key);
+  }
+  return Refuse(
+      reason::kSourceUnavailable, guard.who(), " has no value for ", key, ": its command ",
+      Quoted(program),
+      " is not in the broker's PATH, or only where workers can write. Install it, or name "
+      "it by its full path.");
+}
+
+}  // namespace
+
+absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts& broker,
+                                        const Guard& guard) {
+  SourcesPlan plan;
+  for (const std::string& path : access.profile.env.files) {
+    ASSIGN_OR_RETURN(Resolved file, guard.Source(path, "env.files"));
+    plan.env_files.push_back(std::move(file.path));
+  }
+  std::optional<Strings> directories;
+  for (const auto& [name, secret] : access.profile.secrets) {
+    const std::string key = absl::StrCat("secrets.", name);
+    if (secret.command.empty()) {
+      ASSIGN_OR_RETURN(Resolved file, guard.Source(secret.file, key));
+      plan.secret_files[name] = std::move(file.path);
+      continue;
+    }
+    if (!directories) directories = SafeDirectories(broker.search_path, guard);
+    RETURN_IF_ERROR(CheckProgram(secret.command[0], *directories, key, guard));
+    for (const Resolved& file : FilesNamedBy(secret, access.worker.home, guard.host())) {
+      RETURN_IF_ERROR(guard.CheckLinks(file, key));
+    }
+  }
+  // An empty PATH would mean the current directory.
+  plan.search_path =
+      directories && !directories->empty() ? absl::StrJoin(*directories, ":") : "/usr/bin:/bin";
+  return plan;
+}
+
+}  // namespace spawnd::policy

@@ -1,0 +1,27 @@
+#ifndef SPAWND_POLICY_PLAN_SOURCES_H_
+#define SPAWND_POLICY_PLAN_SOURCES_H_
+
+#include <map>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "policy/plan/access.h"
+#include "policy/plan/guard.h"
+
+namespace spawnd::policy {
+
+// Where a profile's values really come from. No worker can have steered any of it.
+struct SourcesPlan {
+  // With no links.
+  Strings env_files;
+  std::map<std::string, std::string> secret_files;
+  // The PATH of secret commands: the broker's, less the directories that workers can write.
+  std::string search_path;
+};
+
+absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts& broker,
+                                        const Guard& guard);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_SOURCES_H_
