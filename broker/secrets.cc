@@ -14,11 +14,16 @@ absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::str
   const absl::StatusOr<UniqueFd> file = OpenRegularFile(path);
   absl::StatusOr<Secret> content = file.ok() ? ReadSecret(file->get(), limit) : file.status();
   if (content.ok()) return content;
-  const bool large = absl::IsOutOfRange(content.status());
-  return Refuse(large ? reason::kLimitExceeded : reason::kSourceUnavailable, "profile ",
-                Quoted(profile.name), " cannot read ", Printable(path), " (", key,
-                "): ", content.status().message(), ". ",
-                large ? "Make it smaller." : "Make it a regular file that the broker may read.");
+  if (absl::IsOutOfRange(content.status())) {
+    return Refuse(
+        reason::kLimitExceeded, "profile ", Quoted(profile.name), " cannot use ", Printable(path),
+        " (", key, "): it is over the limit of ",
+        limit < (1 << 20) ? absl::StrCat(limit >> 10, " KiB") : absl::StrCat(limit >> 20, " MiB"),
+        ". Make it smaller.");
+  }
+  return Refuse(reason::kSourceUnavailable, "profile ", Quoted(profile.name), " cannot read ",
+                Printable(path), " (", key, "): ", content.status().message(),
+                ". Make it a regular file that the broker may read.");
 }
 
 absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::SecretSource& secret,

@@ -18,19 +18,6 @@ long Transfer(long call, Sets& sets) {
   return syscall(call, &header, sets.data());
 }
 
-absl::Status EmptyBoundingSet() {
-  // Reading fails just past the last capability that this kernel has.
-  unsigned long capability = 0;
-  for (; prctl(PR_CAPBSET_READ, capability, 0, 0, 0) >= 0; ++capability) {
-    RETURN_IF_ERROR(Check(prctl(PR_CAPBSET_DROP, capability, 0, 0, 0), "cannot drop a capability"));
-    if (prctl(PR_CAPBSET_READ, capability, 0, 0, 0) != 0) {
-      return absl::InternalError("a capability stayed in the bounding set");
-    }
-  }
-  if (errno != EINVAL || capability == 0) return ErrnoError("cannot read the bounding set");
-  return absl::OkStatus();
-}
-
 absl::Status CheckDropped() {
   Sets sets = {};
   RETURN_IF_ERROR(Check(Transfer(SYS_capget, sets), "cannot read capabilities"));
@@ -46,6 +33,17 @@ absl::Status CheckDropped() {
 }
 
 }  // namespace
+
+absl::Status EmptyBoundingSet() {
+  // Reading fails just past the last capability that this kernel has.
+  unsigned long capability = 0;
+  for (int held; (held = prctl(PR_CAPBSET_READ, capability, 0, 0, 0)) >= 0; ++capability) {
+    if (held == 0) continue;
+    RETURN_IF_ERROR(Check(prctl(PR_CAPBSET_DROP, capability, 0, 0, 0), "cannot drop a capability"));
+  }
+  if (errno != EINVAL || capability == 0) return ErrnoError("cannot read the bounding set");
+  return absl::OkStatus();
+}
 
 absl::Status DropCapabilities() {
   RETURN_IF_ERROR(Check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "cannot set no_new_privs"));

@@ -1,6 +1,7 @@
 #include "sandbox/init.h"
 
 #include <poll.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
@@ -13,6 +14,7 @@
 #include <set>
 
 #include "base/frame.h"
+#include "base/socket.h"
 #include "base/status.h"
 #include "sandbox/control.h"
 #include "sandbox/lockdown.h"
@@ -93,6 +95,15 @@ absl::Status KillAllAndReport(int control, pid_t worker, std::optional<int> work
   return SendMessage(control, report);
 }
 
+// Waits until the worker-to-be has its own session, and follows it into its network.
+absl::Status JoinWorker(UniqueFd socket, bool host_network) {
+  std::vector<UniqueFd> network;
+  RETURN_IF_ERROR(ReceiveReport(socket.get(), &network).status());
+  if (host_network) return absl::OkStatus();
+  if (network.size() != 1) return absl::InternalError("the sandbox has no network namespace");
+  return Check(setns(network[0].get(), CLONE_NEWNET), "cannot enter the sandbox's network");
+}
+
 absl::Status ReportReady(int control, pid_t worker, std::vector<UniqueFd> listeners,
                          const std::string& filter) {
   const UniqueFd pidfd(syscall(SYS_pidfd_open, worker, 0));
@@ -120,22 +131,30 @@ absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std:
                    ReceiveMessage<SandboxSpec>(control, kMaxControlBytes, &worker_socket));
   if (worker_socket.size() != 1) return absl::InternalError("no socket came for the worker");
   RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "cannot make init non-dumpable"));
-  RETURN_IF_ERROR(UnshareNamespaces(spec.host_network()));
-  const mode_t inherited_umask = umask(0);
-  ASSIGN_OR_RETURN(std::vector<UniqueFd> listeners, EnterNewRoot(spec, std::move(public_views)));
-  umask(inherited_umask);
-  RETURN_IF_ERROR(DropCapabilities());
+  RETURN_IF_ERROR(Check(chdir("/"), "cannot enter /"));
+  RETURN_IF_ERROR(UnshareNamespaces());
+  RETURN_IF_ERROR(EmptyBoundingSet());
 
+  // Forked first, so that it makes the network and loads its filter, a millisecond each, while init
+  // builds the root. Switching to that root moves both, and it gets no command before then.
   ASSIGN_OR_RETURN(UniqueFd children, WatchChildren());
+  ASSIGN_OR_RETURN(auto pair, SocketPair());
   const pid_t worker = fork();
   RETURN_IF_ERROR(Check(worker, "cannot fork the worker"));
   if (worker == 0) {
     close(control);
     children.Reset();
-    listeners.clear();
-    BecomeWorker(spec, std::move(worker_socket[0]));
+    public_views.clear();
+    pair.first.Reset();
+    BecomeWorker(spec, std::move(pair.second), std::move(worker_socket[0]));
   }
   worker_socket.clear();
+  pair.second.Reset();
+
+  umask(0);
+  ASSIGN_OR_RETURN(std::vector<UniqueFd> listeners, EnterNewRoot(spec, std::move(public_views)));
+  RETURN_IF_ERROR(JoinWorker(std::move(pair.first), spec.host_network()));
+  RETURN_IF_ERROR(DropCapabilities());
   RETURN_IF_ERROR(ReportReady(control, worker, std::move(listeners), filter));
   return KillAllAndReport(control, worker, Supervise(control, children.get(), worker));
 }

@@ -11,6 +11,9 @@
 // kernel allows the others only under no_new_privs.
 namespace spawnd::sandbox {
 
+// Keeps any program that this process or its children run from gaining a capability.
+absl::Status EmptyBoundingSet();
+
 // Empties every capability set, sets no_new_privs, and checks the result. A process without
 // CAP_SETPCAP cannot empty its bounding set, but under no_new_privs it gains nothing from it.
 absl::Status DropCapabilities();

@@ -80,6 +80,11 @@ absl::Status Attach(int tree, int target) {
                "cannot attach a mount");
 }
 
+absl::Status BindByPath(const std::string& source, const std::string& target) {
+  return Check(syscall(SYS_mount, source.c_str(), target.c_str(), nullptr, long{MS_BIND}, nullptr),
+               "cannot mount ", source);
+}
+
 absl::Status Seal(int mount) {
   constexpr char kFailure[] = "cannot make a tmpfs read-only";
   const UniqueFd context(syscall(SYS_fspick, mount, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH));

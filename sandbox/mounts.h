@@ -36,6 +36,10 @@ absl::Status MapOwners(int tree, int user_namespace);
 
 absl::Status Attach(int tree, int target);
 
+// Follows links, so it is only for paths that the kernel made. The source's restrictions carry
+// over.
+absl::Status BindByPath(const std::string& source, const std::string& target);
+
 // Makes the file system of `mount` read-only, wherever parts of it have been mounted.
 absl::Status Seal(int mount);
 

@@ -1,5 +1,6 @@
 #include "sandbox/namespaces.h"
 
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -45,14 +46,6 @@ absl::Status Explain(const absl::Status& status) {
       "outside it.");
 }
 
-absl::Status BringLoopbackUp() {
-  const UniqueFd fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  RETURN_IF_ERROR(Check(fd.get(), "cannot create a socket to set up loopback"));
-  ifreq request = {.ifr_ifrn = {"lo"}};
-  request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
-  return Check(ioctl(fd.get(), SIOCSIFFLAGS, &request), "cannot bring loopback up");
-}
-
 }  // namespace
 
 absl::StatusOr<Child> ForkIntoNamespaces(const std::function<void()>& body) {
@@ -77,11 +70,22 @@ absl::Status MapIds(const Child& child, const Identity& identity) {
 
 void KillByPidfd(int pidfd) { syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, nullptr, 0); }
 
-absl::Status UnshareNamespaces(bool host_network) {
-  const int flags = CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP |
-                    (host_network ? 0 : CLONE_NEWNET);
-  RETURN_IF_ERROR(Explain(Check(unshare(flags), "cannot create the sandbox's namespaces")));
-  return host_network ? absl::OkStatus() : Explain(BringLoopbackUp());
+absl::Status UnshareNamespaces() {
+  return Explain(Check(unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP),
+                       "cannot create the sandbox's namespaces"));
+}
+
+absl::StatusOr<UniqueFd> UnshareNetwork() {
+  RETURN_IF_ERROR(Explain(Check(unshare(CLONE_NEWNET), "cannot create the sandbox's network")));
+  const UniqueFd fd(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  RETURN_IF_ERROR(Check(fd.get(), "cannot create a socket to set up loopback"));
+  ifreq request = {.ifr_ifrn = {"lo"}};
+  request.ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING;
+  RETURN_IF_ERROR(
+      Explain(Check(ioctl(fd.get(), SIOCSIFFLAGS, &request), "cannot bring loopback up")));
+  UniqueFd network(ioctl(fd.get(), SIOCGSKNS));
+  RETURN_IF_ERROR(Check(network.get(), "cannot open the sandbox's network namespace"));
+  return network;
 }
 
 }  // namespace spawnd::sandbox

@@ -25,9 +25,11 @@ absl::Status MapIds(const Child& child, const Identity& identity);
 
 void KillByPidfd(int pidfd);
 
-// Enters new mount, ipc, uts and cgroup namespaces and, unless `host_network`, a network namespace
-// whose loopback is up.
-absl::Status UnshareNamespaces(bool host_network);
+// Moves to new mount, ipc, uts and cgroup namespaces.
+absl::Status UnshareNamespaces();
+
+// Moves to a new network namespace with loopback up, and returns it.
+absl::StatusOr<UniqueFd> UnshareNetwork();
 
 }  // namespace spawnd::sandbox
 

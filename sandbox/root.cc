@@ -164,24 +164,42 @@ class RootBuilder {
     }
     RETURN_IF_ERROR(mount.status());
     RETURN_IF_ERROR(Mount(mount->get(), target));
-    return proc.uncovered() ? absl::OkStatus() : CoverProc(mount->get(), root);
+    if (root) return CoverProcFromRoot(mount->get());
+    return proc.uncovered() ? absl::OkStatus() : CoverProc(mount->get());
+  }
+
+  absl::Status CoverProc(int proc) {
+    for (const char* name : {"bus", "irq", "sys", "sysrq-trigger"}) {
+      const absl::StatusOr<UniqueFd> entry = OpenNoLinks(proc, name, O_PATH);
+      if (absl::IsNotFound(entry.status())) continue;
+      RETURN_IF_ERROR(entry.status());
+      RETURN_IF_ERROR(MountReadOnly(entry->get(), entry->get()));
+    }
+    return absl::OkStatus();
   }
 
   // Root owns every entry, and needs no capability to write one or to change its mode for the host.
-  absl::Status CoverProc(int proc, bool root) {
-    std::vector<std::string> names = {"bus", "irq", "sys", "sysrq-trigger"};
-    if (root) {
-      ASSIGN_OR_RETURN(names, ListDirectory(proc));
-    }
+  // There are some fifty, so each takes one call: a bind from a read-only view, which is put over
+  // the old root's /proc and goes away with it. No worker has had a say in any of these paths.
+  absl::Status CoverProcFromRoot(int proc) {
+    ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(proc));
+    ASSIGN_OR_RETURN(const UniqueFd old_proc, OpenNoLinks(AT_FDCWD, "/proc", O_PATH));
+    RETURN_IF_ERROR(MountReadOnly(proc, old_proc.get()));
+    ASSIGN_OR_RETURN(const UniqueFd null, OpenNoLinks(AT_FDCWD, "/dev/null", O_PATH));
+    RETURN_IF_ERROR(MountReadOnly(null.get(), null.get()));
+    RETURN_IF_ERROR(Check(fchdir(proc), "cannot enter /proc"));
     for (const std::string& name : names) {
       if (absl::ascii_isdigit(name[0])) continue;
-      const absl::StatusOr<UniqueFd> entry = OpenNoLinks(proc, name, O_PATH | O_NOFOLLOW);
-      if (absl::IsNotFound(entry.status())) continue;
-      RETURN_IF_ERROR(entry.status());
-      ASSIGN_OR_RETURN(const struct stat info, Stat(entry->get()));
+      struct stat info;
+      RETURN_IF_ERROR(Check(lstat(name.c_str(), &info), "cannot examine /proc/", name));
       if (S_ISLNK(info.st_mode)) continue;
-      const bool hide = root && (info.st_mode & S_IROTH) == 0;
-      RETURN_IF_ERROR(hide ? Hide(entry->get(), info) : MountReadOnly(entry->get(), entry->get()));
+      const bool secret = (info.st_mode & S_IROTH) == 0;
+      if (secret && S_ISDIR(info.st_mode)) {
+        ASSIGN_OR_RETURN(const UniqueFd entry, OpenNoLinks(proc, name, O_PATH));
+        RETURN_IF_ERROR(Hide(entry.get(), info));
+      } else {
+        RETURN_IF_ERROR(BindByPath(secret ? "/dev/null" : "/proc/" + name, name));
+      }
     }
     return absl::OkStatus();
   }

@@ -7,6 +7,7 @@
 
 #include <cstring>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "base/files.h"
@@ -64,6 +65,39 @@ absl::StatusOr<std::string> Export(scmp_filter_ctx filter) {
   return ReadAll(file.get(), kMaxProgramBytes);
 }
 
+// The calls that are allowed whatever their arguments, and that no other rule mentions.
+std::set<int> PlainlyAllowed(const std::vector<Rule>& rules) {
+  std::set<int> allowed;
+  std::set<int> other;
+  for (const Rule& rule : rules) {
+    const bool plain = rule.action == SCMP_ACT_ALLOW && rule.conditions.empty();
+    if (const int number = NumberOf(rule.call); number >= 0)
+      (plain ? allowed : other).insert(number);
+  }
+  for (const int number : other) allowed.erase(number);
+  return allowed;
+}
+
+// Instructions that allow `numbers`, a run at a time, and pass anything else on to what follows.
+// libseccomp would test each of some 300 numbers, and loading that takes a millisecond per spawn.
+std::string AllowRuns(const std::set<int>& numbers) {
+  std::vector<sock_filter> runs = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
+  for (const int first : numbers) {
+    if (numbers.contains(first - 1)) continue;
+    int last = first;
+    while (numbers.contains(last + 1)) ++last;
+    runs.push_back(BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, static_cast<uint32_t>(last), 2, 0));
+    runs.push_back(BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, static_cast<uint32_t>(first), 0, 1));
+    runs.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+  }
+  // Another ABI's numbers mean other calls, so it skips the runs.
+  std::vector<sock_filter> code = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, arch)),
+                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, seccomp_arch_native(), 1, 0),
+                                   BPF_STMT(BPF_JMP | BPF_JA, static_cast<uint32_t>(runs.size()))};
+  code.insert(code.end(), runs.begin(), runs.end());
+  return {reinterpret_cast<const char*>(code.data()), code.size() * sizeof(sock_filter)};
+}
+
 }  // namespace
 
 bool IsSystemCall(const std::string& name) { return NumberOf(name) != __NR_SCMP_ERROR; }
@@ -77,8 +111,12 @@ absl::StatusOr<std::string> CompileRules(const std::vector<Rule>& rules) {
       Checked(seccomp_attr_set(filter.get(), SCMP_FLTATR_ACT_BADARCH, kNoSuchCall), "other ABIs"));
   RETURN_IF_ERROR(
       Checked(seccomp_attr_set(filter.get(), SCMP_FLTATR_CTL_OPTIMIZE, kBinaryTree), "layout"));
-  for (const Rule& rule : rules) RETURN_IF_ERROR(Add(filter.get(), rule));
-  return Export(filter.get());
+  const std::set<int> plain = PlainlyAllowed(rules);
+  for (const Rule& rule : rules) {
+    if (!plain.contains(NumberOf(rule.call))) RETURN_IF_ERROR(Add(filter.get(), rule));
+  }
+  ASSIGN_OR_RETURN(const std::string rest, Export(filter.get()));
+  return AllowRuns(plain) + rest;
 }
 
 absl::StatusOr<std::string> CompileFilter(const std::vector<std::string>& allowed) {

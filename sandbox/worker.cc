@@ -12,6 +12,7 @@
 #include "sandbox/control.h"
 #include "sandbox/exec.h"
 #include "sandbox/lockdown.h"
+#include "sandbox/namespaces.h"
 #include "sandbox/streams.h"
 
 namespace spawnd::sandbox {
@@ -58,10 +59,19 @@ absl::Status HandOver(int socket, std::vector<UniqueFd> far) {
   return SendMessage(socket, Report(), fds);
 }
 
-absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
+// What init waits for before it calls the sandbox ready.
+absl::Status Separate(const SandboxSpec& sandbox, int init) {
   RETURN_IF_ERROR(Check(setsid(), "cannot start a session"));
+  if (sandbox.host_network()) return SendMessage(init, Report());
+  ASSIGN_OR_RETURN(const UniqueFd network, UnshareNetwork());
+  return SendMessage(init, Report(), {network.get()});
+}
+
+absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
+  RETURN_IF_ERROR(DropCapabilities());
   RETURN_IF_ERROR(ResetSignals());
   if (sandbox.host_network()) RETURN_IF_ERROR(ScopeAbstractSockets());
+  if (sandbox.filter_allows_setup()) RETURN_IF_ERROR(InstallFilter(sandbox.filter()));
 
   ASSIGN_OR_RETURN(const WorkerSpec spec,
                    ReceiveMessage<WorkerSpec>(socket.get(), kMaxControlBytes));
@@ -71,14 +81,18 @@ absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
   RETURN_IF_ERROR(HandOver(socket.get(), std::move(streams.far)));
   RETURN_IF_ERROR(PlaceStreams(std::move(streams.near), socket));
   RETURN_IF_ERROR(SetLimits(sandbox));
-  // Last: the filter may forbid the calls above.
-  RETURN_IF_ERROR(InstallFilter(sandbox.filter()));
+  if (!sandbox.filter_allows_setup()) RETURN_IF_ERROR(InstallFilter(sandbox.filter()));
   return Exec({spec.argv().begin(), spec.argv().end()}, environment.bytes);
 }
 
 }  // namespace
 
-void BecomeWorker(const SandboxSpec& sandbox, UniqueFd socket) {
+void BecomeWorker(const SandboxSpec& sandbox, UniqueFd init, UniqueFd socket) {
+  if (const absl::Status separate = Separate(sandbox, init.get()); !separate.ok()) {
+    ReportFailure(init.get(), separate);
+    _exit(kCannotRun);
+  }
+  init.Reset();
   const absl::Status failure = Run(sandbox, socket);
   ReportFailure(socket.get(), failure);
   _exit(kCannotRun);

@@ -6,9 +6,9 @@
 
 namespace spawnd::sandbox {
 
-// The life of the worker-to-be, just forked from init and without capabilities. It waits on
-// `socket`, its only descriptor, for what to run.
-[[noreturn]] void BecomeWorker(const SandboxSpec& sandbox, UniqueFd socket);
+// The life of the worker-to-be, just forked from init. It tells `init` when it has its session and
+// network, confines itself, and waits on `socket` for what to run.
+[[noreturn]] void BecomeWorker(const SandboxSpec& sandbox, UniqueFd init, UniqueFd socket);
 
 }  // namespace spawnd::sandbox
 

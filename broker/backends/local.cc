@@ -124,6 +124,7 @@ absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
   spec.set_host_network(profile.network.mode == policy::Network::Mode::kHost);
   ASSIGN_OR_RETURN(*spec.mutable_filter(),
                    sandbox::WorkerFilter(profile.syscalls.allow, profile.syscalls.deny));
+  spec.set_filter_allows_setup(profile.syscalls.deny.empty());
   if (profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) spec.add_listen(policy::kAgentSocket);
   spec.set_open_files_soft(worker_open_files_.rlim_cur);
   spec.set_open_files_hard(worker_open_files_.rlim_max);

@@ -59,14 +59,12 @@ std::string Group(const Account& worker) {
 void CopySshConfiguration(const Host& host, std::vector<Mount>& mounts) {
   const Resolved directory = host.Resolve("/etc/ssh");
   if (!directory.is_directory() || !directory.links.empty()) return;
+  const Resolved included = host.Resolve("/etc/ssh/ssh_config.d");
+  const Strings names = host.List(included.path).value_or(Strings());
+  if (names.empty() || (included.mode & S_IXOTH) == 0) return;
   mounts.push_back({.kind = Mount::Kind::kTmpfs, .target = directory.path, .mode = 0755});
   Strings files = {"/etc/ssh/ssh_config", "/etc/ssh/ssh_known_hosts"};
-  const Resolved included = host.Resolve("/etc/ssh/ssh_config.d");
-  if ((included.mode & S_IXOTH) != 0) {
-    for (const std::string& name : host.List(included.path).value_or(Strings())) {
-      files.push_back(JoinPath("/etc/ssh/ssh_config.d", name));
-    }
-  }
+  for (const std::string& name : names) files.push_back(JoinPath("/etc/ssh/ssh_config.d", name));
   for (std::string& path : files) {
     if (std::optional<std::string> content = ReadPublic(host.Resolve(path), host)) {
       mounts.push_back(File(std::move(path), *std::move(content)));

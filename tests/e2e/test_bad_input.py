@@ -69,7 +69,7 @@ def test_a_broken_env_file(broker, account, tokens, text, words):
     assert broker.environment("b")["TOKEN"] == tokens["b"]
 
 
-@pytest.mark.parametrize("size, limit", [(200 << 10, "128 KiB"), (2 << 20, "1048576 bytes")])
+@pytest.mark.parametrize("size, limit", [(200 << 10, "128 KiB"), (2 << 20, "1 MiB")])
 def test_an_oversized_variable_or_env_file(broker, account, size, limit):
     account.write(account.config / "a.env", f"TOKEN={SECRET}".ljust(size, "x"))
     broker.assert_refuses("a", "LIMIT_EXCEEDED", limit)
