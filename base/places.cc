@@ -1,12 +1,12 @@
 #include "base/places.h"
 
 #include <fcntl.h>
-#include <pwd.h>
 #include <unistd.h>
 
 #include <climits>
 #include <cstdlib>
 
+#include "base/accounts.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/status.h"
@@ -44,11 +44,7 @@ Places SystemPlaces() {
 
 std::string HomeDirectory() {
   if (std::string home = DirectoryFromEnvironment("HOME"); !home.empty()) return home;
-  passwd entry;
-  passwd* found = nullptr;
-  char buffer[16384];
-  getpwuid_r(geteuid(), &entry, buffer, sizeof(buffer), &found);
-  return found != nullptr && entry.pw_dir[0] == '/' ? NormalizePath(entry.pw_dir) : "";
+  return LookUpAccount(geteuid(), getegid()).home;
 }
 
 std::string RuntimeDirectory() {

@@ -5,7 +5,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(SYSTEMD REQUIRED IMPORTED_TARGET libsystemd)
 
 add_executable(spawnd
-  agent_gate.cc audit.cc backends/local.cc broker.cc channels.cc describe.cc doorway.cc facts.cc
+  agent_gate.cc agent_upstream.cc audit.cc backends/local.cc broker.cc channels.cc describe.cc doorway.cc facts.cc
   flags.cc listener.cc log.cc main.cc peer.cc policy_store.cc redactor.cc registry.cc request.cc
   rpc_server.cc secret_command.cc secrets.cc service.cc session.cc spawn.cc supervisor.cc)
 target_link_libraries(spawnd PRIVATE

@@ -9,7 +9,7 @@
 #include "base/frame.h"
 #include "base/socket.h"
 #include "base/text.h"
-#include "broker/peer.h"
+#include "broker/agent_upstream.h"
 #include "sandbox/gates/gate.pb.h"
 
 namespace spawnd::broker {
@@ -23,11 +23,12 @@ constexpr char kUnavailable[] = "AGENT_UNAVAILABLE";
 
 }  // namespace
 
-AgentGate::AgentGate(const Broker& broker, const policy::SpawnPlan& plan, UniqueFd listener,
+AgentGate::AgentGate(Broker& broker, const SpawnRecord& record, UniqueFd listener,
                      std::shared_ptr<const policy::ProtectedPaths> protected_paths,
                      OnDenied on_denied)
     : broker_(broker),
-      plan_(plan),
+      record_(record),
+      plan_(*record.plan),
       listener_(std::move(listener)),
       protected_paths_(std::move(protected_paths)),
       on_denied_(std::move(on_denied)) {}
@@ -45,39 +46,10 @@ void AgentGate::Accept() {
 }
 
 absl::Status AgentGate::Connect(const UniqueFd& worker) {
-  std::string tried;
-  for (const policy::UpstreamAgent& agent : plan_.agents) {
-    const absl::StatusOr<UniqueFd> upstream = Dial(agent);
-    if (!upstream.ok()) {
-      absl::StrAppend(&tried, " at ", Printable(agent.socket), " (", upstream.status().message(),
-                      ")");
-      continue;
-    }
-    if (!control_.valid()) RETURN_IF_ERROR(StartGate());
-    return SendMessage(control_.get(), gates::AgentConnection(), {worker.get(), upstream->get()},
-                       MSG_DONTWAIT);
-  }
-  return absl::UnavailableError(absl::StrCat(
-      "no ssh-agent is running", tried,
-      ". Start one and set SSH_AUTH_SOCK, or correct the profile's ssh_agent.socket."));
-}
-
-absl::StatusOr<UniqueFd> AgentGate::Dial(const policy::UpstreamAgent& agent) const {
-  // Resolved each time: a link such as ~/.ssh/agent.sock moves when the user logs in again.
-  const policy::Resolved socket = policy::LocalHost().Resolve(agent.socket);
-  if (protected_paths_->PlantedLink(socket) != nullptr) {
-    return absl::PermissionDeniedError("a link on the way lies where workers can write");
-  }
-  const absl::StatusOr<UniqueFd> place = OpenNoLinks(AT_FDCWD, socket.path, O_PATH);
-  absl::StatusOr<UniqueFd> upstream =
-      place.ok() ? ConnectUnix(FdPath(place->get()), SOCK_NONBLOCK) : place.status();
-  if (!upstream.ok()) return absl::UnavailableError(strerror(errno));
-  ASSIGN_OR_RETURN(const ucred peer, PeerCredentials(upstream->get()));
-  if (agent.from_request && peer.uid != plan_.access.caller.uid) {
-    return absl::PermissionDeniedError("it belongs to another user");
-  }
-  RETURN_IF_ERROR(SetNonBlocking(upstream->get(), false));
-  return upstream;
+  ASSIGN_OR_RETURN(const UniqueFd upstream, DialAgent(plan_, broker_.facts, *protected_paths_));
+  if (!control_.valid()) RETURN_IF_ERROR(StartGate());
+  return SendMessage(control_.get(), gates::AgentConnection(), {worker.get(), upstream.get()},
+                     MSG_DONTWAIT);
 }
 
 absl::Status AgentGate::StartGate() {
@@ -118,7 +90,7 @@ void AgentGate::Deny(const std::string& reason, absl::string_view message) {
   denied.set_capability("ssh_agent");
   denied.set_reason(Printable(reason));
   denied.set_message(Printable(message));
-  on_denied_(denied);
+  on_denied_(denied, {});
 }
 
 }  // namespace spawnd::broker

@@ -16,9 +16,10 @@ namespace spawnd::broker {
 // and the gate needs to reach nothing.
 class AgentGate {
  public:
-  using OnDenied = std::function<void(const v1::Denied&)>;
+  // Tells the caller and the audit log.
+  using OnDenied = std::function<void(const v1::Denied&, const AuditLog::Details&)>;
 
-  AgentGate(const Broker& broker, const policy::SpawnPlan& plan, UniqueFd listener,
+  AgentGate(Broker& broker, const SpawnRecord& record, UniqueFd listener,
             std::shared_ptr<const policy::ProtectedPaths> protected_paths, OnDenied on_denied);
 
   // Call Accept() when this is readable.
@@ -34,11 +35,11 @@ class AgentGate {
 
  private:
   absl::Status Connect(const UniqueFd& worker);
-  absl::StatusOr<UniqueFd> Dial(const policy::UpstreamAgent& agent) const;
   absl::Status StartGate();
   void Deny(const std::string& reason, absl::string_view message);
 
-  const Broker& broker_;
+  Broker& broker_;
+  const SpawnRecord& record_;
   const policy::SpawnPlan& plan_;
   UniqueFd listener_;
   const std::shared_ptr<const policy::ProtectedPaths> protected_paths_;

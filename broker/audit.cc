@@ -70,6 +70,12 @@ absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
   return Append(record);
 }
 
+absl::Status AuditLog::Signature(const SpawnRecord& spawn, const Details& details) {
+  Json record = Begin("signature", spawn);
+  for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
+  return Append(record);
+}
+
 void AuditLog::Refusal(const policy::Caller& caller, const std::string& profile,
                        const std::string& program, const absl::Status& why) {
   Json record = Begin("refusal", caller, ToUtf8(profile.substr(0, kMaxClaimBytes)));
@@ -79,11 +85,12 @@ void AuditLog::Refusal(const policy::Caller& caller, const std::string& profile,
   Append(record).IgnoreError();
 }
 
-void AuditLog::Denied(const SpawnRecord& spawn, const v1::Denied& denied) {
+void AuditLog::Denied(const SpawnRecord& spawn, const v1::Denied& denied, const Details& details) {
   Json record = Begin("denied", spawn);
   record["capability"] = denied.capability();
   record["reason"] = denied.reason();
   record["message"] = denied.message();
+  for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
   Append(record).IgnoreError();
 }
 

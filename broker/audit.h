@@ -19,15 +19,21 @@ namespace spawnd::broker {
 // and between brokers. The format is in docs/audit.md.
 class AuditLog {
  public:
+  // Further fields of a record.
+  using Details = std::map<std::string, std::string>;
+
   explicit AuditLog(const policy::BrokerFacts& facts);
 
   // Before the worker runs. If this fails, it must not.
   absl::Status Spawn(const SpawnRecord& spawn);
 
+  // Before the ssh-agent is asked to sign. If this fails, it must not be.
+  absl::Status Signature(const SpawnRecord& spawn, const Details& details);
+
   // Nothing can be undone if these fail, so a failure goes to the broker's diagnostics.
   void Refusal(const policy::Caller& caller, const std::string& profile, const std::string& program,
                const absl::Status& why);
-  void Denied(const SpawnRecord& spawn, const v1::Denied& denied);
+  void Denied(const SpawnRecord& spawn, const v1::Denied& denied, const Details& details);
   void Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t denials);
   // The exit record of a spawn that was granted, but never reached its caller.
   void FailedStart(const SpawnRecord& spawn, const absl::Status& why);

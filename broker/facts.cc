@@ -1,7 +1,5 @@
 #include "broker/facts.h"
 
-#include <grp.h>
-#include <pwd.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -13,8 +11,6 @@
 
 namespace spawnd::broker {
 namespace {
-
-constexpr size_t kLookupBufferBytes = 64 << 10;
 
 // The absolute path in the variable `name`, after `scheme`, or "".
 std::string PathFromEnvironment(const char* name, absl::string_view scheme = "") {
@@ -62,23 +58,6 @@ std::vector<policy::BrokerFacts::Place> ProtectedPlaces(const Places& places,
 }
 
 }  // namespace
-
-policy::Account LookUpAccount(uid_t uid, gid_t gid) {
-  policy::Account account = {.uid = uid, .gid = gid, .name = "worker", .group_name = "worker"};
-  std::vector<char> buffer(kLookupBufferBytes);
-  passwd user;
-  passwd* user_found = nullptr;
-  getpwuid_r(uid, &user, buffer.data(), buffer.size(), &user_found);
-  if (user_found != nullptr) {
-    account.name = user.pw_name;
-    if (user.pw_dir[0] == '/') account.home = NormalizePath(user.pw_dir);
-  }
-  group entry;
-  group* group_found = nullptr;
-  getgrgid_r(gid, &entry, buffer.data(), buffer.size(), &group_found);
-  if (group_found != nullptr) account.group_name = entry.gr_name;
-  return account;
-}
 
 absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places) {
   policy::BrokerFacts facts = {.owner = LookUpAccount(geteuid(), getegid()),

@@ -8,9 +8,6 @@
 
 namespace spawnd::broker {
 
-// The account that the user database has for `uid`, with made-up names where it has none.
-policy::Account LookUpAccount(uid_t uid, gid_t gid);
-
 // Learns what plans need to know about this broker, and creates its state directory.
 absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places);
 

@@ -22,9 +22,8 @@ Supervisor::Supervisor(Broker& broker, const SpawnRecord& record, sandbox::Sandb
                        std::shared_ptr<const policy::ProtectedPaths> protected_paths)
     : broker_(broker), record_(record), sandbox_(sandbox), call_(call) {
   if (record.plan->access.profile.ssh_agent.mode == policy::SshAgent::Mode::kOff) return;
-  agent_.emplace(broker, *record.plan, sandbox.TakeListener(policy::kAgentSocket),
-                 std::move(protected_paths),
-                 [this](const v1::Denied& denied) { OnDenied(denied); });
+  agent_.emplace(broker, record, sandbox.TakeListener(policy::kAgentSocket),
+                 std::move(protected_paths), std::bind_front(&Supervisor::OnDenied, this));
 }
 
 void Supervisor::StartClock() {
@@ -95,8 +94,8 @@ void Supervisor::Kill(v1::Exited::Cause cause) {
   sandbox_.Kill();
 }
 
-void Supervisor::OnDenied(const v1::Denied& denied) {
-  if (++denials_ <= kMaxAuditedDenials) broker_.audit.Denied(record_, denied);
+void Supervisor::OnDenied(const v1::Denied& denied, const AuditLog::Details& details) {
+  if (++denials_ <= kMaxAuditedDenials) broker_.audit.Denied(record_, denied, details);
   v1::SpawnEvent event;
   *event.mutable_denied() = denied;
   call_.Send(event);

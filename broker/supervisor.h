@@ -33,7 +33,7 @@ class Supervisor {
   bool Step();
   void OnDeadline();
   void Kill(v1::Exited::Cause cause);
-  void OnDenied(const v1::Denied& denied);
+  void OnDenied(const v1::Denied& denied, const AuditLog::Details& details);
 
   Broker& broker_;
   const SpawnRecord& record_;

@@ -16,6 +16,8 @@ struct LoadOptions {
   uid_t owner = 0;
   // What "~" means in `include`.
   std::string home;
+  // For a system broker, which alone can honour `run_as`.
+  bool system = false;
 };
 
 // One thing wrong with a policy. The message names the cause and the fix, and quotes no value that
@@ -34,6 +36,12 @@ struct Problem {
 // problem makes it an INVALID_POLICY refusal that lists the first few; `problems` gets them all.
 absl::StatusOr<Policy> LoadPolicy(const std::string& path, const LoadOptions& options,
                                   std::vector<Problem>* problems = nullptr);
+
+// Whether loading `loaded` again would read other files or other text. It parses nothing.
+bool FilesHaveChanged(const Policy& loaded);
+
+// An error, with the fix, if anyone but root could change the absolute `path` or where it leads.
+absl::Status CheckOnlyRootCanChange(const std::string& path);
 
 inline constexpr char kBuiltinProfile[] = "builtin";
 

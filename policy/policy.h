@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "base/accounts.h"
 
 // A policy as plain data, after `include` and `extends`. Names follow the policy's keys.
 //
@@ -38,14 +39,35 @@ struct SecretSource {
   Strings command;        // The program is a host path, or a bare name for the broker's PATH.
   std::string directory;  // Where the command runs: that of the policy file that names it.
   std::string id;         // Empty if the policy gives none.
+  std::optional<absl::Duration> cache;
   bool operator==(const SecretSource&) const = default;
 };
 
+// One entry of ssh_agent.hosts: [USER@]HOST[:PORT].
+struct Login {
+  std::string user;  // Empty: any.
+  std::string host;  // In lower case, and without brackets.
+  int port = 22;
+  bool operator==(const Login&) const = default;
+
+  // As the policy would write it.
+  std::string ToString() const {
+    const bool bracket = port != 22 && host.find(':') != std::string::npos;
+    return (user.empty() ? "" : user + "@") + (bracket ? "[" + host + "]" : host) +
+           (port == 22 ? "" : ":" + std::to_string(port));
+  }
+};
+
 struct SshAgent {
-  enum class Mode { kOff, kForward };
+  enum class Mode { kOff, kForward, kFilter };
   Mode mode = Mode::kOff;
   std::string socket;                  // A host path, or empty.
   std::optional<Strings> known_hosts;  // Host paths. Unset: ~/.ssh/known_hosts, if there is one.
+  // The rest count only in kFilter, where there is at least one key.
+  Strings fingerprints;  // Those of `keys` that are "SHA256:" and 43 base64 digits.
+  Strings key_files;     // The others: host paths.
+  std::optional<std::vector<Login>> hosts;  // Unset: any login. Empty: none.
+  Strings sign;
   bool operator==(const SshAgent&) const = default;
 };
 
@@ -91,6 +113,7 @@ struct Syscalls {
 
 struct Limits {
   std::optional<absl::Duration> timeout;
+  std::optional<size_t> concurrent;  // For each caller.
   bool operator==(const Limits&) const = default;
 };
 
@@ -98,6 +121,8 @@ struct Profile {
   std::string name;
   std::string description;
   std::optional<std::vector<Strings>> commands;  // Unset: any command.
+  Strings may_spawn;                             // Names, or patterns with "*".
+  std::optional<Account> run_as;                 // Never root.
   Env env;
   std::map<std::string, SecretSource> secrets;
   SshAgent ssh_agent;
@@ -109,6 +134,17 @@ struct Profile {
   bool operator==(const Profile&) const = default;
 };
 
+inline constexpr size_t kDefaultSpawnsPerCaller = 1024;
+
+// One [[callers]] table. It matches a caller that has one of its users or one of its groups.
+struct CallerRule {
+  std::vector<uid_t> users;
+  std::vector<gid_t> groups;
+  Strings profiles;  // Names, or patterns with "*".
+  // Running spawns for each caller, with their descendants. Of those set, the largest counts.
+  std::optional<size_t> concurrent;
+};
+
 struct SourceFile {
   std::string path;  // Absolute.
   std::string text;
@@ -116,6 +152,8 @@ struct SourceFile {
 };
 
 struct Policy {
+  // Unset if the policy has no [[callers]]. `callers = []` is set, and grants nothing.
+  std::optional<std::vector<CallerRule>> callers;
   std::map<std::string, Profile> profiles;
   std::vector<SourceFile> files;  // The main file first. Empty for the built-in policy.
   Strings include_patterns;       // Absolute.

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <grp.h>
-#include <pwd.h>
 #include <sys/xattr.h>
 
 #include <algorithm>
@@ -13,6 +11,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/accounts.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/status.h"
@@ -36,23 +35,6 @@ bool IsUnmapped(uid_t uid) {
   const Strings fields = absl::StrSplit(*map, absl::ByAnyChar(" \n"), absl::SkipEmpty());
   return fields != Strings{"0", "0", "4294967295"} &&
          absl::StripAsciiWhitespace(*overflow) == absl::StrCat(uid);
-}
-
-// Whether `gid` is the user's primary group, has the user's name and lists nobody else.
-bool LookUpPrivateGroup(uid_t uid, gid_t gid) {
-  std::vector<char> user_text(1 << 16);
-  std::vector<char> group_text(1 << 16);
-  passwd user;
-  group entry;
-  passwd* found_user = nullptr;
-  group* found_group = nullptr;
-  getpwuid_r(uid, &user, user_text.data(), user_text.size(), &found_user);
-  getgrgid_r(gid, &entry, group_text.data(), group_text.size(), &found_group);
-  if (found_user == nullptr || found_group == nullptr) return false;
-  for (char** member = entry.gr_mem; *member != nullptr; ++member) {
-    if (strcmp(*member, user.pw_name) != 0) return false;
-  }
-  return user.pw_gid == gid && strcmp(entry.gr_name, user.pw_name) == 0;
 }
 
 // With an access list, the group's bits are the most that any listed user or group may do.
@@ -165,7 +147,7 @@ void TrustedFiles::CheckWriters(const std::string& path, const struct stat& info
 
 bool TrustedFiles::IsPrivateGroup(const struct stat& info) {
   const auto [entry, is_new] = private_groups_.try_emplace({info.st_uid, info.st_gid});
-  if (is_new) entry->second = LookUpPrivateGroup(info.st_uid, info.st_gid);
+  if (is_new) entry->second = spawnd::IsPrivateGroup(info.st_uid, info.st_gid);
   return entry->second;
 }
 

@@ -20,6 +20,7 @@ std::vector<std::string*> HostPaths(Profile& profile) {
   add(profile.env.path);
   add(profile.workspace.roots);
   add(profile.filesystem.hide);
+  add(profile.ssh_agent.key_files);
   if (profile.ssh_agent.known_hosts) add(*profile.ssh_agent.known_hosts);
   for (auto& [name, secret] : profile.secrets) {
     paths.push_back(&secret.file);

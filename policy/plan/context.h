@@ -8,19 +8,11 @@
 #include <string>
 
 #include "absl/time/time.h"
+#include "base/accounts.h"
 #include "policy/policy.h"
 
 // What a plan is made from, besides the policy and the host's files.
 namespace spawnd::policy {
-
-struct Account {
-  uid_t uid = 0;
-  gid_t gid = 0;
-  std::string name;
-  std::string group_name;
-  std::string home;  // On the host. Empty if it has none.
-  bool operator==(const Account&) const = default;
-};
 
 // Who is asking, according to the kernel.
 struct Caller {

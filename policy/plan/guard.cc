@@ -36,6 +36,14 @@ absl::StatusOr<Resolved> Guard::Source(const std::string& path, absl::string_vie
                 resolved.absent() ? "Create it" : "Make it reachable", ", or correct the policy.");
 }
 
+absl::StatusOr<std::string> Guard::Read(const Resolved& file, absl::string_view key) const {
+  constexpr size_t kMaxCopiedBytes = 8 << 20;
+  absl::StatusOr<std::string> content = host_.Read(file.path, kMaxCopiedBytes);
+  if (content.ok()) return content;
+  return Refuse(reason::kSourceUnavailable, who_, " cannot copy ", Printable(file.path), " (", key,
+                "): ", content.status().message(), ". Name a regular file that it can read.");
+}
+
 absl::Status Guard::CheckExposure(const std::string& path, const Use& use) const {
   const auto refuse = [&](const auto&... why) {
     return Refuse(reason::kProtectedPath, who_, " may not use ", Printable(path), " as ", use.as,

@@ -39,6 +39,9 @@ class Guard {
   // Resolves a path that the policy's `key` names. It must exist and pass CheckLinks().
   absl::StatusOr<Resolved> Source(const std::string& path, absl::string_view key) const;
 
+  // The content of a Source() that is to be copied into the sandbox.
+  absl::StatusOr<std::string> Read(const Resolved& file, absl::string_view key) const;
+
   // Refuses a path that is, holds or lies inside a protected one.
   absl::Status CheckExposure(const std::string& path, const Use& use) const;
 

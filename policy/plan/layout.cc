@@ -7,7 +7,6 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/plan/covers.h"
-#include "policy/plan/home_files.h"
 #include "policy/plan/system_files.h"
 
 namespace spawnd::policy {
@@ -20,7 +19,7 @@ class Layout {
   Layout(const Access& access, const BrokerFacts& broker, const Guard& guard)
       : access_(access), profile_(access.profile), broker_(broker), guard_(guard) {}
 
-  absl::StatusOr<std::vector<Mount>> Plan(const WorkspacePlan& workspace) {
+  absl::StatusOr<std::vector<Mount>> Plan(const WorkspacePlan& workspace, const AgentPlan& agent) {
     RETURN_IF_ERROR(AddBase());
     for (Mount& file : SystemFiles(access_, broker_, guard_.host())) Add(std::move(file));
     AddKeptOrPrivate(access_.home, "home", profile_.filesystem.home, 0700);
@@ -39,7 +38,7 @@ class Layout {
     for (const std::string& directory : profile_.env.path) {
       RETURN_IF_ERROR(AddGrant({directory, directory}, "env.path", false));
     }
-    RETURN_IF_ERROR(AddHomeFiles());
+    RETURN_IF_ERROR(AddHomeFiles(agent.files));
     AddAliases(workspace);
 
     RETURN_IF_ERROR(CheckProgramsAreSafe());
@@ -161,8 +160,16 @@ class Layout {
     return absl::OkStatus();
   }
 
-  absl::Status AddHomeFiles() {
-    ASSIGN_OR_RETURN(std::vector<Mount> files, HomeFiles(access_, guard_));
+  absl::Status AddHomeFiles(std::vector<Mount> files) {
+    constexpr char kKey[] = "filesystem.home_files";
+    for (const Grant& grant : profile_.filesystem.home_files) {
+      ASSIGN_OR_RETURN(const Resolved file, guard_.Source(grant.from, kKey));
+      RETURN_IF_ERROR(guard_.CheckExposure(
+          file.path,
+          {.as = "one of its home_files", .fix = "Name a copy that is kept elsewhere."}));
+      ASSIGN_OR_RETURN(std::string content, guard_.Read(file, kKey));
+      files.push_back(FileMount(grant.to, std::move(content), 0600 | (file.mode & S_IXUSR)));
+    }
     for (Mount& file : files) {
       const Mount* under = MountAt(mounts_, file.target);
       if (under->kind == Kind::kBind) {
@@ -204,8 +211,9 @@ class Layout {
 }  // namespace
 
 absl::StatusOr<std::vector<Mount>> PlanLayout(const Access& access, const WorkspacePlan& workspace,
-                                              const BrokerFacts& broker, const Guard& guard) {
-  return Layout(access, broker, guard).Plan(workspace);
+                                              const AgentPlan& agent, const BrokerFacts& broker,
+                                              const Guard& guard) {
+  return Layout(access, broker, guard).Plan(workspace, agent);
 }
 
 }  // namespace spawnd::policy

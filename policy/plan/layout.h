@@ -5,6 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "policy/plan/access.h"
+#include "policy/plan/agent.h"
 #include "policy/plan/guard.h"
 #include "policy/plan/mount.h"
 #include "policy/plan/workspace.h"
@@ -13,7 +14,8 @@ namespace spawnd::policy {
 
 // A sandbox's whole file system, in the order to be made.
 absl::StatusOr<std::vector<Mount>> PlanLayout(const Access& access, const WorkspacePlan& workspace,
-                                              const BrokerFacts& broker, const Guard& guard);
+                                              const AgentPlan& agent, const BrokerFacts& broker,
+                                              const Guard& guard);
 
 }  // namespace spawnd::policy
 

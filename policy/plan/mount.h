@@ -39,6 +39,13 @@ struct Mount {
   std::string content;
 };
 
+inline Mount FileMount(std::string target, std::string content, mode_t mode = 0644) {
+  return {.kind = Mount::Kind::kFile,
+          .target = std::move(target),
+          .mode = mode,
+          .content = std::move(content)};
+}
+
 }  // namespace spawnd::policy
 
 #endif  // SPAWND_POLICY_PLAN_MOUNT_H_

@@ -128,10 +128,11 @@ absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const 
   const Guard guard(plan.access, protected_paths, host, request.agent_socket);
   ASSIGN_OR_RETURN(plan.sources, PlanSources(plan.access, broker, guard));
   ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, guard));
-  ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, broker, guard));
+  ASSIGN_OR_RETURN(plan.agent, PlanAgent(plan.access, guard));
+  ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, plan.agent, broker, guard));
   plan.cwd = plan.workspace.trees.empty() ? plan.access.home : plan.workspace.cwd;
   plan.base_env = BaseEnvironment(plan, request, host);
-  plan.agents = UpstreamAgents(plan.access, request, broker);
+  plan.upstream_agents = UpstreamAgents(plan.access, request, broker);
   return plan;
 }
 

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "policy/plan/access.h"
+#include "policy/plan/agent.h"
 #include "policy/plan/context.h"
 #include "policy/plan/host.h"
 #include "policy/plan/mount.h"
@@ -40,7 +41,8 @@ struct SpawnPlan {
   SourcesPlan sources;
 
   // If the profile has an agent: where to look for it at each connection, in order.
-  std::vector<UpstreamAgent> agents;
+  std::vector<UpstreamAgent> upstream_agents;
+  AgentPlan agent;
 };
 
 // Decides a request. It changes nothing, reads no secret, and depends on its arguments alone.

@@ -128,6 +128,9 @@ void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
     }
   }
   Add(resolve(profile.ssh_agent.socket), {.holds = "an ssh-agent"});
+  for (const std::string& file : profile.ssh_agent.key_files) {
+    Add(resolve(file), {.holds = "a key that a profile may use", .readable = true});
+  }
   for (const std::string& file : profile.ssh_agent.known_hosts.value_or(Strings())) {
     Add(resolve(file), {.holds = "a profile's known hosts", .readable = true});
   }

@@ -11,13 +11,6 @@ constexpr size_t kMaxSystemFileBytes = 8 << 20;
 // What the owner of a file looks like when its id has no mapping in the sandbox.
 constexpr unsigned kNobody = 65534;
 
-Mount File(std::string target, std::string content) {
-  return {.kind = Mount::Kind::kFile,
-          .target = std::move(target),
-          .mode = 0644,
-          .content = std::move(content)};
-}
-
 // Only what any user may read: the broker can read more than that.
 std::optional<std::string> ReadPublic(const Resolved& file, const Host& host) {
   if ((file.mode & S_IROTH) == 0) return std::nullopt;
@@ -31,11 +24,11 @@ void Replace(const Resolved& file, std::string content, std::vector<Mount>& moun
   for (const Resolved::Link& link : file.links) {
     std::string to = NormalizePath(JoinPath(Dirname(link.path), link.to));
     if (!InBase(to) && !IsWithin(to, "/lib")) {
-      mounts.push_back(File(std::move(to), std::move(content)));
+      mounts.push_back(FileMount(std::move(to), std::move(content)));
       return;
     }
   }
-  if (file.is_file()) mounts.push_back(File(file.path, std::move(content)));
+  if (file.is_file()) mounts.push_back(FileMount(file.path, std::move(content)));
 }
 
 std::string Passwd(const Access& access, const Host& host) {
@@ -67,7 +60,7 @@ void CopySshConfiguration(const Host& host, std::vector<Mount>& mounts) {
   for (const std::string& name : names) files.push_back(JoinPath("/etc/ssh/ssh_config.d", name));
   for (std::string& path : files) {
     if (std::optional<std::string> content = ReadPublic(host.Resolve(path), host)) {
-      mounts.push_back(File(std::move(path), *std::move(content)));
+      mounts.push_back(FileMount(std::move(path), *std::move(content)));
     }
   }
 }

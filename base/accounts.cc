@@ -1,0 +1,87 @@
+#include "base/accounts.h"
+
+#include <grp.h>
+#include <pwd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+
+#include "base/paths.h"
+
+namespace spawnd {
+namespace {
+
+constexpr size_t kMaxEntryBytes = 16 << 20;
+
+// One entry from a function such as getpwuid_r, with the text that it points into.
+template <typename Entry>
+class Found {
+ public:
+  template <typename Key>
+  Found(int (*look_up)(Key, Entry*, char*, size_t, Entry**), Key key) {
+    while (look_up(key, &entry_, text_.data(), text_.size(), &found_) == ERANGE &&
+           text_.size() < kMaxEntryBytes) {
+      text_.resize(4 * text_.size());
+    }
+  }
+  Found(const Found&) = delete;
+
+  explicit operator bool() const { return found_ != nullptr; }
+  const Entry* operator->() const { return found_; }
+
+ private:
+  std::vector<char> text_ = std::vector<char>(4096);
+  Entry entry_ = {};
+  Entry* found_ = nullptr;
+};
+
+Account ToAccount(const Found<passwd>& user, uid_t uid, gid_t gid) {
+  const Found<group> primary(getgrgid_r, gid);
+  return {.uid = uid,
+          .gid = gid,
+          .name = user ? user->pw_name : "worker",
+          .group_name = primary ? primary->gr_name : "worker",
+          .home = user && user->pw_dir[0] == '/' ? NormalizePath(user->pw_dir) : ""};
+}
+
+std::optional<Account> WithGroups(const Found<passwd>& user) {
+  if (!user) return std::nullopt;
+  Account account = ToAccount(user, user->pw_uid, user->pw_gid);
+  // The first call only counts them.
+  int count = 0;
+  do {
+    account.groups.resize(count);
+  } while (getgrouplist(user->pw_name, account.gid, account.groups.data(), &count) < 0 &&
+           static_cast<size_t>(count) > account.groups.size());
+  account.groups.resize(std::min<size_t>(count, account.groups.size()));
+  std::sort(account.groups.begin(), account.groups.end());
+  return account;
+}
+
+}  // namespace
+
+Account LookUpAccount(uid_t uid, gid_t gid) { return ToAccount({getpwuid_r, uid}, uid, gid); }
+
+std::optional<Account> FindUser(const std::string& name) {
+  return WithGroups({getpwnam_r, name.c_str()});
+}
+
+std::optional<Account> FindUser(uid_t uid) { return WithGroups({getpwuid_r, uid}); }
+
+std::optional<gid_t> FindGroup(const std::string& name) {
+  const Found<group> entry(getgrnam_r, name.c_str());
+  return entry ? std::optional(entry->gr_gid) : std::nullopt;
+}
+
+bool IsPrivateGroup(uid_t uid, gid_t gid) {
+  const Found<passwd> user(getpwuid_r, uid);
+  const Found<group> entry(getgrgid_r, gid);
+  if (!user || !entry) return false;
+  for (char** member = entry->gr_mem; *member != nullptr; ++member) {
+    if (strcmp(*member, user->pw_name) != 0) return false;
+  }
+  return user->pw_gid == gid && strcmp(entry->gr_name, user->pw_name) == 0;
+}
+
+}  // namespace spawnd

@@ -1,0 +1,25 @@
+#ifndef SPAWND_POLICY_PLAN_AGENT_H_
+#define SPAWND_POLICY_PLAN_AGENT_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "policy/plan/access.h"
+#include "policy/plan/guard.h"
+#include "policy/plan/mount.h"
+
+namespace spawnd::policy {
+
+// What the files in a profile's `ssh_agent` table held when a spawn was planned.
+struct AgentPlan {
+  std::string known_hosts;
+  // For the worker's ~/.ssh.
+  std::vector<Mount> files;
+};
+
+absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const Guard& guard);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_AGENT_H_
