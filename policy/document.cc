@@ -189,8 +189,9 @@ bool Value::IsTable() const { return node_->is_table(); }
 
 bool Value::IsEmptyList() const { return node_->is_array() && node_->as_array()->empty(); }
 
-bool Value::Equals(int number) const {
-  return node_->is_integer() && node_->as_integer()->get() == number;
+std::optional<int64_t> Value::Integer() const {
+  if (!node_->is_integer()) return std::nullopt;
+  return node_->as_integer()->get();
 }
 
 std::optional<Value> Value::Find(absl::string_view key) const {

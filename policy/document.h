@@ -1,6 +1,7 @@
 #ifndef SPAWND_POLICY_DOCUMENT_H_
 #define SPAWND_POLICY_DOCUMENT_H_
 
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -52,7 +53,7 @@ class Value {
   bool IsString() const;
   bool IsTable() const;
   bool IsEmptyList() const;
-  bool Equals(int number) const;
+  std::optional<int64_t> Integer() const;
   std::optional<Value> Find(absl::string_view key) const;
 
   // The number of values in this one and the bytes of their text, as a measure of memory.

@@ -1,5 +1,7 @@
 #include "policy/load.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <memory>
 #include <set>
@@ -23,11 +25,16 @@ constexpr size_t kProblemsInRefusal = 5;
 class Loader {
  public:
   Loader(const LoadOptions& options, std::vector<Problem>& problems)
-      : home_(options.home), problems_(problems), files_(options.owner, problems) {}
+      : home_(options.home),
+        system_(options.system),
+        problems_(problems),
+        files_(options.owner, problems) {}
 
   Policy Load(const std::string& path) && {
     for (const Value& pattern : ReadFile(path, /*is_main_file=*/true)) Include(pattern);
-    policy_.profiles = ResolveProfiles(profile_tables_, complete_);
+    Names names(profile_tables_, complete_, system_);
+    policy_.profiles = ResolveProfiles(profile_tables_, names);
+    if (callers_) policy_.callers = ReadCallers(*callers_, names);
     return std::move(policy_);
   }
 
@@ -42,6 +49,7 @@ class Loader {
       return {};
     }
     TopLevel top = ReadTopLevel(document->Root(), is_main_file);
+    if (top.callers) callers_ = top.callers;
     for (Value& table : top.profiles) profile_tables_.push_back(std::move(table));
     policy_.files.push_back({path, *std::move(text)});
     documents_.push_back(std::move(document));
@@ -68,11 +76,13 @@ class Loader {
   }
 
   std::string home_;
+  bool system_;
   std::vector<Problem>& problems_;
   TrustedFiles files_;
   std::set<std::string> seen_;
   std::vector<std::unique_ptr<Document>> documents_;
   std::vector<Value> profile_tables_;
+  std::optional<Value> callers_;
   bool complete_ = true;
   Policy policy_;
 };
@@ -88,6 +98,14 @@ absl::Status Refusal(const std::vector<Problem>& problems) {
                     " more; `spawnctl policy check` lists them all");
   }
   return Refuse(reason::kInvalidPolicy, message);
+}
+
+// How much of an include pattern names a directory as it stands, brackets and all.
+size_t LiteralLength(const std::string& pattern) {
+  std::string start = Dirname(pattern);
+  struct stat info;
+  while (start != "/" && stat(start.c_str(), &info) != 0) start = Dirname(start);
+  return start.size();
 }
 
 }  // namespace
@@ -113,6 +131,33 @@ absl::StatusOr<Policy> LoadPolicy(const std::string& path, const LoadOptions& op
   if (problems != nullptr) *problems = std::move(found);
   if (!status.ok()) return status;
   return policy;
+}
+
+bool FilesHaveChanged(const Policy& loaded) {
+  if (loaded.files.empty()) return false;
+  std::vector<Problem> ignored;  // Who may write the files is for a reload to judge.
+  TrustedFiles files(/*owner=*/0, ignored);
+  Strings paths = {loaded.files.front().path};
+  std::set<std::string> seen = {NormalizePath(paths.front())};
+  for (const std::string& pattern : loaded.include_patterns) {
+    for (std::string& path : files.Match(pattern, LiteralLength(pattern))) {
+      if (seen.insert(NormalizePath(path)).second) paths.push_back(std::move(path));
+    }
+  }
+  return !std::equal(paths.begin(), paths.end(), loaded.files.begin(), loaded.files.end(),
+                     [&](const std::string& path, const SourceFile& file) {
+                       return path == file.path && files.Read(path) == file.text;
+                     });
+}
+
+absl::Status CheckOnlyRootCanChange(const std::string& path) {
+  if (!path.starts_with('/')) {
+    return absl::InvalidArgumentError(absl::StrCat(Printable(path), ": the path must be absolute"));
+  }
+  std::vector<Problem> problems;
+  TrustedFiles(/*owner=*/0, problems, Printable(path)).Check(path);
+  if (problems.empty()) return absl::OkStatus();
+  return absl::FailedPreconditionError(problems.front().ToString());
 }
 
 Policy BuiltinPolicy() {

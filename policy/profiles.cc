@@ -1,8 +1,5 @@
 #include "policy/profiles.h"
 
-#include <algorithm>
-
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "policy/schema.h"
@@ -11,7 +8,6 @@ namespace spawnd::policy {
 namespace {
 
 constexpr size_t kMaxProfiles = 10'000;
-constexpr size_t kMaxNameBytes = 64;
 constexpr int kMaxExtendsDepth = 16;
 // Each profile holds a copy of what it inherits, so a small file could otherwise fill the memory.
 constexpr size_t kMaxResolvedBytes = 256 << 20;
@@ -30,20 +26,12 @@ struct Node {
 };
 using Nodes = std::map<std::string, Node>;
 
-// A name becomes /home/NAME and the name of a directory on the host.
-bool IsProfileName(const std::string& name) {
-  return name.size() <= kMaxNameBytes && absl::ascii_isalnum(name[0]) &&
-         std::all_of(name.begin(), name.end(), [](char c) {
-           return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-';
-         });
-}
-
-Nodes Declare(const std::vector<Value>& tables) {
+Nodes Declare(const std::vector<Value>& tables, Names& names) {
   Nodes nodes;
   for (const Value& table : tables) {
     if (!IsProfileName(table.key())) {
       table.FailKey(absl::StrCat(Quoted(table.key()), " cannot name a profile: use at most ",
-                                 kMaxNameBytes, R"( letters, digits, ".", "_" and "-", )",
+                                 kMaxProfileNameBytes, R"( letters, digits, ".", "_" and "-", )",
                                  "starting with a letter or digit"));
     }
     const auto [entry, is_new] = nodes.emplace(table.key(), Node{.table = &table});
@@ -52,7 +40,7 @@ Nodes Declare(const std::vector<Value>& tables) {
       table.FailKey(absl::StrCat("profile ", Quoted(table.key()), " is already defined at ",
                                  Printable(first.file()), ":", first.line(), "; rename one"));
       Profile unused;
-      ReadProfile(table, unused);
+      ReadProfile(table, names, unused);
     }
   }
   return nodes;
@@ -97,7 +85,7 @@ std::vector<Node*> ParentsFirst(Nodes& nodes) {
   return order;
 }
 
-void Read(Node& node) {
+void Read(Node& node, Names& names) {
   if (node.parent != nullptr && node.parent->depth == kMaxExtendsDepth && !node.parent->orphan) {
     Disown(node,
            absl::StrCat("past the limit of ", kMaxExtendsDepth, " levels; shorten the chain"));
@@ -112,38 +100,90 @@ void Read(Node& node) {
     }
   }
   node.profile.name = node.table->key();
-  ReadProfile(*node.table, node.profile);
+  ReadProfile(*node.table, names, node.profile);
+}
+
+constexpr const char* kFilterKeys[] = {"keys", "hosts", "sign"};
+
+std::optional<Value> OwnAgentKey(const Node& node, absl::string_view key) {
+  const std::optional<Value> agent = node.table->Find("ssh_agent");
+  return agent ? agent->Find(key) : std::nullopt;
+}
+
+std::optional<Value> OwnOrInheritedAgentKey(const Node& node, absl::string_view key) {
+  for (const Node* next = &node; next != nullptr; next = next->parent) {
+    if (std::optional<Value> value = OwnAgentKey(*next, key)) return value;
+  }
+  return std::nullopt;
 }
 
 // Settings for an agent that neither the profile nor any that extends it turns on would be ignored.
+void CheckUnusedAgent(const Node& node) {
+  const auto refuse = [&](const char* key, const char* mode) {
+    if (const std::optional<Value> value = OwnAgentKey(node, key)) {
+      value->Fail(absl::StrCat("has no effect while the agent is off; set mode = ", Quoted(mode),
+                               " or remove it"));
+    }
+  };
+  for (const char* key : {"socket", "known_hosts"}) {
+    refuse(key, OwnOrInheritedAgentKey(node, "keys") ? "filter" : "forward");
+  }
+  for (const char* key : kFilterKeys) refuse(key, "filter");
+}
+
+// Forwarding would drop a restriction in silence. Like the next check, this blames only a profile
+// that sets the key or the mode, and not each one that extends it.
+void CheckForwardedAgent(const Node& node) {
+  const std::optional<Value> mode = OwnAgentKey(node, "mode");
+  for (const char* key : kFilterKeys) {
+    if (const std::optional<Value> value = OwnAgentKey(node, key)) {
+      value->Fail(R"(mode "forward" restricts nothing; set mode = "filter" or remove it)");
+    } else if (mode && OwnOrInheritedAgentKey(node, key)) {
+      mode->Fail(absl::StrCat(R"("forward" would drop the inherited )", Quoted(key),
+                              R"(; use "filter", or extend a profile without it)"));
+      return;
+    }
+  }
+}
+
+void CheckFilteredAgent(const Node& node) {
+  const std::optional<Value> keys = OwnOrInheritedAgentKey(node, "keys");
+  if (keys && !keys->IsEmptyList()) return;
+  std::optional<Value> blamed = OwnAgentKey(node, "keys");
+  if (!blamed) blamed = OwnAgentKey(node, "mode");
+  if (blamed) {
+    blamed->Fail(R"(mode "filter" needs "keys": at least one fingerprint or public key file)");
+  }
+}
+
 void CheckAgentSettings(const std::vector<Node*>& parents_first) {
   for (auto it = parents_first.rbegin(); it != parents_first.rend(); ++it) {
     const Node& node = **it;
-    if (node.agent_used || node.orphan || node.profile.ssh_agent.mode != SshAgent::Mode::kOff) {
-      if (node.parent != nullptr) node.parent->agent_used = true;
-    } else if (const std::optional<Value> agent = node.table->Find("ssh_agent")) {
-      for (const char* key : {"socket", "known_hosts"}) {
-        if (const std::optional<Value> value = agent->Find(key)) {
-          value->Fail(R"(has no effect while the agent is off; set mode = "forward" or remove it)");
-        }
-      }
+    const SshAgent::Mode mode = node.profile.ssh_agent.mode;
+    if (!node.agent_used && !node.orphan && mode == SshAgent::Mode::kOff) {
+      CheckUnusedAgent(node);
+      continue;
     }
+    if (node.parent != nullptr) node.parent->agent_used = true;
+    if (node.orphan) continue;
+    if (mode == SshAgent::Mode::kForward) CheckForwardedAgent(node);
+    if (mode == SshAgent::Mode::kFilter) CheckFilteredAgent(node);
   }
 }
 
 }  // namespace
 
-std::map<std::string, Profile> ResolveProfiles(const std::vector<Value>& tables, bool complete) {
+std::map<std::string, Profile> ResolveProfiles(const std::vector<Value>& tables, Names& names) {
   if (tables.size() > kMaxProfiles) {
     tables[kMaxProfiles].FailKey("the policy is past the limit of 10,000 profiles");
     return {};
   }
-  Nodes nodes = Declare(tables);
-  for (auto& [name, node] : nodes) FindParent(node, nodes, complete);
+  Nodes nodes = Declare(tables, names);
+  for (auto& [name, node] : nodes) FindParent(node, nodes, names.complete());
   const std::vector<Node*> order = ParentsFirst(nodes);
   size_t weight = 0;
   for (Node* node : order) {
-    Read(*node);
+    Read(*node, names);
     weight += node->weight;
     if (weight > kMaxResolvedBytes) {
       node->table->FailKey(
@@ -152,7 +192,7 @@ std::map<std::string, Profile> ResolveProfiles(const std::vector<Value>& tables,
       return {};
     }
   }
-  if (complete) CheckAgentSettings(order);
+  if (names.complete()) CheckAgentSettings(order);
   std::map<std::string, Profile> profiles;
   for (auto& [name, node] : nodes) profiles.emplace(name, std::move(node.profile));
   return profiles;

@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "policy/document.h"
+#include "policy/names.h"
 #include "policy/policy.h"
 
 namespace spawnd::policy {
 
-// Reads each profile's table once, over a copy of the profile that it extends. `complete` is false
-// if some file could not be read, so that a missing parent may be no mistake.
-std::map<std::string, Profile> ResolveProfiles(const std::vector<Value>& tables, bool complete);
+// Reads each profile's table once, over a copy of the profile that it extends.
+std::map<std::string, Profile> ResolveProfiles(const std::vector<Value>& tables, Names& names);
 
 }  // namespace spawnd::policy
 

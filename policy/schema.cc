@@ -1,9 +1,7 @@
 #include "policy/schema.h"
 
-#include <algorithm>
 #include <initializer_list>
 #include <map>
-#include <numeric>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -12,6 +10,8 @@
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "policy/agent_values.h"
+#include "policy/key_hint.h"
 #include "policy/values.h"
 
 namespace spawnd::policy {
@@ -20,16 +20,24 @@ namespace {
 // Keys, as SECTION.KEY, and values, as SECTION.KEY=VALUE, that are reserved but do not work.
 // clang-format off
 constexpr absl::string_view kUnsupported[] = {
-    "policy.callers",
-    "profile.may_spawn", "profile.run_as",
-    "secret.cache", "secret.credential", "secret.hosts",
-    "ssh_agent.mode=filter", "ssh_agent.hosts", "ssh_agent.keys", "ssh_agent.sign",
+    "secret.credential", "secret.hosts",
     "network.mode=proxy", "network.allow", "network.ca_files", "network.local_ports",
     "network.publish", "network.upstream",
-    "limits.concurrent", "limits.cpus", "limits.idle", "limits.memory", "limits.processes",
+    "limits.cpus", "limits.idle", "limits.memory", "limits.processes",
     "backend.type=container", "backend.type=ssh", "backend.cwd", "backend.engine", "backend.host",
     "backend.identity", "backend.image", "backend.known_hosts", "backend.port",
     "backend.unconfined", "backend.user",
+};
+// For the hint, when one of these is written directly in a profile.
+constexpr absl::string_view kNestedInProfile[] = {
+    "env.files", "env.allow", "env.require", "env.set", "env.path", "env.inherit",
+    "env.from_caller", "env.unset",
+    "ssh_agent.mode", "ssh_agent.socket", "ssh_agent.known_hosts", "ssh_agent.keys",
+    "ssh_agent.hosts", "ssh_agent.sign",
+    "workspace.roots", "workspace.writable", "workspace.read_only", "workspace.hide",
+    "filesystem.read", "filesystem.write", "filesystem.home_files", "filesystem.hide",
+    "filesystem.home", "filesystem.tmp",
+    "network.mode", "syscalls.allow", "syscalls.deny", "limits.timeout", "limits.concurrent",
 };
 // clang-format on
 constexpr char kNotSupported[] = "not supported by this version of spawnd";
@@ -41,26 +49,11 @@ struct Key {
   absl::FunctionRef<void(V)> read;
 };
 
-size_t EditDistance(absl::string_view a, absl::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char c : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t best = std::min({row[j] + 1, row[j - 1] + 1, diagonal + (c != b[j - 1])});
-      diagonal = std::exchange(row[j], best);
-    }
-  }
-  return row.back();
-}
-
-absl::string_view Nearest(absl::string_view typed, std::initializer_list<Key> keys) {
-  typed = typed.substr(0, 32);
-  return std::min(keys,
-                  [&](const Key& a, const Key& b) {
-                    return EditDistance(typed, a.name) < EditDistance(typed, b.name);
-                  })
-      .name;
+std::string Hint(V entry, absl::string_view section, std::initializer_list<Key> keys) {
+  std::vector<absl::string_view> names;
+  for (const Key& key : keys) names.push_back(key.name);
+  if (section == "profile") return KeyHint(entry.key(), names, kNestedInProfile);
+  return KeyHint(entry.key(), names, {});
 }
 
 // Hands each entry of `table` to its key's reader. False if some entry has none.
@@ -78,8 +71,7 @@ bool ReadTable(V table, absl::string_view section, std::initializer_list<Key> ke
     if (absl::c_linear_search(kUnsupported, absl::StrCat(section, ".", entry.key()))) {
       entry.FailKey(absl::StrCat("key ", place, " is ", kNotSupported, "; remove it"));
     } else {
-      entry.FailKey(absl::StrCat("unknown key ", place, "; did you mean ",
-                                 Quoted(Nearest(entry.key(), keys)), "?"));
+      entry.FailKey(absl::StrCat("unknown key ", place, "; ", Hint(entry, section, keys)));
     }
   }
   return all_known;
@@ -138,6 +130,7 @@ void ReadSecrets(V table, std::map<std::string, SecretSource>& secrets) {
         ReadTable(entry, "secret",
                   {{"file", [&](V v) { Set(source.file, HostPath(v)); }},
                    {"command", [&](V v) { Set(source.command, SecretCommand(v)); }},
+                   {"cache", [&](V v) { source.cache = Duration(v); }},
                    {"id", [&](V v) { Set(source.id, NonEmptyString(v)); }}});
     if (all_known && entry.Find("file").has_value() == entry.Find("command").has_value()) {
       entry.Fail(R"(a secret needs exactly one of "file" and "command")");
@@ -149,13 +142,19 @@ void ReadSecrets(V table, std::map<std::string, SecretSource>& secrets) {
 void ReadSshAgent(V table, SshAgent& agent) {
   using Mode = SshAgent::Mode;
   const auto read_mode = [&](V v) {
-    // A bad mode refuses the policy. Taking it for "off" would blame `socket` as well.
-    agent.mode = Choice<Mode>(v, "ssh_agent", {{"off", Mode::kOff}, {"forward", Mode::kForward}})
-                     .value_or(Mode::kForward);
+    // A bad mode refuses the policy. Guess what was meant, so as not to blame other keys as well.
+    const Mode guess = table.Find("keys") ? Mode::kFilter : Mode::kForward;
+    agent.mode =
+        Choice<Mode>(v, "ssh_agent",
+                     {{"off", Mode::kOff}, {"forward", Mode::kForward}, {"filter", Mode::kFilter}})
+            .value_or(guess);
   };
   ReadTable(table, "ssh_agent",
             {{"mode", read_mode},
              {"socket", [&](V v) { Set(agent.socket, HostPath(v)); }},
+             {"keys", [&](V v) { ReadAgentKeys(v, agent); }},
+             {"hosts", [&](V v) { agent.hosts = ListOf(v, AgentLogin); }},
+             {"sign", [&](V v) { agent.sign = ListOf(v, SignatureNamespace); }},
              {"known_hosts", [&](V v) { agent.known_hosts = ListOf(v, HostPath); }}});
 }
 
@@ -230,7 +229,9 @@ void ReadSyscalls(V table, Syscalls& syscalls) {
 }
 
 void ReadLimits(V table, Limits& limits) {
-  ReadTable(table, "limits", {{"timeout", [&](V v) { limits.timeout = Duration(v); }}});
+  ReadTable(table, "limits",
+            {{"timeout", [&](V v) { limits.timeout = Duration(v); }},
+             {"concurrent", [&](V v) { limits.concurrent = Count(v); }}});
 }
 
 // There is one backend, so there is nothing to keep.
@@ -240,35 +241,76 @@ void ReadBackend(V table) {
                                 }}});
 }
 
+bool HasItems(V table, absl::string_view key) {
+  const std::optional<Value> list = table.Find(key);
+  return list && !list->IsEmptyList();
+}
+
+CallerRule ReadCaller(V table, Names& names) {
+  CallerRule rule;
+  const bool all_known =
+      ReadTable(table, "caller",
+                {{"users", [&](V v) { rule.users = names.Users(v); }},
+                 {"groups", [&](V v) { rule.groups = names.Groups(v); }},
+                 {"profiles", [&](V v) { rule.profiles = names.ProfilePatterns(v); }},
+                 {"concurrent", [&](V v) { rule.concurrent = Count(v); }}});
+  if (all_known && !HasItems(table, "users") && !HasItems(table, "groups")) {
+    table.Fail(R"(this rule matches nobody; name someone in "users" or "groups")");
+  }
+  if (all_known && !table.Find("profiles")) {
+    table.Fail(R"(a rule needs "profiles", the list of those that it grants)");
+  }
+  return rule;
+}
+
 }  // namespace
 
 TopLevel ReadTopLevel(V root, bool is_main_file) {
   TopLevel top;
   const auto read_version = [](V v) {
-    if (!v.Equals(1)) v.Fail("this version of spawnd reads only version = 1, with no quotes");
+    if (v.Integer() != 1) v.Fail("this version of spawnd reads only version = 1, with no quotes");
+  };
+  const auto allowed_here = [&](V v) {
+    if (!is_main_file) {
+      v.FailKey(
+          absl::StrCat("only the main policy file may have ", Quoted(v.key()), "; move it there"));
+    }
+    return is_main_file;
   };
   const auto read_include = [&](V v) {
-    if (is_main_file) {
-      top.includes = v.Items();
-    } else {
-      v.FailKey("only the main policy file may have \"include\"; move it there");
-    }
+    if (allowed_here(v)) top.includes = v.Items();
+  };
+  const auto read_callers = [&](V v) {
+    if (allowed_here(v)) top.callers = v;
   };
   ReadTable(root, "policy",
-            {{"version", read_version}, {"include", read_include}, {"profiles", [&](V v) {
-                                                                      top.profiles = v.Entries();
-                                                                    }}});
+            {{"version", read_version},
+             {"include", read_include},
+             {"callers", read_callers},
+             {"profiles", [&](V v) { top.profiles = v.Entries(); }}});
   if (is_main_file && !root.Find("version")) {
     root.FailKey("the policy has no version; put version = 1 on its first line");
   }
   return top;
 }
 
-void ReadProfile(V table, Profile& profile) {
+std::vector<CallerRule> ReadCallers(V list, Names& names) {
+  std::vector<CallerRule> rules;
+  if (list.IsTable()) {
+    list.Fail("expected a list of rules; start each with [[callers]], in double brackets");
+    return rules;
+  }
+  for (V table : list.Items()) rules.push_back(ReadCaller(table, names));
+  return rules;
+}
+
+void ReadProfile(V table, Names& names, Profile& profile) {
   ReadTable(table, "profile",
             {{"description", [&](V v) { Set(profile.description, v.String()); }},
              {"extends", [](V) {}},  // Already followed, to find what `profile` inherits.
              {"commands", [&](V v) { profile.commands = ListOf(v, CommandPattern); }},
+             {"may_spawn", [&](V v) { profile.may_spawn = names.ProfilePatterns(v); }},
+             {"run_as", [&](V v) { profile.run_as = names.RunAs(v); }},
              {"env", [&](V v) { ReadEnv(v, profile.env); }},
              {"secrets", [&](V v) { ReadSecrets(v, profile.secrets); }},
              {"ssh_agent", [&](V v) { ReadSshAgent(v, profile.ssh_agent); }},

@@ -62,6 +62,20 @@ std::optional<std::string> TrustedFiles::Read(const std::string& path) {
   return *std::move(text);
 }
 
+void TrustedFiles::Check(const std::string& path) {
+  const std::optional<std::string> end = CheckWayTo(path);
+  if (!end) return;
+  struct stat info;
+  if (lstat(end->c_str(), &info) != 0) {
+    Fail(*end, std::string(ErrnoError("cannot examine it").message()));
+  } else if (!S_ISDIR(info.st_mode)) {
+    CheckWriters(*end, info);
+  } else if ((info.st_mode & S_ISVTX) != 0 && OthersCanWrite(*end, info)) {
+    Fail(*end, absl::StrCat("other users can add files to it, and so change ", subject_,
+                            "; use another directory"));
+  }
+}
+
 Strings TrustedFiles::Match(const std::string& pattern, size_t literal) {
   const size_t wildcard = pattern.find_first_of(kWildcards, literal);
   if (wildcard == std::string::npos) return {pattern};
@@ -97,52 +111,56 @@ Strings TrustedFiles::MatchStep(const std::string& directory, const std::string&
   return paths;
 }
 
-// Follows `path` as the kernel does, and checks each directory and link on the way.
-void TrustedFiles::CheckWayTo(const std::string& path) {
+// Follows `path` as the kernel does, and checks each directory and link on the way. Returns the
+// last thing that exists there, or nothing if the way cannot be followed.
+std::optional<std::string> TrustedFiles::CheckWayTo(const std::string& path) {
   std::deque<std::string> steps = Steps(path);
   steps.emplace_front("/");
   std::string directory = "/";
-  for (int links = 0; !steps.empty() && links <= kMaxLinks;) {
+  for (int links = 0; !steps.empty();) {
+    if (links > kMaxLinks) return Fail(path, "too many symbolic links; remove the loop");
     const std::string here = NormalizePath(JoinPath(directory, steps.front()));
     steps.pop_front();
     struct stat info;
     if (lstat(here.c_str(), &info) != 0) {
-      if (errno != ENOENT) Fail(here, std::string(ErrnoError("cannot examine it").message()));
-      return;
+      if (errno == ENOENT) return directory;
+      return Fail(here, std::string(ErrnoError("cannot examine it").message()));
     }
-    if (!S_ISDIR(info.st_mode) && !S_ISLNK(info.st_mode)) return;
+    if (!S_ISDIR(info.st_mode) && !S_ISLNK(info.st_mode)) return here;
     if (checked_.insert(here).second) CheckWriters(here, info);
     if (S_ISDIR(info.st_mode)) {
       directory = here;
       continue;
     }
     const absl::StatusOr<std::string> target = ReadLink(AT_FDCWD, here);
-    if (!target.ok()) {
-      Fail(here, std::string(target.status().message()));
-      return;
-    }
+    if (!target.ok()) return Fail(here, std::string(target.status().message()));
     const std::deque<std::string> target_steps = Steps(*target);
     steps.insert(steps.begin(), target_steps.begin(), target_steps.end());
     if (target->starts_with('/')) directory = "/";
     ++links;
   }
+  return directory;
 }
 
 void TrustedFiles::CheckWriters(const std::string& path, const struct stat& info) {
   const bool is_link = S_ISLNK(info.st_mode);
   if (info.st_uid != owner_ && info.st_uid != 0 &&
-      (S_ISREG(info.st_mode) || !IsUnmapped(info.st_uid))) {
-    Fail(path, absl::StrCat("belongs to uid ", info.st_uid, ", who could change the policy; move ",
-                            "the policy, or run: chown ", is_link ? "-h " : "", owner_, " ",
-                            Printable(path)));
+      !((is_link || S_ISDIR(info.st_mode)) && IsUnmapped(info.st_uid))) {
+    Fail(path, absl::StrCat("belongs to uid ", info.st_uid, ", who could change ", subject_,
+                            "; move ", subject_, ", or run: chown ", is_link ? "-h " : "", owner_,
+                            " ", Printable(path)));
   }
   // In a sticky directory others can add entries, which are checked in turn, but replace none.
   if (is_link || (S_ISDIR(info.st_mode) && (info.st_mode & S_ISVTX) != 0)) return;
-  if ((info.st_mode & S_IWOTH) != 0 ||
-      ((info.st_mode & S_IWGRP) != 0 && (!IsPrivateGroup(info) || HasAccessList(path)))) {
-    Fail(path, absl::StrCat("other users can write to it, and so change the policy; run: ",
-                            "chmod go-w ", Printable(path)));
+  if (OthersCanWrite(path, info)) {
+    Fail(path, absl::StrCat("other users can write to it, and so change ", subject_,
+                            "; run: chmod go-w ", Printable(path)));
   }
+}
+
+bool TrustedFiles::OthersCanWrite(const std::string& path, const struct stat& info) {
+  return (info.st_mode & S_IWOTH) != 0 ||
+         ((info.st_mode & S_IWGRP) != 0 && (!IsPrivateGroup(info) || HasAccessList(path)));
 }
 
 bool TrustedFiles::IsPrivateGroup(const struct stat& info) {

@@ -20,7 +20,12 @@ inline constexpr size_t kMaxPolicyBytes = 8 << 20;
 // any file, link or directory through which someone but `owner` and root could change the policy.
 class TrustedFiles {
  public:
-  TrustedFiles(uid_t owner, std::vector<Problem>& problems) : owner_(owner), problems_(problems) {}
+  // `subject` is what the messages say could be changed.
+  TrustedFiles(uid_t owner, std::vector<Problem>& problems, std::string subject = "the policy")
+      : owner_(owner), problems_(problems), subject_(std::move(subject)) {}
+
+  // Checks `path` without opening it. It may be missing, if nobody else could create it.
+  void Check(const std::string& path);
 
   // Nothing if the file cannot be read, or takes the files read so far past kMaxPolicyBytes.
   std::optional<std::string> Read(const std::string& path);
@@ -31,13 +36,15 @@ class TrustedFiles {
 
  private:
   Strings MatchStep(const std::string& directory, const std::string& step);
-  void CheckWayTo(const std::string& path);
+  std::optional<std::string> CheckWayTo(const std::string& path);
   void CheckWriters(const std::string& path, const struct stat& info);
+  bool OthersCanWrite(const std::string& path, const struct stat& info);
   bool IsPrivateGroup(const struct stat& info);
   std::nullopt_t Fail(const std::string& path, std::string message);
 
   uid_t owner_;
   std::vector<Problem>& problems_;
+  std::string subject_;
   size_t bytes_left_ = kMaxPolicyBytes;
   bool too_large_ = false;
   std::set<std::string> checked_;

@@ -105,6 +105,12 @@ std::optional<std::string> NonEmptyString(const Value& value) {
   return text;
 }
 
+std::optional<size_t> Count(const Value& value) {
+  const int64_t count = value.Integer().value_or(0);
+  if (count <= 0) return value.Fail("expected a positive whole number, with no quotes");
+  return count;
+}
+
 std::optional<absl::Duration> Duration(const Value& value) {
   const std::optional<std::string> text = value.IsString() ? value.String() : "";
   if (!text) return std::nullopt;

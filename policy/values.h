@@ -23,6 +23,7 @@ std::vector<T> ListOf(const Value& list, std::optional<T> (*read)(const Value&))
 }
 
 std::optional<std::string> NonEmptyString(const Value& value);
+std::optional<size_t> Count(const Value& value);  // Positive.
 std::optional<absl::Duration> Duration(const Value& value);
 
 // A host path as policy.h describes it. A relative one starts at the directory of its file.

@@ -18,14 +18,15 @@ TEST_F(PolicyKeys, EveryKeyReachesTheProfile) {
   Policy policy = Load(R"([profiles.work]
 description = "Work"
 commands = [["git", "*"], ["make", "..."]]
-secrets.A = { file = "a.txt", id = "a" }
+may_spawn = ["work", "ci-*"]
+secrets.A = { file = "a.txt", id = "a", cache = "5m" }
 secrets.B.command = ["pass", "show", "~/b"]
 secrets.C.command = ["./get", "c"]
 ssh_agent = { mode = "forward", socket = "~/agent", known_hosts = [] }
 workspace = { roots = ["~/", "/src//x/"], writable = false, read_only = ["./.git/"], hide = [".env"] }
 network.mode = "host"
 syscalls = { allow = ["@debug", "bpf"], deny = ["mkdirat"] }
-limits.timeout = "1d1h30m"
+limits = { timeout = "1d1h30m", concurrent = 3 }
 backend.type = "local"
 [profiles.work.env]
 files = ["work.env", "../up.env"]
@@ -49,6 +50,7 @@ tmp = "profile"
       .name = "work",
       .description = "Work",
       .commands = std::vector<Strings>{Strings{"git", "*"}, Strings{"make", "..."}},
+      .may_spawn = {"work", "ci-*"},
       .env = {.files = {Path("work.env"), "/tmp/up.env"},
               .allow = {"AWS_*"},
               .require = {"A"},
@@ -57,7 +59,7 @@ tmp = "profile"
               .inherit = {"TZ"},
               .from_caller = {"*"},
               .unset = {"LANG"}},
-      .secrets = {{"A", {.file = Path("a.txt"), .directory = dir_, .id = "a"}},
+      .secrets = {{"A", {.file = Path("a.txt"), .directory = dir_, .id = "a", .cache = absl::Minutes(5)}},
                   {"B", {.command = {"pass", "show", "~/b"}, .directory = dir_}},
                   {"C", {.command = {Path("get"), "c"}, .directory = dir_}}},
       .ssh_agent = {SshAgent::Mode::kForward, "~/agent", Strings()},
@@ -70,7 +72,7 @@ tmp = "profile"
                      .tmp = Lifetime::kProfile},
       .network = {Network::Mode::kHost},
       .syscalls = {{"@debug", "bpf"}, {"mkdirat"}},
-      .limits = {absl::Minutes(25 * 60 + 30)},
+      .limits = {absl::Minutes(25 * 60 + 30), 3},
   };
   EXPECT_TRUE(policy.profiles["work"] == expected);
 }
@@ -88,6 +90,15 @@ TEST_F(PolicyKeys, AMistakeIsReportedOnceAndQuotesNoValue) {
   const Cases cases = {
       {"env.alow = []", R"(:3:5: unknown key "alow" in [profiles.p.env]; did you mean "allow"?)"},
       {"netwrok.mode = 'host'", R"(did you mean "network"?)"},
+      {"alow = []", R"(did you mean "env.allow" or "syscalls.allow"?)"},
+      {"timeout = '1s'", R"(did you mean "limits.timeout"?)"},
+      {"limits.zzz = 1", "the keys here are timeout, concurrent"},
+      {"limits.concurrent = 0", "positive whole number"},
+      {"limits.concurrent = '4'", "positive whole number"},
+      {"secrets.A = { file = 'f', cache = true }", "positive duration"},
+      {"may_spawn = ['gone']", R"(no profile "gone")"},
+      {"may_spawn = ['canary?']", "a profile's name"},
+      {"run_as = 'nobody'", "only a system broker"},
       {"env = 'canary'", ":3:7: profiles.p.env: expected a table"},
       {"env.files = 'canary'", "expected a list"},
       {"env.set.A = 1", "expected a string"},
@@ -152,9 +163,7 @@ TEST_F(PolicyKeys, AMistakeIsReportedOnceAndQuotesNoValue) {
 
 TEST_F(PolicyKeys, ReservedKeysAreRefused) {
   for (const std::string line :
-       {"[[callers]]", "may_spawn = []", "run_as = 'x'", "secrets.A.credential = 'a'",
-        "secrets.A = { file = 'f', cache = '5m' }", "ssh_agent = { mode = 'filter', socket = 's' }",
-        "ssh_agent.keys = []", "network.mode = 'proxy'", "network.allow = []",
+       {"secrets.A.credential = 'a'", "secrets.A = { file = 'f', hosts = [] }", "network.mode = 'proxy'", "network.allow = []",
         "limits.memory = '2G'", "backend.type = 'ssh'", "backend.image = 'i'"}) {
     SCOPED_TRACE(line);
     Load("[profiles.p]\n" + line);

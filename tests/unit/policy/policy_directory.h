@@ -40,7 +40,7 @@ class PolicyDirectory : public testing::Test {
   Policy Load() {
     std::vector<Problem> found;
     absl::StatusOr<Policy> policy =
-        LoadPolicy(Path("policy.toml"), {.owner = geteuid(), .home = Path("home")}, &found);
+        LoadPolicy(Path("policy.toml"), {.owner = geteuid(), .home = Path("home"), .system = system_}, &found);
     EXPECT_EQ(ReasonOf(policy.status()), found.empty() ? "" : "INVALID_POLICY");
     refusal_ = std::string(policy.status().message());
     problems_.clear();
@@ -59,6 +59,7 @@ class PolicyDirectory : public testing::Test {
   }
 
   std::string dir_ = "/tmp/spawnd-[policy]-XXXXXX";
+  bool system_ = false;
   mode_t old_umask_ = 0;
   Strings problems_;
   std::string refusal_;
