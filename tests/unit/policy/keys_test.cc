@@ -59,9 +59,10 @@ tmp = "profile"
               .inherit = {"TZ"},
               .from_caller = {"*"},
               .unset = {"LANG"}},
-      .secrets = {{"A", {.file = Path("a.txt"), .directory = dir_, .id = "a", .cache = absl::Minutes(5)}},
-                  {"B", {.command = {"pass", "show", "~/b"}, .directory = dir_}},
-                  {"C", {.command = {Path("get"), "c"}, .directory = dir_}}},
+      .secrets =
+          {{"A", {.file = Path("a.txt"), .directory = dir_, .id = "a", .cache = absl::Minutes(5)}},
+           {"B", {.command = {"pass", "show", "~/b"}, .directory = dir_}},
+           {"C", {.command = {Path("get"), "c"}, .directory = dir_}}},
       .ssh_agent = {SshAgent::Mode::kForward, "~/agent", Strings()},
       .workspace = {{"~", "/src/x"}, false, {".git"}, {".env"}},
       .filesystem = {.read = {{"/opt", ""}, {"/a", "/b"}},
@@ -163,8 +164,9 @@ TEST_F(PolicyKeys, AMistakeIsReportedOnceAndQuotesNoValue) {
 
 TEST_F(PolicyKeys, ReservedKeysAreRefused) {
   for (const std::string line :
-       {"secrets.A.credential = 'a'", "secrets.A = { file = 'f', hosts = [] }", "network.mode = 'proxy'", "network.allow = []",
-        "limits.memory = '2G'", "backend.type = 'ssh'", "backend.image = 'i'"}) {
+       {"secrets.A.credential = 'a'", "secrets.A = { file = 'f', hosts = [] }",
+        "network.mode = 'proxy'", "network.allow = []", "limits.memory = '2G'",
+        "backend.type = 'ssh'", "backend.image = 'i'"}) {
     SCOPED_TRACE(line);
     Load("[profiles.p]\n" + line);
     ExpectOneProblem("not supported by this version of spawnd");

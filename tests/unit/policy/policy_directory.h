@@ -39,8 +39,8 @@ class PolicyDirectory : public testing::Test {
   // Loads policy.toml. The policy is empty if it is refused.
   Policy Load() {
     std::vector<Problem> found;
-    absl::StatusOr<Policy> policy =
-        LoadPolicy(Path("policy.toml"), {.owner = geteuid(), .home = Path("home"), .system = system_}, &found);
+    absl::StatusOr<Policy> policy = LoadPolicy(
+        Path("policy.toml"), {.owner = geteuid(), .home = Path("home"), .system = system_}, &found);
     EXPECT_EQ(ReasonOf(policy.status()), found.empty() ? "" : "INVALID_POLICY");
     refusal_ = std::string(policy.status().message());
     problems_.clear();
