@@ -86,9 +86,14 @@ void Declare(CLI::App& app, Arguments& arguments) {
   kill.add_option("-s,--signal", arguments.signal, "The signal's name or number (default: TERM)")
       ->type_name("NAME");
   AddCommand(app, "status", StatusCommand, arguments, "Show the broker's status");
+  AddCommand(app, "reload", ReloadCommand, arguments, "Have the broker load its policy again")
+      .add_flag("--stop-revoked", arguments.stop_revoked,
+                "Kill the spawns that the new policy would not grant");
   CLI::App& policy = *app.add_subcommand("policy", "Examine a policy file");
-  AddPath(AddCommand(policy, "check", PolicyCheckCommand, arguments, "Report a policy's errors"),
-          "FILE", arguments.operand, "", "Default: --policy, else the per-user policy");
+  CLI::App& check =
+      AddCommand(policy, "check", PolicyCheckCommand, arguments, "Report a policy's errors");
+  AddPath(check, "FILE", arguments.operand, "", "Default: --policy, else the broker's default");
+  check.add_flag("--system", arguments.system, "Check it as a system broker's policy");
 }
 
 bool TakesValue(const CLI::App& app, const std::string& name) {
@@ -133,8 +138,8 @@ std::string Misuse(const Arguments& arguments) {
   if (arguments.global.json && (command == RunCommand || command == KillCommand)) {
     return "--json is for commands that report";
   }
-  if (!arguments.global.policy.empty() &&
-      (command == PsCommand || command == KillCommand || command == StatusCommand)) {
+  if (!arguments.global.policy.empty() && (command == PsCommand || command == KillCommand ||
+                                           command == StatusCommand || command == ReloadCommand)) {
     return "this command asks a running broker, so it takes --socket and not --policy";
   }
   return "";

@@ -47,6 +47,8 @@ struct Arguments {
   RunOptions run;
   std::string operand;  // The profile of `describe`, the id of `kill`, the file of `policy check`.
   bool all = false;
+  bool stop_revoked = false;
+  bool system = false;
   std::string signal = "TERM";
 };
 

@@ -12,6 +12,7 @@ int DescribeCommand(const Arguments& arguments);
 int PsCommand(const Arguments& arguments);
 int KillCommand(const Arguments& arguments);
 int StatusCommand(const Arguments& arguments);
+int ReloadCommand(const Arguments& arguments);
 int PolicyCheckCommand(const Arguments& arguments);
 
 }  // namespace spawnd::cli

@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "base/accounts.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/places.h"
@@ -34,6 +35,7 @@ absl::StatusOr<UniqueFd> OpenRegular(const std::string& path) {
 absl::StatusOr<std::string> PolicyPath(const Arguments& arguments) {
   if (!arguments.operand.empty()) return AbsolutePath(arguments.operand);
   if (!arguments.global.policy.empty()) return AbsolutePath(arguments.global.policy);
+  if (arguments.system) return SystemPlaces().policy;
   if (std::string path = UserPlaces().policy; !path.empty()) return path;
   return absl::NotFoundError("this user has no home, and so no default policy. Name a file.");
 }
@@ -64,15 +66,49 @@ void CheckEnvFile(const std::string& path, std::vector<Problem>& problems) {
   if (!parsed.ok()) problems.push_back(EnvProblem(path, parsed));
 }
 
-void CheckEnvFiles(const policy::Policy& loaded, const std::string& home,
-                   std::vector<Problem>& problems) {
-  std::set<std::string> paths;
+policy::LoadOptions OptionsFor(const std::string& path, const Arguments& arguments) {
+  if (arguments.system || NormalizePath(path) == SystemPlaces().policy) {
+    return {.owner = 0, .home = LookUpAccount(0, 0).home, .system = true};
+  }
+  return {.owner = geteuid(), .home = HomeDirectory()};
+}
+
+// What "~" means in `profile`. Empty if that depends on the caller.
+std::string HomeOf(const policy::Profile& profile, const policy::LoadOptions& options) {
+  if (profile.run_as) return profile.run_as->home;
+  return options.system ? "" : options.home;
+}
+
+// Passes over a bare program name, which only the broker can find in its PATH.
+void AddSource(const std::string& path, const std::string& home, std::set<std::string>& paths) {
+  if (path.starts_with('/')) paths.insert(path);
+  if (path.starts_with('~') && !home.empty()) paths.insert(Rebase(path, "~", home));
+}
+
+void CheckOwnedByRoot(const std::string& path, std::vector<Problem>& problems) {
+  if (struct stat info; lstat(path.c_str(), &info) != 0) return;
+  const absl::Status verdict = policy::CheckOnlyRootCanChange(path);
+  if (verdict.ok()) return;
+  const absl::string_view why = absl::StripPrefix(verdict.message(), Printable(path) + ": ");
+  problems.push_back(
+      {.file = path, .message = absl::StrCat("a system broker refuses this secret source: ", why)});
+}
+
+void CheckSources(const policy::Policy& loaded, const policy::LoadOptions& options,
+                  std::vector<Problem>& problems) {
+  std::set<std::string> env_files;
+  std::set<std::string> sources;
   for (const auto& [name, profile] : loaded.profiles) {
-    for (const std::string& file : profile.env.files) {
-      paths.insert(file.starts_with('~') ? Rebase(file, "~", home) : file);
+    const std::string home = HomeOf(profile, options);
+    for (const std::string& file : profile.env.files) AddSource(file, home, env_files);
+    for (const auto& [variable, secret] : profile.secrets) {
+      AddSource(secret.command.empty() ? secret.file : secret.command.front(), home, sources);
     }
   }
-  for (const std::string& path : paths) CheckEnvFile(path, problems);
+  for (const std::string& path : env_files) CheckEnvFile(path, problems);
+  if (!options.system) return;
+  sources.merge(env_files);
+  for (const std::string& path : sources) CheckOwnedByRoot(path, problems);
 }
 
 Json ToJson(const std::string& path, size_t profile_count, const std::vector<Problem>& problems) {
@@ -106,10 +142,10 @@ int PolicyCheckCommand(const Arguments& arguments) {
   if (const auto fd = OpenRegular(*path); !fd.ok()) return CouldNotRun(fd.status());
 
   std::vector<Problem> problems;
-  const policy::LoadOptions options = {.owner = geteuid(), .home = HomeDirectory()};
+  const policy::LoadOptions options = OptionsFor(*path, arguments);
   const absl::StatusOr<policy::Policy> loaded = policy::LoadPolicy(*path, options, &problems);
   if (!loaded.ok() && problems.empty()) return CouldNotRun(loaded.status());
-  if (loaded.ok()) CheckEnvFiles(*loaded, options.home, problems);
+  if (loaded.ok()) CheckSources(*loaded, options, problems);
 
   const size_t count = loaded.ok() ? loaded->profiles.size() : 0;
   const int code = arguments.global.json ? ReportJson(ToJson(*path, count, problems))

@@ -1,4 +1,4 @@
-// The commands that ask a broker one question: profiles, describe, ps, status and kill.
+// The commands that ask a broker one question: profiles, describe, ps, status, kill and reload.
 
 #include <google/protobuf/util/json_util.h>
 
@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
+#include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/broker_access.h"
@@ -58,20 +59,30 @@ absl::StatusOr<v1::DescribeResponse> Describe(const Arguments& arguments) {
   return client.Describe(arguments.operand);
 }
 
-// The protocol's JSON leaves out a limit that is not set.
-void ShowUnsetLimits(Json& profile) { profile["limits"].emplace("timeout", nullptr); }
+// The protocol's JSON leaves out a duration that is not set, and has 0 or "" for the others.
+void ShowUnsetAsNull(Json& profile) {
+  Json& limits = profile["limits"];
+  limits.emplace("timeout", nullptr);
+  if (limits["concurrent"] == 0) limits["concurrent"] = nullptr;
+  if (profile["run_as"] == "") profile["run_as"] = nullptr;
+  for (Json& secret : profile["secrets"]) secret.emplace("cache", nullptr);
+}
+
+std::string OrDash(const std::string& cell) { return cell.empty() ? "-" : cell; }
 
 absl::StatusOr<int> Profiles(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const v1::DescribeResponse response, Describe(arguments));
   if (arguments.global.json) {
     ASSIGN_OR_RETURN(Json json, ToJson(response));
-    for (Json& profile : json["profiles"]) ShowUnsetLimits(profile);
+    for (Json& profile : json["profiles"]) ShowUnsetAsNull(profile);
     return ReportJson(json);
   }
-  Rows rows = {{"PROFILE", "BACKEND", "NETWORK", "SSH-AGENT", "DESCRIPTION"}};
+  Rows rows = {
+      {"PROFILE", "BACKEND", "NETWORK", "SSH-AGENT", "RUN-AS", "MAY-SPAWN", "DESCRIPTION"}};
   for (const v1::Profile& profile : response.profiles()) {
     rows.push_back({profile.name(), profile.backend().type(), profile.network().mode(),
-                    profile.ssh_agent().mode(), profile.description()});
+                    profile.ssh_agent().mode(), OrDash(profile.run_as()),
+                    OrDash(absl::StrJoin(profile.may_spawn(), ",")), profile.description()});
   }
   return Report(Table(rows));
 }
@@ -83,7 +94,7 @@ absl::StatusOr<int> DescribeOne(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const v1::DescribeResponse response, Describe(arguments));
   if (response.profiles().empty()) return absl::DataLossError("the broker's reply is empty");
   ASSIGN_OR_RETURN(Json json, ToJson(response.profiles(0)));
-  ShowUnsetLimits(json);
+  ShowUnsetAsNull(json);
   return ReportFields(json, arguments);
 }
 
@@ -95,12 +106,12 @@ absl::StatusOr<int> Ps(const Arguments& arguments) {
     ASSIGN_OR_RETURN(const Json json, ToJson(response));
     return ReportJson(json);
   }
-  Rows rows = {{"ID", "PROFILE", "UID", "PID", "AGE", "COMMAND"}};
+  Rows rows = {{"ID", "PARENT", "PROFILE", "UID", "PID", "AGE", "COMMAND"}};
   for (const v1::SpawnInfo& spawn : response.spawns()) {
     const int64_t age = absl::ToUnixSeconds(absl::Now()) - spawn.start_time().seconds();
-    rows.push_back({spawn.spawn_id(), spawn.profile(), absl::StrCat(spawn.caller_uid()),
-                    absl::StrCat(spawn.pid()), absl::FormatDuration(absl::Seconds(age)),
-                    absl::StrJoin(spawn.argv(), " ")});
+    rows.push_back({spawn.spawn_id(), OrDash(spawn.parent_id()), spawn.profile(),
+                    absl::StrCat(spawn.caller_uid()), absl::StrCat(spawn.pid()),
+                    absl::FormatDuration(absl::Seconds(age)), absl::StrJoin(spawn.argv(), " ")});
   }
   return Report(Table(rows));
 }
@@ -111,7 +122,33 @@ absl::StatusOr<int> Status(const Arguments& arguments) {
   ASSIGN_OR_RETURN(Json json, ToJson(response.broker()));
   json["socket"] = ToUtf8(client.socket_path());
   json["spawn_count"] = response.spawns_size();
-  return ReportFields(json, arguments);
+  const int code = ReportFields(json, arguments);
+  if (code != 0 || arguments.global.json || !response.broker().policy_changed()) return code;
+  return Report(
+      "\nThe policy on disk differs from the one that is loaded. "
+      "The broker's owner can apply it with spawnctl reload.\n");
+}
+
+absl::StatusOr<int> Reload(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
+  const absl::StatusOr<v1::ReloadResponse> response = client.Reload(arguments.stop_revoked);
+  if (RefusalReason(response.status()) == reason::kInvalidPolicy.name) {
+    Complain(absl::StrCat("nothing was reloaded, and the last good policy is still in force:\n",
+                          response.status().message()));
+    return kExitCouldNotRun;
+  }
+  RETURN_IF_ERROR(response.status());
+  if (arguments.global.json) {
+    ASSIGN_OR_RETURN(const Json json, ToJson(*response));
+    return ReportJson(json);
+  }
+  const uint32_t count = response->profile_count();
+  std::string text = absl::StrCat("reloaded: ", count, count == 1 ? " profile\n" : " profiles\n");
+  for (const v1::RevokedSpawn& spawn : response->stopped()) {
+    absl::StrAppend(&text, "stopped ", Printable(spawn.spawn_id()), " (",
+                    Printable(spawn.profile()), "): ", Printable(spawn.message()), "\n");
+  }
+  return Report(text);
 }
 
 absl::StatusOr<int> ParseSignal(const std::string& text) {
@@ -142,6 +179,7 @@ int ProfilesCommand(const Arguments& arguments) { return ExitCode(Profiles(argum
 int DescribeCommand(const Arguments& arguments) { return ExitCode(DescribeOne(arguments)); }
 int PsCommand(const Arguments& arguments) { return ExitCode(Ps(arguments)); }
 int StatusCommand(const Arguments& arguments) { return ExitCode(Status(arguments)); }
+int ReloadCommand(const Arguments& arguments) { return ExitCode(Reload(arguments)); }
 int KillCommand(const Arguments& arguments) { return ExitCode(Kill(arguments)); }
 
 }  // namespace spawnd::cli

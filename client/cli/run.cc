@@ -38,6 +38,11 @@ int ExitCodeOf(const Exit& exit) {
     case Exit::Cause::kSandboxLost:
       Complain("the command's sandbox was destroyed from outside");
       break;
+    case Exit::Cause::kRevoked:
+      Complain(
+          "the policy was reloaded and no longer grants what the command held, so the broker ended "
+          "it. Run it again to use the new policy.");
+      break;
     case Exit::Cause::kCancelled:
     case Exit::Cause::kUnknown:
       Complain("the broker ended the command. See its log.");

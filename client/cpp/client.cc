@@ -1,6 +1,5 @@
 #include "spawnd/client.h"
 
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
@@ -9,8 +8,8 @@
 
 #include "base/places.h"
 #include "base/refusal.h"
-#include "base/socket.h"
 #include "base/status.h"
+#include "client/cpp/connect.h"
 #include "client/cpp/connection.h"
 #include "client/cpp/messages.h"
 #include "client/cpp/worker_state.h"
@@ -24,16 +23,7 @@ using client::Connection;
 absl::StatusOr<std::shared_ptr<Connection>> Dial(const std::string& path, bool* refused = nullptr) {
   UniqueFd sockets[2];
   for (UniqueFd& socket : sockets) {
-    absl::StatusOr<UniqueFd> connected = ConnectUnix(path, SOCK_NONBLOCK);
-    if (absl::IsInvalidArgument(connected.status())) return connected.status();
-    if (!connected.ok()) {
-      if (refused != nullptr) *refused = errno == ECONNREFUSED;
-      const bool absent = errno == ECONNREFUSED || errno == ENOENT;
-      return absl::UnavailableError(
-          absl::StrCat(connected.status().message(),
-                       absent ? ". Start spawnd, or name the socket of a running broker." : ""));
-    }
-    socket = *std::move(connected);
+    ASSIGN_OR_RETURN(socket, client::ConnectToBroker(path, refused));
   }
   return Connection::Open(std::move(sockets[0]), std::move(sockets[1]));
 }
@@ -129,6 +119,11 @@ absl::StatusOr<v1::DescribeResponse> Client::Describe(const std::string& profile
 absl::StatusOr<v1::ListResponse> Client::List(bool all) const {
   ASSIGN_OR_RETURN(const auto connection, state_->Live());
   return connection->List(all);
+}
+
+absl::StatusOr<v1::ReloadResponse> Client::Reload(bool stop_revoked) const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Reload(stop_revoked);
 }
 
 }  // namespace spawnd

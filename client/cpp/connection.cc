@@ -66,6 +66,12 @@ class GrpcConnection final : public Connection {
     return Call(&v1::Broker::Stub::List, request);
   }
 
+  absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked) override {
+    v1::ReloadRequest request;
+    request.set_stop_revoked(stop_revoked);
+    return Call(&v1::Broker::Stub::Reload, request);
+  }
+
  private:
   class Stream final : public EventStream {
    public:

@@ -38,6 +38,7 @@ class Connection {
   virtual absl::Status Signal(const std::string& spawn_id, int signal, bool process_group) = 0;
   virtual absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile) = 0;
   virtual absl::StatusOr<v1::ListResponse> List(bool all) = 0;
+  virtual absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked) = 0;
 };
 
 }  // namespace spawnd::client

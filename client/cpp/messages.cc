@@ -88,6 +88,8 @@ Exit::Cause ToCause(v1::Exited::Cause cause) {
       return Exit::Cause::kShutdown;
     case v1::Exited::CAUSE_SANDBOX_LOST:
       return Exit::Cause::kSandboxLost;
+    case v1::Exited::CAUSE_REVOKED:
+      return Exit::Cause::kRevoked;
     default:
       return Exit::Cause::kUnknown;
   }

@@ -24,10 +24,11 @@
 //   absl::StatusOr<spawnd::Output> output = client->Run({.profile = "work", .argv = {"make"}});
 namespace spawnd {
 
-// To call Describe or List, include "spawnd/v1/broker.pb.h".
+// To call Describe, List or Reload, include "spawnd/v1/broker.pb.h".
 namespace v1 {
 class DescribeResponse;
 class ListResponse;
+class ReloadResponse;
 }  // namespace v1
 
 // Where one of the worker's standard streams goes.
@@ -103,6 +104,7 @@ struct Exit {
     kCancelled,    // Its caller cancelled it.
     kShutdown,     // The broker is stopping.
     kSandboxLost,  // Its sandbox was destroyed from outside.
+    kRevoked,      // A reload found that the new policy would not grant it.
   };
 
   std::optional<int> exit_code;
@@ -199,6 +201,10 @@ class Client {
 
   // The broker's status and this caller's running spawns; with `all`, every caller's.
   absl::StatusOr<v1::ListResponse> List(bool all = false) const;
+
+  // Has the broker load its policy again, all or nothing. Only for the broker's owner. With
+  // `stop_revoked`, it kills the spawns that the new policy would not grant.
+  absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked = false) const;
 
  private:
   struct State;
