@@ -27,6 +27,7 @@ inline constexpr Reason kVariableNotAllowed{"VARIABLE_NOT_ALLOWED", Code::kPermi
 inline constexpr Reason kWorkspaceNotAllowed{"WORKSPACE_NOT_ALLOWED", Code::kPermissionDenied};
 inline constexpr Reason kProtectedPath{"PROTECTED_PATH", Code::kPermissionDenied};
 inline constexpr Reason kUnsafePath{"UNSAFE_PATH", Code::kPermissionDenied};
+inline constexpr Reason kRevoked{"REVOKED", Code::kPermissionDenied};
 inline constexpr Reason kSourceUnavailable{"SOURCE_UNAVAILABLE", Code::kFailedPrecondition};
 inline constexpr Reason kVariableRequired{"VARIABLE_REQUIRED", Code::kFailedPrecondition};
 inline constexpr Reason kCommandNotFound{"COMMAND_NOT_FOUND", Code::kNotFound};

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "absl/strings/escaping.h"
@@ -75,6 +76,11 @@ bool GlobMatches(absl::string_view pattern, absl::string_view name) {
     pattern.remove_prefix(star + 1);
   }
   return name.size() >= pattern.size() && name.substr(name.size() - pattern.size()) == pattern;
+}
+
+bool AnyGlobMatches(const std::vector<std::string>& patterns, absl::string_view name) {
+  return std::any_of(patterns.begin(), patterns.end(),
+                     [name](const std::string& pattern) { return GlobMatches(pattern, name); });
 }
 
 std::string RandomHex(size_t bytes) {

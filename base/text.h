@@ -2,6 +2,7 @@
 #define SPAWND_BASE_TEXT_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/strings/string_view.h"
 
@@ -20,6 +21,8 @@ std::string Quoted(absl::string_view text);
 
 // Whether `name` matches `pattern`, in which "*" stands for any run of characters.
 bool GlobMatches(absl::string_view pattern, absl::string_view name);
+
+bool AnyGlobMatches(const std::vector<std::string>& patterns, absl::string_view name);
 
 // `bytes` random bytes from the kernel, in hexadecimal.
 std::string RandomHex(size_t bytes);

@@ -9,13 +9,14 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "broker/peer.h"
+#include "broker/rights.h"
+#include "policy/load.h"
 
 namespace spawnd::broker {
 namespace {
 
-absl::StatusOr<UniqueFd> Dial(const policy::UpstreamAgent& agent, const policy::Access& access,
-                              const policy::BrokerFacts&,
-                              const policy::ProtectedPaths& protected_paths) {
+absl::StatusOr<UniqueFd> Connect(const policy::UpstreamAgent& agent, const policy::Access& access,
+                                 const policy::ProtectedPaths& protected_paths) {
   // Resolved each time: a link such as ~/.ssh/agent.sock moves when the user logs in again.
   const policy::Resolved socket = policy::LocalHost().Resolve(agent.socket);
   if (protected_paths.PlantedLink(socket) != nullptr) {
@@ -29,6 +30,19 @@ absl::StatusOr<UniqueFd> Dial(const policy::UpstreamAgent& agent, const policy::
   if (agent.from_request && peer.uid != access.caller.uid) {
     return absl::PermissionDeniedError("it belongs to another user");
   }
+  return upstream;
+}
+
+// A system broker lends root's rights only to a path that root alone decides.
+absl::StatusOr<UniqueFd> Dial(const policy::UpstreamAgent& agent, const policy::Access& access,
+                              const policy::BrokerFacts& facts,
+                              const policy::ProtectedPaths& protected_paths) {
+  if (facts.system && !agent.from_request && policy::CheckOnlyRootCanChange(agent.socket).ok()) {
+    return Connect(agent, access, protected_paths);
+  }
+  absl::StatusOr<UniqueFd> upstream;
+  RETURN_IF_ERROR(ActAs(agent.from_request ? access.requester : access.worker, facts,
+                        [&] { upstream = Connect(agent, access, protected_paths); }));
   return upstream;
 }
 

@@ -36,8 +36,7 @@ std::string SecretId(const policy::Profile& profile, const std::string& name) {
 }
 
 void AddReason(const absl::Status& why, Json& record) {
-  const std::string reason = ReasonOf(why);
-  record["reason"] = reason.empty() ? std::string(reason::kInternal.name) : reason;
+  record["reason"] = policy::TrueReason(why);
   record["message"] = ToUtf8(why.message());
 }
 
@@ -60,8 +59,8 @@ absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
   record["backend"] = LocalBackend::kType;
   record["uid"] = plan.access.worker.uid;
   for (const std::string& argument : spawn.argv) record["argv"].push_back(ToUtf8(argument));
-  record["cwd"] = ToUtf8(plan.cwd);
-  record["workspace"] = ToUtf8(plan.workspace.path());
+  record["cwd"] = ToUtf8(spawn.cwd);
+  record["workspace"] = ToUtf8(spawn.workspace);
   record["secrets"] = Json::array();
   for (const std::string& name : spawn.secret_names) {
     record["secrets"].push_back({{"name", name}, {"id", SecretId(plan.access.profile, name)}});
@@ -112,6 +111,18 @@ void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t d
   Append(record).IgnoreError();
 }
 
+void AuditLog::Reload(const policy::Caller& caller, const absl::Status& outcome,
+                      const v1::ReloadResponse& response) {
+  Json record = Begin("reload", caller, "");
+  record["loaded"] = outcome.ok();
+  if (!outcome.ok()) AddReason(outcome, record);
+  record["stopped"] = Json::array();
+  for (const v1::RevokedSpawn& spawn : response.stopped()) {
+    record["stopped"].push_back({{"spawn_id", spawn.spawn_id()}, {"message", spawn.message()}});
+  }
+  Append(record).IgnoreError();
+}
+
 void AuditLog::FailedStart(const SpawnRecord& spawn, const absl::Status& why) {
   Json record = Begin("exit", spawn);
   record["cause"] = "failed";
@@ -121,11 +132,14 @@ void AuditLog::FailedStart(const SpawnRecord& spawn, const absl::Status& why) {
 
 Json AuditLog::Begin(const char* event, const policy::Caller& caller,
                      const std::string& profile) const {
+  Json who = {{"uid", caller.uid}};
+  if (caller.parent != nullptr) who["parent"] = caller.parent_id;
+  if (caller.escaped) who["sandboxed"] = true;
   return {{"v", kFormatVersion},
           {"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone())},
           {"host", hostname_},
           {"event", event},
-          {"caller", {{"uid", caller.uid}}},
+          {"caller", who},
           {"profile", profile}};
 }
 

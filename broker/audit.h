@@ -11,6 +11,7 @@
 namespace spawnd::v1 {
 class Denied;
 class Exited;
+class ReloadResponse;
 }  // namespace spawnd::v1
 
 namespace spawnd::broker {
@@ -35,6 +36,8 @@ class AuditLog {
                const absl::Status& why);
   void Denied(const SpawnRecord& spawn, const v1::Denied& denied, const Details& details);
   void Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t denials);
+  void Reload(const policy::Caller& caller, const absl::Status& outcome,
+              const v1::ReloadResponse& response);
   // The exit record of a spawn that was granted, but never reached its caller.
   void FailedStart(const SpawnRecord& spawn, const absl::Status& why);
 

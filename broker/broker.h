@@ -9,8 +9,10 @@
 #include "broker/audit.h"
 #include "broker/backends/local.h"
 #include "broker/event.h"
+#include "broker/listener.h"
 #include "broker/policy_store.h"
 #include "broker/registry.h"
+#include "broker/shares.h"
 #include "policy/environment.h"
 #include "policy/plan/context.h"
 
@@ -19,18 +21,28 @@ namespace spawnd::broker {
 // What every call shares. Each part is constant or safe to use from any thread.
 struct Broker {
   // Loads the policy, which is the built-in one if `places` names none, and starts the launcher.
-  static absl::StatusOr<std::unique_ptr<Broker>> Start(const Places& places);
+  // A private broker has no `listener`.
+  static absl::StatusOr<std::unique_ptr<Broker>> Start(const Places& places, bool system,
+                                                       const Listener* listener);
 
   Broker(policy::BrokerFacts broker_facts, const std::string& policy_path);
+
+  // All or nothing: after an error, the policy that was in force still is.
+  absl::Status LoadPolicy();
 
   const policy::BrokerFacts facts;
   const policy::Variables environment;
   const absl::Time start_time = absl::Now();
+  const Listener* listener = nullptr;
   std::string gate_program;
   PolicyStore policies;
   AuditLog audit;
   Registry registry;
+  // Those of each uid and all of its workers.
+  Tally connections;
   LocalBackend local;
+  // How many reloads have stopped revoked spawns.
+  std::atomic<unsigned> revocations = 0;
   // Raised when the broker is asked to stop.
   Event stopping;
 };

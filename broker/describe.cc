@@ -38,8 +38,17 @@ void Copy(const policy::Env& env, v1::Profile::Env* out) {
 }
 
 void Copy(const policy::SshAgent& agent, v1::Profile::SshAgent* out) {
-  out->set_mode(agent.mode == policy::SshAgent::Mode::kOff ? "off" : "forward");
-  if (agent.mode == policy::SshAgent::Mode::kOff) return;
+  using Mode = policy::SshAgent::Mode;
+  const bool filter = agent.mode == Mode::kFilter;
+  out->set_mode(agent.mode == Mode::kOff ? "off" : filter ? "filter" : "forward");
+  if (agent.mode == Mode::kOff) return;
+  out->set_any_host(!agent.hosts);
+  Copy(agent.fingerprints, out->mutable_keys());
+  Copy(agent.key_files, out->mutable_keys());
+  for (const policy::Login& login : agent.hosts.value_or(std::vector<policy::Login>())) {
+    out->add_hosts(login.ToString());
+  }
+  Copy(agent.sign, out->mutable_sign());
   out->set_socket(ToUtf8(agent.socket));
   Copy(agent.known_hosts.value_or(policy::Strings{"~/.ssh/known_hosts"}),
        out->mutable_known_hosts());
@@ -79,6 +88,7 @@ v1::Profile DescribeProfile(const policy::Access& access) {
     secret.set_name(name);
     secret.set_id(source.id);
     secret.set_source(ToUtf8(policy::SourceOf(source)));
+    if (source.cache) ToProto(*source.cache, secret.mutable_cache());
   }
   Copy(profile.ssh_agent, out.mutable_ssh_agent());
   Copy(profile.workspace, out.mutable_workspace());
@@ -89,6 +99,10 @@ v1::Profile DescribeProfile(const policy::Access& access) {
   Copy(profile.syscalls.deny, out.mutable_syscalls()->mutable_deny());
   v1::Profile::Limits& limits = *out.mutable_limits();
   if (profile.limits.timeout) ToProto(*profile.limits.timeout, limits.mutable_timeout());
+  limits.set_concurrent(profile.limits.concurrent.value_or(0));
+  Copy(profile.may_spawn, out.mutable_may_spawn());
+  if (profile.run_as) out.set_run_as(ToUtf8(profile.run_as->name));
+  out.set_worker_uid(access.worker.uid);
   return out;
 }
 

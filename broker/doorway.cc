@@ -115,19 +115,22 @@ void Doorway::Admit(UniqueFd connection) {
 }
 
 absl::StatusOr<Session*> Doorway::SessionFor(int socket) {
-  ASSIGN_OR_RETURN(const policy::Caller caller, identify_(socket));
+  ASSIGN_OR_RETURN(Peer peer, identify_(socket));
   const absl::Time now = MonotonicNow();
   next_sweep_ = std::min(next_sweep_, now + kSweepInterval);
   int unwelcome = 0;
   for (Visitor& visitor : visitors_) {
     unwelcome += visitor.welcome ? 0 : 1;
-    if (visitor.session->caller() != caller) continue;
+    if (visitor.session->caller() != peer.caller) continue;
     visitor.last_seen = now;
     return visitor.session.get();
   }
-  const absl::Status welcome = policy::CheckCaller(caller, broker_.facts);
-  if (!welcome.ok() && unwelcome >= kMaxUnwelcome) return welcome;
-  visitors_.push_back({std::make_unique<Session>(broker_, caller), welcome.ok(), now});
+  const bool welcome =
+      policy::IsKnown(broker_.policies.Current()->policy(), peer.caller, broker_.facts);
+  if (!welcome && unwelcome >= kMaxUnwelcome) {
+    return Refuse(reason::kCallerNotAllowed, "this caller may use no profile of this broker");
+  }
+  visitors_.push_back({std::make_unique<Session>(broker_, std::move(peer)), welcome, now});
   return visitors_.back().session.get();
 }
 

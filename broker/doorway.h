@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "policy/plan/context.h"
+#include "broker/requester.h"
 #include "spawnd/unique_fd.h"
 
 namespace spawnd::broker {
@@ -21,7 +21,7 @@ class Session;
 // session. It never blocks and has no thread: its owner polls fd() and calls Work().
 class Doorway {
  public:
-  using Identify = std::function<absl::StatusOr<policy::Caller>(int socket)>;
+  using Identify = std::function<absl::StatusOr<Peer>(int socket)>;
 
   // `listener` is non-blocking and stays the owner's. It may be -1.
   static absl::StatusOr<std::unique_ptr<Doorway>> Open(Broker& broker, int listener,
@@ -43,7 +43,7 @@ class Doorway {
  private:
   struct Visitor {
     std::unique_ptr<Session> session;
-    bool welcome;  // It could use some profile when it first came.
+    bool welcome;  // The policy knew it when it first came.
     absl::Time last_seen;
   };
   // A connection that has not yet said what it is.

@@ -7,6 +7,7 @@
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/status.h"
+#include "policy/load.h"
 #include "policy/plan/host.h"
 
 namespace spawnd::broker {
@@ -18,6 +19,13 @@ std::string PathFromEnvironment(const char* name, absl::string_view scheme = "")
   absl::string_view path = value == nullptr ? "" : value;
   const bool usable = absl::ConsumePrefix(&path, scheme) && absl::StartsWith(path, "/");
   return usable ? std::string(path) : "";
+}
+
+std::vector<gid_t> OwnGroups() {
+  std::vector<gid_t> groups(std::max(getgroups(0, nullptr), 0));
+  groups.resize(std::max(getgroups(groups.size(), groups.data()), 0));
+  std::sort(groups.begin(), groups.end());
+  return groups;
 }
 
 absl::StatusOr<std::string> OpenStateDirectory(const std::string& path) {
@@ -49,8 +57,10 @@ std::vector<policy::BrokerFacts::Place> ProtectedPlaces(const Places& places,
   };
   // ssh goes by the user database, whatever $HOME says.
   if (!account_home.empty()) all.push_back({JoinPath(account_home, ".ssh"), "ssh keys"});
-  for (const Places& usual : {UserPlaces(), SystemPlaces()}) {
-    all.push_back({Dirname(usual.policy), "the policy"});
+  const Places in_home = {.policy = "~/.config/spawnd/policy.toml",
+                          .state_dir = "~/.local/state/spawnd"};
+  for (const Places& usual : {UserPlaces(), SystemPlaces(), in_home}) {
+    all.push_back({Dirname(usual.policy), "the policy", /*lends_files=*/true});
     all.push_back({Dirname(usual.socket), "the broker's socket"});
     all.push_back({usual.state_dir, "spawnd's homes and audit log"});
   }
@@ -59,15 +69,18 @@ std::vector<policy::BrokerFacts::Place> ProtectedPlaces(const Places& places,
 
 }  // namespace
 
-absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places) {
-  policy::BrokerFacts facts = {.owner = LookUpAccount(geteuid(), getegid()),
+absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places, bool system) {
+  policy::BrokerFacts facts = {.system = system,
+                               .owner = LookUpAccount(geteuid(), getegid()),
                                .agent_socket = PathFromEnvironment("SSH_AUTH_SOCK")};
   ASSIGN_OR_RETURN(facts.state_dir, OpenStateDirectory(places.state_dir));
+  if (system) RETURN_IF_ERROR(policy::CheckOnlyRootCanChange(places.state_dir));
+  facts.owner.groups = OwnGroups();
   facts.protected_places = ProtectedPlaces(places, facts.owner.home);
   facts.owner.home = HomeDirectory();
-  utsname system;
-  RETURN_IF_ERROR(Check(uname(&system), "cannot read the host's name"));
-  facts.hostname = system.nodename;
+  utsname machine;
+  RETURN_IF_ERROR(Check(uname(&machine), "cannot read the host's name"));
+  facts.hostname = machine.nodename;
   const char* search_path = getenv("PATH");
   facts.search_path = search_path != nullptr ? search_path : "/usr/local/bin:/usr/bin:/bin";
   for (const char* name : {"spawnd", "spawnd-launcher", "spawnd-gate", "spawnctl"}) {
@@ -75,6 +88,7 @@ absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places) {
       facts.programs.push_back(*std::move(path));
     }
   }
+  facts.spawnctl = FindProgram("spawnctl").value_or("");
   return facts;
 }
 

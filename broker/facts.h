@@ -9,7 +9,7 @@
 namespace spawnd::broker {
 
 // Learns what plans need to know about this broker, and creates its state directory.
-absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places);
+absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places, bool system);
 
 // This process's environment, for profiles that name a variable in `inherit`.
 policy::Variables OwnEnvironment();

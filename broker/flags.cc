@@ -13,8 +13,11 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   auto* socket = app.add_option("--socket", flags.places.socket,
                                 "Where to listen, unless a socket is passed by socket activation")
                      ->type_name("PATH");
-  app.add_option("--state-dir", flags.places.state_dir, "Where homes and the audit log are kept")
-      ->type_name("DIR");
+  auto* state_dir = app.add_option("--state-dir", flags.places.state_dir,
+                                   "Where homes and the audit log are kept")
+                        ->type_name("DIR");
+  auto* system = app.add_flag("--system", flags.system,
+                              "As root, serve the users in [[callers]], from the system's places");
   const std::map<std::string, Level> levels = {{"debug", Level::kDebug},
                                                {"info", Level::kInfo},
                                                {"warning", Level::kWarning},
@@ -23,12 +26,19 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.add_option("--log-level", level, "The least that is logged; default: info")
       ->check(CLI::IsMember(levels));
   // How spawnctl starts a broker for one command.
-  auto* is_private = app.add_flag("--private", flags.is_private)->group("")->excludes(socket);
+  auto* is_private =
+      app.add_flag("--private", flags.is_private)->group("")->excludes(socket, system);
   app.add_flag("--builtin", flags.builtin_policy)->group("")->needs(is_private)->excludes(policy);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kExitCannotStart;
+  }
+  if (flags.system) {
+    const Places usual = SystemPlaces();
+    if (!*policy) flags.places.policy = usual.policy;
+    if (!*socket) flags.places.socket = usual.socket;
+    if (!*state_dir) flags.places.state_dir = usual.state_dir;
   }
   // A private broker shares standard error with the worker's output.
   flags.log_level = levels.at(!level.empty() ? level : flags.is_private ? "error" : "info");

@@ -12,6 +12,7 @@ inline constexpr int kExitCannotStart = 2;
 
 struct Flags {
   Places places;  // As given, or the defaults.
+  bool system = false;
   Level log_level = Level::kInfo;
   // Serve only the connections on descriptors 3 and 4, until standard input closes.
   bool is_private = false;

@@ -6,6 +6,7 @@
 #include <sys/un.h>
 #include <systemd/sd-daemon.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/socket.h"
@@ -28,11 +29,11 @@ absl::Status RemoveStaleSocket(const std::string& path) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& path) {
+absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& path, bool system) {
   auto listener = std::make_unique<Listener>();
   if (const int passed = sd_listen_fds(/*unset_environment=*/1); passed != 0) {
     RETURN_IF_ERROR(listener->Adopt(passed));
-  } else if (const absl::Status made = listener->Create(path); !made.ok()) {
+  } else if (const absl::Status made = listener->Create(path, system); !made.ok()) {
     return absl::Status(made.code(),
                         absl::StrCat(made.message(), ". Name another path with --socket."));
   }
@@ -40,7 +41,15 @@ absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& path
 }
 
 Listener::~Listener() {
-  if (created_ && policy::LocalHost().Resolve(path_).id == *created_) unlink(path_.c_str());
+  if (IsStillOurs()) unlink(path_.c_str());
+}
+
+void Listener::SetShared(bool shared) const {
+  if (IsStillOurs()) chmod(path_.c_str(), shared ? 0666 : 0600);
+}
+
+bool Listener::IsStillOurs() const {
+  return created_ && policy::LocalHost().Resolve(path_).id == *created_;
 }
 
 absl::Status Listener::Adopt(int count) {
@@ -58,9 +67,11 @@ absl::Status Listener::Adopt(int count) {
   return SetNonBlocking(fd(), true);
 }
 
-absl::Status Listener::Create(const std::string& path) {
+absl::Status Listener::Create(const std::string& path, bool system) {
   path_ = path;
-  RETURN_IF_ERROR(MakeDirectories(Dirname(path), 0700));
+  const mode_t mask = umask(0);
+  const absl::Cleanup restore = [mask] { umask(mask); };
+  RETURN_IF_ERROR(MakeDirectories(Dirname(path), system ? 0755 : 0700));
   // Two brokers that start at once must not remove each other's socket.
   const UniqueFd directory(open(Dirname(path).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   RETURN_IF_ERROR(Check(directory.get(), "cannot open ", Dirname(path)));
@@ -68,10 +79,8 @@ absl::Status Listener::Create(const std::string& path) {
   for (int i = 0; i < kTries && flock(directory.get(), LOCK_EX | LOCK_NB) != 0; ++i) usleep(10000);
   RETURN_IF_ERROR(RemoveStaleSocket(path));
 
-  const mode_t mask = umask(0177);
-  absl::StatusOr<UniqueFd> socket = ListenUnix(path);
-  umask(mask);
-  ASSIGN_OR_RETURN(fd_, std::move(socket));
+  umask(0177);
+  ASSIGN_OR_RETURN(fd_, ListenUnix(path));
   created_ = policy::LocalHost().Resolve(path).id;
   return absl::OkStatus();
 }

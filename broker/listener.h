@@ -16,15 +16,19 @@ class Listener {
  public:
   // The socket that socket activation passed, or else a new one at `path`. Call this before there
   // are other threads.
-  static absl::StatusOr<std::unique_ptr<Listener>> Open(const std::string& path);
+  static absl::StatusOr<std::unique_ptr<Listener>> Open(const std::string& path, bool system);
   ~Listener();
 
   int fd() const { return fd_.get(); }
   const std::string& path() const { return path_; }
 
+  // Lets every user connect, or only the owner. A socket that was passed in keeps its unit's mode.
+  void SetShared(bool shared) const;
+
  private:
+  bool IsStillOurs() const;
   absl::Status Adopt(int count);
-  absl::Status Create(const std::string& path);
+  absl::Status Create(const std::string& path, bool system);
 
   UniqueFd fd_;
   std::string path_;

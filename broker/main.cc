@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
 
@@ -16,7 +17,10 @@
 #include "broker/listener.h"
 #include "broker/log.h"
 #include "broker/peer.h"
+#include "broker/reload.h"
+#include "broker/rights.h"
 #include "broker/secret_command.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
 namespace {
@@ -28,6 +32,8 @@ constexpr absl::Duration kDrainTime = absl::Seconds(1);
 absl::Status HardenProcess() {
   // No core dump, and no other process of this user can read the secrets in this one.
   RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0), "cannot turn core dumps off"));
+  const rlimit no_core = {};
+  RETURN_IF_ERROR(Check(setrlimit(RLIMIT_CORE, &no_core), "cannot turn core dumps off"));
   // Or a socket could become standard error, and diagnostics would go to a caller.
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) RETURN_IF_ERROR(Check(open("/dev/null", O_RDWR), "/dev/null"));
@@ -67,28 +73,39 @@ absl::StatusOr<Places> ChoosePlaces(const Flags& flags) {
   return places;
 }
 
-// Returns when a signal arrives or `lifeline` closes.
-absl::Status Serve(Doorway& doorway, int signals, int lifeline) {
+// Returns when a signal other than SIGHUP arrives, or `lifeline` closes.
+absl::Status Serve(Broker& broker, Doorway& doorway, int signals, int lifeline) {
   while (true) {
+    const absl::Time expiry = MonotonicNow() + broker.policies.Current()->secret_cache().Expire();
     pollfd fds[] = {{doorway.fd(), POLLIN}, {signals, POLLIN}, {lifeline, POLLIN}};
-    RETURN_IF_ERROR(PollUntil(fds, doorway.deadline()));
-    if (fds[1].revents != 0 || fds[2].revents != 0) return absl::OkStatus();
+    RETURN_IF_ERROR(PollUntil(fds, std::min(doorway.deadline(), expiry)));
+    if (fds[2].revents != 0) return absl::OkStatus();
+    if (fds[1].revents != 0) {
+      signalfd_siginfo caught = {};
+      RETURN_IF_ERROR(Check(read(signals, &caught, sizeof(caught)), "cannot read a signal"));
+      if (caught.ssi_signo != SIGHUP) return absl::OkStatus();
+      // Here and now, so that a connection made after the signal meets the new policy.
+      v1::ReloadResponse unused;
+      Reload(broker, /*stop_revoked=*/false, unused).IgnoreError();
+    }
     doorway.Work();
   }
 }
 
 absl::Status Run(const Flags& flags) {
+  if (flags.system) RETURN_IF_ERROR(DropSystemPrivileges());
   RETURN_IF_ERROR(HardenProcess());
   ASSIGN_OR_RETURN(Places places, ChoosePlaces(flags));
   std::unique_ptr<Listener> listener;
   if (flags.is_private) {
     for (const int fd : kPrivateConnections) RETURN_IF_ERROR(SetNonBlocking(fd, true));
   } else {
-    ASSIGN_OR_RETURN(listener, Listener::Open(places.socket));
+    ASSIGN_OR_RETURN(listener, Listener::Open(places.socket, flags.system));
     places.socket = listener->path();
   }
   ASSIGN_OR_RETURN(const UniqueFd signals, CatchSignals());
-  ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker, Broker::Start(places));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker,
+                   Broker::Start(places, flags.system, listener.get()));
   ASSIGN_OR_RETURN(const std::unique_ptr<Doorway> doorway,
                    Doorway::Open(*broker, listener ? listener->fd() : -1, IdentifyPeer));
   if (flags.is_private) {
@@ -98,7 +115,8 @@ absl::Status Run(const Flags& flags) {
     sd_notify(/*unset_environment=*/0, "READY=1");
   }
 
-  absl::Status served = Serve(*doorway, signals.get(), flags.is_private ? STDIN_FILENO : -1);
+  absl::Status served =
+      Serve(*broker, *doorway, signals.get(), flags.is_private ? STDIN_FILENO : -1);
 
   Log(Level::kInfo, "stopping");
   broker->stopping.Raise();

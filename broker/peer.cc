@@ -53,6 +53,17 @@ bool MayBeSandboxed(int socket, pid_t pid) {
   return poll(&ended, 1, 0) != 0;
 }
 
+absl::StatusOr<std::vector<gid_t>> PeerGroups(int socket) {
+  // The first call only measures them.
+  socklen_t size = 0;
+  getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);
+  std::vector<gid_t> groups(size / sizeof(gid_t));
+  RETURN_IF_ERROR(Check(getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size),
+                        "cannot learn a caller's groups"));
+  std::sort(groups.begin(), groups.end());
+  return groups;
+}
+
 }  // namespace
 
 absl::StatusOr<ucred> PeerCredentials(int socket) {
@@ -63,9 +74,13 @@ absl::StatusOr<ucred> PeerCredentials(int socket) {
   return peer;
 }
 
-absl::StatusOr<policy::Caller> IdentifyPeer(int socket) {
+absl::StatusOr<Peer> IdentifyPeer(int socket) {
   ASSIGN_OR_RETURN(const ucred peer, PeerCredentials(socket));
-  return policy::Caller{.uid = peer.uid, .escaped = MayBeSandboxed(socket, peer.pid)};
+  ASSIGN_OR_RETURN(std::vector<gid_t> groups, PeerGroups(socket));
+  return Peer{{.uid = peer.uid,
+               .gid = peer.gid,
+               .groups = std::move(groups),
+               .escaped = MayBeSandboxed(socket, peer.pid)}};
 }
 
 }  // namespace spawnd::broker

@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "absl/status/statusor.h"
-#include "policy/plan/context.h"
+#include "broker/requester.h"
 
 namespace spawnd::broker {
 
@@ -12,7 +12,7 @@ namespace spawnd::broker {
 absl::StatusOr<ucred> PeerCredentials(int socket);
 
 // Asks the kernel who is at the other end of a connection to the main socket.
-absl::StatusOr<policy::Caller> IdentifyPeer(int socket);
+absl::StatusOr<Peer> IdentifyPeer(int socket);
 
 }  // namespace spawnd::broker
 

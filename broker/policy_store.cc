@@ -21,23 +21,27 @@ absl::Duration ThreadTime() {
 }  // namespace
 
 std::shared_ptr<const policy::ProtectedPaths> LoadedPolicy::ProtectedPaths(
-    const policy::BrokerFacts& facts, const std::string& home) const {
-  const std::lock_guard lock(mutex_);
-  Survey& survey = surveys_[home];
+    const policy::BrokerFacts& facts, const Account& worker, const policy::Views& views) const {
+  std::unique_lock all(mutex_);
+  Survey& survey = surveys_[{worker.uid, worker.home}];
+  all.unlock();
+  const std::lock_guard lock(survey.mutex);
   if (survey.paths == nullptr || MonotonicNow() > survey.expiry) {
     const absl::Duration before = ThreadTime();
-    survey.paths =
-        std::make_shared<policy::ProtectedPaths>(policy_, facts, home, policy::LocalHost());
+    survey.paths = std::make_shared<policy::ProtectedPaths>(policy_, facts, worker.home, views);
     survey.expiry = MonotonicNow() + (ThreadTime() - before) * kSurveyReuse;
   }
   return survey.paths;
 }
 
 absl::Status PolicyStore::Load() {
+  // Or an older text could be the last to be put in force.
+  const std::lock_guard one_at_a_time(loading_);
   ASSIGN_OR_RETURN(policy::Policy policy,
                    path_.empty() ? policy::BuiltinPolicy()
                                  : policy::LoadPolicy(path_, {.owner = facts_.owner.uid,
-                                                              .home = facts_.owner.home}));
+                                                              .home = facts_.owner.home,
+                                                              .system = facts_.system}));
   auto loaded = std::make_shared<const LoadedPolicy>(std::move(policy));
   const std::lock_guard lock(mutex_);
   current_.swap(loaded);

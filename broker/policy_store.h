@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "broker/secret_cache.h"
 #include "policy/plan/context.h"
 #include "policy/plan/protected_paths.h"
 #include "policy/policy.h"
@@ -22,12 +23,17 @@ class LoadedPolicy {
   const policy::Policy& policy() const { return policy_; }
   absl::Time load_time() const { return load_time_; }
 
-  // Where the protected paths lead now, for workers whose "~" is `home`.
+  // Where the protected paths lead now, for spawns that run as `worker`.
   std::shared_ptr<const policy::ProtectedPaths> ProtectedPaths(const policy::BrokerFacts& facts,
-                                                               const std::string& home) const;
+                                                               const Account& worker,
+                                                               const policy::Views& views) const;
+
+  // It goes with this version, so that no value outlives the words that named its source.
+  SecretCache& secret_cache() const { return secret_cache_; }
 
  private:
   struct Survey {
+    std::mutex mutex;  // Its own: one user's slow file system must not hold up another.
     std::shared_ptr<const policy::ProtectedPaths> paths;
     absl::Time expiry;
   };
@@ -35,7 +41,8 @@ class LoadedPolicy {
   const policy::Policy policy_;
   const absl::Time load_time_ = absl::Now();
   mutable std::mutex mutex_;
-  mutable std::map<std::string, Survey> surveys_;
+  mutable std::map<std::pair<uid_t, std::string>, Survey> surveys_;
+  mutable SecretCache secret_cache_;
 };
 
 // Holds the policy in force.
@@ -55,6 +62,7 @@ class PolicyStore {
  private:
   const std::string path_;
   const policy::BrokerFacts& facts_;
+  std::mutex loading_;
   mutable std::mutex mutex_;
   std::shared_ptr<const LoadedPolicy> current_;
 };

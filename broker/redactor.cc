@@ -11,16 +11,16 @@ constexpr size_t kShortestSecret = 4;
 
 }  // namespace
 
-void Redactor::Learn(const policy::Environment& environment) {
+Redactor::Redactor(const policy::Environment& environment, std::shared_ptr<const Redactor> outer)
+    : outer_(std::move(outer)) {
   for (const std::string& name : environment.secret_names) {
     const Secret& value = environment.variables.at(name);
     if (value.size() >= kShortestSecret) values_.push_back(value.Clone());
   }
 }
 
-std::string Redactor::Blank(const std::string& text) const {
-  // Marked first, so that values which overlap are all covered.
-  std::vector<bool> secret(text.size());
+void Redactor::Mark(const std::string& text, std::vector<bool>& secret) const {
+  if (outer_ != nullptr) outer_->Mark(text, secret);
   for (const Secret& value : values_) {
     for (size_t from = 0;;) {
       const void* found =
@@ -31,6 +31,12 @@ std::string Redactor::Blank(const std::string& text) const {
       from += value.size();
     }
   }
+}
+
+std::string Redactor::Blank(const std::string& text) const {
+  // Marked first, so that values which overlap are all covered.
+  std::vector<bool> secret(text.size());
+  Mark(text, secret);
   std::string result;
   for (size_t i = 0; i < text.size(); ++i) {
     if (!secret[i]) {

@@ -1,6 +1,7 @@
 #ifndef SPAWND_BROKER_REDACTOR_H_
 #define SPAWND_BROKER_REDACTOR_H_
 
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -12,12 +13,16 @@ namespace spawnd::broker {
 // Blanks secret values in a caller's text before it is logged or listed.
 class Redactor {
  public:
-  void Learn(const policy::Environment& environment);
+  // Knows the secrets in `environment`, and those that `outer` does, if it is not null.
+  Redactor(const policy::Environment& environment, std::shared_ptr<const Redactor> outer);
 
   std::string Blank(const std::string& text) const;
 
  private:
+  void Mark(const std::string& text, std::vector<bool>& secret) const;
+
   std::vector<Secret> values_;
+  const std::shared_ptr<const Redactor> outer_;
 };
 
 }  // namespace spawnd::broker

@@ -1,37 +1,52 @@
 #include "broker/registry.h"
 
 #include "base/refusal.h"
+#include "base/text.h"
 
 namespace spawnd::broker {
-namespace {
-
-constexpr size_t kMaxSpawnsPerCaller = 1024;
-
-}  // namespace
 
 Registry::Ticket::~Ticket() {
   const std::lock_guard lock(registry_.mutex_);
-  if (--registry_.by_uid_[entry_->caller.uid] == 0) registry_.by_uid_.erase(entry_->caller.uid);
+  registry_.Release(entry_->uid, "");
+  if (!entry_->profile.empty()) registry_.Release(entry_->uid, entry_->profile);
   registry_.entries_.erase(entry_);
   if (registry_.entries_.empty()) registry_.emptied_.notify_all();
 }
 
-void Registry::Ticket::Publish(const SpawnRecord& record, SignalFunction signal) {
+absl::Status Registry::Ticket::Claim(const policy::Profile& profile) {
   const std::lock_guard lock(registry_.mutex_);
-  entry_->record = &record;
-  entry_->signal = std::move(signal);
-}
-
-absl::StatusOr<std::unique_ptr<Registry::Ticket>> Registry::Admit(const policy::Caller& caller) {
-  const std::lock_guard lock(mutex_);
-  if (closed_) return Refuse(reason::kShuttingDown, "the broker is stopping. Try again.");
-  size_t& running = by_uid_[caller.uid];
-  if (running >= kMaxSpawnsPerCaller) {
-    return Refuse(reason::kLimitExceeded, "a caller may run ", kMaxSpawnsPerCaller,
-                  " spawns at once. Wait for some to end.");
+  size_t& running = registry_.counts_[{entry_->uid, profile.name}];
+  if (profile.limits.concurrent && running >= *profile.limits.concurrent) {
+    return Refuse(reason::kLimitExceeded, "a caller may run ", *profile.limits.concurrent,
+                  " spawns of profile ", Quoted(profile.name),
+                  " at once (limits.concurrent). Wait for one to end, or raise the limit.");
   }
   ++running;
-  return std::make_unique<Ticket>(*this, entries_.insert(entries_.end(), {caller}));
+  entry_->profile = profile.name;
+  return absl::OkStatus();
+}
+
+void Registry::Ticket::Publish(const SpawnRecord& record, Control& control) {
+  const std::lock_guard lock(registry_.mutex_);
+  entry_->record = &record;
+  entry_->control = &control;
+}
+
+absl::StatusOr<std::unique_ptr<Registry::Ticket>> Registry::Admit(uid_t uid, size_t limit) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return Refuse(reason::kShuttingDown, "the broker is stopping. Try again.");
+  size_t& running = counts_[{uid, ""}];
+  if (running >= limit) {
+    return Refuse(reason::kLimitExceeded, "a caller may run ", limit,
+                  " spawns at once, with their descendants. Wait for some to end, or raise "
+                  "`concurrent` in [[callers]].");
+  }
+  ++running;
+  return std::make_unique<Ticket>(*this, entries_.insert(entries_.end(), {uid}));
+}
+
+void Registry::Release(uid_t uid, const std::string& profile) {
+  if (--counts_[{uid, profile}] == 0) counts_.erase({uid, profile});
 }
 
 void Registry::ForEach(const std::function<void(const Entry&)>& visit) const {

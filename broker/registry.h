@@ -16,14 +16,22 @@ namespace spawnd::broker {
 // Every spawn from its request to its end. Safe to share between threads.
 class Registry {
  public:
-  // How to reach a running worker. It must not block.
-  using SignalFunction = std::function<absl::Status(int signal, bool process_group)>;
+  // How other threads reach a running worker. Neither call blocks.
+  class Control {
+   public:
+    virtual absl::Status Signal(int signal, bool process_group) = 0;
+    virtual void Revoke() = 0;
+
+   protected:
+    ~Control() = default;
+  };
 
   struct Entry {
-    policy::Caller caller;
+    uid_t uid;
+    std::string profile;  // Empty until it is known.
     // Set while the worker runs.
     const SpawnRecord* record = nullptr;
-    SignalFunction signal;
+    Control* control = nullptr;
   };
 
   // A place in the caller's share, given up when this is destroyed.
@@ -34,15 +42,18 @@ class Registry {
     Ticket(const Ticket&) = delete;
     ~Ticket();
 
+    // Takes a place in the caller's share of the profile too.
+    absl::Status Claim(const policy::Profile& profile);
+
     // Lets List and Signal find the spawn. Both arguments must work until the ticket is destroyed.
-    void Publish(const SpawnRecord& record, SignalFunction signal);
+    void Publish(const SpawnRecord& record, Control& control);
 
    private:
     Registry& registry_;
     const std::list<Entry>::iterator entry_;
   };
 
-  absl::StatusOr<std::unique_ptr<Ticket>> Admit(const policy::Caller& caller);
+  absl::StatusOr<std::unique_ptr<Ticket>> Admit(uid_t uid, size_t limit);
 
   // Calls `visit` for each running spawn, oldest first. None can end meanwhile.
   void ForEach(const std::function<void(const Entry&)>& visit) const;
@@ -51,10 +62,13 @@ class Registry {
   void Close();
 
  private:
+  void Release(uid_t uid, const std::string& profile);
+
   mutable std::mutex mutex_;
   std::condition_variable emptied_;
   std::list<Entry> entries_;
-  std::map<uid_t, size_t> by_uid_;
+  // By uid and profile, and under "" for all of a uid's.
+  std::map<std::pair<uid_t, std::string>, size_t> counts_;
   bool closed_ = false;
 };
 

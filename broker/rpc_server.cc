@@ -166,6 +166,7 @@ class Server : public RpcServer {
     Await(&Stubs::RequestSignal, &Service::Signal);
     Await(&Stubs::RequestDescribe, &Service::Describe);
     Await(&Stubs::RequestList, &Service::List);
+    Await(&Stubs::RequestReload, &Service::Reload);
     return absl::OkStatus();
   }
 

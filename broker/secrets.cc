@@ -5,6 +5,7 @@
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/secret_command.h"
+#include "policy/load.h"
 
 namespace spawnd::broker {
 namespace {
@@ -36,6 +37,16 @@ absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::Se
                 output.status().message(), ". Run the command by hand to see why.");
 }
 
+absl::Status CheckRootOnly(const policy::SpawnPlan& plan) {
+  for (const std::string& path : plan.sources.inputs) {
+    if (const absl::Status safe = policy::CheckOnlyRootCanChange(path); !safe.ok()) {
+      return Refuse(reason::kUnsafePath, "profile ", Quoted(plan.access.profile.name),
+                    " has a source that someone besides root can change: ", safe.message());
+    }
+  }
+  return absl::OkStatus();
+}
+
 void DropFinalNewline(Secret& value) {
   if (absl::EndsWith(value.Reveal(), "\r\n")) {
     value.Truncate(value.size() - 2);
@@ -47,20 +58,29 @@ void DropFinalNewline(Secret& value) {
 }  // namespace
 
 absl::StatusOr<policy::EnvironmentSources> ReadSources(
-    const policy::SpawnPlan& plan, std::span<const Event* const> interruptions) {
+    const policy::SpawnPlan& plan, bool system, SecretCache& cache,
+    std::span<const Event* const> interruptions) {
   const policy::Profile& profile = plan.access.profile;
+  if (system) RETURN_IF_ERROR(CheckRootOnly(plan));
   policy::EnvironmentSources sources;
   for (const std::string& path : plan.sources.env_files) {
     ASSIGN_OR_RETURN(sources.files.emplace_back(),
                      ReadSource(profile, path, "env.files", policy::kMaxEnvFileBytes));
   }
-  for (const auto& [name, secret] : profile.secrets) {
-    const std::string key = absl::StrCat("secrets.", name);
+  for (const auto& named : profile.secrets) {
+    const std::string& name = named.first;
+    const policy::SecretSource& secret = named.second;
+    const auto fetch = [&] {
+      const std::string key = absl::StrCat("secrets.", name);
+      if (!secret.command.empty()) return RunSource(plan, secret, key, interruptions);
+      return ReadSource(profile, plan.sources.secret_files.at(name), key,
+                        policy::kMaxVariableBytes);
+    };
+    const SecretCache::Key key = {plan.access.caller.uid, profile.name, plan.workspace.path(),
+                                  name};
     Secret& value = sources.secrets[name];
-    ASSIGN_OR_RETURN(value, secret.command.empty()
-                                ? ReadSource(profile, plan.sources.secret_files.at(name), key,
-                                             policy::kMaxVariableBytes)
-                                : RunSource(plan, secret, key, interruptions));
+    ASSIGN_OR_RETURN(value,
+                     secret.cache ? cache.Get(key, *secret.cache, interruptions, fetch) : fetch());
     DropFinalNewline(value);
   }
   return sources;

@@ -7,13 +7,19 @@
 #include "broker/broker.h"
 #include "broker/describe.h"
 #include "broker/proto_time.h"
+#include "broker/reload.h"
 #include "broker/request.h"
 #include "broker/spawn.h"
+#include "policy/load.h"
 
 namespace spawnd::broker {
 namespace {
 
 constexpr size_t kMaxListedArgvBytes = 2048;
+
+bool Owns(const policy::Caller& caller, const Registry::Entry& entry) {
+  return policy::Owns(caller, entry.record->plan->access.caller);
+}
 
 v1::SpawnInfo ToInfo(const SpawnRecord& record) {
   const policy::Access& access = record.plan->access;
@@ -30,23 +36,29 @@ v1::SpawnInfo ToInfo(const SpawnRecord& record) {
     room -= argument.size() + 1;
   }
   *info.mutable_backend() = DescribeBackend(access);
-  info.set_workspace(ToUtf8(record.plan->workspace.path()));
+  info.set_workspace(ToUtf8(record.workspace));
   info.set_pid(record.pid);
   ToProto(record.start_time, info.mutable_start_time());
   info.set_caller_uid(access.caller.uid);
+  info.set_parent_id(access.caller.parent_id);
   info.mutable_labels()->insert(record.labels.begin(), record.labels.end());
   return info;
 }
 
 }  // namespace
 
+absl::Status Service::CheckCall(const google::protobuf::Message& request) const {
+  RETURN_IF_ERROR(
+      policy::CheckCaller(broker_.policies.Current()->policy(), caller_, broker_.facts));
+  return CheckKnownFields(request);
+}
+
 void Service::Spawn(std::shared_ptr<SpawnCall> call) {
-  StartSpawn(broker_, caller_, channels_, std::move(call));
+  StartSpawn(broker_, requester_, std::move(call));
 }
 
 absl::Status Service::Signal(const v1::SignalRequest& request, v1::SignalResponse&) {
-  RETURN_IF_ERROR(policy::CheckCaller(caller_, broker_.facts));
-  RETURN_IF_ERROR(CheckKnownFields(request));
+  RETURN_IF_ERROR(CheckCall(request));
   if (request.signal() < 1 || request.signal() >= NSIG) {
     return Refuse(reason::kInvalidRequest, request.signal(),
                   " is not a signal. Give a number from 1 to ", NSIG - 1, ".");
@@ -56,36 +68,34 @@ absl::Status Service::Signal(const v1::SignalRequest& request, v1::SignalRespons
              Quoted(request.spawn_id()), ". It may have ended; `spawnctl ps` lists the others.");
   const bool owner = policy::IsOwner(caller_, broker_.facts);
   broker_.registry.ForEach([&](const Registry::Entry& entry) {
-    if (entry.record->id != request.spawn_id() || !(owner || entry.caller == caller_)) return;
-    const absl::Status sent = entry.signal(request.signal(), request.process_group());
+    if (entry.record->id != request.spawn_id() || !(owner || Owns(caller_, entry))) return;
+    const absl::Status sent = entry.control->Signal(request.signal(), request.process_group());
     if (sent.ok()) result = sent;
   });
   return result;
 }
 
 absl::Status Service::Describe(const v1::DescribeRequest& request, v1::DescribeResponse& response) {
-  RETURN_IF_ERROR(policy::CheckCaller(caller_, broker_.facts));
-  RETURN_IF_ERROR(CheckKnownFields(request));
+  RETURN_IF_ERROR(CheckCall(request));
   const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();
   for (const std::string& name :
        request.profile().empty() ? policy::UsableProfiles(loaded->policy(), caller_, broker_.facts)
                                  : policy::Strings{request.profile()}) {
-    ASSIGN_OR_RETURN(const policy::Access access,
-                     policy::Authorize(loaded->policy(), caller_, name, broker_.facts));
+    ASSIGN_OR_RETURN(const policy::Access access, policy::Authorize(loaded->policy(), caller_, name,
+                                                                    broker_.facts, LookUpAccount));
     *response.add_profiles() = DescribeProfile(access);
   }
   return absl::OkStatus();
 }
 
 absl::Status Service::List(const v1::ListRequest& request, v1::ListResponse& response) {
-  RETURN_IF_ERROR(policy::CheckCaller(caller_, broker_.facts));
-  RETURN_IF_ERROR(CheckKnownFields(request));
+  RETURN_IF_ERROR(CheckCall(request));
   if (request.all() && !policy::IsOwner(caller_, broker_.facts)) {
     return Refuse(reason::kCallerNotAllowed,
                   "only the broker's owner may list every caller's spawns. Leave out --all.");
   }
   broker_.registry.ForEach([&](const Registry::Entry& entry) {
-    if (request.all() || entry.caller == caller_) *response.add_spawns() = ToInfo(*entry.record);
+    if (request.all() || Owns(caller_, entry)) *response.add_spawns() = ToInfo(*entry.record);
   });
 
   const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();
@@ -98,7 +108,19 @@ absl::Status Service::List(const v1::ListRequest& request, v1::ListResponse& res
   ToProto(loaded->load_time(), status.mutable_policy_load_time());
   status.set_profile_count(policy::UsableProfiles(loaded->policy(), caller_, broker_.facts).size());
   status.set_state_dir(ToUtf8(broker_.facts.state_dir));
+  status.set_policy_changed(policy::FilesHaveChanged(loaded->policy()));
+  status.set_system(broker_.facts.system);
   return absl::OkStatus();
+}
+
+absl::Status Service::Reload(const v1::ReloadRequest& request, v1::ReloadResponse& response) {
+  RETURN_IF_ERROR(CheckCall(request));
+  if (!policy::IsOwner(caller_, broker_.facts)) {
+    return Refuse(reason::kCallerNotAllowed, "only the broker's owner, uid ",
+                  broker_.facts.owner.uid,
+                  ", may reload the policy, and only from outside any sandbox.");
+  }
+  return broker::Reload(broker_, request.stop_revoked(), response);
 }
 
 }  // namespace spawnd::broker

@@ -4,13 +4,18 @@
 #include <memory>
 
 #include "absl/status/status.h"
-#include "policy/plan/context.h"
+#include "broker/requester.h"
 
+namespace google::protobuf {
+class Message;
+}
 namespace spawnd::v1 {
 class DescribeRequest;
 class DescribeResponse;
 class ListRequest;
 class ListResponse;
+class ReloadRequest;
+class ReloadResponse;
 class SignalRequest;
 class SignalResponse;
 }  // namespace spawnd::v1
@@ -18,16 +23,13 @@ class SignalResponse;
 namespace spawnd::broker {
 
 struct Broker;
-class Channels;
 class SpawnCall;
 
 // spawnd.v1.Broker, for one caller.
 class Service {
  public:
-  Service(Broker& broker, policy::Caller caller, Channels& channels)
-      : broker_(broker), caller_(std::move(caller)), channels_(channels) {}
-
-  const policy::Caller& caller() const { return caller_; }
+  Service(Broker& broker, Requester& requester)
+      : broker_(broker), requester_(requester), caller_(requester.caller) {}
 
   // Returns at once: the spawn goes on in a thread of its own.
   void Spawn(std::shared_ptr<SpawnCall> call);
@@ -35,11 +37,14 @@ class Service {
   absl::Status Signal(const v1::SignalRequest& request, v1::SignalResponse& response);
   absl::Status Describe(const v1::DescribeRequest& request, v1::DescribeResponse& response);
   absl::Status List(const v1::ListRequest& request, v1::ListResponse& response);
+  absl::Status Reload(const v1::ReloadRequest& request, v1::ReloadResponse& response);
 
  private:
+  absl::Status CheckCall(const google::protobuf::Message& request) const;
+
   Broker& broker_;
-  const policy::Caller caller_;
-  Channels& channels_;
+  Requester& requester_;
+  const policy::Caller& caller_;
 };
 
 }  // namespace spawnd::broker

@@ -3,11 +3,13 @@
 #include <sys/socket.h>
 
 #include "base/refusal.h"
+#include "broker/broker.h"
 
 namespace spawnd::broker {
 namespace {
 
-constexpr size_t kMaxConnections = 2048;
+constexpr ssize_t kMaxConnections = 2048;
+constexpr ssize_t kMaxConnectionsPerUid = 8192;
 // A caller at its limit must not make the doorway count again for every attempt.
 constexpr absl::Duration kRecountInterval = absl::Milliseconds(20);
 
@@ -20,11 +22,25 @@ uint64_t Cookie(int socket) {
 
 }  // namespace
 
+Session::Session(Broker& broker, Peer peer)
+    : tally_(broker.connections), requester_(std::move(peer)), service_(broker, requester_) {}
+
+Session::~Session() { tally_.Add(caller().uid, -tallied_); }
+
+bool Session::HasRoom() {
+  const ssize_t own = Connections();
+  const ssize_t all = tally_.Add(caller().uid, own - std::exchange(tallied_, own));
+  // Whatever its workers do, the caller outside can still get in to stop them.
+  const bool inside = caller().parent != nullptr || caller().escaped;
+  return own < kMaxConnections && all < kMaxConnectionsPerUid - (inside ? kMaxConnections : 0);
+}
+
 absl::Status Session::BeginGreeting() {
-  if (Connections() >= kMaxConnections && MonotonicNow() - last_sweep_ > kRecountInterval) Sweep();
-  if (Connections() >= kMaxConnections) {
+  if (!HasRoom() && MonotonicNow() - last_sweep_ > kRecountInterval) Sweep();
+  if (!HasRoom()) {
     return Refuse(reason::kLimitExceeded, "a caller may have ", kMaxConnections,
-                  " connections at once. Close some, or share one client.");
+                  " connections at once, and ", kMaxConnectionsPerUid,
+                  " with all of its workers. Close some, or share one client.");
   }
   ++greeting_;
   return absl::OkStatus();
@@ -43,7 +59,8 @@ bool Session::Sweep() {
   last_sweep_ = MonotonicNow();
   std::erase_if(rpc_connections_,
                 [](const RpcConnection& known) { return Cookie(known.fd) != known.cookie; });
-  channels_.Prune();
+  requester_.channels.Prune();
+  HasRoom();
   return Connections() == 0 && (server_ == nullptr || server_->Drained(absl::ZeroDuration()));
 }
 

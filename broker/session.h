@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "broker/channels.h"
+#include "broker/requester.h"
 #include "broker/rpc_server.h"
 #include "broker/service.h"
 
@@ -15,16 +15,17 @@ namespace spawnd::broker {
 // All of one caller's connections. Only its doorway's thread uses it.
 class Session {
  public:
-  Session(Broker& broker, policy::Caller caller) : service_(broker, std::move(caller), channels_) {}
+  Session(Broker& broker, Peer peer);
+  ~Session();
 
-  const policy::Caller& caller() const { return service_.caller(); }
+  const policy::Caller& caller() const { return requester_.caller; }
 
   // Counts a connection that has yet to say what it is, unless the caller has too many.
   absl::Status BeginGreeting();
   void EndGreeting() { --greeting_; }
 
   absl::Status AddRpc(UniqueFd connection);
-  void AddChannel(UniqueFd connection) { channels_.Open(std::move(connection)); }
+  void AddChannel(UniqueFd connection) { requester_.channels.Open(std::move(connection)); }
 
   // Forgets closed connections, and says whether nothing is left.
   bool Sweep();
@@ -40,12 +41,19 @@ class Session {
     uint64_t cookie;
   };
 
-  size_t Connections() const { return greeting_ + rpc_connections_.size() + channels_.size(); }
+  size_t Connections() const {
+    return greeting_ + rpc_connections_.size() + requester_.channels.size();
+  }
 
+  // Brings the uid's tally up to date, and says whether there is room for one more.
+  bool HasRoom();
+
+  Tally& tally_;
+  ssize_t tallied_ = 0;
   size_t greeting_ = 0;
   std::vector<RpcConnection> rpc_connections_;
   absl::Time last_sweep_ = absl::InfinitePast();
-  Channels channels_;
+  Requester requester_;
   Service service_;
   // Last: its end waits for the spawns that use the members above.
   std::unique_ptr<RpcServer> server_;

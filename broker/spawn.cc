@@ -1,11 +1,13 @@
 #include "broker/spawn.h"
 
+#include "absl/strings/cord.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/describe.h"
-#include "broker/log.h"
 #include "broker/redactor.h"
+#include "broker/reload.h"
 #include "broker/request.h"
+#include "broker/rights.h"
 #include "broker/secrets.h"
 #include "broker/supervisor.h"
 #include "broker/thread.h"
@@ -28,20 +30,27 @@ absl::Status ExplainStartFailure(const absl::Status& failure, const SpawnRecord&
                         : "Check that it is a program and has execute permission.");
 }
 
+absl::Status WithMessage(const absl::Status& status, const std::string& message) {
+  absl::Status result(status.code(), message);
+  status.ForEachPayload(
+      [&](absl::string_view key, const absl::Cord& value) { result.SetPayload(key, value); });
+  return result;
+}
+
 class Spawn {
  public:
-  Spawn(Broker& broker, const policy::Caller& caller, Channels& channels,
-        std::shared_ptr<SpawnCall> call)
-      : call_(std::move(call)), broker_(broker), caller_(caller), channels_(channels) {}
+  Spawn(Broker& broker, Requester& requester, std::shared_ptr<SpawnCall> call)
+      : call_(std::move(call)), broker_(broker), requester_(requester), caller_(requester.caller) {}
 
   // Before there is a thread, so that a flood cannot make threads.
   absl::Status Admit() {
-    RETURN_IF_ERROR(policy::CheckCaller(caller_, broker_.facts));
+    RETURN_IF_ERROR(policy::CheckCaller(loaded_->policy(), caller_, broker_.facts));
     if (call_->cancelled().fd() < 0) {
       return Refuse(reason::kLimitExceeded,
                     "the broker has too many open files. Wait for spawns to end.");
     }
-    ASSIGN_OR_RETURN(ticket_, broker_.registry.Admit(caller_));
+    ASSIGN_OR_RETURN(ticket_, broker_.registry.Admit(
+                                  caller_.uid, policy::SpawnLimit(loaded_->policy(), caller_)));
     return absl::OkStatus();
   }
 
@@ -55,9 +64,7 @@ class Spawn {
     }
     v1::SpawnEvent event;
     *event.mutable_exited() = supervisor_->Run();
-    const size_t denials = supervisor_->denials();
-    supervisor_.reset();
-    broker_.audit.Exit(record_, event.exited(), denials);
+    broker_.audit.Exit(record_, event.exited(), supervisor_->denials());
     // First, so that a caller who has seen the exit can use the place again.
     ticket_.reset();
     call_->Send(event);
@@ -67,12 +74,16 @@ class Spawn {
   void Decline(const absl::Status& why) {
     const v1::Command& command = call_->request().command();
     const auto& argv = command.argv().empty() ? command.raw().argv() : command.argv();
-    broker_.audit.Refusal(caller_, command.profile(), argv.empty() ? "" : argv[0], why);
-    Log(Level::kDebug, "refused uid ", caller_.uid, ": ", why.message());
+    broker_.audit.Refusal(caller_, Blank(command.profile()), argv.empty() ? "" : Blank(argv[0]),
+                          WithMessage(why, Blank(std::string(why.message()))));
     Finish(why);
   }
 
  private:
+  std::string Blank(const std::string& text) const {
+    return secrets_ == nullptr ? text : secrets_->Blank(text);
+  }
+
   void Finish(const absl::Status& status) {
     ticket_.reset();
     call_->Finish(status);
@@ -83,30 +94,31 @@ class Spawn {
     RETURN_IF_ERROR(CheckKnownFields(call_->request()));
     ASSIGN_OR_RETURN(ParsedCommand command, ParseCommand(call_->request().command()));
     RETURN_IF_ERROR(Decide(command.request));
-    RETURN_IF_ERROR(channels_.Check(call_->request().channel_id()));
+    RETURN_IF_ERROR(requester_.channels.Check(call_->request().channel_id()));
     const absl::Status built = BuildEnvironment(command.offered);
     RETURN_IF_ERROR(CheckStillWanted());
     RETURN_IF_ERROR(built);
-    ASSIGN_OR_RETURN(sandbox_, broker_.local.Launch(*record_.plan));
-    supervisor_.emplace(broker_, record_, *sandbox_, *call_, protected_paths_);
+    RETURN_IF_ERROR(Launch());
     RETURN_IF_ERROR(CheckStillWanted());
+    RETURN_IF_ERROR(CheckNotRevoked());
 
     worker_spec_ = std::move(command.stdio);
     worker_spec_.mutable_argv()->Add(record_.plan->argv.begin(), record_.plan->argv.end());
     worker_spec_.set_cwd(record_.plan->cwd);
-    record_.id = RandomHex(8);
     record_.start_time = absl::Now();
     return broker_.audit.Spawn(record_);
   }
 
   absl::Status Decide(const policy::Request& request) {
-    const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();
-    ASSIGN_OR_RETURN(policy::Access access,
-                     policy::Authorize(loaded->policy(), caller_, request.profile, broker_.facts));
-    protected_paths_ = loaded->ProtectedPaths(broker_.facts, access.worker.home);
-    ASSIGN_OR_RETURN(policy::SpawnPlan plan,
-                     policy::MakePlan(std::move(access), request, broker_.facts, *protected_paths_,
-                                      policy::LocalHost()));
+    ASSIGN_OR_RETURN(const policy::Access access,
+                     policy::Authorize(loaded_->policy(), caller_, request.profile, broker_.facts,
+                                       LookUpAccount));
+    RETURN_IF_ERROR(ticket_->Claim(access.profile));
+    const Rights rights(access, broker_.facts);
+    protected_paths_ = loaded_->ProtectedPaths(broker_.facts, access.worker, rights.views());
+    ASSIGN_OR_RETURN(policy::SpawnPlan plan, policy::MakePlan(access, request, broker_.facts,
+                                                              *protected_paths_, rights.views()));
+    record_.id = RandomHex(8);
     record_.plan = std::make_shared<const policy::SpawnPlan>(std::move(plan));
     return absl::OkStatus();
   }
@@ -114,21 +126,42 @@ class Spawn {
   absl::Status BuildEnvironment(const policy::Variables& offered) {
     const policy::SpawnPlan& plan = *record_.plan;
     const Event* const interruptions[] = {&call_->cancelled(), &broker_.stopping};
-    ASSIGN_OR_RETURN(policy::EnvironmentSources sources, ReadSources(plan, interruptions));
+    ASSIGN_OR_RETURN(
+        policy::EnvironmentSources sources,
+        ReadSources(plan, broker_.facts.system, loaded_->secret_cache(), interruptions));
+    // An old policy and its cache must not last as long as a worker does.
+    loaded_.reset();
     sources.broker = &broker_.environment;
     sources.offered = &offered;
     ASSIGN_OR_RETURN(const policy::Environment environment,
                      policy::BuildEnvironment(plan.access.profile, plan.base_env, sources));
     environment_ = environment.ToBlock();
 
-    Redactor redactor;
-    redactor.Learn(environment);
+    secrets_ = std::make_shared<Redactor>(environment, secrets_);
+    record_.cwd = Blank(plan.cwd);
+    record_.workspace = Blank(plan.workspace.path());
     record_.secret_names = environment.secret_names;
-    for (const std::string& argument : plan.argv) record_.argv.push_back(redactor.Blank(argument));
+    for (const std::string& argument : plan.argv) record_.argv.push_back(Blank(argument));
     for (const auto& [key, value] : plan.labels) {
-      record_.labels[ToUtf8(redactor.Blank(key))] = ToUtf8(redactor.Blank(value));
+      record_.labels[ToUtf8(Blank(key))] = ToUtf8(Blank(value));
     }
     return absl::OkStatus();
+  }
+
+  absl::Status Launch() {
+    const std::lock_guard turn(requester_.launching);
+    RETURN_IF_ERROR(CheckStillWanted());
+    ASSIGN_OR_RETURN(sandbox_, broker_.local.Launch(*record_.plan));
+    supervisor_.emplace(broker_, record_, *sandbox_, *call_);
+    return supervisor_->Listen(std::move(protected_paths_), secrets_);
+  }
+
+  // For a reload that stopped revoked spawns before this one was listed.
+  absl::Status CheckNotRevoked() const {
+    if (broker_.revocations == revocations_) return absl::OkStatus();
+    const absl::Status granted = CheckStillGranted(broker_, record_);
+    return WithMessage(granted, absl::StrCat("the policy changed while the spawn was starting: ",
+                                             granted.message(), ". Try again."));
   }
 
   absl::Status CheckStillWanted() const {
@@ -142,12 +175,12 @@ class Spawn {
   absl::Status Start() {
     absl::StatusOr<sandbox::Worker> worker = sandbox_->Run(worker_spec_, environment_);
     environment_ = Secret();
+    secrets_.reset();
     if (!worker.ok()) return ExplainStartFailure(worker.status(), record_);
     record_.pid = worker->pid;
     supervisor_->StartClock();
-    ticket_->Publish(record_, [this](int signal, bool process_group) {
-      return sandbox_->Signal(signal, process_group);
-    });
+    ticket_->Publish(record_, *supervisor_);
+    RETURN_IF_ERROR(CheckNotRevoked());
     RETURN_IF_ERROR(SendDescriptors(*std::move(worker)));
 
     const policy::SpawnPlan& plan = *record_.plan;
@@ -182,14 +215,19 @@ class Spawn {
     add(v1::Descriptor::ROLE_TERMINAL, worker.terminal);
     for (const auto& [number, fd] : worker.extra) add(v1::Descriptor::ROLE_EXTRA, fd, number);
     add(v1::Descriptor::ROLE_PIDFD, worker.pidfd);
-    return channels_.Send(call_->request().channel_id(), message, fds, call_->cancelled());
+    return requester_.channels.Send(call_->request().channel_id(), message, fds,
+                                    call_->cancelled());
   }
 
   // First, so that it goes last: the session lasts until its calls are gone.
   const std::shared_ptr<SpawnCall> call_;
   Broker& broker_;
+  Requester& requester_;
   const policy::Caller& caller_;
-  Channels& channels_;
+  // Read before the policy, so that no reload can fall between the two unseen.
+  const unsigned revocations_ = broker_.revocations;
+  std::shared_ptr<const LoadedPolicy> loaded_ = broker_.policies.Current();
+  std::shared_ptr<const Redactor> secrets_ = requester_.secrets;
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
   SpawnRecord record_;
   sandbox::WorkerSpec worker_spec_;
@@ -201,9 +239,8 @@ class Spawn {
 
 }  // namespace
 
-void StartSpawn(Broker& broker, const policy::Caller& caller, Channels& channels,
-                std::shared_ptr<SpawnCall> call) {
-  const auto spawn = std::make_shared<Spawn>(broker, caller, channels, std::move(call));
+void StartSpawn(Broker& broker, Requester& requester, std::shared_ptr<SpawnCall> call) {
+  const auto spawn = std::make_shared<Spawn>(broker, requester, std::move(call));
   if (const absl::Status admitted = spawn->Admit(); !admitted.ok()) return spawn->Decline(admitted);
   absl::StatusOr<std::thread> thread = StartThread([spawn] { spawn->Run(); });
   if (!thread.ok()) return spawn->Decline(thread.status());

@@ -16,6 +16,8 @@ struct SpawnRecord {
   std::shared_ptr<const policy::SpawnPlan> plan;
   // The plan's, with secret values blanked.
   policy::Strings argv;
+  std::string cwd;
+  std::string workspace;
   std::map<std::string, std::string> labels;
   // The variables that hold a value from an env file or a secret.
   policy::Strings secret_names;

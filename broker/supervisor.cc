@@ -17,13 +17,32 @@ constexpr size_t kMaxAuditedDenials = 1000;
 
 }  // namespace
 
-Supervisor::Supervisor(Broker& broker, const SpawnRecord& record, sandbox::Sandbox& sandbox,
-                       SpawnCall& call,
-                       std::shared_ptr<const policy::ProtectedPaths> protected_paths)
-    : broker_(broker), record_(record), sandbox_(sandbox), call_(call) {
-  if (record.plan->access.profile.ssh_agent.mode == policy::SshAgent::Mode::kOff) return;
-  agent_.emplace(broker, record, sandbox.TakeListener(policy::kAgentSocket),
-                 std::move(protected_paths), std::bind_front(&Supervisor::OnDenied, this));
+absl::Status Supervisor::Listen(std::shared_ptr<const policy::ProtectedPaths> protected_paths,
+                                std::shared_ptr<const Redactor> secrets) {
+  const policy::Access& access = record_.plan->access;
+  if (access.profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) {
+    agent_.emplace(broker_, record_, sandbox_.TakeListener(policy::kAgentSocket),
+                   std::move(protected_paths), std::bind_front(&Supervisor::OnDenied, this));
+  }
+  if (access.profile.may_spawn.empty()) return absl::OkStatus();
+  // Only this sandbox has the socket, so whoever connects is this spawn.
+  Peer worker = {.caller = access.caller, .secrets = std::move(secrets)};
+  worker.caller.parent = record_.plan;
+  worker.caller.parent_id = record_.id;
+  nested_listener_ = sandbox_.TakeListener(policy::kBrokerSocket);
+  ASSIGN_OR_RETURN(nested_,
+                   Doorway::Open(broker_, nested_listener_.get(),
+                                 [worker](int) -> absl::StatusOr<Peer> { return worker; }));
+  return absl::OkStatus();
+}
+
+absl::Status Supervisor::Signal(int signal, bool process_group) {
+  return sandbox_.Signal(signal, process_group);
+}
+
+void Supervisor::Revoke() {
+  revoked_ = true;
+  sandbox_.KillInit();
 }
 
 void Supervisor::StartClock() {
@@ -36,14 +55,20 @@ v1::Exited Supervisor::Run() {
   }
   const absl::StatusOr<sandbox::WorkerExit> end = sandbox_.Wait();
   if (agent_) agent_->Drain();
+  agent_.reset();
+  nested_.reset();
 
   v1::Exited exited;
   v1::Usage& usage = *exited.mutable_usage();
   ToProto(MonotonicNow() - start_, usage.mutable_wall_time());
   exited.set_cause(cause_);
   if (!end.ok()) {
-    Log(Level::kWarning, "lost the sandbox of spawn ", record_.id, ": ", end.status().message());
-    if (cause_ == v1::Exited::CAUSE_FINISHED) exited.set_cause(v1::Exited::CAUSE_SANDBOX_LOST);
+    if (revoked_) {
+      exited.set_cause(v1::Exited::CAUSE_REVOKED);
+    } else if (cause_ == v1::Exited::CAUSE_FINISHED) {
+      Log(Level::kWarning, "lost the sandbox of spawn ", record_.id, ": ", end.status().message());
+      exited.set_cause(v1::Exited::CAUSE_SANDBOX_LOST);
+    }
     exited.set_signal(SIGKILL);
     return exited;
   }
@@ -62,9 +87,11 @@ bool Supervisor::Step() {
   pollfd fds[] = {{sandbox_.exit_fd(), POLLIN},
                   {agent_ ? agent_->listener_fd() : -1, POLLIN},
                   {agent_ ? agent_->report_fd() : -1, POLLIN},
+                  {nested_ ? nested_->fd() : -1, POLLIN},
                   {call_.cancelled().fd(), POLLIN},
                   {broker_.stopping.fd(), POLLIN}};
-  const bool waited = PollUntil(fds, deadline_).ok();
+  const bool waited =
+      PollUntil(fds, nested_ ? std::min(deadline_, nested_->deadline()) : deadline_).ok();
   if (waited && fds[0].revents != 0) return true;
   if (!waited) {
     Kill(v1::Exited::CAUSE_SANDBOX_LOST);
@@ -77,6 +104,7 @@ bool Supervisor::Step() {
   } else {
     if (fds[2].revents != 0) agent_->ReadReport();
     if (fds[1].revents != 0) agent_->Accept();
+    if (nested_) nested_->Work();
   }
   return false;
 }

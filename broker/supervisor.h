@@ -6,6 +6,7 @@
 
 #include "broker/agent_gate.h"
 #include "broker/broker.h"
+#include "broker/doorway.h"
 #include "broker/spawn_call.h"
 #include "broker/spawn_record.h"
 #include "sandbox/sandbox.h"
@@ -15,15 +16,22 @@ namespace spawnd::broker {
 
 // Looks after one worker while it runs: serves the sockets in its sandbox, and ends it when its
 // time is up, its caller goes or the broker stops.
-class Supervisor {
+class Supervisor final : public Registry::Control {
  public:
-  Supervisor(Broker& broker, const SpawnRecord& record, sandbox::Sandbox& sandbox, SpawnCall& call,
-             std::shared_ptr<const policy::ProtectedPaths> protected_paths);
+  Supervisor(Broker& broker, const SpawnRecord& record, sandbox::Sandbox& sandbox, SpawnCall& call)
+      : broker_(broker), record_(record), sandbox_(sandbox), call_(call) {}
+
+  // Takes over the sockets in the sandbox. `secrets` knows the worker's.
+  absl::Status Listen(std::shared_ptr<const policy::ProtectedPaths> protected_paths,
+                      std::shared_ptr<const Redactor> secrets);
+
+  absl::Status Signal(int signal, bool process_group) override;
+  void Revoke() override;
 
   // The worker has just started.
   void StartClock();
 
-  // Returns when everything in the sandbox has ended.
+  // Returns when everything in the sandbox has ended, and so has every spawn that it asked for.
   v1::Exited Run();
 
   size_t denials() const { return denials_; }
@@ -40,6 +48,9 @@ class Supervisor {
   sandbox::Sandbox& sandbox_;
   SpawnCall& call_;
   std::optional<AgentGate> agent_;
+  UniqueFd nested_listener_;
+  std::unique_ptr<Doorway> nested_;
+  std::atomic<bool> revoked_ = false;
   absl::Time start_;
   absl::Time deadline_ = absl::InfiniteFuture();
   v1::Exited::Cause cause_ = v1::Exited::CAUSE_FINISHED;

@@ -18,13 +18,25 @@ long Transfer(long call, Sets& sets) {
   return syscall(call, &header, sets.data());
 }
 
-absl::Status CheckDropped() {
+absl::Status LimitBoundingSet(uint32_t kept) {
+  // Reading fails just past the last capability that this kernel has.
+  unsigned long capability = 0;
+  for (int held; (held = prctl(PR_CAPBSET_READ, capability, 0, 0, 0)) >= 0; ++capability) {
+    if (held == 0 || (uint64_t{kept} >> capability & 1) != 0) continue;
+    RETURN_IF_ERROR(Check(prctl(PR_CAPBSET_DROP, capability, 0, 0, 0), "cannot drop a capability"));
+  }
+  if (errno != EINVAL || capability == 0) return ErrnoError("cannot read the bounding set");
+  return absl::OkStatus();
+}
+
+absl::Status CheckKeptOnly(uint32_t kept) {
   Sets sets = {};
   RETURN_IF_ERROR(Check(Transfer(SYS_capget, sets), "cannot read capabilities"));
   for (const auto& set : sets) {
-    if ((set.effective | set.permitted | set.inheritable) != 0) {
+    if (((set.effective | set.permitted) & ~kept) != 0 || set.inheritable != 0) {
       return absl::InternalError("capabilities remain after they were dropped");
     }
+    kept = 0;
   }
   if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 1) {
     return absl::InternalError("no_new_privs did not take effect");
@@ -34,26 +46,19 @@ absl::Status CheckDropped() {
 
 }  // namespace
 
-absl::Status EmptyBoundingSet() {
-  // Reading fails just past the last capability that this kernel has.
-  unsigned long capability = 0;
-  for (int held; (held = prctl(PR_CAPBSET_READ, capability, 0, 0, 0)) >= 0; ++capability) {
-    if (held == 0) continue;
-    RETURN_IF_ERROR(Check(prctl(PR_CAPBSET_DROP, capability, 0, 0, 0), "cannot drop a capability"));
-  }
-  if (errno != EINVAL || capability == 0) return ErrnoError("cannot read the bounding set");
-  return absl::OkStatus();
-}
+absl::Status EmptyBoundingSet() { return LimitBoundingSet(0); }
 
-absl::Status DropCapabilities() {
+absl::Status DropCapabilities() { return KeepCapabilities(0); }
+
+absl::Status KeepCapabilities(uint32_t kept) {
   RETURN_IF_ERROR(Check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "cannot set no_new_privs"));
   Sets sets = {};
   RETURN_IF_ERROR(Check(Transfer(SYS_capget, sets), "cannot read capabilities"));
-  if ((sets[0].effective & CAP_TO_MASK(CAP_SETPCAP)) != 0) RETURN_IF_ERROR(EmptyBoundingSet());
-  // The kernel keeps the ambient set within the permitted one, so this empties it too.
-  sets = {};
+  if ((sets[0].effective & CAP_TO_MASK(CAP_SETPCAP)) != 0) RETURN_IF_ERROR(LimitBoundingSet(kept));
+  // The kernel keeps the ambient set within the inheritable one, so this empties it too.
+  sets = {{{.effective = kept, .permitted = kept}}};
   RETURN_IF_ERROR(Check(Transfer(SYS_capset, sets), "cannot drop capabilities"));
-  return CheckDropped();
+  return CheckKeptOnly(kept);
 }
 
 }  // namespace spawnd::sandbox

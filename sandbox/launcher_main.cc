@@ -39,6 +39,7 @@ absl::Status Launch(const LaunchRequest& request, int control, OwnerlessViews& o
     const absl::Status status = RunInit(control, std::move(views), init_filter);
     if (!status.ok()) ReportFailure(control, status);
   };
+  RETURN_IF_ERROR(TakeGroups(request.identity()));
   ASSIGN_OR_RETURN(const Child init, ForkIntoNamespaces(run_init));
   absl::Status status = MapIds(init, request.identity());
   if (status.ok()) status = SendMessage(control, Report(), {init.pidfd.get()});

@@ -18,6 +18,9 @@ absl::Status EmptyBoundingSet();
 // CAP_SETPCAP cannot empty its bounding set, but under no_new_privs it gains nothing from it.
 absl::Status DropCapabilities();
 
+// The same, but for the capabilities in this mask, which the process must have.
+absl::Status KeepCapabilities(uint32_t kept);
+
 // A seccomp program that allows these system calls and answers all others with ENOSYS. A call that
 // only other architectures have is skipped; an unknown name is an error.
 absl::StatusOr<std::string> CompileFilter(const std::vector<std::string>& allowed);

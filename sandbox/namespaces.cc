@@ -1,9 +1,11 @@
 #include "sandbox/namespaces.h"
 
+#include <grp.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -66,6 +68,22 @@ absl::Status MapIds(const Child& child, const Identity& identity) {
   RETURN_IF_ERROR(set("setgroups", "deny"));
   RETURN_IF_ERROR(set("uid_map", absl::StrCat(identity.uid(), " ", identity.uid(), " 1")));
   return set("gid_map", absl::StrCat(identity.gid(), " ", identity.gid(), " 1"));
+}
+
+absl::Status TakeGroups(const Identity& identity) {
+  if (!identity.change_user()) return absl::OkStatus();
+  return Check(setgroups(identity.groups_size(), identity.groups().data()),
+               "cannot take the worker's groups");
+}
+
+absl::Status ChangeUser(const Identity& identity) {
+  if (!identity.change_user()) return absl::OkStatus();
+  RETURN_IF_ERROR(Check(setresgid(identity.gid(), identity.gid(), identity.gid()),
+                        "cannot take gid ", identity.gid()));
+  RETURN_IF_ERROR(Check(setresuid(identity.uid(), identity.uid(), identity.uid()),
+                        "cannot take uid ", identity.uid()));
+  // The change made it as dumpable as fs.suid_dumpable says.
+  return Check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "cannot turn core dumps off");
 }
 
 void KillByPidfd(int pidfd) { syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, nullptr, 0); }

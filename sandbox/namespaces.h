@@ -23,6 +23,13 @@ absl::StatusOr<Child> ForkIntoNamespaces(const std::function<void()>& body);
 // Maps each of the two ids to itself, and no others.
 absl::Status MapIds(const Child& child, const Identity& identity);
 
+// For a launcher that is root, before it forks: no process in the namespace can set its groups.
+absl::Status TakeGroups(const Identity& identity);
+
+// Takes the worker's ids, if they differ from the launcher's. The capabilities stay, because root
+// is not mapped in the namespace.
+absl::Status ChangeUser(const Identity& identity);
+
 void KillByPidfd(int pidfd);
 
 // Moves to new mount, ipc, uts and cgroup namespaces.

@@ -12,6 +12,7 @@
 #include "base/status.h"
 #include "sandbox/control.h"
 #include "sandbox/mounts.h"
+#include "sandbox/namespaces.h"
 #include "sandbox/public_view.h"
 #include "sandbox/targets.h"
 
@@ -33,10 +34,24 @@ absl::Status CheckId(const struct stat& info, const FileId& id) {
   return absl::FailedPreconditionError("it was replaced after the spawn was planned. Try again.");
 }
 
+// What a Bind will mount: its source, or a `copy` of what is public in it.
+absl::StatusOr<UniqueFd> TreeOf(const Step::Bind& bind, bool copy) {
+  ASSIGN_OR_RETURN(const UniqueFd fd, OpenNoLinks(AT_FDCWD, bind.source(), O_PATH));
+  ASSIGN_OR_RETURN(const struct stat info, Stat(fd.get()));
+  RETURN_IF_ERROR(CheckId(info, bind.id()));
+  const uint64_t attributes = (bind.devices() ? MOUNT_ATTR_NOSUID : kInert) |
+                              (bind.writable() && !bind.public_only() ? 0 : kReadOnly);
+  return copy ? CopyPublicPart(fd.get()) : CloneTree(fd.get(), attributes);
+}
+
 class RootBuilder {
  public:
-  RootBuilder(const SandboxSpec& spec, std::vector<UniqueFd> public_views, UniqueFd root)
-      : spec_(spec), public_views_(std::move(public_views)), root_(std::move(root)) {}
+  RootBuilder(const SandboxSpec& spec, std::vector<UniqueFd> public_views,
+              std::deque<UniqueFd> brokers_trees, UniqueFd root)
+      : spec_(spec),
+        public_views_(std::move(public_views)),
+        brokers_trees_(std::move(brokers_trees)),
+        root_(std::move(root)) {}
 
   absl::StatusOr<std::vector<UniqueFd>> Enter() {
     // Before the new root is attached, so that no source can bring it along.
@@ -64,21 +79,18 @@ class RootBuilder {
   absl::Status CloneSource(const Step& step) {
     const Step::Bind& bind = step.bind();
     Source& source = sources_.emplace_back();
-    if (NeedsPublicView(spec_.identity(), step) && next_view_ < public_views_.size()) {
+    if (bind.brokers()) {
+      source.tree = std::move(brokers_trees_.front());
+      brokers_trees_.pop_front();
+    } else if (NeedsPublicView(spec_.identity(), step) && next_view_ < public_views_.size()) {
       source.tree = std::move(public_views_[next_view_++]);
     }
     if (source.tree.valid()) {
       ASSIGN_OR_RETURN(const struct stat info, Stat(source.tree.get()));
       return CheckId(info, bind.id());
     }
-    ASSIGN_OR_RETURN(const UniqueFd fd, OpenNoLinks(AT_FDCWD, bind.source(), O_PATH));
-    ASSIGN_OR_RETURN(const struct stat info, Stat(fd.get()));
-    RETURN_IF_ERROR(CheckId(info, bind.id()));
     source.copied = NeedsPublicView(spec_.identity(), step);
-    const uint64_t attributes = (bind.devices() ? MOUNT_ATTR_NOSUID : kInert) |
-                                (bind.writable() && !bind.public_only() ? 0 : kReadOnly);
-    ASSIGN_OR_RETURN(source.tree,
-                     source.copied ? CopyPublicPart(fd.get()) : CloneTree(fd.get(), attributes));
+    ASSIGN_OR_RETURN(source.tree, TreeOf(bind, source.copied));
     return absl::OkStatus();
   }
 
@@ -291,6 +303,7 @@ class RootBuilder {
   const SandboxSpec& spec_;
   std::vector<UniqueFd> public_views_;
   size_t next_view_ = 0;
+  std::deque<UniqueFd> brokers_trees_;
   UniqueFd root_;
   Targets targets_{root_.get()};
   std::deque<Source> sources_;  // For the Bind steps still to run.
@@ -305,8 +318,18 @@ class RootBuilder {
 absl::StatusOr<std::vector<UniqueFd>> EnterNewRoot(const SandboxSpec& spec,
                                                    std::vector<UniqueFd> public_views) {
   RETURN_IF_ERROR(MakeMountsPrivate());
+  std::deque<UniqueFd> brokers_trees;
+  for (const Step& step : spec.steps()) {
+    if (!step.bind().brokers()) continue;
+    absl::StatusOr<UniqueFd> tree = TreeOf(step.bind(), /*copy=*/false);
+    RETURN_IF_ERROR(InStep(step, tree.status()));
+    brokers_trees.push_back(*std::move(tree));
+  }
+  // Every other path is opened with the worker's rights.
+  RETURN_IF_ERROR(ChangeUser(spec.identity()));
   ASSIGN_OR_RETURN(UniqueFd root, NewTmpfs(0755));
-  return RootBuilder(spec, std::move(public_views), std::move(root)).Enter();
+  return RootBuilder(spec, std::move(public_views), std::move(brokers_trees), std::move(root))
+      .Enter();
 }
 
 }  // namespace spawnd::sandbox

@@ -22,6 +22,18 @@ namespace {
 // One frame carries these, three pipes and a terminal.
 constexpr int kMaxExtraFds = kMaxFrameFds - 4;
 
+// Any process with the worker's uid can stop init or the worker-to-be from outside.
+constexpr timeval kSetUpPatience = {.tv_sec = 60};
+constexpr int kKillPatienceMs = 2000;
+
+absl::Status LimitWaiting(int socket) {
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    RETURN_IF_ERROR(Check(setsockopt(socket, SOL_SOCKET, option, &kSetUpPatience, sizeof(timeval)),
+                          "cannot limit a socket's waiting"));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<pid_t> PidOf(int pidfd) {
   ASSIGN_OR_RETURN(const std::string info,
                    ReadFile(absl::StrCat("/proc/self/fdinfo/", pidfd), 4096));
@@ -82,6 +94,8 @@ void Sandbox::KillInit() { syscall(SYS_pidfd_send_signal, init_.get(), SIGKILL, 
 
 absl::Status Sandbox::Build(const SandboxSpec& spec) {
   ASSIGN_OR_RETURN(auto ends, SocketPair());
+  RETURN_IF_ERROR(LimitWaiting(control_.get()));
+  RETURN_IF_ERROR(LimitWaiting(ends.first.get()));
   const absl::Status sent = SendMessage(control_.get(), spec, {ends.second.get()});
   ends.second.Reset();
   ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, Answer(control_.get(), sent, 1 + spec.listen_size()));
@@ -115,11 +129,16 @@ absl::Status Sandbox::Signal(int signal, bool process_group) {
 }
 
 // Unlike a message, this cannot find the socket full.
-void Sandbox::Kill() { shutdown(control_.get(), SHUT_WR); }
+void Sandbox::Kill() {
+  killed_ = true;
+  shutdown(control_.get(), SHUT_WR);
+}
 
 int Sandbox::exit_fd() const { return control_.get(); }
 
 absl::StatusOr<WorkerExit> Sandbox::Wait() {
+  pollfd reported = {control_.get(), POLLIN};
+  if (TEMP_FAILURE_RETRY(poll(&reported, 1, killed_ ? kKillPatienceMs : -1)) <= 0) KillInit();
   const absl::StatusOr<Report> report = ReceiveReport(control_.get());
   if (!report.ok() || !report->has_exit()) {
     // init ends only after every other process has.

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -53,10 +54,12 @@ class Sandbox {
   // Refusals: COMMAND_NOT_FOUND, COMMAND_NOT_EXECUTABLE, LIMIT_EXCEEDED, SANDBOX_FAILED.
   absl::StatusOr<Worker> Run(const WorkerSpec& spec, const Secret& environment);
 
-  // These two never block, and may be called from any thread.
+  // These never block, and may be called from any thread.
   absl::Status Signal(int signal, bool process_group);
   // Kills every process. The exit is still reported.
   void Kill();
+  // Kills init itself, even if it has been stopped. Wait() then reports it lost.
+  void KillInit();
 
   // Readable when Wait() will not block.
   int exit_fd() const;
@@ -70,7 +73,6 @@ class Sandbox {
 
   Sandbox(UniqueFd control, UniqueFd init) : control_(std::move(control)), init_(std::move(init)) {}
   absl::Status Build(const SandboxSpec& spec);
-  void KillInit();
 
   const UniqueFd control_;
   const UniqueFd init_;  // A pidfd.

@@ -61,6 +61,7 @@ absl::Status HandOver(int socket, std::vector<UniqueFd> far) {
 
 // What init waits for before it calls the sandbox ready.
 absl::Status Separate(const SandboxSpec& sandbox, int init) {
+  RETURN_IF_ERROR(ChangeUser(sandbox.identity()));
   RETURN_IF_ERROR(Check(setsid(), "cannot start a session"));
   if (sandbox.host_network()) return SendMessage(init, Report());
   ASSIGN_OR_RETURN(const UniqueFd network, UnshareNetwork());

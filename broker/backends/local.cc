@@ -21,18 +21,22 @@ void SetId(const policy::FileId& id, sandbox::FileId& out) {
 }
 
 // Finds a profile's home or /tmp, and creates it on first use.
-absl::StatusOr<policy::FileId> StateDirectory(const Mount& mount) {
+absl::StatusOr<policy::FileId> StateDirectory(const Mount& mount, const Account& worker) {
   policy::Resolved directory = policy::LocalHost().Resolve(mount.source);
-  if (directory.absent()) {
+  if (directory.absent() || (directory.owner == 0 && worker.uid != 0)) {
+    // The directories above it stay the broker's, so that no process outside a sandbox gets in.
     const absl::Status made = MakeDirectories(mount.source, 0700);
     if (!made.ok())
       return Refuse(reason::kSandboxFailed, made.message(), ". Free some space there.");
-    chmod(mount.source.c_str(), mount.mode);
+    // These fail if another spawn has just done the same.
+    if (chmod(mount.source.c_str(), mount.mode) == 0 && worker.uid != geteuid()) {
+      (void)!lchown(mount.source.c_str(), worker.uid, worker.gid);
+    }
     directory = policy::LocalHost().Resolve(mount.source);
   }
-  if (!directory.is_directory() || !directory.links.empty()) {
-    return Refuse(reason::kSandboxFailed, mount.source,
-                  " is not a plain directory that the broker can reach. Move it away.");
+  if (!directory.is_directory() || !directory.links.empty() || directory.owner != worker.uid) {
+    return Refuse(reason::kSandboxFailed, mount.source, " is not a plain directory of uid ",
+                  worker.uid, ". Move it away.");
   }
   return directory.id;
 }
@@ -42,24 +46,26 @@ void SetCover(const Mount& mount, Step::Cover::Kind kind, Step& step) {
   if (mount.id) SetId(*mount.id, *step.mutable_cover()->mutable_id());
 }
 
-absl::Status SetBind(const Mount& mount, Step::Bind& bind) {
+absl::Status SetBind(const Mount& mount, const Account& worker, Step::Bind& bind) {
   const bool managed = mount.kind == Mount::Kind::kState;
-  ASSIGN_OR_RETURN(const policy::FileId id, managed ? StateDirectory(mount) : mount.id.value());
+  ASSIGN_OR_RETURN(const policy::FileId id,
+                   managed ? StateDirectory(mount, worker) : mount.id.value());
   SetId(id, *bind.mutable_id());
   bind.set_source(mount.source);
   bind.set_writable(mount.writable);
   bind.set_devices(mount.devices);
   bind.set_managed(managed);
+  bind.set_brokers(mount.brokers);
   bind.set_public_only(mount.public_only);
   return absl::OkStatus();
 }
 
-absl::Status ToStep(const Mount& mount, Step& step) {
+absl::Status ToStep(const Mount& mount, const Account& worker, Step& step) {
   step.set_target(mount.target);
   switch (mount.kind) {
     case Mount::Kind::kBind:
     case Mount::Kind::kState:
-      return SetBind(mount, *step.mutable_bind());
+      return SetBind(mount, worker, *step.mutable_bind());
     case Mount::Kind::kTmpfs:
       step.mutable_tmpfs()->set_mode(mount.mode);
       step.mutable_tmpfs()->set_seal(!mount.writable);
@@ -118,14 +124,19 @@ absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
     const policy::SpawnPlan& plan) {
   const policy::Profile& profile = plan.access.profile;
   sandbox::SandboxSpec spec;
-  spec.mutable_identity()->set_uid(plan.access.worker.uid);
-  spec.mutable_identity()->set_gid(plan.access.worker.gid);
-  for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(ToStep(mount, *spec.add_steps()));
+  const Account& worker = plan.access.worker;
+  sandbox::Identity& identity = *spec.mutable_identity();
+  identity.set_uid(worker.uid);
+  identity.set_gid(worker.gid);
+  identity.set_change_user(worker.uid != geteuid());
+  identity.mutable_groups()->Add(worker.groups.begin(), worker.groups.end());
+  for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(ToStep(mount, worker, *spec.add_steps()));
   spec.set_host_network(profile.network.mode == policy::Network::Mode::kHost);
   ASSIGN_OR_RETURN(*spec.mutable_filter(),
                    sandbox::WorkerFilter(profile.syscalls.allow, profile.syscalls.deny));
   spec.set_filter_allows_setup(profile.syscalls.deny.empty());
   if (profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) spec.add_listen(policy::kAgentSocket);
+  if (!profile.may_spawn.empty()) spec.add_listen(policy::kBrokerSocket);
   spec.set_open_files_soft(worker_open_files_.rlim_cur);
   spec.set_open_files_hard(worker_open_files_.rlim_max);
   return launcher_->Launch(spec);

@@ -1,14 +1,24 @@
 #include "policy/plan/access.h"
 
+#include "absl/strings/cord.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/plan/plan.h"
 
 namespace spawnd::policy {
 namespace {
 
-bool MayUse(const Caller& caller, const BrokerFacts& broker) { return IsOwner(caller, broker); }
+constexpr char kNotGrantedPayload[] = "spawnd-not-granted";
+
+Account Requester(const Caller& caller, const BrokerFacts& broker, AccountLookup look_up) {
+  if (!broker.system) return broker.owner;
+  if (caller.parent != nullptr) return caller.parent->access.worker;
+  Account account = look_up(caller.uid, caller.gid);
+  account.groups = caller.groups;
+  return account;
+}
 
 // Every string in a profile that may start at "~".
 std::vector<std::string*> HostPaths(Profile& profile) {
@@ -53,51 +63,35 @@ absl::Status MakePathsAbsolute(Access& access) {
 
 }  // namespace
 
-absl::Status CheckCaller(const Caller& caller, const BrokerFacts& broker) {
-  if (caller.escaped) {
-    return Refuse(reason::kCallerNotAllowed,
-                  "the broker's main socket does not serve a process in a sandbox or a rootless "
-                  "container, or one that exited after connecting. Call from outside it.");
-  }
-  if (!MayUse(caller, broker)) {
-    return Refuse(reason::kCallerNotAllowed, "uid ", caller.uid,
-                  " may not use this broker, which serves uid ", broker.owner.uid,
-                  ". Start a broker of your own.");
-  }
-  return absl::OkStatus();
-}
-
-bool IsOwner(const Caller& caller, const BrokerFacts& broker) {
-  return !caller.escaped && caller.uid == broker.owner.uid;
-}
-
-Strings UsableProfiles(const Policy& policy, const Caller& caller, const BrokerFacts& broker) {
-  Strings names;
-  for (const auto& [name, profile] : policy.profiles) {
-    if (MayUse(caller, broker)) names.push_back(name);
-  }
-  return names;
-}
-
 absl::StatusOr<Access> Authorize(const Policy& policy, const Caller& caller,
-                                 const std::string& profile, const BrokerFacts& broker) {
-  RETURN_IF_ERROR(CheckCaller(caller, broker));
+                                 const std::string& profile, const BrokerFacts& broker,
+                                 AccountLookup look_up) {
+  RETURN_IF_ERROR(CheckCaller(policy, caller, broker));
   if (profile.empty()) {
     return Refuse(reason::kUnknownProfile,
                   "the profile's name is empty, and there is no default profile. Name one of "
                   "those that `spawnctl profiles` lists.");
   }
   const auto found = policy.profiles.find(profile);
-  if (found == policy.profiles.end()) {
-    return Refuse(reason::kUnknownProfile, "unknown profile ", Quoted(profile),
-                  ". Name one of those that `spawnctl profiles` lists.");
+  if (found == policy.profiles.end() || !MayUse(policy, caller, profile, broker)) {
+    absl::Status unknown = Refuse(reason::kUnknownProfile, "unknown profile ", Quoted(profile),
+                                  ". Name one of those that `spawnctl profiles` lists.");
+    if (found != policy.profiles.end()) unknown.SetPayload(kNotGrantedPayload, absl::Cord());
+    return unknown;
   }
   Access access = {.caller = caller,
-                   .worker = broker.owner,
+                   .requester = Requester(caller, broker, look_up),
                    .home = JoinPath("/home", profile),
                    .profile = found->second};
+  access.worker = access.profile.run_as.value_or(access.requester);
   RETURN_IF_ERROR(MakePathsAbsolute(access));
   return access;
+}
+
+std::string TrueReason(const absl::Status& refusal) {
+  if (refusal.GetPayload(kNotGrantedPayload).has_value()) return "PROFILE_NOT_GRANTED";
+  const std::string why = ReasonOf(refusal);
+  return why.empty() ? std::string(reason::kInternal.name) : why;
 }
 
 std::string SourceOf(const SecretSource& secret) {

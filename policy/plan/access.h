@@ -3,7 +3,9 @@
 
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "policy/plan/callers.h"
 #include "policy/plan/context.h"
 #include "policy/policy.h"
 
@@ -12,23 +14,22 @@ namespace spawnd::policy {
 // One caller's use of one profile: the part of a plan that no request changes. Describe shows it.
 struct Access {
   Caller caller;
+  Account requester;  // Whose rights open the paths that a request names.
   Account worker;
   std::string home;  // The worker's, inside the sandbox.
   Profile profile;   // With "~" expanded, and the `to` of every grant absolute.
   bool operator==(const Access&) const = default;
 };
 
-// Refuses a caller that may use nothing at all.
-absl::Status CheckCaller(const Caller& caller, const BrokerFacts& broker);
+using AccountLookup = absl::FunctionRef<Account(uid_t, gid_t)>;
 
-// Whether the caller may act for the whole broker.
-bool IsOwner(const Caller& caller, const BrokerFacts& broker);
-
-// The names of the profiles that the caller may use, sorted.
-Strings UsableProfiles(const Policy& policy, const Caller& caller, const BrokerFacts& broker);
-
+// A profile that the caller may not use is refused like one that does not exist.
 absl::StatusOr<Access> Authorize(const Policy& policy, const Caller& caller,
-                                 const std::string& profile, const BrokerFacts& broker);
+                                 const std::string& profile, const BrokerFacts& broker,
+                                 AccountLookup look_up);
+
+// The reason of a refusal as the audit log gives it, which tells those two apart.
+std::string TrueReason(const absl::Status& refusal);
 
 // "file:PATH" or "command:PROGRAM". Arguments are left out: they can hold a credential of their
 // own.

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -14,11 +15,19 @@
 // What a plan is made from, besides the policy and the host's files.
 namespace spawnd::policy {
 
-// Who is asking, according to the kernel.
+struct SpawnPlan;
+
+// Who is asking. No request has a say in it.
 struct Caller {
+  // From the kernel. A worker has those of the caller that its first ancestor ran for.
   uid_t uid = 0;
+  gid_t gid = 0;
+  std::vector<gid_t> groups;  // Sorted.
   // It reached the main socket from inside a sandbox, so its uid proves nothing.
   bool escaped = false;
+  // Set if it is the worker of this spawn, on the socket inside its sandbox.
+  std::shared_ptr<const SpawnPlan> parent;
+  std::string parent_id;
   bool operator==(const Caller&) const = default;
 };
 
@@ -26,9 +35,11 @@ struct Caller {
 struct BrokerFacts {
   struct Place {
     std::string path;
-    std::string holds;  // Completes "which holds ...".
+    std::string holds;         // Completes "which holds ...".
+    bool lends_files = false;  // home_files may be copied from it.
   };
 
+  bool system = false;
   Account owner;
   std::string state_dir;  // With no links.
   std::string agent_socket;
@@ -36,6 +47,7 @@ struct BrokerFacts {
   std::string search_path;              // Its PATH.
   std::vector<Place> protected_places;  // Besides those that the policy gives rise to.
   Strings programs;                     // spawnd's own.
+  std::string spawnctl;                 // One of them, or "" if it is not installed.
 };
 
 struct Request {

@@ -40,7 +40,9 @@ class Coverer {
                                           : absl::OkStatus();
     }
     for (Mount& mount : mounts_) {
-      if (mount.kind != Kind::kBind || !IsWithin(mount.source, resolved.path)) continue;
+      if (mount.kind != Kind::kBind || mount.brokers || !IsWithin(mount.source, resolved.path)) {
+        continue;
+      }
       if (kind == Kind::kHide) {
         return Refuse(reason::kCannotEnforce, guard_.who(), " cannot both hide ", Printable(path),
                       " and show ", Printable(mount.source), ". Drop one of the two.");

@@ -9,14 +9,15 @@
 
 namespace spawnd::policy {
 
-Guard::Guard(const Access& access, const ProtectedPaths& protected_paths, const Host& host,
-             const std::string& caller_agent)
+Guard::Guard(const Access& access, const BrokerFacts& broker, const ProtectedPaths& protected_paths,
+             const Views& views, const std::string& caller_agent)
     : access_(access),
+      broker_(broker),
       protected_paths_(protected_paths),
-      host_(host),
+      views_(views),
       who_(absl::StrCat("profile ", Quoted(access.profile.name))) {
   if (caller_agent.empty()) return;
-  caller_agent_ = {.path = host.Resolve(caller_agent).path, .holds = "your ssh-agent"};
+  caller_agent_ = {.path = views.caller.Resolve(caller_agent).path, .holds = "your ssh-agent"};
 }
 
 absl::Status Guard::CheckLinks(const Resolved& resolved, absl::string_view key) const {
@@ -27,9 +28,20 @@ absl::Status Guard::CheckLinks(const Resolved& resolved, absl::string_view key) 
                 ", in a directory where workers can write. Name the real path instead.");
 }
 
-absl::StatusOr<Resolved> Guard::Source(const std::string& path, absl::string_view key) const {
-  Resolved resolved = host_.Resolve(path);
-  RETURN_IF_ERROR(CheckLinks(resolved, key));
+absl::Status Guard::CheckPolicyLinks(const Resolved& resolved, absl::string_view key) const {
+  for (const Resolved::Link& link : resolved.links) {
+    if (broker_.system && link.owner != 0 && link.owner != access_.worker.uid) {
+      return Refuse(reason::kUnsafePath, who_, " reaches its ", key, " through the symbolic link ",
+                    Printable(link.path), ", which another user made. Name the real path instead.");
+    }
+  }
+  return CheckLinks(resolved, key);
+}
+
+absl::StatusOr<Resolved> Guard::Source(const std::string& path, absl::string_view key,
+                                       const Host& view) const {
+  Resolved resolved = view.Resolve(path);
+  RETURN_IF_ERROR(CheckPolicyLinks(resolved, key));
   if (resolved.exists()) return resolved;
   return Refuse(reason::kSourceUnavailable, who_, " needs ", Printable(path), " (", key,
                 "): ", strerror(resolved.error), ". ",
@@ -38,7 +50,7 @@ absl::StatusOr<Resolved> Guard::Source(const std::string& path, absl::string_vie
 
 absl::StatusOr<std::string> Guard::Read(const Resolved& file, absl::string_view key) const {
   constexpr size_t kMaxCopiedBytes = 8 << 20;
-  absl::StatusOr<std::string> content = host_.Read(file.path, kMaxCopiedBytes);
+  absl::StatusOr<std::string> content = host().Read(file.path, kMaxCopiedBytes);
   if (content.ok()) return content;
   return Refuse(reason::kSourceUnavailable, who_, " cannot copy ", Printable(file.path), " (", key,
                 "): ", content.status().message(), ". Name a regular file that it can read.");
@@ -55,7 +67,7 @@ absl::Status Guard::CheckExposure(const std::string& path, const Use& use) const
   std::vector<const ProtectedPaths::Entry*> entries = protected_paths_.Overlapping(path);
   if (IsWithin(caller_agent_.path, path)) entries.push_back(&caller_agent_);
   for (const ProtectedPaths::Entry* entry : entries) {
-    if (entry->readable && !use.writable) continue;
+    if ((entry->readable && !use.writable) || (entry->lends_files && use.copy)) continue;
     // Any other profile that uses the file has an entry of its own.
     if (use.workspace && entry->env_file_of == access_.profile.name) continue;
     if (entry->path == path) return refuse("it holds ", entry->holds);

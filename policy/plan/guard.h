@@ -20,13 +20,15 @@ class Guard {
     absl::string_view fix;
     bool writable = false;
     bool workspace = false;
+    bool copy = false;
   };
 
   // `caller_agent` is the path that the request names, or "".
-  Guard(const Access& access, const ProtectedPaths& protected_paths, const Host& host,
-        const std::string& caller_agent);
+  Guard(const Access& access, const BrokerFacts& broker, const ProtectedPaths& protected_paths,
+        const Views& views, const std::string& caller_agent);
 
-  const Host& host() const { return host_; }
+  const Views& views() const { return views_; }
+  const Host& host() const { return views_.worker; }
   const ProtectedPaths& protected_paths() const { return protected_paths_; }
 
   // `profile "NAME"`, to start a message with.
@@ -36,8 +38,15 @@ class Guard {
   // named it.
   absl::Status CheckLinks(const Resolved& resolved, absl::string_view key) const;
 
-  // Resolves a path that the policy's `key` names. It must exist and pass CheckLinks().
-  absl::StatusOr<Resolved> Source(const std::string& path, absl::string_view key) const;
+  // The same for a path in the policy, which in a system broker no other user's link may steer.
+  absl::Status CheckPolicyLinks(const Resolved& resolved, absl::string_view key) const;
+
+  // Resolves a path that the policy's `key` names. It must exist and pass CheckPolicyLinks().
+  absl::StatusOr<Resolved> Source(const std::string& path, absl::string_view key,
+                                  const Host& view) const;
+  absl::StatusOr<Resolved> Source(const std::string& path, absl::string_view key) const {
+    return Source(path, key, host());
+  }
 
   // The content of a Source() that is to be copied into the sandbox.
   absl::StatusOr<std::string> Read(const Resolved& file, absl::string_view key) const;
@@ -50,8 +59,9 @@ class Guard {
 
  private:
   const Access& access_;
+  const BrokerFacts& broker_;
   const ProtectedPaths& protected_paths_;
-  const Host& host_;
+  const Views views_;
   const std::string who_;
   ProtectedPaths::Entry caller_agent_;
 };

@@ -38,7 +38,10 @@ Resolved Walk(const std::string& path) {
     if (result.exists()) {
       const absl::StatusOr<std::string> to = ReadLink(AT_FDCWD, next);
       if (to.ok() && result.links.size() < kMaxLinks) {
-        result.links.push_back({std::move(next), *to});
+        // An owner that cannot be learnt is nobody's.
+        struct stat link;
+        const uid_t owner = lstat(next.c_str(), &link) == 0 ? link.st_uid : static_cast<uid_t>(-1);
+        result.links.push_back({std::move(next), *to, owner});
         const std::vector<std::string> more = absl::StrSplit(*to, '/', absl::SkipEmpty());
         steps.insert(steps.begin(), more.begin(), more.end());
         if (to->starts_with('/')) result.path = "/";
@@ -69,6 +72,10 @@ class Local : public Host {
   absl::StatusOr<std::vector<std::string>> List(const std::string& path) const override {
     ASSIGN_OR_RETURN(const UniqueFd fd, OpenNoLinks(AT_FDCWD, path, O_PATH | O_DIRECTORY));
     return ListDirectory(fd.get());
+  }
+
+  bool MayBrowse(const std::string& path) const override {
+    return OpenNoLinks(AT_FDCWD, JoinPath(path, "."), O_RDONLY | O_DIRECTORY).ok();
   }
 };
 

@@ -22,6 +22,7 @@ struct Resolved {
   struct Link {
     std::string path;  // Of the link itself, with no links before it.
     std::string to;
+    uid_t owner = 0;
   };
 
   std::string path;         // With no links. Past a step that failed, the rest is as written.
@@ -47,6 +48,15 @@ class Host {
   // These take a path from Resolve() and follow no link, so a swap since then is an error.
   virtual absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const = 0;
   virtual absl::StatusOr<std::vector<std::string>> List(const std::string& path) const = 0;
+  // Whether the directory may be both listed and entered.
+  virtual bool MayBrowse(const std::string& path) const = 0;
+};
+
+// The machine with each party's rights. They differ only in a system broker.
+struct Views {
+  const Host& broker;  // For secrets' sources and spawnd's own files.
+  const Host& caller;  // For what a request names.
+  const Host& worker;  // For everything else.
 };
 
 // This machine, seen with the calling thread's rights.

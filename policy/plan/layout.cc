@@ -21,6 +21,7 @@ class Layout {
 
   absl::StatusOr<std::vector<Mount>> Plan(const WorkspacePlan& workspace, const AgentPlan& agent) {
     RETURN_IF_ERROR(AddBase());
+    if (!profile_.may_spawn.empty()) RETURN_IF_ERROR(AddSpawnctl());
     for (Mount& file : SystemFiles(access_, broker_, guard_.host())) Add(std::move(file));
     AddKeptOrPrivate(access_.home, "home", profile_.filesystem.home, 0700);
     AddKeptOrPrivate("/tmp", "tmp", profile_.filesystem.tmp, 01777);
@@ -110,13 +111,32 @@ class Layout {
     return absl::OkStatus();
   }
 
+  absl::Status AddSpawnctl() {
+    const Resolved program = guard_.views().broker.Resolve(broker_.spawnctl);
+    if (broker_.spawnctl.empty() || !program.is_file()) {
+      return Refuse(reason::kSourceUnavailable, guard_.who(),
+                    " has may_spawn, but spawnctl is not beside spawnd. Install it there.");
+    }
+    Add({.kind = Kind::kBind,
+         .target = JoinPath(kProgramDirectory, "spawnctl"),
+         .source = program.path,
+         .id = program.id,
+         .brokers = true});
+    return absl::OkStatus();
+  }
+
   void AddKeptOrPrivate(const std::string& target, const char* name, Lifetime lifetime,
                         mode_t mode) {
     Mount mount = {.kind = Kind::kTmpfs, .target = target, .writable = true, .mode = mode};
     if (lifetime == Lifetime::kProfile) {
       mount.kind = Kind::kState;
+      mount.brokers = true;
       mount.source = JoinPath(broker_.state_dir, absl::StrCat("homes/", access_.caller.uid, "/",
                                                               profile_.name, "/", name));
+      // Two uids could not use each other's files.
+      if (broker_.system && access_.worker.uid != access_.caller.uid) {
+        absl::StrAppend(&mount.source, ".", access_.worker.uid);
+      }
     }
     Add(std::move(mount));
   }
@@ -164,9 +184,9 @@ class Layout {
     constexpr char kKey[] = "filesystem.home_files";
     for (const Grant& grant : profile_.filesystem.home_files) {
       ASSIGN_OR_RETURN(const Resolved file, guard_.Source(grant.from, kKey));
-      RETURN_IF_ERROR(guard_.CheckExposure(
-          file.path,
-          {.as = "one of its home_files", .fix = "Name a copy that is kept elsewhere."}));
+      RETURN_IF_ERROR(guard_.CheckExposure(file.path, {.as = "one of its home_files",
+                                                       .fix = "Name a copy that is kept elsewhere.",
+                                                       .copy = true}));
       ASSIGN_OR_RETURN(std::string content, guard_.Read(file, kKey));
       files.push_back(FileMount(grant.to, std::move(content), 0600 | (file.mode & S_IXUSR)));
     }

@@ -10,6 +10,8 @@ namespace spawnd::policy {
 
 // Paths inside every sandbox.
 inline constexpr char kRunDirectory[] = "/run/spawnd";
+inline constexpr char kBrokerSocket[] = "/run/spawnd/broker.sock";
+inline constexpr char kProgramDirectory[] = "/run/spawnd/bin";
 inline constexpr char kAgentSocket[] = "/run/spawnd/agent.sock";
 
 // One thing in a sandbox's file system.
@@ -35,6 +37,7 @@ struct Mount {
   bool writable = false;
   bool devices = false;
   bool public_only = false;  // Shows only what any user may read.
+  bool brokers = false;      // The source is spawnd's own, and is opened with its rights.
   mode_t mode = 0;
   std::string content;
 };

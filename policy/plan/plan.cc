@@ -22,6 +22,7 @@ constexpr size_t kMaxLabels = 64;
 constexpr size_t kMaxLabelKeyBytes = 128;
 constexpr size_t kMaxLabelValueBytes = 1024;
 constexpr size_t kMaxTermBytes = 64;
+constexpr int kMaxDepth = 8;
 
 bool HasNul(const std::string& text) { return text.find('\0') != std::string::npos; }
 
@@ -76,6 +77,27 @@ absl::Status CheckRequest(const Request& request) {
   return absl::OkStatus();
 }
 
+// What no request can get around, although the caller may use the profile.
+absl::Status CheckAccess(const Access& access, const BrokerFacts& broker) {
+  const std::string profile = absl::StrCat("profile ", Quoted(access.profile.name));
+  if (broker.system && access.worker.uid == 0) {
+    return Refuse(reason::kCannotEnforce, "a system broker runs no worker as root. Give ", profile,
+                  " a run_as, or call as another user.");
+  }
+  if (Depth(access.caller) > kMaxDepth) {
+    return Refuse(reason::kLimitExceeded, "spawns may be nested ", kMaxDepth,
+                  " deep. Start this one from higher up.");
+  }
+  const SshAgent& agent = access.profile.ssh_agent;
+  if (access.caller.parent != nullptr && agent.mode != SshAgent::Mode::kOff &&
+      agent.socket.empty()) {
+    return Refuse(reason::kSourceUnavailable, profile,
+                  " uses the caller's ssh-agent, and a worker has none to offer. Set its "
+                  "ssh_agent.socket.");
+  }
+  return absl::OkStatus();
+}
+
 std::vector<UpstreamAgent> UpstreamAgents(const Access& access, const Request& request,
                                           const BrokerFacts& broker) {
   const SshAgent& agent = access.profile.ssh_agent;
@@ -83,7 +105,7 @@ std::vector<UpstreamAgent> UpstreamAgents(const Access& access, const Request& r
   if (!agent.socket.empty()) return {{agent.socket}};
   std::vector<UpstreamAgent> agents;
   if (!request.agent_socket.empty()) agents.push_back({request.agent_socket, true});
-  if (IsOwner(access.caller, broker) && !broker.agent_socket.empty()) {
+  if (!broker.system && IsOwner(access.caller, broker) && !broker.agent_socket.empty()) {
     agents.push_back({broker.agent_socket});
   }
   return agents;
@@ -94,6 +116,7 @@ std::map<std::string, std::string> BaseEnvironment(const SpawnPlan& plan, const 
   const Access& access = plan.access;
   Strings path = access.profile.env.path;
   path.emplace_back("/usr/local/bin:/usr/bin:/bin");
+  if (!access.profile.may_spawn.empty()) path.emplace_back(kProgramDirectory);
   std::map<std::string, std::string> base = {
       {"PATH", absl::StrJoin(path, ":")},
       {"HOME", access.home},
@@ -107,31 +130,38 @@ std::map<std::string, std::string> BaseEnvironment(const SpawnPlan& plan, const 
   };
   if (request.term) base["TERM"] = request.term->empty() ? "xterm-256color" : *request.term;
   if (access.profile.ssh_agent.mode != SshAgent::Mode::kOff) base["SSH_AUTH_SOCK"] = kAgentSocket;
+  if (!access.profile.may_spawn.empty()) base["SPAWND_SOCKET"] = kBrokerSocket;
   return base;
 }
 
 }  // namespace
 
 absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const BrokerFacts& broker,
-                                   const ProtectedPaths& protected_paths, const Host& host) {
+                                   const ProtectedPaths& protected_paths, const Views& views) {
   RETURN_IF_ERROR(CheckRequest(request));
+  RETURN_IF_ERROR(CheckAccess(access, broker));
   RETURN_IF_ERROR(CheckCommand(access.profile, request.argv));
   for (const std::string& name : request.offered) {
     RETURN_IF_ERROR(CheckOffered(access.profile, name));
   }
 
-  SpawnPlan plan = {.access = std::move(access), .argv = request.argv, .labels = request.labels};
+  SpawnPlan plan = {.access = std::move(access),
+                    .argv = request.argv,
+                    .offered = request.offered,
+                    .labels = request.labels};
   plan.timeout = plan.access.profile.limits.timeout;
   if (request.timeout)
     plan.timeout = std::min(*request.timeout, plan.timeout.value_or(*request.timeout));
 
-  const Guard guard(plan.access, protected_paths, host, request.agent_socket);
+  // A worker's idea of an agent's path means nothing on the host.
+  const Guard guard(plan.access, broker, protected_paths, views,
+                    plan.access.caller.parent == nullptr ? request.agent_socket : "");
   ASSIGN_OR_RETURN(plan.sources, PlanSources(plan.access, broker, guard));
   ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, guard));
   ASSIGN_OR_RETURN(plan.agent, PlanAgent(plan.access, guard));
   ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, plan.agent, broker, guard));
   plan.cwd = plan.workspace.trees.empty() ? plan.access.home : plan.workspace.cwd;
-  plan.base_env = BaseEnvironment(plan, request, host);
+  plan.base_env = BaseEnvironment(plan, request, views.worker);
   plan.upstream_agents = UpstreamAgents(plan.access, request, broker);
   return plan;
 }

@@ -30,6 +30,7 @@ struct UpstreamAgent {
 struct SpawnPlan {
   Access access;
   Strings argv;
+  Strings offered;  // The names of the caller's variables.
   std::map<std::string, std::string> labels;
   std::optional<absl::Duration> timeout;
 
@@ -48,7 +49,7 @@ struct SpawnPlan {
 // Decides a request. It changes nothing, reads no secret, and depends on its arguments alone.
 // `protected_paths` were made for the home of `access.worker`.
 absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const BrokerFacts& broker,
-                                   const ProtectedPaths& protected_paths, const Host& host);
+                                   const ProtectedPaths& protected_paths, const Views& views);
 
 }  // namespace spawnd::policy
 

@@ -22,9 +22,14 @@ constexpr const char* kEngineSockets[] = {
     "~/.docker/run",
 };
 
-Resolved ResolveFrom(const std::string& home, const std::string& path, const Host& host) {
-  const std::string expanded = ExpandHome(path, home);
-  return expanded.starts_with('/') ? host.Resolve(expanded) : Resolved{.error = ENOENT};
+Resolved ResolveFrom(const std::string& home, const std::string& path, const Views& views) {
+  if (!path.starts_with('/')) {
+    const std::string expanded = ExpandHome(path, home);
+    return expanded.starts_with('/') ? views.worker.Resolve(expanded) : Resolved{.error = ENOENT};
+  }
+  // A system broker cannot look into other users' directories.
+  const Resolved resolved = views.broker.Resolve(path);
+  return resolved.error == EACCES ? views.worker.Resolve(path) : resolved;
 }
 
 }  // namespace
@@ -43,25 +48,27 @@ std::vector<Resolved> FilesNamedBy(const SecretSource& secret, const std::string
 }
 
 ProtectedPaths::ProtectedPaths(const Policy& policy, const BrokerFacts& broker,
-                               const std::string& home, const Host& host) {
+                               const std::string& home, const Views& views) {
   for (const BrokerFacts::Place& place : broker.protected_places) {
-    Add(ResolveFrom(home, place.path, host), {.holds = place.holds});
+    Add(ResolveFrom(home, place.path, views),
+        {.holds = place.holds, .lends_files = place.lends_files});
   }
   for (const char* socket : kEngineSockets) {
-    Add(ResolveFrom(home, socket, host), {.holds = "a container engine's socket"});
+    Add(ResolveFrom(home, socket, views), {.holds = "a container engine's socket"});
   }
-  Add(ResolveFrom(home, "~/.ssh", host), {.holds = "ssh keys"});
-  AddPolicy(policy, host);
+  Add(ResolveFrom(home, "~/.ssh", views), {.holds = "ssh keys"});
+  AddPolicy(policy, views.broker);
   for (const auto& [path, entry] : entries_) {
     for (std::string dir = Dirname(path); never_granted_.insert(dir).second;) dir = Dirname(dir);
   }
 
   writable_.insert(broker.state_dir);
-  FindWritable(policy, home, host);
-  for (const auto& [name, profile] : policy.profiles) AddProfile(profile, home, host);
+  FindWritable(policy, home, views);
+  for (const auto& [name, profile] : policy.profiles) AddProfile(profile, home, views);
 }
 
-void ProtectedPaths::FindWritable(const Policy& policy, const std::string& home, const Host& host) {
+void ProtectedPaths::FindWritable(const Policy& policy, const std::string& home,
+                                  const Views& views) {
   std::set<std::string> named;
   for (const auto& [name, profile] : policy.profiles) {
     for (const Grant& grant : profile.filesystem.write) named.insert(grant.from);
@@ -70,7 +77,7 @@ void ProtectedPaths::FindWritable(const Policy& policy, const std::string& home,
   }
   std::vector<Resolved> linked;
   for (const std::string& path : named) {
-    Resolved resolved = ResolveFrom(home, path, host);
+    Resolved resolved = ResolveFrom(home, path, views);
     if (resolved.links.empty()) {
       writable_.insert(resolved.path);
     } else {
@@ -113,8 +120,9 @@ void ProtectedPaths::AddPolicy(const Policy& policy, const Host& host) {
   }
 }
 
-void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home, const Host& host) {
-  const auto resolve = [&](const std::string& path) { return ResolveFrom(home, path, host); };
+void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
+                                const Views& views) {
+  const auto resolve = [&](const std::string& path) { return ResolveFrom(home, path, views); };
   // These words do not name the profile, which the caller may not be allowed to know of.
   for (const std::string& file : profile.env.files) {
     Add(resolve(file), {.holds = "a profile's variables", .env_file_of = profile.name});
@@ -123,7 +131,7 @@ void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
     Add(resolve(secret.file), {.holds = "a profile's secret"});
     if (secret.command.empty()) continue;
     Add(resolve(secret.command[0]), {.holds = "a secret's command", .readable = true});
-    for (const Resolved& file : FilesNamedBy(secret, home, host)) {
+    for (const Resolved& file : FilesNamedBy(secret, home, views.broker)) {
       Add(file, {.holds = "what a secret's command reads"});
     }
   }

@@ -23,6 +23,8 @@ class ProtectedPaths {
     std::string holds;  // Completes "which holds ...".
     // Workers may read it, but must not be able to change it.
     bool readable = false;
+    // home_files may be copied from inside it.
+    bool lends_files = false;
     // The profile whose env file this is, if that is what it is.
     std::string env_file_of;
     mode_t mode = 0;  // 0 if it does not exist.
@@ -31,7 +33,7 @@ class ProtectedPaths {
 
   // `home` is what "~" means.
   ProtectedPaths(const Policy& policy, const BrokerFacts& broker, const std::string& home,
-                 const Host& host);
+                 const Views& views);
 
   // The entries that `path` is, holds or lies inside.
   std::vector<const Entry*> Overlapping(const std::string& path) const;
@@ -45,8 +47,8 @@ class ProtectedPaths {
  private:
   void Add(const Resolved& where, Entry entry);
   void AddPolicy(const Policy& policy, const Host& host);
-  void FindWritable(const Policy& policy, const std::string& home, const Host& host);
-  void AddProfile(const Profile& profile, const std::string& home, const Host& host);
+  void FindWritable(const Policy& policy, const std::string& home, const Views& views);
+  void AddProfile(const Profile& profile, const std::string& home, const Views& views);
 
   std::multimap<std::string, Entry> entries_;
   std::set<std::string> writable_;

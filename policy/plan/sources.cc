@@ -15,22 +15,27 @@ Strings SafeDirectories(const std::string& search_path, const Guard& guard) {
   Strings directories = absl::StrSplit(search_path, ':');
   std::erase_if(directories, [&guard](const std::string& directory) {
     if (!directory.starts_with('/')) return true;
-    const Resolved resolved = guard.host().Resolve(directory);
+    const Resolved resolved = guard.views().broker.Resolve(directory);
     return guard.protected_paths().PlantedLink(resolved) != nullptr ||
            guard.protected_paths().WorkersCanWriteIn(resolved.path);
   });
   return directories;
 }
 
-absl::Status CheckProgram(const std::string& program, const Strings& directories,
-                          absl::string_view key, const Guard& guard) {
+// Returns the path by which the program will be run.
+absl::StatusOr<std::string> FindProgram(const std::string& program, const Strings& directories,
+                                        absl::string_view key, const Guard& guard) {
   // Named by its path, it is itself a protected path.
-  if (program.starts_with('/')) return guard.Source(program, key).status();
+  if (program.starts_with('/')) {
+    RETURN_IF_ERROR(guard.Source(program, key, guard.views().broker).status());
+    return program;
+  }
   for (const std::string& directory : directories) {
-    const Resolved found = guard.host().Resolve(JoinPath(directory, program));
+    const Resolved found = guard.views().broker.Resolve(JoinPath(directory, program));
     if (!found.is_file() || (found.mode & (S_IXUSR | S_IXGRP | S_IXOTH)) == 0) continue;
     if (guard.protected_paths().WorkersCanWriteIn(Dirname(found.path))) break;
-    return guard.CheckLinks(found, key);
+    RETURN_IF_ERROR(guard.CheckLinks(found, key));
+    return JoinPath(directory, program);
   }
   return Refuse(
       reason::kSourceUnavailable, guard.who(), " has no value for ", key, ": its command ",
@@ -45,21 +50,26 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts&
                                         const Guard& guard) {
   SourcesPlan plan;
   for (const std::string& path : access.profile.env.files) {
-    ASSIGN_OR_RETURN(Resolved file, guard.Source(path, "env.files"));
+    ASSIGN_OR_RETURN(Resolved file, guard.Source(path, "env.files", guard.views().broker));
+    plan.inputs.push_back(path);
     plan.env_files.push_back(std::move(file.path));
   }
   std::optional<Strings> directories;
   for (const auto& [name, secret] : access.profile.secrets) {
     const std::string key = absl::StrCat("secrets.", name);
     if (secret.command.empty()) {
-      ASSIGN_OR_RETURN(Resolved file, guard.Source(secret.file, key));
+      ASSIGN_OR_RETURN(Resolved file, guard.Source(secret.file, key, guard.views().broker));
+      plan.inputs.push_back(secret.file);
       plan.secret_files[name] = std::move(file.path);
       continue;
     }
     if (!directories) directories = SafeDirectories(broker.search_path, guard);
-    RETURN_IF_ERROR(CheckProgram(secret.command[0], *directories, key, guard));
-    for (const Resolved& file : FilesNamedBy(secret, access.worker.home, guard.host())) {
+    ASSIGN_OR_RETURN(plan.inputs.emplace_back(),
+                     FindProgram(secret.command[0], *directories, key, guard));
+    for (const Resolved& file : FilesNamedBy(secret, access.worker.home, guard.views().broker)) {
       RETURN_IF_ERROR(guard.CheckLinks(file, key));
+      plan.inputs.push_back(file.path);
+      for (const Resolved::Link& link : file.links) plan.inputs.push_back(link.path);
     }
   }
   // An empty PATH would mean the current directory.

@@ -15,6 +15,8 @@ struct SourcesPlan {
   // With no links.
   Strings env_files;
   std::map<std::string, std::string> secret_files;
+  // Every file that has a say in the values, by the path that leads to it.
+  Strings inputs;
   // The PATH of secret commands: the broker's, less the directories that workers can write.
   std::string search_path;
 };

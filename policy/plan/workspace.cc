@@ -3,12 +3,15 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/plan/git.h"
+#include "policy/plan/plan.h"
 
 namespace spawnd::policy {
 namespace {
@@ -16,19 +19,30 @@ namespace {
 class WorkspacePlanner {
  public:
   WorkspacePlanner(const Access& access, const Guard& guard)
-      : access_(access), settings_(access.profile.workspace), guard_(guard), host_(guard.host()) {}
+      : access_(access),
+        settings_(access.profile.workspace),
+        guard_(guard),
+        host_(guard.views().caller),
+        parent_(access.caller.parent.get()) {}
 
   absl::StatusOr<WorkspacePlan> Plan(const Request& request) {
     RETURN_IF_ERROR(FindRoots());
-    const std::string& start = request.cwd.empty() ? request.caller_cwd : request.cwd;
+    std::string start = request.cwd.empty() ? request.caller_cwd : request.cwd;
+    const bool optional = request.cwd.empty() && !request.workspace.empty();
+    if (parent_ != nullptr) {
+      RETURN_IF_ERROR(Inherit());
+      // Before any look-up, whose outcome would tell a worker about the host.
+      if (optional && !CheckInParent(start).ok()) start.clear();
+      RETURN_IF_ERROR(CheckInParent(start));
+      RETURN_IF_ERROR(CheckInParent(request.workspace));
+    }
     ASSIGN_OR_RETURN(const Resolved top, request.workspace.empty()
                                              ? WorkTreeAround(start)
                                              : Directory(request.workspace, "workspace"));
-    plan_.writable = settings_.writable;
+    plan_.writable = settings_.writable && (parent_ == nullptr || parent_->workspace.writable);
     RETURN_IF_ERROR(AddTree(top, "its workspace",
                             "Run from a project directory, or name one with --workspace."));
-    RETURN_IF_ERROR(
-        ChooseCwd(start, /*optional=*/request.cwd.empty() && !request.workspace.empty()));
+    RETURN_IF_ERROR(ChooseCwd(start, optional));
     RETURN_IF_ERROR(AddGitAndCovers());
     return std::move(plan_);
   }
@@ -37,7 +51,7 @@ class WorkspacePlanner {
   absl::Status FindRoots() {
     for (const std::string& root : settings_.roots) {
       const Resolved resolved = host_.Resolve(root);
-      RETURN_IF_ERROR(guard_.CheckLinks(resolved, "workspace.roots"));
+      RETURN_IF_ERROR(guard_.CheckPolicyLinks(resolved, "workspace.roots"));
       roots_.push_back(resolved.path);
     }
     return absl::OkStatus();
@@ -48,10 +62,59 @@ class WorkspacePlanner {
                        [&](const std::string& root) { return IsWithin(path, root); });
   }
 
+  // Whether the caller has `path` itself, as far as sandboxes go.
+  bool InParent(const std::string& path) const {
+    if (parent_ == nullptr) return true;
+    const std::vector<Resolved>& trees = parent_->workspace.trees;
+    const auto holds = [&](const Resolved& tree) { return IsWithin(path, tree.path); };
+    const auto hides = [&](const std::string& hidden) { return IsWithin(path, hidden); };
+    return absl::c_any_of(trees, holds) && absl::c_none_of(plan_.covers.hide, hides);
+  }
+
+  absl::Status CheckInParent(const std::string& path) const {
+    if (parent_ == nullptr || path.empty()) return absl::OkStatus();
+    if (InParent(NormalizePath(path)) && !absl::StrContains(path + "/", "/../")) {
+      return absl::OkStatus();
+    }
+    return OutsideParent(path);
+  }
+
+  static absl::Status OutsideParent(const std::string& path) {
+    return Refuse(reason::kWorkspaceNotAllowed,
+                  "a worker's spawns stay within its own workspace, and ", Quoted(path),
+                  " is not a plain path to a part of that. Run from there, or use --no-workspace.");
+  }
+
+  // Takes on whatever limits the parent's own view of its workspace.
+  absl::Status Inherit() {
+    for (const Resolved& tree : parent_->workspace.trees) {
+      if (host_.Resolve(tree.path).id != tree.id) {
+        return Refuse(reason::kWorkspaceNotAllowed, Printable(tree.path),
+                      " is no longer the directory that this worker has. Start the worker again.");
+      }
+    }
+    plan_.covers = parent_->workspace.covers;
+    // Its covers as they were made, with links followed, and what its other mounts lie over.
+    for (const Mount& mount : parent_->mounts) {
+      const auto holds = [&](const Resolved& tree) { return IsWithin(mount.target, tree.path); };
+      if (absl::c_none_of(parent_->workspace.trees, holds)) continue;
+      const bool in_place = mount.kind == Mount::Kind::kBind && mount.source == mount.target;
+      if (mount.kind == Mount::Kind::kPin || (in_place && mount.writable)) {
+        plan_.covers.pin.push_back(mount.target);
+      } else if (mount.kind == Mount::Kind::kReadOnly || in_place) {
+        plan_.covers.read_only.push_back(mount.target);
+      } else {
+        plan_.covers.hide.push_back(mount.target);
+      }
+    }
+    return absl::OkStatus();
+  }
+
   // A directory that the request names.
   absl::StatusOr<Resolved> Directory(const std::string& path, absl::string_view as) const {
     Resolved resolved = host_.Resolve(path);
     RETURN_IF_ERROR(guard_.CheckLinks(resolved, as));
+    if (!InParent(resolved.path)) return OutsideParent(path);
     if (!InRoots(resolved.path)) {
       return Refuse(reason::kWorkspaceNotAllowed, guard_.who(), " may not use ", Printable(path),
                     " as its ", as, ": it lies outside workspace.roots (",
@@ -76,7 +139,7 @@ class WorkspacePlanner {
     for (std::string dir = directory.path; dir != "/" && InRoots(dir); dir = Dirname(dir)) {
       // As in git, a stranger's .git in a shared directory such as /tmp does not count.
       const Resolved git = host_.Resolve(JoinPath(dir, ".git"));
-      if (git.exists() && (git.owner == directory.owner || git.owner == access_.caller.uid)) {
+      if (git.exists() && (git.owner == directory.owner || git.owner == access_.requester.uid)) {
         trees.push_back(dir);
       }
     }
@@ -89,7 +152,7 @@ class WorkspacePlanner {
     const Resolved::Link* link = guard_.protected_paths().PlantedLink(followed);
     ASSIGN_OR_RETURN(const Resolved directory,
                      Directory(link == nullptr ? start : Dirname(link->path), "working directory"));
-    if (const Strings trees = WorkTreesFrom(directory); !trees.empty()) {
+    if (const Strings trees = WorkTreesFrom(directory); !trees.empty() && InParent(trees[0])) {
       return Directory(trees[0], "workspace");
     }
     if (link != nullptr) RETURN_IF_ERROR(guard_.CheckLinks(followed, "working directory"));
@@ -99,6 +162,11 @@ class WorkspacePlanner {
   absl::Status AddTree(const Resolved& tree, absl::string_view as, absl::string_view fix) {
     RETURN_IF_ERROR(guard_.CheckExposure(
         tree.path, {.as = as, .fix = fix, .writable = plan_.writable, .workspace = true}));
+    if (access_.requester.uid != access_.worker.uid && !host_.MayBrowse(tree.path)) {
+      return Refuse(reason::kWorkspaceNotAllowed, "uid ", access_.requester.uid, " may not read ",
+                    Printable(tree.path),
+                    ", so it cannot have it mounted. Choose another directory.");
+    }
     plan_.trees.push_back(tree);
     return absl::OkStatus();
   }
@@ -107,7 +175,7 @@ class WorkspacePlanner {
     plan_.cwd = plan_.path();
     if (start.empty()) return absl::OkStatus();
     const Resolved cwd = host_.Resolve(start);
-    if (IsWithin(cwd.path, plan_.path())) {
+    if (IsWithin(cwd.path, plan_.path()) && InParent(cwd.path)) {
       plan_.cwd = cwd.path;
       return CheckIsDirectory(cwd, start, "working directory");
     }
@@ -121,14 +189,16 @@ class WorkspacePlanner {
   absl::Status AddGitAndCovers() {
     const std::string top = plan_.path();
     std::optional<GitDirectories> git = FindOutsideGitDirectories(top, host_);
-    if (git && !InRoots(git->common.path)) git.reset();
+    if (git && !(InRoots(git->common.path) && InParent(git->common.path))) git.reset();
     if (git) {
       RETURN_IF_ERROR(
           AddTree(git->common, "its git directory", "Move that out of the repository."));
     }
     const std::string dot_git = JoinPath(top, ".git");
     Covers& covers = plan_.covers;
-    covers.read_only = OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_);
+    for (std::string& record : OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_)) {
+      covers.read_only.push_back(std::move(record));
+    }
 
     // Making or removing a .git moves the next spawn's workspace, and must not shed its covers or
     // widen it. So they hold from each work tree around this one too, and its .git stays put.
@@ -163,6 +233,7 @@ class WorkspacePlanner {
   const Workspace& settings_;
   const Guard& guard_;
   const Host& host_;
+  const SpawnPlan* const parent_;
   Strings roots_;
   WorkspacePlan plan_;
 };

@@ -1,0 +1,65 @@
+#include "broker/reload.h"
+
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/log.h"
+#include "broker/rights.h"
+#include "policy/plan/revocation.h"
+#include "spawnd/v1/broker.pb.h"
+
+namespace spawnd::broker {
+namespace {
+
+void StopRevoked(Broker& broker, v1::ReloadResponse& response) {
+  // First: a spawn that is not listed yet will see this, and check itself.
+  ++broker.revocations;
+  std::vector<SpawnRecord> running;
+  broker.registry.ForEach([&](const Registry::Entry& entry) {
+    const SpawnRecord& spawn = *entry.record;
+    running.push_back({.id = spawn.id, .plan = spawn.plan, .secret_names = spawn.secret_names});
+  });
+  // Outside the registry's lock, because this looks at the file system.
+  std::map<std::string, absl::Status> verdicts;
+  for (const SpawnRecord& spawn : running) verdicts[spawn.id] = CheckStillGranted(broker, spawn);
+  broker.registry.ForEach([&](const Registry::Entry& entry) {
+    const absl::Status& verdict = verdicts[entry.record->id];
+    if (verdict.ok()) return;
+    entry.control->Revoke();
+    v1::RevokedSpawn& stopped = *response.add_stopped();
+    stopped.set_spawn_id(entry.record->id);
+    stopped.set_profile(entry.record->plan->access.profile.name);
+    stopped.set_message(ToUtf8(verdict.message()));
+  });
+}
+
+}  // namespace
+
+absl::Status Reload(Broker& broker, bool stop_revoked, v1::ReloadResponse& response) {
+  absl::Status loaded = broker.LoadPolicy();
+  if (loaded.ok()) {
+    response.set_profile_count(broker.policies.Current()->policy().profiles.size());
+    if (stop_revoked) StopRevoked(broker, response);
+    Log(Level::kInfo, "reloaded the policy: ", response.profile_count(), " profiles");
+  } else {
+    Log(Level::kError, "keeping the last good policy: ", loaded.message());
+  }
+  broker.audit.Reload({.uid = broker.facts.owner.uid}, loaded, response);
+  return loaded;
+}
+
+absl::Status CheckStillGranted(const Broker& broker, const SpawnRecord& spawn) {
+  const policy::Access& old = spawn.plan->access;
+  const std::shared_ptr<const LoadedPolicy> loaded = broker.policies.Current();
+  const absl::StatusOr<policy::Access> now = policy::Authorize(
+      loaded->policy(), old.caller, old.profile.name, broker.facts, LookUpAccount);
+  if (!now.ok()) {
+    return Refuse(reason::kRevoked, "its caller may no longer use profile ",
+                  Quoted(old.profile.name));
+  }
+  const Rights rights(*now, broker.facts);
+  const auto protected_paths = loaded->ProtectedPaths(broker.facts, now->worker, rights.views());
+  const policy::Guard guard(*now, broker.facts, *protected_paths, rights.views(), "");
+  return policy::CheckStillGranted(*spawn.plan, spawn.secret_names, *now, guard);
+}
+
+}  // namespace spawnd::broker

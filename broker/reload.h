@@ -1,0 +1,22 @@
+#ifndef SPAWND_BROKER_RELOAD_H_
+#define SPAWND_BROKER_RELOAD_H_
+
+#include "absl/status/status.h"
+#include "broker/broker.h"
+#include "broker/spawn_record.h"
+
+namespace spawnd::v1 {
+class ReloadResponse;
+}
+
+namespace spawnd::broker {
+
+// Loads the policy again for the broker's owner, all or nothing, and records the outcome.
+absl::Status Reload(Broker& broker, bool stop_revoked, v1::ReloadResponse& response);
+
+// Refuses, as REVOKED, a spawn that the policy now in force would not grant as it stands.
+absl::Status CheckStillGranted(const Broker& broker, const SpawnRecord& spawn);
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_RELOAD_H_

@@ -1,0 +1,30 @@
+#ifndef SPAWND_BROKER_REQUESTER_H_
+#define SPAWND_BROKER_REQUESTER_H_
+
+#include <memory>
+
+#include "broker/channels.h"
+#include "broker/redactor.h"
+#include "broker/shares.h"
+#include "policy/plan/context.h"
+
+namespace spawnd::broker {
+
+// Who is at the other end of a connection.
+struct Peer {
+  policy::Caller caller;
+  // The secrets of the sandboxes that it is inside. Null if it is in none.
+  std::shared_ptr<const Redactor> secrets;
+};
+
+// What all of one caller's calls share.
+struct Requester : Peer {
+  explicit Requester(Peer peer) : Peer(std::move(peer)) {}
+
+  Channels channels;
+  Turnstile launching;
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_REQUESTER_H_

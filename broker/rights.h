@@ -1,0 +1,53 @@
+#ifndef SPAWND_BROKER_RIGHTS_H_
+#define SPAWND_BROKER_RIGHTS_H_
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "base/accounts.h"
+#include "policy/plan/access.h"
+#include "policy/plan/host.h"
+
+// A system broker is root, and must not lend root's rights to a caller.
+namespace spawnd::broker {
+
+// Keeps only the capabilities to change ids and to give a home away, for good. Call it before there
+// are other threads.
+absl::Status DropSystemPrivileges();
+
+// Runs `action` with this thread's effective ids and groups set to the account's. A per-user broker
+// has only its own, and runs it as it is. If they cannot be set, `action` does not run.
+absl::Status ActAs(const Account& account, const policy::BrokerFacts& facts,
+                   absl::FunctionRef<void()> action);
+
+// The machine as the broker, the caller and the worker of one spawn each see it.
+class Rights {
+ public:
+  // Both arguments must outlive this.
+  Rights(const policy::Access& access, const policy::BrokerFacts& facts)
+      : caller_(access.requester, facts), worker_(access.worker, facts) {}
+
+  policy::Views views() const { return {policy::LocalHost(), caller_, worker_}; }
+
+ private:
+  class HostAs : public policy::Host {
+   public:
+    HostAs(const Account& account, const policy::BrokerFacts& facts)
+        : account_(account), facts_(facts) {}
+
+    policy::Resolved Resolve(const std::string& path) const override;
+    absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override;
+    absl::StatusOr<std::vector<std::string>> List(const std::string& path) const override;
+    bool MayBrowse(const std::string& path) const override;
+
+   private:
+    const Account& account_;
+    const policy::BrokerFacts& facts_;
+  };
+
+  const HostAs caller_;
+  const HostAs worker_;
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_RIGHTS_H_

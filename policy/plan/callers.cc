@@ -1,0 +1,89 @@
+#include "policy/plan/callers.h"
+
+#include "absl/algorithm/container.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "policy/plan/plan.h"
+
+namespace spawnd::policy {
+namespace {
+
+bool Matches(const CallerRule& rule, const Caller& caller) {
+  return absl::c_linear_search(rule.users, caller.uid) ||
+         absl::c_any_of(rule.groups, [&](gid_t group) {
+           return group == caller.gid || absl::c_linear_search(caller.groups, group);
+         });
+}
+
+}  // namespace
+
+bool IsOwner(const Caller& caller, const BrokerFacts& broker) {
+  return !caller.escaped && caller.parent == nullptr && caller.uid == broker.owner.uid;
+}
+
+bool IsKnown(const Policy& policy, const Caller& caller, const BrokerFacts& broker) {
+  if (caller.escaped) return false;
+  if (caller.parent != nullptr || IsOwner(caller, broker)) return true;
+  return policy.callers && absl::c_any_of(*policy.callers, [&](const CallerRule& rule) {
+           return Matches(rule, caller);
+         });
+}
+
+absl::Status CheckCaller(const Policy& policy, const Caller& caller, const BrokerFacts& broker) {
+  if (caller.escaped) {
+    return Refuse(reason::kCallerNotAllowed,
+                  "the broker's main socket does not serve a process in a sandbox or a rootless "
+                  "container, or one that exited after connecting. Call from outside it, or give "
+                  "the sandbox's profile may_spawn.");
+  }
+  // To a stranger, a system broker looks as if it had no profiles.
+  if (broker.system || IsKnown(policy, caller, broker)) return absl::OkStatus();
+  return Refuse(reason::kCallerNotAllowed, "uid ", caller.uid,
+                " may not use this broker, which belongs to uid ", broker.owner.uid,
+                ". Start a broker of your own, or ask for a [[callers]] entry.");
+}
+
+bool MayUse(const Policy& policy, const Caller& caller, const std::string& profile,
+            const BrokerFacts& broker) {
+  if (caller.escaped) return false;
+  if (caller.parent != nullptr) {
+    const Access& parent = caller.parent->access;
+    const auto found = policy.profiles.find(parent.profile.name);
+    return found != policy.profiles.end() && AnyGlobMatches(found->second.may_spawn, profile) &&
+           MayUse(policy, parent.caller, parent.profile.name, broker);
+  }
+  if (!policy.callers) return !broker.system && IsOwner(caller, broker);
+  return absl::c_any_of(*policy.callers, [&](const CallerRule& rule) {
+    return Matches(rule, caller) && AnyGlobMatches(rule.profiles, profile);
+  });
+}
+
+Strings UsableProfiles(const Policy& policy, const Caller& caller, const BrokerFacts& broker) {
+  Strings names;
+  for (const auto& [name, profile] : policy.profiles) {
+    if (MayUse(policy, caller, name, broker)) names.push_back(name);
+  }
+  return names;
+}
+
+bool Owns(const Caller& caller, const Caller& asker) {
+  if (caller.escaped) return false;
+  if (caller.parent == nullptr) return caller.uid == asker.uid;
+  return asker.parent != nullptr &&
+         (asker.parent == caller.parent || Owns(caller, asker.parent->access.caller));
+}
+
+size_t SpawnLimit(const Policy& policy, const Caller& caller) {
+  if (!policy.callers) return kDefaultSpawnsPerCaller;
+  std::optional<size_t> limit;
+  for (const CallerRule& rule : *policy.callers) {
+    if (Matches(rule, caller)) limit = std::max(limit, rule.concurrent);
+  }
+  return limit.value_or(kDefaultSpawnsPerCaller);
+}
+
+int Depth(const Caller& caller) {
+  return caller.parent == nullptr ? 0 : 1 + Depth(caller.parent->access.caller);
+}
+
+}  // namespace spawnd::policy

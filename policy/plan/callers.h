@@ -1,0 +1,40 @@
+#ifndef SPAWND_POLICY_PLAN_CALLERS_H_
+#define SPAWND_POLICY_PLAN_CALLERS_H_
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "policy/plan/context.h"
+#include "policy/policy.h"
+
+// Who may do what.
+namespace spawnd::policy {
+
+// Whether the caller may act for the whole broker.
+bool IsOwner(const Caller& caller, const BrokerFacts& broker);
+
+// Whether the caller is the owner, a worker, or named by the policy.
+bool IsKnown(const Policy& policy, const Caller& caller, const BrokerFacts& broker);
+
+// Refuses a caller that the broker does not serve at all.
+absl::Status CheckCaller(const Policy& policy, const Caller& caller, const BrokerFacts& broker);
+
+// For a worker this asks about each of its ancestors too, as `policy` has them now.
+bool MayUse(const Policy& policy, const Caller& caller, const std::string& profile,
+            const BrokerFacts& broker);
+
+// The names of the profiles that the caller may use, sorted.
+Strings UsableProfiles(const Policy& policy, const Caller& caller, const BrokerFacts& broker);
+
+// Whether a spawn that `asker` asked for is the caller's own, or descends from one that is.
+bool Owns(const Caller& caller, const Caller& asker);
+
+// How many spawns the caller's uid may run at once, with their descendants.
+size_t SpawnLimit(const Policy& policy, const Caller& caller);
+
+// How many sandboxes the caller is inside.
+int Depth(const Caller& caller);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_CALLERS_H_

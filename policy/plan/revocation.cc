@@ -1,0 +1,109 @@
+#include "policy/plan/revocation.h"
+
+#include "absl/algorithm/container.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "policy/commands.h"
+#include "policy/environment.h"
+
+namespace spawnd::policy {
+namespace {
+
+template <typename List>
+bool Subset(const List& part, const List& whole) {
+  return absl::c_all_of(part, [&](const auto& item) { return absl::c_linear_search(whole, item); });
+}
+
+bool KeepsValue(const Profile& old, const Profile& now, const std::string& name) {
+  const auto secret = old.secrets.find(name);
+  if (secret == old.secrets.end()) {
+    return AnyGlobMatches(now.env.allow, name) && Subset(old.env.files, now.env.files);
+  }
+  const auto kept = now.secrets.find(name);
+  return kept != now.secrets.end() && kept->second.file == secret->second.file &&
+         kept->second.command == secret->second.command;
+}
+
+bool KeepsEnv(const SpawnPlan& plan, const Profile& now) {
+  const Env& old = plan.access.profile.env;
+  return Subset(old.set, now.env.set) && Subset(old.path, now.env.path) &&
+         Subset(old.inherit, now.env.inherit) && Subset(now.env.unset, old.unset) &&
+         absl::c_all_of(plan.offered,
+                        [&](const std::string& name) { return CheckOffered(now, name).ok(); });
+}
+
+bool KeepsAgent(const SshAgent& old, const SshAgent& now) {
+  if (old.mode == SshAgent::Mode::kOff) return true;
+  if (now.mode == SshAgent::Mode::kOff || now.socket != old.socket) return false;
+  if (now.mode == SshAgent::Mode::kForward) return true;
+  const bool keeps_hosts = !now.hosts || (old.hosts && Subset(*old.hosts, *now.hosts) &&
+                                          old.known_hosts == now.known_hosts);
+  return old.mode == now.mode && keeps_hosts && Subset(old.fingerprints, now.fingerprints) &&
+         Subset(old.key_files, now.key_files) && Subset(old.sign, now.sign);
+}
+
+bool KeepsWorkspace(const SpawnPlan& plan, const Workspace& now, const Host& host) {
+  const Workspace& old = plan.access.profile.workspace;
+  return absl::c_all_of(plan.workspace.trees, [&](const Resolved& tree) {
+    const auto covers = [&](const std::string& root) {
+      return IsWithin(tree.path, host.Resolve(root).path);
+    };
+    return absl::c_any_of(now.roots, covers) && (now.writable || !plan.workspace.writable) &&
+           Subset(now.read_only, old.read_only) && Subset(now.hide, old.hide);
+  });
+}
+
+bool KeepsFilesystem(const Filesystem& old, const Filesystem& now) {
+  std::vector<Grant> readable = now.read;
+  readable.insert(readable.end(), now.write.begin(), now.write.end());
+  return Subset(old.read, readable) && Subset(old.write, now.write) &&
+         Subset(old.home_files, now.home_files) && Subset(now.hide, old.hide) &&
+         (old.home == Lifetime::kPrivate || now.home == old.home) &&
+         (old.tmp == Lifetime::kPrivate || now.tmp == old.tmp);
+}
+
+// Another profile's new secret may lie in what this spawn has mounted.
+bool ShowsNothingProtected(const SpawnPlan& plan, const Guard& guard) {
+  return guard.CheckBase().ok() && absl::c_all_of(plan.mounts, [&](const Mount& mount) {
+           if (mount.kind != Mount::Kind::kBind || mount.brokers) return true;
+           if (mount.source == "/usr" || mount.source == "/etc") return true;
+           const bool workspace = absl::c_any_of(plan.workspace.trees, [&](const Resolved& tree) {
+             return tree.path == mount.source;
+           });
+           return guard
+               .CheckExposure(mount.source, {.writable = mount.writable, .workspace = workspace})
+               .ok();
+         });
+}
+
+}  // namespace
+
+absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const Access& now,
+                               const Guard& guard) {
+  const Profile& old = plan.access.profile;
+  const Profile& profile = now.profile;
+  const std::optional<absl::Duration>& timeout = profile.limits.timeout;
+  const std::pair<const char*, bool> checks[] = {
+      {"user", now.worker.uid == plan.access.worker.uid},
+      {"command", CheckCommand(profile, plan.argv).ok()},
+      {"secrets",
+       absl::c_all_of(held,
+                      [&](const std::string& name) { return KeepsValue(old, profile, name); })},
+      {"variables", KeepsEnv(plan, profile)},
+      {"ssh-agent", KeepsAgent(old.ssh_agent, profile.ssh_agent)},
+      {"workspace", KeepsWorkspace(plan, profile.workspace, guard.views().caller)},
+      {"files", KeepsFilesystem(old.filesystem, profile.filesystem)},
+      {"view of a protected path", ShowsNothingProtected(plan, guard)},
+      {"network", old.network.mode == Network::Mode::kNone || old.network == profile.network},
+      {"system calls", Subset(old.syscalls.allow, profile.syscalls.allow) &&
+                           Subset(profile.syscalls.deny, old.syscalls.deny)},
+      {"timeout", !timeout || (plan.timeout && *plan.timeout <= *timeout)},
+  };
+  for (const auto& [what, kept] : checks) {
+    if (!kept) return Refuse(reason::kRevoked, guard.who(), " would no longer give it its ", what);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace spawnd::policy
