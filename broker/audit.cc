@@ -152,7 +152,7 @@ Json AuditLog::Begin(const char* event, const SpawnRecord& spawn) const {
 
 absl::Status AuditLog::Append(const Json& record) {
   // ASCII only, so that nothing in a record can act on a reviewer's terminal.
-  const absl::Status written =
+  absl::Status written =
       AppendLine(record.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
   if (written.ok()) return written;
   absl::Status failure =

@@ -104,7 +104,7 @@ absl::Status JoinWorker(UniqueFd socket, bool host_network) {
   return Check(setns(network[0].get(), CLONE_NEWNET), "cannot enter the sandbox's network");
 }
 
-absl::Status ReportReady(int control, pid_t worker, std::vector<UniqueFd> listeners,
+absl::Status ReportReady(int control, pid_t worker, std::vector<UniqueFd>& listeners,
                          const std::string& filter) {
   const UniqueFd pidfd(syscall(SYS_pidfd_open, worker, 0));
   RETURN_IF_ERROR(Check(pidfd.get(), "cannot open the worker's pidfd"));
@@ -155,7 +155,8 @@ absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std:
   ASSIGN_OR_RETURN(std::vector<UniqueFd> listeners, EnterNewRoot(spec, std::move(public_views)));
   RETURN_IF_ERROR(JoinWorker(std::move(pair.first), spec.host_network()));
   RETURN_IF_ERROR(DropCapabilities());
-  RETURN_IF_ERROR(ReportReady(control, worker, std::move(listeners), filter));
+  RETURN_IF_ERROR(ReportReady(control, worker, listeners, filter));
+  listeners.clear();
   return KillAllAndReport(control, worker, Supervise(control, children.get(), worker));
 }
 

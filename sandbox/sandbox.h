@@ -74,6 +74,7 @@ class Sandbox {
   Sandbox(UniqueFd control, UniqueFd init) : control_(std::move(control)), init_(std::move(init)) {}
   absl::Status Build(const SandboxSpec& spec);
 
+  std::atomic<bool> killed_ = false;
   const UniqueFd control_;
   const UniqueFd init_;  // A pidfd.
   std::map<std::string, UniqueFd> listeners_;

@@ -93,7 +93,7 @@ absl::StatusOr<Streams> OpenStreams(const WorkerSpec& spec) {
   return streams;
 }
 
-absl::Status PlaceStreams(std::map<int, UniqueFd> near, UniqueFd& keep) {
+absl::Status PlaceStreams(std::map<int, UniqueFd>&& near, UniqueFd& keep) {
   RETURN_IF_ERROR(MoveAside(keep, near));
   for (auto& [number, fd] : near) RETURN_IF_ERROR(MoveAside(fd, near));
   RETURN_IF_ERROR(Check(syscall(SYS_close_range, 0, UINT_MAX, CLOSE_RANGE_CLOEXEC),

@@ -22,7 +22,7 @@ absl::StatusOr<Streams> OpenStreams(const WorkerSpec& spec);
 
 // Gives each descriptor its number, and makes all others close on exec. `keep` is moved out of the
 // way if need be. The process must own no descriptors but these.
-absl::Status PlaceStreams(std::map<int, UniqueFd> near, UniqueFd& keep);
+absl::Status PlaceStreams(std::map<int, UniqueFd>&& near, UniqueFd& keep);
 
 }  // namespace spawnd::sandbox
 

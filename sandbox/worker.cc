@@ -52,10 +52,10 @@ absl::Status SetLimits(const SandboxSpec& sandbox) {
   return Check(setrlimit(RLIMIT_NOFILE, &files), "cannot set the limit on open files");
 }
 
-absl::Status HandOver(int socket, std::vector<UniqueFd> far) {
+absl::Status HandOver(int socket, const std::vector<UniqueFd>& far) {
   std::vector<int> fds;
   fds.reserve(far.size());
-  for (UniqueFd& fd : far) fds.push_back(fd.get());
+  for (const UniqueFd& fd : far) fds.push_back(fd.get());
   return SendMessage(socket, Report(), fds);
 }
 
@@ -79,7 +79,8 @@ absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
   ASSIGN_OR_RETURN(Frame environment, ReceiveFrame(socket.get(), kMaxControlBytes));
   RETURN_IF_ERROR(EnterDirectory(spec.cwd()));
   ASSIGN_OR_RETURN(Streams streams, OpenStreams(spec));
-  RETURN_IF_ERROR(HandOver(socket.get(), std::move(streams.far)));
+  RETURN_IF_ERROR(HandOver(socket.get(), streams.far));
+  streams.far.clear();
   RETURN_IF_ERROR(PlaceStreams(std::move(streams.near), socket));
   RETURN_IF_ERROR(SetLimits(sandbox));
   if (!sandbox.filter_allows_setup()) RETURN_IF_ERROR(InstallFilter(sandbox.filter()));

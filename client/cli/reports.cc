@@ -41,7 +41,7 @@ void Flatten(const std::string& key, const Json& value, Rows& rows) {
     }
   } else if (value.is_array() && !value.empty() && value[0].is_object()) {
     for (const Json& element : value) rows.push_back({key, element.dump()});
-  } else if (!value.empty() && value != "") {
+  } else if (!(value.is_string() ? value.get_ref<const std::string&>().empty() : value.empty())) {
     rows.push_back({key, value.is_string() ? value.get<std::string>() : value.dump()});
   }
 }
