@@ -9,11 +9,16 @@
 #include "policy/plan/plan.h"
 #include "spawnd/v1/broker.pb.h"
 
+namespace spawnd::gates {
+class GateReport;
+}  // namespace spawnd::gates
+
 namespace spawnd::broker {
 
 // The broker's side of one sandbox's ssh-agent. For each connection it dials the real agent and
 // hands both sockets to a spawnd-gate process, so that the broker parses no byte of the worker's
-// and the gate needs to reach nothing.
+// and the gate needs to reach nothing. The gate reads a worker's bytes, so it is not trusted: only
+// Drain() ever waits for it.
 class AgentGate {
  public:
   // Tells the caller and the audit log.
@@ -27,16 +32,20 @@ class AgentGate {
   void Accept();
 
   // Call ReadReport() when this is readable. It is -1 while no gate runs.
-  int report_fd() const { return control_.get(); }
+  int report_fd() const { return reports_.get(); }
   void ReadReport();
 
-  // Reads the reports that the gate has made already.
+  // The worker has ended. Collects the refusals of its last requests, and stops the gate.
   void Drain();
 
  private:
   absl::Status Connect(const UniqueFd& worker);
   absl::Status StartGate();
-  void Deny(const std::string& reason, absl::string_view message);
+  void StopGate();
+  // Returns whether the gate may ask for a signature.
+  bool Record(const gates::GateReport& report);
+  void Deny(absl::string_view reason, absl::string_view message,
+            const AuditLog::Details& details = {});
 
   Broker& broker_;
   const SpawnRecord& record_;
@@ -45,7 +54,9 @@ class AgentGate {
   const std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
   const OnDenied on_denied_;
   Process gate_;
-  UniqueFd control_;
+  UniqueFd connections_;
+  UniqueFd reports_;
+  bool draining_ = false;
 };
 
 }  // namespace spawnd::broker

@@ -1,7 +1,14 @@
 #include "policy/plan/agent.h"
 
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_split.h"
 #include "base/paths.h"
+#include "base/refusal.h"
 #include "base/status.h"
+#include "base/text.h"
+#include "sandbox/gates/ssh_key.h"
 
 namespace spawnd::policy {
 namespace {
@@ -22,6 +29,47 @@ absl::StatusOr<std::string> KnownHosts(const Access& access, const Guard& guard)
   return text;
 }
 
+// Adds the keys in `text` to `keys`, and returns their lines. Nothing if any other line is there.
+std::string PublicLines(absl::string_view text, Strings& keys) {
+  std::string lines;
+  for (absl::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
+    line = absl::StripAsciiWhitespace(line);
+    if (line.front() == '#') continue;
+    const std::optional<gates::SshKey> key = gates::ParseKeyLine(line);
+    if (!key) return "";
+    keys.push_back(key->plain);
+    absl::StrAppend(&lines, line, "\n");
+  }
+  return lines;
+}
+
+absl::Status AddKeyFile(const std::string& path, const Access& access, const Guard& guard,
+                        AgentPlan& plan) {
+  constexpr char kKey[] = "ssh_agent.keys";
+  const auto refuse = [&](absl::string_view why) {
+    return Refuse(reason::kSourceUnavailable, guard.who(), " cannot use ", Printable(path), " (",
+                  kKey, "): ", why);
+  };
+  ASSIGN_OR_RETURN(const Resolved file, guard.Source(path, kKey));
+  ASSIGN_OR_RETURN(std::string text, guard.Read(file, kKey));
+  const bool is_private = absl::StrContains(text, "PRIVATE KEY-----");
+  std::string lines = is_private ? "" : PublicLines(text, plan.keys);
+  explicit_bzero(text.data(), text.size());
+  if (is_private) return refuse("it holds a private key. Name the public one, which ends in .pub.");
+  if (lines.empty()) {
+    return refuse("it is not an OpenSSH public key. Name a .pub file, or give a fingerprint.");
+  }
+  Mount copy = FileMount(JoinPath(access.home, ".ssh/" + Basename(path)), std::move(lines), 0600);
+  const auto same = std::find_if(plan.files.begin(), plan.files.end(),
+                                 [&](const Mount& other) { return other.target == copy.target; });
+  if (same == plan.files.end()) {
+    plan.files.push_back(std::move(copy));
+  } else if (same->content != copy.content) {
+    return refuse("another file takes its name in the worker's ~/.ssh. Rename one of them.");
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const Guard& guard) {
@@ -31,6 +79,9 @@ absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const Guard& guard) {
   if (!plan.known_hosts.empty()) {
     plan.files.push_back(
         FileMount(JoinPath(access.home, ".ssh/known_hosts"), plan.known_hosts, 0600));
+  }
+  for (const std::string& path : access.profile.ssh_agent.key_files) {
+    RETURN_IF_ERROR(AddKeyFile(path, access, guard, plan));
   }
   return plan;
 }

@@ -14,6 +14,8 @@ namespace spawnd::policy {
 // What the files in a profile's `ssh_agent` table held when a spawn was planned.
 struct AgentPlan {
   std::string known_hosts;
+  // Those of the key files, in SSH's wire format and without their certificates.
+  Strings keys;
   // For the worker's ~/.ssh.
   std::vector<Mount> files;
 };

@@ -10,7 +10,6 @@ namespace {
 constexpr size_t kLengthBytes = 4;
 // OpenSSH's own limit.
 constexpr size_t kMaxMessageBytes = 256 << 10;
-constexpr char kFailure[] = "\x05";
 
 }  // namespace
 
@@ -21,7 +20,16 @@ pollfd AgentRelay::Wanted() const {
           .events = static_cast<short>(reading ? POLLIN : POLLOUT)};
 }
 
-bool AgentRelay::Advance() { return Wanted().events == POLLIN ? Read() : Write(); }
+bool AgentRelay::Advance() {
+  const pollfd wanted = Wanted();
+  if (wanted.events == POLLIN ? Read() : Write()) return true;
+  if (wanted.fd == worker_.get()) return false;
+  // A hang-up could kill the client with SIGPIPE, so it gets failures from now on.
+  filter_.LostAgent();
+  upstream_.Reset();
+  Reply(kAgentFailure);
+  return true;
+}
 
 bool AgentRelay::Read() {
   // The length reads as zero until all of it is there.
@@ -39,19 +47,25 @@ bool AgentRelay::Read() {
   }
   if (message_.size() < whole_size()) return true;
   if (is_request) return OnRequest();
-  state_ = State::kWriteReply;
+  Reply(filter_.Answer(WireReader(message_).String()));
   return true;
 }
 
 bool AgentRelay::OnRequest() {
-  const AgentFilter::Verdict verdict = filter_.Check(WireReader(message_).String());
-  if (verdict == AgentFilter::Verdict::kForward) {
+  using Verdict = AgentFilter::Verdict;
+  const Verdict verdict =
+      upstream_.valid() ? filter_.Check(WireReader(message_).String()) : Verdict::kRefuse;
+  if (verdict == Verdict::kForward) {
     state_ = State::kWriteRequest;
-    return true;
+  } else {
+    Reply(kAgentFailure);
   }
-  message_ = WireString(kFailure);
+  return verdict != Verdict::kClose;
+}
+
+void AgentRelay::Reply(absl::string_view reply) {
+  message_ = WireString(reply);
   state_ = State::kWriteReply;
-  return verdict == AgentFilter::Verdict::kRefuse;
 }
 
 bool AgentRelay::Write() {

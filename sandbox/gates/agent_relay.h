@@ -11,11 +11,12 @@
 namespace spawnd::gates {
 
 // Carries one worker's connection to its own connection to the real agent, a whole message at a
-// time. It never blocks, and holds at most one message.
+// time. It waits for neither of them, and holds at most one message.
 class AgentRelay {
  public:
+  // Without an `upstream`, every request fails.
   AgentRelay(UniqueFd worker, UniqueFd upstream, AgentFilter filter)
-      : worker_(std::move(worker)), upstream_(std::move(upstream)), filter_(filter) {}
+      : worker_(std::move(worker)), upstream_(std::move(upstream)), filter_(std::move(filter)) {}
 
   // What it is waiting for.
   pollfd Wanted() const;
@@ -29,6 +30,7 @@ class AgentRelay {
   bool Read();
   bool Write();
   bool OnRequest();
+  void Reply(absl::string_view reply);
 
   UniqueFd worker_;
   UniqueFd upstream_;

@@ -24,8 +24,10 @@ class WireReader {
 
   uint8_t Byte() { return Number(1); }
   uint32_t Uint32() { return Number(4); }
+  uint64_t Uint64() { return Number(8); }
   absl::string_view String() { return Bytes(Uint32()); }
 
+  absl::string_view rest() const { return rest_; }
   bool ok() const { return !failed_; }
   // Everything was read, and nothing more.
   bool done() const { return ok() && rest_.empty(); }

@@ -33,6 +33,8 @@ def test_git_clones_over_ssh_with_forward_and_not_by_default(serve, account, key
     broker.run("forward", "git", "clone", f"{server.url}{origin}", "copy", env=agent.env).ok()
     assert account.sh("git -C copy log --format=%s").ok() == "first"
     server.log.expect("Accepted publickey")
+    [record] = broker.audit("signature")
+    assert (record["key"], record["purpose"]) == (ssh.fingerprint(account, key), "login")
 
     # Trusting the host leaves the missing agent as the only obstacle.
     broker.run("off", "git", "-c", "core.sshCommand=ssh -o StrictHostKeyChecking=accept-new",
@@ -80,7 +82,14 @@ def test_the_profiles_agent_wins_then_the_callers_then_the_brokers(serve, accoun
 def test_with_no_live_agent_a_message_says_so(serve, agent):
     agent.process.kill()
     agent.process.wait()
-    serve(POLICY).run("forward", "ssh-add", "-l", env=agent.env).failed(None, "spawnctl:", "agent")
+    broker = serve(POLICY)
+    # The pause lets the broker find that there is no agent before the client writes.
+    late = ("import os, socket, time; s = socket.socket(socket.AF_UNIX);"
+            "s.connect(os.environ['SSH_AUTH_SOCK']); time.sleep(0.2);"
+            "s.send(bytes([0, 0, 0, 1, 11])); print(s.recv(5).hex())")
+    assert broker.run("forward", "python3", "-c", late, env=agent.env).ok() == "0000000105"
+    broker.run("forward", "ssh-add", "-l", env=agent.env).failed(1, "no ssh-agent is running")
+    assert ssh.denials(broker) == ["AGENT_UNAVAILABLE"] * 2
 
 
 def test_a_grant_that_holds_the_upstream_agent_is_refused(serve, agent):
