@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/paths.h"
@@ -22,14 +23,21 @@ std::string ReadPointer(const std::string& file, absl::string_view prefix, const
   return NormalizePath(JoinPath(Dirname(file), path));
 }
 
-// core.worktree, as git writes it for a submodule, or "".
+// A value as git writes it, with quotes and backslashes around and before unusual characters.
+std::string Unquote(absl::string_view value) {
+  return absl::StrReplaceAll(value, {{"\\\\", "\\"}, {"\\\"", "\""}, {"\\t", "\t"}, {"\"", ""}});
+}
+
+// core.worktree, as git writes it for a submodule, or "". A sparse checkout moves it to the second
+// file.
 std::string ConfiguredWorkTree(const std::string& git_dir, const Host& host) {
-  const std::string text = host.Read(JoinPath(git_dir, "config"), kMaxConfigBytes).value_or("");
-  for (absl::string_view line : absl::StrSplit(text, '\n')) {
-    line = absl::StripAsciiWhitespace(line);
-    if (absl::ConsumePrefix(&line, "worktree = ")) {
-      line = absl::StripSuffix(absl::StripPrefix(line, "\""), "\"");
-      return NormalizePath(JoinPath(git_dir, line));
+  for (const char* name : {"config", "config.worktree"}) {
+    const std::string text = host.Read(JoinPath(git_dir, name), kMaxConfigBytes).value_or("");
+    for (absl::string_view line : absl::StrSplit(text, '\n')) {
+      line = absl::StripAsciiWhitespace(line);
+      if (absl::ConsumePrefix(&line, "worktree = ")) {
+        return NormalizePath(JoinPath(git_dir, Unquote(line)));
+      }
     }
   }
   return "";
