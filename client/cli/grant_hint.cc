@@ -6,28 +6,53 @@
 #include <algorithm>
 #include <climits>
 #include <cstdlib>
+#include <cstring>
 #include <set>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/files.h"
 #include "base/paths.h"
 #include "base/places.h"
 
 namespace spawnd::cli {
 namespace {
 
+// The first of `words` that is not there to start another program.
+std::string FirstProgram(const std::vector<std::string>& words) {
+  for (const std::string& word : words) {
+    const bool wrapper = word == "exec" || Basename(word) == "env" || word.starts_with('-');
+    if (!wrapper && !absl::StrContains(word, '=')) return word;
+  }
+  return "";
+}
+
+std::string FirstProgramIn(absl::string_view line) {
+  return FirstProgram(absl::StrSplit(line, absl::ByAnyChar(" \t\n;|&"), absl::SkipEmpty()));
+}
+
 // The program that the command starts with, looking through `sh -c`.
 std::string ProgramOf(const std::vector<std::string>& argv) {
   const bool script = argv.size() > 2 && Basename(argv[0]).ends_with("sh") &&
                       argv[1].starts_with('-') && argv[1].ends_with('c');
-  if (!script) return argv[0];
-  for (const absl::string_view word :
-       absl::StrSplit(argv[2], absl::ByAnyChar(" \t\n;|&"), absl::SkipEmpty())) {
-    if (word != "exec" && !absl::StrContains(word, '=')) return std::string(word);
-  }
-  return "";
+  return script ? FirstProgramIn(argv[2]) : FirstProgram(argv);
+}
+
+std::string RealPath(const std::string& path) {
+  char resolved[PATH_MAX];
+  return realpath(path.c_str(), resolved) == nullptr ? "" : resolved;
+}
+
+// The program on a script's "#!" line, or "".
+std::string InterpreterOf(const std::string& script) {
+  const absl::StatusOr<UniqueFd> file = OpenRegularFile(RealPath(script));
+  char start[256] = {};
+  if (!file.ok() || read(file->get(), start, sizeof start - 1) < 0) return "";
+  absl::string_view line(start, strcspn(start, "\n"));
+  return absl::ConsumePrefix(&line, "#!") ? FirstProgramIn(line) : "";
 }
 
 bool IsProgram(const std::string& path) {
@@ -37,7 +62,10 @@ bool IsProgram(const std::string& path) {
 }
 
 std::string FindOnHost(const std::string& program) {
-  if (absl::StrContains(program, '/')) return IsProgram(program) ? NormalizePath(program) : "";
+  if (absl::StrContains(program, '/')) {
+    const std::string file = JoinPath(RealPath("."), program);
+    return IsProgram(file) ? NormalizePath(file) : "";
+  }
   const char* path = getenv("PATH");
   for (const absl::string_view dir : absl::StrSplit(path == nullptr ? "" : path, ':')) {
     const std::string candidate = JoinPath(dir, program);
@@ -52,8 +80,20 @@ bool IsOnPath(const std::string& dir, const v1::Profile& profile) {
          std::count(path.begin(), path.end(), dir) > 0;
 }
 
+// The workspace that a profile with roots most likely gave: the work tree around here, or here.
+std::string LikelyWorkspace() {
+  const std::string here = RealPath(".");
+  for (std::string dir = here; dir.size() > 1; dir = Dirname(dir)) {
+    if (access(JoinPath(dir, ".git").c_str(), F_OK) == 0) return dir;
+  }
+  return here;
+}
+
 bool IsGranted(const std::string& path, const v1::Profile& profile) {
   std::vector<std::string> dirs = {"/usr", "/bin", "/sbin", "/etc"};
+  const std::string workspace = profile.workspace().roots().empty() ? "" : LikelyWorkspace();
+  // A workspace never holds the home.
+  if (!workspace.empty() && !IsWithin(HomeDirectory(), workspace)) dirs.push_back(workspace);
   dirs.insert(dirs.end(), profile.env().path().begin(), profile.env().path().end());
   for (const auto* grants : {&profile.filesystem().read(), &profile.filesystem().write()}) {
     for (const v1::Profile::Grant& grant : *grants) dirs.push_back(grant.to());
@@ -75,13 +115,10 @@ std::string PrefixOf(const std::string& program) {
   return prefix;
 }
 
-}  // namespace
-
-std::string GrantHint(const std::vector<std::string>& argv, const v1::Profile& profile) {
-  const std::string program = ProgramOf(argv);
+std::string HintFor(const std::string& program, const v1::Profile& profile) {
   const std::string found = FindOnHost(program);
-  char resolved[PATH_MAX];
-  if (found.empty() || realpath(found.c_str(), resolved) == nullptr) return "";
+  const std::string resolved = RealPath(found);
+  if (resolved.empty()) return "";
 
   std::vector<std::string> keys;
   if (!absl::StrContains(program, '/') && !IsOnPath(Dirname(found), profile)) {
@@ -96,6 +133,14 @@ std::string GrantHint(const std::vector<std::string>& argv, const v1::Profile& p
   if (keys.empty()) return "";
   return absl::StrCat("you have ", found, ", which profile \"", profile.name(),
                       "\" does not grant. In the policy, add ", absl::StrJoin(keys, " and "), ".");
+}
+
+}  // namespace
+
+std::string GrantHint(const std::vector<std::string>& argv, const v1::Profile& profile) {
+  const std::string program = ProgramOf(argv);
+  const std::string hint = HintFor(program, profile);
+  return hint.empty() ? HintFor(InterpreterOf(FindOnHost(program)), profile) : hint;
 }
 
 }  // namespace spawnd::cli
