@@ -19,7 +19,11 @@ for option in "$@"; do
         python3 python3-grpcio python3-protobuf
         python3-pytest python3-pytest-timeout python3-pytest-xdist
         bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace util-linux
+        bsdutils cargo default-jdk-headless gdb hostname less netbase procps python3-venv ripgrep
+        rsync rustc tmux tzdata valgrind
       )
+      # Other builds of nodejs bring their own npm, and conflict with Debian's.
+      [[ -x /usr/bin/npm ]] || packages+=(npm)
       ;;
     --lint) packages+=(clang-format clang-tidy flake8 libgmock-dev libgtest-dev shellcheck) ;;
     *)
