@@ -122,9 +122,9 @@ def test_supplementary_groups_give_access_and_have_names(put, account, account_o
     os.chown(shared, 61098, 61050)
     result = account_of(ROOT).run(
         "setpriv", f"--reuid={user.uid}", f"--regid={user.gid}", "--groups=61050",
-        "spawnctl", "run", "--", "sh", "-ec", "cat shared; id -Gn | wc -w; groups >/dev/null",
+        "spawnctl", "run", "--", "sh", "-ec", "cat shared; groups | wc -w; id -Gn $USER",
         env=account.env, cwd=account.project)
-    assert (result.ok(), result.err) == ("readable\n2", "")
+    assert (result.ok(), result.err) == (f"readable\n2\n{user.name} team", "")
 
 
 @pytest.mark.parametrize("name", ["two words", "é:,\\#'\"", "line\nbreak", "latin\udce9"],
