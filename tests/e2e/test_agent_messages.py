@@ -60,8 +60,9 @@ class Scene:
 
     def bind(self, host, session=None, forwarding=False, signature=None, shown=None):
         session = session or self.session
-        return b"\x1b" + strings("session-bind@openssh.com", shown or blob(host), session,
-                                 signature or self.servers.sign(host, session)) + bytes([forwarding])
+        signature = signature or self.servers.sign(host, session)
+        return (b"\x1b" + strings("session-bind@openssh.com", shown or blob(host), session)
+                + strings(signature) + bytes([forwarding]))
 
     def login_data(self, user="git", session=None, host=None, key=None, service="ssh-connection"):
         method = "publickey-hostbound-v00@openssh.com" if host else "publickey"
@@ -87,7 +88,8 @@ class Scene:
         return self.send([(0, strings(message)) for message in messages], **options)
 
     def assert_signs(self, *messages, **options):
-        assert self.talk(*messages, **options) == ([SUCCESS] * (len(messages) - 1) + [SIGNATURE], [])
+        replies = [SUCCESS] * (len(messages) - 1) + [SIGNATURE]
+        assert self.talk(*messages, **options) == (replies, [])
 
     def assert_refuses(self, reason, *messages):
         signatures = self.broker.audit("signature")
@@ -256,7 +258,8 @@ def test_a_security_key_and_its_certificate_are_listed(serve, account, mock_agen
     named, other = (strings(kind, *fields, point, use) for use in ("ssh:", "ssh:other"))
     public = account.write(".ssh/work.pub", f"{kind} {base64.b64encode(named).decode()}\n")
     certificate = ssh.certify(account, ssh.make_key(account, "ca"), public.with_suffix(""))
-    path = mock_agent({11: b"\x0c\0\0\0\3" + strings(named, "a", other, "b", blob(certificate), "c")})
+    keys = strings(named, "a", other, "b", blob(certificate), "c")
+    path = mock_agent({11: b"\x0c\0\0\0\3" + keys})
     broker = serve(POLICY.replace("sign =", f'socket = "{path}"\nsign ='))
     listed = broker.run("work", "ssh-add", "-L").ok().split("\n")
     assert [line.split()[-1] for line in listed] == ["a", "c"]
