@@ -11,6 +11,7 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 from harness import broker as brokers, host as hosts  # noqa: E402
 from harness.account import Account  # noqa: E402
+from harness.deployments import PerUser, System  # noqa: E402
 from harness.waiting import PATIENCE  # noqa: E402
 
 
@@ -74,6 +75,21 @@ def serve(account):
         account.write_policy(policy + brokers.PLAIN)
         return brokers.Broker(account, **options)
     return start
+
+
+@pytest.fixture
+def system(account_of):
+    """Root, ana and ben around a system broker, for a test that is marked `isolated`."""
+    return System(*map(account_of, (hosts.ROOT, hosts.ANA, hosts.BEN)))
+
+
+@pytest.fixture(params=["user", pytest.param("root", marks=pytest.mark.isolated),
+                        pytest.param("system", marks=pytest.mark.isolated)])
+def site(request, host, account_of):
+    """Runs the test three times: with a user's broker, root's own, and a system broker."""
+    if request.param == "system":
+        return request.getfixturevalue("system")
+    return PerUser(account_of(hosts.ROOT if request.param == "root" else host.user))
 
 
 @pytest.fixture

@@ -1,6 +1,11 @@
-"""What a worker leaves in its workspace never steers a later spawn."""
+"""What a worker leaves in its workspace never steers a later spawn, or one that is starting."""
+
+import collections
+
+import pytest
 
 from harness.account import canaries_in, canary
+from harness.waiting import wait_for
 
 HIDING = '[profiles.p]\nextends = "plain"\nworkspace.hide = [".env", "deploy/prod.env"]\n'
 
@@ -65,3 +70,82 @@ def test_a_path_to_hide_behind_a_doubtful_link_is_refused_not_skipped(serve, acc
     account.symlink("src/current", "project")
     broker = serve('[profiles.p]\nextends = "plain"\nfilesystem.hide = ["~/src/current/key"]\n')
     broker.assert_refuses("p", "UNSAFE_PATH", "current")
+
+
+class Race:
+    """A worker of "agent" swaps a directory with a link, while it or its caller starts spawns."""
+
+    def __init__(self, site, policy, from_worker):
+        self.host = site.caller.host
+        self.broker = site.serve(
+            '[profiles.agent]\nextends = "plain"\nmay_spawn = ["p*"]\n' + policy)
+        self.agent = self.broker.enter("agent")
+        self.caller = self.agent if from_worker else self.broker
+
+    def swap(self, worker, name, target):
+        worker.account.background(*self.host.subject("swap.py", name, target))
+
+    def run(self, profile, script, flags=()):
+        """Spawns until some were refused and some saw the true directory. None may see another."""
+        outcomes = collections.Counter()
+
+        def spawn():
+            result = self.caller.sh(profile, script + " || true", flags=flags)
+            assert not canaries_in(result.out + result.err), (profile, flags, result)
+            assert result.code in (0, 125), result
+            outcomes["refused" if result.code else result.out] += 1
+            return outcomes.total() >= 20 and outcomes["refused"] and outcomes["inside"]
+        try:
+            wait_for(spawn, "spawns that both succeed and fail")
+        finally:
+            print(profile, *flags, outcomes)
+
+
+def make_twins(account, inside, outside):
+    """Two trees of one shape. Only the files of the second hold canaries."""
+    for name in ("file", "deep/file"):
+        account.write(inside / name, "inside")
+        account.write(outside / name, canary())
+
+
+BY_CALLER_AND_WORKER = pytest.mark.parametrize("from_worker", [False, True], ids=["top", "nested"])
+
+
+@BY_CALLER_AND_WORKER
+def test_swapping_links_in_a_workspace_never_steers_a_starting_spawn(site, from_worker):
+    project = site.caller.project
+    sub = project / "sub"
+    # For a child, even the rest of its own roots is out of bounds.
+    outside = site.caller.home / ("src/beside" if from_worker else "outside")
+    make_twins(site.caller, sub, outside)
+    race = Race(site, f"""
+        [profiles.p-grant]
+        filesystem.read = [{{ from = "{sub}/deep", to = "data" }}]
+        [profiles.p-copy]
+        filesystem.home_files = {{ copy = "{sub}/file" }}
+        [profiles.control]
+        filesystem.read = ["{outside}"]
+    """, from_worker)
+    assert canaries_in(race.broker.run("control", "cat", outside / "file").ok())
+    race.swap(race.agent, sub, outside)
+    race.run("plain", "cat file", ["--workspace", sub, "-C", sub])
+    race.run("plain", "cat file", ["-C", sub / "deep"])
+    race.run("plain", "cat file", ["--workspace", project, "-C", sub])
+    race.run("p-grant", "cat ~/data/file")
+    race.run("p-copy", "cat ~/copy")
+
+
+@BY_CALLER_AND_WORKER
+def test_swapping_links_in_a_home_never_steers_a_starting_spawn(site, from_worker):
+    caller = site.caller
+    outside = caller.home / "outside"
+    make_twins(caller, caller.home / "granted", outside)
+    before = caller.sh(f"find {outside} -ls -type f -exec cat {{}} +").ok()
+    race = Race(site, f"""
+        [profiles.p]
+        filesystem.read = [{{ from = "{caller.home}/granted", to = "tool/mounted" }}]
+        filesystem.home_files = {{ "tool/file" = "{caller.home}/granted/file" }}
+    """, from_worker)
+    race.swap(race.broker.enter("p"), "tool", outside)
+    race.run("p", f"cat ~/tool/deep/file {outside}/file ~/tool/mounted/file")
+    assert caller.sh(f"find {outside} -ls -type f -exec cat {{}} +").ok() == before

@@ -131,7 +131,7 @@ class Account:
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE,
                    "start_new_session": True, **options}
         if self.host.isolated:
-            options.update(user=self.user.uid, group=self.user.gid, extra_groups=[])
+            options.update(user=self.user.uid, group=self.user.gid, extra_groups=self.user.groups)
         variables = {k: str(v) for k, v in {**self.env, **(env or {})}.items() if v is not None}
         process = subprocess.Popen(argv, env=variables, cwd=cwd or self.project, umask=0o022,
                                    **options)

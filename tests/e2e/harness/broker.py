@@ -1,10 +1,12 @@
 """A real spawnd, and spawnctl pointed at it."""
 
+import copy
 import json
 import socket
 import tempfile
 
 from harness.account import canaries_in
+from harness.inside import INNER_SOCKET, Inside
 from harness.waiting import PATIENCE, readable, wait_for
 
 # In every policy: a workspace and nothing else.
@@ -34,6 +36,11 @@ def read_audit(state, event=None):
         # What follows the last newline is still being written.
         records += map(json.loads, path.read_bytes().split(b"\n")[:-1])
     return [record for record in records if event in (None, record["event"])]
+
+
+def nested(profile, *argv, flags=()):
+    """The command with which a worker asks for a spawn."""
+    return ["spawnctl", "run", "-p", profile, *map(str, flags), "--", *argv]
 
 
 class Broker:
@@ -78,6 +85,28 @@ class Broker:
     def audit(self, event=None):
         return read_audit(self.state, event)
 
+    def called_by(self, account, path=None):
+        """The same broker, with `account` as the one who runs spawnctl."""
+        view = copy.copy(self)
+        view.account, view.socket = account, path or self.socket
+        return view
+
+    def enter(self, profile, **options):
+        """The same broker, called from a new worker of `profile`, which is its `account`."""
+        return self.called_by(Inside(self, profile, **options), INNER_SOCKET)
+
+    def report(self, *arguments):
+        return json.loads(self.ctl(*arguments, "--json").ok())
+
+    def profiles(self):
+        return [profile["name"] for profile in self.report("profiles")["profiles"]]
+
+    def spawn_ids(self, *flags):
+        return [spawn["spawn_id"] for spawn in self.report("ps", *flags)["spawns"]]
+
+    def last_id(self):
+        return self.audit("spawn")[-1]["spawn_id"]
+
     def ctl_argv(self, *arguments):
         return ["spawnctl", "--socket", str(self.socket), *arguments]
 
@@ -109,6 +138,13 @@ class Broker:
 
     def assert_serving(self):
         assert self.run("plain", "echo", "serving", flags=["--no-workspace"]).ok() == "serving"
+
+    def refusal(self, profile, *words, argv=("echo", "ran"), **options):
+        """Asserts that nothing runs and that the error has `words`. Returns the audited reason."""
+        before = len(self.audit("refusal"))
+        assert self.run(profile, *argv, **options).failed(125, *words).out == ""
+        record, = self.audit("refusal")[before:]
+        return record["reason"]
 
     def assert_refuses(self, profile, reason, *words, argv=("echo", "ran"), **options):
         """The refusal mentions `words`, is audited, starts nothing and leaves the broker fine."""

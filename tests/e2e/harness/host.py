@@ -26,11 +26,15 @@ class User:
     name: str
     uid: int
     gid: int
+    groups: tuple = ()
 
 
 ROOT = User("root", 0, 0)
 ANA = User("ana", 61001, 61001)
 BEN = User("ben", 61002, 61002)
+BUILDER = User("builder", 61003, 61003)
+# A group that the files list nobody in, so only the kernel can say who has it.
+AGENTS = 61010
 SYSTEM_USERS = (User("sshd", 61000, 61000), User("nobody", 65534, 65534))
 
 
@@ -50,6 +54,10 @@ class Host:
             self.user = ANA
         else:
             self.user = User(pwd.getpwuid(os.geteuid()).pw_name, os.geteuid(), os.getegid())
+
+    def subject(self, name, *arguments):
+        """A command that runs a script of subjects/, also where its file cannot be seen."""
+        return ["python3", "-c", (SUBJECTS / name).read_text(), *map(str, arguments)]
 
     def close(self):
         if self.isolated:
@@ -79,7 +87,7 @@ class Host:
         os.mkdir("/run/sshd", 0o755)
 
     def _write_accounts(self, etc):
-        users = (ROOT, ANA, BEN, *SYSTEM_USERS)
+        users = (ROOT, ANA, BEN, BUILDER, *SYSTEM_USERS)
         empty_home = self.scratch / "empty"
         empty_home.mkdir()
         for name, mode, line in (
@@ -90,6 +98,8 @@ class Host:
             (etc / name).unlink(missing_ok=True)
             (etc / name).write_text("".join(map(line, users)))
             (etc / name).chmod(mode)
+        with open(etc / "group", "a") as groups:
+            groups.write(f"agents:x:{AGENTS}:\n")
 
 
 def _not_public(directory, names):

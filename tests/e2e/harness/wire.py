@@ -1,5 +1,6 @@
 """A client written from proto/ alone, sharing no code with spawnd's own."""
 
+import itertools
 import os
 import socket
 import struct
@@ -12,17 +13,34 @@ from harness.account import canaries_in
 from harness.waiting import PATIENCE, Reader
 
 PREAMBLE = b"SPAWND-FD/1\n"
+_numbers = itertools.count()
 
 
 class Wire:
-    """Connects through a relay that runs as the account's user, who is thus the caller."""
+    """Connects through a relay that runs as the account's user, who is thus the caller.
 
-    def __init__(self, account, broker_socket):
+    With `worker`, a view from Broker.enter, the relay runs in that worker's sandbox instead.
+    """
+
+    def __init__(self, account, broker_socket, worker=None):
         self._cleanup = account.cleanup
-        self._path = str(account.runtime / "relay.sock")
-        relay = account.host.subjects / "relay.py"
-        account.start("python3", relay, self._path, broker_socket).output.expect("ready")
-        self.grpc = self._cleanup.enter_context(grpc.insecure_channel(f"unix:{self._path}"))
+        directory = account.project if worker else account.runtime
+        self._path = str(directory / f"relay-{next(_numbers)}.sock")
+        relay = account.host.subject("relay.py", self._path, broker_socket)
+        if worker:
+            worker.account.background(*relay)
+        else:
+            account.start(*relay).output.expect("ready")
+        self.grpc = None
+        self.reconnect()
+        self._cleanup.callback(lambda: self.grpc.close())
+
+    def reconnect(self):
+        """The next call is made on a new connection."""
+        if self.grpc:
+            self.grpc.close()
+        self.grpc = grpc.insecure_channel(f"unix:{self._path}",
+                                          [("grpc.use_local_subchannel_pool", 1)])
 
     def connect(self):
         connection = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))
@@ -46,6 +64,16 @@ class Wire:
 
     def spawn(self, channel, *argv, **fields):
         return Spawn(self.spawn_bytes(spawn_request(channel.id, *argv, **fields)), channel)
+
+
+def connect_as(account, broker_socket):
+    """A connection with no relay in between, so what the test leaves unread stays unread."""
+    connection = account.cleanup.enter_context(socket.socket(socket.AF_UNIX))
+    script = (f"import socket; socket.socket(fileno=0).connect({str(broker_socket)!r});"
+              "print('ready', flush=True); import signal; signal.pause()")
+    account.start("python3", "-c", script, stdin=connection).output.expect("ready")
+    connection.settimeout(PATIENCE)
+    return connection
 
 
 def spawn_request(channel_id, *argv, profile="plain", **fields):

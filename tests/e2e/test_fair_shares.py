@@ -1,0 +1,193 @@
+"""Limits count for each caller, and no caller holds up another."""
+
+import signal
+import time
+
+import grpc
+import pytest
+
+from harness import processes
+from harness.broker import nested
+from harness.waiting import PATIENCE, Reader, readable, wait_for
+from harness.wire import Channel, Wire, connect_as, spawn_request
+
+pytestmark = pytest.mark.isolated
+
+SLEEP = ("sh", "-c", "echo ready; exec sleep infinity")
+AGENT = '[profiles.agent]\nmay_spawn = ["*"]\n'
+
+
+def test_a_profiles_limit_counts_for_each_uid_with_its_descendants(system):
+    anas, bens = system.serve_both(AGENT + "[profiles.p]\nlimits.concurrent = 2")
+    first = anas.start("p")
+    agent = anas.enter("agent")
+    agent.account.background(*nested("p", *SLEEP))
+    for caller in (anas, agent):
+        assert caller.refusal("p", "concurrent", "2") == "LIMIT_EXCEEDED"
+    anas.assert_serving()
+    bens.start("p")
+    bens.start("p")
+    first.terminate()
+    first.wait(PATIENCE)
+    anas.run("p", "true").ok()
+
+
+def test_a_callers_limit_counts_every_profile_and_descendant(system):
+    anas, bens = system.serve_both(
+        AGENT, '[[callers]]\nusers = ["ana", "ben"]\nprofiles = ["*"]\nconcurrent = 3')
+    for _ in range(4):  # Neither of these may use up a place.
+        anas.run("plain", "no-such-program").failed(127)
+        anas.run("plain", "true", flags=["-C", "/usr"]).failed(125)
+    anas.start("plain")
+    agent = anas.enter("agent")
+    agent.account.background(*nested("agent", *SLEEP))
+    for caller in (anas, agent):
+        assert caller.refusal("agent", "3") == "LIMIT_EXCEEDED"
+    bens.assert_serving()
+    agent.account.process.kill()
+    wait_for(lambda: len(anas.spawn_ids()) == 1, "the end of the agent and its child")
+    anas.run("agent", *nested("agent", "true")).ok()
+
+
+def test_requests_that_arrive_together_do_not_pass_the_limit(system):
+    broker = system.serve("[profiles.p]\nlimits.concurrent = 3")
+    wire = Wire(system.ana, broker.socket)
+    request = spawn_request(wire.open_channel().id, "sleep", "600", profile="p")
+    calls = [wire.spawn_bytes(request) for _ in range(30)]
+    assert sorted(map(first_answer, calls)) == ["RESOURCE_EXHAUSTED"] * 27 + ["started"] * 3
+
+
+def first_answer(call):
+    try:
+        return next(call).WhichOneof("event")
+    except grpc.RpcError as error:
+        return error.code().name
+
+
+def test_a_caller_has_2048_connections_and_takes_none_of_anothers(system, host):
+    anas, bens = system.serve_both()
+    flood = system.ana.start(*host.subject("connections.py", anas.socket, "channels", 2100))
+    assert flood.output.expect(r"(\d+) opened")[1] == "2048"
+    anas.run("plain", "true").failed(125)
+    bens.assert_serving()
+    flood.kill()
+    wait_for(lambda: anas.run("plain", "true").code == 0, "the connections to be given back")
+
+
+def test_a_workers_connections_leave_room_for_another_uid(system, host):
+    anas, bens = system.serve_both(AGENT)
+    flood = host.subject("connections.py", "/run/spawnd/broker.sock", "channels", 2100)
+    opened = system.ana.start(*anas.run_argv("agent", *flood)).output.expect(r"(\d+) opened")[1]
+    assert 0 < int(opened) <= 2048
+    bens.run("agent", *nested("agent", "true")).ok()
+
+
+def test_silent_connections_hold_up_nobody_and_are_closed_after_10_seconds(system, host):
+    anas, bens = system.serve_both()
+    channel = Channel(connect_as(system.ana, anas.socket), system.ana.cleanup)
+    worker = anas.start("plain", "echo ready; read line; echo $line")
+    began = time.monotonic()
+    silent, partial = (connect_as(system.ana, anas.socket) for _ in range(2))
+    partial.sendall(b"SPAWND")
+    system.ana.start(*host.subject("connections.py", anas.socket, "silent", 2100)
+                     ).output.expect("opened")
+    bens.assert_serving()
+    for connection in (silent, partial):
+        Reader(connection.fileno()).rest()
+        assert time.monotonic() - began >= 10
+    assert not readable(channel.connection, 0)
+    assert worker.communicate(b"still here\n", PATIENCE)[0] == b"still here\n"
+    wait_for(lambda: anas.run("plain", "true").code == 0, "the connections to be given back")
+
+
+def test_a_flood_of_connections_holds_up_nobody(system, host):
+    anas, bens = system.serve_both()
+    for _ in range(2):
+        system.ana.start(*host.subject("connections.py", anas.socket, "churn")
+                         ).output.expect("ready")
+    for _ in range(20):
+        bens.assert_serving()
+
+
+def test_descriptor_channels_that_are_never_read_hold_up_nobody(system):
+    # The kernel counts descriptors in flight against the sender's limit, whoever they are for.
+    anas, bens = system.serve_both(wrapper=["prlimit", "--nofile=4096"])
+    wire = Wire(system.ana, anas.socket)
+    answers = set()
+    for _ in range(4):
+        channel = Channel(connect_as(system.ana, anas.socket), system.ana.cleanup)
+        request = spawn_request(channel.id, "true", stdio={"extra_fds": range(3, 35)})
+        for _ in range(8):
+            for call in [wire.spawn_bytes(request) for _ in range(4)]:
+                answers.add(first_answer(call))
+        assert bens.run("plain", "echo", "serving").ok() == "serving"
+    assert "started" in answers
+
+
+def test_a_full_descriptor_channel_holds_up_nobody(system):
+    anas, bens = system.serve_both()
+    wire = Wire(system.ana, anas.socket)
+    channel = Channel(connect_as(system.ana, anas.socket), system.ana.cleanup)
+    calls = [wire.spawn_bytes(spawn_request(channel.id, "true")) for _ in range(400)]
+    bens.assert_serving()
+    wait_for(lambda: len(anas.audit("spawn")) + len(anas.audit("refusal")) > 300, "a full channel")
+    bens.assert_serving()
+    assert readable(channel.connection, 0)
+    for call in calls:
+        call.cancel()
+
+
+DENIALS = """
+import os, socket
+print("ready", flush=True)
+while not os.path.exists("go"):
+    pass
+for _ in range(2000):
+    with socket.socket(socket.AF_UNIX) as agent:
+        agent.connect(os.environ["SSH_AUTH_SOCK"])
+        agent.sendall(b"\\0\\0\\0\\1\\x13")  # Remove all keys.
+        agent.recv(5)
+open("done", "w")
+"""
+
+
+def test_a_caller_that_reads_no_events_holds_up_nobody(system):
+    anas, bens = system.serve_both('[profiles.p]\nextends = "plain"\nssh_agent.mode = "forward"')
+    with open("/dev/null", "w") as nowhere:
+        caller = system.ana.start(*anas.run_argv("p", "python3", "-c", DENIALS), stderr=nowhere)
+    caller.output.expect("ready")
+    caller.send_signal(signal.SIGSTOP)
+    system.ana.write("src/project/go", "")
+    wait_for(lambda: anas.audit("denied"), "a denial")
+    bens.assert_serving()
+    wait_for((system.ana.project / "done").exists, "the worker to go on regardless")
+    bens.assert_serving()
+    caller.send_signal(signal.SIGCONT)
+    assert caller.wait(PATIENCE) == 0
+
+
+@pytest.mark.parametrize("cache", ["", 'cache = "1h"'], ids=["uncached", "cached"])
+def test_hanging_secret_commands_hold_up_nobody(system, cache):
+    anas, bens = system.serve_both(f"""
+        [profiles.hangs.secrets.T]
+        command = ["sleep", "600"]
+        {cache}
+        [profiles.quick.secrets.T]
+        command = ["echo", "quick"]
+        {cache}
+    """)
+    wire = Wire(system.ana, anas.socket)
+    request = spawn_request(wire.open_channel().id, "true", profile="hangs")
+    calls = [wire.spawn_bytes(request) for _ in range(100)]
+    wire.call("List")
+
+    def commands():
+        return [pid for pid in processes.descendants(anas.process.pid)
+                if processes.command_line(pid)[1:] == ["600"]]
+    wait_for(commands, "a secret's command")
+    assert bens.run("quick", "printenv", "T").ok() == "quick"
+    anas.called_by(system.owner).ctl("reload").ok()
+    assert not any(call.done() for call in calls)
+    for call in calls:
+        call.cancel()
+    wait_for(lambda: not commands(), "the commands to end with their callers")

@@ -1,0 +1,323 @@
+"""The system broker: who may use what, as whom it runs, and with whose rights it opens paths."""
+
+import dataclasses
+import os
+import pathlib
+import shutil
+import stat
+import subprocess
+
+import grpc
+import pytest
+
+from harness import processes, ssh
+from harness.account import canaries_in, canary
+from harness.broker import PLAIN, Broker
+from harness.host import AGENTS, ANA, BEN, BUILDER
+from harness.waiting import PATIENCE, readable, wait_for
+from harness.wire import Wire, refusal
+
+pytestmark = pytest.mark.isolated
+
+EACH_THEIR_OWN = f"""
+[[callers]]
+users = ["ana"]
+profiles = ["ana-*", "plain"]
+[[callers]]
+users = [{BEN.uid}]
+profiles = ["ben-*", "plain"]
+"""
+TWO_SECRETS = """
+[profiles.ana-work]
+secrets.TOKEN.file = "ana"
+[profiles.ben-work]
+secrets.TOKEN.file = "ben"
+"""
+AS_BUILDER = '[profiles.build]\nextends = "plain"\nrun_as = "builder"\n'
+
+
+@pytest.fixture
+def two(system):
+    """The broker as each of ana and ben sees it, and their tokens, by name."""
+    tokens = {name: system.owner.write_token(name, "{}") for name in ("ana", "ben")}
+    return dict(zip(tokens, system.serve_both(TWO_SECRETS, EACH_THEIR_OWN))), tokens
+
+
+def test_only_root_may_start_one(system):
+    system.write_policy("")
+    system.ana.run(*system.argv).failed(2, "root")
+
+
+def test_the_default_places(system, cleanup):
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "lib", "/var/lib"], check=True)
+    cleanup.callback(subprocess.run, ["umount", "--lazy", "/var/lib"], check=True)
+    for directory in ("/etc/spawnd", "/run/spawnd"):
+        cleanup.callback(shutil.rmtree, directory, ignore_errors=True)
+    system.write_policy("").rename(system.owner.root / "draft")
+    system.owner.write("/etc/spawnd/policy.toml", (system.owner.root / "draft").read_text(), 0o644)
+    broker = Broker(system.owner, ["spawnd", "--system"])
+    broker.state = pathlib.Path("/var/lib/spawnd")
+    assert stat.S_IMODE(os.stat("/run/spawnd/broker.sock").st_mode) == 0o666
+    assert system.ana.run("spawnctl", "run", "-p", "plain", "--", "ls", "/etc/spawnd").out == ""
+    assert [record["caller"]["uid"] for record in broker.audit("spawn")] == [ANA.uid]
+    system.ana.run("ls", broker.state / "audit").failed(None, "Permission denied")
+
+
+def test_it_keeps_three_capabilities_and_can_gain_no_more(system):
+    broker = system.serve()
+    broker.assert_serving()
+    assert broker.report("status")["system"] is True
+    kept = 1 << 0 | 1 << 6 | 1 << 7  # CHOWN, SETGID and SETUID.
+    own_namespace = os.readlink("/proc/self/ns/user")
+    for pid in (broker.process.pid, *processes.descendants(broker.process.pid)):
+        for task in pathlib.Path(f"/proc/{pid}/task").glob("*"):
+            try:
+                if os.readlink(task / "ns/user") != own_namespace:
+                    continue
+                status = dict(line.split(":", 1) for line in (task / "status").open())
+            except (FileNotFoundError, ProcessLookupError):
+                assert task.name != str(broker.process.pid)
+                continue
+            assert int(status["NoNewPrivs"]) == 1
+            for name in ("CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"):
+                assert int(status[name], 16) & ~kept == 0, (task, name)
+
+
+def test_with_no_callers_nobody_may_use_any_profile(system):
+    broker = system.serve(callers="")
+    for account in (system.ana, system.owner):
+        assert broker.called_by(account).run("plain", "echo", "ran").failed(125).out == ""
+    assert broker.audit("spawn") == []
+
+
+def test_two_uids_get_only_their_own_profiles(two):
+    brokers, tokens = two
+    for name, other in (("ana", "ben-work"), ("ben", "ana-work")):
+        broker = brokers[name]
+        assert broker.profiles() == [f"{name}-work", "plain"]
+        assert broker.report("status")["profile_count"] == 2
+        assert broker.environment(f"{name}-work")["TOKEN"] == tokens[name]
+        absent = other + "s"
+        assert broker.refusal(other) == "PROFILE_NOT_GRANTED"
+        assert broker.refusal(absent) == "UNKNOWN_PROFILE"
+        wire = Wire(broker.account, broker.socket)
+        channel = wire.open_channel()
+        for ask in (lambda profile: wire.spawn(channel, "true", profile=profile),
+                    lambda profile: wire.call("Describe", profile=profile)):
+            code, reason, message = refusal(lambda: ask(absent))
+            assert reason == "UNKNOWN_PROFILE" and other not in message.replace(absent, "")
+            assert refusal(lambda: ask(other)) == (code, reason, message.replace(absent, other))
+
+
+def test_two_uids_get_only_their_own_while_both_open_and_drop_connections(two, host):
+    brokers, tokens = two
+    wires = {name: Wire(broker.account, broker.socket) for name, broker in brokers.items()}
+    churners = [broker.account.start(*host.subject("connections.py", broker.socket, "churn"))
+                for broker in brokers.values()]
+    for churner in churners:
+        churner.output.expect("ready\n")
+
+    def ask(name, other):
+        """Returns False if the caller's own flood used up its share of connections."""
+        wire = wires[name]
+        wire.reconnect()
+        try:
+            assert [p.name for p in wire.call("Describe").profiles] == [f"{name}-work", "plain"]
+        except grpc.RpcError as error:
+            assert error.code().name in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"), error
+            return False
+        assert refusal(lambda: wire.call("Describe", profile=other))[1] == "UNKNOWN_PROFILE"
+        return True
+
+    for turn in range(60):
+        for name, other in (("ana", "ben-work"), ("ben", "ana-work")):
+            wait_for(lambda: ask(name, other), "an answer")
+            if turn % 10 == 0:
+                run = brokers[name].run
+                assert run(other, "printenv", "TOKEN").failed(125).out == ""
+                token = wait_for(lambda: run(f"{name}-work", "printenv", "TOKEN").out, "a spawn")
+                assert token == tokens[name] + "\n"
+    for churner in churners:
+        churner.terminate()
+        assert int(churner.output.rest()) > 120
+    assert {(r["caller"]["uid"], r["profile"]) for r in brokers["ana"].audit("spawn")} == {
+        (ANA.uid, "ana-work"), (BEN.uid, "ben-work")}
+
+
+def test_a_uid_cannot_see_signal_or_borrow_from_another(system):
+    anas, bens = system.serve_both()
+    roots = anas.called_by(system.owner)
+    caller = anas.start("plain")
+    spawn_id, = anas.spawn_ids()
+    assert bens.spawn_ids() == []
+    unknown = bens.ctl("kill", "nope").failed(2).err
+    assert bens.ctl("kill", spawn_id).failed(2).err == unknown.replace("nope", spawn_id)
+    bens.ctl("ps", "--all").failed(2)
+    bens.ctl("reload").failed(2)
+    channel, wire = Wire(system.ana, anas.socket).open_channel(), Wire(system.ben, anas.socket)
+    assert refusal(lambda: wire.spawn(channel, "true"))[1] == "UNKNOWN_CHANNEL"
+    assert not readable(channel.connection, 0)
+
+    assert (roots.spawn_ids(), roots.spawn_ids("--all")) == ([], [spawn_id])
+    roots.ctl("reload").ok()
+    roots.ctl("kill", spawn_id).ok()
+    assert caller.wait(PATIENCE) == 143
+
+
+def test_a_group_grants_and_the_worker_has_the_callers_groups(system, account_of):
+    member = account_of(dataclasses.replace(BEN, groups=(AGENTS,)))
+    shared = system.owner.write("shared/file", "for the group", 0o640)
+    os.chown(shared, 0, AGENTS)
+    _, without = system.serve_both(f'[profiles.p]\nfilesystem.read = ["{shared.parent}"]', """
+        [[callers]]
+        groups = ["agents"]
+        profiles = ["plain"]
+        [[callers]]
+        users = ["ben"]
+        profiles = ["p"]
+    """)
+    within = without.called_by(member)
+    # One uid with two sets of groups is two callers, even at the same time.
+    within.start("p")
+    assert (within.profiles(), without.profiles()) == (["p", "plain"], ["p"])
+    assert within.run("p", "cat", shared).ok() == "for the group"
+    without.run("p", "cat", shared).failed(1, "Permission denied")
+
+
+def test_a_worker_runs_as_run_as_else_as_the_caller_and_never_as_root(system, account_of):
+    broker = system.serve(AS_BUILDER, '[[callers]]\nusers = ["ana", "root"]\nprofiles = ["*"]')
+    member = broker.called_by(account_of(dataclasses.replace(ANA, groups=(AGENTS,))))
+    roots = broker.called_by(system.owner)
+    for caller, profile, user in ((broker, "plain", ANA), (member, "build", BUILDER),
+                                  (roots, "build", BUILDER)):
+        worker = caller.start(profile, flags=["--no-workspace"])
+        pid, = processes.wait_until_running(broker.process.pid, "sleep")
+        status = dict(line.split(":", 1) for line in open(f"/proc/{pid}/status"))
+        assert status["Uid"].split() + status["Gid"].split() == [str(user.uid)] * 8
+        assert set(status["Groups"].split()) <= {str(user.gid)}
+        assert int(status["CapPrm"], 16) == 0
+        assert broker.audit("spawn")[-1]["uid"] == user.uid
+        worker.terminate()
+        worker.wait(PATIENCE)
+    roots.refusal("plain", "root", flags=["--no-workspace"])
+
+
+@pytest.mark.parametrize("user", ['"root"', "0"])
+def test_run_as_root_is_refused(system, user):
+    system.write_policy(f"[profiles.p]\nrun_as = {user}")
+    system.owner.run(*system.argv).failed(2, "run_as")
+
+
+def test_a_per_user_broker_refuses_run_as(account_of):
+    ana = account_of(ANA)
+    ana.write_policy(AS_BUILDER + PLAIN)
+    ana.run("spawnd").failed(2, "run_as")
+
+
+def test_pipes_and_terminals_belong_to_the_worker(system):
+    broker = system.serve(AS_BUILDER)
+    script = "stat -L -c %u /dev/stdin /dev/stdout /dev/stderr >/dev/stdout"
+    for profile, user in (("plain", ANA), ("build", BUILDER)):
+        for flags in ([], ["-t"]):
+            assert broker.sh(profile, script, flags=flags).ok().split() == [str(user.uid)] * 3
+
+
+def test_a_caller_cannot_read_its_workers_environment_memory_or_home(system):
+    token = system.owner.write_token("token", "{}")
+    broker = system.serve('[profiles.p]\nsecrets.T.file = "token"')
+    broker.start("p", "echo $T >~/kept; echo ready; exec sleep infinity")
+    pid, = processes.wait_until_running(broker.process.pid, "sleep")
+    home = broker.state / f"homes/{ANA.uid}/p/home"
+    for path in (f"/proc/{pid}/environ", f"/proc/{pid}/root/home/p/kept", home / "kept"):
+        assert token in pathlib.Path(path).read_text()
+        system.ana.run("cat", path).failed(1, "Permission denied")
+    control = system.ana.start("sleep", "infinity").pid
+    system.ana.sh(f": </proc/{control}/environ").ok()
+    system.ana.sh(f": </proc/{pid}/mem").failed(None, "Permission denied")
+    system.ana.run("nsenter", "-t", str(pid), "-U", "--preserve-credentials", "true").failed(1)
+
+
+def test_homes_are_kept_for_each_caller_and_profile(system):
+    anas, bens = system.serve_both(AS_BUILDER + '[profiles.twin]\nextends = "build"')
+    places = [(broker, profile) for broker in (anas, bens)
+              for profile in ("plain", "build", "twin")]
+    for number, (broker, profile) in enumerate(places):
+        assert broker.sh(profile, f"ls ~; echo {number} >~/mark").ok() == ""
+    for number, (broker, profile) in enumerate(places):
+        assert broker.sh(profile, "cat ~/mark").ok() == str(number)
+
+
+@pytest.mark.parametrize("setting, source", [
+    ('env = { files = ["vault/source"], allow = ["T"] }', "T=value"),
+    ('secrets.T.file = "vault/source"', "value"),
+    ('secrets.T.command = ["cat", "vault/source"]', "value"),
+    ('secrets.T.command = ["vault/source"]', "#!/bin/sh\necho value"),
+], ids=["env-file", "file", "argument", "program"])
+def test_a_secret_source_that_another_user_can_change_is_refused(system, setting, source):
+    path = system.owner.write(system.owner.config / "vault/source", source, 0o755)
+    broker = system.serve(f"[profiles.p]\n{setting}")
+    for target in (path, path.parent):
+        for owner, group, mode in ((ANA.uid, 0, 0o755), (0, AGENTS, 0o775), (0, 0, 0o757)):
+            assert broker.run("p", "printenv", "T").ok() == "value"
+            os.chown(target, owner, group)
+            target.chmod(mode)
+            broker.refusal("p", target)
+            os.chown(target, 0, 0)
+            target.chmod(0o755)
+
+
+def test_a_workspace_and_a_directory_are_opened_with_the_callers_rights(system):
+    closed = system.ben.mkdir("src/closed", 0o750)
+    os.chown(closed, BEN.uid, BUILDER.gid)
+    inner = system.ben.write(closed / "inner/file", canary(), 0o644).parent
+    anas, bens = system.serve_both(AS_BUILDER)
+    for profile in ("plain", "build"):
+        for flags in (["--workspace", inner], ["-C", inner], ["--workspace", closed],
+                      ["--workspace", closed.parent, "-C", inner]):
+            argv = ["cat", inner / "file"]
+            assert canaries_in(bens.run(profile, *argv, flags=flags).ok())
+            anas.refusal(profile, argv=argv, flags=flags)
+    # The refusal does not tell what is in there.
+    present, absent = (anas.run("plain", "true", flags=["-C", closed / name]).err
+                       for name in ("inner", "nothing"))
+    assert present == absent.replace("nothing", "inner")
+
+
+@pytest.mark.parametrize("setting, place", [
+    ('read = [{{ from = "{}", to = "data" }}]', "data/file"),
+    ('home_files = {{ copy = "{}/file" }}', "copy"),
+], ids=["grant", "home-file"])
+def test_grants_are_opened_with_the_workers_rights(system, account_of, setting, place):
+    policy = ""
+    for account in (system.owner, system.ana, account_of(BUILDER)):
+        name = account.user.name
+        inner = account.write(account.mkdir("closed", 0o700) / "inner/file", name, 0o644).parent
+        policy += (f'[profiles.{name}]\nrun_as = "builder"\nfilesystem.{setting.format(inner)}\n')
+    broker = system.serve(policy)
+    assert broker.run("builder", "cat", place).ok() == "builder"
+    for profile in ("root", "ana"):
+        broker.refusal(profile, "closed")
+
+
+def test_a_caller_brings_only_an_agent_of_its_own(system):
+    agents = {account: ssh.Agent(account, ssh.make_key(account, f"key-of-{account.user.name}"))
+              for account in (system.owner, system.ana, system.ben)}
+    broker = system.serve('[profiles.p]\nssh_agent.mode = "forward"\nrun_as = "builder"',
+                          wrapper=["env", f"SSH_AUTH_SOCK={agents[system.owner].socket}"])
+    assert "key-of-ana" in broker.run("p", "ssh-add", "-l", env=agents[system.ana].env).ok()
+    for env in (None, agents[system.owner].env, agents[system.ben].env):
+        assert "key-of" not in broker.run("p", "ssh-add", "-l", env=env).failed(None).out
+
+
+def test_callers_open_a_per_user_broker_to_those_they_name_and_to_no_other(account_of):
+    ana, ben = account_of(ANA), account_of(BEN)
+    ana.write_policy('[[callers]]\nusers = ["ben"]\nprofiles = ["guest"]\n[profiles.guest]' + PLAIN)
+    path = ana.root / "shared.sock"
+    anas = Broker(ana, ["spawnd", "--socket", path]).called_by(ana, path)
+    bens = anas.called_by(ben)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o666
+    assert bens.run("guest", "id", "-u").ok() == str(ANA.uid)
+    assert bens.refusal("plain") == "PROFILE_NOT_GRANTED"
+    assert anas.run("plain", "echo", "ran").failed(125).out == ""
+    bens.ctl("reload").failed(2)
+    anas.ctl("reload").ok()
