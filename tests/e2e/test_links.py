@@ -149,3 +149,28 @@ def test_swapping_links_in_a_home_never_steers_a_starting_spawn(site, from_worke
     race.swap(race.broker.enter("p"), "tool", outside)
     race.run("p", f"cat ~/tool/deep/file {outside}/file ~/tool/mounted/file")
     assert caller.sh(f"find {outside} -ls -type f -exec cat {{}} +").ok() == before
+
+
+def test_a_directory_renamed_over_a_parents_workspace_does_not_reach_its_child(site):
+    sub, beside = site.caller.project / "sub", site.caller.project / "beside"
+    make_twins(site.caller, sub, beside)
+    broker = site.serve('[profiles.agent]\nextends = "plain"\nmay_spawn = ["plain"]')
+    agent = broker.enter("agent", cwd=sub)
+    assert agent.run("plain", "cat", "file").ok() == "inside"
+    broker.sh("plain", "mv sub moved; mv beside sub").ok()
+    assert canaries_in(broker.run("plain", "cat", "file", cwd=sub).ok())
+    assert agent.account.run("cat", "file").ok() == "inside"
+    for directory in (sub, sub / "deep"):
+        assert not canaries_in(agent.run("plain", "cat", "file", flags=["-C", directory]).out)
+
+
+def test_a_parents_hidden_file_stays_hidden_from_its_child_after_a_rename(site):
+    site.caller.write("src/project/deploy/prod.env", canary())
+    broker = site.serve(HIDING + 'may_spawn = ["plain"]')
+    agent = broker.enter("p")
+    agent.account.run("mv", "deploy", "moved").failed(1, "busy")
+    # A worker with no covers is free to, and the parent's own cover moves along.
+    broker.run("plain", "mv", "deploy", "moved").ok()
+    assert canaries_in(broker.run("plain", "cat", "moved/prod.env").ok())
+    assert agent.account.run("cat", "moved/prod.env").ok() == ""
+    assert not canaries_in(agent.run("plain", "cat", "moved/prod.env").out)

@@ -156,10 +156,11 @@ def test_a_child_keeps_its_parents_hidden_and_read_only_paths(site):
     for name in ("deploy/prod.env", "vault/inner/key"):
         caller.write(project / name, canary())
     caller.mkdir(project / "deploy/hooks/inner")
-    broker = site.serve(FAMILY + """
+    broker = site.serve(FAMILY + f"""
         [profiles.covered]
         extends = "agent"
-        workspace = { hide = ["deploy/prod.env", "vault"], read_only = ["deploy/hooks"] }
+        workspace = {{ hide = ["deploy/prod.env"], read_only = ["deploy/hooks"] }}
+        filesystem.hide = ["{project}/vault"]
         may_spawn = ["child", "agent"]
     """)
     covered, control = broker.enter("covered"), broker.enter("agent")
