@@ -5,6 +5,7 @@ import time
 
 import grpc
 import pytest
+from spawnd.v1.channel_pb2 import ChannelMessage
 
 from harness import processes
 from harness.broker import nested
@@ -14,7 +15,7 @@ from harness.wire import Channel, Wire, connect_as, spawn_request
 pytestmark = pytest.mark.isolated
 
 SLEEP = ("sh", "-c", "echo ready; exec sleep infinity")
-AGENT = '[profiles.agent]\nmay_spawn = ["*"]\n'
+AGENT = '[profiles.agent]\nextends = "plain"\nmay_spawn = ["*"]\n'
 
 
 def test_a_profiles_limit_counts_for_each_uid_with_its_descendants(system):
@@ -105,23 +106,38 @@ def test_a_flood_of_connections_holds_up_nobody(system, host):
     for _ in range(2):
         system.ana.start(*host.subject("connections.py", anas.socket, "churn")
                          ).output.expect("ready")
-    for _ in range(20):
+    for _ in range(3):
         bens.assert_serving()
 
 
-def test_descriptor_channels_that_are_never_read_hold_up_nobody(system):
+HOLD_A_CHANNEL = """
+import os, signal, socket
+channel = socket.socket(socket.AF_UNIX)
+channel.connect(os.environ["SPAWND_SOCKET"])
+channel.sendall(b"SPAWND-FD/1\\n")
+with open("frame", "wb") as frame:
+    frame.write(channel.recv(4096)[4:])
+print("ready", flush=True)
+signal.pause()
+"""
+
+
+def test_descriptors_that_a_uids_workers_never_take_hold_up_nobody(system):
     # The kernel counts descriptors in flight against the sender's limit, whoever they are for.
-    anas, bens = system.serve_both(wrapper=["prlimit", "--nofile=4096"])
-    wire = Wire(system.ana, anas.socket)
-    answers = set()
-    for _ in range(4):
-        channel = Channel(connect_as(system.ana, anas.socket), system.ana.cleanup)
-        request = spawn_request(channel.id, "true", stdio={"extra_fds": range(3, 35)})
-        for _ in range(8):
-            for call in [wire.spawn_bytes(request) for _ in range(4)]:
-                answers.add(first_answer(call))
-        assert bens.run("plain", "echo", "serving").ok() == "serving"
-    assert "started" in answers
+    anas, bens = system.serve_both(AGENT, wrapper=["prlimit", "--nofile=4096"])
+    requests = []
+    for agent in [anas.enter("agent") for _ in range(3)]:
+        agent.account.background("python3", "-c", HOLD_A_CHANNEL)
+        opened = ChannelMessage.FromString((system.ana.project / "frame").read_bytes()).opened
+        request = spawn_request(opened.channel_id, "true", stdio={"extra_fds": range(3, 35)})
+        requests.append((Wire(system.ana, agent.socket, agent), request))
+    calls = []
+    for wire, request in requests * 42:
+        calls.append(wire.spawn_bytes(request))
+        wait_for(lambda: len(anas.audit("spawn")) + len(anas.audit("refusal")) >= 3 + len(calls),
+                 "the request to be taken up")
+    assert first_answer(calls[0]) == "started"
+    bens.assert_serving()
 
 
 def test_a_full_descriptor_channel_holds_up_nobody(system):

@@ -5,6 +5,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from harness import processes, ssh
 from harness.account import CANARY_PATTERN, canaries_in, canary
 from harness.broker import PLAIN, Broker, nested
@@ -262,12 +264,13 @@ rm /tmp/questions /tmp/answers
 ask() { echo $1 >&3; read -r answer _ <&4; echo $answer; }
 ask first
 spawnctl --json ps >~/seen; spawnctl --json describe tool >>~/seen
-"$@" 3>&- 4<&-
+"$@" 3>&- 4<&-; echo
 ask second
 exec 3>&-; wait $!
 """
 
 
+@pytest.mark.parametrize("site", ["user"], indirect=True)
 def test_an_agent_runs_a_tool_server_and_never_holds_its_token(site, host):
     token = site.owner.write_token("token", "{}")
     since = int((site.owner.config / "token").stat().st_mtime) - 2

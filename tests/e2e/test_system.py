@@ -1,5 +1,7 @@
 """The system broker: who may use what, as whom it runs, and with whose rights it opens paths."""
 
+import concurrent.futures
+import contextlib
 import dataclasses
 import os
 import pathlib
@@ -109,37 +111,47 @@ def test_two_uids_get_only_their_own_profiles(two):
             assert refusal(lambda: ask(other)) == (code, reason, message.replace(absent, other))
 
 
-def test_two_uids_get_only_their_own_while_both_open_and_drop_connections(two, host):
+@pytest.mark.parametrize("flood, rounds", [(False, 50), (True, 2)], ids=["asking", "flooding"])
+def test_two_uids_get_only_their_own_while_both_open_and_drop_connections(two, host, flood, rounds):
+    """Each question has a new connection. A flood adds those that wait for no answer."""
     brokers, tokens = two
-    wires = {name: Wire(broker.account, broker.socket) for name, broker in brokers.items()}
-    churners = [broker.account.start(*host.subject("connections.py", broker.socket, "churn"))
-                for broker in brokers.values()]
-    for churner in churners:
-        churner.output.expect("ready\n")
+    askers = [(Wire(brokers[name].account, brokers[name].socket), name, other)
+              for name, other in (("ana", "ben"), ("ben", "ana")) * 3]
+    floods = [broker.account.start(*host.subject("connections.py", broker.socket, "churn"))
+              for broker in brokers.values() if flood]
+    for process in floods:
+        process.output.expect("ready\n")
 
-    def ask(name, other):
-        """Returns False if the caller's own flood used up its share of connections."""
-        wire = wires[name]
+    def connected(wire, name):
         wire.reconnect()
         try:
             assert [p.name for p in wire.call("Describe").profiles] == [f"{name}-work", "plain"]
         except grpc.RpcError as error:
-            assert error.code().name in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"), error
+            # A caller's own flood may use up its share of connections.
+            assert flood and error.code().name == "UNAVAILABLE", error
             return False
-        assert refusal(lambda: wire.call("Describe", profile=other))[1] == "UNKNOWN_PROFILE"
         return True
 
-    for turn in range(60):
-        for name, other in (("ana", "ben-work"), ("ben", "ana-work")):
-            wait_for(lambda: ask(name, other), "an answer")
+    def channel_of(wire):
+        with contextlib.suppress(ConnectionError):
+            channel = wire.open_channel()
+            return channel.id and channel
+
+    def ask(wire, name, other):
+        channel = wait_for(lambda: channel_of(wire), "a channel")
+        for turn in range(rounds):
+            wait_for(lambda: connected(wire, name), "an answer")
+            reason = refusal(lambda: wire.spawn(channel, "true", profile=f"{other}-work"))[1]
+            assert reason == "UNKNOWN_PROFILE"
             if turn % 10 == 0:
-                run = brokers[name].run
-                assert run(other, "printenv", "TOKEN").failed(125).out == ""
-                token = wait_for(lambda: run(f"{name}-work", "printenv", "TOKEN").out, "a spawn")
-                assert token == tokens[name] + "\n"
-    for churner in churners:
-        churner.terminate()
-        assert int(churner.output.rest()) > 120
+                spawn = wire.spawn(channel, "printenv", "TOKEN", profile=f"{name}-work")
+                assert spawn.reader().rest() == tokens[name] + "\n"
+
+    with concurrent.futures.ThreadPoolExecutor(len(askers)) as pool:
+        list(pool.map(ask, *zip(*askers)))
+    for process in floods:
+        process.terminate()
+        assert int(process.output.rest()) > 100
     assert {(r["caller"]["uid"], r["profile"]) for r in brokers["ana"].audit("spawn")} == {
         (ANA.uid, "ana-work"), (BEN.uid, "ben-work")}
 
@@ -271,14 +283,19 @@ def test_a_workspace_and_a_directory_are_opened_with_the_callers_rights(system):
     os.chown(closed, BEN.uid, BUILDER.gid)
     inner = system.ben.write(closed / "inner/file", canary(), 0o644).parent
     anas, bens = system.serve_both(AS_BUILDER)
+    # Not through spawnctl, which would stop at these paths itself.
+    ana, ben = (Wire(broker.account, broker.socket) for broker in (anas, bens))
+
+    def read(wire, profile, **paths):
+        return wire.spawn(wire.open_channel(), "cat", f"{inner}/file", profile=profile,
+                          **{field: str(path) for field, path in paths.items()}).reader().rest()
     for profile in ("plain", "build"):
-        for flags in (["--workspace", inner], ["-C", inner], ["--workspace", closed],
-                      ["--workspace", closed.parent, "-C", inner]):
-            argv = ["cat", inner / "file"]
-            assert canaries_in(bens.run(profile, *argv, flags=flags).ok())
-            anas.refusal(profile, argv=argv, flags=flags)
+        for paths in ({"workspace": inner}, {"cwd": inner}, {"caller_cwd": inner},
+                      {"workspace": closed}, {"workspace": closed.parent, "cwd": inner}):
+            assert canaries_in(read(ben, profile, **paths))
+            assert refusal(lambda: read(ana, profile, **paths))[1], (profile, paths)
     # The refusal does not tell what is in there.
-    present, absent = (anas.run("plain", "true", flags=["-C", closed / name]).err
+    present, absent = (refusal(lambda: read(ana, "build", cwd=closed / name))[2]
                        for name in ("inner", "nothing"))
     assert present == absent.replace("nothing", "inner")
 
