@@ -287,12 +287,13 @@ def test_a_workspace_and_a_directory_are_opened_with_the_callers_rights(system):
     ana, ben = (Wire(broker.account, broker.socket) for broker in (anas, bens))
 
     def read(wire, profile, **paths):
-        return wire.spawn(wire.open_channel(), "cat", f"{inner}/file", profile=profile,
-                          **{field: str(path) for field, path in paths.items()}).reader().rest()
+        spawn = wire.spawn(wire.open_channel(), "cat", f"{inner}/file", profile=profile,
+                           **{field: str(path) for field, path in paths.items()})
+        return spawn.reader().rest() + spawn.reader("stderr").rest()
     for profile in ("plain", "build"):
         for paths in ({"workspace": inner}, {"cwd": inner}, {"caller_cwd": inner},
                       {"workspace": closed}, {"workspace": closed.parent, "cwd": inner}):
-            assert canaries_in(read(ben, profile, **paths))
+            assert canaries_in(seen := read(ben, profile, **paths)), (profile, paths, seen)
             assert refusal(lambda: read(ana, profile, **paths))[1], (profile, paths)
     # The refusal does not tell what is in there.
     present, absent = (refusal(lambda: read(ana, "build", cwd=closed / name))[2]

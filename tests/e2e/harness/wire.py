@@ -60,7 +60,10 @@ class Wire:
     def spawn_bytes(self, request):
         stub = self.grpc.unary_stream("/spawnd.v1.Broker/Spawn",
                                       response_deserializer=broker_pb2.SpawnEvent.FromString)
-        return stub(request, timeout=PATIENCE)
+        call = stub(request, timeout=PATIENCE)
+        # This also keeps it from the garbage collector, which would cancel it early.
+        self._cleanup.callback(call.cancel)
+        return call
 
     def spawn(self, channel, *argv, **fields):
         return Spawn(self.spawn_bytes(spawn_request(channel.id, *argv, **fields)), channel)

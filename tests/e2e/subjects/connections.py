@@ -30,7 +30,7 @@ def churn():
     for first_bytes in itertools.cycle((HTTP2, PREAMBLE, HTTP2, b"", PREAMBLE[:5])):
         if stop:
             return print(made)
-        with contextlib.suppress(ConnectionError), connect() as connection:
+        with contextlib.suppress(OSError), connect() as connection:
             made += 1
             connection.sendall(first_bytes)
 
