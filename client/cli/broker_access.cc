@@ -59,8 +59,14 @@ absl::StatusOr<Client> BrokerAccess::Connect(const GlobalOptions& options) {
 }
 
 absl::StatusOr<Client> BrokerAccess::StartPrivate(const GlobalOptions& options) {
-  ASSIGN_OR_RETURN(const std::string program, FindProgram("spawnd"));
-  std::vector<std::string> argv = {program, "--private"};
+  const absl::StatusOr<std::string> program = FindProgram("spawnd");
+  if (!program.ok() && getenv("SPAWND_PROFILE") != nullptr) {
+    return absl::FailedPreconditionError(
+        "inside a sandbox, spawnctl can use only the broker that made it. Leave out --policy, and "
+        "give this profile may_spawn.");
+  }
+  RETURN_IF_ERROR(program.status());
+  std::vector<std::string> argv = {*program, "--private"};
   if (builtin_) argv.emplace_back("--builtin");
   RETURN_IF_ERROR(AddPath(argv, "--policy", options.policy));
   RETURN_IF_ERROR(AddPath(argv, "--state-dir", options.state_dir));
