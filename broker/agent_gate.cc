@@ -52,10 +52,10 @@ absl::StatusOr<UniqueFd> ConfigFile(const policy::SpawnPlan& plan) {
   return file;
 }
 
-AuditLog::Details DetailsOf(const gates::AgentUse& use) {
+AuditLog::Details DetailsOf(const gates::AgentUse& use, const Redactor& secrets) {
   AuditLog::Details details;
-  const auto add = [&details](const char* name, absl::string_view value) {
-    if (!value.empty()) details[name] = Printable(value.substr(0, kMaxDetailBytes));
+  const auto add = [&](const char* name, const std::string& value) {
+    if (!value.empty()) details[name] = Printable(secrets.Blank(value).substr(0, kMaxDetailBytes));
   };
   add("key", use.key());
   add("purpose", use.purpose());
@@ -74,12 +74,14 @@ bool ReadableBy(int fd, absl::Time deadline) {
 
 }  // namespace
 
-AgentGate::AgentGate(Broker& broker, const SpawnRecord& record, UniqueFd listener,
+AgentGate::AgentGate(Broker& broker, const SpawnRecord& record,
+                     std::shared_ptr<const Redactor> secrets, UniqueFd listener,
                      std::shared_ptr<const policy::ProtectedPaths> protected_paths,
                      OnDenied on_denied)
     : broker_(broker),
       record_(record),
       plan_(*record.plan),
+      secrets_(std::move(secrets)),
       listener_(std::move(listener)),
       protected_paths_(std::move(protected_paths)),
       on_denied_(std::move(on_denied)) {}
@@ -144,9 +146,10 @@ void AgentGate::ReadReport() {
 }
 
 bool AgentGate::Record(const gates::GateReport& report) {
-  const AuditLog::Details details = DetailsOf(report.use());
+  const AuditLog::Details details = DetailsOf(report.use(), *secrets_);
   if (report.has_denial()) {
-    Deny(gates::Reason_Name(report.denial().reason()), report.denial().message(), details);
+    Deny(gates::Reason_Name(report.denial().reason()), secrets_->Blank(report.denial().message()),
+         details);
     return false;
   }
   if (draining_) return false;

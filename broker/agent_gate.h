@@ -6,6 +6,7 @@
 
 #include "base/process.h"
 #include "broker/broker.h"
+#include "broker/redactor.h"
 #include "policy/plan/plan.h"
 #include "spawnd/v1/broker.pb.h"
 
@@ -24,8 +25,10 @@ class AgentGate {
   // Tells the caller and the audit log.
   using OnDenied = std::function<void(const v1::Denied&, const AuditLog::Details&)>;
 
-  AgentGate(Broker& broker, const SpawnRecord& record, UniqueFd listener,
-            std::shared_ptr<const policy::ProtectedPaths> protected_paths, OnDenied on_denied);
+  // `secrets` knows the worker's, which may turn up in the words that it asks to have signed.
+  AgentGate(Broker& broker, const SpawnRecord& record, std::shared_ptr<const Redactor> secrets,
+            UniqueFd listener, std::shared_ptr<const policy::ProtectedPaths> protected_paths,
+            OnDenied on_denied);
 
   // Call Accept() when this is readable.
   int listener_fd() const { return listener_.get(); }
@@ -50,6 +53,7 @@ class AgentGate {
   Broker& broker_;
   const SpawnRecord& record_;
   const policy::SpawnPlan& plan_;
+  const std::shared_ptr<const Redactor> secrets_;
   UniqueFd listener_;
   const std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
   const OnDenied on_denied_;

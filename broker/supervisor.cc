@@ -21,7 +21,7 @@ absl::Status Supervisor::Listen(std::shared_ptr<const policy::ProtectedPaths> pr
                                 std::shared_ptr<const Redactor> secrets) {
   const policy::Access& access = record_.plan->access;
   if (access.profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) {
-    agent_.emplace(broker_, record_, sandbox_.TakeListener(policy::kAgentSocket),
+    agent_.emplace(broker_, record_, secrets, sandbox_.TakeListener(policy::kAgentSocket),
                    std::move(protected_paths), std::bind_front(&Supervisor::OnDenied, this));
   }
   if (access.profile.may_spawn.empty()) return absl::OkStatus();

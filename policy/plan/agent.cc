@@ -6,9 +6,9 @@
 #include "absl/strings/str_split.h"
 #include "base/paths.h"
 #include "base/refusal.h"
+#include "base/ssh_key.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "sandbox/gates/ssh_key.h"
 
 namespace spawnd::policy {
 namespace {
@@ -35,7 +35,7 @@ std::string PublicLines(absl::string_view text, Strings& keys) {
   for (absl::string_view line : absl::StrSplit(text, '\n', absl::SkipWhitespace())) {
     line = absl::StripAsciiWhitespace(line);
     if (line.front() == '#') continue;
-    const std::optional<gates::SshKey> key = gates::ParseKeyLine(line);
+    const std::optional<SshKey> key = ParseKeyLine(line);
     if (!key) return "";
     keys.push_back(key->plain);
     absl::StrAppend(&lines, line, "\n");

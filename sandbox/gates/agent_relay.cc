@@ -2,7 +2,7 @@
 
 #include <sys/socket.h>
 
-#include "sandbox/gates/wire.h"
+#include "base/ssh_wire.h"
 
 namespace spawnd::gates {
 namespace {

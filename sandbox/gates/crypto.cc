@@ -11,7 +11,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "sandbox/gates/wire.h"
+#include "base/ssh_wire.h"
 
 namespace spawnd::gates {
 namespace {

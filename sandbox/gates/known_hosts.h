@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "base/ssh_key.h"
 #include "sandbox/gates/gate.pb.h"
-#include "sandbox/gates/ssh_key.h"
 
 namespace spawnd::gates {
 

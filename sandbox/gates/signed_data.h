@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "sandbox/gates/ssh_key.h"
+#include "base/ssh_key.h"
 
 // The two things that the filter signs. Nothing parses as both: read as a login's first length,
 // "SSHS" is far over the limit on a message. The results point into `data`.

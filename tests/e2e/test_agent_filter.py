@@ -245,3 +245,12 @@ def test_nothing_is_signed_without_a_record(serve, account, agent, mode):
     worker.stdin.close()
     said = worker.output.rest()
     assert "refused\n" in said and "may not sign without a record" in said
+
+
+def test_a_secret_in_what_is_refused_is_blanked(serve, account, key, agent):
+    account.write_token("p.env")
+    broker = serve(profile("p", keys=["~/.ssh/work.pub"])
+                   + '[profiles.p.env]\nfiles = ["p.env"]\nallow = ["TOKEN"]\n', env=agent.env)
+    result = broker.sh("p", 'echo x | ssh-keygen -Y sign -n "$TOKEN" -f ~/.ssh/work.pub')
+    record = assert_denied(broker, result, "AGENT_NAMESPACE_NOT_ALLOWED")
+    assert record["namespace"] == "[secret]"

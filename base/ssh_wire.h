@@ -1,12 +1,12 @@
-#ifndef SPAWND_SANDBOX_GATES_WIRE_H_
-#define SPAWND_SANDBOX_GATES_WIRE_H_
+#ifndef SPAWND_BASE_SSH_WIRE_H_
+#define SPAWND_BASE_SSH_WIRE_H_
 
 #include <cstdint>
 #include <string>
 
 #include "absl/strings/string_view.h"
 
-namespace spawnd::gates {
+namespace spawnd {
 
 // The one reader of SSH's wire format (RFC 4251). A read past the end gives zero or "", and the
 // reader stays failed, so a parser reads all of its fields and then asks once.
@@ -52,6 +52,6 @@ inline std::string WireString(absl::string_view bytes) {
   return WireUint32(bytes.size()).append(bytes.data(), bytes.size());
 }
 
-}  // namespace spawnd::gates
+}  // namespace spawnd
 
-#endif  // SPAWND_SANDBOX_GATES_WIRE_H_
+#endif  // SPAWND_BASE_SSH_WIRE_H_

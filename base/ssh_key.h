@@ -1,5 +1,5 @@
-#ifndef SPAWND_SANDBOX_GATES_SSH_KEY_H_
-#define SPAWND_SANDBOX_GATES_SSH_KEY_H_
+#ifndef SPAWND_BASE_SSH_KEY_H_
+#define SPAWND_BASE_SSH_KEY_H_
 
 #include <optional>
 #include <string>
@@ -9,11 +9,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "sandbox/gates/wire.h"
+#include "base/ssh_wire.h"
 
 // The layout of SSH's public keys and certificates (PROTOCOL.certkeys, PROTOCOL.u2f). Nothing here
 // checks a signature, so the planner can use it without a cryptographic library.
-namespace spawnd::gates {
+namespace spawnd {
 
 struct Certificate {
   bool for_host = false;
@@ -102,6 +102,6 @@ inline std::optional<SshKey> ParseKeyLine(absl::string_view line) {
   return key && (key->type == type || alias) ? key : std::nullopt;
 }
 
-}  // namespace spawnd::gates
+}  // namespace spawnd
 
-#endif  // SPAWND_SANDBOX_GATES_SSH_KEY_H_
+#endif  // SPAWND_BASE_SSH_KEY_H_
