@@ -22,7 +22,8 @@ bool SysctlIs(absl::string_view name, absl::string_view value) {
   return text.ok() && *text == absl::StrCat(value, "\n");
 }
 
-// Adds the likely fix to a failure to create or use a namespace.
+}  // namespace
+
 absl::Status Explain(const absl::Status& status) {
   const auto with = [&status](absl::string_view fix) {
     return absl::Status(status.code(), absl::StrCat(status.message(), ". ", fix));
@@ -47,8 +48,6 @@ absl::Status Explain(const absl::Status& status) {
       "service's RestrictNamespaces=, a chroot or another sandbox. Allow them there, or run spawnd "
       "outside it.");
 }
-
-}  // namespace
 
 absl::StatusOr<Child> ForkIntoNamespaces(const std::function<void()>& body) {
   constexpr unsigned long kFlags = CLONE_NEWUSER | CLONE_NEWPID | CLONE_PIDFD | SIGCHLD;

@@ -11,6 +11,9 @@
 
 namespace spawnd::sandbox {
 
+// Adds the likely fix to a failure to create or use a namespace.
+absl::Status Explain(const absl::Status& status);
+
 // A child that is PID 1 of a new pid namespace, in a new user namespace.
 struct Child {
   pid_t pid = 0;

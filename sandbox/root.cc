@@ -317,7 +317,7 @@ class RootBuilder {
 
 absl::StatusOr<std::vector<UniqueFd>> EnterNewRoot(const SandboxSpec& spec,
                                                    std::vector<UniqueFd> public_views) {
-  RETURN_IF_ERROR(MakeMountsPrivate());
+  RETURN_IF_ERROR(Explain(MakeMountsPrivate()));
   std::deque<UniqueFd> brokers_trees;
   for (const Step& step : spec.steps()) {
     if (!step.bind().brokers()) continue;
@@ -327,8 +327,9 @@ absl::StatusOr<std::vector<UniqueFd>> EnterNewRoot(const SandboxSpec& spec,
   }
   // Every other path is opened with the worker's rights.
   RETURN_IF_ERROR(ChangeUser(spec.identity()));
-  ASSIGN_OR_RETURN(UniqueFd root, NewTmpfs(0755));
-  return RootBuilder(spec, std::move(public_views), std::move(brokers_trees), std::move(root))
+  absl::StatusOr<UniqueFd> root = NewTmpfs(0755);
+  RETURN_IF_ERROR(Explain(root.status()));
+  return RootBuilder(spec, std::move(public_views), std::move(brokers_trees), *std::move(root))
       .Enter();
 }
 

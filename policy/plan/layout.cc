@@ -209,6 +209,8 @@ class Layout {
       if (real != root && IsWithin(workspace.path(), real)) aliases_.emplace_back(root, real);
     }
     std::sort(aliases_.begin(), aliases_.end());
+    // Last, so that it gives way to anything of the host's that lies there.
+    aliases_.emplace_back("/var/tmp", "/tmp");
     for (const auto& alias : aliases_) {
       const Mount* under = MountAt(mounts_, alias.first);
       const bool taken = std::any_of(mounts_.begin(), mounts_.end(), [&](const Mount& mount) {

@@ -131,6 +131,11 @@ std::map<std::string, std::string> BaseEnvironment(const SpawnPlan& plan, const 
   if (request.term) base["TERM"] = request.term->empty() ? "xterm-256color" : *request.term;
   if (access.profile.ssh_agent.mode != SshAgent::Mode::kOff) base["SSH_AUTH_SOCK"] = kAgentSocket;
   if (!access.profile.may_spawn.empty()) base["SPAWND_SOCKET"] = kBrokerSocket;
+  // Their records are read-only, and `git gc` gives up if it cannot expire their reflogs.
+  if (plan.workspace.other_worktrees) {
+    base["GIT_CONFIG_PARAMETERS"] =
+        "'gc.reflogExpire=never' 'gc.reflogExpireUnreachable=never' 'gc.worktreePruneExpire=never'";
+  }
   return base;
 }
 

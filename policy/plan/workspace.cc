@@ -198,6 +198,7 @@ class WorkspacePlanner {
     Covers& covers = plan_.covers;
     for (std::string& record : OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_)) {
       covers.read_only.push_back(std::move(record));
+      plan_.other_worktrees = true;
     }
 
     // Making or removing a .git moves the next spawn's workspace, and must not shed its covers or

@@ -17,6 +17,7 @@ struct WorkspacePlan {
   std::vector<Resolved> trees;
   std::string cwd;
   bool writable = false;
+  bool other_worktrees = false;  // The repository has some that the sandbox cannot see.
   Covers covers;
 
   std::string path() const { return trees.empty() ? "" : trees[0].path; }

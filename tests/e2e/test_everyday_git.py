@@ -37,7 +37,7 @@ A_DAYS_WORK = """
     echo one >file; git add .; git commit -qm one
     git switch -qc topic; echo two >other; git add .; git commit -qm two
     git switch -q -; echo three >file; git stash -q; git stash pop -q; git commit -qam three
-    git switch -q topic; git rebase -q -; git tag done
+    git switch -q topic; git rebase -q -; git tag done; git gc -q
     git clone -q "$(git rev-parse --show-toplevel)" /tmp/copy; git -C /tmp/copy log -1 --format=%s
 """
 
@@ -62,9 +62,7 @@ def git_broker(serve, repository):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_days_work(git_broker, account, layout, profile):
     tree = account.sh(f"{LAYOUTS[layout]}\ntouch .env; pwd").ok()
-    # With worktrees out of sight, gc has a test of its own.
-    gc = "" if layout in ("main-of-linked", "linked") else "git gc -q"
-    result = git_broker.sh(profile, A_DAYS_WORK + gc, cwd=tree)
+    result = git_broker.sh(profile, A_DAYS_WORK, cwd=tree)
     assert (result.ok(), result.err) == ("two", "")
     history = account.sh("git fsck --no-dangling; git log -3 --format=%s", cwd=tree).ok()
     assert history.split() == ["two", "three", "one"]
@@ -74,9 +72,7 @@ def test_a_days_work(git_broker, account, layout, profile):
 def test_a_worktree_that_the_sandbox_cannot_see_survives_prune_and_gc(git_broker, account, start):
     account.sh("""git worktree add ../one; git worktree add --detach ../two; cd ../two
         git commit --allow-empty -m detached; echo staged >file; git add file""").ok()
-    # Its reflog is read-only, so gc has to leave reflogs alone.
-    git_broker.sh("open", """git worktree prune || true
-        git -c gc.reflogExpire=never -c gc.reflogExpireUnreachable=never gc --prune=now""",
+    git_broker.sh("open", "git worktree prune || true; git gc --prune=now",
                   cwd=account.home / "src" / start).ok()
     assert account.sh("cd ../two; git log -1 --format=%s; git show :file").ok() == (
         "detached\nstaged")

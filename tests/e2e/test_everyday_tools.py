@@ -116,6 +116,11 @@ def test_ordinary_commands(broker):
             } == {script: (0, expected + "\n") for script, expected in COMMANDS.items()}
 
 
+def test_var_tmp_is_the_sandboxs_own_tmp(broker):
+    script = "echo text >/var/tmp/file; cat /tmp/file; ls -A /var/tmp/"
+    assert broker.sh("plain", script, flags=["--no-workspace"]).ok() == "text\nfile"
+
+
 def test_tar_extracts_another_users_files(broker, account):
     broker.sh("plain", "echo text >f; tar --owner=1234 -cf t.tar f; rm f").ok()
     if account.user.uid == 0:
