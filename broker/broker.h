@@ -13,6 +13,7 @@
 #include "broker/policy_store.h"
 #include "broker/registry.h"
 #include "broker/shares.h"
+#include "broker/unread.h"
 #include "policy/environment.h"
 #include "policy/plan/context.h"
 
@@ -40,6 +41,7 @@ struct Broker {
   Registry registry;
   // Those of each uid and all of its workers.
   Tally connections;
+  UnreadDescriptors unread;
   LocalBackend local;
   // How many reloads have stopped revoked spawns.
   std::atomic<unsigned> revocations = 0;

@@ -1,7 +1,5 @@
 #include "broker/channels.h"
 
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "base/frame.h"
@@ -12,9 +10,6 @@
 namespace spawnd::broker {
 namespace {
 
-// The kernel charges descriptors in flight to their sender, and past its limit on open files the
-// broker could send none to anybody. This is room for some 170 frames.
-constexpr int kMaxUnreadBytes = 128 << 10;
 constexpr absl::Duration kPatience = absl::Seconds(10);
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(20);
 
@@ -31,6 +26,11 @@ absl::Status UnknownChannel() {
 
 }  // namespace
 
+Channels::~Channels() {
+  for (const auto& [id, socket] : channels_) shutdown(socket->get(), SHUT_RDWR);
+  unread_.Recount(caller_.uid);
+}
+
 void Channels::Open(UniqueFd socket) {
   v1::ChannelMessage message;
   const std::string id = RandomHex(16);
@@ -39,7 +39,7 @@ void Channels::Open(UniqueFd socket) {
   // Locked first, because the id may come back in a request at once.
   const std::lock_guard lock(mutex_);
   if (SendMessage(socket.get(), message, {}, MSG_DONTWAIT).ok()) {
-    channels_[id].socket = std::move(socket);
+    channels_[id] = std::make_shared<UniqueFd>(std::move(socket));
   }
 }
 
@@ -50,17 +50,24 @@ void Channels::Decline(int socket, const absl::Status& why) {
   SendMessage(socket, message, {}, MSG_DONTWAIT).IgnoreError();
 }
 
-absl::Status Channels::Check(const std::string& id) {
+UnreadDescriptors::Socket Channels::Find(const std::string& id) const {
   const std::lock_guard lock(mutex_);
   const auto found = channels_.find(id);
-  if (found == channels_.end() || HungUp(found->second.socket.get())) return UnknownChannel();
-  return absl::OkStatus();
+  return found == channels_.end() || HungUp(found->second->get()) ? nullptr : found->second;
+}
+
+absl::Status Channels::Check(const std::string& id) const {
+  return Find(id) == nullptr ? UnknownChannel() : absl::OkStatus();
 }
 
 absl::Status Channels::Send(const std::string& id, const v1::ChannelMessage& message,
                             const std::vector<int>& fds, const Event& cancelled) {
   for (const absl::Time deadline = MonotonicNow() + kPatience; MonotonicNow() < deadline;) {
-    if (absl::Status sent = TrySend(id, message, fds); !absl::IsUnavailable(sent)) return sent;
+    const UnreadDescriptors::Socket socket = Find(id);
+    if (socket == nullptr) return UnknownChannel();
+    absl::Status sent = unread_.Send(caller_, socket, message.SerializeAsString(), fds);
+    if (sent.ok()) return sent;
+    if (!absl::IsUnavailable(sent)) return HungUp(socket->get()) ? UnknownChannel() : sent;
     pollfd wake[] = {{.fd = cancelled.fd(), .events = POLLIN}};
     RETURN_IF_ERROR(PollUntil(wake, MonotonicNow() + kRetryInterval));
     if (cancelled.raised()) return Refuse(reason::kCancelled, "the call was cancelled");
@@ -70,40 +77,10 @@ absl::Status Channels::Send(const std::string& id, const v1::ChannelMessage& mes
                 absl::FormatDuration(kPatience), ". Read a frame for each Started event.");
 }
 
-absl::Status Channels::TrySend(const std::string& id, const v1::ChannelMessage& message,
-                               const std::vector<int>& fds) {
-  const std::lock_guard lock(mutex_);
-  const auto found = channels_.find(id);
-  if (found == channels_.end() || HungUp(found->second.socket.get())) return UnknownChannel();
-  if (Backlogged()) return absl::UnavailableError("unread frames");
-  absl::Status sent = SendMessage(found->second.socket.get(), message, fds, MSG_DONTWAIT);
-  if (!sent.ok() && errno == EPIPE) return UnknownChannel();
-  Recount(found->second);
-  return sent;
-}
-
-bool Channels::Backlogged() {
-  if (unread_ < kMaxUnreadBytes) return false;
-  for (auto& [id, channel] : channels_) {
-    if (channel.unread > 0) Recount(channel);
-  }
-  return unread_ >= kMaxUnreadBytes;
-}
-
-void Channels::Recount(Channel& channel) {
-  unread_ -= channel.unread;
-  ioctl(channel.socket.get(), SIOCOUTQ, &channel.unread);
-  unread_ += channel.unread;
-}
-
 void Channels::Prune() {
   const std::lock_guard lock(mutex_);
-  for (auto it = channels_.begin(); it != channels_.end();) {
-    // A caller can shut a channel down and still keep what is queued on it.
-    const bool closed = HungUp(it->second.socket.get());
-    if (closed) Recount(it->second);
-    it = closed && it->second.unread == 0 ? channels_.erase(it) : std::next(it);
-  }
+  std::erase_if(channels_, [](const auto& keyed) { return HungUp(keyed.second->get()); });
+  unread_.Recount(caller_.uid);
 }
 
 size_t Channels::size() const {

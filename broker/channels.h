@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "broker/event.h"
+#include "broker/unread.h"
 #include "spawnd/unique_fd.h"
 
 namespace spawnd::v1 {
@@ -19,6 +20,11 @@ namespace spawnd::broker {
 // One caller's descriptor channels. Safe to share between threads.
 class Channels {
  public:
+  // Both arguments must outlive this.
+  Channels(const policy::Caller& caller, UnreadDescriptors& unread)
+      : caller_(caller), unread_(unread) {}
+  ~Channels();
+
   // Takes a connection whose preamble has been read, and tells it its id.
   void Open(UniqueFd socket);
 
@@ -26,7 +32,7 @@ class Channels {
   static void Decline(int socket, const absl::Status& why);
 
   // Refuses an id that is not one of this caller's open channels.
-  absl::Status Check(const std::string& id);
+  absl::Status Check(const std::string& id) const;
 
   // Waits a while for a caller that is behind with its reading, unless `cancelled` is raised.
   absl::Status Send(const std::string& id, const v1::ChannelMessage& message,
@@ -38,19 +44,13 @@ class Channels {
   size_t size() const;
 
  private:
-  struct Channel {
-    UniqueFd socket;
-    int unread = 0;  // As the kernel counts it. Never too low.
-  };
+  // Null unless it is open.
+  UnreadDescriptors::Socket Find(const std::string& id) const;
 
-  absl::Status TrySend(const std::string& id, const v1::ChannelMessage& message,
-                       const std::vector<int>& fds);
-  bool Backlogged();
-  void Recount(Channel& channel);
-
+  const policy::Caller& caller_;
+  UnreadDescriptors& unread_;
   mutable std::mutex mutex_;
-  std::map<std::string, Channel> channels_;
-  int unread_ = 0;  // The sum over channels_.
+  std::map<std::string, UnreadDescriptors::Socket> channels_;
 };
 
 }  // namespace spawnd::broker

@@ -91,7 +91,11 @@ void Doorway::Work() {
 
 void Doorway::Accept() {
   UniqueFd connection(accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (connection.valid()) return Admit(std::move(connection));
+  if (connection.valid()) {
+    // One that has closed already is not worth identifying.
+    if (Peek(connection.get())) Admit(std::move(connection));
+    return;
+  }
   if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
   // Out of descriptors, say. The listener stays readable, so waiting on it would spin.
   Log(Level::kWarning, ErrnoError("cannot accept a connection").message());

@@ -19,7 +19,8 @@ struct Peer {
 
 // What all of one caller's calls share.
 struct Requester : Peer {
-  explicit Requester(Peer peer) : Peer(std::move(peer)) {}
+  Requester(Peer peer, UnreadDescriptors& unread)
+      : Peer(std::move(peer)), channels(caller, unread) {}
 
   Channels channels;
   Turnstile launching;

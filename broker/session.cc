@@ -23,7 +23,9 @@ uint64_t Cookie(int socket) {
 }  // namespace
 
 Session::Session(Broker& broker, Peer peer)
-    : tally_(broker.connections), requester_(std::move(peer)), service_(broker, requester_) {}
+    : tally_(broker.connections),
+      requester_(std::move(peer), broker.unread),
+      service_(broker, requester_) {}
 
 Session::~Session() { tally_.Add(caller().uid, -tallied_); }
 

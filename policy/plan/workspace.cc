@@ -85,6 +85,20 @@ class WorkspacePlanner {
                   " is not a plain path to a part of that. Run from there, or use --no-workspace.");
   }
 
+  // The parent's cover moves with what it covers. The child's would go by the old path.
+  absl::Status CheckCoverInPlace(const Mount& mount) const {
+    const bool cover = mount.kind == Mount::Kind::kHide || mount.kind == Mount::Kind::kReadOnly;
+    // git removes a worktree's record as a matter of course.
+    if (!cover || Basename(Dirname(mount.target)) == "worktrees") return absl::OkStatus();
+    const Resolved now = host_.Resolve(mount.target);
+    if (!now.absent() && (!mount.id || !now.exists() || now.id == *mount.id))
+      return absl::OkStatus();
+    return Refuse(
+        reason::kWorkspaceNotAllowed, Printable(mount.target),
+        ", which is hidden or read-only for this worker, has been moved or removed. Start "
+        "the worker again.");
+  }
+
   // Takes on whatever limits the parent's own view of its workspace.
   absl::Status Inherit() {
     for (const Resolved& tree : parent_->workspace.trees) {
@@ -98,6 +112,7 @@ class WorkspacePlanner {
     for (const Mount& mount : parent_->mounts) {
       const auto holds = [&](const Resolved& tree) { return IsWithin(mount.target, tree.path); };
       if (absl::c_none_of(parent_->workspace.trees, holds)) continue;
+      RETURN_IF_ERROR(CheckCoverInPlace(mount));
       const bool in_place = mount.kind == Mount::Kind::kBind && mount.source == mount.target;
       if (mount.kind == Mount::Kind::kPin || (in_place && mount.writable)) {
         plan_.covers.pin.push_back(mount.target);
