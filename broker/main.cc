@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
 
@@ -20,6 +19,7 @@
 #include "broker/reload.h"
 #include "broker/rights.h"
 #include "broker/secret_command.h"
+#include "sandbox/lockdown.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
@@ -32,8 +32,7 @@ constexpr absl::Duration kDrainTime = absl::Seconds(1);
 absl::Status HardenProcess() {
   // No core dump, and no other process of this user can read the secrets in this one.
   RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0), "cannot turn core dumps off"));
-  const rlimit no_core = {};
-  RETURN_IF_ERROR(Check(setrlimit(RLIMIT_CORE, &no_core), "cannot turn core dumps off"));
+  RETURN_IF_ERROR(sandbox::ForbidCoreDumps());
   // Or a socket could become standard error, and diagnostics would go to a caller.
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) RETURN_IF_ERROR(Check(open("/dev/null", O_RDWR), "/dev/null"));

@@ -25,6 +25,11 @@ class Redactor {
   const std::shared_ptr<const Redactor> outer_;
 };
 
+// `secrets` may be null.
+inline std::string Blank(const std::shared_ptr<const Redactor>& secrets, const std::string& text) {
+  return secrets == nullptr ? text : secrets->Blank(text);
+}
+
 }  // namespace spawnd::broker
 
 #endif  // SPAWND_BROKER_REDACTOR_H_

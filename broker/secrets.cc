@@ -2,6 +2,7 @@
 
 #include "absl/strings/match.h"
 #include "base/files.h"
+#include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/secret_command.h"
@@ -38,7 +39,15 @@ absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::Se
 }
 
 absl::Status CheckRootOnly(const policy::SpawnPlan& plan) {
-  for (const std::string& path : plan.sources.inputs) {
+  policy::Strings inputs = plan.sources.inputs;
+  // A caller may choose its own agent's limits, but not those of an agent that it is lent.
+  const policy::Access& access = plan.access;
+  const std::string& agent = access.profile.ssh_agent.socket;
+  if (!agent.empty() && access.worker.uid == access.caller.uid &&
+      !IsWithin(agent, access.worker.home)) {
+    inputs.insert(inputs.end(), plan.agent.inputs.begin(), plan.agent.inputs.end());
+  }
+  for (const std::string& path : inputs) {
     if (const absl::Status safe = policy::CheckOnlyRootCanChange(path); !safe.ok()) {
       return Refuse(reason::kUnsafePath, "profile ", Quoted(plan.access.profile.name),
                     " has a source that someone besides root can change: ", safe.message());

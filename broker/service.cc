@@ -21,6 +21,24 @@ bool Owns(const policy::Caller& caller, const Registry::Entry& entry) {
   return policy::Owns(caller, entry.record->plan->access.caller);
 }
 
+// The caller's words with only its own secrets blanked. To blank the spawn's too would tell it
+// whether it had guessed one.
+SpawnRecord AsItsCallerWrote(const SpawnRecord& record) {
+  const auto blank = [&record](const std::string& text) {
+    return Blank(record.callers_secrets, text);
+  };
+  const policy::SpawnPlan& plan = *record.plan;
+  SpawnRecord shown = {.id = record.id,
+                       .plan = record.plan,
+                       .workspace = blank(plan.workspace.path()),
+                       .start_time = record.start_time,
+                       .pid = record.pid};
+  for (const std::string& argument : plan.argv) shown.argv.push_back(blank(argument));
+  for (const auto& [key, value] : plan.labels)
+    shown.labels[ToUtf8(blank(key))] = ToUtf8(blank(value));
+  return shown;
+}
+
 v1::SpawnInfo ToInfo(const SpawnRecord& record) {
   const policy::Access& access = record.plan->access;
   v1::SpawnInfo info;
@@ -90,12 +108,15 @@ absl::Status Service::Describe(const v1::DescribeRequest& request, v1::DescribeR
 
 absl::Status Service::List(const v1::ListRequest& request, v1::ListResponse& response) {
   RETURN_IF_ERROR(CheckCall(request));
-  if (request.all() && !policy::IsOwner(caller_, broker_.facts)) {
+  const bool owner = policy::IsOwner(caller_, broker_.facts);
+  if (request.all() && !owner) {
     return Refuse(reason::kCallerNotAllowed,
                   "only the broker's owner may list every caller's spawns. Leave out --all.");
   }
   broker_.registry.ForEach([&](const Registry::Entry& entry) {
-    if (request.all() || Owns(caller_, entry)) *response.add_spawns() = ToInfo(*entry.record);
+    if (!request.all() && !Owns(caller_, entry)) return;
+    *response.add_spawns() =
+        owner ? ToInfo(*entry.record) : ToInfo(AsItsCallerWrote(*entry.record));
   });
 
   const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();

@@ -23,8 +23,8 @@ absl::Status ExplainStartFailure(const absl::Status& failure, const SpawnRecord&
   const bool missing = why == reason::kCommandNotFound.name;
   if (!missing && why != reason::kCommandNotExecutable.name) return failure;
   return Refuse(missing ? reason::kCommandNotFound : reason::kCommandNotExecutable, "profile ",
-                Quoted(record.plan->access.profile.name), " cannot run ", Quoted(record.argv[0]),
-                ": ", failure.message(), ". ",
+                Quoted(record.plan->access.profile.name), " cannot run ",
+                Quoted(record.plan->argv[0]), ": ", failure.message(), ". ",
                 missing ? "If it is installed outside /usr, grant it with env.path or "
                           "filesystem.read."
                         : "Check that it is a program and has execute permission.");
@@ -59,9 +59,10 @@ class Spawn {
     if (const absl::Status started = Start(); !started.ok()) {
       sandbox_->Kill();
       sandbox_->Wait().IgnoreError();
-      broker_.audit.FailedStart(record_, started);
+      broker_.audit.FailedStart(record_, Blank(started));
       return Finish(started);
     }
+    secrets_.reset();
     v1::SpawnEvent event;
     *event.mutable_exited() = supervisor_->Run();
     broker_.audit.Exit(record_, event.exited(), supervisor_->denials());
@@ -75,13 +76,15 @@ class Spawn {
     const v1::Command& command = call_->request().command();
     const auto& argv = command.argv().empty() ? command.raw().argv() : command.argv();
     broker_.audit.Refusal(caller_, Blank(command.profile()), argv.empty() ? "" : Blank(argv[0]),
-                          WithMessage(why, Blank(std::string(why.message()))));
+                          Blank(why));
     Finish(why);
   }
 
  private:
-  std::string Blank(const std::string& text) const {
-    return secrets_ == nullptr ? text : secrets_->Blank(text);
+  std::string Blank(const std::string& text) const { return broker::Blank(secrets_, text); }
+
+  absl::Status Blank(const absl::Status& status) const {
+    return WithMessage(status, Blank(std::string(status.message())));
   }
 
   void Finish(const absl::Status& status) {
@@ -119,6 +122,7 @@ class Spawn {
     ASSIGN_OR_RETURN(policy::SpawnPlan plan, policy::MakePlan(access, request, broker_.facts,
                                                               *protected_paths_, rights.views()));
     record_.id = RandomHex(8);
+    record_.callers_secrets = requester_.secrets;
     record_.plan = std::make_shared<const policy::SpawnPlan>(std::move(plan));
     return absl::OkStatus();
   }
@@ -175,7 +179,6 @@ class Spawn {
   absl::Status Start() {
     absl::StatusOr<sandbox::Worker> worker = sandbox_->Run(worker_spec_, environment_);
     environment_ = Secret();
-    secrets_.reset();
     if (!worker.ok()) return ExplainStartFailure(worker.status(), record_);
     record_.pid = worker->pid;
     supervisor_->StartClock();

@@ -6,11 +6,12 @@
 #include <string>
 
 #include "absl/time/time.h"
+#include "broker/redactor.h"
 #include "policy/plan/plan.h"
 
 namespace spawnd::broker {
 
-// A spawn as the audit log and List tell of it. It holds no secret value.
+// A spawn as the audit log and List tell of it.
 struct SpawnRecord {
   std::string id;
   std::shared_ptr<const policy::SpawnPlan> plan;
@@ -21,6 +22,8 @@ struct SpawnRecord {
   std::map<std::string, std::string> labels;
   // The variables that hold a value from an env file or a secret.
   policy::Strings secret_names;
+  // Those of the worker that asked for it, or null.
+  std::shared_ptr<const Redactor> callers_secrets;
   absl::Time start_time;
   pid_t pid = 0;
 };

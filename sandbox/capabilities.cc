@@ -1,5 +1,6 @@
 #include <linux/capability.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -45,6 +46,15 @@ absl::Status CheckKeptOnly(uint32_t kept) {
 }
 
 }  // namespace
+
+absl::Status ForbidCoreDumps() {
+  // One byte, not none: only that also stops a dump to a pipe. The hard limit too, because any
+  // process of the same uid can raise the soft one.
+  rlimit core = {};
+  RETURN_IF_ERROR(Check(getrlimit(RLIMIT_CORE, &core), "cannot read the limit on core dumps"));
+  core.rlim_cur = core.rlim_max = std::min<rlim_t>(core.rlim_max, 1);
+  return Check(setrlimit(RLIMIT_CORE, &core), "cannot turn core dumps off");
+}
 
 absl::Status EmptyBoundingSet() { return LimitBoundingSet(0); }
 

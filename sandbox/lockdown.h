@@ -27,6 +27,9 @@ absl::StatusOr<std::string> CompileFilter(const std::vector<std::string>& allowe
 
 absl::Status InstallFilter(absl::string_view program);
 
+// For this process and all that it starts, whatever programs they run.
+absl::Status ForbidCoreDumps();
+
 // Puts abstract Unix sockets that other processes made out of reach. Does nothing before Landlock
 // ABI 6 (Linux 6.12).
 absl::Status ScopeAbstractSockets();

@@ -43,10 +43,7 @@ absl::Status EnterDirectory(const std::string& path) {
 }
 
 absl::Status SetLimits(const SandboxSpec& sandbox) {
-  // The hard limit too: any process of the same uid can raise the soft one, and then send a signal
-  // that writes the worker's secrets into its workspace.
-  const rlimit core = {};
-  RETURN_IF_ERROR(Check(setrlimit(RLIMIT_CORE, &core), "cannot turn core dumps off"));
+  RETURN_IF_ERROR(ForbidCoreDumps());
   const rlimit files = {sandbox.open_files_soft(), sandbox.open_files_hard()};
   if (files.rlim_max == 0) return absl::InvalidArgumentError("the limit on open files is not set");
   return Check(setrlimit(RLIMIT_NOFILE, &files), "cannot set the limit on open files");

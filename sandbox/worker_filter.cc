@@ -1,15 +1,18 @@
 #include "sandbox/worker_filter.h"
 
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <linux/sched.h>
 #include <sys/ioctl.h>
 #include <sys/personality.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <map>
 #include <mutex>
 #include <set>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_split.h"
@@ -100,6 +103,41 @@ void AddPersonalityRules(Rules& rules, bool debug) {
   }
 }
 
+// Takes the calls that can give a file a mode out of `actions`, and allows them only without the
+// set-user-id and set-group-id bits. A mount's nosuid holds only inside the sandbox.
+void ForbidSetIds(std::map<std::string, uint32_t>& actions, Rules& rules) {
+  constexpr int kAlways = -1;
+  constexpr uint32_t kTemporary = O_TMPFILE & ~O_DIRECTORY;
+  // The call, the argument that holds the mode, and the one whose flags say if it counts.
+  constexpr std::tuple<const char*, unsigned, int> kCalls[] = {
+      {"chmod", 1, kAlways},     {"fchmod", 1, kAlways}, {"fchmodat", 2, kAlways},
+      {"fchmodat2", 2, kAlways}, {"creat", 1, kAlways},  {"mknod", 1, kAlways},
+      {"mknodat", 2, kAlways},   {"open", 2, 1},         {"openat", 3, 2}};
+  for (const auto& [call, mode, flags] : kCalls) {
+    const auto found = actions.find(call);
+    if (found == actions.end() || found->second != kAllow) continue;
+    actions.erase(found);
+    // libseccomp cannot put conditions on a call that it does not know. Programs fall back.
+    if (call == std::string("fchmodat2")) continue;
+    std::vector<std::vector<scmp_arg_cmp>> creating = {{}};
+    if (flags != kAlways) {
+      rules.push_back({call, kAllow, {Masked(flags, O_CREAT | kTemporary, 0)}});
+      creating = {{Masked(flags, O_CREAT, O_CREAT)}, {Masked(flags, kTemporary, kTemporary)}};
+    }
+    for (const std::vector<scmp_arg_cmp>& when : creating) {
+      const auto add = [&, name = call](uint32_t action, scmp_arg_cmp condition) {
+        rules.push_back({name, action, when});
+        rules.back().conditions.push_back(condition);
+      };
+      add(kAllow, Masked(mode, S_ISUID | S_ISGID, 0));
+      for (const uint32_t bit : {S_ISUID, S_ISGID}) add(kNotPermitted, Masked(mode, bit, bit));
+    }
+  }
+  // These keep the mode in memory, where a filter cannot look.
+  actions.erase("openat2");
+  actions.erase("io_uring_setup");
+}
+
 absl::Status CheckNames(const Names& allow, const Names& deny) {
   for (const Names* names : {&allow, &deny}) {
     for (const std::string& name : *names) {
@@ -131,7 +169,7 @@ Names Expand(Names names) {
   return names;
 }
 
-Rules RulesFor(const Names& allow, const Names& deny) {
+Rules RulesFor(const Names& allow, const Names& deny, bool no_set_ids) {
   Rules rules;
   AddByValue(rules, "ioctl", 1, {TIOCSTI, TIOCLINUX}, kNotPermitted, kAllow);
   AddSocketRules(rules);
@@ -151,6 +189,7 @@ Rules RulesFor(const Names& allow, const Names& deny) {
   }
   set(Expand(allow), kAllow);
   set(denied, kNotPermitted);
+  if (no_set_ids) ForbidSetIds(actions, rules);
   for (const auto& [call, action] : actions) rules.push_back({call, action});
   return rules;
 }
@@ -158,20 +197,22 @@ Rules RulesFor(const Names& allow, const Names& deny) {
 }  // namespace
 
 absl::StatusOr<std::string> WorkerFilter(const std::vector<std::string>& allow,
-                                         const std::vector<std::string>& deny) {
+                                         const std::vector<std::string>& deny, bool no_set_ids) {
   struct Cache {
     std::mutex mutex;
-    std::map<std::pair<Names, Names>, std::string> programs;
+    std::map<std::tuple<Names, Names, bool>, std::string> programs;
   };
   static auto* const cache = new Cache;
 
-  const std::pair key(Names(allow.begin(), allow.end()), Names(deny.begin(), deny.end()));
+  const Names allowed(allow.begin(), allow.end());
+  const Names denied(deny.begin(), deny.end());
+  const std::tuple key(allowed, denied, no_set_ids);
   const std::lock_guard lock(cache->mutex);
   if (const auto found = cache->programs.find(key); found != cache->programs.end()) {
     return found->second;
   }
-  RETURN_IF_ERROR(CheckNames(key.first, key.second));
-  ASSIGN_OR_RETURN(std::string program, CompileRules(RulesFor(key.first, key.second)));
+  RETURN_IF_ERROR(CheckNames(allowed, denied));
+  ASSIGN_OR_RETURN(std::string program, CompileRules(RulesFor(allowed, denied, no_set_ids)));
   return cache->programs[key] = std::move(program);
 }
 

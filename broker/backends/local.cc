@@ -132,9 +132,12 @@ absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
   identity.mutable_groups()->Add(worker.groups.begin(), worker.groups.end());
   for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(ToStep(mount, worker, *spec.add_steps()));
   spec.set_host_network(profile.network.mode == policy::Network::Mode::kHost);
-  ASSIGN_OR_RETURN(*spec.mutable_filter(),
-                   sandbox::WorkerFilter(profile.syscalls.allow, profile.syscalls.deny));
-  spec.set_filter_allows_setup(profile.syscalls.deny.empty());
+  // A setuid program left in the workspace would give the caller the worker's account.
+  const bool no_set_ids = worker.uid != plan.access.caller.uid;
+  ASSIGN_OR_RETURN(
+      *spec.mutable_filter(),
+      sandbox::WorkerFilter(profile.syscalls.allow, profile.syscalls.deny, no_set_ids));
+  spec.set_filter_allows_setup(profile.syscalls.deny.empty() && !no_set_ids);
   if (profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) spec.add_listen(policy::kAgentSocket);
   if (!profile.may_spawn.empty()) spec.add_listen(policy::kBrokerSocket);
   spec.set_open_files_soft(worker_open_files_.rlim_cur);

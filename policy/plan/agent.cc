@@ -13,13 +13,14 @@
 namespace spawnd::policy {
 namespace {
 
-absl::StatusOr<std::string> KnownHosts(const Access& access, const Guard& guard) {
+absl::StatusOr<std::string> KnownHosts(const Access& access, const Guard& guard, Strings& inputs) {
   constexpr char kKey[] = "ssh_agent.known_hosts";
   Strings files = access.profile.ssh_agent.known_hosts.value_or(Strings());
   if (!access.profile.ssh_agent.known_hosts && !access.worker.home.empty()) {
     std::string usual = JoinPath(access.worker.home, ".ssh/known_hosts");
     if (guard.host().Resolve(usual).is_file()) files.push_back(std::move(usual));
   }
+  if (access.profile.ssh_agent.hosts) inputs.insert(inputs.end(), files.begin(), files.end());
   std::string text;
   for (const std::string& path : files) {
     ASSIGN_OR_RETURN(const Resolved file, guard.Source(path, kKey));
@@ -75,7 +76,8 @@ absl::Status AddKeyFile(const std::string& path, const Access& access, const Gua
 absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const Guard& guard) {
   AgentPlan plan;
   if (access.profile.ssh_agent.mode == SshAgent::Mode::kOff) return plan;
-  ASSIGN_OR_RETURN(plan.known_hosts, KnownHosts(access, guard));
+  plan.inputs = access.profile.ssh_agent.key_files;
+  ASSIGN_OR_RETURN(plan.known_hosts, KnownHosts(access, guard, plan.inputs));
   if (!plan.known_hosts.empty()) {
     plan.files.push_back(
         FileMount(JoinPath(access.home, ".ssh/known_hosts"), plan.known_hosts, 0600));

@@ -13,6 +13,7 @@ namespace spawnd::policy {
 
 // What the files in a profile's `ssh_agent` table held when a spawn was planned.
 struct AgentPlan {
+  Strings inputs;  // The files that decide what the filter allows.
   std::string known_hosts;
   // Those of the key files, in SSH's wire format and without their certificates.
   Strings keys;

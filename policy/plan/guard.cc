@@ -50,6 +50,9 @@ absl::StatusOr<Resolved> Guard::Source(const std::string& path, absl::string_vie
 
 absl::StatusOr<std::string> Guard::Read(const Resolved& file, absl::string_view key) const {
   constexpr size_t kMaxCopiedBytes = 8 << 20;
+  // The broker may read its own entries there, whoever's rights it has taken.
+  if (IsWithin(file.path, "/proc"))
+    return CheckExposure(file.path, {.as = key, .fix = "Name a plain file."});
   absl::StatusOr<std::string> content = host().Read(file.path, kMaxCopiedBytes);
   if (content.ok()) return content;
   return Refuse(reason::kSourceUnavailable, who_, " cannot copy ", Printable(file.path), " (", key,

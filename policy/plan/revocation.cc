@@ -1,6 +1,8 @@
 #include "policy/plan/revocation.h"
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
@@ -41,6 +43,21 @@ bool KeepsAgent(const SshAgent& old, const SshAgent& now) {
                                           old.known_hosts == now.known_hosts);
   return old.mode == now.mode && keeps_hosts && Subset(old.fingerprints, now.fingerprints) &&
          Subset(old.key_files, now.key_files) && Subset(old.sign, now.sign);
+}
+
+// The gate goes by what the files held when the spawn began.
+bool KeepsAgentFiles(const SpawnPlan& plan, const Access& access, const Guard& guard) {
+  const SshAgent& agent = access.profile.ssh_agent;
+  if (plan.access.profile.ssh_agent.mode != SshAgent::Mode::kFilter ||
+      agent.mode != SshAgent::Mode::kFilter) {
+    return true;
+  }
+  const absl::StatusOr<AgentPlan> now = PlanAgent(access, guard);
+  if (!now.ok() || !Subset(plan.agent.keys, now->keys)) return false;
+  // ssh itself only ever adds hosts.
+  absl::string_view added = now->known_hosts;
+  return !agent.hosts || (absl::ConsumePrefix(&added, plan.agent.known_hosts) &&
+                          !absl::StrContains(added, "@revoked"));
 }
 
 bool KeepsWorkspace(const SpawnPlan& plan, const Workspace& now, const Host& host) {
@@ -91,7 +108,8 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
        absl::c_all_of(held,
                       [&](const std::string& name) { return KeepsValue(old, profile, name); })},
       {"variables", KeepsEnv(plan, profile)},
-      {"ssh-agent", KeepsAgent(old.ssh_agent, profile.ssh_agent)},
+      {"ssh-agent",
+       KeepsAgent(old.ssh_agent, profile.ssh_agent) && KeepsAgentFiles(plan, now, guard)},
       {"workspace", KeepsWorkspace(plan, profile.workspace, guard.views().caller)},
       {"files", KeepsFilesystem(old.filesystem, profile.filesystem)},
       {"view of a protected path", ShowsNothingProtected(plan, guard)},

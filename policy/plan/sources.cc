@@ -68,8 +68,14 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts&
                      FindProgram(secret.command[0], *directories, key, guard));
     for (const Resolved& file : FilesNamedBy(secret, access.worker.home, guard.views().broker)) {
       RETURN_IF_ERROR(guard.CheckLinks(file, key));
-      plan.inputs.push_back(file.path);
-      for (const Resolved::Link& link : file.links) plan.inputs.push_back(link.path);
+    }
+    for (size_t i = 1; i < secret.command.size(); ++i) {
+      // Present or not: whoever could create it could make it a link before the command runs.
+      std::string path = JoinPath(secret.directory, secret.command[i]);
+      const bool names_path = secret.command[i].starts_with('/')
+                                  ? NormalizePath(path) != "/dev/null"
+                                  : guard.views().broker.Resolve(path).exists();
+      if (names_path) plan.inputs.push_back(std::move(path));
     }
   }
   // An empty PATH would mean the current directory.

@@ -254,3 +254,12 @@ def test_a_secret_in_what_is_refused_is_blanked(serve, account, key, agent):
     result = broker.sh("p", 'echo x | ssh-keygen -Y sign -n "$TOKEN" -f ~/.ssh/work.pub')
     record = assert_denied(broker, result, "AGENT_NAMESPACE_NOT_ALLOWED")
     assert record["namespace"] == "[secret]"
+
+
+def test_a_replaced_key_revokes_a_running_spawn(serve, account, key, agent):
+    broker = serve(profile("p"), env=agent.env)
+    worker = broker.start("p")
+    assert json.loads(broker.ctl("reload", "--stop-revoked", "--json").ok())["stopped"] == []
+    account.write(f"{key}.pub", ssh.public_key(ssh.make_key(account, "next")) + "\n")
+    assert "ssh-agent" in broker.ctl("reload", "--stop-revoked").ok()
+    assert worker.wait() == 125

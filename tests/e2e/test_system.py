@@ -339,3 +339,47 @@ def test_callers_open_a_per_user_broker_to_those_they_name_and_to_no_other(accou
     assert anas.run("plain", "echo", "ran").failed(125).out == ""
     bens.ctl("reload").failed(2)
     anas.ctl("reload").ok()
+
+
+def test_a_worker_of_another_user_leaves_no_setuid_file(system):
+    broker = system.serve(AS_BUILDER)
+    create = "python3 -c \"import os; os.open('/tmp/f', os.O_CREAT, 0o%s)\""
+    for script in ("touch /tmp/f; chmod %s /tmp/f", create):
+        for mode in ("4755", "2755"):
+            broker.sh("plain", script % mode, flags=["--no-workspace"]).ok()
+            broker.sh("build", script % mode, flags=["--no-workspace"]).failed(1, "not permitted")
+        broker.sh("build", script % "755", flags=["--no-workspace"]).ok()
+
+
+def test_a_secrets_command_takes_no_path_that_a_caller_could_create(system):
+    absent = system.ana.home / "token"
+    broker = system.serve(f'[profiles.p]\nsecrets.T.command = ["echo", "{absent}"]\n')
+    broker.run("p", "true").failed(125, "besides root")
+
+
+def test_a_caller_does_not_choose_the_limits_of_an_agent_that_it_is_lent(system):
+    key = ssh.make_key(system.ana, "work")
+    lent = system.owner.write("work.pub", ssh.public_key(key) + "\n", 0o644)
+    broker = system.serve("".join(
+        f'[profiles.{name}]\n'
+        f'ssh_agent = {{ mode = "filter", socket = "/run/lent.sock", keys = ["{path}"] }}\n'
+        for name, path in (("roots", lent), ("anas", f"{key}.pub"))))
+    broker.run("roots", "true").ok()
+    broker.run("anas", "true").failed(125, "besides root")
+
+
+def test_the_brokers_own_proc_is_not_copied_for_a_caller(system):
+    hosts = system.ana.write("hosts", "# none\n")
+    broker = system.serve(f'[profiles.p.ssh_agent]\nmode = "forward"\nknown_hosts = ["{hosts}"]\n')
+    assert broker.run("p", "cat", ".ssh/known_hosts").ok() == "# none"
+    hosts.unlink()
+    system.ana.symlink(hosts, "/proc/self/maps")
+    broker.run("p", "cat", ".ssh/known_hosts").failed(125, "/proc")
+
+
+def test_ps_does_not_tell_a_caller_that_it_guessed_a_secret(system):
+    system.owner.write(system.owner.config / "pin", "493817")
+    broker = system.serve('[profiles.p]\nsecrets.PIN.file = "pin"\n')
+    broker.start("p", flags=["--label", "guess=493817"])
+    assert "493817" in broker.ctl("ps", "--json").ok()
+    assert broker.audit("spawn")[0]["labels"] == {"guess": "[secret]"}
