@@ -1,7 +1,7 @@
 #!/bin/bash
-# usage: deploy/install-deps.sh [--tests] [--lint]
+# usage: deploy/install-deps.sh [--package] [--tests] [--vm] [--lint]
 # Installs the Debian 12 packages that are missing: those to build spawnd, and on request those to
-# test or lint it.
+# package it, test it, test it in a virtual machine or lint it.
 set -euo pipefail
 
 packages=(
@@ -16,6 +16,7 @@ for option in "$@"; do
     --tests)
       packages+=(
         libgmock-dev libgtest-dev
+        apparmor catatonit crun debootstrap dpkg-dev file man-db podman systemd
         python3 python3-grpcio python3-protobuf
         python3-pytest python3-pytest-timeout python3-pytest-xdist
         bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace util-linux
@@ -25,9 +26,11 @@ for option in "$@"; do
       # Other builds of nodejs bring their own npm, and conflict with Debian's.
       [[ -x /usr/bin/npm ]] || packages+=(npm)
       ;;
+    --package) packages+=(dpkg-dev file) ;;
+    --vm) packages+=(debootstrap e2fsprogs qemu-system-x86) ;;
     --lint) packages+=(clang-format clang-tidy flake8 libgmock-dev libgtest-dev shellcheck) ;;
     *)
-      echo "usage: $0 [--tests] [--lint]" >&2
+      echo "usage: $0 [--package] [--tests] [--vm] [--lint]" >&2
       exit 2
       ;;
   esac

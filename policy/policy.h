@@ -33,12 +33,13 @@ struct Env {
   bool operator==(const Env&) const = default;
 };
 
-// Exactly one of `file` and `command` is set.
+// Exactly one of `file`, `credential` and `command` is set.
 struct SecretSource {
-  std::string file;       // A host path.
-  Strings command;        // The program is a host path, or a bare name for the broker's PATH.
-  std::string directory;  // Where the command runs: that of the policy file that names it.
-  std::string id;         // Empty if the policy gives none.
+  std::string credential;  // The name of one of the broker's systemd credentials.
+  std::string file;        // A host path.
+  Strings command;         // The program is a host path, or a bare name for the broker's PATH.
+  std::string directory;   // Where the command runs: that of the policy file that names it.
+  std::string id;          // Empty if the policy gives none.
   std::optional<absl::Duration> cache;
   bool operator==(const SecretSource&) const = default;
 };
@@ -52,7 +53,7 @@ struct Login {
 
   // As the policy would write it.
   std::string ToString() const {
-    const bool bracket = port != 22 && host.find(':') != std::string::npos;
+    const bool bracket = host.find(':') != std::string::npos;
     return (user.empty() ? "" : user + "@") + (bracket ? "[" + host + "]" : host) +
            (port == 22 ? "" : ":" + std::to_string(port));
   }
@@ -114,6 +115,10 @@ struct Syscalls {
 struct Limits {
   std::optional<absl::Duration> timeout;
   std::optional<size_t> concurrent;  // For each caller.
+  // For each sandbox, through a cgroup.
+  std::optional<uint64_t> memory_bytes;
+  std::optional<double> cpus;
+  std::optional<size_t> processes;
   bool operator==(const Limits&) const = default;
 };
 
