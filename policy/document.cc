@@ -194,6 +194,11 @@ std::optional<int64_t> Value::Integer() const {
   return node_->as_integer()->get();
 }
 
+std::optional<double> Value::Number() const {
+  if (node_->is_floating_point()) return node_->as_floating_point()->get();
+  return Integer();
+}
+
 std::optional<Value> Value::Find(absl::string_view key) const {
   if (!IsTable()) return std::nullopt;
   const auto found = node_->as_table()->find(std::string_view(key.data(), key.size()));

@@ -54,6 +54,7 @@ class Value {
   bool IsTable() const;
   bool IsEmptyList() const;
   std::optional<int64_t> Integer() const;
+  std::optional<double> Number() const;  // An integer or a float.
   std::optional<Value> Find(absl::string_view key) const;
 
   // The number of values in this one and the bytes of their text, as a measure of memory.

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "policy/agent_values.h"
 #include "policy/key_hint.h"
+#include "policy/limit_values.h"
 #include "policy/values.h"
 
 namespace spawnd::policy {
@@ -20,10 +21,10 @@ namespace {
 // Keys, as SECTION.KEY, and values, as SECTION.KEY=VALUE, that are reserved but do not work.
 // clang-format off
 constexpr absl::string_view kUnsupported[] = {
-    "secret.credential", "secret.hosts",
+    "secret.hosts",
     "network.mode=proxy", "network.allow", "network.ca_files", "network.local_ports",
     "network.publish", "network.upstream",
-    "limits.cpus", "limits.idle", "limits.memory", "limits.processes",
+    "limits.idle",
     "backend.type=container", "backend.type=ssh", "backend.cwd", "backend.engine", "backend.host",
     "backend.identity", "backend.image", "backend.known_hosts", "backend.port",
     "backend.unconfined", "backend.user",
@@ -38,6 +39,7 @@ constexpr absl::string_view kNestedInProfile[] = {
     "filesystem.read", "filesystem.write", "filesystem.home_files", "filesystem.hide",
     "filesystem.home", "filesystem.tmp",
     "network.mode", "syscalls.allow", "syscalls.deny", "limits.timeout", "limits.concurrent",
+    "limits.memory", "limits.cpus", "limits.processes",
 };
 // clang-format on
 constexpr char kNotSupported[] = "not supported by this version of spawnd";
@@ -130,10 +132,12 @@ void ReadSecrets(V table, std::map<std::string, SecretSource>& secrets) {
         ReadTable(entry, "secret",
                   {{"file", [&](V v) { Set(source.file, HostPath(v)); }},
                    {"command", [&](V v) { Set(source.command, SecretCommand(v)); }},
+                   {"credential", [&](V v) { Set(source.credential, CredentialName(v)); }},
                    {"cache", [&](V v) { source.cache = Duration(v); }},
                    {"id", [&](V v) { Set(source.id, NonEmptyString(v)); }}});
-    if (all_known && entry.Find("file").has_value() == entry.Find("command").has_value()) {
-      entry.Fail(R"(a secret needs exactly one of "file" and "command")");
+    const auto has = [&](absl::string_view key) { return entry.Find(key) ? 1 : 0; };
+    if (all_known && has("file") + has("command") + has("credential") != 1) {
+      entry.Fail(R"(a secret needs exactly one of "file", "command" and "credential")");
     }
     secrets[entry.key()] = std::move(source);
   }
@@ -231,7 +235,10 @@ void ReadSyscalls(V table, Syscalls& syscalls) {
 void ReadLimits(V table, Limits& limits) {
   ReadTable(table, "limits",
             {{"timeout", [&](V v) { limits.timeout = Duration(v); }},
-             {"concurrent", [&](V v) { limits.concurrent = Count(v); }}});
+             {"concurrent", [&](V v) { limits.concurrent = Count(v); }},
+             {"memory", [&](V v) { limits.memory_bytes = MemoryLimit(v); }},
+             {"cpus", [&](V v) { limits.cpus = CpuLimit(v); }},
+             {"processes", [&](V v) { limits.processes = ProcessLimit(v); }}});
 }
 
 // There is one backend, so there is nothing to keep.

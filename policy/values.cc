@@ -199,6 +199,16 @@ std::optional<Strings> SecretCommand(const Value& value) {
   return words;
 }
 
+std::optional<std::string> CredentialName(const Value& value) {
+  std::optional<std::string> name = value.String();
+  if (name && (IsOneOf(*name, {"", ".", ".."}) || absl::StrContains(*name, '/') ||
+               name->size() > NAME_MAX)) {
+    return value.Fail(R"(expected a systemd credential's name: 1 to 255 bytes, with no "/", )"
+                      R"(and not "." or ".."; for a path, use "file")");
+  }
+  return name;
+}
+
 std::optional<std::string> AllowedSyscall(const Value& value) {
   std::optional<std::string> name = Syscall(value);
   if (!name) return std::nullopt;

@@ -41,6 +41,7 @@ std::optional<std::string> VariablePattern(const Value& value);
 
 std::optional<Strings> CommandPattern(const Value& value);
 std::optional<Strings> SecretCommand(const Value& value);
+std::optional<std::string> CredentialName(const Value& value);
 
 std::optional<std::string> AllowedSyscall(const Value& value);
 std::optional<std::string> DeniedSyscall(const Value& value);
