@@ -107,6 +107,8 @@ void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t d
   record["cpu_ms"] =
       absl::ToInt64Milliseconds(FromProto(usage.user_time()) + FromProto(usage.system_time()));
   record["peak_memory_bytes"] = usage.peak_memory_bytes();
+  record["memory_limit_kills"] = usage.memory_limit_kills();
+  record["process_limit_hits"] = usage.process_limit_hits();
   record["denials"] = denials;
   Append(record).IgnoreError();
 }

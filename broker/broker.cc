@@ -1,6 +1,8 @@
 #include "broker/broker.h"
 
+#include "base/refusal.h"
 #include "broker/facts.h"
+#include "broker/log.h"
 
 namespace spawnd::broker {
 
@@ -11,7 +13,11 @@ absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, bool
   RETURN_IF_ERROR(Check(broker->stopping.fd(), "cannot create an event"));
   ASSIGN_OR_RETURN(broker->gate_program, FindProgram("spawnd-gate"));
   broker->listener = listener;
-  RETURN_IF_ERROR(broker->LoadPolicy());
+  if (const absl::Status loaded = broker->LoadPolicy(); !loaded.ok()) {
+    // Under socket activation a caller is waiting, and to exit would tell it nothing.
+    if (listener == nullptr || !listener->activated()) return loaded;
+    Log(Level::kError, "refusing every spawn until the policy loads: ", loaded.message());
+  }
   RETURN_IF_ERROR(broker->local.Start());
   return broker;
 }
@@ -21,6 +27,20 @@ absl::Status Broker::LoadPolicy() {
   const bool has_callers = policies.Current()->policy().callers.has_value();
   if (listener != nullptr) listener->SetShared(facts.system || has_callers);
   return absl::OkStatus();
+}
+
+absl::StatusOr<std::shared_ptr<const LoadedPolicy>> Broker::PolicyFor(
+    const policy::Caller& caller) {
+  std::shared_ptr<const LoadedPolicy> loaded = policies.Current();
+  if (loaded->problem().ok()) return loaded;
+  const absl::Status again = LoadPolicy();
+  if (again.ok()) return policies.Current();
+  if (!policy::IsOwner(caller, facts)) {
+    return Refuse(reason::kInvalidPolicy,
+                  "the broker has no valid policy. Tell its administrator.");
+  }
+  return Refuse(reason::kInvalidPolicy, "the broker has no valid policy: ", again.message(),
+                ". Write or mend it (see spawnd-policy(5)), and try again.");
 }
 
 Broker::Broker(policy::BrokerFacts broker_facts, const std::string& policy_path)

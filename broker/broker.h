@@ -31,6 +31,10 @@ struct Broker {
   // All or nothing: after an error, the policy that was in force still is.
   absl::Status LoadPolicy();
 
+  // The policy in force. While there is none, each call tries its files again, and says as much of
+  // the cause as `caller` may know.
+  absl::StatusOr<std::shared_ptr<const LoadedPolicy>> PolicyFor(const policy::Caller& caller);
+
   const policy::BrokerFacts facts;
   const policy::Variables environment;
   const absl::Time start_time = absl::Now();

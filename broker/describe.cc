@@ -99,6 +99,9 @@ v1::Profile DescribeProfile(const policy::Access& access) {
   Copy(profile.syscalls.deny, out.mutable_syscalls()->mutable_deny());
   v1::Profile::Limits& limits = *out.mutable_limits();
   if (profile.limits.timeout) ToProto(*profile.limits.timeout, limits.mutable_timeout());
+  limits.set_memory_bytes(profile.limits.memory_bytes.value_or(0));
+  limits.set_cpus(profile.limits.cpus.value_or(0));
+  limits.set_processes(profile.limits.processes.value_or(0));
   limits.set_concurrent(profile.limits.concurrent.value_or(0));
   Copy(profile.may_spawn, out.mutable_may_spawn());
   if (profile.run_as) out.set_run_as(ToUtf8(profile.run_as->name));

@@ -121,6 +121,7 @@ void Doorway::Admit(UniqueFd connection) {
 absl::StatusOr<Session*> Doorway::SessionFor(int socket) {
   ASSIGN_OR_RETURN(Peer peer, identify_(socket));
   const absl::Time now = MonotonicNow();
+  last_busy_ = now;
   next_sweep_ = std::min(next_sweep_, now + kSweepInterval);
   int unwelcome = 0;
   for (Visitor& visitor : visitors_) {
@@ -174,8 +175,10 @@ void Doorway::Sweep() {
     SayGoodbye(EndGreeting(greetings_.begin()->first).get(),
                "a connection must send its first bytes within 10 s.");
   }
-  visitors_.remove_if([now](const Visitor& visitor) {
-    return visitor.session->Sweep() && now - visitor.last_seen > kSessionLinger;
+  visitors_.remove_if([this, now](const Visitor& visitor) {
+    const bool idle = visitor.session->Sweep();
+    if (!idle) last_busy_ = now;
+    return idle && now - visitor.last_seen > kSessionLinger;
   });
   next_sweep_ = visitors_.empty() ? absl::InfiniteFuture() : now + kSweepInterval;
 }

@@ -37,6 +37,12 @@ class Doorway {
   // Takes a non-blocking connection as if it had been accepted.
   void Admit(UniqueFd connection);
 
+  // When it last had a connection or a call, as far as its sweeps have seen.
+  absl::Time last_busy() const { return last_busy_; }
+
+  // Closes what has timed out, and forgets what has closed. Work() does this now and then.
+  void Sweep();
+
   // Gives answers that are on their way until `deadline` to leave.
   void Drain(absl::Time deadline);
 
@@ -59,7 +65,6 @@ class Doorway {
   absl::StatusOr<Session*> SessionFor(int socket);
   void Greet(uint64_t key);
   UniqueFd EndGreeting(uint64_t key);
-  void Sweep();
 
   Broker& broker_;
   const int listener_;
@@ -68,6 +73,7 @@ class Doorway {
   std::list<Visitor> visitors_;
   std::map<uint64_t, Greeting> greetings_;  // Keys grow, so the first is the oldest.
   uint64_t next_key_ = 1;
+  absl::Time last_busy_ = MonotonicNow();
   absl::Time next_sweep_ = absl::InfiniteFuture();
   absl::Time resume_accepting_ = absl::InfiniteFuture();
 };

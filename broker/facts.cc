@@ -51,6 +51,8 @@ std::vector<policy::BrokerFacts::Place> ProtectedPlaces(const Places& places,
       {places.socket, "the broker's socket"},
       {RuntimeDirectory(), "the session's sockets"},
       {"/run/user", "the sessions' sockets"},
+      {"/run/credentials", "systemd's credentials"},
+      {PathFromEnvironment("CREDENTIALS_DIRECTORY"), "the broker's credentials"},
       {PathFromEnvironment("SSH_AUTH_SOCK"), "your ssh-agent"},
       {PathFromEnvironment("DOCKER_HOST", "unix://"), "a container engine's socket"},
       {PathFromEnvironment("CONTAINER_HOST", "unix://"), "a container engine's socket"},
@@ -80,6 +82,7 @@ absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places, bool syste
   facts.owner.home = HomeDirectory();
   utsname machine;
   RETURN_IF_ERROR(Check(uname(&machine), "cannot read the host's name"));
+  facts.credentials_dir = PathFromEnvironment("CREDENTIALS_DIRECTORY");
   facts.hostname = machine.nodename;
   const char* search_path = getenv("PATH");
   facts.search_path = search_path != nullptr ? search_path : "/usr/local/bin:/usr/bin:/bin";

@@ -25,6 +25,13 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   std::string level;
   app.add_option("--log-level", level, "The least that is logged; default: info")
       ->check(CLI::IsMember(levels));
+  app.add_option("--idle-exit", "With socket activation, exit after this long with no caller")
+      ->type_name("DURATION")
+      ->check([&flags](const std::string& text) {
+        const bool valid = absl::ParseDuration(text, &flags.idle_exit) &&
+                           flags.idle_exit >= absl::Milliseconds(10);
+        return valid ? "" : "give a duration of 10ms or more, such as 30s or 5m";
+      });
   // How spawnctl starts a broker for one command.
   auto* is_private =
       app.add_flag("--private", flags.is_private)->group("")->excludes(socket, system);

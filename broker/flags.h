@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "absl/time/time.h"
 #include "base/places.h"
 #include "broker/log.h"
 
@@ -14,6 +15,7 @@ struct Flags {
   Places places;  // As given, or the defaults.
   bool system = false;
   Level log_level = Level::kInfo;
+  absl::Duration idle_exit = absl::InfiniteDuration();
   // Serve only the connections on descriptors 3 and 4, until standard input closes.
   bool is_private = false;
   bool builtin_policy = false;

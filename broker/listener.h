@@ -19,6 +19,7 @@ class Listener {
   static absl::StatusOr<std::unique_ptr<Listener>> Open(const std::string& path, bool system);
   ~Listener();
 
+  bool activated() const { return !created_; }
   int fd() const { return fd_.get(); }
   const std::string& path() const { return path_; }
 

@@ -12,6 +12,9 @@ enum class Level { kDebug, kInfo, kWarning, kError };
 
 void StartLogging(Level least);
 
+// Why the broker is exiting, as a command would say it.
+void LogFailure(absl::string_view message);
+
 // Control characters are escaped, so a caller's text cannot forge a line.
 void LogLine(Level level, const std::string& line);
 

@@ -6,7 +6,6 @@
 #include <systemd/sd-daemon.h>
 
 #include <csignal>
-#include <cstdio>
 #include <cstring>
 
 #include "base/socket.h"
@@ -72,12 +71,15 @@ absl::StatusOr<Places> ChoosePlaces(const Flags& flags) {
   return places;
 }
 
-// Returns when a signal other than SIGHUP arrives, or `lifeline` closes.
-absl::Status Serve(Broker& broker, Doorway& doorway, int signals, int lifeline) {
+// Returns when a signal other than SIGHUP arrives, a private broker's standard input closes, or the
+// broker has been idle for long enough.
+absl::Status Serve(Broker& broker, Doorway& doorway, int signals, const Flags& flags) {
+  absl::Time idle_check = doorway.last_busy() + flags.idle_exit;
   while (true) {
     const absl::Time expiry = MonotonicNow() + broker.policies.Current()->secret_cache().Expire();
-    pollfd fds[] = {{doorway.fd(), POLLIN}, {signals, POLLIN}, {lifeline, POLLIN}};
-    RETURN_IF_ERROR(PollUntil(fds, std::min(doorway.deadline(), expiry)));
+    pollfd fds[] = {
+        {doorway.fd(), POLLIN}, {signals, POLLIN}, {flags.is_private ? STDIN_FILENO : -1, POLLIN}};
+    RETURN_IF_ERROR(PollUntil(fds, std::min({doorway.deadline(), expiry, idle_check})));
     if (fds[2].revents != 0) return absl::OkStatus();
     if (fds[1].revents != 0) {
       signalfd_siginfo caught = {};
@@ -88,6 +90,14 @@ absl::Status Serve(Broker& broker, Doorway& doorway, int signals, int lifeline) 
       Reload(broker, /*stop_revoked=*/false, unused).IgnoreError();
     }
     doorway.Work();
+    if (MonotonicNow() < idle_check) continue;
+    // With no connection open, no request can be on its way. Later ones wait in the socket's
+    // backlog for the next broker.
+    doorway.Sweep();
+    idle_check = doorway.last_busy() + flags.idle_exit;
+    if (MonotonicNow() < idle_check) continue;
+    if (!broker.policies.IsIrreplaceable()) return absl::OkStatus();
+    idle_check = MonotonicNow() + flags.idle_exit;
   }
 }
 
@@ -102,6 +112,11 @@ absl::Status Run(const Flags& flags) {
     ASSIGN_OR_RETURN(listener, Listener::Open(places.socket, flags.system));
     places.socket = listener->path();
   }
+  if (flags.idle_exit != absl::InfiniteDuration() && !(listener && listener->activated())) {
+    return absl::InvalidArgumentError(
+        "--idle-exit needs socket activation, or nothing would start the broker again. Leave it "
+        "out.");
+  }
   ASSIGN_OR_RETURN(const UniqueFd signals, CatchSignals());
   ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker,
                    Broker::Start(places, flags.system, listener.get()));
@@ -114,10 +129,10 @@ absl::Status Run(const Flags& flags) {
     sd_notify(/*unset_environment=*/0, "READY=1");
   }
 
-  absl::Status served =
-      Serve(*broker, *doorway, signals.get(), flags.is_private ? STDIN_FILENO : -1);
+  absl::Status served = Serve(*broker, *doorway, signals.get(), flags);
 
   Log(Level::kInfo, "stopping");
+  if (listener) sd_notify(/*unset_environment=*/0, "STOPPING=1");
   broker->stopping.Raise();
   broker->registry.Close();
   doorway->Drain(MonotonicNow() + kDrainTime);
@@ -136,7 +151,7 @@ int main(int argc, char** argv) {
   if (const std::optional<int> code = broker::ParseFlags(argc, argv, flags)) return *code;
   broker::StartLogging(flags.log_level);
   const absl::Status status = broker::Run(flags);
-  if (!status.ok()) fprintf(stderr, "spawnd: %s\n", std::string(status.message()).c_str());
+  if (!status.ok()) broker::LogFailure(status.message());
   // gRPC's threads are still running, so static objects must not be destroyed.
   _exit(status.ok() ? 0 : broker::kExitCannotStart);
 }

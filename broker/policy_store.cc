@@ -34,18 +34,25 @@ std::shared_ptr<const policy::ProtectedPaths> LoadedPolicy::ProtectedPaths(
   return survey.paths;
 }
 
+absl::StatusOr<policy::Policy> PolicyStore::Read() const {
+  if (path_.empty()) return policy::BuiltinPolicy();
+  return policy::LoadPolicy(
+      path_, {.owner = facts_.owner.uid, .home = facts_.owner.home, .system = facts_.system});
+}
+
 absl::Status PolicyStore::Load() {
   // Or an older text could be the last to be put in force.
   const std::lock_guard one_at_a_time(loading_);
-  ASSIGN_OR_RETURN(policy::Policy policy,
-                   path_.empty() ? policy::BuiltinPolicy()
-                                 : policy::LoadPolicy(path_, {.owner = facts_.owner.uid,
-                                                              .home = facts_.owner.home,
-                                                              .system = facts_.system}));
-  auto loaded = std::make_shared<const LoadedPolicy>(std::move(policy));
+  auto loaded = std::make_shared<const LoadedPolicy>(Read());
+  absl::Status problem = loaded->problem();
   const std::lock_guard lock(mutex_);
-  current_.swap(loaded);
-  return absl::OkStatus();
+  if (problem.ok() || current_ == nullptr || !current_->problem().ok()) current_.swap(loaded);
+  return problem;
+}
+
+bool PolicyStore::IsIrreplaceable() const {
+  const std::shared_ptr<const LoadedPolicy> loaded = Current();
+  return loaded->problem().ok() && policy::FilesHaveChanged(loaded->policy()) && !Read().ok();
 }
 
 std::shared_ptr<const LoadedPolicy> PolicyStore::Current() const {

@@ -18,7 +18,11 @@ namespace spawnd::broker {
 // One version of the policy. A request is decided by one of these from start to end.
 class LoadedPolicy {
  public:
-  explicit LoadedPolicy(policy::Policy policy) : policy_(std::move(policy)) {}
+  // An error stands for a policy that grants nothing.
+  explicit LoadedPolicy(absl::StatusOr<policy::Policy> policy)
+      : problem_(policy.status()), policy_(std::move(policy).value_or(policy::Policy())) {}
+
+  const absl::Status& problem() const { return problem_; }
 
   const policy::Policy& policy() const { return policy_; }
   absl::Time load_time() const { return load_time_; }
@@ -38,6 +42,7 @@ class LoadedPolicy {
     absl::Time expiry;
   };
 
+  const absl::Status problem_;
   const policy::Policy policy_;
   const absl::Time load_time_ = absl::Now();
   mutable std::mutex mutex_;
@@ -54,12 +59,18 @@ class PolicyStore {
 
   const std::string& path() const { return path_; }
 
-  // All or nothing: after an error, the policy that was in force still is.
+  // All or nothing: after an error, the policy that was in force still is. If none was, Current()
+  // has the error as its problem().
   absl::Status Load();
+
+  // Whether the policy in force could not be had again from its files.
+  bool IsIrreplaceable() const;
 
   std::shared_ptr<const LoadedPolicy> Current() const;
 
  private:
+  absl::StatusOr<policy::Policy> Read() const;
+
   const std::string path_;
   const policy::BrokerFacts& facts_;
   std::mutex loading_;

@@ -1,5 +1,7 @@
 #include "broker/reload.h"
 
+#include <systemd/sd-daemon.h>
+
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/log.h"
@@ -35,7 +37,11 @@ void StopRevoked(Broker& broker, v1::ReloadResponse& response) {
 }  // namespace
 
 absl::Status Reload(Broker& broker, bool stop_revoked, v1::ReloadResponse& response) {
+  // A private broker's notification socket, if it has one, is its caller's.
+  const bool supervised = broker.listener != nullptr;
+  if (supervised) sd_notify(/*unset_environment=*/0, "RELOADING=1");
   absl::Status loaded = broker.LoadPolicy();
+  if (supervised) sd_notify(/*unset_environment=*/0, "READY=1");
   if (loaded.ok()) {
     response.set_profile_count(broker.policies.Current()->policy().profiles.size());
     if (stop_revoked) StopRevoked(broker, response);

@@ -94,8 +94,8 @@ absl::Status Service::Signal(const v1::SignalRequest& request, v1::SignalRespons
 }
 
 absl::Status Service::Describe(const v1::DescribeRequest& request, v1::DescribeResponse& response) {
+  ASSIGN_OR_RETURN(const auto loaded, broker_.PolicyFor(caller_));
   RETURN_IF_ERROR(CheckCall(request));
-  const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();
   for (const std::string& name :
        request.profile().empty() ? policy::UsableProfiles(loaded->policy(), caller_, broker_.facts)
                                  : policy::Strings{request.profile()}) {
@@ -119,8 +119,13 @@ absl::Status Service::List(const v1::ListRequest& request, v1::ListResponse& res
         owner ? ToInfo(*entry.record) : ToInfo(AsItsCallerWrote(*entry.record));
   });
 
-  const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();
   v1::BrokerStatus& status = *response.mutable_broker();
+  status.set_policy_problem(ToUtf8(broker_.PolicyFor(caller_).status().message()));
+  const std::shared_ptr<const LoadedPolicy> loaded = broker_.policies.Current();
+  const sandbox::CgroupTree& cgroups = broker_.local.cgroups();
+  status.mutable_enforceable_limits()->Add(cgroups.enforceable().begin(),
+                                           cgroups.enforceable().end());
+  status.set_limits_problem(ToUtf8(cgroups.problem()));
   status.set_version(SPAWND_VERSION);
   status.set_pid(getpid());
   status.set_uid(broker_.facts.owner.uid);

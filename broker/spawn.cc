@@ -44,6 +44,7 @@ class Spawn {
 
   // Before there is a thread, so that a flood cannot make threads.
   absl::Status Admit() {
+    ASSIGN_OR_RETURN(loaded_, broker_.PolicyFor(caller_));
     RETURN_IF_ERROR(policy::CheckCaller(loaded_->policy(), caller_, broker_.facts));
     if (call_->cancelled().fd() < 0) {
       return Refuse(reason::kLimitExceeded,
@@ -229,7 +230,7 @@ class Spawn {
   const policy::Caller& caller_;
   // Read before the policy, so that no reload can fall between the two unseen.
   const unsigned revocations_ = broker_.revocations;
-  std::shared_ptr<const LoadedPolicy> loaded_ = broker_.policies.Current();
+  std::shared_ptr<const LoadedPolicy> loaded_;
   std::shared_ptr<const Redactor> secrets_ = requester_.secrets;
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
   SpawnRecord record_;

@@ -15,6 +15,19 @@ constexpr absl::Duration kGrace = absl::Seconds(2);
 // Later ones are only counted, so that a worker cannot fill the disk.
 constexpr size_t kMaxAuditedDenials = 1000;
 
+// A cgroup also counts what no process waited for, and files in memory.
+v1::Usage UsageOf(const sandbox::WorkerExit& end, const sandbox::Cgroup* cgroup) {
+  const sandbox::CgroupUsage counted = cgroup != nullptr ? cgroup->Usage() : sandbox::CgroupUsage();
+  v1::Usage usage;
+  ToProto(cgroup != nullptr ? counted.user_time : end.user_time, usage.mutable_user_time());
+  ToProto(cgroup != nullptr ? counted.system_time : end.system_time, usage.mutable_system_time());
+  usage.set_peak_memory_bytes(counted.peak_memory_bytes != 0 ? counted.peak_memory_bytes
+                                                             : end.peak_memory_bytes);
+  usage.set_memory_limit_kills(counted.memory_limit_kills);
+  usage.set_process_limit_hits(counted.process_limit_hits);
+  return usage;
+}
+
 }  // namespace
 
 absl::Status Supervisor::Listen(std::shared_ptr<const policy::ProtectedPaths> protected_paths,
@@ -58,29 +71,29 @@ v1::Exited Supervisor::Run() {
   agent_.reset();
   nested_.reset();
 
+  // With init lost, all that is known is that everything was killed.
+  const sandbox::WorkerExit known = end.value_or(sandbox::WorkerExit{.wait_status = SIGKILL});
   v1::Exited exited;
-  v1::Usage& usage = *exited.mutable_usage();
-  ToProto(MonotonicNow() - start_, usage.mutable_wall_time());
-  exited.set_cause(cause_);
-  if (!end.ok()) {
-    if (revoked_) {
-      exited.set_cause(v1::Exited::CAUSE_REVOKED);
-    } else if (cause_ == v1::Exited::CAUSE_FINISHED) {
-      Log(Level::kWarning, "lost the sandbox of spawn ", record_.id, ": ", end.status().message());
-      exited.set_cause(v1::Exited::CAUSE_SANDBOX_LOST);
-    }
-    exited.set_signal(SIGKILL);
-    return exited;
-  }
-  if (WIFEXITED(end->wait_status)) {
-    exited.set_exit_code(WEXITSTATUS(end->wait_status));
+  if (WIFEXITED(known.wait_status)) {
+    exited.set_exit_code(WEXITSTATUS(known.wait_status));
   } else {
-    exited.set_signal(WTERMSIG(end->wait_status));
+    exited.set_signal(WTERMSIG(known.wait_status));
   }
-  ToProto(end->user_time, usage.mutable_user_time());
-  ToProto(end->system_time, usage.mutable_system_time());
-  usage.set_peak_memory_bytes(end->peak_memory_bytes);
+  *exited.mutable_usage() = UsageOf(known, sandbox_.cgroup());
+  ToProto(MonotonicNow() - start_, exited.mutable_usage()->mutable_wall_time());
+  exited.set_cause(CauseOf(exited, end.status()));
   return exited;
+}
+
+v1::Exited::Cause Supervisor::CauseOf(const v1::Exited& exited, const absl::Status& init) const {
+  if (revoked_ && !init.ok()) return v1::Exited::CAUSE_REVOKED;
+  if (cause_ != v1::Exited::CAUSE_FINISHED) return cause_;
+  // A shell reports its child's death as 128 and the signal.
+  const bool killed = exited.signal() == SIGKILL || exited.exit_code() == 128 + SIGKILL;
+  if (killed && exited.usage().memory_limit_kills() > 0) return v1::Exited::CAUSE_MEMORY_LIMIT;
+  if (init.ok()) return v1::Exited::CAUSE_FINISHED;
+  Log(Level::kWarning, "lost the sandbox of spawn ", record_.id, ": ", init.message());
+  return v1::Exited::CAUSE_SANDBOX_LOST;
 }
 
 bool Supervisor::Step() {

@@ -39,6 +39,7 @@ class Supervisor final : public Registry::Control {
  private:
   // Returns whether the worker has ended.
   bool Step();
+  v1::Exited::Cause CauseOf(const v1::Exited& exited, const absl::Status& init) const;
   void OnDeadline();
   void Kill(v1::Exited::Cause cause);
   void OnDenied(const v1::Denied& denied, const AuditLog::Details& details);

@@ -11,7 +11,7 @@ spawnd_add_proto(spawnd_sandbox_control ${PROJECT_SOURCE_DIR} sandbox/control.pr
 target_link_libraries(spawnd_sandbox_control PUBLIC spawnd_base spawnd_sandbox_spec)
 
 # The broker's side.
-add_library(spawnd_sandbox STATIC launcher.cc sandbox.cc worker_filter.cc)
+add_library(spawnd_sandbox STATIC cgroups.cc launcher.cc sandbox.cc worker_filter.cc)
 target_link_libraries(spawnd_sandbox PUBLIC spawnd_base spawnd_sandbox_spec
                       PRIVATE spawnd_lockdown spawnd_sandbox_control)
 

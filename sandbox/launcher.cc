@@ -35,12 +35,15 @@ struct Launcher::Instance {
   std::mutex sending;
 
   // Returns a sandbox whose init is waiting for its spec, or null if the launcher has ended.
-  absl::StatusOr<std::unique_ptr<Sandbox>> Fork(const LaunchRequest& request) {
+  absl::StatusOr<std::unique_ptr<Sandbox>> Fork(const LaunchRequest& request,
+                                                const UniqueFd& cgroup) {
     ASSIGN_OR_RETURN(auto control, SocketPair());
+    std::vector<int> attached = {control.second.get()};
+    if (cgroup.valid()) attached.push_back(cgroup.get());
     absl::Status sent;
     {
       const std::lock_guard lock(sending);
-      sent = SendMessage(socket.get(), request, {control.second.get()});
+      sent = SendMessage(socket.get(), request, attached);
     }
     control.second.Reset();
     if (!sent.ok() && !HasEnded(socket.get())) return sent;
@@ -91,20 +94,24 @@ absl::StatusOr<std::shared_ptr<Launcher::Instance>> Launcher::Running(const Inst
   return instance;
 }
 
-absl::StatusOr<std::unique_ptr<Sandbox>> Launcher::Fork(const SandboxSpec& spec) {
+absl::StatusOr<std::unique_ptr<Sandbox>> Launcher::Fork(const SandboxSpec& spec,
+                                                        const Cgroup* cgroup) {
+  ASSIGN_OR_RETURN(const UniqueFd inside, cgroup != nullptr ? cgroup->OpenInside() : UniqueFd());
   const LaunchRequest request = RequestFor(spec);
   std::shared_ptr<Instance> instance;
   for (int attempt = 0; attempt < 2; ++attempt) {
     ASSIGN_OR_RETURN(instance, Running(instance.get()));
-    ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, instance->Fork(request));
+    ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, instance->Fork(request, inside));
     if (sandbox != nullptr) return sandbox;
   }
   return absl::UnavailableError(
       "spawnd-launcher ended twice in a row. Look in the kernel's log for what killed it.");
 }
 
-absl::StatusOr<std::unique_ptr<Sandbox>> Launcher::Launch(const SandboxSpec& spec) {
-  absl::StatusOr<std::unique_ptr<Sandbox>> sandbox = Fork(spec);
+absl::StatusOr<std::unique_ptr<Sandbox>> Launcher::Launch(const SandboxSpec& spec,
+                                                          std::unique_ptr<Cgroup> cgroup) {
+  absl::StatusOr<std::unique_ptr<Sandbox>> sandbox = Fork(spec, cgroup.get());
+  if (sandbox.ok()) (*sandbox)->cgroup_ = std::move(cgroup);
   RETURN_IF_ERROR(AsRefusal(sandbox.ok() ? (*sandbox)->Build(spec) : sandbox.status()));
   return sandbox;
 }

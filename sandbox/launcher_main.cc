@@ -28,8 +28,8 @@ absl::Status LeaveSessionKeyring() {
   return ErrnoError("cannot create a session keyring (see the sysctl kernel.keys.maxkeys)");
 }
 
-absl::Status Launch(const LaunchRequest& request, int control, OwnerlessViews& ownerless,
-                    const std::string& init_filter) {
+absl::Status Launch(const LaunchRequest& request, int control, int cgroup,
+                    OwnerlessViews& ownerless, const std::string& init_filter) {
   std::vector<UniqueFd> views;
   for (const std::string& source : request.public_sources()) {
     // Where this fails, init copies the public files instead.
@@ -40,7 +40,7 @@ absl::Status Launch(const LaunchRequest& request, int control, OwnerlessViews& o
     if (!status.ok()) ReportFailure(control, status);
   };
   RETURN_IF_ERROR(TakeGroups(request.identity()));
-  ASSIGN_OR_RETURN(const Child init, ForkIntoNamespaces(run_init));
+  ASSIGN_OR_RETURN(const Child init, ForkIntoNamespaces(run_init, cgroup));
   absl::Status status = MapIds(init, request.identity());
   if (status.ok()) status = SendMessage(control, Report(), {init.pidfd.get()});
   if (!status.ok()) KillByPidfd(init.pidfd.get());
@@ -58,8 +58,9 @@ absl::Status Serve() {
     std::vector<UniqueFd> control;
     ASSIGN_OR_RETURN(const LaunchRequest request,
                      ReceiveMessage<LaunchRequest>(kLauncherSocket, kMaxControlBytes, &control));
-    if (control.size() != 1) return absl::InternalError("a request came without its socket");
-    const absl::Status status = Launch(request, control[0].get(), ownerless, init_filter);
+    if (control.empty()) return absl::InternalError("a request came without its socket");
+    const int cgroup = control.size() > 1 ? control[1].get() : -1;
+    const absl::Status status = Launch(request, control[0].get(), cgroup, ownerless, init_filter);
     if (!status.ok()) ReportFailure(control[0].get(), status);
   }
 }

@@ -1,6 +1,7 @@
 #include "sandbox/namespaces.h"
 
 #include <grp.h>
+#include <linux/sched.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <sched.h>
@@ -49,11 +50,24 @@ absl::Status Explain(const absl::Status& status) {
       "outside it.");
 }
 
-absl::StatusOr<Child> ForkIntoNamespaces(const std::function<void()>& body) {
-  constexpr unsigned long kFlags = CLONE_NEWUSER | CLONE_NEWPID | CLONE_PIDFD | SIGCHLD;
+absl::StatusOr<Child> ForkIntoNamespaces(const std::function<void()>& body, int cgroup) {
+  constexpr uint64_t kFlags = CLONE_NEWUSER | CLONE_NEWPID | CLONE_PIDFD;
   int pidfd = -1;
-  // Not clone3, which the filters of container engines refuse.
-  const pid_t pid = syscall(SYS_clone, kFlags, nullptr, &pidfd, nullptr, nullptr);
+  // Moving a process later would wait for an RCU grace period. But the filters of container engines
+  // refuse clone3, so it is used only where it is needed.
+  clone_args into_cgroup = {.flags = kFlags | CLONE_INTO_CGROUP,
+                            .pidfd = reinterpret_cast<uintptr_t>(&pidfd),
+                            .exit_signal = SIGCHLD,
+                            .cgroup = static_cast<uint64_t>(cgroup)};
+  const pid_t pid = cgroup >= 0
+                        ? syscall(SYS_clone3, &into_cgroup, sizeof(into_cgroup))
+                        : syscall(SYS_clone, kFlags | SIGCHLD, nullptr, &pidfd, nullptr, nullptr);
+  if (pid < 0 && errno == ENOSYS && cgroup >= 0) {
+    return absl::UnimplementedError(
+        "limits need clone3, which a filter around the broker forbids. Allow it; in a systemd "
+        "unit, "
+        "remove RestrictNamespaces=.");
+  }
   if (pid < 0) return Explain(ErrnoError("cannot create a user namespace"));
   if (pid > 0) return Child{pid, UniqueFd(pidfd)};
   body();

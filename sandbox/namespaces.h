@@ -20,8 +20,9 @@ struct Child {
   UniqueFd pidfd;
 };
 
-// The child runs `body` and exits. The caller must have only one thread.
-absl::StatusOr<Child> ForkIntoNamespaces(const std::function<void()>& body);
+// The child runs `body`, in `cgroup` if that is given, and exits. The caller must have only one
+// thread.
+absl::StatusOr<Child> ForkIntoNamespaces(const std::function<void()>& body, int cgroup = -1);
 
 // Maps each of the two ids to itself, and no others.
 absl::Status MapIds(const Child& child, const Identity& identity);

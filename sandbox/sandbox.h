@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/secret.h"
+#include "sandbox/cgroups.h"
 #include "sandbox/spec.pb.h"
 #include "spawnd/unique_fd.h"
 
@@ -41,7 +42,7 @@ struct WorkerExit {
 };
 
 // A sandbox that is fully confined and holds no secret yet. Destroying this kills all in it,
-// without waiting.
+// and waits for that only if there is a cgroup to remove.
 class Sandbox {
  public:
   ~Sandbox();
@@ -61,6 +62,9 @@ class Sandbox {
   // Kills init itself, even if it has been stopped. Wait() then reports it lost.
   void KillInit();
 
+  // Null unless it has limits.
+  const Cgroup* cgroup() const { return cgroup_.get(); }
+
   // Readable when Wait() will not block.
   int exit_fd() const;
 
@@ -74,6 +78,7 @@ class Sandbox {
   Sandbox(UniqueFd control, UniqueFd init) : control_(std::move(control)), init_(std::move(init)) {}
   absl::Status Build(const SandboxSpec& spec);
 
+  std::unique_ptr<Cgroup> cgroup_;
   std::atomic<bool> killed_ = false;
   const UniqueFd control_;
   const UniqueFd init_;  // A pidfd.
@@ -91,8 +96,10 @@ class Launcher {
   // Waits for the launcher to end, which it does after its last sandbox.
   ~Launcher();
 
-  // Builds a sandbox. A step that fails is a SANDBOX_FAILED refusal naming the step and the fix.
-  absl::StatusOr<std::unique_ptr<Sandbox>> Launch(const SandboxSpec& spec);
+  // Builds a sandbox, in `cgroup` if there is one. A step that fails is a SANDBOX_FAILED refusal
+  // naming the step and the fix.
+  absl::StatusOr<std::unique_ptr<Sandbox>> Launch(const SandboxSpec& spec,
+                                                  std::unique_ptr<Cgroup> cgroup = nullptr);
 
  private:
   struct Instance;
@@ -100,7 +107,7 @@ class Launcher {
   explicit Launcher(std::string program) : program_(std::move(program)) {}
   // The current instance, or a new one if that is `ended`.
   absl::StatusOr<std::shared_ptr<Instance>> Running(const Instance* ended);
-  absl::StatusOr<std::unique_ptr<Sandbox>> Fork(const SandboxSpec& spec);
+  absl::StatusOr<std::unique_ptr<Sandbox>> Fork(const SandboxSpec& spec, const Cgroup* cgroup);
 
   const std::string program_;
   std::mutex mutex_;

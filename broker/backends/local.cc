@@ -105,6 +105,7 @@ LocalBackend::LocalBackend() = default;
 LocalBackend::~LocalBackend() = default;
 
 absl::Status LocalBackend::Start() {
+  cgroups_ = sandbox::CgroupTree::Claim();
   rlimit limit;
   RETURN_IF_ERROR(Check(getrlimit(RLIMIT_NOFILE, &limit), "cannot read the limit on open files"));
   // Descriptors in flight count against the uid, up to the sender's limit. With a lower one than
@@ -142,7 +143,11 @@ absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
   if (!profile.may_spawn.empty()) spec.add_listen(policy::kBrokerSocket);
   spec.set_open_files_soft(worker_open_files_.rlim_cur);
   spec.set_open_files_hard(worker_open_files_.rlim_max);
-  return launcher_->Launch(spec);
+  const sandbox::ResourceLimits limits = {profile.limits.memory_bytes, profile.limits.cpus,
+                                          profile.limits.processes};
+  if (!limits.any()) return launcher_->Launch(spec);
+  ASSIGN_OR_RETURN(std::unique_ptr<sandbox::Cgroup> cgroup, cgroups_.Create(limits));
+  return launcher_->Launch(spec, std::move(cgroup));
 }
 
 }  // namespace spawnd::broker

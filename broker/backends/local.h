@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "sandbox/cgroups.h"
 
 namespace spawnd::policy {
 struct SpawnPlan;
@@ -25,12 +26,16 @@ class LocalBackend {
   LocalBackend();
   ~LocalBackend();
 
-  // Starts the launcher, and raises this process's limit on open files.
+  // Takes over this process's cgroup if it can, raises its limit on open files, and starts the
+  // launcher.
   absl::Status Start();
 
   absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> Launch(const policy::SpawnPlan& plan);
 
+  const sandbox::CgroupTree& cgroups() const { return cgroups_; }
+
  private:
+  sandbox::CgroupTree cgroups_;
   std::unique_ptr<sandbox::Launcher> launcher_;
   rlimit worker_open_files_ = {};
 };

@@ -95,6 +95,7 @@ std::string TrueReason(const absl::Status& refusal) {
 }
 
 std::string SourceOf(const SecretSource& secret) {
+  if (!secret.credential.empty()) return "credential:" + secret.credential;
   return secret.command.empty() ? "file:" + secret.file : "command:" + secret.command[0];
 }
 

@@ -31,8 +31,8 @@ absl::StatusOr<Access> Authorize(const Policy& policy, const Caller& caller,
 // The reason of a refusal as the audit log gives it, which tells those two apart.
 std::string TrueReason(const absl::Status& refusal);
 
-// "file:PATH" or "command:PROGRAM". Arguments are left out: they can hold a credential of their
-// own.
+// "file:PATH", "credential:NAME" or "command:PROGRAM". Arguments are left out: they can hold a
+// credential of their own.
 std::string SourceOf(const SecretSource& secret);
 
 // `path` with a leading "~" step replaced by `home`. Unchanged if there is no home.

@@ -43,6 +43,7 @@ struct BrokerFacts {
   Account owner;
   std::string state_dir;  // With no links.
   std::string agent_socket;
+  std::string credentials_dir;  // systemd's, or "".
   std::string hostname;
   std::string search_path;              // Its PATH.
   std::vector<Place> protected_places;  // Besides those that the policy gives rise to.

@@ -17,6 +17,11 @@ bool Subset(const List& part, const List& whole) {
   return absl::c_all_of(part, [&](const auto& item) { return absl::c_linear_search(whole, item); });
 }
 
+template <typename T>
+bool WithinLimit(const std::optional<T>& old, const std::optional<T>& now) {
+  return !now || (old && *old <= *now);
+}
+
 bool KeepsValue(const Profile& old, const Profile& now, const std::string& name) {
   const auto secret = old.secrets.find(name);
   if (secret == old.secrets.end()) {
@@ -24,6 +29,7 @@ bool KeepsValue(const Profile& old, const Profile& now, const std::string& name)
   }
   const auto kept = now.secrets.find(name);
   return kept != now.secrets.end() && kept->second.file == secret->second.file &&
+         kept->second.credential == secret->second.credential &&
          kept->second.command == secret->second.command;
 }
 
@@ -100,7 +106,6 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
                                const Guard& guard) {
   const Profile& old = plan.access.profile;
   const Profile& profile = now.profile;
-  const std::optional<absl::Duration>& timeout = profile.limits.timeout;
   const std::pair<const char*, bool> checks[] = {
       {"user", now.worker.uid == plan.access.worker.uid},
       {"command", CheckCommand(profile, plan.argv).ok()},
@@ -116,7 +121,10 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
       {"network", old.network.mode == Network::Mode::kNone || old.network == profile.network},
       {"system calls", Subset(old.syscalls.allow, profile.syscalls.allow) &&
                            Subset(profile.syscalls.deny, old.syscalls.deny)},
-      {"timeout", !timeout || (plan.timeout && *plan.timeout <= *timeout)},
+      {"timeout", WithinLimit(plan.timeout, profile.limits.timeout)},
+      {"resources", WithinLimit(old.limits.memory_bytes, profile.limits.memory_bytes) &&
+                        WithinLimit(old.limits.cpus, profile.limits.cpus) &&
+                        WithinLimit(old.limits.processes, profile.limits.processes)},
   };
   for (const auto& [what, kept] : checks) {
     if (!kept) return Refuse(reason::kRevoked, guard.who(), " would no longer give it its ", what);

@@ -44,6 +44,17 @@ absl::StatusOr<std::string> FindProgram(const std::string& program, const String
       "it by its full path.");
 }
 
+absl::StatusOr<std::string> FileOf(const SecretSource& secret, absl::string_view key,
+                                   const BrokerFacts& broker, const Guard& guard) {
+  if (secret.credential.empty()) return secret.file;
+  std::string path = JoinPath(broker.credentials_dir, secret.credential);
+  if (!broker.credentials_dir.empty() && !guard.views().broker.Resolve(path).absent()) return path;
+  return Refuse(reason::kSourceUnavailable, guard.who(), " needs the credential ",
+                Quoted(secret.credential), " (", key,
+                "), which systemd did not give the broker. Add LoadCredential= or "
+                "LoadCredentialEncrypted= with `systemctl edit spawnd.service`, and restart it.");
+}
+
 }  // namespace
 
 absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts& broker,
@@ -58,8 +69,9 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts&
   for (const auto& [name, secret] : access.profile.secrets) {
     const std::string key = absl::StrCat("secrets.", name);
     if (secret.command.empty()) {
-      ASSIGN_OR_RETURN(Resolved file, guard.Source(secret.file, key, guard.views().broker));
-      plan.inputs.push_back(secret.file);
+      ASSIGN_OR_RETURN(const std::string path, FileOf(secret, key, broker, guard));
+      ASSIGN_OR_RETURN(Resolved file, guard.Source(path, key, guard.views().broker));
+      plan.inputs.push_back(path);
       plan.secret_files[name] = std::move(file.path);
       continue;
     }
