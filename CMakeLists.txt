@@ -16,6 +16,9 @@ add_subdirectory(sandbox/gates)
 add_subdirectory(broker)
 add_subdirectory(client)
 
+include(cmake/Install.cmake)
+include(cmake/Package.cmake)
+
 if(SPAWND_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
