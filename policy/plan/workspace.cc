@@ -3,43 +3,38 @@
 #include <algorithm>
 #include <cstring>
 
-#include "absl/algorithm/container.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/plan/git.h"
-#include "policy/plan/plan.h"
+#include "policy/plan/parent_view.h"
 
 namespace spawnd::policy {
 namespace {
 
 class WorkspacePlanner {
  public:
-  WorkspacePlanner(const Access& access, const Guard& guard)
+  WorkspacePlanner(const Access& access, const ParentView& parent, const Guard& guard)
       : access_(access),
         settings_(access.profile.workspace),
         guard_(guard),
         host_(guard.views().caller),
-        parent_(access.caller.parent.get()) {}
+        parent_(parent) {}
 
   absl::StatusOr<WorkspacePlan> Plan(const Request& request) {
     RETURN_IF_ERROR(FindRoots());
     std::string start = request.cwd.empty() ? request.caller_cwd : request.cwd;
     const bool optional = request.cwd.empty() && !request.workspace.empty();
-    if (parent_ != nullptr) {
-      RETURN_IF_ERROR(Inherit());
-      // Before any look-up, whose outcome would tell a worker about the host.
-      if (optional && !CheckInParent(start).ok()) start.clear();
-      RETURN_IF_ERROR(CheckInParent(start));
-      RETURN_IF_ERROR(CheckInParent(request.workspace));
-    }
+    if (optional && !parent_.CheckRequested(start).ok()) start.clear();
+    RETURN_IF_ERROR(parent_.CheckRequested(start));
+    RETURN_IF_ERROR(parent_.CheckRequested(request.workspace));
+    plan_.covers = parent_.covers();
     ASSIGN_OR_RETURN(const Resolved top, request.workspace.empty()
                                              ? WorkTreeAround(start)
                                              : Directory(request.workspace, "workspace"));
-    plan_.writable = settings_.writable && (parent_ == nullptr || parent_->workspace.writable);
+    plan_.writable = settings_.writable && parent_.writable();
     RETURN_IF_ERROR(AddTree(top, "its workspace",
                             "Run from a project directory, or name one with --workspace."));
     RETURN_IF_ERROR(ChooseCwd(start, optional));
@@ -62,74 +57,11 @@ class WorkspacePlanner {
                        [&](const std::string& root) { return IsWithin(path, root); });
   }
 
-  // Whether the caller has `path` itself, as far as sandboxes go.
-  bool InParent(const std::string& path) const {
-    if (parent_ == nullptr) return true;
-    const std::vector<Resolved>& trees = parent_->workspace.trees;
-    const auto holds = [&](const Resolved& tree) { return IsWithin(path, tree.path); };
-    const auto hides = [&](const std::string& hidden) { return IsWithin(path, hidden); };
-    return absl::c_any_of(trees, holds) && absl::c_none_of(plan_.covers.hide, hides);
-  }
-
-  absl::Status CheckInParent(const std::string& path) const {
-    if (parent_ == nullptr || path.empty()) return absl::OkStatus();
-    if (InParent(NormalizePath(path)) && !absl::StrContains(path + "/", "/../")) {
-      return absl::OkStatus();
-    }
-    return OutsideParent(path);
-  }
-
-  static absl::Status OutsideParent(const std::string& path) {
-    return Refuse(reason::kWorkspaceNotAllowed,
-                  "a worker's spawns stay within its own workspace, and ", Quoted(path),
-                  " is not a plain path to a part of that. Run from there, or use --no-workspace.");
-  }
-
-  // The parent's cover moves with what it covers. The child's would go by the old path.
-  absl::Status CheckCoverInPlace(const Mount& mount) const {
-    const bool cover = mount.kind == Mount::Kind::kHide || mount.kind == Mount::Kind::kReadOnly;
-    // git removes a worktree's record as a matter of course.
-    if (!cover || Basename(Dirname(mount.target)) == "worktrees") return absl::OkStatus();
-    const Resolved now = host_.Resolve(mount.target);
-    if (!now.absent() && (!mount.id || !now.exists() || now.id == *mount.id))
-      return absl::OkStatus();
-    return Refuse(
-        reason::kWorkspaceNotAllowed, Printable(mount.target),
-        ", which is hidden or read-only for this worker, has been moved or removed. Start "
-        "the worker again.");
-  }
-
-  // Takes on whatever limits the parent's own view of its workspace.
-  absl::Status Inherit() {
-    for (const Resolved& tree : parent_->workspace.trees) {
-      if (host_.Resolve(tree.path).id != tree.id) {
-        return Refuse(reason::kWorkspaceNotAllowed, Printable(tree.path),
-                      " is no longer the directory that this worker has. Start the worker again.");
-      }
-    }
-    plan_.covers = parent_->workspace.covers;
-    // Its covers as they were made, with links followed, and what its other mounts lie over.
-    for (const Mount& mount : parent_->mounts) {
-      const auto holds = [&](const Resolved& tree) { return IsWithin(mount.target, tree.path); };
-      if (absl::c_none_of(parent_->workspace.trees, holds)) continue;
-      RETURN_IF_ERROR(CheckCoverInPlace(mount));
-      const bool in_place = mount.kind == Mount::Kind::kBind && mount.source == mount.target;
-      if (mount.kind == Mount::Kind::kPin || (in_place && mount.writable)) {
-        plan_.covers.pin.push_back(mount.target);
-      } else if (mount.kind == Mount::Kind::kReadOnly || in_place) {
-        plan_.covers.read_only.push_back(mount.target);
-      } else {
-        plan_.covers.hide.push_back(mount.target);
-      }
-    }
-    return absl::OkStatus();
-  }
-
   // A directory that the request names.
   absl::StatusOr<Resolved> Directory(const std::string& path, absl::string_view as) const {
     Resolved resolved = host_.Resolve(path);
     RETURN_IF_ERROR(guard_.CheckLinks(resolved, as));
-    if (!InParent(resolved.path)) return OutsideParent(path);
+    if (!parent_.Has(resolved.path)) return ParentView::Outside(path);
     if (!InRoots(resolved.path)) {
       return Refuse(reason::kWorkspaceNotAllowed, guard_.who(), " may not use ", Printable(path),
                     " as its ", as, ": it lies outside workspace.roots (",
@@ -167,7 +99,7 @@ class WorkspacePlanner {
     const Resolved::Link* link = guard_.protected_paths().PlantedLink(followed);
     ASSIGN_OR_RETURN(const Resolved directory,
                      Directory(link == nullptr ? start : Dirname(link->path), "working directory"));
-    if (const Strings trees = WorkTreesFrom(directory); !trees.empty() && InParent(trees[0])) {
+    if (const Strings trees = WorkTreesFrom(directory); !trees.empty() && parent_.Has(trees[0])) {
       return Directory(trees[0], "workspace");
     }
     if (link != nullptr) RETURN_IF_ERROR(guard_.CheckLinks(followed, "working directory"));
@@ -190,7 +122,7 @@ class WorkspacePlanner {
     plan_.cwd = plan_.path();
     if (start.empty()) return absl::OkStatus();
     const Resolved cwd = host_.Resolve(start);
-    if (IsWithin(cwd.path, plan_.path()) && InParent(cwd.path)) {
+    if (IsWithin(cwd.path, plan_.path()) && parent_.Has(cwd.path)) {
       plan_.cwd = cwd.path;
       return CheckIsDirectory(cwd, start, "working directory");
     }
@@ -204,7 +136,7 @@ class WorkspacePlanner {
   absl::Status AddGitAndCovers() {
     const std::string top = plan_.path();
     std::optional<GitDirectories> git = FindOutsideGitDirectories(top, host_);
-    if (git && !(InRoots(git->common.path) && InParent(git->common.path))) git.reset();
+    if (git && !(InRoots(git->common.path) && parent_.Has(git->common.path))) git.reset();
     if (git) {
       RETURN_IF_ERROR(
           AddTree(git->common, "its git directory", "Move that out of the repository."));
@@ -249,7 +181,7 @@ class WorkspacePlanner {
   const Workspace& settings_;
   const Guard& guard_;
   const Host& host_;
-  const SpawnPlan* const parent_;
+  const ParentView& parent_;
   Strings roots_;
   WorkspacePlan plan_;
 };
@@ -271,7 +203,8 @@ absl::StatusOr<WorkspacePlan> PlanWorkspace(const Access& access, const Request&
                   "Leave that out, or add workspace.roots to the profile.");
   }
   if (request.no_workspace || (!named && request.caller_cwd.empty())) return WorkspacePlan();
-  return WorkspacePlanner(access, guard).Plan(request);
+  ASSIGN_OR_RETURN(const ParentView parent, ParentView::Of(access.caller, guard.views().caller));
+  return WorkspacePlanner(access, parent, guard).Plan(request);
 }
 
 }  // namespace spawnd::policy
