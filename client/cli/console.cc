@@ -53,6 +53,14 @@ int CouldNotRun(const absl::Status& status) {
   return kExitCouldNotRun;
 }
 
+std::string Indented(absl::string_view text, size_t width) {
+  std::string lines;
+  for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+    absl::StrAppend(&lines, std::string(width, ' '), Printable(line), "\n");
+  }
+  return lines;
+}
+
 std::string Table(const Rows& rows) {
   std::vector<size_t> widths;
   for (const auto& row : rows) {

@@ -21,6 +21,9 @@ void Complain(absl::string_view message);
 int Report(absl::string_view text);
 int CouldNotRun(const absl::Status& status);
 
+// The lines of `text`, made printable, each after `width` spaces.
+std::string Indented(absl::string_view text, size_t width);
+
 // Aligned columns, made printable.
 using Rows = std::vector<std::vector<std::string>>;
 std::string Table(const Rows& rows);

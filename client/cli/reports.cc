@@ -63,7 +63,9 @@ absl::StatusOr<v1::DescribeResponse> Describe(const Arguments& arguments) {
 void ShowUnsetAsNull(Json& profile) {
   Json& limits = profile["limits"];
   limits.emplace("timeout", nullptr);
-  if (limits["concurrent"] == 0) limits["concurrent"] = nullptr;
+  for (const char* key : {"concurrent", "memory_bytes", "cpus", "processes"}) {
+    if (limits[key] == 0 || limits[key] == "0") limits[key] = nullptr;
+  }
   if (profile["run_as"] == "") profile["run_as"] = nullptr;
   for (Json& secret : profile["secrets"]) secret.emplace("cache", nullptr);
 }
@@ -116,17 +118,34 @@ absl::StatusOr<int> Ps(const Arguments& arguments) {
   return Report(Table(rows));
 }
 
+std::string Remarks(const v1::BrokerStatus& broker) {
+  std::string text;
+  if (!broker.policy_problem().empty()) {
+    text = "\nThe broker has no policy in force, and refuses every spawn:\n" +
+           Indented(broker.policy_problem(), 2);
+  } else if (broker.policy_changed()) {
+    text =
+        "\nThe policy on disk differs from the one that is loaded. "
+        "The broker's owner can apply it with spawnctl reload.\n";
+  }
+  if (!broker.limits_problem().empty()) {
+    text += "\nA profile that sets a limit which the broker cannot enforce is refused:\n" +
+            Indented(broker.limits_problem(), 2);
+  }
+  return text;
+}
+
 absl::StatusOr<int> Status(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
   ASSIGN_OR_RETURN(const v1::ListResponse response, client.List());
   ASSIGN_OR_RETURN(Json json, ToJson(response.broker()));
   json["socket"] = ToUtf8(client.socket_path());
   json["spawn_count"] = response.spawns_size();
+  if (arguments.global.json) return ReportJson(json);
+  json.erase("policy_problem");
+  json.erase("limits_problem");
   const int code = ReportFields(json, arguments);
-  if (code != 0 || arguments.global.json || !response.broker().policy_changed()) return code;
-  return Report(
-      "\nThe policy on disk differs from the one that is loaded. "
-      "The broker's owner can apply it with spawnctl reload.\n");
+  return code != 0 ? code : Report(Remarks(response.broker()));
 }
 
 absl::StatusOr<int> Reload(const Arguments& arguments) {

@@ -25,8 +25,27 @@ int ExitCodeOf(const absl::Status& failure) {
   return why == reason::kCommandNotExecutable.name ? kExitNotExecutable : kExitRunFailed;
 }
 
+// Otherwise the user would see only "Killed", or a fork that failed.
+void ReportLimits(const Exit& exit) {
+  const uint64_t kills = exit.usage.memory_limit_kills;
+  if (exit.cause == Exit::Cause::kMemoryLimit) {
+    Complain(
+        "the command was killed at the profile's limits.memory. Raise it, or use less memory.");
+  } else if (kills > 0) {
+    Complain(absl::StrCat(kills, " of the sandbox's processes ", kills == 1 ? "was" : "were",
+                          " killed at the profile's limits.memory. Raise it, or use less memory."));
+  }
+  if (exit.usage.process_limit_hits > 0) {
+    Complain(
+        "the profile's limits.processes kept the command from starting a process or thread. "
+        "Raise it, or run fewer at once.");
+  }
+}
+
 int ExitCodeOf(const Exit& exit) {
+  ReportLimits(exit);
   switch (exit.cause) {
+    case Exit::Cause::kMemoryLimit:
     case Exit::Cause::kFinished:
       return exit.exit_code ? *exit.exit_code : kExitSignalBase + exit.signal.value_or(0);
     case Exit::Cause::kTimeout:
@@ -71,7 +90,7 @@ class Invocation {
     ASSIGN_OR_RETURN(command_, MakeCommand(arguments.run));
     RETURN_IF_ERROR(signals_.Start([this](int code) { Quit(code); }));
     ASSIGN_OR_RETURN(const Client client, broker_.Connect(arguments.global));
-    RETURN_IF_ERROR(ChooseProfile());
+    RETURN_IF_ERROR(ChooseProfile(client));
     RETURN_IF_ERROR(LearnProfile(client));
     ASSIGN_OR_RETURN(Worker worker, client.Spawn(command_));
     worker_ = std::make_unique<Worker>(std::move(worker));
@@ -79,9 +98,12 @@ class Invocation {
     return relay_.Start(command_, *worker_, [this] { signals_.CloseWorkerTerminal(); });
   }
 
-  absl::Status ChooseProfile() {
+  absl::Status ChooseProfile(const Client& client) {
     if (!command_.profile.empty()) return absl::OkStatus();
     if (!broker_.builtin()) {
+      // With no policy in force there is no name to give.
+      absl::Status described = client.Describe().status();
+      if (RefusalReason(described) == reason::kInvalidPolicy.name) return described;
       return absl::InvalidArgumentError(
           "no profile is named, and there is no default. Give -p a name from spawnctl profiles.");
     }

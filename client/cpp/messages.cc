@@ -90,6 +90,8 @@ Exit::Cause ToCause(v1::Exited::Cause cause) {
       return Exit::Cause::kSandboxLost;
     case v1::Exited::CAUSE_REVOKED:
       return Exit::Cause::kRevoked;
+    case v1::Exited::CAUSE_MEMORY_LIMIT:
+      return Exit::Cause::kMemoryLimit;
     default:
       return Exit::Cause::kUnknown;
   }
@@ -141,7 +143,9 @@ Exit FromMessage(const v1::Exited& exited) {
                .usage = {.wall_time = ToDuration(usage.wall_time()),
                          .user_time = ToDuration(usage.user_time()),
                          .system_time = ToDuration(usage.system_time()),
-                         .peak_memory_bytes = usage.peak_memory_bytes()}};
+                         .peak_memory_bytes = usage.peak_memory_bytes(),
+                         .memory_limit_kills = usage.memory_limit_kills(),
+                         .process_limit_hits = usage.process_limit_hits()}};
   // With no status at all it reads as a signal, and so never as success.
   if (exited.has_exit_code()) {
     exit.exit_code = exited.exit_code();

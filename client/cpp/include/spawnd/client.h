@@ -93,6 +93,8 @@ struct Usage {
   absl::Duration user_time;
   absl::Duration system_time;
   uint64_t peak_memory_bytes = 0;
+  uint64_t memory_limit_kills = 0;  // Processes that the kernel killed at limits.memory.
+  uint64_t process_limit_hits = 0;  // Processes and threads that limits.processes refused.
 };
 
 // How a worker ended. Exactly one of `exit_code` and `signal` is set.
@@ -105,6 +107,7 @@ struct Exit {
     kShutdown,     // The broker is stopping.
     kSandboxLost,  // Its sandbox was destroyed from outside.
     kRevoked,      // A reload found that the new policy would not grant it.
+    kMemoryLimit,  // The kernel killed it, or a child whose death it passed on, at limits.memory.
   };
 
   std::optional<int> exit_code;
