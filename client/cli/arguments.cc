@@ -7,7 +7,9 @@
 #include <sstream>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
+#include "client/cli/completion.h"
 #include "client/cli/console.h"
 
 namespace spawnd::cli {
@@ -94,27 +96,34 @@ void Declare(CLI::App& app, Arguments& arguments) {
       AddCommand(policy, "check", PolicyCheckCommand, arguments, "Report a policy's errors");
   AddPath(check, "FILE", arguments.operand, "", "Default: --policy, else the broker's default");
   check.add_flag("--system", arguments.system, "Check it as a system broker's policy");
+  AddCommand(app, "completion", CompletionCommand, arguments, "Print a shell's completion script")
+      .add_option("SHELL", arguments.operand, "The shell")
+      ->type_name("")
+      ->check(CLI::IsMember({"bash", "zsh", "fish"}))
+      ->required();
 }
 
-bool TakesValue(const CLI::App& app, const std::string& name) {
+// The option `name` of `app` or of its parents, if it takes a value.
+const CLI::Option* ValueOption(const CLI::App& app, const std::string& name) {
   const CLI::Option* option = app.get_option_no_throw(name);
-  if (option != nullptr) return option->get_items_expected_min() > 0;
-  return app.get_parent() != nullptr && TakesValue(*app.get_parent(), name);
+  if (option != nullptr) return option->get_items_expected_min() > 0 ? option : nullptr;
+  return app.get_parent() != nullptr ? ValueOption(*app.get_parent(), name) : nullptr;
 }
 
-// Whether the word after `word` is the value of an option in it.
-bool WantsNextWord(const CLI::App& app, const std::string& word) {
-  if (word.starts_with("--")) return TakesValue(app, word);
+// The option in `word` whose value is the next word, if there is one.
+const CLI::Option* WantsNextWord(const CLI::App& app, const std::string& word) {
+  if (word.starts_with("--")) return ValueOption(app, word);
   for (size_t i = 1; i < word.size(); ++i) {
-    if (TakesValue(app, {'-', word[i]})) return i + 1 == word.size();
+    const CLI::Option* option = ValueOption(app, {'-', word[i]});
+    if (option != nullptr) return i + 1 == word.size() ? option : nullptr;
   }
-  return false;
+  return nullptr;
 }
 
 // The index of the first word from `at` on that is neither an option of `app` nor its value.
 size_t SkipOptions(const CLI::App& app, const Words& words, size_t at) {
   while (at < words.size() && words[at].size() > 1 && words[at][0] == '-' && words[at] != "--") {
-    at += WantsNextWord(app, words[at]) ? 2 : 1;
+    at += WantsNextWord(app, words[at]) != nullptr ? 2 : 1;
   }
   return std::min(at, words.size());
 }
@@ -131,11 +140,92 @@ bool SplitRun(const CLI::App& app, Words& words, Words& argv) {
   return true;
 }
 
+// Goes by what the help shows for the value: PROFILE, DIR, FILE, PATH or {a,b}.
+Completion CompleteValue(const CLI::Option& option, const std::string& typed) {
+  const std::string type = option.get_positional() ? option.get_name() : option.get_type_name();
+  Completion completion = {.typed = typed};
+  if (type == "PROFILE") completion.kind = Completion::Kind::kProfiles;
+  if (type == "DIR") completion.kind = Completion::Kind::kDirectories;
+  if (type == "FILE" || type == "PATH") completion.kind = Completion::Kind::kFiles;
+  if (const std::string set = option.get_type_name(); set.ends_with('}')) {
+    const Words members = absl::StrSplit(set, absl::ByAnyChar(":{,}"), absl::SkipEmpty());
+    for (const std::string& member : members) completion.choices.push_back({member});
+  }
+  return completion;
+}
+
+Completion CompleteOption(const CLI::App& app, const std::string& typed) {
+  if (const size_t equals = typed.find('='); equals != std::string::npos) {
+    const CLI::Option* option = ValueOption(app, typed.substr(0, equals));
+    return option != nullptr ? CompleteValue(*option, typed.substr(equals + 1)) : Completion();
+  }
+  Completion completion = {.typed = typed};
+  for (const CLI::App* level = &app; level != nullptr; level = level->get_parent()) {
+    for (const CLI::Option* option : level->get_options()) {
+      if (level != &app && option == level->get_help_ptr()) continue;
+      const std::string& help = option->get_description();
+      for (const auto& name : option->get_lnames())
+        completion.choices.push_back({"--" + name, help});
+      for (const auto& name : option->get_snames())
+        completion.choices.push_back({"-" + name, help});
+    }
+  }
+  return completion;
+}
+
+Completion CompleteOperand(const CLI::App& app, const std::string& typed) {
+  for (const CLI::Option* option : app.get_options()) {
+    if (option->get_positional()) return CompleteValue(*option, typed);
+  }
+  Completion completion = {.typed = typed};
+  for (const CLI::App* command : app.get_subcommands(nullptr)) {
+    completion.choices.push_back({command->get_name(), command->get_description()});
+  }
+  return completion;
+}
+
+// What may stand in the last of `words`, of which those from `at` on belong to `app`.
+Completion Complete(const CLI::App& app, const Words& words, size_t at, bool has_operand = false) {
+  const std::string& word = words[at];
+  const size_t left = words.size() - at - 1;
+  if (word.starts_with('-') && (left == 0 || word != "--")) {
+    if (left == 0) return CompleteOption(app, word);
+    const CLI::Option* option = WantsNextWord(app, word);
+    if (option != nullptr && left == 1) return CompleteValue(*option, words.back());
+    return Complete(app, words, at + (option != nullptr ? 2 : 1), has_operand);
+  }
+  if (app.get_name() == "run") {
+    return {.kind = Completion::Kind::kCommand, .command_start = word == "--" ? at + 1 : at};
+  }
+  if (left == 0) return has_operand ? Completion() : CompleteOperand(app, word);
+  for (const CLI::App* command : app.get_subcommands(nullptr)) {
+    if (command->get_name() == word) return Complete(*command, words, at + 1);
+  }
+  return Complete(app, words, at + 1, has_operand || word != "--");
+}
+
+// The value that `words` give the long option `name`, or "".
+std::string TypedValue(const Words& words, const std::string& name) {
+  for (size_t i = 0; i + 1 < words.size(); ++i) {
+    if (words[i] == name) return words[i + 1];
+    if (words[i].starts_with(name + "=")) return words[i].substr(name.size() + 1);
+  }
+  return "";
+}
+
+int AnswerShell(const CLI::App& app, const Words& words) {
+  Completion completion = Complete(app, words, 0);
+  completion.global = {.socket = TypedValue(words, "--socket"),
+                       .policy = TypedValue(words, "--policy")};
+  return ReportCompletion(std::move(completion));
+}
+
 std::string Misuse(const Arguments& arguments) {
   const auto command = arguments.command;
   if (command == nullptr) return "name a subcommand";
   if (command == RunCommand && arguments.run.argv.empty()) return "name a command to run";
-  if (arguments.global.json && (command == RunCommand || command == KillCommand)) {
+  if (arguments.global.json &&
+      (command == RunCommand || command == KillCommand || command == CompletionCommand)) {
     return "--json is for commands that report";
   }
   if (!arguments.global.policy.empty() && (command == PsCommand || command == KillCommand ||
@@ -151,6 +241,9 @@ std::variant<Arguments, int> ParseArguments(Words words) {
   Arguments arguments;
   CLI::App app("Runs commands under spawnd's profiles.", "spawnctl");
   Declare(app, arguments);
+  if (words.size() > 1 && words[0] == kCompleteWord) {
+    return AnswerShell(app, {words.begin() + 1, words.end()});
+  }
   const bool run = SplitRun(app, words, arguments.run.argv);
   std::reverse(words.begin(), words.end());
   std::string misuse;

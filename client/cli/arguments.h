@@ -45,14 +45,15 @@ struct Arguments {
   int (*command)(const Arguments&) = nullptr;  // Returns the exit code.
   GlobalOptions global;
   RunOptions run;
-  std::string operand;  // The profile of `describe`, the id of `kill`, the file of `policy check`.
+  std::string operand;  // The one word that a subcommand takes: a profile, id, file or shell.
+  std::vector<std::string> profiles;  // Those named to `doctor`.
   bool all = false;
   bool stop_revoked = false;
   bool system = false;
   std::string signal = "TERM";
 };
 
-// The arguments; or an exit code, after help, the version or a usage error has been printed.
+// The arguments; or an exit code, after printing help, the version, completions or a usage error.
 std::variant<Arguments, int> ParseArguments(std::vector<std::string> words);
 
 }  // namespace spawnd::cli

@@ -42,13 +42,23 @@ absl::StatusOr<Client> ConnectToRunning(const GlobalOptions& options) {
   return options.socket.empty() ? Client::Connect() : Client::Connect(options.socket);
 }
 
+absl::StatusOr<std::string> PrivatePolicyPath(const GlobalOptions& options) {
+  if (!options.policy.empty()) return AbsolutePath(options.policy);
+  ASSIGN_OR_RETURN(const bool has_policy, HasDefaultPolicy());
+  return has_policy ? UserPlaces().policy : "";
+}
+
 absl::StatusOr<Client> BrokerAccess::Connect(const GlobalOptions& options) {
   if (options.policy.empty()) {
     absl::StatusOr<Client> client = ConnectToRunning(options);
     if (!absl::IsNotFound(client.status())) return client;
-    ASSIGN_OR_RETURN(const bool has_policy, HasDefaultPolicy());
-    builtin_ = !has_policy;
   }
+  ASSIGN_OR_RETURN(const std::string policy, PrivatePolicyPath(options));
+  return ConnectToPrivate(options, policy.empty());
+}
+
+absl::StatusOr<Client> BrokerAccess::ConnectToPrivate(const GlobalOptions& options, bool builtin) {
+  builtin_ = builtin;
   absl::StatusOr<Client> client = StartPrivate(options);
   if (client.ok()) return client;
   const int status = Stop();
@@ -83,7 +93,7 @@ absl::StatusOr<Client> BrokerAccess::StartPrivate(const GlobalOptions& options) 
     const std::lock_guard lock(mutex_);
     lifeline_.Reset(ends[1]);
     ASSIGN_OR_RETURN(process_, Process::Start({.argv = argv,
-                                               .fds = {its_lifeline.get(), -1, STDERR_FILENO,
+                                               .fds = {its_lifeline.get(), -1, error_fd_,
                                                        its_calls.get(), its_channel.get()},
                                                .inherit_environment = true}));
   }

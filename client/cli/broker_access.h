@@ -1,6 +1,8 @@
 #ifndef SPAWND_CLIENT_CLI_BROKER_ACCESS_H_
 #define SPAWND_CLIENT_CLI_BROKER_ACCESS_H_
 
+#include <unistd.h>
+
 #include <mutex>
 
 #include "absl/status/statusor.h"
@@ -13,13 +15,22 @@ namespace spawnd::cli {
 // Connects to the running broker that the options select.
 absl::StatusOr<Client> ConnectToRunning(const GlobalOptions& options);
 
+// The absolute path of the policy that a private broker would load, or "" for the built-in one.
+absl::StatusOr<std::string> PrivatePolicyPath(const GlobalOptions& options);
+
 // Reaches a running broker, or starts a private one that ends with this object.
 class BrokerAccess {
  public:
+  // A private broker writes its diagnostics to `error_fd`.
+  explicit BrokerAccess(int error_fd = STDERR_FILENO) : error_fd_(error_fd) {}
   ~BrokerAccess() { Stop(); }
 
   // Starts a private broker for --policy, or if no socket is named and no default one answers.
   absl::StatusOr<Client> Connect(const GlobalOptions& options);
+
+  // Starts a private broker, whether or not one is running. If it exits instead, the error's
+  // message is empty, because it has said why.
+  absl::StatusOr<Client> ConnectToPrivate(const GlobalOptions& options, bool builtin);
 
   // Whether the broker is a private one with the built-in policy.
   bool builtin() const { return builtin_; }
@@ -30,6 +41,7 @@ class BrokerAccess {
  private:
   absl::StatusOr<Client> StartPrivate(const GlobalOptions& options);
 
+  const int error_fd_;
   bool builtin_ = false;
   std::mutex mutex_;   // Guards the rest.
   UniqueFd lifeline_;  // The broker exits when this closes, also if spawnctl is killed.
