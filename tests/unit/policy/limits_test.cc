@@ -9,7 +9,7 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 
-class PolicyLimits : public PolicyDirectory {
+class ResourceLimits : public PolicyDirectory {
  protected:
   Profile Read(const std::string& line) {
     Policy policy = Load("[profiles.p]\n" + line);
@@ -26,9 +26,9 @@ class PolicyLimits : public PolicyDirectory {
     }
   }
 };
-using PolicyCredentials = PolicyLimits;
+using PolicyCredentials = ResourceLimits;
 
-TEST_F(PolicyLimits, MemoryIsInPowersOf1024) {
+TEST_F(ResourceLimits, MemoryIsInPowersOf1024) {
   const std::map<std::string, uint64_t> sizes = {{"4096K", 4 << 20},    {"4M", 4 << 20},
                                                  {"512MiB", 512 << 20}, {"1.5GiB", 3 << 29},
                                                  {"2G", 2ULL << 30},    {"4096T", 1ULL << 52}};
@@ -43,20 +43,20 @@ TEST_F(PolicyLimits, MemoryIsInPowersOf1024) {
                 R"(at least "4M")");
 }
 
-TEST_F(PolicyLimits, CpusIsAWholeNumberOrAFraction) {
+TEST_F(ResourceLimits, CpusIsAWholeNumberOrAFraction) {
   EXPECT_EQ(Read("limits.cpus = 2").limits.cpus, 2);
   EXPECT_EQ(Read("limits.cpus = 0.01").limits.cpus, 0.01);
   ExpectRefused("limits.cpus", {"0", "-1", "0.009", "65537", "inf", "nan", "'2'", "true"},
                 "from 0.01");
 }
 
-TEST_F(PolicyLimits, ProcessesIsWithinTheKernelsRange) {
+TEST_F(ResourceLimits, ProcessesIsWithinTheKernelsRange) {
   EXPECT_EQ(Read("limits.processes = 1").limits.processes, 1);
   EXPECT_EQ(Read("limits.processes = 4194303").limits.processes, 4194303);
   ExpectRefused("limits.processes", {"0", "-1", "4194304", "1.5", "'9'"}, "from 1 to 4194303");
 }
 
-TEST_F(PolicyLimits, EachIsInheritedByItself) {
+TEST_F(ResourceLimits, EachIsInheritedByItself) {
   const Profile child = Read(R"(extends = "base"
 limits.cpus = 0.5
 [profiles.base]
