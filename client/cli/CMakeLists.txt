@@ -2,5 +2,7 @@ find_package(nlohmann_json REQUIRED)
 
 add_executable(spawnctl
   arguments.cc broker_access.cc completion.cc console.cc grant_hint.cc main.cc policy_check.cc
-  relay.cc reports.cc request.cc run.cc signal_forwarder.cc user_terminal.cc)
+  relay.cc reports.cc request.cc run.cc signal_forwarder.cc user_terminal.cc
+  doctor/doctor.cc doctor/findings.cc doctor/host.cc doctor/profiles.cc doctor/scratch.cc
+  doctor/setup.cc)
 target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_policy nlohmann_json::nlohmann_json)

@@ -96,6 +96,12 @@ void Declare(CLI::App& app, Arguments& arguments) {
       AddCommand(policy, "check", PolicyCheckCommand, arguments, "Report a policy's errors");
   AddPath(check, "FILE", arguments.operand, "", "Default: --policy, else the broker's default");
   check.add_flag("--system", arguments.system, "Check it as a system broker's policy");
+  AddCommand(app, "doctor", DoctorCommand, arguments,
+             "Try spawning, and name the fix for what fails")
+      .add_option("-p,--profile", arguments.profiles,
+                  "Try only this profile, even if it may prompt")
+      ->type_name("PROFILE")
+      ->allow_extra_args(false);
   AddCommand(app, "completion", CompletionCommand, arguments, "Print a shell's completion script")
       .add_option("SHELL", arguments.operand, "The shell")
       ->type_name("")
@@ -224,6 +230,9 @@ std::string Misuse(const Arguments& arguments) {
   const auto command = arguments.command;
   if (command == nullptr) return "name a subcommand";
   if (command == RunCommand && arguments.run.argv.empty()) return "name a command to run";
+  if (std::count(arguments.profiles.begin(), arguments.profiles.end(), "") > 0) {
+    return "the profile name \"\" is empty";
+  }
   if (arguments.global.json &&
       (command == RunCommand || command == KillCommand || command == CompletionCommand)) {
     return "--json is for commands that report";

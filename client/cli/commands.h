@@ -14,6 +14,7 @@ int KillCommand(const Arguments& arguments);
 int StatusCommand(const Arguments& arguments);
 int ReloadCommand(const Arguments& arguments);
 int PolicyCheckCommand(const Arguments& arguments);
+int DoctorCommand(const Arguments& arguments);
 int CompletionCommand(const Arguments& arguments);
 
 }  // namespace spawnd::cli
