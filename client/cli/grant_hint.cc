@@ -82,7 +82,7 @@ bool IsOnPath(const std::string& dir, const v1::Profile& profile) {
 
 // The workspace that a profile with roots most likely gave: the work tree around here, or here.
 std::string LikelyWorkspace() {
-  const std::string here = RealPath(".");
+  std::string here = RealPath(".");
   for (std::string dir = here; dir.size() > 1; dir = Dirname(dir)) {
     if (access(JoinPath(dir, ".git").c_str(), F_OK) == 0) return dir;
   }

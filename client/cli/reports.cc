@@ -66,7 +66,7 @@ void ShowUnsetAsNull(Json& profile) {
   for (const char* key : {"concurrent", "memory_bytes", "cpus", "processes"}) {
     if (limits[key] == 0 || limits[key] == "0") limits[key] = nullptr;
   }
-  if (profile["run_as"] == "") profile["run_as"] = nullptr;
+  if (profile.value("run_as", "").empty()) profile["run_as"] = nullptr;
   for (Json& secret : profile["secrets"]) secret.emplace("cache", nullptr);
 }
 

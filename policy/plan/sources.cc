@@ -52,7 +52,8 @@ absl::StatusOr<std::string> FileOf(const SecretSource& secret, absl::string_view
   return Refuse(reason::kSourceUnavailable, guard.who(), " needs the credential ",
                 Quoted(secret.credential), " (", key,
                 "), which systemd did not give the broker. Add LoadCredential= or "
-                "LoadCredentialEncrypted= with `systemctl edit spawnd.service`, and restart it.");
+                "LoadCredentialEncrypted= with `systemctl ",
+                broker.system ? "" : "--user ", "edit spawnd.service`, and restart it.");
 }
 
 }  // namespace
