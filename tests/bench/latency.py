@@ -1,4 +1,4 @@
-"""Prints the spawn-to-exit latency of /bin/true through spawnd and its alternatives."""
+"""Prints the latency of /bin/true through spawnd and its alternatives, and a broker's memory."""
 
 import argparse
 import contextlib
@@ -6,6 +6,7 @@ import io
 import math
 import os
 import pathlib
+import re
 import statistics
 import sys
 
@@ -14,8 +15,12 @@ sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "e2e"))
 from harness.account import Account  # noqa: E402
 from harness.broker import Broker  # noqa: E402
 from harness.host import CHECKOUT, ROOT, Host  # noqa: E402
+from harness.processes import descendants  # noqa: E402
+from harness.waiting import wait_for  # noqa: E402
 
 WARM_UP_ROUNDS = 10
+FIRST_REQUEST_TARGET = 10  # Times bubblewrap.
+MEMORY_TARGET_MB = 30
 POLICY = """
 [profiles.bench]
 workspace.roots = ["~/src"]
@@ -35,6 +40,14 @@ def bubblewrap(account):
             "--bind", account.project, account.project, "--chdir", account.project]
 
 
+def first_request(account):
+    """A whole `spawnctl run` whose connection makes systemd's own tool execute a new broker."""
+    socket = account.runtime / "activated.sock"
+    return ["/usr/bin/systemd-socket-activate", "--listen", socket,
+            *(f"--setenv={name}" for name in account.env), account.host.bin / "spawnd", ",",
+            account.host.bin / "spawnctl", "--socket", socket, "run", "-p", "bench", "--"]
+
+
 def rows_to_time(account, broker):
     """In the form that spawn_bench.cc takes."""
     spawnctl = [account.host.bin / "spawnctl", *broker.run_argv("bench")[1:]]
@@ -43,15 +56,36 @@ def rows_to_time(account, broker):
         "bubblewrap": ["exec", *bubblewrap(account), "/bin/true"],
         "C++ client": ["client", "bench", "/bin/true"],
         "spawnctl run": ["exec", *spawnctl, "/bin/true"],
+        "first request": ["activate", *first_request(account), "/bin/true"],
     }
 
 
+def megabytes(pids, file, field):
+    """The sum of a field in /proc, or None if that is closed to this user."""
+    try:
+        texts = [pathlib.Path(f"/proc/{pid}/{file}").read_text() for pid in pids]
+    except PermissionError:
+        return None
+    return sum(int(re.search(rf"^{field}:\s+(\d+) kB", t, re.M)[1]) for t in texts) * 1024 / 1e6
+
+
+def idle_memory(broker):
+    """The RSS and PSS of the broker with its launcher."""
+    def only_the_launcher():
+        pids = descendants(broker.process.pid)
+        return len(pids) == 1 and pids
+    pids = [broker.process.pid, *wait_for(only_the_launcher, "the broker to be idle")]
+    return megabytes(pids, "status", "VmRSS"), megabytes(pids, "smaps_rollup", "Pss")
+
+
 def measure(account, rounds):
-    """Returns each row's times in milliseconds."""
+    """Returns each row's times in milliseconds, and the broker's memory before and after."""
     account.init_repository()
     account.write_token("bench.env")
     account.write_policy(POLICY)
     broker = Broker(account)
+    broker.run("bench", "/bin/true").ok()
+    memory = {"one request": idle_memory(broker)}
     rows = rows_to_time(account, broker)
     arguments = [word for row in rows.values() for word in (";", *row)][1:]
     output = account.run(account.host.subjects / "spawn_bench", broker.socket,
@@ -59,7 +93,12 @@ def measure(account, rounds):
     times = {name: [] for name in rows}
     for index, nanoseconds in map(str.split, output.splitlines()[WARM_UP_ROUNDS * len(rows):]):
         times[list(rows)[int(index)]].append(int(nanoseconds) / 1e6)
-    return times
+    memory["every round"] = idle_memory(broker)
+    return times, memory
+
+
+def report_target(text, met):
+    print(f"Target ({text}):", "met" if met else "missed")
 
 
 def report(times):
@@ -69,9 +108,18 @@ def report(times):
         median, p99 = medians[name], sorted(samples)[math.ceil(0.99 * len(samples)) - 1]
         print(f"{name:14}{median:10.2f}{p99:10.2f}{median / medians['posix_spawn']:15.2f}"
               f"{median / medians['bubblewrap']:14.2f}")
-    met = medians["C++ client"] <= medians["bubblewrap"]
-    print("Target (the C++ client's median is no more than bubblewrap's):",
-          "met" if met else "missed")
+    report_target("the C++ client's median is no more than bubblewrap's",
+                  medians["C++ client"] <= medians["bubblewrap"])
+    report_target(f"the first request's median is under {FIRST_REQUEST_TARGET} times bubblewrap's",
+                  medians["first request"] < FIRST_REQUEST_TARGET * medians["bubblewrap"])
+
+
+def report_memory(memory):
+    print(f"\n{'An idle broker and its launcher':32}{'RSS MB':>10}{'PSS MB':>12}")
+    for name, (rss, pss) in memory.items():
+        print(f"{'after ' + name:32}{rss:10.1f}{'needs root' if pss is None else f'{pss:.1f}':>12}")
+    report_target(f"their RSS is under {MEMORY_TARGET_MB} MB",
+                  all(rss < MEMORY_TARGET_MB for rss, _ in memory.values()))
 
 
 def main():
@@ -91,10 +139,11 @@ def main():
         host = Host(options.programs.resolve(), options.test_programs)
         cleanup.callback(host.close)
         user = ROOT if options.as_root else host.user
-        times = measure(Account(host, user, cleanup), options.rounds)
+        times, memory = measure(Account(host, user, cleanup), options.rounds)
     print(f"/bin/true, spawn to exit: {options.rounds} interleaved rounds, uid {user.uid}, "
           f"{len(os.sched_getaffinity(0))} CPUs, Linux {os.uname().release}")
     report(times)
+    report_memory(memory)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 #!/bin/bash
 # usage: tests/bench/run.sh [--as-root] [--rounds N]
-# Installs what is missing, builds, and prints spawn-to-exit latency.
+# Installs what is missing, builds, and prints spawn-to-exit latency and an idle broker's memory.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
