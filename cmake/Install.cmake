@@ -18,16 +18,32 @@ function(spawnd_install_relocated file destination)
 endfunction()
 
 foreach(manager user system)
-  file(GLOB units CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} deploy/systemd/${manager}/spawnd.*)
-  foreach(unit IN LISTS units)
-    spawnd_install_relocated(${unit} lib/systemd/${manager})
+  foreach(unit spawnd.socket spawnd.service)
+    spawnd_install_relocated(deploy/systemd/${manager}/${unit} lib/systemd/${manager})
   endforeach()
 endforeach()
 spawnd_install_relocated(deploy/apparmor/spawnd-launcher share/spawnd/apparmor)
+spawnd_install_relocated(deploy/man/spawnctl.1 share/man/man1)
+spawnd_install_relocated(deploy/man/spawnd-policy.5 share/man/man5)
+spawnd_install_relocated(deploy/man/spawnd.8 share/man/man8)
+
+function(spawnd_install_completion shell name destination)
+  set(script ${PROJECT_BINARY_DIR}/completions/${name})
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/completions)
+  add_custom_command(OUTPUT ${script} DEPENDS spawnctl
+                     COMMAND spawnctl completion ${shell} > ${script})
+  add_custom_target(${shell}_completion ALL DEPENDS ${script})
+  add_dependencies(installable ${shell}_completion)
+  install(FILES ${script} DESTINATION ${destination})
+endfunction()
+
+spawnd_install_completion(bash spawnctl share/bash-completion/completions)
+spawnd_install_completion(fish spawnctl.fish share/fish/vendor_completions.d)
+spawnd_install_completion(zsh _spawnctl share/zsh/vendor-completions)
 
 install(DIRECTORY proto/spawnd DESTINATION share/spawnd/proto)
 install(FILES README.md DESTINATION share/doc/spawnd)
-install(DIRECTORY docs DESTINATION share/doc/spawnd)
+install(DIRECTORY docs deploy/examples DESTINATION share/doc/spawnd)
 
 # The client library.
 install(TARGETS spawnd_client spawnd_base spawnd_proto DESTINATION lib/spawnd)

@@ -7,8 +7,16 @@ if(CMAKE_INSTALL_PREFIX STREQUAL "")  # How CMake spells "/".
   set(prefix "")
 endif()
 
+set(spelling "${prefix}")
+if(destination MATCHES "^lib/systemd/")
+  string(REPLACE "%" "%%" spelling "${spelling}")
+  string(REPLACE " " [[\x20]] spelling "${spelling}")
+endif()
+
 file(READ "${source}" text)
-string(REGEX REPLACE "/usr(/(bin|libexec|share|share/doc)/spawn)" "${prefix}\\1" text "${text}")
+foreach(directory bin libexec share/doc)
+  string(REPLACE "/usr/${directory}/spawn" "${spelling}/${directory}/spawn" text "${text}")
+endforeach()
 
 cmake_path(GET source FILENAME name)
 set(target "${prefix}/${destination}/${name}")
