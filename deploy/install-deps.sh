@@ -18,7 +18,7 @@ for option in "$@"; do
         libgmock-dev libgtest-dev
         apparmor catatonit crun debootstrap dpkg-dev file man-db podman systemd
         python3 python3-grpcio python3-protobuf
-        python3-pytest python3-pytest-timeout python3-pytest-xdist
+        python3-pytest python3-pytest-timeout python3-pytest-xdist python3-yaml
         bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace util-linux
         bsdutils cargo default-jdk-headless gdb hostname less netbase procps python3-venv ripgrep
         rsync rustc tmux tzdata valgrind

@@ -60,7 +60,7 @@ class RootBuilder {
     }
     RETURN_IF_ERROR(Stage());
     for (const Step& step : spec_.steps()) RETURN_IF_ERROR(InStep(step, Run(step)));
-    RETURN_IF_ERROR(PivotInto(root_.get()));
+    RETURN_IF_ERROR(Explain(PivotInto(root_.get())));
     std::vector<UniqueFd> listeners;
     for (const std::string& path : spec_.listen()) {
       ASSIGN_OR_RETURN(listeners.emplace_back(), Listen(path));
