@@ -103,9 +103,9 @@ void AddPersonalityRules(Rules& rules, bool debug) {
   }
 }
 
-// Takes the calls that can give a file a mode out of `actions`, and allows them only without the
-// set-user-id and set-group-id bits. A mount's nosuid holds only inside the sandbox.
-void ForbidSetIds(std::map<std::string, uint32_t>& actions, Rules& rules) {
+// Takes the calls that can give a file a mode out of `actions`, and allows them only without
+// `bits`. A mount's nosuid holds only inside the sandbox.
+void ForbidSetIds(mode_t bits, std::map<std::string, uint32_t>& actions, Rules& rules) {
   constexpr int kAlways = -1;
   constexpr uint32_t kTemporary = O_TMPFILE & ~O_DIRECTORY;
   // The call, the argument that holds the mode, and the one whose flags say if it counts.
@@ -129,8 +129,10 @@ void ForbidSetIds(std::map<std::string, uint32_t>& actions, Rules& rules) {
         rules.push_back({name, action, when});
         rules.back().conditions.push_back(condition);
       };
-      add(kAllow, Masked(mode, S_ISUID | S_ISGID, 0));
-      for (const uint32_t bit : {S_ISUID, S_ISGID}) add(kNotPermitted, Masked(mode, bit, bit));
+      add(kAllow, Masked(mode, bits, 0));
+      for (const uint32_t bit : {S_ISUID, S_ISGID}) {
+        if ((bits & bit) != 0) add(kNotPermitted, Masked(mode, bit, bit));
+      }
     }
   }
   // These keep the mode in memory, where a filter cannot look.
@@ -169,7 +171,7 @@ Names Expand(Names names) {
   return names;
 }
 
-Rules RulesFor(const Names& allow, const Names& deny, bool no_set_ids) {
+Rules RulesFor(const Names& allow, const Names& deny, mode_t forbidden_bits) {
   Rules rules;
   AddByValue(rules, "ioctl", 1, {TIOCSTI, TIOCLINUX}, kNotPermitted, kAllow);
   AddSocketRules(rules);
@@ -189,7 +191,7 @@ Rules RulesFor(const Names& allow, const Names& deny, bool no_set_ids) {
   }
   set(Expand(allow), kAllow);
   set(denied, kNotPermitted);
-  if (no_set_ids) ForbidSetIds(actions, rules);
+  if (forbidden_bits != 0) ForbidSetIds(forbidden_bits, actions, rules);
   for (const auto& [call, action] : actions) rules.push_back({call, action});
   return rules;
 }
@@ -197,22 +199,23 @@ Rules RulesFor(const Names& allow, const Names& deny, bool no_set_ids) {
 }  // namespace
 
 absl::StatusOr<std::string> WorkerFilter(const std::vector<std::string>& allow,
-                                         const std::vector<std::string>& deny, bool no_set_ids) {
+                                         const std::vector<std::string>& deny,
+                                         mode_t forbidden_bits) {
   struct Cache {
     std::mutex mutex;
-    std::map<std::tuple<Names, Names, bool>, std::string> programs;
+    std::map<std::tuple<Names, Names, mode_t>, std::string> programs;
   };
   static auto* const cache = new Cache;
 
   const Names allowed(allow.begin(), allow.end());
   const Names denied(deny.begin(), deny.end());
-  const std::tuple key(allowed, denied, no_set_ids);
+  const std::tuple key(allowed, denied, forbidden_bits);
   const std::lock_guard lock(cache->mutex);
   if (const auto found = cache->programs.find(key); found != cache->programs.end()) {
     return found->second;
   }
   RETURN_IF_ERROR(CheckNames(allowed, denied));
-  ASSIGN_OR_RETURN(std::string program, CompileRules(RulesFor(allowed, denied, no_set_ids)));
+  ASSIGN_OR_RETURN(std::string program, CompileRules(RulesFor(allowed, denied, forbidden_bits)));
   return cache->programs[key] = std::move(program);
 }
 

@@ -1,6 +1,8 @@
 #ifndef SPAWND_SANDBOX_WORKER_FILTER_H_
 #define SPAWND_SANDBOX_WORKER_FILTER_H_
 
+#include <sys/types.h>
+
 #include <string>
 #include <vector>
 
@@ -9,11 +11,11 @@
 namespace spawnd::sandbox {
 
 // The seccomp program for a worker: the default allowlist, plus `allow`, less `deny`. Entries are
-// system-call names, "@debug" or "@nested". With `no_set_ids`, it can make no file set-user-id or
-// set-group-id. Each distinct filter is compiled once. Thread-safe.
+// system-call names, "@debug" or "@nested". It can give no file the `forbidden_bits`, of S_ISUID
+// and S_ISGID. Each distinct filter is compiled once. Thread-safe.
 absl::StatusOr<std::string> WorkerFilter(const std::vector<std::string>& allow,
                                          const std::vector<std::string>& deny,
-                                         bool no_set_ids = false);
+                                         mode_t forbidden_bits = 0);
 
 }  // namespace spawnd::sandbox
 
