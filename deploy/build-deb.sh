@@ -12,6 +12,10 @@ fi
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 build=$checkout/build
 umask 022
+# Tests run this side by side.
+mkdir -p "$build"
+exec 9<"$build"
+flock 9
 staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 {
@@ -22,6 +26,8 @@ trap 'rm -rf "$staging"' EXIT
 } </dev/null >&2
 
 package=$(basename "$staging"/spawnd_*.deb)
-rm -f "$build"/spawnd_*.deb
-mv "$staging/$package" "$build/"
+find "$build" -maxdepth 1 -name 'spawnd_*.deb' ! -name "$package" -delete
+# By a rename, so that whoever is reading the last one gets a whole file.
+mv "$staging/$package" "$build/.$package"
+mv "$build/.$package" "$build/$package"
 echo "$build/$package"

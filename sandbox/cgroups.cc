@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/sysinfo.h>
 #include <sys/vfs.h>
 
 #include <cmath>
@@ -71,9 +72,13 @@ absl::Status Apply(const std::string& path, const ResourceLimits& limits) {
   RETURN_IF_ERROR(set("cgroup.max.descendants", 1));
   if (limits.memory_bytes) {
     RETURN_IF_ERROR(set("memory.max", *limits.memory_bytes));
-    // The file is missing where the kernel does not account for swap.
     const absl::Status no_swap = set("memory.swap.max", 0);
-    if (!absl::IsNotFound(no_swap)) RETURN_IF_ERROR(no_swap);
+    if (!absl::IsNotFound(no_swap)) {
+      RETURN_IF_ERROR(no_swap);
+    } else if (struct sysinfo machine; sysinfo(&machine) != 0 || machine.totalswap != 0) {
+      return absl::FailedPreconditionError(
+          "the kernel has swap but cannot limit it (boot with swapaccount=1)");
+    }
   }
   if (limits.cpus) {
     RETURN_IF_ERROR(set("cpu.max", std::llround(*limits.cpus * kCpuPeriodMicroseconds), " ",
@@ -110,7 +115,7 @@ CgroupUsage Cgroup::Usage() const {
 CgroupTree CgroupTree::Claim() {
   CgroupTree tree;
   if (const absl::Status taken = tree.TakeOver(); !taken.ok()) {
-    tree.enforceable_.clear();
+    tree.sandboxes_.clear();
     tree.problem_ = absl::StrCat(
         "the broker has no delegated cgroup: ", taken.message(),
         ". Start it from its systemd unit (systemctl --user enable --now spawnd.socket), or in "

@@ -13,7 +13,7 @@
 
 // Limits on memory, processor time and processes, through a delegated cgroup v2:
 //
-//   OWN/broker                the broker, and sandboxes with no limits
+//   OWN/broker                the broker, and sandboxes that need no cgroup of their own
 //   OWN/sandboxes/ID          one sandbox's limits
 //   OWN/sandboxes/ID/inside   its processes. A worker that mounts its cgroup namespace gets this
 //                             far up and no further, so it cannot reach the limits.
@@ -57,6 +57,8 @@ class CgroupTree {
   // Takes over this process's cgroup if it has that to itself, and removes what a killed broker
   // left there. Call it before starting any other process.
   static CgroupTree Claim();
+
+  bool claimed() const { return !sandboxes_.empty(); }
 
   // Those of "memory", "cpus" and "processes" that work. If that is not all, problem() has the fix.
   const std::vector<std::string>& enforceable() const { return enforceable_; }

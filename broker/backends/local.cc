@@ -1,5 +1,6 @@
 #include "broker/backends/local.h"
 
+#include "absl/algorithm/container.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/places.h"
@@ -99,6 +100,19 @@ absl::Status ToStep(const Mount& mount, const Account& worker, Step& step) {
   return absl::OkStatus();
 }
 
+// A setuid or setgid program left in the workspace would give the caller the worker's ids.
+mode_t ForbiddenModeBits(const policy::Access& access) {
+  const policy::Caller& caller = access.caller;
+  if (access.worker.uid == caller.uid) return 0;
+  const auto shared = [&](gid_t group) {
+    return group == caller.gid || absl::c_linear_search(caller.groups, group);
+  };
+  // Directories in a group's workspace are setgid, and chmod and cp hand that bit back.
+  const bool no_other_group =
+      shared(access.worker.gid) && absl::c_all_of(access.worker.groups, shared);
+  return no_other_group ? S_ISUID : S_ISUID | S_ISGID;
+}
+
 }  // namespace
 
 LocalBackend::LocalBackend() = default;
@@ -133,19 +147,20 @@ absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
   identity.mutable_groups()->Add(worker.groups.begin(), worker.groups.end());
   for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(ToStep(mount, worker, *spec.add_steps()));
   spec.set_host_network(profile.network.mode == policy::Network::Mode::kHost);
-  // A setuid program left in the workspace would give the caller the worker's account.
-  const bool no_set_ids = worker.uid != plan.access.caller.uid;
+  const mode_t forbidden_bits = ForbiddenModeBits(plan.access);
   ASSIGN_OR_RETURN(
       *spec.mutable_filter(),
-      sandbox::WorkerFilter(profile.syscalls.allow, profile.syscalls.deny, no_set_ids));
-  spec.set_filter_allows_setup(profile.syscalls.deny.empty() && !no_set_ids);
+      sandbox::WorkerFilter(profile.syscalls.allow, profile.syscalls.deny, forbidden_bits));
+  spec.set_filter_allows_setup(profile.syscalls.deny.empty() && forbidden_bits == 0);
   if (profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) spec.add_listen(policy::kAgentSocket);
   if (!profile.may_spawn.empty()) spec.add_listen(policy::kBrokerSocket);
   spec.set_open_files_soft(worker_open_files_.rlim_cur);
   spec.set_open_files_hard(worker_open_files_.rlim_max);
   const sandbox::ResourceLimits limits = {profile.limits.memory_bytes, profile.limits.cpus,
                                           profile.limits.processes};
-  if (!limits.any()) return launcher_->Launch(spec);
+  // With @nested a worker can mount the cgroup that it is in, which must not be the broker's.
+  const bool apart = cgroups_.claimed() && absl::c_linear_search(profile.syscalls.allow, "@nested");
+  if (!limits.any() && !apart) return launcher_->Launch(spec);
   ASSIGN_OR_RETURN(std::unique_ptr<sandbox::Cgroup> cgroup, cgroups_.Create(limits));
   return launcher_->Launch(spec, std::move(cgroup));
 }

@@ -383,3 +383,10 @@ def test_ps_does_not_tell_a_caller_that_it_guessed_a_secret(system):
     broker.start("p", flags=["--label", "guess=493817"])
     assert "493817" in broker.ctl("ps", "--json").ok()
     assert broker.audit("spawn")[0]["labels"] == {"guess": "[secret]"}
+
+
+def test_a_worker_with_only_its_callers_groups_may_keep_directories_setgid(system, account_of):
+    member = account_of(dataclasses.replace(ANA, groups=(BUILDER.gid, AGENTS)))
+    broker = system.serve(AS_BUILDER).called_by(member)
+    broker.sh("build", "mkdir /tmp/d; chmod 2775 /tmp/d", flags=["--no-workspace"]).ok()
+    broker.sh("build", "chmod 4755 /tmp", flags=["--no-workspace"]).failed(1, "not permitted")
