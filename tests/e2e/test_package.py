@@ -350,3 +350,13 @@ def test_the_apparmor_profile_is_loaded_only_where_it_can_be(machine, supported,
     assert (ACTIVE_PROFILE.exists(), loaded) == (supported, supported and enabled)
     unloaded = f"apparmor_parser --remove {ACTIVE_PROFILE}" in machine.dpkg("--remove", "spawnd")
     assert (ACTIVE_PROFILE.exists(), unloaded) == (False, loaded)
+
+
+def test_an_administrators_own_apparmor_profile_is_left_alone(machine):
+    machine.stand_in("apparmor_parser", 0)
+    machine.stand_in("aa-enabled", 0)
+    ACTIVE_PROFILE.parent.mkdir(exist_ok=True)
+    ACTIVE_PROFILE.write_text("# edited\n")
+    machine.install()
+    machine.dpkg("--remove", "spawnd")
+    assert ACTIVE_PROFILE.read_text() == "# edited\n"
