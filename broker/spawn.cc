@@ -156,7 +156,7 @@ class Spawn {
   absl::Status Launch() {
     const std::lock_guard turn(requester_.launching);
     RETURN_IF_ERROR(CheckStillWanted());
-    ASSIGN_OR_RETURN(sandbox_, broker_.local.Launch(*record_.plan));
+    ASSIGN_OR_RETURN(sandbox_, broker_.local.Launch(record_.id, *record_.plan));
     supervisor_.emplace(broker_, record_, *sandbox_, *call_);
     return supervisor_->Listen(std::move(protected_paths_), secrets_);
   }

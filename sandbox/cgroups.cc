@@ -17,7 +17,6 @@
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
-#include "base/text.h"
 
 namespace spawnd::sandbox {
 namespace {
@@ -158,7 +157,8 @@ absl::Status CgroupTree::TakeOver() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Cgroup>> CgroupTree::Create(const ResourceLimits& limits) const {
+absl::StatusOr<std::unique_ptr<Cgroup>> CgroupTree::Create(const std::string& id,
+                                                           const ResourceLimits& limits) const {
   const std::pair<const char*, bool> wanted[] = {{"memory", limits.memory_bytes.has_value()},
                                                  {"cpus", limits.cpus.has_value()},
                                                  {"processes", limits.processes.has_value()}};
@@ -168,7 +168,7 @@ absl::StatusOr<std::unique_ptr<Cgroup>> CgroupTree::Create(const ResourceLimits&
                     problem_);
     }
   }
-  const std::string path = JoinPath(sandboxes_, RandomHex(8));
+  const std::string path = JoinPath(sandboxes_, id);
   auto cgroup = std::make_unique<Cgroup>(path);
   absl::Status made = Check(mkdir(path.c_str(), 0755), "cannot create ", path);
   if (made.ok()) made = Apply(path, limits);

@@ -65,7 +65,8 @@ class CgroupTree {
   const std::string& problem() const { return problem_; }
 
   // A limit that cannot be enforced is a CANNOT_ENFORCE refusal. Thread-safe.
-  absl::StatusOr<std::unique_ptr<Cgroup>> Create(const ResourceLimits& limits) const;
+  absl::StatusOr<std::unique_ptr<Cgroup>> Create(const std::string& id,
+                                                 const ResourceLimits& limits) const;
 
  private:
   absl::Status TakeOver();

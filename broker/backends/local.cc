@@ -136,7 +136,7 @@ absl::Status LocalBackend::Start() {
 }
 
 absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
-    const policy::SpawnPlan& plan) {
+    const std::string& spawn_id, const policy::SpawnPlan& plan) {
   const policy::Profile& profile = plan.access.profile;
   sandbox::SandboxSpec spec;
   const Account& worker = plan.access.worker;
@@ -161,7 +161,7 @@ absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
   // With @nested a worker can mount the cgroup that it is in, which must not be the broker's.
   const bool apart = cgroups_.claimed() && absl::c_linear_search(profile.syscalls.allow, "@nested");
   if (!limits.any() && !apart) return launcher_->Launch(spec);
-  ASSIGN_OR_RETURN(std::unique_ptr<sandbox::Cgroup> cgroup, cgroups_.Create(limits));
+  ASSIGN_OR_RETURN(std::unique_ptr<sandbox::Cgroup> cgroup, cgroups_.Create(spawn_id, limits));
   return launcher_->Launch(spec, std::move(cgroup));
 }
 

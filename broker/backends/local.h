@@ -30,7 +30,8 @@ class LocalBackend {
   // launcher.
   absl::Status Start();
 
-  absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> Launch(const policy::SpawnPlan& plan);
+  absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> Launch(const std::string& spawn_id,
+                                                           const policy::SpawnPlan& plan);
 
   const sandbox::CgroupTree& cgroups() const { return cgroups_; }
 
