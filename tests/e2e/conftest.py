@@ -12,6 +12,7 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 from harness import broker as brokers, host as hosts  # noqa: E402
 from harness.account import Account  # noqa: E402
 from harness.deployments import PerUser, System  # noqa: E402
+from harness.outcomes import pytest_runtest_makereport  # noqa: E402, F401
 from harness.waiting import PATIENCE  # noqa: E402
 
 
@@ -33,14 +34,6 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.timeout(12 * PATIENCE))
         if item.get_closest_marker("isolated") and os.geteuid() != 0:
             item.add_marker(pytest.mark.skip(reason="needs root; run tests/run.sh with sudo"))
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport():
-    report = (yield).get_result()
-    if report.skipped and os.environ.get("CI") == "true":
-        report.outcome = "failed"
-        report.longrepr = f"with CI=true a skip is a failure: {report.longrepr}"
 
 
 @pytest.fixture(scope="session")

@@ -32,7 +32,7 @@ def start(broker, then):
     worker = broker.start("work", f"ssh-add -l > /dev/null; echo ready; read go; {then}",
                           stderr=subprocess.STDOUT)
     [gate] = processes.wait_until_running(broker.process.pid,
-                                          str(broker.account.host.bin / "spawnd-gate"))
+                                          str(broker.account.host.programs["spawnd-gate"]))
     return worker, gate
 
 

@@ -151,7 +151,7 @@ def test_a_profile_named_like_the_users_home(account):
     account.write_policy('[profiles.ana]\nworkspace.roots = ["~/src"]')
     account.write("notes", "private")
     # The programs are copied first, in case they lie in the real /home.
-    account.run("cp", *account.host.bin.glob("spawn*"), account.mkdir(account.root / "bin")).ok()
+    account.run("cp", *account.host.programs.values(), account.mkdir(account.root / "bin")).ok()
     result = after_mounts(
         account, f"mount -t tmpfs -o mode=755 home /home; mkdir /home/ana; "
         f"mount --bind {account.home} /home/ana", f"""

@@ -89,7 +89,7 @@ def test_nothing_runs_where_user_namespaces_are_off(account):
 
 def test_a_broker_without_its_launcher_does_not_start(account):
     account.write_policy(PLAIN)
-    account.run("cp", account.host.bin / "spawnd", account.host.bin / "spawnd-gate", ".").ok()
+    account.run("cp", *map(account.host.programs.get, ("spawnd", "spawnd-gate")), ".").ok()
     account.run("./spawnd").failed(2, "spawnd-launcher")
 
 

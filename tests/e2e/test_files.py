@@ -134,7 +134,7 @@ def test_an_env_file_that_a_worker_turned_into_a_link_is_not_followed(serve, acc
 
 def test_spawnds_own_programs_are_read_only_in_a_workspace(account):
     programs = account.mkdir(account.project / "build/bin")
-    account.sh(f"cp {account.host.bin}/spawn[dc]* {programs}").ok()
+    account.run("cp", *account.host.programs.values(), programs).ok()
     account.write_policy(PLAIN)
     broker = Broker(account, [programs / "spawnd"])
     broker.run("plain", "touch", "build/other").ok()

@@ -31,7 +31,7 @@ def test_the_worker_and_init_have_the_same_ids_and_no_privilege(broker, account)
 
 
 def test_no_program_is_setuid(host):
-    assert [path for path in host.bin.glob("spawn*") if path.stat().st_mode & 0o6000] == []
+    assert [path for path in host.programs.values() if path.stat().st_mode & 0o6000] == []
 
 
 def test_a_worker_sees_only_its_own_processes(broker):

@@ -79,7 +79,7 @@ def quickstart(account, no_system_broker):
     account.write("checkout/CMakeLists.txt", f"""
         cmake_minimum_required(VERSION 3.25)
         project(copy NONE)
-        file(GLOB programs {account.host.bin}/spawn[dc]*)
+        set(programs {" ".join(map(str, account.host.programs.values()))})
         file(COPY ${{programs}} DESTINATION bin)
     """)
     script = (CHECKOUT / "deploy/quickstart.sh").read_text()

@@ -45,6 +45,7 @@ class Host:
         self.scratch.chmod(0o755)
         self.isolated = os.geteuid() == 0
         self.bin = self._publish_programs(programs)
+        self.programs = {name: self._find(name) for name in PROGRAMS}
         self.subjects = shutil.copytree(SUBJECTS, self.scratch / "subjects")
         for name in ("client_driver", "spawn_bench"):
             shutil.copy(test_programs / name, self.subjects)
@@ -73,6 +74,10 @@ class Host:
         for name in PROGRAMS:
             shutil.copy(programs / name, copies)
         return copies
+
+    def _find(self, name):
+        beside = self.bin / name
+        return beside if beside.exists() else self.bin.parent / "libexec/spawnd" / name
 
     def _isolate(self):
         libc = ctypes.CDLL(None, use_errno=True)
