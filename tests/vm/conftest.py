@@ -14,6 +14,12 @@ def pytest_configure():
         raise pytest.UsageError("these tests change the machine: run them with tests/vm/run.sh")
 
 
+def pytest_runtest_logreport(report):
+    """The cause at once, because the summary is minutes away."""
+    if report.failed:
+        print(f"\n{report.longreprtext}", flush=True)
+
+
 @pytest.fixture
 def cleanup():
     with contextlib.ExitStack() as stack:

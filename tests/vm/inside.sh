@@ -10,7 +10,7 @@ stty -F /dev/ttyS1 -opost
 cd /opt
 
 echo "== Linux $(uname -r), $(systemctl --version | sed -n 1p)"
-dpkg --install spawnd.deb
+dpkg --install spawnd.deb | cat
 loginctl enable-linger ana ben
 
 # CI=true makes a skip a failure.

@@ -129,9 +129,12 @@ def test_a_reload_waits_spares_workers_and_fails_on_a_bad_policy(unit):
 
 def test_a_broken_policy_is_explained_and_mending_it_is_enough(unit):
     unit.systemctl("start", "spawnd.socket").ok()
-    unit.run("plain", "true").failed(125, unit.config / "policy.toml")
+    owner = unit.called_by(unit.owner)
+    owner.run("plain", "true").failed(125, unit.config / "policy.toml")
     unit.write_policy("[profiles.p]\nmisspelt = 1")
-    assert unit.refusal("plain", "misspelt") == "INVALID_POLICY"
+    assert owner.refusal("plain", "misspelt") == "INVALID_POLICY"
+    told = unit.run("plain", "true").failed(125, "no valid policy").err
+    assert ("misspelt" in told) == (unit.account is unit.owner)
     unit.write_policy("")
     unit.assert_serving()
 

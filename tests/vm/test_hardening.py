@@ -53,20 +53,24 @@ def test_the_system_broker_runs_a_worker_as_another_user(system):
     assert system.run("p", "id", "-un").ok() == "ben"
 
 
-def test_everyday_work_debuggers_and_nested_sandboxes(unit, ana):
+def test_everyday_work(unit, ana):
     ana.init_repository()
     unit.serve(POLICY)
     assert unit.sh("plain", """echo text >file; git add file; git commit -qm second
         mkdir shared; chmod g+s shared; setarch -R true; ip link show lo >/dev/null
         git log -1 --format=%s; umask; ulimit -n""").ok().split() == ["second", "0022", "1024"]
+    assert unit.sh("parent", "spawnctl run -p plain printenv SPAWND_PROFILE").ok() == "plain"
+    unit.start_on_terminal("plain", "tty").expect("/dev/pts/")
+
+
+def test_compiled_code_debuggers_and_nested_sandboxes(unit, ana):
+    unit.serve(POLICY)
     assert int(ana.run("python3", "-c", FOREIGN_CALL).ok()) > 0
     assert unit.run("plain", "python3", "-c", FOREIGN_CALL).ok() == "-38"
-    assert "execve" in unit.run("debug", "strace", "-o", "/dev/stdout", "true").ok()
+    assert "execve" in unit.sh("debug", "strace -o trace true; cat trace").ok()
     bwrap = "bwrap --unshare-all --hostname inner --ro-bind / / --proc /proc uname -n".split()
     assert unit.run("nested", *bwrap).ok() == "inner"
     unit.run("plain", *bwrap).failed(1, "namespace")
-    assert unit.sh("parent", "spawnctl run -p plain printenv SPAWND_PROFILE").ok() == "plain"
-    unit.start_on_terminal("plain", "tty").expect("/dev/pts/")
 
 
 def test_a_worker_writes_wherever_the_policy_grants(unit, ana, cleanup):

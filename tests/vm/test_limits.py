@@ -53,11 +53,12 @@ def bystander(unit):
     assert caller.returncode == 0
     record = unit.audit("exit")[-1]
     assert not record.get("memory_limit_kills") and not record.get("process_limit_hits")
+    assert len(unit.audit("spawn")) == len(unit.audit("exit"))
     wait_for(lambda: unit.sandbox_cgroups() == [], "the cgroups to be removed")
 
 
 def newest_cgroup(unit):
-    return unit.cgroup / "sandboxes" / unit.last_id()
+    return max(unit.sandbox_cgroups(), key=lambda path: path.stat().st_ino)
 
 
 def limits_of(cgroup):
@@ -83,7 +84,8 @@ def test_a_kill_for_another_reason_is_not_blamed_on_memory(unit, bystander):
 def test_a_runaway_fork_loop_is_held_and_reported(unit, bystander):
     caller = unit.account.start(*unit.run_argv("limited", "perl", "-e", FORK_LOOP))
     caller.output.expect("ready\n")
-    assert 8 < len((newest_cgroup(unit) / "cgroup.procs").read_text().split()) <= 16
+    # The worker's 16, and the sandbox's init.
+    assert (newest_cgroup(unit) / "pids.current").read_text() == "17\n"
     bystander()
     assert unit.sh("limited", "echo forked | cat").ok() == "forked"
     caller.communicate(b"\n", PATIENCE)
@@ -107,7 +109,7 @@ def test_a_worker_with_namespaces_of_its_own_cannot_lift_its_limits(unit, bystan
     expected = limits_of(newest_cgroup(unit))
     assert expected["memory.max"] == f"{64 * MIB}\n"
     caller = unit.start("nested", LIFT)
-    assert limits_of(newest_cgroup(unit)) == expected
+    assert [limits_of(cgroup) for cgroup in unit.sandbox_cgroups()] == [expected] * 2
     caller.communicate(b"\n", PATIENCE)
     assert caller.returncode == 137
     assert unit.audit("exit")[0]["cause"] == "memory_limit"
