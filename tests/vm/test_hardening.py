@@ -57,7 +57,7 @@ def test_everyday_work(unit, ana):
     ana.init_repository()
     unit.serve(POLICY)
     assert unit.sh("plain", """echo text >file; git add file; git commit -qm second
-        mkdir shared; chmod g+s shared; setarch -R true; ip link show lo >/dev/null
+        mkdir shared; chmod g+s shared; ip link show lo >/dev/null
         git log -1 --format=%s; umask; ulimit -n""").ok().split() == ["second", "0022", "1024"]
     assert unit.sh("parent", "spawnctl run -p plain printenv SPAWND_PROFILE").ok() == "plain"
     unit.start_on_terminal("plain", "tty").expect("/dev/pts/")
@@ -67,7 +67,7 @@ def test_compiled_code_debuggers_and_nested_sandboxes(unit, ana):
     unit.serve(POLICY)
     assert int(ana.run("python3", "-c", FOREIGN_CALL).ok()) > 0
     assert unit.run("plain", "python3", "-c", FOREIGN_CALL).ok() == "-38"
-    assert "execve" in unit.sh("debug", "strace -o trace true; cat trace").ok()
+    assert "execve" in unit.sh("debug", "setarch -R strace -o trace true; cat trace").ok()
     bwrap = "bwrap --unshare-all --hostname inner --ro-bind / / --proc /proc uname -n".split()
     assert unit.run("nested", *bwrap).ok() == "inner"
     unit.run("plain", *bwrap).failed(1, "namespace")
