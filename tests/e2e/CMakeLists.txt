@@ -9,3 +9,7 @@ set(stubs ${python_out}/spawnd/v1/broker_pb2.py ${python_out}/spawnd/v1/channel_
 add_custom_command(OUTPUT ${stubs} DEPENDS ${protos}
                    COMMAND ${PROTOC} -I ${proto_root} --python_out=${python_out} ${protos})
 add_custom_target(python_stubs ALL DEPENDS ${stubs})
+
+# The tests build this one against the installed client. Here it only gets flags for the linter.
+add_library(consumer OBJECT EXCLUDE_FROM_ALL subjects/consumer/consumer.cc)
+target_link_libraries(consumer PRIVATE spawnd_client spawnd_proto)
