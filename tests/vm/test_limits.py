@@ -12,6 +12,9 @@ limits = { memory = "64M", cpus = 0.5, processes = 16 }
 [profiles.nested]
 extends = "limited"
 syscalls.allow = ["@nested"]
+[profiles.unlimited]
+extends = "plain"
+syscalls.allow = ["@nested"]
 """
 RUNAWAY = ["tail", "/dev/zero"]
 
@@ -113,3 +116,12 @@ def test_a_worker_with_namespaces_of_its_own_cannot_lift_its_limits(unit, bystan
     caller.communicate(b"\n", PATIENCE)
     assert caller.returncode == 137
     assert unit.audit("exit")[0]["cause"] == "memory_limit"
+
+
+def test_a_worker_with_namespaces_of_its_own_is_kept_out_of_the_brokers_cgroup(unit):
+    unit.serve(POLICY)
+    for profile, count in (("plain", 0), ("unlimited", 1)):
+        caller = unit.start(profile)
+        assert len(unit.sandbox_cgroups()) == count
+        caller.terminate()
+        caller.wait(PATIENCE)
