@@ -266,7 +266,7 @@ def test_any_prefix_and_destdir(deb, account_of):
         assert not re.search(r"/usr/\S*spawn", path.read_text()), path
     # It fails if a unit's program is not there.
     for manager in ("user", "system"):
-        root.run("systemd-analyze", f"--{manager}", "verify",
+        root.run("systemd-analyze", f"--{manager}", "verify", "--man=no",
                  prefix / f"lib/systemd/{manager}/spawnd.service").ok()
     ana.env["PATH"] = f"{prefix}/bin:/usr/bin:/bin"
     with checkout_covered():

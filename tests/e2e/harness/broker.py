@@ -60,6 +60,9 @@ class Broker:
         wait_for(lambda: readable(notify, 0.05) or self.process.poll() is not None, "spawnd")
         assert self.process.returncode is None, self.log()
         assert b"READY=1" in notify.recv(4096)
+        # Left unread, it would fill up and block the broker at a later reload.
+        notify.close()
+        address.unlink()
 
     def stop(self):
         self.process.terminate()
