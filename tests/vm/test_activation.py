@@ -10,7 +10,7 @@ import pytest
 
 from harness import processes
 from harness.account import canary
-from harness.waiting import PATIENCE
+from harness.waiting import PATIENCE, wait_for
 from units import UserUnit
 
 
@@ -105,7 +105,8 @@ def test_requests_succeed_after_the_broker_is_ended(unit, cleanup, how):
     watch.assert_all_end()
     assert all(caller.wait(PATIENCE) != 0 for caller in callers)
     unit.run("limited", "true").ok()
-    assert unit.sandbox_cgroups() == []
+    # The last spawn's own is removed just after its caller is answered.
+    wait_for(lambda: unit.sandbox_cgroups() == [], "the cgroups to be removed")
 
 
 def test_a_reload_waits_spares_workers_and_fails_on_a_bad_policy(unit):
