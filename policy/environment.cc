@@ -24,7 +24,7 @@ bool Matches(const Strings& patterns, const std::string& name) {
 // For `inherit` and `from_caller`. A broker or caller in a sandbox holds spawnd's own variables,
 // which describe that sandbox and not the new one.
 bool MatchesOutside(const Strings& patterns, const std::string& name) {
-  const bool ours = name == "SPAWND_PROFILE" || name == "SPAWND_SOCKET";
+  const bool ours = name == "SPAWND_PROFILE" || name == "SPAWND_SOCKET" || name == "SPAWND_MANAGED";
   return ours ? absl::c_linear_search(patterns, name) : Matches(patterns, name);
 }
 
@@ -189,6 +189,18 @@ absl::Status CheckOffered(const Profile& profile, const std::string& name) {
     return refuse("; leave it out, or add it to env.from_caller");
   }
   return absl::OkStatus();
+}
+
+std::string ManagedNames(const Profile& profile) {
+  const Env& env = profile.env;
+  std::set<std::string> names = {"SPAWND_MANAGED", "SPAWND_PROFILE", "SPAWND_SOCKET",
+                                 std::string(kAgentVariable)};
+  for (const Strings* list : {&env.allow, &env.inherit, &env.from_caller, &env.unset}) {
+    names.insert(list->begin(), list->end());
+  }
+  for (const auto& [name, value] : env.set) names.insert(name);
+  for (const auto& [name, source] : profile.secrets) names.insert(name);
+  return absl::StrJoin(names, " ");
 }
 
 Secret Environment::ToBlock() const {

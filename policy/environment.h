@@ -16,6 +16,10 @@ using Variables = std::map<std::string, Secret>;
 // Refuses, as VARIABLE_NOT_ALLOWED, a name that a request may not offer to this profile.
 absl::Status CheckOffered(const Profile& profile, const std::string& name);
 
+// The value of SPAWND_MANAGED: the names and patterns that spawnd decides anew for each command,
+// present or not, sorted and with spaces between.
+std::string ManagedNames(const Profile& profile);
+
 // What a worker's environment is made from, read for this one spawn.
 struct EnvironmentSources {
   const Variables* broker = nullptr;   // The broker's environment, for `inherit`.

@@ -2,6 +2,7 @@
 #define SPAWND_POLICY_POLICY_H_
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -114,12 +115,51 @@ struct Syscalls {
 
 struct Limits {
   std::optional<absl::Duration> timeout;
-  std::optional<size_t> concurrent;  // For each caller.
+  std::optional<size_t> concurrent;    // For each caller.
+  std::optional<absl::Duration> idle;  // Of a named sandbox.
   // For each sandbox, through a cgroup.
   std::optional<uint64_t> memory_bytes;
   std::optional<double> cpus;
   std::optional<size_t> processes;
   bool operator==(const Limits&) const = default;
+};
+
+struct Backend {
+  enum class Type { kLocal, kSsh, kContainer };
+  Type type = Type::kLocal;
+  std::string user;  // Empty: the worker's.
+  std::string cwd;   // On the remote machine or in the container. May be empty.
+  // For ssh.
+  std::string host;  // In lower case, and without brackets.
+  int port = 22;
+  std::string identity;                // A host path, or empty.
+  std::optional<Strings> known_hosts;  // Host paths. Unset: ~/.ssh/known_hosts.
+  // For a container.
+  std::string engine;  // "podman", "docker", or the host path of either.
+  std::string image;
+  bool operator==(const Backend&) const = default;
+};
+
+// Where the keys of a profile were written. Moving a key changes no profile.
+class Origins {
+ public:
+  struct Place {
+    std::string profile;
+    std::string file;
+    int line = 0;
+  };
+
+  // `lines` has the keys that the table at `table` writes, such as "env" and "env.allow".
+  void Add(Place table, std::map<std::string, int> lines);
+
+  // Of the key that is in force, or of the profile's own table for "". Unset for a default.
+  std::optional<Place> Find(const std::string& key) const;
+
+  bool operator==(const Origins&) const { return true; }
+
+ private:
+  struct Table;
+  std::shared_ptr<const Table> nearest_;
 };
 
 struct Profile {
@@ -136,6 +176,8 @@ struct Profile {
   Network network;
   Syscalls syscalls;
   Limits limits;
+  Backend backend;
+  Origins origins;
   bool operator==(const Profile&) const = default;
 };
 

@@ -1,5 +1,7 @@
 #include "policy/profiles.h"
 
+#include <algorithm>
+
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "policy/schema.h"
@@ -85,6 +87,17 @@ std::vector<Node*> ParentsFirst(Nodes& nodes) {
   return order;
 }
 
+void AddLines(const Value& table, const std::string& prefix, std::map<std::string, int>& lines) {
+  if (!table.IsTable()) return;
+  for (const Value& entry : table.Entries()) {
+    lines[prefix + entry.key()] = entry.line();
+    // No valid key is deeper than secrets.NAME.file.
+    if (std::count(prefix.begin(), prefix.end(), '.') < 2) {
+      AddLines(entry, absl::StrCat(prefix, entry.key(), "."), lines);
+    }
+  }
+}
+
 void Read(Node& node, Names& names) {
   if (node.parent != nullptr && node.parent->depth == kMaxExtendsDepth && !node.parent->orphan) {
     Disown(node,
@@ -101,6 +114,10 @@ void Read(Node& node, Names& names) {
   }
   node.profile.name = node.table->key();
   ReadProfile(*node.table, names, node.profile);
+  std::map<std::string, int> lines;
+  AddLines(*node.table, "", lines);
+  node.profile.origins.Add({node.profile.name, node.table->file(), node.table->line()},
+                           std::move(lines));
 }
 
 constexpr const char* kFilterKeys[] = {"keys", "hosts", "sign"};

@@ -11,6 +11,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "policy/agent_values.h"
+#include "policy/backend_values.h"
 #include "policy/key_hint.h"
 #include "policy/limit_values.h"
 #include "policy/values.h"
@@ -24,10 +25,6 @@ constexpr absl::string_view kUnsupported[] = {
     "secret.hosts",
     "network.mode=proxy", "network.allow", "network.ca_files", "network.local_ports",
     "network.publish", "network.upstream",
-    "limits.idle",
-    "backend.type=container", "backend.type=ssh", "backend.cwd", "backend.engine", "backend.host",
-    "backend.identity", "backend.image", "backend.known_hosts", "backend.port",
-    "backend.unconfined", "backend.user",
 };
 // For the hint, when one of these is written directly in a profile.
 constexpr absl::string_view kNestedInProfile[] = {
@@ -39,7 +36,7 @@ constexpr absl::string_view kNestedInProfile[] = {
     "filesystem.read", "filesystem.write", "filesystem.home_files", "filesystem.hide",
     "filesystem.home", "filesystem.tmp",
     "network.mode", "syscalls.allow", "syscalls.deny", "limits.timeout", "limits.concurrent",
-    "limits.memory", "limits.cpus", "limits.processes",
+    "limits.memory", "limits.cpus", "limits.processes", "limits.idle",
 };
 // clang-format on
 constexpr char kNotSupported[] = "not supported by this version of spawnd";
@@ -236,16 +233,37 @@ void ReadLimits(V table, Limits& limits) {
   ReadTable(table, "limits",
             {{"timeout", [&](V v) { limits.timeout = Duration(v); }},
              {"concurrent", [&](V v) { limits.concurrent = Count(v); }},
+             {"idle", [&](V v) { limits.idle = Duration(v); }},
              {"memory", [&](V v) { limits.memory_bytes = MemoryLimit(v); }},
              {"cpus", [&](V v) { limits.cpus = CpuLimit(v); }},
              {"processes", [&](V v) { limits.processes = ProcessLimit(v); }}});
 }
 
-// There is one backend, so there is nothing to keep.
-void ReadBackend(V table) {
-  ReadTable(table, "backend", {{"type", [](V v) {
-                                  Choice<bool>(v, "backend", {{"local", true}});
-                                }}});
+Backend ReadBackend(V table) {
+  using Type = Backend::Type;
+  Backend backend;
+  bool type_known = true;
+  const auto read_type = [&](V v) {
+    const std::optional<Type> type = Choice<Type>(
+        v, "backend",
+        {{"local", Type::kLocal}, {"ssh", Type::kSsh}, {"container", Type::kContainer}});
+    type_known = type.has_value();
+    Set(backend.type, type);
+  };
+  const bool all_known =
+      ReadTable(table, "backend",
+                {{"type", read_type},
+                 {"user", [&](V v) { Set(backend.user, BackendUser(v)); }},
+                 {"cwd", [&](V v) { Set(backend.cwd, NonEmptyString(v)); }},
+                 {"host", [&](V v) { Set(backend.host, RemoteHost(v)); }},
+                 {"port", [&](V v) { Set(backend.port, Port(v)); }},
+                 {"identity", [&](V v) { Set(backend.identity, HostPath(v)); }},
+                 {"known_hosts", [&](V v) { backend.known_hosts = OneOrMoreHostPaths(v); }},
+                 {"unconfined", [](V) {}},  // It has one valid value, which is checked below.
+                 {"engine", [&](V v) { Set(backend.engine, Engine(v)); }},
+                 {"image", [&](V v) { Set(backend.image, Image(v)); }}});
+  if (all_known && type_known) CompleteBackend(table, backend);
+  return backend;
 }
 
 bool HasItems(V table, absl::string_view key) {
@@ -326,7 +344,7 @@ void ReadProfile(V table, Names& names, Profile& profile) {
              {"network", [&](V v) { ReadNetwork(v, profile.network); }},
              {"syscalls", [&](V v) { ReadSyscalls(v, profile.syscalls); }},
              {"limits", [&](V v) { ReadLimits(v, profile.limits); }},
-             {"backend", [](V v) { ReadBackend(v); }}});
+             {"backend", [&](V v) { profile.backend = ReadBackend(v); }}});
 }
 
 }  // namespace spawnd::policy

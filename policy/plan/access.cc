@@ -22,7 +22,8 @@ Account Requester(const Caller& caller, const BrokerFacts& broker, AccountLookup
 
 // Every string in a profile that may start at "~".
 std::vector<std::string*> HostPaths(Profile& profile) {
-  std::vector<std::string*> paths = {&profile.ssh_agent.socket};
+  std::vector<std::string*> paths = {&profile.ssh_agent.socket, &profile.backend.identity,
+                                     &profile.backend.engine};
   const auto add = [&paths](Strings& list) {
     for (std::string& path : list) paths.push_back(&path);
   };
@@ -32,6 +33,7 @@ std::vector<std::string*> HostPaths(Profile& profile) {
   add(profile.filesystem.hide);
   add(profile.ssh_agent.key_files);
   if (profile.ssh_agent.known_hosts) add(*profile.ssh_agent.known_hosts);
+  if (profile.backend.known_hosts) add(*profile.backend.known_hosts);
   for (auto& [name, secret] : profile.secrets) {
     paths.push_back(&secret.file);
     add(secret.command);

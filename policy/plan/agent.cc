@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/ssh_key.h"
@@ -72,6 +73,11 @@ absl::Status AddKeyFile(const std::string& path, const Access& access, const Gua
 }
 
 }  // namespace
+
+bool OnlyAddsHosts(const AgentPlan& old, const AgentPlan& now) {
+  absl::string_view added = now.known_hosts;
+  return absl::ConsumePrefix(&added, old.known_hosts) && !absl::StrContains(added, "@revoked");
+}
 
 absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const Guard& guard) {
   AgentPlan plan;

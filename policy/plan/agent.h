@@ -23,6 +23,9 @@ struct AgentPlan {
 
 absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const Guard& guard);
 
+// Whether `now` still trusts each host that `old` does. ssh itself only ever adds hosts.
+bool OnlyAddsHosts(const AgentPlan& old, const AgentPlan& now);
+
 }  // namespace spawnd::policy
 
 #endif  // SPAWND_POLICY_PLAN_AGENT_H_

@@ -63,6 +63,8 @@ struct Request {
   std::optional<std::string> term;  // Set if the worker has a terminal.
   std::optional<absl::Duration> timeout;
   std::map<std::string, std::string> labels;
+  std::string sandbox;  // The name of a named sandbox, or "".
+  bool extra_fds = false;
 };
 
 }  // namespace spawnd::policy

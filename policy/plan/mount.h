@@ -40,6 +40,7 @@ struct Mount {
   bool brokers = false;      // The source is spawnd's own, and is opened with its rights.
   mode_t mode = 0;
   std::string content;
+  bool operator==(const Mount&) const = default;
 };
 
 inline Mount FileMount(std::string target, std::string content, mode_t mode = 0644) {

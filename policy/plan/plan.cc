@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
@@ -11,6 +12,8 @@
 #include "base/text.h"
 #include "policy/commands.h"
 #include "policy/environment.h"
+#include "policy/names.h"
+#include "policy/plan/backend.h"
 #include "policy/plan/guard.h"
 #include "policy/plan/layout.h"
 #include "policy/plan/system_files.h"
@@ -66,6 +69,11 @@ absl::Status CheckRequest(const Request& request) {
   if (request.timeout && *request.timeout <= absl::ZeroDuration()) {
     return Refuse(reason::kInvalidRequest, "the timeout must be positive. Leave it out for none.");
   }
+  if (!request.sandbox.empty() && !IsProfileName(request.sandbox)) {
+    return Refuse(reason::kInvalidRequest, Quoted(request.sandbox.substr(0, kMaxLabelKeyBytes)),
+                  " cannot name a sandbox. Use at most ", kMaxProfileNameBytes,
+                  R"( letters, digits, ".", "_" and "-", starting with a letter or digit.)");
+  }
   const std::string term = request.term.value_or("");
   const bool plain = std::all_of(term.begin(), term.end(), [](char c) {
     return absl::ascii_isalnum(c) || c == '+' || c == '-' || c == '.' || c == '_';
@@ -87,6 +95,9 @@ absl::Status CheckAccess(const Access& access, const BrokerFacts& broker) {
   if (Depth(access.caller) > kMaxDepth) {
     return Refuse(reason::kLimitExceeded, "spawns may be nested ", kMaxDepth,
                   " deep. Start this one from higher up.");
+  }
+  if (const auto keys = UnenforceableKeys(access.profile, broker.system); !keys.empty()) {
+    return Refuse(reason::kCannotEnforce, keys[0].message);
   }
   const SshAgent& agent = access.profile.ssh_agent;
   if (access.caller.parent != nullptr && agent.mode != SshAgent::Mode::kOff &&
@@ -125,18 +136,35 @@ std::map<std::string, std::string> BaseEnvironment(const SpawnPlan& plan, const 
       {"SHELL", LoginShell(host)},
       {"LANG", "C.UTF-8"},
       {"TMPDIR", "/tmp"},
-      {"PWD", plan.cwd},
       {"SPAWND_PROFILE", access.profile.name},
+      {"SPAWND_MANAGED", ManagedNames(access.profile)},
   };
   if (request.term) base["TERM"] = request.term->empty() ? "xterm-256color" : *request.term;
   if (access.profile.ssh_agent.mode != SshAgent::Mode::kOff) base["SSH_AUTH_SOCK"] = kAgentSocket;
   if (!access.profile.may_spawn.empty()) base["SPAWND_SOCKET"] = kBrokerSocket;
-  // Their records are read-only, and `git gc` gives up if it cannot expire their reflogs.
-  if (plan.workspace.other_worktrees) {
-    base["GIT_CONFIG_PARAMETERS"] =
-        "'gc.reflogExpire=never' 'gc.reflogExpireUnreachable=never' 'gc.worktreePruneExpire=never'";
-  }
   return base;
+}
+
+// A setuid or setgid program left in the workspace would give the caller the worker's ids.
+mode_t ForbiddenModeBits(const Access& access) {
+  const Caller& caller = access.caller;
+  if (access.worker.uid == caller.uid) return 0;
+  const auto shared = [&](gid_t group) {
+    return group == caller.gid || absl::c_linear_search(caller.groups, group);
+  };
+  // Directories in a group's workspace are setgid, and chmod and cp hand that bit back.
+  const bool no_other_group =
+      shared(access.worker.gid) && absl::c_all_of(access.worker.groups, shared);
+  return no_other_group ? S_ISUID : S_ISUID | S_ISGID;
+}
+
+absl::Status PlanLocal(const Request& request, const BrokerFacts& broker, const Guard& guard,
+                       SpawnPlan& plan) {
+  ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, guard));
+  ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, plan.agent, broker, guard));
+  plan.cwd = plan.workspace.trees.empty() ? plan.access.home : plan.workspace.cwd;
+  plan.forbidden_mode_bits = ForbiddenModeBits(plan.access);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -153,7 +181,8 @@ absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const 
   SpawnPlan plan = {.access = std::move(access),
                     .argv = request.argv,
                     .offered = request.offered,
-                    .labels = request.labels};
+                    .labels = request.labels,
+                    .sandbox = request.sandbox};
   plan.timeout = plan.access.profile.limits.timeout;
   if (request.timeout)
     plan.timeout = std::min(*request.timeout, plan.timeout.value_or(*request.timeout));
@@ -162,12 +191,20 @@ absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const 
   const Guard guard(plan.access, broker, protected_paths, views,
                     plan.access.caller.parent == nullptr ? request.agent_socket : "");
   ASSIGN_OR_RETURN(plan.sources, PlanSources(plan.access, broker, guard));
-  ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, guard));
   ASSIGN_OR_RETURN(plan.agent, PlanAgent(plan.access, guard));
-  ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, plan.agent, broker, guard));
-  plan.cwd = plan.workspace.trees.empty() ? plan.access.home : plan.workspace.cwd;
   plan.base_env = BaseEnvironment(plan, request, views.worker);
   plan.upstream_agents = UpstreamAgents(plan.access, request, broker);
+  const Backend::Type type = plan.access.profile.backend.type;
+  const auto plan_backend = type == Backend::Type::kLocal ? PlanLocal
+                            : type == Backend::Type::kSsh ? PlanSsh
+                                                          : PlanContainer;
+  RETURN_IF_ERROR(plan_backend(request, broker, guard, plan));
+  if (type != Backend::Type::kSsh) plan.base_env["PWD"] = plan.cwd;
+  // Their records are read-only, and `git gc` gives up if it cannot expire their reflogs.
+  if (plan.workspace.other_worktrees) {
+    plan.base_env["GIT_CONFIG_PARAMETERS"] =
+        "'gc.reflogExpire=never' 'gc.reflogExpireUnreachable=never' 'gc.worktreePruneExpire=never'";
+  }
   return plan;
 }
 

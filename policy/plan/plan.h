@@ -25,6 +25,17 @@ struct UpstreamAgent {
   bool from_request = false;
 };
 
+// The files with which the broker reaches another machine or an engine. None has a link.
+struct TargetPlan {
+  std::string program;  // ssh, or the engine.
+  std::string search_path;
+  Strings identities;
+  Strings known_hosts;
+  // Their content, in short: a connection must not outlive the key or the trust that made it.
+  std::string digest;
+  bool operator==(const TargetPlan&) const = default;
+};
+
 // Everything about one spawn but the values of its secrets. The launcher, the audit log and the
 // caller's Started event all read this, so they cannot disagree.
 struct SpawnPlan {
@@ -33,10 +44,13 @@ struct SpawnPlan {
   Strings offered;  // The names of the caller's variables.
   std::map<std::string, std::string> labels;
   std::optional<absl::Duration> timeout;
+  std::string sandbox;  // The name of a named sandbox, or "".
+  TargetPlan target;
 
   WorkspacePlan workspace;
   std::string cwd;            // Inside the sandbox.
   std::vector<Mount> mounts;  // In the order to be made.
+  mode_t forbidden_mode_bits = 0;  // Of set-user-id and set-group-id, those that no file may get.
 
   std::map<std::string, std::string> base_env;
   SourcesPlan sources;

@@ -135,6 +135,13 @@ void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
       Add(file, {.holds = "what a secret's command reads"});
     }
   }
+  Add(resolve(profile.backend.identity), {.holds = "a backend's ssh key"});
+  if (profile.backend.engine.find('/') != std::string::npos) {
+    Add(resolve(profile.backend.engine), {.holds = "a container engine", .readable = true});
+  }
+  for (const std::string& file : profile.backend.known_hosts.value_or(Strings())) {
+    Add(resolve(file), {.holds = "a backend's known hosts", .readable = true});
+  }
   Add(resolve(profile.ssh_agent.socket), {.holds = "an ssh-agent"});
   for (const std::string& file : profile.ssh_agent.key_files) {
     Add(resolve(file), {.holds = "a key that a profile may use", .readable = true});

@@ -1,8 +1,6 @@
 #include "policy/plan/revocation.h"
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/match.h"
-#include "absl/strings/strip.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
@@ -60,10 +58,7 @@ bool KeepsAgentFiles(const SpawnPlan& plan, const Access& access, const Guard& g
   }
   const absl::StatusOr<AgentPlan> now = PlanAgent(access, guard);
   if (!now.ok() || !Subset(plan.agent.keys, now->keys)) return false;
-  // ssh itself only ever adds hosts.
-  absl::string_view added = now->known_hosts;
-  return !agent.hosts || (absl::ConsumePrefix(&added, plan.agent.known_hosts) &&
-                          !absl::StrContains(added, "@revoked"));
+  return !agent.hosts || OnlyAddsHosts(plan.agent, *now);
 }
 
 bool KeepsWorkspace(const SpawnPlan& plan, const Workspace& now, const Host& host) {
@@ -108,6 +103,7 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
   const Profile& profile = now.profile;
   const std::pair<const char*, bool> checks[] = {
       {"user", now.worker.uid == plan.access.worker.uid},
+      {"backend", old.backend == profile.backend},
       {"command", CheckCommand(profile, plan.argv).ok()},
       {"secrets",
        absl::c_all_of(held,

@@ -1,0 +1,1 @@
+target_sources(spawnd PRIVATE backend.cc)

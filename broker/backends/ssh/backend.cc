@@ -1,0 +1,8 @@
+#include "broker/backends/backend.h"
+
+namespace spawnd::broker {
+
+// No plan has this backend.
+std::unique_ptr<Backend> MakeSshBackend(const policy::BrokerFacts&) { return nullptr; }
+
+}  // namespace spawnd::broker

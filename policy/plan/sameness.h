@@ -1,0 +1,16 @@
+#ifndef SPAWND_POLICY_PLAN_SAMENESS_H_
+#define SPAWND_POLICY_PLAN_SAMENESS_H_
+
+#include <string>
+
+#include "policy/plan/plan.h"
+
+namespace spawnd::policy {
+
+// Why a sandbox, container or connection that was made for `old` may not run `now`. Empty if it
+// may. This is the one test for all that outlives a spawn.
+std::string WhyNotReusable(const SpawnPlan& old, const SpawnPlan& now);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_PLAN_SAMENESS_H_

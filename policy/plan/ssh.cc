@@ -1,0 +1,10 @@
+#include "base/refusal.h"
+#include "policy/plan/backend.h"
+
+namespace spawnd::policy {
+
+absl::Status PlanSsh(const Request&, const BrokerFacts&, const Guard&, SpawnPlan&) {
+  return Refuse(reason::kCannotEnforce, "this version of spawnd has no ssh backend");
+}
+
+}  // namespace spawnd::policy
