@@ -16,7 +16,7 @@ for option in "$@"; do
     --tests)
       packages+=(
         libgmock-dev libgtest-dev
-        apparmor catatonit crun debootstrap dpkg-dev file man-db podman systemd
+        apparmor catatonit crun debootstrap dpkg-dev file man-db podman runc systemd uidmap
         python3 python3-grpcio python3-protobuf
         python3-pytest python3-pytest-timeout python3-pytest-xdist python3-yaml
         bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace util-linux
