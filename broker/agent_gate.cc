@@ -12,8 +12,9 @@
 #include "base/socket.h"
 #include "base/text.h"
 #include "broker/agent_upstream.h"
-#include "broker/event.h"
+#include "broker/broker.h"
 #include "sandbox/gates/gate.pb.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
 namespace {
@@ -74,17 +75,10 @@ bool ReadableBy(int fd, absl::Time deadline) {
 
 }  // namespace
 
-AgentGate::AgentGate(Broker& broker, const SpawnRecord& record,
-                     std::shared_ptr<const Redactor> secrets, UniqueFd listener,
-                     std::shared_ptr<const policy::ProtectedPaths> protected_paths,
-                     OnDenied on_denied)
-    : broker_(broker),
-      record_(record),
-      plan_(*record.plan),
-      secrets_(std::move(secrets)),
-      listener_(std::move(listener)),
-      protected_paths_(std::move(protected_paths)),
-      on_denied_(std::move(on_denied)) {}
+void AgentGate::Work(std::span<const pollfd> fds) {
+  if (fds[1].revents != 0) ReadReport();
+  if (fds[0].revents != 0) Accept();
+}
 
 void AgentGate::Accept() {
   const UniqueFd worker(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
@@ -93,6 +87,7 @@ void AgentGate::Accept() {
     if (errno != EAGAIN) absl::SleepFor(absl::Milliseconds(50));
     return;
   }
+  if (context_.vacant) return;
   if (const absl::Status connected = Connect(worker); !connected.ok()) {
     Deny(kUnavailable, connected.message());
   }
@@ -100,7 +95,8 @@ void AgentGate::Accept() {
 
 absl::Status AgentGate::Connect(const UniqueFd& worker) {
   if (!reports_.valid()) RETURN_IF_ERROR(StartGate());
-  const absl::StatusOr<UniqueFd> upstream = DialAgent(plan_, broker_.facts, *protected_paths_);
+  const absl::StatusOr<UniqueFd> upstream =
+      DialAgent(plan(), context_.broker.facts, *context_.protected_paths);
   // With no agent the gate still answers, with failures: a hang-up could kill the client.
   std::vector<int> sockets = {worker.get()};
   if (upstream.ok()) sockets.push_back(upstream->get());
@@ -111,13 +107,13 @@ absl::Status AgentGate::Connect(const UniqueFd& worker) {
 }
 
 absl::Status AgentGate::StartGate() {
-  ASSIGN_OR_RETURN(const UniqueFd config, ConfigFile(plan_));
+  ASSIGN_OR_RETURN(const UniqueFd config, ConfigFile(plan()));
   ASSIGN_OR_RETURN(auto connections, SocketPair());
   ASSIGN_OR_RETURN(auto reports, SocketPair());
   // A frame this small arrives whole, so half of one is an error and not a reason to wait.
   RETURN_IF_ERROR(SetNonBlocking(connections.first.get(), true));
   RETURN_IF_ERROR(SetNonBlocking(reports.first.get(), true));
-  ASSIGN_OR_RETURN(gate_, Process::Start({.argv = {broker_.gate_program},
+  ASSIGN_OR_RETURN(gate_, Process::Start({.argv = {context_.broker.gate_program},
                                           .fds = {-1, -1, -1, connections.second.get(),
                                                   reports.second.get(), config.get()},
                                           .directory = "/"}));
@@ -146,17 +142,17 @@ void AgentGate::ReadReport() {
 }
 
 bool AgentGate::Record(const gates::GateReport& report) {
-  const AuditLog::Details details = DetailsOf(report.use(), *secrets_);
+  const AuditLog::Details details = DetailsOf(report.use(), *context_.secrets);
   if (report.has_denial()) {
-    Deny(gates::Reason_Name(report.denial().reason()), secrets_->Blank(report.denial().message()),
-         details);
+    Deny(gates::Reason_Name(report.denial().reason()),
+         context_.secrets->Blank(report.denial().message()), details);
     return false;
   }
-  if (draining_) return false;
-  const absl::Status audited = broker_.audit.Signature(record_, details);
+  if (draining_ || context_.vacant) return false;
+  const absl::Status audited = context_.broker.audit.Signature(context_.record, details);
   if (audited.ok()) return true;
   Deny(reason::kAuditFailed.name,
-       absl::StrCat("profile ", Quoted(plan_.access.profile.name),
+       absl::StrCat("profile ", Quoted(plan().access.profile.name),
                     " may not sign without a record: ", audited.message()),
        details);
   return false;
@@ -182,7 +178,7 @@ void AgentGate::Deny(absl::string_view reason, absl::string_view message,
   denied.set_capability("ssh_agent");
   denied.set_reason(std::string(reason));
   denied.set_message(Printable(message));
-  on_denied_(denied, details);
+  context_.deny(denied, details);
 }
 
 }  // namespace spawnd::broker

@@ -1,14 +1,8 @@
 #ifndef SPAWND_BROKER_AGENT_GATE_H_
 #define SPAWND_BROKER_AGENT_GATE_H_
 
-#include <functional>
-#include <memory>
-
 #include "base/process.h"
-#include "broker/broker.h"
-#include "broker/redactor.h"
-#include "policy/plan/plan.h"
-#include "spawnd/v1/broker.pb.h"
+#include "broker/gate.h"
 
 namespace spawnd::gates {
 class GateReport;
@@ -20,28 +14,21 @@ namespace spawnd::broker {
 // hands both sockets to a spawnd-gate process, so that the broker parses no byte of the worker's
 // and the gate needs to reach nothing. The gate reads a worker's bytes, so it is not trusted: only
 // Drain() ever waits for it.
-class AgentGate {
+class AgentGate final : public Gate {
  public:
-  // Tells the caller and the audit log.
-  using OnDenied = std::function<void(const v1::Denied&, const AuditLog::Details&)>;
+  AgentGate(const GateContext& context, UniqueFd listener)
+      : context_(context), listener_(std::move(listener)) {}
 
-  // `secrets` knows the worker's, which may turn up in the words that it asks to have signed.
-  AgentGate(Broker& broker, const SpawnRecord& record, std::shared_ptr<const Redactor> secrets,
-            UniqueFd listener, std::shared_ptr<const policy::ProtectedPaths> protected_paths,
-            OnDenied on_denied);
-
-  // Call Accept() when this is readable.
-  int listener_fd() const { return listener_.get(); }
-  void Accept();
-
-  // Call ReadReport() when this is readable. It is -1 while no gate runs.
-  int report_fd() const { return reports_.get(); }
-  void ReadReport();
-
-  // The worker has ended. Collects the refusals of its last requests, and stops the gate.
-  void Drain();
+  std::vector<pollfd> Wanted() const override {
+    return {{listener_.get(), POLLIN}, {reports_.get(), POLLIN}};
+  }
+  void Work(std::span<const pollfd> fds) override;
+  void Drain() override;
 
  private:
+  const policy::SpawnPlan& plan() const { return *context_.record.plan; }
+  void Accept();
+  void ReadReport();
   absl::Status Connect(const UniqueFd& worker);
   absl::Status StartGate();
   void StopGate();
@@ -50,13 +37,8 @@ class AgentGate {
   void Deny(absl::string_view reason, absl::string_view message,
             const AuditLog::Details& details = {});
 
-  Broker& broker_;
-  const SpawnRecord& record_;
-  const policy::SpawnPlan& plan_;
-  const std::shared_ptr<const Redactor> secrets_;
+  const GateContext& context_;
   UniqueFd listener_;
-  const std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
-  const OnDenied on_denied_;
   Process gate_;
   UniqueFd connections_;
   UniqueFd reports_;

@@ -14,9 +14,9 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "broker/backends/local.h"
 #include "broker/log.h"
 #include "broker/proto_time.h"
+#include "policy/plan/backend.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
@@ -33,6 +33,11 @@ std::string SecretId(const policy::Profile& profile, const std::string& name) {
   if (found == profile.secrets.end()) return "env:" + absl::StrJoin(profile.env.files, ",");
   const policy::SecretSource& secret = found->second;
   return secret.id.empty() ? policy::SourceOf(secret) : secret.id;
+}
+
+void AddBackend(const policy::Access& access, Json& record) {
+  record["backend"] = policy::BackendType(access.profile);
+  record["target"] = policy::BackendTarget(access);
 }
 
 void AddReason(const absl::Status& why, Json& record) {
@@ -56,7 +61,7 @@ AuditLog::AuditLog(const policy::BrokerFacts& facts)
 absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
   const policy::SpawnPlan& plan = *spawn.plan;
   Json record = Begin("spawn", spawn);
-  record["backend"] = LocalBackend::kType;
+  AddBackend(plan.access, record);
   record["uid"] = plan.access.worker.uid;
   for (const std::string& argument : spawn.argv) record["argv"].push_back(ToUtf8(argument));
   record["cwd"] = ToUtf8(spawn.cwd);
@@ -73,6 +78,27 @@ absl::Status AuditLog::Signature(const SpawnRecord& spawn, const Details& detail
   Json record = Begin("signature", spawn);
   for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
   return Append(record);
+}
+
+absl::Status AuditLog::SandboxStart(const SpawnRecord& first, const std::string& replaces,
+                                    const std::string& why) {
+  Json record = Begin("sandbox_start", first);
+  record.erase("spawn_id");
+  AddBackend(first.plan->access, record);
+  record["workspace"] = ToUtf8(first.workspace);
+  if (!replaces.empty()) {
+    record["replaces"] = replaces;
+    record["message"] = ToUtf8(why);
+  }
+  return Append(record);
+}
+
+void AuditLog::SandboxEnd(const SpawnRecord& spawn, const char* cause, const std::string& message) {
+  Json record = Begin("sandbox_end", spawn);
+  record.erase("spawn_id");
+  record["cause"] = cause;
+  record["message"] = ToUtf8(message);
+  Append(record).IgnoreError();
 }
 
 void AuditLog::Refusal(const policy::Caller& caller, const std::string& profile,
@@ -149,6 +175,10 @@ Json AuditLog::Begin(const char* event, const SpawnRecord& spawn) const {
   const policy::Access& access = spawn.plan->access;
   Json record = Begin(event, access.caller, access.profile.name);
   record["spawn_id"] = spawn.id;
+  if (!spawn.sandbox_id.empty()) {
+    record["sandbox"] = spawn.plan->sandbox;
+    record["sandbox_id"] = spawn.sandbox_id;
+  }
   return record;
 }
 

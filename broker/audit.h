@@ -31,11 +31,16 @@ class AuditLog {
   // Before the ssh-agent is asked to sign. If this fails, it must not be.
   absl::Status Signature(const SpawnRecord& spawn, const Details& details);
 
+  // Before a named sandbox gets its first command. It may take the place of another, for a reason.
+  absl::Status SandboxStart(const SpawnRecord& first, const std::string& replaces,
+                            const std::string& why);
+
   // Nothing can be undone if these fail, so a failure goes to the broker's diagnostics.
   void Refusal(const policy::Caller& caller, const std::string& profile, const std::string& program,
                const absl::Status& why);
   void Denied(const SpawnRecord& spawn, const v1::Denied& denied, const Details& details);
   void Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t denials);
+  void SandboxEnd(const SpawnRecord& spawn, const char* cause, const std::string& message);
   void Reload(const policy::Caller& caller, const absl::Status& outcome,
               const v1::ReloadResponse& response);
   // The exit record of a spawn that was granted, but never reached its caller.

@@ -19,6 +19,8 @@ absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, bool
     Log(Level::kError, "refusing every spawn until the policy loads: ", loaded.message());
   }
   RETURN_IF_ERROR(broker->local.Start());
+  broker->ssh = MakeSshBackend(broker->facts);
+  broker->container = MakeContainerBackend(broker->facts);
   return broker;
 }
 
@@ -41,6 +43,12 @@ absl::StatusOr<std::shared_ptr<const LoadedPolicy>> Broker::PolicyFor(
   }
   return Refuse(reason::kInvalidPolicy, "the broker has no valid policy: ", again.message(),
                 ". Write or mend it (see spawnd-policy(5)), and try again.");
+}
+
+Backend& Broker::BackendFor(const policy::Profile& profile) {
+  using Type = policy::Backend::Type;
+  const Type type = profile.backend.type;
+  return type == Type::kSsh ? *ssh : type == Type::kContainer ? *container : local;
 }
 
 Broker::Broker(policy::BrokerFacts broker_facts, const std::string& policy_path)

@@ -12,6 +12,7 @@
 #include "broker/listener.h"
 #include "broker/policy_store.h"
 #include "broker/registry.h"
+#include "broker/sandboxes.h"
 #include "broker/shares.h"
 #include "broker/unread.h"
 #include "policy/environment.h"
@@ -35,6 +36,8 @@ struct Broker {
   // the cause as `caller` may know.
   absl::StatusOr<std::shared_ptr<const LoadedPolicy>> PolicyFor(const policy::Caller& caller);
 
+  Backend& BackendFor(const policy::Profile& profile);
+
   const policy::BrokerFacts facts;
   const policy::Variables environment;
   const absl::Time start_time = absl::Now();
@@ -47,6 +50,9 @@ struct Broker {
   Tally connections;
   UnreadDescriptors unread;
   LocalBackend local;
+  std::unique_ptr<Backend> ssh;
+  std::unique_ptr<Backend> container;
+  Sandboxes sandboxes{*this};
   // How many reloads have stopped revoked spawns.
   std::atomic<unsigned> revocations = 0;
   // Raised when the broker is asked to stop.

@@ -1,8 +1,8 @@
 #include "broker/describe.h"
 
 #include "base/text.h"
-#include "broker/backends/local.h"
 #include "broker/proto_time.h"
+#include "policy/plan/backend.h"
 
 namespace spawnd::broker {
 namespace {
@@ -109,9 +109,10 @@ v1::Profile DescribeProfile(const policy::Access& access) {
   return out;
 }
 
-v1::Backend DescribeBackend(const policy::Access&) {
+v1::Backend DescribeBackend(const policy::Access& access) {
   v1::Backend backend;
-  backend.set_type(LocalBackend::kType);
+  backend.set_type(policy::BackendType(access.profile));
+  backend.set_target(policy::BackendTarget(access));
   return backend;
 }
 

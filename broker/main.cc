@@ -96,7 +96,7 @@ absl::Status Serve(Broker& broker, Doorway& doorway, int signals, const Flags& f
     doorway.Sweep();
     idle_check = doorway.last_busy() + flags.idle_exit;
     if (MonotonicNow() < idle_check) continue;
-    if (!broker.policies.IsIrreplaceable()) return absl::OkStatus();
+    if (!broker.sandboxes.HasNamed() && !broker.policies.IsIrreplaceable()) return absl::OkStatus();
     idle_check = MonotonicNow() + flags.idle_exit;
   }
 }
@@ -135,6 +135,7 @@ absl::Status Run(const Flags& flags) {
   if (listener) sd_notify(/*unset_environment=*/0, "STOPPING=1");
   broker->stopping.Raise();
   broker->registry.Close();
+  broker->sandboxes.Close();
   doorway->Drain(MonotonicNow() + kDrainTime);
   return served;
 }

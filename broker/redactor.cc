@@ -8,6 +8,7 @@ namespace {
 
 // Env files also hold values such as "1", and blanking those would leave nothing to read.
 constexpr size_t kShortestSecret = 4;
+constexpr size_t kMaxOldValues = 256;
 
 }  // namespace
 
@@ -19,8 +20,18 @@ Redactor::Redactor(const policy::Environment& environment, std::shared_ptr<const
   }
 }
 
+void Redactor::Learn(const Redactor& other) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(values_, [&other](const Secret& value) {
+    return std::find(other.values_.begin(), other.values_.end(), value) != other.values_.end();
+  });
+  if (values_.size() > kMaxOldValues) values_.erase(values_.begin(), values_.end() - kMaxOldValues);
+  for (const Secret& value : other.values_) values_.push_back(value.Clone());
+}
+
 void Redactor::Mark(const std::string& text, std::vector<bool>& secret) const {
   if (outer_ != nullptr) outer_->Mark(text, secret);
+  const std::lock_guard lock(mutex_);
   for (const Secret& value : values_) {
     for (size_t from = 0;;) {
       const void* found =

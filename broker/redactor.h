@@ -2,6 +2,7 @@
 #define SPAWND_BROKER_REDACTOR_H_
 
 #include <memory>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -16,11 +17,18 @@ class Redactor {
   // Knows the secrets in `environment`, and those that `outer` does, if it is not null.
   Redactor(const policy::Environment& environment, std::shared_ptr<const Redactor> outer);
 
+  // Knows only those of `outer` until it learns more.
+  explicit Redactor(std::shared_ptr<const Redactor> outer) : outer_(std::move(outer)) {}
+
+  // Adds the values that `other` was made from. Past a limit it forgets the oldest.
+  void Learn(const Redactor& other);
+
   std::string Blank(const std::string& text) const;
 
  private:
   void Mark(const std::string& text, std::vector<bool>& secret) const;
 
+  mutable std::mutex mutex_;
   std::vector<Secret> values_;
   const std::shared_ptr<const Redactor> outer_;
 };

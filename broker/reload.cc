@@ -4,6 +4,7 @@
 
 #include "base/refusal.h"
 #include "base/text.h"
+#include "broker/keeper.h"
 #include "broker/log.h"
 #include "broker/rights.h"
 #include "policy/plan/revocation.h"
@@ -11,6 +12,29 @@
 
 namespace spawnd::broker {
 namespace {
+
+void AddStopped(const std::string& id, const policy::SpawnPlan& plan, const absl::Status& verdict,
+                v1::RevokedSpawn& stopped) {
+  stopped.set_spawn_id(id);
+  stopped.set_profile(plan.access.profile.name);
+  stopped.set_message(ToUtf8(verdict.message()));
+}
+
+// What earlier commands left running in one holds what they did.
+void StopRevokedSandboxes(Broker& broker, v1::ReloadResponse& response) {
+  for (const std::shared_ptr<Keeper>& keeper : broker.sandboxes.All()) {
+    const absl::Status verdict = CheckStillGranted(broker, keeper->state().latest);
+    if (verdict.ok()) continue;
+    if (!keeper->named()) {
+      keeper->Retire("");
+      continue;
+    }
+    keeper->End(Ending::kRevoked, std::string(verdict.message()));
+    v1::RevokedSpawn& stopped = *response.add_stopped();
+    AddStopped(keeper->id(), keeper->plan(), verdict, stopped);
+    stopped.set_sandbox(keeper->plan().sandbox);
+  }
+}
 
 void StopRevoked(Broker& broker, v1::ReloadResponse& response) {
   // First: a spawn that is not listed yet will see this, and check itself.
@@ -27,11 +51,9 @@ void StopRevoked(Broker& broker, v1::ReloadResponse& response) {
     const absl::Status& verdict = verdicts[entry.record->id];
     if (verdict.ok()) return;
     entry.control->Revoke();
-    v1::RevokedSpawn& stopped = *response.add_stopped();
-    stopped.set_spawn_id(entry.record->id);
-    stopped.set_profile(entry.record->plan->access.profile.name);
-    stopped.set_message(ToUtf8(verdict.message()));
+    AddStopped(entry.record->id, *entry.record->plan, verdict, *response.add_stopped());
   });
+  StopRevokedSandboxes(broker, response);
 }
 
 }  // namespace

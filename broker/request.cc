@@ -105,6 +105,8 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command) {
   ASSIGN_OR_RETURN(request.workspace, OneOf(command.workspace(), raw.workspace(), "workspace"));
   ASSIGN_OR_RETURN(request.caller_cwd, OneOf(command.caller_cwd(), raw.caller_cwd(), "caller_cwd"));
   request.no_workspace = command.no_workspace();
+  request.sandbox = command.sandbox();
+  request.extra_fds = !command.stdio().extra_fds().empty();
   request.agent_socket = command.ssh_auth_sock();
   if (command.stdio().has_terminal()) request.term = command.stdio().terminal().term();
   if (command.has_timeout()) request.timeout = FromProto(command.timeout());

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "broker/broker.h"
 #include "broker/describe.h"
+#include "broker/keeper.h"
 #include "broker/proto_time.h"
 #include "broker/reload.h"
 #include "broker/request.h"
@@ -59,7 +60,24 @@ v1::SpawnInfo ToInfo(const SpawnRecord& record) {
   ToProto(record.start_time, info.mutable_start_time());
   info.set_caller_uid(access.caller.uid);
   info.set_parent_id(access.caller.parent_id);
+  info.set_sandbox(record.plan->sandbox);
   info.mutable_labels()->insert(record.labels.begin(), record.labels.end());
+  return info;
+}
+
+v1::SandboxInfo ToInfo(const Keeper& keeper, const Keeper::State& state, bool for_owner) {
+  const policy::Access& access = keeper.plan().access;
+  v1::SandboxInfo info;
+  info.set_sandbox_id(keeper.id());
+  info.set_profile(access.profile.name);
+  info.set_name(keeper.plan().sandbox);
+  *info.mutable_backend() = DescribeBackend(access);
+  info.set_workspace(ToUtf8((for_owner ? state.latest : AsItsCallerWrote(state.latest)).workspace));
+  ToProto(keeper.start_time(), info.mutable_start_time());
+  ToProto(state.last_use, info.mutable_last_use_time());
+  info.set_running(state.running);
+  info.set_caller_uid(access.caller.uid);
+  info.set_parent_id(access.caller.parent_id);
   return info;
 }
 
@@ -77,6 +95,13 @@ void Service::Spawn(std::shared_ptr<SpawnCall> call) {
 
 absl::Status Service::Signal(const v1::SignalRequest& request, v1::SignalResponse&) {
   RETURN_IF_ERROR(CheckCall(request));
+  if (request.has_stop_sandbox()) {
+    if (!request.spawn_id().empty() || request.signal() != 0 || request.process_group()) {
+      return Refuse(reason::kInvalidRequest, "stop_sandbox takes no other field. Leave them out.");
+    }
+    return broker_.sandboxes.Stop(caller_, request.stop_sandbox().profile(),
+                                  request.stop_sandbox().name());
+  }
   if (request.signal() < 1 || request.signal() >= NSIG) {
     return Refuse(reason::kInvalidRequest, request.signal(),
                   " is not a signal. Give a number from 1 to ", NSIG - 1, ".");
@@ -118,6 +143,14 @@ absl::Status Service::List(const v1::ListRequest& request, v1::ListResponse& res
     *response.add_spawns() =
         owner ? ToInfo(*entry.record) : ToInfo(AsItsCallerWrote(*entry.record));
   });
+
+  for (const std::shared_ptr<Keeper>& keeper : broker_.sandboxes.All()) {
+    const Keeper::State state = keeper->state();
+    if (keeper->named() && state.open && !state.ending &&
+        (request.all() || policy::Owns(caller_, keeper->plan().access.caller))) {
+      *response.add_sandboxes() = ToInfo(*keeper, state, owner);
+    }
+  }
 
   v1::BrokerStatus& status = *response.mutable_broker();
   status.set_policy_problem(ToUtf8(broker_.PolicyFor(caller_).status().message()));

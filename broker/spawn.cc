@@ -11,7 +11,6 @@
 #include "broker/secrets.h"
 #include "broker/supervisor.h"
 #include "broker/thread.h"
-#include "sandbox/sandbox.h"
 #include "spawnd/v1/channel.pb.h"
 
 namespace spawnd::broker {
@@ -22,12 +21,14 @@ absl::Status ExplainStartFailure(const absl::Status& failure, const SpawnRecord&
   const std::string why = ReasonOf(failure);
   const bool missing = why == reason::kCommandNotFound.name;
   if (!missing && why != reason::kCommandNotExecutable.name) return failure;
+  const bool local = record.plan->access.profile.backend.type == policy::Backend::Type::kLocal;
   return Refuse(missing ? reason::kCommandNotFound : reason::kCommandNotExecutable, "profile ",
                 Quoted(record.plan->access.profile.name), " cannot run ",
                 Quoted(record.plan->argv[0]), ": ", failure.message(), ". ",
-                missing ? "If it is installed outside /usr, grant it with env.path or "
-                          "filesystem.read."
-                        : "Check that it is a program and has execute permission.");
+                !missing ? "Check that it is a program and has execute permission."
+                : local  ? "If it is installed outside /usr, grant it with env.path or "
+                           "filesystem.read."
+                         : "Install it there, or give its directory in the PATH of env.set.");
 }
 
 absl::Status WithMessage(const absl::Status& status, const std::string& message) {
@@ -36,6 +37,37 @@ absl::Status WithMessage(const absl::Status& status, const std::string& message)
       [&](absl::string_view key, const absl::Cord& value) { result.SetPayload(key, value); });
   return result;
 }
+
+// Passes a spawn's Denied events on, but not before its Started.
+class Denials {
+ public:
+  explicit Denials(SpawnCall& call) : call_(call) {}
+
+  void Add(const v1::Denied& denied) {
+    constexpr size_t kMaxHeld = 64;
+    v1::SpawnEvent event;
+    *event.mutable_denied() = denied;
+    const std::lock_guard lock(mutex_);
+    ++count_;
+    if (started_) return call_.Send(event);
+    if (held_.size() < kMaxHeld) held_.push_back(std::move(event));
+  }
+
+  void Start() {
+    const std::lock_guard lock(mutex_);
+    started_ = true;
+    for (const v1::SpawnEvent& event : std::exchange(held_, {})) call_.Send(event);
+  }
+
+  size_t count() const { return count_; }
+
+ private:
+  SpawnCall& call_;
+  std::mutex mutex_;
+  std::vector<v1::SpawnEvent> held_;
+  bool started_ = false;
+  std::atomic<size_t> count_ = 0;
+};
 
 class Spawn {
  public:
@@ -50,27 +82,30 @@ class Spawn {
       return Refuse(reason::kLimitExceeded,
                     "the broker has too many open files. Wait for spawns to end.");
     }
-    ASSIGN_OR_RETURN(ticket_, broker_.registry.Admit(
-                                  caller_.uid, policy::SpawnLimit(loaded_->policy(), caller_)));
+    limit_ = policy::SpawnLimit(loaded_->policy(), caller_);
+    ASSIGN_OR_RETURN(ticket_, broker_.registry.Admit(caller_.uid, limit_));
     return absl::OkStatus();
   }
 
   void Run() {
     if (const absl::Status granted = Prepare(); !granted.ok()) return Decline(granted);
     if (const absl::Status started = Start(); !started.ok()) {
-      sandbox_->Kill();
-      sandbox_->Wait().IgnoreError();
+      job_->Kill();
+      job_->Wait().IgnoreError();
       broker_.audit.FailedStart(record_, Blank(started));
       return Finish(started);
     }
     secrets_.reset();
     v1::SpawnEvent event;
     *event.mutable_exited() = supervisor_->Run();
-    broker_.audit.Exit(record_, event.exited(), supervisor_->denials());
+    lease_->keeper->Silence(*tenant_);
+    broker_.audit.Exit(record_, event.exited(), denials_.count());
     // First, so that a caller who has seen the exit can use the place again.
     ticket_.reset();
     call_->Send(event);
     Finish(absl::OkStatus());
+    job_.reset();
+    if (!lease_->keeper->ending()) lease_->keeper->site().Prepare();
   }
 
   void Decline(const absl::Status& why) {
@@ -90,6 +125,7 @@ class Spawn {
 
   void Finish(const absl::Status& status) {
     ticket_.reset();
+    if (lease_ != nullptr) lease_->keeper->Silence(*tenant_);
     call_->Finish(status);
   }
 
@@ -102,8 +138,9 @@ class Spawn {
     const absl::Status built = BuildEnvironment(command.offered);
     RETURN_IF_ERROR(CheckStillWanted());
     RETURN_IF_ERROR(built);
-    RETURN_IF_ERROR(Launch());
+    const absl::Status launched = Launch();
     RETURN_IF_ERROR(CheckStillWanted());
+    RETURN_IF_ERROR(launched);
     RETURN_IF_ERROR(CheckNotRevoked());
 
     worker_spec_ = std::move(command.stdio);
@@ -130,10 +167,9 @@ class Spawn {
 
   absl::Status BuildEnvironment(const policy::Variables& offered) {
     const policy::SpawnPlan& plan = *record_.plan;
-    const Event* const interruptions[] = {&call_->cancelled(), &broker_.stopping};
     ASSIGN_OR_RETURN(
         policy::EnvironmentSources sources,
-        ReadSources(plan, broker_.facts.system, loaded_->secret_cache(), interruptions));
+        ReadSources(plan, broker_.facts.system, loaded_->secret_cache(), interruptions_));
     // An old policy and its cache must not last as long as a worker does.
     loaded_.reset();
     sources.broker = &broker_.environment;
@@ -154,11 +190,19 @@ class Spawn {
   }
 
   absl::Status Launch() {
-    const std::lock_guard turn(requester_.launching);
+    const policy::SpawnPlan& plan = *record_.plan;
+    // A slow host or engine must not hold up the caller's other spawns.
+    std::unique_lock turn(requester_.launching, std::defer_lock);
+    if (plan.access.profile.backend.type == policy::Backend::Type::kLocal && plan.sandbox.empty()) {
+      turn.lock();
+    }
     RETURN_IF_ERROR(CheckStillWanted());
-    ASSIGN_OR_RETURN(sandbox_, broker_.local.Launch(record_.id, *record_.plan));
-    supervisor_.emplace(broker_, record_, *sandbox_, *call_);
-    return supervisor_->Listen(std::move(protected_paths_), secrets_);
+    tenant_.emplace(Tenant{record_, std::move(protected_paths_), secrets_,
+                           std::bind_front(&Denials::Add, &denials_)});
+    ASSIGN_OR_RETURN(lease_, broker_.sandboxes.Acquire(*tenant_, limit_, interruptions_));
+    if (!plan.sandbox.empty()) record_.sandbox_id = lease_->keeper->id();
+    ASSIGN_OR_RETURN(job_, lease_->keeper->site().NewJob(plan, interruptions_));
+    return absl::OkStatus();
   }
 
   // For a reload that stopped revoked spawns before this one was listed.
@@ -178,13 +222,16 @@ class Spawn {
   }
 
   absl::Status Start() {
-    absl::StatusOr<sandbox::Worker> worker = sandbox_->Run(worker_spec_, environment_);
+    absl::StatusOr<sandbox::Worker> worker = job_->Run(worker_spec_, environment_);
     environment_ = Secret();
     if (!worker.ok()) return ExplainStartFailure(worker.status(), record_);
     record_.pid = worker->pid;
-    supervisor_->StartClock();
+    supervisor_.emplace(broker_, record_, *lease_->keeper, *job_, call_->cancelled());
     ticket_->Publish(record_, *supervisor_);
-    RETURN_IF_ERROR(CheckNotRevoked());
+    if (absl::Status granted = CheckNotRevoked(); !granted.ok()) {
+      supervisor_->Revoke();
+      return granted;
+    }
     RETURN_IF_ERROR(SendDescriptors(*std::move(worker)));
 
     const policy::SpawnPlan& plan = *record_.plan;
@@ -196,7 +243,15 @@ class Spawn {
     started.set_workspace(ToUtf8(plan.workspace.path()));
     started.set_cwd(ToUtf8(plan.cwd));
     started.set_pid(record_.pid);
+    if (!plan.sandbox.empty()) {
+      v1::SandboxUse& use = *started.mutable_sandbox();
+      use.set_name(plan.sandbox);
+      use.set_sandbox_id(record_.sandbox_id);
+      use.set_created(lease_->created);
+      use.set_replaced_because(ToUtf8(lease_->replaced_because));
+    }
     call_->Send(event);
+    denials_.Start();
     return absl::OkStatus();
   }
 
@@ -236,7 +291,12 @@ class Spawn {
   SpawnRecord record_;
   sandbox::WorkerSpec worker_spec_;
   Secret environment_;
-  std::unique_ptr<sandbox::Sandbox> sandbox_;
+  size_t limit_ = 0;
+  const Event* const interruptions_[2] = {&call_->cancelled(), &broker_.stopping};
+  Denials denials_{*call_};
+  std::optional<Tenant> tenant_;
+  std::unique_ptr<Lease> lease_;
+  std::unique_ptr<sandbox::Job> job_;
   std::optional<Supervisor> supervisor_;
   std::unique_ptr<Registry::Ticket> ticket_;
 };

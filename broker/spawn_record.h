@@ -15,6 +15,7 @@ namespace spawnd::broker {
 struct SpawnRecord {
   std::string id;
   std::shared_ptr<const policy::SpawnPlan> plan;
+  std::string sandbox_id;  // Of its named sandbox, or "".
   // The plan's, with secret values blanked.
   policy::Strings argv;
   std::string cwd;

@@ -11,12 +11,15 @@ spawnd_add_proto(spawnd_sandbox_control ${PROJECT_SOURCE_DIR} sandbox/control.pr
 target_link_libraries(spawnd_sandbox_control PUBLIC spawnd_base spawnd_sandbox_spec)
 
 # The broker's side.
-add_library(spawnd_sandbox STATIC cgroups.cc launcher.cc sandbox.cc worker_filter.cc)
+add_library(spawnd_sandbox STATIC cgroups.cc launcher.cc sandbox.cc worker_filter.cc
+            worker_job.cc)
 target_link_libraries(spawnd_sandbox PUBLIC spawnd_base spawnd_sandbox_spec
                       PRIVATE spawnd_lockdown spawnd_sandbox_control)
 
-# The launcher, init and the worker-to-be.
+# The worker-to-be, and the init that forks one for each command.
+add_library(spawnd_resident_init STATIC exec.cc resident_init.cc streams.cc worker.cc)
+target_link_libraries(spawnd_resident_init PUBLIC spawnd_lockdown spawnd_sandbox_control)
+
 add_executable(spawnd-launcher
-  exec.cc init.cc launcher_main.cc mounts.cc namespaces.cc public_view.cc root.cc streams.cc
-  targets.cc worker.cc)
-target_link_libraries(spawnd-launcher PRIVATE spawnd_lockdown spawnd_sandbox_control)
+  init.cc launcher_main.cc mounts.cc namespaces.cc public_view.cc root.cc targets.cc)
+target_link_libraries(spawnd-launcher PRIVATE spawnd_resident_init)

@@ -20,6 +20,16 @@ void ReportFailure(int socket, const absl::Status& status) {
   SendMessage(socket, report).IgnoreError();
 }
 
+Report ExitReport(int wait_status, const rusage& usage) {
+  const auto microseconds = [](timeval time) { return time.tv_sec * 1'000'000 + time.tv_usec; };
+  Report report;
+  report.mutable_exit()->set_wait_status(wait_status);
+  report.mutable_exit()->set_user_microseconds(microseconds(usage.ru_utime));
+  report.mutable_exit()->set_system_microseconds(microseconds(usage.ru_stime));
+  report.mutable_exit()->set_peak_memory_bytes(usage.ru_maxrss * 1024);
+  return report;
+}
+
 absl::StatusOr<Report> ReceiveReport(int socket, std::vector<UniqueFd>* fds) {
   ASSIGN_OR_RETURN(Report report, ReceiveMessage<Report>(socket, kMaxControlBytes, fds));
   if (!report.has_failure()) return report;

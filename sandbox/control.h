@@ -1,6 +1,8 @@
 #ifndef SPAWND_SANDBOX_CONTROL_H_
 #define SPAWND_SANDBOX_CONTROL_H_
 
+#include <sys/resource.h>
+
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -25,6 +27,15 @@ absl::Status AsRefusal(const absl::Status& status);
 
 // Sends AsRefusal(status), if anyone is left to hear it.
 void ReportFailure(int socket, const absl::Status& status);
+
+inline std::vector<int> Numbers(const std::vector<UniqueFd>& fds) {
+  std::vector<int> numbers;
+  numbers.reserve(fds.size());
+  for (const UniqueFd& fd : fds) numbers.push_back(fd.get());
+  return numbers;
+}
+
+Report ExitReport(int wait_status, const rusage& usage);
 
 // A Report that holds a failure is returned as that refusal.
 absl::StatusOr<Report> ReceiveReport(int socket, std::vector<UniqueFd>* fds = nullptr);

@@ -16,9 +16,11 @@
 #include "base/frame.h"
 #include "base/socket.h"
 #include "base/status.h"
+#include "sandbox/children.h"
 #include "sandbox/control.h"
 #include "sandbox/lockdown.h"
 #include "sandbox/namespaces.h"
+#include "sandbox/resident_init.h"
 #include "sandbox/root.h"
 #include "sandbox/worker.h"
 
@@ -26,32 +28,11 @@ namespace spawnd::sandbox {
 namespace {
 
 absl::Status CloseInherited(int control, const std::vector<UniqueFd>& public_views) {
-  std::set<unsigned> keep = {static_cast<unsigned>(control), UINT32_MAX};
+  std::set<unsigned> keep = {static_cast<unsigned>(control)};
   for (const UniqueFd& view : public_views) {
     if (view.valid()) keep.insert(view.get());
   }
-  unsigned first = 0;
-  for (const unsigned kept : keep) {
-    if (first < kept) {
-      RETURN_IF_ERROR(Check(syscall(SYS_close_range, first, kept - 1, 0),
-                            "cannot close descriptors (spawnd needs Linux 5.15 or later)"));
-    }
-    first = kept + 1;
-  }
-  return absl::OkStatus();
-}
-
-// Returns a descriptor that is readable when a child has ended.
-absl::StatusOr<UniqueFd> WatchChildren() {
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGCHLD);
-  // The launcher ignores the signal, which would throw the worker's status away.
-  if (signal(SIGCHLD, SIG_DFL) == SIG_ERR) return ErrnoError("cannot reset SIGCHLD");
-  RETURN_IF_ERROR(Check(sigprocmask(SIG_BLOCK, &signals, nullptr), "cannot block SIGCHLD"));
-  UniqueFd fd(signalfd(-1, &signals, SFD_CLOEXEC));
-  RETURN_IF_ERROR(Check(fd.get(), "cannot watch for SIGCHLD"));
-  return fd;
+  return CloseAllBut(std::move(keep));
 }
 
 // Forwards signals and reaps, until the worker ends or the broker stops talking. Returns the
@@ -86,13 +67,27 @@ absl::Status KillAllAndReport(int control, pid_t worker, std::optional<int> work
 
   rusage usage = {};
   RETURN_IF_ERROR(Check(getrusage(RUSAGE_CHILDREN, &usage), "cannot read resource use"));
-  const auto microseconds = [](timeval time) { return time.tv_sec * 1'000'000 + time.tv_usec; };
-  Report report;
-  report.mutable_exit()->set_wait_status(*worker_status);
-  report.mutable_exit()->set_user_microseconds(microseconds(usage.ru_utime));
-  report.mutable_exit()->set_system_microseconds(microseconds(usage.ru_stime));
-  report.mutable_exit()->set_peak_memory_bytes(usage.ru_maxrss * 1024);
-  return SendMessage(control, report);
+  return SendMessage(control, ExitReport(*worker_status, usage));
+}
+
+// What init waits for before it calls the sandbox ready.
+absl::Status Separate(const SandboxSpec& sandbox, int init) {
+  RETURN_IF_ERROR(ChangeUser(sandbox.identity()));
+  RETURN_IF_ERROR(Check(setsid(), "cannot start a session"));
+  if (sandbox.host_network()) return SendMessage(init, Report());
+  ASSIGN_OR_RETURN(const UniqueFd network, UnshareNetwork());
+  return SendMessage(init, Report(), {network.get()});
+}
+
+[[noreturn]] void BecomeOnlyWorker(const SandboxSpec& sandbox, UniqueFd init, UniqueFd socket) {
+  if (const absl::Status separate = Separate(sandbox, init.get()); !separate.ok()) {
+    FailWorker(init.get(), separate);
+  }
+  init.Reset();
+  const absl::Status confined =
+      Confine(sandbox, sandbox.filter_allows_setup() ? sandbox.filter() : std::string());
+  if (!confined.ok()) FailWorker(socket.get(), confined);
+  BecomeWorker(sandbox, std::move(socket));
 }
 
 // Waits until the worker-to-be has its own session, and follows it into its network.
@@ -115,6 +110,14 @@ absl::Status ReportReady(int control, pid_t worker, std::vector<UniqueFd>& liste
   return SendMessage(control, Report(), fds);
 }
 
+absl::Status RunResident(int control, const SandboxSpec& spec, std::vector<UniqueFd> public_views) {
+  if (!spec.host_network()) RETURN_IF_ERROR(UnshareNetwork().status());
+  const mode_t workers_mask = umask(0);
+  ASSIGN_OR_RETURN(std::vector<UniqueFd> listeners, EnterNewRoot(spec, std::move(public_views)));
+  umask(workers_mask);
+  return ServeCommands(control, spec, std::move(listeners));
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> CompileInitFilter() {
@@ -129,11 +132,12 @@ absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std:
   std::vector<UniqueFd> worker_socket;
   ASSIGN_OR_RETURN(const SandboxSpec spec,
                    ReceiveMessage<SandboxSpec>(control, kMaxControlBytes, &worker_socket));
-  if (worker_socket.size() != 1) return absl::InternalError("no socket came for the worker");
   RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "cannot make init non-dumpable"));
   RETURN_IF_ERROR(Check(chdir("/"), "cannot enter /"));
   RETURN_IF_ERROR(UnshareNamespaces());
   RETURN_IF_ERROR(EmptyBoundingSet());
+  if (!spec.resident_filter().empty()) return RunResident(control, spec, std::move(public_views));
+  if (worker_socket.size() != 1) return absl::InternalError("no socket came for the worker");
 
   // Forked first, so that it makes the network and loads its filter, a millisecond each, while init
   // builds the root. Switching to that root moves both, and it gets no command before then.
@@ -146,7 +150,7 @@ absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std:
     children.Reset();
     public_views.clear();
     pair.first.Reset();
-    BecomeWorker(spec, std::move(pair.second), std::move(worker_socket[0]));
+    BecomeOnlyWorker(spec, std::move(pair.second), std::move(worker_socket[0]));
   }
   worker_socket.clear();
   pair.second.Reset();

@@ -34,9 +34,8 @@ struct Launcher::Instance {
   UniqueFd socket;
   std::mutex sending;
 
-  // Returns a sandbox whose init is waiting for its spec, or null if the launcher has ended.
-  absl::StatusOr<std::unique_ptr<Sandbox>> Fork(const LaunchRequest& request,
-                                                const UniqueFd& cgroup) {
+  // Returns an init that is waiting for its spec, or null if the launcher has ended.
+  absl::StatusOr<std::unique_ptr<Init>> Fork(const LaunchRequest& request, const UniqueFd& cgroup) {
     ASSIGN_OR_RETURN(auto control, SocketPair());
     std::vector<int> attached = {control.second.get()};
     if (cgroup.valid()) attached.push_back(cgroup.get());
@@ -58,7 +57,7 @@ struct Launcher::Instance {
     if (IsClosed(answer)) return nullptr;
     RETURN_IF_ERROR(answer);
     if (fds.size() != 1) return absl::InternalError("the launcher sent no pidfd");
-    return std::unique_ptr<Sandbox>(new Sandbox(std::move(control.first), std::move(fds[0])));
+    return std::unique_ptr<Init>(new Init{nullptr, std::move(control.first), std::move(fds[0])});
   }
 };
 
@@ -94,25 +93,33 @@ absl::StatusOr<std::shared_ptr<Launcher::Instance>> Launcher::Running(const Inst
   return instance;
 }
 
-absl::StatusOr<std::unique_ptr<Sandbox>> Launcher::Fork(const SandboxSpec& spec,
-                                                        const Cgroup* cgroup) {
+absl::StatusOr<std::unique_ptr<Init>> Launcher::Fork(const SandboxSpec& spec,
+                                                     const Cgroup* cgroup) {
   ASSIGN_OR_RETURN(const UniqueFd inside, cgroup != nullptr ? cgroup->OpenInside() : UniqueFd());
   const LaunchRequest request = RequestFor(spec);
   std::shared_ptr<Instance> instance;
   for (int attempt = 0; attempt < 2; ++attempt) {
     ASSIGN_OR_RETURN(instance, Running(instance.get()));
-    ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, instance->Fork(request, inside));
-    if (sandbox != nullptr) return sandbox;
+    ASSIGN_OR_RETURN(std::unique_ptr<Init> init, instance->Fork(request, inside));
+    if (init != nullptr) return init;
   }
   return absl::UnavailableError(
       "spawnd-launcher ended twice in a row. Look in the kernel's log for what killed it.");
 }
 
+absl::StatusOr<std::unique_ptr<Init>> Launcher::StartInit(const SandboxSpec& spec,
+                                                          std::unique_ptr<Cgroup> cgroup) {
+  absl::StatusOr<std::unique_ptr<Init>> init = Fork(spec, cgroup.get());
+  RETURN_IF_ERROR(AsRefusal(init.status()));
+  (*init)->cgroup = std::move(cgroup);
+  return init;
+}
+
 absl::StatusOr<std::unique_ptr<Sandbox>> Launcher::Launch(const SandboxSpec& spec,
                                                           std::unique_ptr<Cgroup> cgroup) {
-  absl::StatusOr<std::unique_ptr<Sandbox>> sandbox = Fork(spec, cgroup.get());
-  if (sandbox.ok()) (*sandbox)->cgroup_ = std::move(cgroup);
-  RETURN_IF_ERROR(AsRefusal(sandbox.ok() ? (*sandbox)->Build(spec) : sandbox.status()));
+  ASSIGN_OR_RETURN(std::unique_ptr<Init> init, StartInit(spec, std::move(cgroup)));
+  std::unique_ptr<Sandbox> sandbox(new Sandbox(std::move(init)));
+  RETURN_IF_ERROR(AsRefusal(sandbox->Build(spec)));
   return sandbox;
 }
 

@@ -12,7 +12,6 @@
 #include "sandbox/control.h"
 #include "sandbox/exec.h"
 #include "sandbox/lockdown.h"
-#include "sandbox/namespaces.h"
 #include "sandbox/streams.h"
 
 namespace spawnd::sandbox {
@@ -49,34 +48,14 @@ absl::Status SetLimits(const SandboxSpec& sandbox) {
   return Check(setrlimit(RLIMIT_NOFILE, &files), "cannot set the limit on open files");
 }
 
-absl::Status HandOver(int socket, const std::vector<UniqueFd>& far) {
-  std::vector<int> fds;
-  fds.reserve(far.size());
-  for (const UniqueFd& fd : far) fds.push_back(fd.get());
-  return SendMessage(socket, Report(), fds);
-}
-
-// What init waits for before it calls the sandbox ready.
-absl::Status Separate(const SandboxSpec& sandbox, int init) {
-  RETURN_IF_ERROR(ChangeUser(sandbox.identity()));
-  RETURN_IF_ERROR(Check(setsid(), "cannot start a session"));
-  if (sandbox.host_network()) return SendMessage(init, Report());
-  ASSIGN_OR_RETURN(const UniqueFd network, UnshareNetwork());
-  return SendMessage(init, Report(), {network.get()});
-}
-
 absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
-  RETURN_IF_ERROR(DropCapabilities());
   RETURN_IF_ERROR(ResetSignals());
-  if (sandbox.host_network()) RETURN_IF_ERROR(ScopeAbstractSockets());
-  if (sandbox.filter_allows_setup()) RETURN_IF_ERROR(InstallFilter(sandbox.filter()));
-
   ASSIGN_OR_RETURN(const WorkerSpec spec,
                    ReceiveMessage<WorkerSpec>(socket.get(), kMaxControlBytes));
   ASSIGN_OR_RETURN(Frame environment, ReceiveFrame(socket.get(), kMaxControlBytes));
   RETURN_IF_ERROR(EnterDirectory(spec.cwd()));
   ASSIGN_OR_RETURN(Streams streams, OpenStreams(spec));
-  RETURN_IF_ERROR(HandOver(socket.get(), streams.far));
+  RETURN_IF_ERROR(SendMessage(socket.get(), Report(), Numbers(streams.far)));
   streams.far.clear();
   RETURN_IF_ERROR(PlaceStreams(std::move(streams.near), socket));
   RETURN_IF_ERROR(SetLimits(sandbox));
@@ -86,14 +65,19 @@ absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
 
 }  // namespace
 
-void BecomeWorker(const SandboxSpec& sandbox, UniqueFd init, UniqueFd socket) {
-  if (const absl::Status separate = Separate(sandbox, init.get()); !separate.ok()) {
-    ReportFailure(init.get(), separate);
-    _exit(kCannotRun);
-  }
-  init.Reset();
+absl::Status Confine(const SandboxSpec& sandbox, const std::string& filter) {
+  RETURN_IF_ERROR(DropCapabilities());
+  if (sandbox.host_network()) RETURN_IF_ERROR(ScopeAbstractSockets());
+  return filter.empty() ? absl::OkStatus() : InstallFilter(filter);
+}
+
+void BecomeWorker(const SandboxSpec& sandbox, UniqueFd socket) {
   const absl::Status failure = Run(sandbox, socket);
-  ReportFailure(socket.get(), failure);
+  FailWorker(socket.get(), failure);
+}
+
+void FailWorker(int socket, const absl::Status& why) {
+  ReportFailure(socket, why);
   _exit(kCannotRun);
 }
 

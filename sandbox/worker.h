@@ -1,14 +1,23 @@
 #ifndef SPAWND_SANDBOX_WORKER_H_
 #define SPAWND_SANDBOX_WORKER_H_
 
+#include <string>
+
+#include "absl/status/status.h"
 #include "sandbox/spec.pb.h"
 #include "spawnd/unique_fd.h"
 
 namespace spawnd::sandbox {
 
-// The life of the worker-to-be, just forked from init. It tells `init` when it has its session and
-// network, confines itself, and waits on `socket` for what to run.
-[[noreturn]] void BecomeWorker(const SandboxSpec& sandbox, UniqueFd init, UniqueFd socket);
+// Gives up what no worker may have, for this process and all that it starts. With an empty `filter`
+// it loads none.
+absl::Status Confine(const SandboxSpec& sandbox, const std::string& filter);
+
+// For a confined process that leads a session: waits for a command on `socket`, and runs it.
+[[noreturn]] void BecomeWorker(const SandboxSpec& sandbox, UniqueFd socket);
+
+// Reports why there will be no worker, and exits.
+[[noreturn]] void FailWorker(int socket, const absl::Status& why);
 
 }  // namespace spawnd::sandbox
 

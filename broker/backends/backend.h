@@ -10,8 +10,8 @@
 #include "policy/plan/plan.h"
 #include "sandbox/job.h"
 
-// What the broker asks of every backend. A backend decides nothing, and keeps nothing between sites:
-// the plan says what to run, and broker/sandboxes.h says what is reused.
+// What the broker asks of every backend. A backend decides nothing, and keeps nothing between
+// sites: the plan says what to run, and broker/sandboxes.h says what is reused.
 namespace spawnd::broker {
 
 // When one of these is raised, a slow step gives up.

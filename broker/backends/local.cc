@@ -6,9 +6,8 @@
 #include "base/places.h"
 #include "base/refusal.h"
 #include "base/status.h"
-#include "policy/plan/plan.h"
+#include "broker/backends/resident.h"
 #include "sandbox/sandbox.h"
-#include "sandbox/worker_filter.h"
 
 namespace spawnd::broker {
 namespace {
@@ -19,27 +18,6 @@ using sandbox::Step;
 void SetId(const policy::FileId& id, sandbox::FileId& out) {
   out.set_device(id.device);
   out.set_inode(id.inode);
-}
-
-// Finds a profile's home or /tmp, and creates it on first use.
-absl::StatusOr<policy::FileId> StateDirectory(const Mount& mount, const Account& worker) {
-  policy::Resolved directory = policy::LocalHost().Resolve(mount.source);
-  if (directory.absent() || (directory.owner == 0 && worker.uid != 0)) {
-    // The directories above it stay the broker's, so that no process outside a sandbox gets in.
-    const absl::Status made = MakeDirectories(mount.source, 0700);
-    if (!made.ok())
-      return Refuse(reason::kSandboxFailed, made.message(), ". Free some space there.");
-    // These fail if another spawn has just done the same.
-    if (chmod(mount.source.c_str(), mount.mode) == 0 && worker.uid != geteuid()) {
-      (void)!lchown(mount.source.c_str(), worker.uid, worker.gid);
-    }
-    directory = policy::LocalHost().Resolve(mount.source);
-  }
-  if (!directory.is_directory() || !directory.links.empty() || directory.owner != worker.uid) {
-    return Refuse(reason::kSandboxFailed, mount.source, " is not a plain directory of uid ",
-                  worker.uid, ". Move it away.");
-  }
-  return directory.id;
 }
 
 void SetCover(const Mount& mount, Step::Cover::Kind kind, Step& step) {
@@ -100,45 +78,94 @@ absl::Status ToStep(const Mount& mount, const Account& worker, Step& step) {
   return absl::OkStatus();
 }
 
-// A setuid or setgid program left in the workspace would give the caller the worker's ids.
-mode_t ForbiddenModeBits(const policy::Access& access) {
-  const policy::Caller& caller = access.caller;
-  if (access.worker.uid == caller.uid) return 0;
-  const auto shared = [&](gid_t group) {
-    return group == caller.gid || absl::c_linear_search(caller.groups, group);
-  };
-  // Directories in a group's workspace are setgid, and chmod and cp hand that bit back.
-  const bool no_other_group =
-      shared(access.worker.gid) && absl::c_all_of(access.worker.groups, shared);
-  return no_other_group ? S_ISUID : S_ISUID | S_ISGID;
-}
+// The job of a sandbox that its site owns.
+class OnlyJob final : public sandbox::Job {
+ public:
+  explicit OnlyJob(sandbox::Sandbox& sandbox) : sandbox_(sandbox) {}
+  ~OnlyJob() override { sandbox_.KillInit(); }
+
+  absl::StatusOr<sandbox::Worker> Run(const sandbox::WorkerSpec& spec,
+                                      const Secret& environment) override {
+    return sandbox_.Run(spec, environment);
+  }
+  absl::Status Signal(int signal, bool group) override { return sandbox_.Signal(signal, group); }
+  void Kill() override { sandbox_.Kill(); }
+  int exit_fd() const override { return sandbox_.exit_fd(); }
+  absl::StatusOr<sandbox::WorkerExit> Wait() override { return sandbox_.Wait(); }
+
+ private:
+  sandbox::Sandbox& sandbox_;
+};
+
+class OneCommandSite final : public Site {
+ public:
+  explicit OneCommandSite(std::unique_ptr<sandbox::Sandbox> sandbox)
+      : sandbox_(std::move(sandbox)) {}
+
+  UniqueFd TakeListener(const std::string& path) override { return sandbox_->TakeListener(path); }
+  absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan&,
+                                                       Interruptions) override {
+    return std::make_unique<OnlyJob>(*sandbox_);
+  }
+  int ended_fd() const override { return sandbox_->exit_fd(); }
+  void Stop() override { sandbox_->KillInit(); }
+
+ private:
+  const std::unique_ptr<sandbox::Sandbox> sandbox_;
+};
+
+class NamedSite final : public ResidentSite {
+ public:
+  explicit NamedSite(std::unique_ptr<sandbox::Init> init)
+      : ResidentSite(std::move(init->control), /*named=*/true, init->cgroup.get()),
+        init_(std::move(init)) {}
+  ~NamedSite() override { init_->KillAndWait(); }
+
+  void Stop() override { init_->Kill(); }
+
+ private:
+  const std::unique_ptr<sandbox::Init> init_;
+};
 
 }  // namespace
+
+absl::StatusOr<policy::FileId> StateDirectory(const Mount& mount, const Account& worker) {
+  policy::Resolved directory = policy::LocalHost().Resolve(mount.source);
+  if (directory.absent() || (directory.owner == 0 && worker.uid != 0)) {
+    // The directories above it stay the broker's, so that no process outside a sandbox gets in.
+    const absl::Status made = MakeDirectories(mount.source, 0700);
+    if (!made.ok())
+      return Refuse(reason::kSandboxFailed, made.message(), ". Free some space there.");
+    // These fail if another spawn has just done the same.
+    if (chmod(mount.source.c_str(), mount.mode) == 0 && worker.uid != geteuid()) {
+      (void)!lchown(mount.source.c_str(), worker.uid, worker.gid);
+    }
+    directory = policy::LocalHost().Resolve(mount.source);
+  }
+  if (!directory.is_directory() || !directory.links.empty() || directory.owner != worker.uid) {
+    return Refuse(reason::kSandboxFailed, mount.source, " is not a plain directory of uid ",
+                  worker.uid, ". Move it away.");
+  }
+  return directory.id;
+}
 
 LocalBackend::LocalBackend() = default;
 LocalBackend::~LocalBackend() = default;
 
 absl::Status LocalBackend::Start() {
   cgroups_ = sandbox::CgroupTree::Claim();
-  rlimit limit;
-  RETURN_IF_ERROR(Check(getrlimit(RLIMIT_NOFILE, &limit), "cannot read the limit on open files"));
-  // Descriptors in flight count against the uid, up to the sender's limit. With a lower one than
-  // the broker's, a worker cannot use up what the broker needs to send its own.
-  constexpr rlim_t kPlenty = 8192;
-  worker_open_files_.rlim_max = limit.rlim_max >= kPlenty ? limit.rlim_max / 2 : limit.rlim_max;
-  worker_open_files_.rlim_cur = std::min(limit.rlim_cur, worker_open_files_.rlim_max);
-  limit.rlim_cur = limit.rlim_max;
-  RETURN_IF_ERROR(Check(setrlimit(RLIMIT_NOFILE, &limit), "cannot raise the limit on open files"));
-
+  RETURN_IF_ERROR(ShareOpenFiles());
   ASSIGN_OR_RETURN(std::string program, FindProgram("spawnd-launcher"));
   ASSIGN_OR_RETURN(launcher_, sandbox::Launcher::Start(std::move(program)));
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
-    const std::string& spawn_id, const policy::SpawnPlan& plan) {
+absl::StatusOr<std::unique_ptr<Site>> LocalBackend::Open(const std::string& id,
+                                                         const policy::SpawnPlan& plan,
+                                                         Interruptions) {
   const policy::Profile& profile = plan.access.profile;
-  sandbox::SandboxSpec spec;
+  const bool named = !plan.sandbox.empty();
+  ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, WorkerSettings(plan, /*resident=*/named));
   const Account& worker = plan.access.worker;
   sandbox::Identity& identity = *spec.mutable_identity();
   identity.set_uid(worker.uid);
@@ -146,23 +173,23 @@ absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
   identity.set_change_user(worker.uid != geteuid());
   identity.mutable_groups()->Add(worker.groups.begin(), worker.groups.end());
   for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(ToStep(mount, worker, *spec.add_steps()));
-  spec.set_host_network(profile.network.mode == policy::Network::Mode::kHost);
-  const mode_t forbidden_bits = ForbiddenModeBits(plan.access);
-  ASSIGN_OR_RETURN(
-      *spec.mutable_filter(),
-      sandbox::WorkerFilter(profile.syscalls.allow, profile.syscalls.deny, forbidden_bits));
-  spec.set_filter_allows_setup(profile.syscalls.deny.empty() && forbidden_bits == 0);
-  if (profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) spec.add_listen(policy::kAgentSocket);
-  if (!profile.may_spawn.empty()) spec.add_listen(policy::kBrokerSocket);
-  spec.set_open_files_soft(worker_open_files_.rlim_cur);
-  spec.set_open_files_hard(worker_open_files_.rlim_max);
+
   const sandbox::ResourceLimits limits = {profile.limits.memory_bytes, profile.limits.cpus,
                                           profile.limits.processes};
   // With @nested a worker can mount the cgroup that it is in, which must not be the broker's.
   const bool apart = cgroups_.claimed() && absl::c_linear_search(profile.syscalls.allow, "@nested");
-  if (!limits.any() && !apart) return launcher_->Launch(spec);
-  ASSIGN_OR_RETURN(std::unique_ptr<sandbox::Cgroup> cgroup, cgroups_.Create(spawn_id, limits));
-  return launcher_->Launch(spec, std::move(cgroup));
+  std::unique_ptr<sandbox::Cgroup> cgroup;
+  if (limits.any() || apart) {
+    ASSIGN_OR_RETURN(cgroup, cgroups_.Create(id, limits));
+  }
+  if (!named) {
+    ASSIGN_OR_RETURN(auto sandbox, launcher_->Launch(spec, std::move(cgroup)));
+    return std::make_unique<OneCommandSite>(std::move(sandbox));
+  }
+  ASSIGN_OR_RETURN(auto init, launcher_->StartInit(spec, std::move(cgroup)));
+  auto site = std::make_unique<NamedSite>(std::move(init));
+  RETURN_IF_ERROR(site->Build(spec));
+  return site;
 }
 
 }  // namespace spawnd::broker

@@ -1,44 +1,37 @@
 #ifndef SPAWND_BROKER_BACKENDS_LOCAL_H_
 #define SPAWND_BROKER_BACKENDS_LOCAL_H_
 
-#include <sys/resource.h>
-
 #include <memory>
 
-#include "absl/status/statusor.h"
+#include "broker/backends/backend.h"
 #include "sandbox/cgroups.h"
 
-namespace spawnd::policy {
-struct SpawnPlan;
-}
 namespace spawnd::sandbox {
 class Launcher;
-class Sandbox;
 }  // namespace spawnd::sandbox
 
 namespace spawnd::broker {
 
+// Finds a profile's home or /tmp in the broker's state, and creates it on first use.
+absl::StatusOr<policy::FileId> StateDirectory(const policy::Mount& mount, const Account& worker);
+
 // Turns plans into sandboxes on this machine.
-class LocalBackend {
+class LocalBackend final : public Backend {
  public:
-  static constexpr char kType[] = "local";
-
   LocalBackend();
-  ~LocalBackend();
+  ~LocalBackend() override;
 
-  // Takes over this process's cgroup if it can, raises its limit on open files, and starts the
-  // launcher.
+  // Takes over this process's cgroup if it can, and starts the launcher.
   absl::Status Start();
 
-  absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> Launch(const std::string& spawn_id,
-                                                           const policy::SpawnPlan& plan);
+  absl::StatusOr<std::unique_ptr<Site>> Open(const std::string& id, const policy::SpawnPlan& plan,
+                                             Interruptions interruptions) override;
 
   const sandbox::CgroupTree& cgroups() const { return cgroups_; }
 
  private:
   sandbox::CgroupTree cgroups_;
   std::unique_ptr<sandbox::Launcher> launcher_;
-  rlimit worker_open_files_ = {};
 };
 
 }  // namespace spawnd::broker

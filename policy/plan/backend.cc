@@ -15,9 +15,9 @@ class Refusals {
 
   void If(bool used, const char* key, absl::string_view fix) {
     if (!used) return;
-    found_.push_back({key, absl::StrCat("profile ", Quoted(profile_.name), " sets ", key,
-                                        ", which the ", BackendType(profile_),
-                                        " backend cannot enforce. ", fix, ".")});
+    found_.push_back(
+        {key, absl::StrCat("profile ", Quoted(profile_.name), " sets ", key, ", which the ",
+                           BackendType(profile_), " backend cannot enforce. ", fix, ".")});
   }
   void Unless(bool empty, const char* key) {
     If(!empty, key, "Remove it, or set it empty if it is inherited");
@@ -91,8 +91,9 @@ std::vector<Unenforceable> UnenforceableKeys(const Profile& profile, bool system
 }
 
 Strings Guarantees(const Profile& profile) {
-  Strings names = {"Empty start",     "Own secrets", "Known caller",  "One answer",  "No stale state",
-                   "Agent by choice", "Fail closed", "Quiet secrets", "Nothing left"};
+  Strings names = {"Empty start", "Own secrets",    "Known caller",
+                   "One answer",  "No stale state", "Agent by choice",
+                   "Fail closed", "Quiet secrets",  "Nothing left"};
   if (profile.backend.type == Type::kSsh) {
     // Nothing parts two workers in one remote account, or holds one that leaves its session.
     std::erase(names, "Own secrets");

@@ -48,8 +48,8 @@ struct SpawnPlan {
   TargetPlan target;
 
   WorkspacePlan workspace;
-  std::string cwd;            // Inside the sandbox.
-  std::vector<Mount> mounts;  // In the order to be made.
+  std::string cwd;                 // Inside the sandbox.
+  std::vector<Mount> mounts;       // In the order to be made.
   mode_t forbidden_mode_bits = 0;  // Of set-user-id and set-group-id, those that no file may get.
 
   std::map<std::string, std::string> base_env;

@@ -13,7 +13,7 @@ std::string Where(const Access& access) {
   return absl::StrCat(BackendType(access.profile), target.empty() ? "" : " ", target);
 }
 
-std::string Workspace(const SpawnPlan& plan) {
+std::string WorkspaceOf(const SpawnPlan& plan) {
   return plan.workspace.trees.empty() ? "none" : Printable(plan.workspace.path());
 }
 
@@ -52,7 +52,7 @@ std::string WhyNotReusable(const SpawnPlan& old, const SpawnPlan& now) {
   if (old.access.profile != now.access.profile) return "the profile changed";
   if (old.access != now.access) return "the caller's account or groups changed";
   if (old.workspace.path() != now.workspace.path()) {
-    return absl::StrCat("the workspace changed from ", Workspace(old), " to ", Workspace(now));
+    return absl::StrCat("the workspace changed from ", WorkspaceOf(old), " to ", WorkspaceOf(now));
   }
   if (old.target != now.target) return "the backend's program, key or known hosts changed";
   if (old.agent.keys != now.agent.keys ||

@@ -1,0 +1,121 @@
+#ifndef SPAWND_BROKER_KEEPER_H_
+#define SPAWND_BROKER_KEEPER_H_
+
+#include <condition_variable>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <string>
+#include <thread>
+
+#include "broker/backends/backend.h"
+#include "broker/services.h"
+
+namespace spawnd::broker {
+
+// One command, as its sandbox knows it.
+struct Tenant {
+  const SpawnRecord& record;
+  std::shared_ptr<const policy::ProtectedPaths> protected_paths;
+  std::shared_ptr<const Redactor> secrets;
+  // Called from another thread, and never after Keeper::Leave().
+  std::function<void(const v1::Denied&)> on_denied;
+};
+
+// Why a sandbox ended. The audit log has these names.
+enum class Ending { kFinished, kStopped, kIdle, kReplaced, kRevoked, kShutdown, kCancelled, kLost };
+
+// Looks after one site from its opening to its end. A site that is kept between commands, or has
+// sockets to serve, gets a thread. Safe to share between threads.
+class Keeper : public std::enable_shared_from_this<Keeper> {
+ public:
+  struct State {
+    SpawnRecord latest;  // With the secret names of all its commands.
+    absl::Time last_use;
+    size_t running = 0;
+    bool open = false;
+    bool ending = false;
+  };
+
+  // `first` has entered it. If it is `kept`, it outlasts its commands.
+  Keeper(Broker& broker, Tenant& first, bool kept);
+  ~Keeper();
+
+  const std::string& id() const { return id_; }
+  const policy::SpawnPlan& plan() const { return *plan_; }
+  bool named() const { return !plan_->sandbox.empty(); }
+  bool kept() const { return kept_; }
+  absl::Time start_time() const { return start_time_; }
+  State state() const;
+  std::optional<Ending> ending() const;
+
+  // For the first tenant, once. It takes the place of `replaced`, if that is not null.
+  absl::Status Open(Backend& backend, Interruptions interruptions, const Keeper* replaced,
+                    const std::string& why);
+
+  // For later ones. False if it is ending, or has been retired.
+  bool Enter(Tenant& tenant);
+  // Waits for Open(), and gives its result.
+  absl::Status AwaitOpen(Interruptions interruptions);
+
+  // Only for a tenant, after it has opened.
+  Site& site() const { return *site_; }
+
+  // The tenant's worker has ended. Unless it is kept, this waits for its gates' last refusals and
+  // for the spawns that it asked for.
+  void Silence(Tenant& tenant);
+  // The tenant has no job left.
+  void Leave(Tenant& tenant);
+
+  // It takes no more commands, and ends when those in it have.
+  void Retire(const std::string& why);
+  // Kills everything in it. It does not block.
+  void End(Ending why, const std::string& message = "");
+  // For one that is kept.
+  void AwaitEnd();
+
+ private:
+  absl::Status StartServing(std::unique_ptr<Site> site);
+  void Serve();
+  bool Step();
+  void Close();
+  void Deny(const v1::Denied& denied, const AuditLog::Details& details);
+  void Note(Tenant& tenant);
+  void EndLocked(Ending why, const std::string& message);
+
+  Broker& broker_;
+  const bool kept_;
+  const std::string id_;
+  const std::shared_ptr<const policy::SpawnPlan> plan_;
+  const absl::Time start_time_ = absl::Now();
+  const absl::Duration idle_limit_;
+  const std::shared_ptr<Redactor> secrets_;
+  std::unique_ptr<Site> site_;
+
+  // The thread's own.
+  GateContext context_;
+  size_t audited_denials_ = 0;
+  std::optional<Services> services_;
+  std::optional<Event> ended_;
+  std::thread thread_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<absl::Status> opened_;
+  std::set<Tenant*> tenants_;
+  std::set<Tenant*> listening_;
+  SpawnRecord latest_;
+  std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
+  absl::Time last_use_;
+  absl::Time idle_since_;
+  std::optional<std::string> retired_;
+  std::optional<Ending> ending_;
+  std::string message_;
+  bool closed_ = false;
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_KEEPER_H_

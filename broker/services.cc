@@ -1,0 +1,69 @@
+#include "broker/services.h"
+
+#include "broker/agent_gate.h"
+#include "broker/broker.h"
+#include "broker/doorway.h"
+
+namespace spawnd::broker {
+
+bool Services::AreNeeded(const policy::Profile& profile) {
+  return profile.ssh_agent.mode != policy::SshAgent::Mode::kOff || !profile.may_spawn.empty();
+}
+
+Services::Services(const GateContext& context, std::string id)
+    : context_(context), id_(std::move(id)) {}
+
+Services::~Services() {
+  if (nested_ == nullptr) return;
+  nested_.reset();
+  context_.broker.sandboxes.EndChildrenOf(id_);
+}
+
+absl::Status Services::Listen(Site& site) {
+  const policy::Access& access = context_.record.plan->access;
+  if (access.profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) {
+    gates_.push_back(
+        std::make_unique<AgentGate>(context_, site.TakeListener(policy::kAgentSocket)));
+  }
+  if (access.profile.may_spawn.empty()) return absl::OkStatus();
+  // Only this sandbox has the socket, so whoever connects is one of its workers.
+  Peer worker = {.caller = access.caller, .secrets = context_.secrets};
+  worker.caller.parent = context_.record.plan;
+  worker.caller.parent_id = id_;
+  nested_listener_ = site.TakeListener(policy::kBrokerSocket);
+  ASSIGN_OR_RETURN(nested_,
+                   Doorway::Open(context_.broker, nested_listener_.get(),
+                                 [worker](int) -> absl::StatusOr<Peer> { return worker; }));
+  return absl::OkStatus();
+}
+
+absl::Status Services::Wait(std::span<pollfd> others, absl::Time deadline) {
+  std::vector<pollfd> fds(others.begin(), others.end());
+  events_.clear();
+  for (const auto& gate : gates_) {
+    const std::vector<pollfd>& wanted = events_.emplace_back(gate->Wanted());
+    fds.insert(fds.end(), wanted.begin(), wanted.end());
+  }
+  if (nested_ != nullptr) {
+    fds.push_back({nested_->fd(), POLLIN});
+    deadline = std::min(deadline, nested_->deadline());
+  }
+  RETURN_IF_ERROR(PollUntil(fds, deadline));
+  auto next = fds.begin();
+  for (pollfd& fd : others) fd = *next++;
+  for (std::vector<pollfd>& events : events_) {
+    for (pollfd& fd : events) fd = *next++;
+  }
+  return absl::OkStatus();
+}
+
+void Services::Work() {
+  for (size_t i = 0; i < events_.size(); ++i) gates_[i]->Work(events_[i]);
+  if (nested_ != nullptr) nested_->Work();
+}
+
+void Services::Drain() {
+  for (const auto& gate : gates_) gate->Drain();
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,45 @@
+#ifndef SPAWND_BROKER_SERVICES_H_
+#define SPAWND_BROKER_SERVICES_H_
+
+#include <memory>
+#include <vector>
+
+#include "broker/backends/backend.h"
+#include "broker/gate.h"
+
+namespace spawnd::broker {
+
+class Doorway;
+
+// Serves the sockets in one sandbox: its gates, and the broker itself for a profile with may_spawn.
+// One thread uses it at a time.
+class Services {
+ public:
+  static bool AreNeeded(const policy::Profile& profile);
+
+  // `id` stands for the sandbox as a caller. `context` outlives this.
+  Services(const GateContext& context, std::string id);
+  // Ends every spawn and named sandbox that the workers asked for, and waits for that.
+  ~Services();
+
+  absl::Status Listen(Site& site);
+
+  // Waits for `others`, whose `revents` it fills in, and for its own, until `deadline` at most.
+  absl::Status Wait(std::span<pollfd> others, absl::Time deadline);
+  // Does what the last Wait() found to do.
+  void Work();
+
+  void Drain();
+
+ private:
+  const GateContext& context_;
+  const std::string id_;
+  std::vector<std::unique_ptr<Gate>> gates_;
+  std::vector<std::vector<pollfd>> events_;  // For each gate.
+  UniqueFd nested_listener_;
+  std::unique_ptr<Doorway> nested_;
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_SERVICES_H_
