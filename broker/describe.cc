@@ -70,6 +70,19 @@ void Copy(const policy::Filesystem& filesystem, v1::Profile::Filesystem* out) {
   out->set_tmp(Name(filesystem.tmp));
 }
 
+void Copy(const policy::Backend& backend, v1::Profile::BackendSettings* out) {
+  out->set_user(backend.user);
+  out->set_cwd(ToUtf8(backend.cwd));
+  out->set_engine(ToUtf8(backend.engine));
+  out->set_image(backend.image);
+  if (backend.type != policy::Backend::Type::kSsh) return;
+  out->set_host(backend.host);
+  out->set_port(backend.port);
+  out->set_identity(ToUtf8(backend.identity));
+  Copy(backend.known_hosts.value_or(policy::Strings{"~/.ssh/known_hosts"}),
+       out->mutable_known_hosts());
+}
+
 }  // namespace
 
 v1::Profile DescribeProfile(const policy::Access& access) {
@@ -78,6 +91,8 @@ v1::Profile DescribeProfile(const policy::Access& access) {
   out.set_name(profile.name);
   out.set_description(profile.description);
   *out.mutable_backend() = DescribeBackend(access);
+  Copy(profile.backend, out.mutable_backend_settings());
+  Copy(policy::Guarantees(profile), out.mutable_guarantees());
   out.set_any_command(!profile.commands);
   for (const policy::Strings& pattern : profile.commands.value_or(std::vector<policy::Strings>())) {
     Copy(pattern, out.add_commands()->mutable_argv());
@@ -93,12 +108,19 @@ v1::Profile DescribeProfile(const policy::Access& access) {
   Copy(profile.ssh_agent, out.mutable_ssh_agent());
   Copy(profile.workspace, out.mutable_workspace());
   Copy(profile.filesystem, out.mutable_filesystem());
-  const bool host_network = profile.network.mode == policy::Network::Mode::kHost;
+  // A remote command has its machine's network, home and /tmp, whatever the defaults are.
+  const bool remote = profile.backend.type == policy::Backend::Type::kSsh;
+  if (remote) {
+    out.mutable_filesystem()->clear_home();
+    out.mutable_filesystem()->clear_tmp();
+  }
+  const bool host_network = remote || profile.network.mode == policy::Network::Mode::kHost;
   out.mutable_network()->set_mode(host_network ? "host" : "none");
   Copy(profile.syscalls.allow, out.mutable_syscalls()->mutable_allow());
   Copy(profile.syscalls.deny, out.mutable_syscalls()->mutable_deny());
   v1::Profile::Limits& limits = *out.mutable_limits();
   if (profile.limits.timeout) ToProto(*profile.limits.timeout, limits.mutable_timeout());
+  if (profile.limits.idle) ToProto(*profile.limits.idle, limits.mutable_idle());
   limits.set_memory_bytes(profile.limits.memory_bytes.value_or(0));
   limits.set_cpus(profile.limits.cpus.value_or(0));
   limits.set_processes(profile.limits.processes.value_or(0));
@@ -112,7 +134,7 @@ v1::Profile DescribeProfile(const policy::Access& access) {
 v1::Backend DescribeBackend(const policy::Access& access) {
   v1::Backend backend;
   backend.set_type(policy::BackendType(access.profile));
-  backend.set_target(policy::BackendTarget(access));
+  backend.set_target(ToUtf8(policy::BackendTarget(access)));
   return backend;
 }
 

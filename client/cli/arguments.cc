@@ -48,6 +48,10 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
          "-p,--profile", [&options](const std::string& name) { options.profile = name; },
          "The profile to run under")
       ->type_name("PROFILE");
+  run.add_option_function<std::string>(
+         "--sandbox", [&options](const std::string& name) { options.sandbox = name; },
+         "Run in this named sandbox, which is created on first use")
+      ->type_name("NAME");
   CLI::Option* cwd = AddPath(run, "-C,--cwd", options.cwd, "DIR", "Start in this directory");
   CLI::Option* workspace =
       AddPath(run, "--workspace", options.workspace, "DIR", "Mount this as the workspace");
@@ -81,12 +85,17 @@ void Declare(CLI::App& app, Arguments& arguments) {
   AddCommand(app, "describe", DescribeCommand, arguments, "Show a profile's effective settings")
       .add_option("PROFILE", arguments.operand, "The profile's name")
       ->required();
-  AddCommand(app, "ps", PsCommand, arguments, "List your running spawns")
+  AddCommand(app, "ps", PsCommand, arguments, "List your running spawns and named sandboxes")
       .add_flag("--all", arguments.all, "List every caller's; for the broker's owner");
   CLI::App& kill = AddCommand(app, "kill", KillCommand, arguments, "Signal a spawn");
   kill.add_option("ID", arguments.operand, "The spawn's id, from ps")->required();
   kill.add_option("-s,--signal", arguments.signal, "The signal's name or number (default: TERM)")
       ->type_name("NAME");
+  CLI::App& stop = AddCommand(app, "stop", StopCommand, arguments, "End a named sandbox");
+  stop.add_option("-p,--profile", arguments.profile, "The profile that it runs under")
+      ->type_name("PROFILE")
+      ->required();
+  stop.add_option("NAME", arguments.operand, "The sandbox's name, from ps")->required();
   AddCommand(app, "status", StatusCommand, arguments, "Show the broker's status");
   AddCommand(app, "reload", ReloadCommand, arguments, "Have the broker load its policy again")
       .add_flag("--stop-revoked", arguments.stop_revoked,
@@ -233,12 +242,13 @@ std::string Misuse(const Arguments& arguments) {
   if (std::count(arguments.profiles.begin(), arguments.profiles.end(), "") > 0) {
     return "the profile name \"\" is empty";
   }
-  if (arguments.global.json &&
-      (command == RunCommand || command == KillCommand || command == CompletionCommand)) {
+  if (arguments.global.json && (command == RunCommand || command == KillCommand ||
+                                command == StopCommand || command == CompletionCommand)) {
     return "--json is for commands that report";
   }
-  if (!arguments.global.policy.empty() && (command == PsCommand || command == KillCommand ||
-                                           command == StatusCommand || command == ReloadCommand)) {
+  if (!arguments.global.policy.empty() &&
+      (command == PsCommand || command == KillCommand || command == StopCommand ||
+       command == StatusCommand || command == ReloadCommand)) {
     return "this command asks a running broker, so it takes --socket and not --policy";
   }
   return "";

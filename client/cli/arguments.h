@@ -28,6 +28,7 @@ struct GlobalOptions {
 
 struct RunOptions {
   std::optional<std::string> profile;
+  std::optional<std::string> sandbox;
   std::string cwd;
   std::string workspace;
   bool no_workspace = false;
@@ -45,7 +46,8 @@ struct Arguments {
   int (*command)(const Arguments&) = nullptr;  // Returns the exit code.
   GlobalOptions global;
   RunOptions run;
-  std::string operand;  // The one word that a subcommand takes: a profile, id, file or shell.
+  std::string operand;  // The one word that a subcommand takes, such as a profile or an id.
+  std::string profile;  // Of the sandbox named to `stop`.
   std::vector<std::string> profiles;  // Those named to `doctor`.
   bool all = false;
   bool stop_revoked = false;

@@ -11,6 +11,7 @@ int ProfilesCommand(const Arguments& arguments);
 int DescribeCommand(const Arguments& arguments);
 int PsCommand(const Arguments& arguments);
 int KillCommand(const Arguments& arguments);
+int StopCommand(const Arguments& arguments);
 int StatusCommand(const Arguments& arguments);
 int ReloadCommand(const Arguments& arguments);
 int PolicyCheckCommand(const Arguments& arguments);

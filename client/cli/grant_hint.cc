@@ -138,6 +138,8 @@ std::string HintFor(const std::string& program, const v1::Profile& profile) {
 }  // namespace
 
 std::string GrantHint(const std::vector<std::string>& argv, const v1::Profile& profile) {
+  // Another machine, or an image, has programs of its own.
+  if (profile.backend().type() != "local") return "";
   const std::string program = ProgramOf(argv);
   const std::string hint = HintFor(program, profile);
   return hint.empty() ? HintFor(InterpreterOf(FindOnHost(program)), profile) : hint;

@@ -18,6 +18,7 @@
 #include "client/cli/json.h"
 #include "policy/dotenv.h"
 #include "policy/load.h"
+#include "policy/plan/backend.h"
 
 namespace spawnd::cli {
 namespace {
@@ -111,6 +112,19 @@ void CheckSources(const policy::Policy& loaded, const policy::LoadOptions& optio
   for (const std::string& path : sources) CheckOwnedByRoot(path, problems);
 }
 
+// The broker loads such a profile, and refuses each of its spawns.
+void CheckBackends(const std::string& path, const policy::Policy& loaded, bool system,
+                   std::vector<Problem>& problems) {
+  for (const auto& [name, profile] : loaded.profiles) {
+    for (const policy::Unenforceable& found : policy::UnenforceableKeys(profile, system)) {
+      const policy::Origins::Place place = profile.origins.Find(found.key).value_or(
+          profile.origins.Find("").value_or(policy::Origins::Place{.file = path}));
+      problems.push_back(
+          {.file = place.file, .line = place.line, .column = 1, .message = found.message});
+    }
+  }
+}
+
 Json ToJson(const std::string& path, size_t profile_count, const std::vector<Problem>& problems) {
   Json findings = Json::array();
   for (const Problem& problem : problems) {
@@ -145,7 +159,10 @@ int PolicyCheckCommand(const Arguments& arguments) {
   const policy::LoadOptions options = OptionsFor(*path, arguments);
   const absl::StatusOr<policy::Policy> loaded = policy::LoadPolicy(*path, options, &problems);
   if (!loaded.ok() && problems.empty()) return CouldNotRun(loaded.status());
-  if (loaded.ok()) CheckSources(*loaded, options, problems);
+  if (loaded.ok()) {
+    CheckBackends(*path, *loaded, options.system, problems);
+    CheckSources(*loaded, options, problems);
+  }
 
   const size_t count = loaded.ok() ? loaded->profiles.size() : 0;
   const int code = arguments.global.json ? ReportJson(ToJson(*path, count, problems))

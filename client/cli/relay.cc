@@ -6,10 +6,14 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <optional>
+
 #include "base/socket.h"
 #include "base/status.h"
 #include "client/cli/console.h"
 #include "client/cli/user_terminal.h"
+#include "client/cpp/last_output.h"
 #include "client/cpp/terminal_input.h"
 
 namespace spawnd::cli {
@@ -77,16 +81,19 @@ bool CopyInput(int from, int to, int stop = -1) {
 // Copies from the worker until there is no more. Returns false if `to` takes no more.
 bool Relay::CopyOutput(int from, int to) {
   char buffer[kChunkBytes];
+  std::optional<size_t> left;  // Set once the worker has ended.
   while (true) {
     // `ended_` is polled before `from`: if it is set, `from` shows all that the worker wrote.
     pollfd entries[] = {
         {.fd = ended_.get(), .events = POLLIN}, {.fd = from, .events = POLLIN}, {.fd = to}};
     if (TEMP_FAILURE_RETRY(poll(entries, std::size(entries), -1)) < 0) break;
     if (entries[2].revents != 0) return false;
-    if (entries[1].revents == 0) return true;
+    if (entries[0].revents != 0 && !left) left = client::LastOutputBytes(from);
+    if (entries[1].revents == 0 || left == 0) return true;
     const ssize_t got = read(from, buffer, sizeof(buffer));
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) continue;
     if (got <= 0) return true;
+    if (left) *left -= std::min<size_t>(*left, got);
     if (!WriteFully(to, absl::string_view(buffer, got))) break;
   }
   const bool reader_left = errno == EPIPE || errno == ECONNRESET;

@@ -1,4 +1,4 @@
-// The commands that ask a broker one question: profiles, describe, ps, status, kill and reload.
+// The commands that make one call: profiles, describe, ps, status, kill, stop and reload.
 
 #include <google/protobuf/util/json_util.h>
 
@@ -63,6 +63,7 @@ absl::StatusOr<v1::DescribeResponse> Describe(const Arguments& arguments) {
 void ShowUnsetAsNull(Json& profile) {
   Json& limits = profile["limits"];
   limits.emplace("timeout", nullptr);
+  limits.emplace("idle", nullptr);
   for (const char* key : {"concurrent", "memory_bytes", "cpus", "processes"}) {
     if (limits[key] == 0 || limits[key] == "0") limits[key] = nullptr;
   }
@@ -72,6 +73,10 @@ void ShowUnsetAsNull(Json& profile) {
 
 std::string OrDash(const std::string& cell) { return cell.empty() ? "-" : cell; }
 
+std::string Age(const google::protobuf::Timestamp& since) {
+  return absl::FormatDuration(absl::Seconds(absl::ToUnixSeconds(absl::Now()) - since.seconds()));
+}
+
 absl::StatusOr<int> Profiles(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const v1::DescribeResponse response, Describe(arguments));
   if (arguments.global.json) {
@@ -79,11 +84,11 @@ absl::StatusOr<int> Profiles(const Arguments& arguments) {
     for (Json& profile : json["profiles"]) ShowUnsetAsNull(profile);
     return ReportJson(json);
   }
-  Rows rows = {
-      {"PROFILE", "BACKEND", "NETWORK", "SSH-AGENT", "RUN-AS", "MAY-SPAWN", "DESCRIPTION"}};
+  Rows rows = {{"PROFILE", "BACKEND", "TARGET", "NETWORK", "SSH-AGENT", "RUN-AS", "MAY-SPAWN",
+                "DESCRIPTION"}};
   for (const v1::Profile& profile : response.profiles()) {
-    rows.push_back({profile.name(), profile.backend().type(), profile.network().mode(),
-                    profile.ssh_agent().mode(), OrDash(profile.run_as()),
+    rows.push_back({profile.name(), profile.backend().type(), OrDash(profile.backend().target()),
+                    profile.network().mode(), profile.ssh_agent().mode(), OrDash(profile.run_as()),
                     OrDash(absl::StrJoin(profile.may_spawn(), ",")), profile.description()});
   }
   return Report(Table(rows));
@@ -100,6 +105,19 @@ absl::StatusOr<int> DescribeOne(const Arguments& arguments) {
   return ReportFields(json, arguments);
 }
 
+std::string SandboxTable(const v1::ListResponse& response) {
+  Rows rows = {{"ID", "PARENT", "PROFILE", "SANDBOX", "UID", "BACKEND", "TARGET", "AGE", "RUNNING",
+                "IDLE", "WORKSPACE"}};
+  for (const v1::SandboxInfo& box : response.sandboxes()) {
+    rows.push_back({box.sandbox_id(), OrDash(box.parent_id()), box.profile(), box.name(),
+                    absl::StrCat(box.caller_uid()), box.backend().type(),
+                    OrDash(box.backend().target()), Age(box.start_time()),
+                    absl::StrCat(box.running()), box.running() > 0 ? "-" : Age(box.last_use_time()),
+                    OrDash(box.workspace())});
+  }
+  return Table(rows);
+}
+
 absl::StatusOr<int> Ps(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
   ASSIGN_OR_RETURN(v1::ListResponse response, client.List(arguments.all));
@@ -108,14 +126,14 @@ absl::StatusOr<int> Ps(const Arguments& arguments) {
     ASSIGN_OR_RETURN(const Json json, ToJson(response));
     return ReportJson(json);
   }
-  Rows rows = {{"ID", "PARENT", "PROFILE", "UID", "PID", "AGE", "COMMAND"}};
+  Rows rows = {{"ID", "PARENT", "PROFILE", "SANDBOX", "UID", "PID", "AGE", "COMMAND"}};
   for (const v1::SpawnInfo& spawn : response.spawns()) {
-    const int64_t age = absl::ToUnixSeconds(absl::Now()) - spawn.start_time().seconds();
     rows.push_back({spawn.spawn_id(), OrDash(spawn.parent_id()), spawn.profile(),
-                    absl::StrCat(spawn.caller_uid()), absl::StrCat(spawn.pid()),
-                    absl::FormatDuration(absl::Seconds(age)), absl::StrJoin(spawn.argv(), " ")});
+                    OrDash(spawn.sandbox()), absl::StrCat(spawn.caller_uid()),
+                    spawn.pid() == 0 ? "-" : absl::StrCat(spawn.pid()), Age(spawn.start_time()),
+                    absl::StrJoin(spawn.argv(), " ")});
   }
-  return Report(Table(rows));
+  return Report(Table(rows) + (response.sandboxes().empty() ? "" : "\n" + SandboxTable(response)));
 }
 
 std::string Remarks(const v1::BrokerStatus& broker) {
@@ -141,6 +159,7 @@ absl::StatusOr<int> Status(const Arguments& arguments) {
   ASSIGN_OR_RETURN(Json json, ToJson(response.broker()));
   json["socket"] = ToUtf8(client.socket_path());
   json["spawn_count"] = response.spawns_size();
+  json["sandbox_count"] = response.sandboxes_size();
   if (arguments.global.json) return ReportJson(json);
   json.erase("policy_problem");
   json.erase("limits_problem");
@@ -164,8 +183,10 @@ absl::StatusOr<int> Reload(const Arguments& arguments) {
   const uint32_t count = response->profile_count();
   std::string text = absl::StrCat("reloaded: ", count, count == 1 ? " profile\n" : " profiles\n");
   for (const v1::RevokedSpawn& spawn : response->stopped()) {
-    absl::StrAppend(&text, "stopped ", Printable(spawn.spawn_id()), " (",
-                    Printable(spawn.profile()), "): ", Printable(spawn.message()), "\n");
+    const std::string what = spawn.sandbox().empty() ? Printable(spawn.spawn_id())
+                                                     : "sandbox " + Quoted(spawn.sandbox());
+    absl::StrAppend(&text, "stopped ", what, " (", Printable(spawn.profile()),
+                    "): ", Printable(spawn.message()), "\n");
   }
   return Report(text);
 }
@@ -188,6 +209,12 @@ absl::StatusOr<int> Kill(const Arguments& arguments) {
   return 0;
 }
 
+absl::StatusOr<int> Stop(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
+  RETURN_IF_ERROR(client.Stop(arguments.profile, arguments.operand));
+  return 0;
+}
+
 int ExitCode(const absl::StatusOr<int>& code) {
   return code.ok() ? *code : CouldNotRun(code.status());
 }
@@ -200,5 +227,6 @@ int PsCommand(const Arguments& arguments) { return ExitCode(Ps(arguments)); }
 int StatusCommand(const Arguments& arguments) { return ExitCode(Status(arguments)); }
 int ReloadCommand(const Arguments& arguments) { return ExitCode(Reload(arguments)); }
 int KillCommand(const Arguments& arguments) { return ExitCode(Kill(arguments)); }
+int StopCommand(const Arguments& arguments) { return ExitCode(Stop(arguments)); }
 
 }  // namespace spawnd::cli

@@ -134,11 +134,15 @@ absl::StatusOr<Command> MakeCommand(const RunOptions& options) {
   if (options.profile == "") {
     return Misuse("the profile name \"\" is empty. Give -p a name from spawnctl profiles.");
   }
+  if (options.sandbox == "") {
+    return Misuse("the sandbox name \"\" is empty. Give --sandbox a name, or leave it out.");
+  }
   Command command = {.profile = options.profile.value_or(""),
                      .argv = options.argv,
                      .cwd = options.cwd,
                      .workspace = options.workspace,
-                     .no_workspace = options.no_workspace};
+                     .no_workspace = options.no_workspace,
+                     .sandbox = options.sandbox.value_or("")};
   ChooseStdio(options, command);
   RETURN_IF_ERROR(AddKeptFds(options, command));
   RETURN_IF_ERROR(AddVariables(options, command));

@@ -6,6 +6,7 @@
 
 #include "base/refusal.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "client/cli/broker_access.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
@@ -55,7 +56,11 @@ int ExitCodeOf(const Exit& exit) {
       Complain("the broker is stopping, and ended the command");
       break;
     case Exit::Cause::kSandboxLost:
-      Complain("the command's sandbox was destroyed from outside");
+      Complain(
+          "the command's sandbox was destroyed from outside, or the connection to it was lost");
+      break;
+    case Exit::Cause::kStopped:
+      Complain("the command's named sandbox was stopped");
       break;
     case Exit::Cause::kRevoked:
       Complain(
@@ -89,13 +94,29 @@ class Invocation {
   absl::Status Start(const Arguments& arguments) {
     ASSIGN_OR_RETURN(command_, MakeCommand(arguments.run));
     RETURN_IF_ERROR(signals_.Start([this](int code) { Quit(code); }));
-    ASSIGN_OR_RETURN(const Client client, broker_.Connect(arguments.global));
+    ASSIGN_OR_RETURN(const Client client, Connect(arguments.global));
     RETURN_IF_ERROR(ChooseProfile(client));
     RETURN_IF_ERROR(LearnProfile(client));
     ASSIGN_OR_RETURN(Worker worker, client.Spawn(command_));
     worker_ = std::make_unique<Worker>(std::move(worker));
+    if (const auto& use = worker_->sandbox(); use && !use->replaced_because.empty()) {
+      Complain(absl::StrCat("sandbox ", Quoted(use->name),
+                            " was replaced by a new one: ", use->replaced_because));
+    }
     signals_.Attach(*worker_, command_.input == Stdio::kTerminal);
     return relay_.Start(command_, *worker_, [this] { signals_.CloseWorkerTerminal(); });
+  }
+
+  absl::StatusOr<Client> Connect(const GlobalOptions& global) {
+    if (command_.sandbox.empty()) return broker_.Connect(global);
+    if (global.policy.empty()) {
+      absl::StatusOr<Client> client = ConnectToRunning(global);
+      if (!absl::IsNotFound(client.status())) return client;
+    }
+    return absl::FailedPreconditionError(absl::StrCat(
+        "--sandbox needs a running broker: a private one would end the sandbox with this command. "
+        "Start spawnd",
+        global.policy.empty() ? "." : " with that policy, and leave out --policy here."));
   }
 
   absl::Status ChooseProfile(const Client& client) {

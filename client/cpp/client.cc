@@ -102,6 +102,13 @@ absl::StatusOr<Worker> Client::Spawn(const Command& command) const {
   }
   worker->started = event.started();
   worker->backend = {event.started().backend().type(), event.started().backend().target()};
+  if (event.started().has_sandbox()) {
+    const v1::SandboxUse& use = event.started().sandbox();
+    worker->sandbox = {use.name(), use.sandbox_id(), use.created(), use.replaced_because()};
+  } else if (!command.sandbox.empty()) {
+    return absl::UnimplementedError(
+        "the broker has no named sandboxes. Restart it, or upgrade it.");
+  }
   ASSIGN_OR_RETURN(worker->descriptors, claim.Take(event.started().spawn_id()));
   return Worker(std::move(worker));
 }
@@ -109,6 +116,11 @@ absl::StatusOr<Worker> Client::Spawn(const Command& command) const {
 absl::Status Client::Signal(const std::string& spawn_id, int signal, bool process_group) const {
   ASSIGN_OR_RETURN(const auto connection, state_->Live());
   return connection->Signal(spawn_id, signal, process_group);
+}
+
+absl::Status Client::Stop(const std::string& profile, const std::string& name) const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Stop(profile, name);
 }
 
 absl::StatusOr<v1::DescribeResponse> Client::Describe(const std::string& profile) const {

@@ -53,6 +53,15 @@ class GrpcConnection final : public Connection {
     return Call(&v1::Broker::Stub::Signal, request).status();
   }
 
+  absl::Status Stop(const std::string& profile, const std::string& name) override {
+    RETURN_IF_ERROR(CheckText("the profile", profile));
+    RETURN_IF_ERROR(CheckText("the sandbox's name", name));
+    v1::SignalRequest request;
+    request.mutable_stop_sandbox()->set_profile(profile);
+    request.mutable_stop_sandbox()->set_name(name);
+    return Call(&v1::Broker::Stub::Signal, request).status();
+  }
+
   absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile) override {
     RETURN_IF_ERROR(CheckText("the profile", profile));
     v1::DescribeRequest request;

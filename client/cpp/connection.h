@@ -36,6 +36,7 @@ class Connection {
   // The stream must not outlive the connection.
   virtual std::unique_ptr<EventStream> Spawn(const v1::SpawnRequest& request) = 0;
   virtual absl::Status Signal(const std::string& spawn_id, int signal, bool process_group) = 0;
+  virtual absl::Status Stop(const std::string& profile, const std::string& name) = 0;
   virtual absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile) = 0;
   virtual absl::StatusOr<v1::ListResponse> List(bool all) = 0;
   virtual absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked) = 0;

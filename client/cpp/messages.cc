@@ -92,6 +92,8 @@ Exit::Cause ToCause(v1::Exited::Cause cause) {
       return Exit::Cause::kRevoked;
     case v1::Exited::CAUSE_MEMORY_LIMIT:
       return Exit::Cause::kMemoryLimit;
+    case v1::Exited::CAUSE_STOPPED:
+      return Exit::Cause::kStopped;
     default:
       return Exit::Cause::kUnknown;
   }
@@ -115,6 +117,8 @@ absl::StatusOr<v1::Command> ToMessage(const Command& command) {
   v1::Command message;
   RETURN_IF_ERROR(CheckText("the profile", command.profile));
   message.set_profile(command.profile);
+  RETURN_IF_ERROR(CheckText("the sandbox's name", command.sandbox));
+  message.set_sandbox(command.sandbox);
   const bool text = std::all_of(command.argv.begin(), command.argv.end(), IsUtf8);
   (text ? message.mutable_argv() : message.mutable_raw()->mutable_argv())
       ->Add(command.argv.begin(), command.argv.end());

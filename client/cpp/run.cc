@@ -1,12 +1,15 @@
-// Client::Run: feeds a worker and collects its output, on the calling thread.
+// Client::Run: feeds a worker and collects its output.
 
 #include <poll.h>
+#include <sys/eventfd.h>
 
 #include <csignal>
+#include <thread>
 
 #include "base/refusal.h"
 #include "base/socket.h"
 #include "base/status.h"
+#include "client/cpp/last_output.h"
 #include "client/cpp/terminal_input.h"
 #include "spawnd/client.h"
 
@@ -54,14 +57,23 @@ void Collect(pollfd& entry, std::string& text) {
   }
 }
 
-absl::Status Exchange(Worker& worker, int input_fd, std::string_view input, Output& output) {
+void CollectRest(pollfd& entry, std::string& text) {
+  if (entry.fd < 0) return;
+  const size_t most = text.size() + client::LastOutputBytes(entry.fd);
+  while (text.size() < most && TEMP_FAILURE_RETRY(poll(&entry, 1, 0)) > 0) Collect(entry, text);
+}
+
+// Returns when the streams have ended, or when `ended_fd` is readable.
+absl::Status Exchange(Worker& worker, int input_fd, std::string_view input, int ended_fd,
+                      Output& output) {
   if (input_fd >= 0) RETURN_IF_ERROR(SetNonBlocking(input_fd, true));
-  pollfd entries[] = {{.fd = input_fd, .events = POLLOUT},
+  pollfd entries[] = {{.fd = ended_fd, .events = POLLIN},
+                      {.fd = input_fd, .events = POLLOUT},
                       {.fd = worker.stdout_fd().get(), .events = POLLIN},
                       {.fd = worker.terminal_fd().get(), .events = POLLIN},
                       {.fd = worker.stderr_fd().get(), .events = POLLIN}};
-  auto& [in, out, terminal, err] = entries;
-  while (in.fd >= 0 || out.fd >= 0 || terminal.fd >= 0 || err.fd >= 0) {
+  auto& [ended, in, out, terminal, err] = entries;
+  while (ended.revents == 0 && (in.fd >= 0 || out.fd >= 0 || terminal.fd >= 0 || err.fd >= 0)) {
     RETURN_IF_ERROR(Check(TEMP_FAILURE_RETRY(poll(entries, std::size(entries), -1)),
                           "cannot wait for the worker's output"));
     Feed(in, input);
@@ -70,7 +82,26 @@ absl::Status Exchange(Worker& worker, int input_fd, std::string_view input, Outp
     Collect(terminal, output.out);
     Collect(err, output.err);
   }
+  CollectRest(out, output.out);
+  CollectRest(terminal, output.out);
+  CollectRest(err, output.err);
   return absl::OkStatus();
+}
+
+// Where output is relayed, only the broker's word says that all of it has arrived.
+absl::Status ExchangeUntilExited(Worker& worker, int input_fd, std::string_view input,
+                                 const std::function<void(const Denied&)>& on_denied,
+                                 Output& output) {
+  const UniqueFd ended(eventfd(0, EFD_CLOEXEC));
+  RETURN_IF_ERROR(Check(ended.get(), "cannot wait for the worker"));
+  std::thread waiter([&] {
+    worker.Wait(on_denied).IgnoreError();  // The next call gives the same answer.
+    eventfd_write(ended.get(), 1);
+  });
+  absl::Status status = Exchange(worker, input_fd, input, ended.get(), output);
+  if (!status.ok()) worker.Signal(SIGKILL, true).IgnoreError();
+  waiter.join();
+  return status;
 }
 
 }  // namespace
@@ -96,8 +127,12 @@ absl::StatusOr<Output> Client::Run(const Command& command, std::string_view inpu
     input = typed;
   }
   Output output;
-  RETURN_IF_ERROR(Exchange(worker, input_fd, input, output));
   const auto keep = [&output](const Denied& denied) { output.denied.push_back(denied); };
+  // In a named sandbox the streams need not end with the worker.
+  const int ended_fd = worker.sandbox() ? worker.pidfd().get() : -1;
+  const bool relayed = worker.sandbox() && (ended_fd < 0 || worker.backend().type != "local");
+  RETURN_IF_ERROR(relayed ? ExchangeUntilExited(worker, input_fd, input, keep, output)
+                          : Exchange(worker, input_fd, input, ended_fd, output));
   ASSIGN_OR_RETURN(output.exit, worker.Wait(keep));
   return output;
 }

@@ -15,6 +15,7 @@ Worker::~Worker() = default;
 const std::string& Worker::id() const { return state_->started.spawn_id(); }
 const std::string& Worker::profile() const { return state_->started.profile(); }
 const Backend& Worker::backend() const { return state_->backend; }
+const std::optional<SandboxUse>& Worker::sandbox() const { return state_->sandbox; }
 const std::string& Worker::workspace() const { return state_->started.workspace(); }
 const std::string& Worker::cwd() const { return state_->started.cwd(); }
 pid_t Worker::pid() const { return state_->started.pid(); }

@@ -16,6 +16,7 @@ struct Worker::State {
   std::shared_ptr<client::Connection> connection;
   v1::Started started;
   Backend backend;
+  std::optional<SandboxUse> sandbox;
   client::Descriptors descriptors;
 
   std::mutex wait_mutex;  // Guards the rest.

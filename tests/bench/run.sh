@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: tests/bench/run.sh [--as-root] [--rounds N]
+# usage: tests/bench/run.sh [--as-root] [--rounds N] [--only local|named|ssh|container]...
 # Installs what is missing, builds, and prints spawn-to-exit latency and an idle broker's memory.
 set -euo pipefail
 cd "$(dirname "$0")/../.."

@@ -4,6 +4,7 @@
 // A row is one of:
 //   exec PATH ARG...                     posix_spawn
 //   client PROFILE COMMAND...            the C++ client
+//   named PROFILE COMMAND...             the same, in a named sandbox
 //   activate PATH ARG... , PATH ARG...   like exec for the second command, beside a fresh server
 //
 // The server writes a line to standard error once it listens. Its start and end are not timed.
@@ -51,8 +52,9 @@ absl::Status RunDirectly(const Row& command) {
 }
 
 absl::Status RunThroughBroker(const Client& client, const Row& row) {
-  ASSIGN_OR_RETURN(const Output output,
-                   client.Run({.profile = row[1], .argv = Row(row.begin() + 2, row.end())}));
+  ASSIGN_OR_RETURN(const Output output, client.Run({.profile = row[1],
+                                                    .argv = Row(row.begin() + 2, row.end()),
+                                                    .sandbox = row[0] == "named" ? "bench" : ""}));
   return output.exit.success() ? absl::OkStatus() : absl::UnknownError(output.err);
 }
 
@@ -83,11 +85,13 @@ absl::StatusOr<std::chrono::nanoseconds> TimeActivation(const Row& server, const
 }
 
 absl::StatusOr<std::chrono::nanoseconds> TimeRow(const Client& client, const Row& row) {
-  if (row[0] == "client") return Time([&] { return RunThroughBroker(client, row); });
+  if (row[0] == "client" || row[0] == "named") {
+    return Time([&] { return RunThroughBroker(client, row); });
+  }
   if (row[0] == "exec") return Time([&] { return RunDirectly({row.begin() + 1, row.end()}); });
   const auto comma = std::find(row.begin() + 2, row.end(), ",");
   if (row[0] != "activate" || row.end() - comma < 2) {
-    return absl::InvalidArgumentError("expected a row of exec, client or activate");
+    return absl::InvalidArgumentError("expected a row of exec, client, named or activate");
   }
   return TimeActivation({row.begin() + 1, comma}, {comma + 1, row.end()});
 }

@@ -16,7 +16,9 @@ def test_the_benchmark_prints_every_row(pytestconfig, flags):
         [sys.executable, "-B", CHECKOUT / "tests/bench/latency.py", "--rounds", "3", *flags,
          "--programs", pytestconfig.getoption("programs"),
          "--test-programs", pytestconfig.getoption("test_programs")], text=True)
-    for row in ("posix_spawn", "bubblewrap", "C++ client", "spawnctl run", "first request"):
+    for row in ("posix_spawn", "bubblewrap", "C++ client", "spawnctl run", "first request",
+                "named sandbox", "bare ssh", "ssh backend", "podman exec", "named container",
+                "podman run", "new container"):
         assert re.search(rf"^{re.escape(row)} +\d+\.\d+ +\d+\.\d+ ", report, re.M), report
     assert re.search(r"^after one request +[1-9]\d*\.\d ", report, re.M), report
-    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == 3, report
+    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == 6, report

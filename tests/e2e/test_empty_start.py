@@ -1,6 +1,7 @@
 """A worker's environment is built from nothing."""
 
-BASE = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "PWD", "SPAWND_PROFILE"}
+BASE = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "PWD", "SPAWND_PROFILE",
+        "SPAWND_MANAGED"}
 PROXY = {"HTTP_PROXY": "http://proxy.invalid", "https_proxy": "http://proxy.invalid"}
 
 

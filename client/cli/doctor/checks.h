@@ -41,7 +41,7 @@ std::optional<Patient> CheckSetup(const GlobalOptions& options, Scratch& scratch
 
 // profiles.cc.
 
-// Returns whether any spawn succeeded. `named` says that the user asked for these profiles.
+// Returns whether a local spawn succeeded. `named` says that the user asked for these profiles.
 bool CheckProfiles(const Patient& patient, const Profiles& profiles, bool named,
                    Findings& findings);
 

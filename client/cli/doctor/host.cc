@@ -94,7 +94,9 @@ void CheckLandlock(const Profiles& profiles, Findings& findings) {
   if (InSandbox()) return;  // Its filter, and not the kernel, might answer.
   const long abi =
       syscall(SYS_landlock_create_ruleset, nullptr, size_t{0}, LANDLOCK_CREATE_RULESET_VERSION);
-  const auto on_host = [](const v1::Profile& p) { return p.network().mode() == "host"; };
+  const auto on_host = [](const v1::Profile& p) {
+    return p.network().mode() == "host" && p.backend().type() != "ssh";
+  };
   const auto found = std::find_if(profiles.begin(), profiles.end(), on_host);
   if (abi >= kLandlockWithScopes || found == profiles.end()) return;
   findings.push_back(

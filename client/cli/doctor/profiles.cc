@@ -49,7 +49,10 @@ class Groups {
   std::vector<std::pair<Finding, Names>> groups_;
 };
 
+bool IsLocal(const v1::Profile& profile) { return profile.backend().type() == "local"; }
+
 std::optional<Finding> CheckLimits(const v1::Profile& profile, const v1::BrokerStatus& broker) {
+  if (!IsLocal(profile)) return std::nullopt;  // The broker's cgroups play no part.
   const v1::Profile::Limits& limits = profile.limits();
   const std::pair<std::string, bool> all[] = {{"memory", limits.memory_bytes() != 0},
                                               {"cpus", limits.cpus() != 0},
@@ -112,6 +115,7 @@ std::optional<Finding> ReasonToSkip(const v1::Profile& profile, size_t spawns) {
   if (absl::c_any_of(profile.secrets(), from_command)) {
     return skip("a secret comes from a command, which may prompt", kNameIt);
   }
+  if (profile.backend().type() == "ssh") return skip("it logs in to another machine", kNameIt);
   if (spawns < kMaxSpawns) return std::nullopt;
   return skip(absl::StrCat("only ", kMaxSpawns, " are tried unasked"), kNameIt);
 }
@@ -125,11 +129,16 @@ Finding TrySpawn(const v1::Profile& profile, const Client& client) {
   const std::string fix = "Correct the profile; spawnctl describe shows its settings.";
   if (!output.ok()) return ProblemFrom("profile", output.status(), fix);
   const Exit& exit = output->exit;
-  if (exit.success()) return {Level::kOk, "profile", "ran `true`"};
+  const v1::Backend& backend = profile.backend();
+  const std::string where =
+      IsLocal(profile) ? "" : absl::StrCat(" on ", backend.type(), " ", backend.target());
+  if (exit.success()) return {Level::kOk, "profile", "ran `true`" + where};
   return {Level::kProblem, "profile",
           exit.exit_code ? absl::StrCat("`true` exited with ", *exit.exit_code)
                          : absl::StrCat("`true` was killed by signal ", exit.signal.value_or(0)),
-          "Check the profile's syscalls.deny, limits and env.path."};
+          IsLocal(profile)
+              ? "Check the profile's syscalls.deny, limits and env.path."
+              : absl::StrCat("Check the profile's limits, and that `true` works", where, ".")};
 }
 
 }  // namespace
@@ -155,7 +164,7 @@ bool CheckProfiles(const Patient& patient, const Profiles& profiles, bool named,
       finding = TrySpawn(profile, patient.client);
       ++spawns;
     }
-    any_ran = any_ran || finding->level == Level::kOk;
+    any_ran = any_ran || (IsLocal(profile) && finding->level == Level::kOk);
     trials.Add(profile, *finding);
   }
   trials.AppendTo(findings);

@@ -128,11 +128,43 @@ absl::Status OnDemand(const Client& client) {
   return absl::OkStatus();
 }
 
+// Leaves behind a process that holds the streams, and then one that floods one of them.
+absl::Status Background(const Client& client) {
+  for (const char* script : {"sleep 600 & seq 50000; exit 3", "yes >&2 & seq 50000; exit 3"}) {
+    ASSIGN_OR_RETURN(const Output output,
+                     client.Run({.profile = "p", .argv = {"sh", "-c", script}, .sandbox = "box"}));
+    std::cout << output.out.size() << " " << Describe(output.exit) << "\n";
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Named(const Client& client) {
+  const Command command{.profile = "p", .argv = {"sleep", "600"}, .sandbox = "box"};
+  ASSIGN_OR_RETURN(Worker first, client.Spawn(command));
+  ASSIGN_OR_RETURN(const Worker second, client.Spawn(command));
+  const SandboxUse made = first.sandbox().value_or(SandboxUse());
+  const SandboxUse found = second.sandbox().value_or(SandboxUse());
+  RETURN_IF_ERROR(client.Stop("p", "box"));
+  ASSIGN_OR_RETURN(const Exit exit, first.Wait());
+  std::cout << std::boolalpha << made.name << " created=" << made.created << "," << found.created
+            << " same=" << (made.id == found.id)
+            << " stopped=" << (exit.cause == Exit::Cause::kStopped) << " "
+            << RefusalReason(client.Stop("p", "box"));
+  return absl::OkStatus();
+}
+
 absl::Status Drive(const std::string& socket, const std::string& name) {
   const std::map<std::string, absl::Status (*)(const Client&)> scenarios = {
-      {"interleave", Interleave}, {"large-streams", LargeStreams}, {"pipes", Pipes},
-      {"signal", Signal},         {"drop-handle", DropHandle},     {"descriptors", Descriptors},
-      {"refusals", Refusals},     {"on-demand", OnDemand}};
+      {"interleave", Interleave},
+      {"large-streams", LargeStreams},
+      {"pipes", Pipes},
+      {"signal", Signal},
+      {"drop-handle", DropHandle},
+      {"descriptors", Descriptors},
+      {"refusals", Refusals},
+      {"on-demand", OnDemand},
+      {"background", Background},
+      {"named", Named}};
   const auto scenario = scenarios.find(name);
   if (scenario == scenarios.end()) return absl::InvalidArgumentError("unknown scenario " + name);
   ASSIGN_OR_RETURN(const Client client, Client::Connect(socket));

@@ -72,12 +72,22 @@ struct Command {
   // Unset: this process's working directory, and its $SSH_AUTH_SOCK. Empty: none.
   std::optional<std::string> caller_cwd;
   std::optional<std::string> ssh_auth_sock;
+  // Run in this caller's sandbox of this name under `profile`, which is created on first use.
+  std::string sandbox;
 };
 
 // Where a worker runs.
 struct Backend {
-  std::string type;    // "local".
-  std::string target;  // Which machine or image; empty for "local".
+  std::string type;    // "local", "ssh" or "container".
+  std::string target;  // USER@HOST[:PORT], or the image. Empty for "local".
+};
+
+// How a command found its named sandbox.
+struct SandboxUse {
+  std::string name;
+  std::string id;                // Differs from that of any earlier sandbox of the name.
+  bool created = false;          // It was made for this command.
+  std::string replaced_because;  // If it took the place of an earlier one: why, for a person.
 };
 
 // The worker was refused something, and goes on running.
@@ -108,6 +118,7 @@ struct Exit {
     kSandboxLost,  // Its sandbox was destroyed from outside.
     kRevoked,      // A reload found that the new policy would not grant it.
     kMemoryLimit,  // The kernel killed it, or a child whose death it passed on, at limits.memory.
+    kStopped,      // Its named sandbox was stopped.
   };
 
   std::optional<int> exit_code;
@@ -131,8 +142,9 @@ struct Output {
 // Empty for any other status, such as a lost connection.
 std::string RefusalReason(const absl::Status& status);
 
-// A running command. Destroying the handle kills the worker and everything in its sandbox. It may
-// outlive its Client. While one thread waits, others may signal, resize and use the descriptors.
+// A running command. Destroying the handle kills the worker and everything in its sandbox; in a
+// named sandbox, its process group. It may outlive its Client. While one thread waits, others may
+// signal, resize and use the descriptors.
 class Worker {
  public:
   Worker(Worker&&) noexcept;
@@ -143,9 +155,10 @@ class Worker {
   const std::string& id() const;
   const std::string& profile() const;
   const Backend& backend() const;
-  const std::string& workspace() const;  // Empty if it has none.
+  const std::optional<SandboxUse>& sandbox() const;  // Set if the command named one.
+  const std::string& workspace() const;              // Empty if it has none.
   const std::string& cwd() const;
-  pid_t pid() const;  // In the broker's pid namespace, for display.
+  pid_t pid() const;  // In the broker's pid namespace, for display. 0 on another machine.
 
   // The caller's ends: close-on-exec, and not valid() unless the command asked for them. Move one
   // out to keep it, or Reset() it to close it: stdin_fd().Reset() ends the worker's input.
@@ -154,7 +167,7 @@ class Worker {
   UniqueFd& stderr_fd();
   UniqueFd& terminal_fd();               // The master side.
   std::map<int, UniqueFd>& extra_fds();  // By their number in the worker.
-  UniqueFd& pidfd();                     // Readable once the worker has ended.
+  UniqueFd& pidfd();                     // Readable once the worker has ended. Optional on ssh.
 
   // Blocks until the worker ends; later calls give the same answer. It reads no output, and a
   // worker whose pipe is full does not end. An error means that the broker was lost.
@@ -193,16 +206,20 @@ class Client {
   absl::StatusOr<Worker> Spawn(const Command& command) const;
 
   // Runs the command to its end, with `input` as its standard input, and collects its output in
-  // memory. A worker that fails is not an error: see Output::exit.
+  // memory. A worker that fails is not an error: see Output::exit. In a named sandbox it returns
+  // when the worker ends, with the output so far, whatever the worker has left running.
   absl::StatusOr<Output> Run(const Command& command, std::string_view input = {}) const;
 
   // Signals one of this caller's spawns, or its whole process group.
   absl::Status Signal(const std::string& spawn_id, int signal, bool process_group = false) const;
 
+  // Kills everything in one of this caller's named sandboxes, and returns once it is gone.
+  absl::Status Stop(const std::string& profile, const std::string& name) const;
+
   // The effective settings of one profile, or of all that this caller may use.
   absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile = "") const;
 
-  // The broker's status and this caller's running spawns; with `all`, every caller's.
+  // The broker's status and this caller's spawns and named sandboxes; with `all`, every caller's.
   absl::StatusOr<v1::ListResponse> List(bool all = false) const;
 
   // Has the broker load its policy again, all or nothing. Only for the broker's owner. With
