@@ -52,7 +52,8 @@ CONTENTS = {
     *(f"share/spawnd/proto/spawnd/v1/{name}.proto" for name in ("broker", "channel")),
     "share/spawnd/apparmor/spawnd-launcher", "share/doc/spawnd/README.md",
     *(f"share/doc/spawnd/docs/{page.name}" for page in CHECKOUT.glob("docs/*")),
-    *(f"share/doc/spawnd/examples/{name}.toml" for name in ("coding-agent", "limits", "system")),
+    *(f"share/doc/spawnd/examples/{name}.toml"
+      for name in ("backends", "coding-agent", "limits", "system")),
 }
 
 
@@ -292,7 +293,7 @@ def test_completions_are_those_of_the_installed_spawnctl(ana):
         assert script and pathlib.Path("/usr", path).read_text().rstrip("\n") == script
 
 
-@pytest.mark.parametrize("name, flags", [("coding-agent", []), ("limits", []),
+@pytest.mark.parametrize("name, flags", [("coding-agent", []), ("limits", []), ("backends", []),
                                          ("system", ["--system"])])
 def test_example_policies_pass_the_check(ana, name, flags):
     ana.run("spawnctl", "policy", "check", *flags,

@@ -51,6 +51,18 @@ def test_a_broker_with_a_running_spawn_is_not_idle(account, activate):
     assert broker.process.wait(PATIENCE) == 0
 
 
+def test_a_broker_with_a_named_sandbox_is_not_idle(account, activate):
+    account.write_policy(PLAIN)
+    caller = account.start("spawnctl", "run", "-p", "plain", "--sandbox", "box", "true")
+    assert readable(activate.listener)
+    broker = activate("--idle-exit 10ms")
+    assert caller.wait(PATIENCE) == 0
+    with pytest.raises(subprocess.TimeoutExpired):
+        broker.process.wait(0.5)
+    broker.ctl("stop", "-p", "plain", "box").ok()
+    assert broker.process.wait(PATIENCE) == 0
+
+
 def test_a_broker_does_not_take_the_last_good_policy_away_by_exiting(account, activate):
     account.write_policy(PLAIN)
     caller = account.start("spawnctl", "run", "-p", "plain", "--", "sh", "-c", "echo in; cat")

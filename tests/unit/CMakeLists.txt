@@ -12,5 +12,6 @@ foreach(component base policy sandbox)
   endif()
 endforeach()
 
+target_link_libraries(policy_test PRIVATE spawnd_plan)
 add_dependencies(sandbox_test spawnd-launcher)
 target_link_libraries(sandbox_test PRIVATE spawnd_lockdown)

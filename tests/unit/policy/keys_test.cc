@@ -164,8 +164,7 @@ TEST_F(PolicyKeys, AMistakeIsReportedOnceAndQuotesNoValue) {
 
 TEST_F(PolicyKeys, ReservedKeysAreRefused) {
   for (const std::string line :
-       {"secrets.A = { file = 'f', hosts = [] }", "network.mode = 'proxy'", "network.allow = []",
-        "limits.idle = '2m'", "backend.type = 'ssh'", "backend.image = 'i'"}) {
+       {"secrets.A = { file = 'f', hosts = [] }", "network.mode = 'proxy'", "network.allow = []"}) {
     SCOPED_TRACE(line);
     Load("[profiles.p]\n" + line);
     ExpectOneProblem("not supported by this version of spawnd");
