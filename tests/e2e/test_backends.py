@@ -90,7 +90,8 @@ def test_joined_outputs_stay_in_order_and_a_closed_one_ends_the_worker(broker, a
     def shell(line, script):
         return account.run("sh", "-c", line, "-", *broker.run_argv("p", "sh", "-c", script,
                                                                    flags=BOX))
-    assert shell('"$@" 2>&1', "for i in $(seq 99); do echo 1; echo 2 >&2; done").out == "1\n2\n" * 99
+    alternate = "for i in $(seq 99); do echo 1; echo 2 >&2; done"
+    assert shell('"$@" 2>&1', alternate).out == "1\n2\n" * 99
     assert shell('"$@" | head -1', "yes").ok() == "y"
     assert broker.run("p", "cat", flags=[*BOX, "-n"], stdin="unread").ok() == ""
 
@@ -158,7 +159,7 @@ def test_a_program_that_cannot_run_is_refused(broker):
     broker.run("p", "/etc/passwd", flags=BOX).failed(126, "/etc/passwd")
     broker.run("p", "no-such-program", flags=BOX).failed(127, "no-such-program")
     broker.run("p", "exit", "0", flags=BOX).failed(127, "exit")
-    reasons = [record["reason"] for record in broker.audit("refusal")]
+    reasons = [record["reason"] for record in broker.audit("exit")]
     assert reasons == ["COMMAND_NOT_EXECUTABLE", "COMMAND_NOT_FOUND", "COMMAND_NOT_FOUND"]
 
 
@@ -291,9 +292,8 @@ def test_no_command_line_and_none_of_the_engines_files_holds_a_token(places, acc
 
     def search_engine():
         paths = [path for path in places.engine.state_dirs if pathlib.Path(path).exists()]
-        found = subprocess.run(["grep", "-rhoasF", "-D", "skip", "-e", token, "-e", control, *paths],
-                               stdout=subprocess.PIPE, text=True).stdout
-        return set(found.split())
+        grep = ["grep", "-rhoasF", "-D", "skip", "-e", token, "-e", control, *paths]
+        return set(subprocess.run(grep, stdout=subprocess.PIPE, text=True).stdout.split())
     callers = [account.start(*broker.run_argv(kind, "sh", "-c", "echo $TOKEN; read x", flags=flags))
                for kind in KINDS for flags in ([], BOX, [*BOX, "-t"])]
     # Searching while they start sees the short-lived programs too.

@@ -50,7 +50,7 @@ unconfined = true)")
                                        .cwd = "work",
                                        .host = "build.example",
                                        .port = 2222,
-                                       .identity = Path("home/key"),
+                                       .identity = "~/key",
                                        .known_hosts = Strings{Path("hosts")}}));
   EXPECT_TRUE(
       Read("backend = { type = 'container', image = 'a/b:1', user = 7, cwd = '/srv' }").backend ==
