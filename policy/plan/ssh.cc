@@ -1,10 +1,155 @@
+#include <openssl/evp.h>
+#include <openssl/hmac.h>
+
+#include <span>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "base/paths.h"
 #include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "policy/plan/backend.h"
+#include "policy/plan/plan.h"
 
 namespace spawnd::policy {
+namespace {
 
-absl::Status PlanSsh(const Request&, const BrokerFacts&, const Guard&, SpawnPlan&) {
-  return Refuse(reason::kCannotEnforce, "this version of spawnd has no ssh backend");
+constexpr size_t kMaxKnownHostsBytes = 8 << 20;
+constexpr const char* kDefaultKeys[] = {"id_rsa", "id_ecdsa", "id_ecdsa_sk", "id_ed25519",
+                                        "id_ed25519_sk"};
+
+// As for a secret's command: a shell's PATH often starts in a project.
+absl::StatusOr<std::string> FindSsh(const BrokerFacts& broker, const Guard& guard) {
+  const Host& host = guard.views().broker;
+  const ProtectedPaths& paths = guard.protected_paths();
+  for (const absl::string_view directory : absl::StrSplit(broker.search_path, ':')) {
+    if (!absl::StartsWith(directory, "/")) continue;
+    const Resolved found = host.Resolve(JoinPath(directory, "ssh"));
+    if (found.is_file() && (found.mode & (S_IXUSR | S_IXGRP | S_IXOTH)) != 0 &&
+        paths.PlantedLink(found) == nullptr && !paths.WorkersCanWriteIn(Dirname(found.path))) {
+      return found.path;
+    }
+  }
+  return Refuse(reason::kBackendUnavailable, guard.who(),
+                " needs ssh, which is not in the broker's PATH, or only where workers can write. "
+                "Install OpenSSH's client.");
+}
+
+std::string Hmac(const EVP_MD* hash, absl::string_view key, absl::string_view text) {
+  unsigned char digest[EVP_MAX_MD_SIZE];
+  unsigned size = 0;
+  HMAC(hash, key.data(), key.size(), reinterpret_cast<const unsigned char*>(text.data()),
+       text.size(), digest, &size);
+  return absl::Base64Escape(absl::string_view(reinterpret_cast<const char*>(digest), size));
+}
+
+// Whether a line of known_hosts may bear on this host. In doubt, it does. Logging in to some other
+// machine must not replace a sandbox.
+bool MayConcern(absl::string_view line, const Backend& backend) {
+  line = absl::StripAsciiWhitespace(line);
+  if (absl::StartsWith(line, "@")) return true;
+  const absl::string_view hosts = line.substr(0, line.find_first_of(" \t"));
+  const std::vector<absl::string_view> hashed = absl::StrSplit(hosts, '|');
+  std::string salt;
+  if (hashed.size() == 4 && absl::Base64Unescape(hashed[2], &salt)) {
+    const auto is = [&](const std::string& name) {
+      const std::string hash = Hmac(EVP_sha1(), salt, name);
+      return hash.empty() || hash == hashed[3];
+    };
+    return is(backend.host) || is(absl::StrCat("[", backend.host, "]:", backend.port));
+  }
+  for (const absl::string_view name : absl::StrSplit(hosts, ',')) {
+    if (name.find_first_of("*?!") != absl::string_view::npos ||
+        absl::EqualsIgnoreCase(name, backend.host) ||
+        absl::EqualsIgnoreCase(name, absl::StrCat("[", backend.host, "]:", backend.port))) {
+      return true;
+    }
+  }
+  // ssh rewrites an address in its usual form before it looks it up.
+  return absl::StrContains(backend.host, ':') && absl::StrContains(hosts, ':');
+}
+
+// Adds the path to the plan's inputs.
+absl::StatusOr<Resolved> File(const std::string& path, const char* key, const Guard& guard,
+                              SpawnPlan& plan) {
+  ASSIGN_OR_RETURN(Resolved file, guard.Source(path, key, guard.views().broker));
+  if (!file.is_file()) {
+    return Refuse(reason::kSourceUnavailable, guard.who(), " cannot use ", Printable(path), " (",
+                  key, "): it is not a regular file. Name one.");
+  }
+  plan.sources.inputs.push_back(path);
+  return file;
+}
+
+// Those of `names` that exist in the user's ~/.ssh.
+Strings Usual(std::span<const char* const> names, const Access& access, const Guard& guard) {
+  Strings paths;
+  for (const char* name : names) {
+    std::string path = absl::StrCat(access.worker.home, "/.ssh/", name);
+    if (!access.worker.home.empty() && guard.views().broker.Resolve(path).is_file()) {
+      paths.push_back(std::move(path));
+    }
+  }
+  return paths;
+}
+
+absl::Status PlanFiles(const Guard& guard, SpawnPlan& plan) {
+  const Backend& backend = plan.access.profile.backend;
+  std::string state;
+  for (const std::string& path : backend.identity.empty() ? Usual(kDefaultKeys, plan.access, guard)
+                                                          : Strings{backend.identity}) {
+    ASSIGN_OR_RETURN(Resolved key, File(path, "backend.identity", guard, plan));
+    // The broker never reads a private key.
+    struct stat about = {};
+    RETURN_IF_ERROR(Check(lstat(key.path.c_str(), &about), "cannot look at ", Printable(path)));
+    absl::StrAppend(&state, about.st_ino, " ", about.st_ctim.tv_sec, " ", about.st_ctim.tv_nsec,
+                    "\n");
+    plan.target.identities.push_back(std::move(key.path));
+  }
+  constexpr const char* kUsual[] = {"known_hosts"};
+  for (const std::string& path : backend.known_hosts.value_or(Usual(kUsual, plan.access, guard))) {
+    ASSIGN_OR_RETURN(Resolved file, File(path, "backend.known_hosts", guard, plan));
+    const absl::StatusOr<std::string> text =
+        guard.views().broker.Read(file.path, kMaxKnownHostsBytes);
+    if (!text.ok()) {
+      return Refuse(reason::kSourceUnavailable, guard.who(), " cannot read ", Printable(path),
+                    " (backend.known_hosts): ", text.status().message(), ". Make it readable.");
+    }
+    for (const absl::string_view line : absl::StrSplit(*text, '\n')) {
+      if (MayConcern(line, backend)) absl::StrAppend(&state, line, "\n");
+    }
+    plan.target.known_hosts.push_back(std::move(file.path));
+  }
+  plan.target.digest = Hmac(EVP_sha256(), "spawnd", state);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status PlanSsh(const Request& request, const BrokerFacts& broker, const Guard& guard,
+                     SpawnPlan& plan) {
+  if (!request.cwd.empty() || !request.workspace.empty()) {
+    return Refuse(reason::kWorkspaceNotAllowed, guard.who(),
+                  " runs on another machine, so it takes no working directory (-C) or --workspace. "
+                  "Leave that out, and name the remote directory in backend.cwd.");
+  }
+  if (request.extra_fds) {
+    return Refuse(reason::kCannotEnforce, guard.who(),
+                  " runs over ssh, which carries no extra descriptors. Use the standard streams.");
+  }
+  ASSIGN_OR_RETURN(plan.target.program, FindSsh(broker, guard));
+  plan.sources.inputs.push_back(plan.target.program);
+  RETURN_IF_ERROR(PlanFiles(guard, plan));
+  const std::string& cwd = plan.access.profile.backend.cwd;
+  plan.cwd = cwd.empty() ? "~" : cwd;
+  // The remote account has its own.
+  for (const char* name : {"HOME", "USER", "LOGNAME", "SHELL", "PATH", "SSH_AUTH_SOCK"}) {
+    plan.base_env.erase(name);
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace spawnd::policy

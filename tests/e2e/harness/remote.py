@@ -1,5 +1,7 @@
 """A machine for the ssh backend: a real sshd on loopback, and a made-up key that logs in there."""
 
+import json
+
 from harness.ssh import Server, make_key
 
 
@@ -22,5 +24,7 @@ class Remote:
     def table(self, **changes):
         """The TOML for `backend = `. A key that is None is left out."""
         keys = {"type": "ssh", "host": "127.0.0.1", "port": self.server.port, "user": self.user,
-                "identity": str(self.identity), "known_hosts": [str(self.known_hosts)], **changes}
-        return "{ " + ", ".join(f"{k} = {v!r}" for k, v in keys.items() if v is not None) + " }"
+                "identity": str(self.identity), "known_hosts": [str(self.known_hosts)],
+                "unconfined": True, **changes}
+        pairs = (f"{k} = {json.dumps(v)}" for k, v in keys.items() if v is not None)
+        return "{ " + ", ".join(pairs) + " }"

@@ -1,0 +1,29 @@
+#ifndef SPAWND_BROKER_BACKENDS_SSH_JOB_H_
+#define SPAWND_BROKER_BACKENDS_SSH_JOB_H_
+
+#include <functional>
+#include <memory>
+
+#include "broker/backends/backend.h"
+#include "broker/backends/ssh/connection.h"
+
+namespace spawnd::broker::ssh {
+
+// Room for one session.
+struct Place {
+  std::shared_ptr<Connection> connection;
+  std::shared_ptr<const UniqueFd> socket;
+};
+using FindPlace = std::function<absl::StatusOr<Place>(const Patience&)>;
+
+// How long a login, or the start of a command, may take.
+inline constexpr absl::Duration kStartLimit = absl::Seconds(60);
+
+// `plan` is the site's, and outlives the job. One with no `terminal` gets its remote shell now.
+absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan& plan, bool terminal,
+                                                     FindPlace find_place,
+                                                     const Patience& patience);
+
+}  // namespace spawnd::broker::ssh
+
+#endif  // SPAWND_BROKER_BACKENDS_SSH_JOB_H_
