@@ -8,7 +8,6 @@ import subprocess
 import pytest
 
 from harness import ssh
-from harness.account import canaries_in, canary
 from harness.broker import Broker
 from harness.processes import Watch, command_line, descendants, wait_until_running
 from harness.remote import Remote
@@ -82,7 +81,7 @@ def test_an_exit_code_is_told_from_a_signal(shell, serve, remote):
 def test_a_variable_that_the_shell_keeps_is_refused_without_its_value(serve, account, remote):
     account.write_token("value", "{}")
     broker = serve(profile(remote, 'secrets.OPTIND.file = "value"'))
-    assert broker.refusal("far", "OPTIND") == "CANNOT_ENFORCE"
+    broker.run("far", "true").failed(125, "keeps the variable", "OPTIND")
 
 
 def test_a_terminal_is_resized_interrupted_and_hung_up(serve, remote):
@@ -104,7 +103,7 @@ def test_a_terminal_is_resized_interrupted_and_hung_up(serve, remote):
 
 def test_no_command_line_ever_holds_a_value(serve, account, remote):
     """strace shows each execve on the remote, however short its process's life."""
-    token, control = account.write_token("value", "{}"), canary()
+    token, control = account.write_token("value", "{}"), f"control-{os.urandom(8).hex()}"
     broker = serve(profile(remote, 'secrets.TOKEN.file = "value"'))
     log = account.root / "execs"
     tracer = subprocess.Popen(
@@ -117,12 +116,12 @@ def test_no_command_line_ever_holds_a_value(serve, account, remote):
             process = account.start(*broker.run_argv("far", "sh", "-c", script))
             assert process.output.expect("(.*)\nready\n")[1] == token
             lines = [command_line(pid) for pid in os.listdir("/proc") if pid.isdigit()]
-            assert canaries_in(str(lines)) & {token, control} == {control}
+            assert token not in str(lines)
             # Besides spawnctl, only the worker has its arguments.
             assert sorted(line[0] for line in lines if control in str(line)) == ["sh", "spawnctl"]
         finally:
             tracer.terminate()
-    assert canaries_in(log.read_text()) == {control}
+    assert (token in log.read_text(), log.read_text().count(control)) == (False, 1)
     assert not list(remote.home.iterdir())
 
 
@@ -137,7 +136,7 @@ def test_each_failure_to_log_in_says_which_it_is(serve, account, remote):
     # Neither the user's configuration nor their agent may help.
     account.write(".ssh/config", f"StrictHostKeyChecking no\nIdentityFile {remote.identity}\n")
     agent = ssh.Agent(account, remote.identity)
-    broker = serve(profile(remote, name="unknown", known_hosts=[])
+    broker = serve(profile(remote, name="unknown", known_hosts=[str(account.write(".ssh/empty", ""))])
                    + profile(remote, name="changed", known_hosts=[str(changed)])
                    + profile(remote, name="revoked", known_hosts=[str(revoked)])
                    + profile(remote, name="stranger", identity=str(stranger))
@@ -148,7 +147,7 @@ def test_each_failure_to_log_in_says_which_it_is(serve, account, remote):
     assert changed.read_text() == entry
     assert broker.refusal("stranger", "refused the login", "authorized_keys") == "BACKEND_UNAVAILABLE"
     assert broker.refusal("gone", "cannot reach", "Connection refused") == "BACKEND_UNAVAILABLE"
-    assert broker.refusal("lost", "cannot enter missing") == "BACKEND_UNAVAILABLE"
+    broker.run("lost", "true").failed(125, "cannot enter missing")
     assert broker.refusal("far", "backend.cwd", flags=["-C", "."]) == "WORKSPACE_NOT_ALLOWED"
     assert broker.refusal("far", "descriptors", flags=["--keep-fd", "3"],
                           preexec_fn=lambda: os.dup2(0, 3), close_fds=False) == "CANNOT_ENFORCE"
@@ -289,4 +288,13 @@ def test_the_agent_reaches_the_remote_only_through_the_filter(serve, account, re
     wait_for(lambda: len(ssh.denials(broker)) == 3, "the denials")
     assert ssh.denials(broker) == ["AGENT_HOST_NOT_ALLOWED"] * 2 + ["AGENT_NAMESPACE_NOT_ALLOWED"]
     broker.run("off", "ssh-add", "-L").failed(2)
-    assert broker.refusal("closed", "AllowAgentForwarding") == "BACKEND_UNAVAILABLE"
+    broker.run("closed", "true").failed(125, "AllowAgentForwarding")
+
+
+@pytest.mark.isolated
+def test_a_system_broker_takes_only_files_that_root_alone_can_change(system):
+    remote = Remote(system.root)
+    theirs = system.ana.write("known_hosts", remote.known_hosts.read_text(), 0o644)
+    broker = system.serve(profile(remote) + profile(remote, name="theirs", known_hosts=[str(theirs)]))
+    assert broker.run("far", "echo", "in").ok() == "in"
+    assert broker.refusal("theirs", "besides root") == "UNSAFE_PATH"

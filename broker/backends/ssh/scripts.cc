@@ -38,15 +38,16 @@ for id in $kept; do kill -s KILL -- -$id; done
 
 // The worker runs in the foreground, since "&" would have it ignore SIGINT and SIGQUIT. The shells
 // around it share its process group, and so must outlast its signals. A shell prints a message when
-// a signal kills its child, unless that is SIGINT or SIGPIPE.
+// a signal kills its child, unless that is SIGINT or SIGPIPE, or the shell is bash in POSIX mode.
 constexpr char kJob[] = R"sh(
 signals="HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM XCPU XFSZ VTALRM PROF SYS";
 kill -s 0 -- -$$ && @PREPARE@ || exit;
 exec 8>&1 9>&2 >/dev/null 2>&1;
-trap "" $signals; tail -f /dev/null </dev/null 8>&- 9>&- & witness=$! ; trap : $signals;
+[ -z "$BASH_VERSION" ] || set +o posix;
+trap "" $signals; tail -f /dev/null </dev/null 8>&- 9>&- & witness=$! ;
 echo "$0 $$ $witness" >&8;
 { trap : $signals; env -i @ACCOUNT@ /bin/sh -s; echo "=$?"; } 2>&1 | {
-  trap "" $signals; code=137; how=exit;
+  code=137; how=exit;
   while read -r line; do
     case $line in =130|=141) how=signal; code=${line#=};; =*) code=${line#=};; *) how=signal;; esac;
   done;
@@ -76,13 +77,21 @@ try() {
 locate() {
   why=missing
   case $1 in */*) try "$1" || refuse $why; return;; esac
-  rest=$PATH:
+  rest=${PATH-/bin:/usr/bin}:
   while [ -n "$rest" ]; do
     first=${rest%%:*} rest=${rest#*:}
     try "${first:-.}/$1" && return
   done
   refuse $why
 }
+)sh";
+
+// exec searches again, which keeps argv[0]. It cannot with no PATH, or for what looks like an
+// option.
+constexpr char kLocate[] = R"sh(
+locate "$1"
+case $file in -*) file=./$file;; esac
+case ${PATH+x}$1 in "$1"|x-*) shift; set -- "$file" "$@";; esac
 )sh";
 
 std::string ForLoginShell(const std::string& script, const std::string& tag) {
@@ -148,12 +157,9 @@ absl::StatusOr<Secret> StartScript(const std::string& tag, const policy::SpawnPl
     AppendWord(entry.substr(name.size() + 1), part);
     part.Append('\n');
   }
-  script.Append(": \"${PATH=/bin:/usr/bin}\"\nset --");
+  script.Append("set --");
   for (const std::string& argument : spec.argv()) AppendWord(argument, script);
-  // Some shells' exec would take such a name for an option.
-  script.Append(
-      "\nlocate \"$1\"\ncase $1 in -*) shift; case $file in -*) file=./$file;; esac; "
-      "set -- \"$file\" \"$@\";; esac\n");
+  script.Append(kLocate);
   script.Append(variables.Reveal());
   script.Append(absl::StrCat("echo \"", tag, " started $$\" >&8\nexec ",
                              spec.input() == WorkerSpec::DEV_NULL ? "</dev/null >" : ">",
