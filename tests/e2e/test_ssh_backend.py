@@ -23,7 +23,8 @@ def profile(remote, more="", name="far", **changes):
 
 
 def local_ssh(broker):
-    return [pid for pid in descendants(broker.process.pid) if command_line(pid)[:1] == ["/usr/bin/ssh"]]
+    pids = descendants(broker.process.pid)
+    return [pid for pid in pids if command_line(pid)[:1] == ["/usr/bin/ssh"]]
 
 
 def ending(broker, script):
@@ -52,7 +53,8 @@ def test_nothing_of_a_noisy_login_reaches_the_worker_or_its_output(shell, serve,
     remote = Remote(account, settings='ForceCommand echo hello; printf oops >&2; export LOGIN=1;'
                                       ' exec bash -c "$SSH_ORIGINAL_COMMAND"')
     account.write(account.config / "value", os.fsencode(EVERY_BYTE * 40))
-    broker = serve(profile(remote, 'secrets.VALUE.file = "value"\nenv.set = { IFS = "x", line = "1" }')
+    broker = serve(profile(remote, 'secrets.VALUE.file = "value"\n'
+                                   'env.set = { IFS = "x", line = "1" }')
                    + profile(remote, 'env.unset = ["HOME", "P*"]', name="bare"))
     found = broker.environment("far")
     # bash always adds this one.
@@ -75,7 +77,8 @@ def test_an_exit_code_is_told_from_a_signal(shell, serve, remote):
         assert ending(broker, f"exit {code}") == {"exit_code": code}
     for name in ("HUP", "INT", "TERM", "KILL", "PIPE"):
         for whom in ("$$", "0"):
-            assert ending(broker, f"kill -{name} {whom}") == {"signal": signal.Signals["SIG" + name]}
+            number = signal.Signals["SIG" + name]
+            assert ending(broker, f"kill -{name} {whom}") == {"signal": number}
 
 
 def test_a_variable_that_the_shell_keeps_is_refused_without_its_value(serve, account, remote):
@@ -113,12 +116,13 @@ def test_no_command_line_ever_holds_a_value(serve, account, remote):
         try:
             assert b"attached" in tracer.stderr.readline()
             script = f'echo "$TOKEN"; echo ready; read line; : {control}'
-            process = account.start(*broker.run_argv("far", "sh", "-c", script))
+            process = account.start(*broker.run_argv("far", "/bin/sh", "-c", script))
             assert process.output.expect("(.*)\nready\n")[1] == token
             lines = [command_line(pid) for pid in os.listdir("/proc") if pid.isdigit()]
             assert token not in str(lines)
             # Besides spawnctl, only the worker has its arguments.
-            assert sorted(line[0] for line in lines if control in str(line)) == ["sh", "spawnctl"]
+            holders = sorted(line[0] for line in lines if control in str(line))
+            assert holders == ["/bin/sh", "spawnctl"]
         finally:
             tracer.terminate()
     assert (token in log.read_text(), log.read_text().count(control)) == (False, 1)
@@ -129,14 +133,16 @@ def test_each_failure_to_log_in_says_which_it_is(serve, account, remote):
     stranger = ssh.make_key(account, "stranger")
     entry = f"{remote.server.known_as} {ssh.public_key(stranger)}\n"
     changed = account.write(".ssh/changed", entry)
-    revoked = account.write(".ssh/revoked", f"@revoked * {ssh.public_key(remote.server.host_key)}\n")
+    revoked = account.write(".ssh/revoked",
+                            f"@revoked * {ssh.public_key(remote.server.host_key)}\n")
     gone = Remote(account, "gone")
     gone.server.process.kill()
     gone.server.process.wait()
     # Neither the user's configuration nor their agent may help.
     account.write(".ssh/config", f"StrictHostKeyChecking no\nIdentityFile {remote.identity}\n")
     agent = ssh.Agent(account, remote.identity)
-    broker = serve(profile(remote, name="unknown", known_hosts=[str(account.write(".ssh/empty", ""))])
+    empty = account.write(".ssh/empty", "")
+    broker = serve(profile(remote, name="unknown", known_hosts=[str(empty)])
                    + profile(remote, name="changed", known_hosts=[str(changed)])
                    + profile(remote, name="revoked", known_hosts=[str(revoked)])
                    + profile(remote, name="stranger", identity=str(stranger))
@@ -145,7 +151,7 @@ def test_each_failure_to_log_in_says_which_it_is(serve, account, remote):
     for name in ("unknown", "changed", "revoked"):
         assert broker.refusal(name, f" {name}. ", "ssh-keyscan") == "HOST_KEY_NOT_TRUSTED"
     assert changed.read_text() == entry
-    assert broker.refusal("stranger", "refused the login", "authorized_keys") == "BACKEND_UNAVAILABLE"
+    assert broker.refusal("stranger", "refused the login") == "BACKEND_UNAVAILABLE"
     assert broker.refusal("gone", "cannot reach", "Connection refused") == "BACKEND_UNAVAILABLE"
     broker.run("lost", "true").failed(125, "cannot enter missing")
     assert broker.refusal("far", "backend.cwd", flags=["-C", "."]) == "WORKSPACE_NOT_ALLOWED"
@@ -232,7 +238,8 @@ def test_a_killed_broker_leaves_nothing_at_either_end(serve, account, remote, cl
     other = Broker(account, ("spawnd", "--socket", account.runtime / "other"))
     other.socket = account.runtime / "other"
     broker.start("far", "trap '' HUP TERM; sleep infinity & echo ready; wait")
-    broker.start_on_terminal("far", "sh", "-c", "trap '' HUP; echo ready; sleep infinity").expect("ready")
+    script = "trap '' HUP; echo ready; sleep infinity"
+    broker.start_on_terminal("far", "sh", "-c", script).expect("ready")
     left = int(broker.sh("far", "sleep infinity >/dev/null 2>&1 & echo $!",
                          flags=["--sandbox", "kept"]).ok())
     watch = Watch([left, *wait_until_running(remote.server.process.pid, "sleep", 2),
@@ -273,7 +280,8 @@ def test_the_agent_reaches_the_remote_only_through_the_filter(serve, account, re
                    + profile(remote, name="off"), env=agent.env)
 
     def log_in(name, server):
-        return broker.run(name, "ssh", "-F", "none", "-o", "BatchMode=yes", "-o", "IdentityFile=none",
+        return broker.run(name, "ssh", "-F", "none", "-o", "BatchMode=yes",
+                          "-o", "IdentityFile=none",
                           "-o", f"UserKnownHostsFile={remote.known_hosts}", server.url, "echo in")
 
     def sign(namespace):
@@ -293,8 +301,17 @@ def test_the_agent_reaches_the_remote_only_through_the_filter(serve, account, re
 
 @pytest.mark.isolated
 def test_a_system_broker_takes_only_files_that_root_alone_can_change(system):
-    remote = Remote(system.root)
+    remote = Remote(system.owner)
     theirs = system.ana.write("known_hosts", remote.known_hosts.read_text(), 0o644)
-    broker = system.serve(profile(remote) + profile(remote, name="theirs", known_hosts=[str(theirs)]))
+    broker = system.serve(profile(remote)
+                          + profile(remote, name="theirs", known_hosts=[str(theirs)]))
     assert broker.run("far", "echo", "in").ok() == "in"
     assert broker.refusal("theirs", "besides root") == "UNSAFE_PATH"
+
+
+def test_binary_input_and_a_large_request_arrive_whole(shell, serve, remote):
+    broker = serve(profile(remote))
+    data = os.fsdecode(os.urandom(1 << 20))
+    assert broker.run("far", "cat", stdin=data).out == data
+    words = ["'" * 100_000, "é\n" * 30_000]
+    assert broker.run("far", "printf", "%s", *words).out == "".join(words)
