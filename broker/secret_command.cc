@@ -42,7 +42,9 @@ absl::Status Collect(UniqueFd& pipe, Secret& output) {
   return absl::OkStatus();
 }
 
-absl::Status ReadOutcome(int tether) {
+}  // namespace
+
+absl::Status ReadTetherOutcome(int tether) {
   Outcome outcome;
   if (recv(tether, &outcome, sizeof(outcome), MSG_DONTWAIT) != sizeof(outcome)) {
     return absl::AbortedError("was killed");
@@ -54,8 +56,6 @@ absl::Status ReadOutcome(int tether) {
           ? absl::StrCat("exited with code ", WEXITSTATUS(outcome.wait_status))
           : absl::StrCat("died of signal ", WTERMSIG(outcome.wait_status)));
 }
-
-}  // namespace
 
 absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
                                         const std::string& search_path,
@@ -89,7 +89,7 @@ absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
     RETURN_IF_ERROR(Collect(reader, output));
     // Its exit counts, not the pipe's end: a daemon that it started may keep the pipe.
     if (fds[0].revents != 0) {
-      RETURN_IF_ERROR(ReadOutcome(tether.first.get()));
+      RETURN_IF_ERROR(ReadTetherOutcome(tether.first.get()));
       return output;
     }
   }

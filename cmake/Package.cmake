@@ -31,7 +31,9 @@ foreach(archive IN LISTS archives)
 endforeach()
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a
                 OUTPUT_VARIABLE libstdcxx OUTPUT_STRIP_TRAILING_WHITESPACE)
-list(APPEND CPACK_SPAWND_EMBEDDED ${libstdcxx}
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libc.a
+                OUTPUT_VARIABLE libc OUTPUT_STRIP_TRAILING_WHITESPACE)
+list(APPEND CPACK_SPAWND_EMBEDDED ${libstdcxx} ${libc}
      /usr/include/CLI/CLI.hpp /usr/include/nlohmann/json.hpp /usr/include/toml++/toml.h)
 set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_SOURCE_DIR}/cmake/BuiltUsing.cmake)
 

@@ -23,3 +23,15 @@ target_link_libraries(spawnd_resident_init PUBLIC spawnd_lockdown spawnd_sandbox
 add_executable(spawnd-launcher
   init.cc launcher_main.cc mounts.cc namespaces.cc public_view.cc root.cc targets.cc)
 target_link_libraries(spawnd-launcher PRIVATE spawnd_resident_init)
+
+add_library(spawnd_container_spec STATIC)
+spawnd_add_proto(spawnd_container_spec ${PROJECT_SOURCE_DIR} sandbox/container.proto)
+target_link_libraries(spawnd_container_spec PUBLIC deps::protobuf)
+
+# A container's init.
+add_executable(spawnd-init container_checks.cc container_main.cc mounts.cc targets.cc)
+target_link_libraries(spawnd-init PRIVATE spawnd_resident_init spawnd_container_spec)
+# After -static-libstdc++, GCC would go back to shared libraries for libc.
+get_target_property(options spawnd-init LINK_OPTIONS)
+list(REMOVE_ITEM options -pie -static-libstdc++)
+set_target_properties(spawnd-init PROPERTIES LINK_OPTIONS "${options};-static-pie")

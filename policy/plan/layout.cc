@@ -19,10 +19,11 @@ class Layout {
   Layout(const Access& access, const BrokerFacts& broker, const Guard& guard)
       : access_(access), profile_(access.profile), broker_(broker), guard_(guard) {}
 
-  absl::StatusOr<std::vector<Mount>> Plan(const WorkspacePlan& workspace, const AgentPlan& agent) {
-    RETURN_IF_ERROR(AddBase());
+  absl::StatusOr<std::vector<Mount>> Plan(const WorkspacePlan& workspace, const AgentPlan& agent,
+                                          std::vector<Mount> system_files) {
+    RETURN_IF_ERROR(InContainer() ? AddInit() : AddBase());
     if (!profile_.may_spawn.empty()) RETURN_IF_ERROR(AddSpawnctl());
-    for (Mount& file : SystemFiles(access_, broker_, guard_.host())) Add(std::move(file));
+    for (Mount& file : system_files) Add(std::move(file));
     AddKeptOrPrivate(access_.home, "home", profile_.filesystem.home, 0700);
     AddKeptOrPrivate("/tmp", "tmp", profile_.filesystem.tmp, 01777);
 
@@ -40,7 +41,7 @@ class Layout {
       RETURN_IF_ERROR(AddGrant({directory, directory}, "env.path", false));
     }
     RETURN_IF_ERROR(AddHomeFiles(agent.files));
-    AddAliases(workspace);
+    if (!InContainer()) AddAliases(workspace);
 
     RETURN_IF_ERROR(CheckProgramsAreSafe());
 
@@ -61,6 +62,8 @@ class Layout {
     mounts_.insert(std::upper_bound(mounts_.begin(), mounts_.end(), mount, by_target),
                    std::move(mount));
   }
+
+  bool InContainer() const { return profile_.backend.type == Backend::Type::kContainer; }
 
   bool Nested() const {
     const Strings& allowed = profile_.syscalls.allow;
@@ -111,6 +114,26 @@ class Layout {
     return absl::OkStatus();
   }
 
+  absl::Status AddInit() {
+    const auto path =
+        std::find_if(broker_.programs.begin(), broker_.programs.end(),
+                     [](const auto& each) { return Basename(each) == "spawnd-init"; });
+    const Resolved program =
+        path == broker_.programs.end() ? Resolved() : guard_.views().broker.Resolve(*path);
+    if (!program.is_file()) {
+      return Refuse(reason::kBackendUnavailable, guard_.who(),
+                    " runs in a container, but spawnd-init is missing. Install it beside "
+                    "spawnd-launcher, and restart the broker.");
+    }
+    Add({.kind = Kind::kTmpfs, .target = kRunDirectory, .writable = true, .mode = 01777});
+    Add({.kind = Kind::kBind,
+         .target = kContainerInit,
+         .source = program.path,
+         .id = program.id,
+         .brokers = true});
+    return absl::OkStatus();
+  }
+
   absl::Status AddSpawnctl() {
     const Resolved program = guard_.views().broker.Resolve(broker_.spawnctl);
     if (broker_.spawnctl.empty() || !program.is_file()) {
@@ -137,13 +160,19 @@ class Layout {
       if (broker_.system && access_.worker.uid != access_.caller.uid) {
         absl::StrAppend(&mount.source, ".", access_.worker.uid);
       }
+      // Only the engine knows this user's uid. The directories above keep everyone else out.
+      if (InContainer() && !profile_.backend.user.empty()) {
+        absl::StrAppend(&mount.source, ".as-", profile_.backend.user);
+        mount.mode |= 0777;
+      }
     }
     Add(std::move(mount));
   }
 
   absl::Status AddGrant(const Grant& grant, absl::string_view key, bool writable) {
     ASSIGN_OR_RETURN(const Resolved source, guard_.Source(grant.from, key));
-    const bool in_place = grant.to == grant.from;
+    // A container has no aliases, so a grant appears there by the name that it was given.
+    const bool in_place = grant.to == grant.from && (!InContainer() || source.path == grant.from);
     if (in_place && source.path != grant.from) aliases_.emplace_back(grant.from, source.path);
     if (in_place && !writable && Shows(source.path)) return absl::OkStatus();
     RETURN_IF_ERROR(guard_.CheckExposure(
@@ -235,7 +264,14 @@ class Layout {
 absl::StatusOr<std::vector<Mount>> PlanLayout(const Access& access, const WorkspacePlan& workspace,
                                               const AgentPlan& agent, const BrokerFacts& broker,
                                               const Guard& guard) {
-  return Layout(access, broker, guard).Plan(workspace, agent);
+  return Layout(access, broker, guard)
+      .Plan(workspace, agent, SystemFiles(access, broker, guard.host()));
+}
+
+absl::StatusOr<std::vector<Mount>> PlanContainerLayout(
+    const Access& access, const WorkspacePlan& workspace, const AgentPlan& agent,
+    std::vector<Mount> files, const BrokerFacts& broker, const Guard& guard) {
+  return Layout(access, broker, guard).Plan(workspace, agent, std::move(files));
 }
 
 }  // namespace spawnd::policy

@@ -17,6 +17,14 @@ absl::StatusOr<std::vector<Mount>> PlanLayout(const Access& access, const Worksp
                                               const AgentPlan& agent, const BrokerFacts& broker,
                                               const Guard& guard);
 
+// Where a container has spawnd-init.
+inline constexpr char kContainerInit[] = "/run/spawnd/.init";
+
+// What a container gets on top of its image, of which `files` replace some.
+absl::StatusOr<std::vector<Mount>> PlanContainerLayout(
+    const Access& access, const WorkspacePlan& workspace, const AgentPlan& agent,
+    std::vector<Mount> files, const BrokerFacts& broker, const Guard& guard);
+
 }  // namespace spawnd::policy
 
 #endif  // SPAWND_POLICY_PLAN_LAYOUT_H_

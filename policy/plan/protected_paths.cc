@@ -22,6 +22,12 @@ constexpr const char* kEngineSockets[] = {
     "~/.docker/run",
 };
 
+// Other containers' files, and what decides how the next is run.
+constexpr const char* kEngineStores[] = {
+    "/var/lib/containers", "/var/lib/docker",           "~/.config/containers",
+    "~/.docker",           "~/.local/share/containers", "~/.local/share/docker",
+};
+
 Resolved ResolveFrom(const std::string& home, const std::string& path, const Views& views) {
   if (!path.starts_with('/')) {
     const std::string expanded = ExpandHome(path, home);
@@ -55,6 +61,9 @@ ProtectedPaths::ProtectedPaths(const Policy& policy, const BrokerFacts& broker,
   }
   for (const char* socket : kEngineSockets) {
     Add(ResolveFrom(home, socket, views), {.holds = "a container engine's socket"});
+  }
+  for (const char* store : kEngineStores) {
+    Add(ResolveFrom(home, store, views), {.holds = "a container engine's files"});
   }
   Add(ResolveFrom(home, "~/.ssh", views), {.holds = "ssh keys"});
   AddPolicy(policy, views.broker);

@@ -8,7 +8,6 @@
 #include "base/text.h"
 
 namespace spawnd::policy {
-namespace {
 
 // A shell's PATH often starts in a project: .venv/bin, node_modules/.bin.
 Strings SafeDirectories(const std::string& search_path, const Guard& guard) {
@@ -22,7 +21,6 @@ Strings SafeDirectories(const std::string& search_path, const Guard& guard) {
   return directories;
 }
 
-// Returns the path by which the program will be run.
 absl::StatusOr<std::string> FindProgram(const std::string& program, const Strings& directories,
                                         absl::string_view key, const Guard& guard) {
   // Named by its path, it is itself a protected path.
@@ -43,6 +41,8 @@ absl::StatusOr<std::string> FindProgram(const std::string& program, const String
       " is not in the broker's PATH, or only where workers can write. Install it, or name "
       "it by its full path.");
 }
+
+namespace {
 
 absl::StatusOr<std::string> FileOf(const SecretSource& secret, absl::string_view key,
                                    const BrokerFacts& broker, const Guard& guard) {

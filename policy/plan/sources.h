@@ -24,6 +24,13 @@ struct SourcesPlan {
 absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts& broker,
                                         const Guard& guard);
 
+// The directories of a PATH that no worker can write in.
+Strings SafeDirectories(const std::string& search_path, const Guard& guard);
+
+// The path by which the broker will run `program`, which the policy's `key` names.
+absl::StatusOr<std::string> FindProgram(const std::string& program, const Strings& directories,
+                                        absl::string_view key, const Guard& guard);
+
 }  // namespace spawnd::policy
 
 #endif  // SPAWND_POLICY_PLAN_SOURCES_H_

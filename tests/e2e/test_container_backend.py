@@ -1,0 +1,259 @@
+"""What is the container backend's own, with a real podman: as root, and rootless."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from harness.account import CANARY_PATTERN, canaries_in, canary
+from harness.broker import Broker
+from harness.engine import IMAGE, IMAGE_VARIABLE, Engine
+from harness.processes import command_line
+from harness.waiting import PATIENCE, wait_for
+
+pytestmark = pytest.mark.isolated
+as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
+as_root = pytest.mark.parametrize("account", ["root"], indirect=True)
+NAMED = ["--sandbox", "kept"]
+
+
+def profile(name="box", keys="", **backend):
+    backend = {"type": "container", "image": IMAGE, **backend}
+    table = ", ".join(f"{key} = {json.dumps(str(value))}" for key, value in backend.items())
+    return f'[profiles.{name}]\nextends = "plain"\nbackend = {{ {table} }}\n{keys}\n'
+
+
+@pytest.fixture
+def engine(account):
+    return Engine(account)
+
+
+@pytest.fixture
+def boxed(serve, engine):
+    return lambda policy=profile(), **options: serve(policy, env=engine.env, **options)
+
+
+def stand_in(account, script, name="engine"):
+    """An engine that is a shell script."""
+    return account.write(f"{name}/podman", f"#!/bin/sh\n{script}\n", 0o755)
+
+
+def left_in(account):
+    return list(account.state.glob("containers/*"))
+
+
+def all_command_lines():
+    return [command_line(pid) or [] for pid in os.listdir("/proc") if pid.isdigit()]
+
+
+def found_in(directories):
+    found = subprocess.run(["grep", "-rahoE", "--devices=skip", CANARY_PATTERN, *directories],
+                           capture_output=True, text=True, timeout=PATIENCE)
+    return canaries_in(found.stdout)
+
+
+def test_a_worker_is_in_the_image_with_no_power_and_the_users_files(boxed, account, engine):
+    broker = boxed()
+    script = """cat /etc/in-container; id -u; whoami; pwd; touch made ~/kept /tmp/lost
+        grep -E '^(Cap(Prm|Eff|Bnd)|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2
+        ls /sys/class/net; cat /proc/1/environ || echo closed"""
+    assert broker.sh("box", script).ok().split() == [
+        "yes", str(account.user.uid), account.user.name, str(account.project),
+        *["0" * 16] * 3, "1", "2", "lo", "closed"]
+    assert (account.project / "made").stat().st_uid == account.user.uid
+    broker.sh("box", "test -e ~/kept; ! test -e /tmp/lost").ok()
+    assert broker.environment("box").keys() == broker.environment("plain").keys()
+    assert IMAGE_VARIABLE in engine("run", "--rm", "--network=none", IMAGE, "env").ok()
+    broker.stop()
+    assert engine.containers() == left_in(account) == []
+    owners = {path.lstat().st_uid for path in account.state.rglob("*")}
+    assert owners == {account.user.uid}
+
+
+def test_no_value_reaches_a_command_line_or_the_engine(boxed, account, engine):
+    token, copied = account.write_token("a.env"), account.write_token("rc")
+    broker = boxed(profile(keys="""env.files = ["a.env"]
+        env.allow = ["TOKEN"]
+        filesystem.home = "private"
+        filesystem.home_files = { ".config/rc" = "rc" }"""))
+    worker = broker.start("box", "echo $TOKEN; cat ~/.config/rc; echo ready; read x", flags=NAMED)
+    assert canaries_in(broker.sh("box", "env; cat ~/.config/rc", flags=NAMED).ok()) == {
+        token, copied}
+    ours = {token, copied, account.ambient_token}
+    places = [*engine.state_dirs, account.state / "containers"]
+    assert not ours & (canaries_in(str(all_command_lines())) | found_in(places))
+    assert worker.poll() is None
+
+    # The control: the same searches find what is given with -e.
+    control = canary()
+    account.start("podman", "run", "--rm", "--network=none", "-e", f"TOKEN={control}", IMAGE, "sh",
+                  "-c", "echo ready; sleep 60", env=engine.env).output.expect("ready\n")
+    assert control in canaries_in(str(all_command_lines())) & found_in(places)
+
+
+def test_covers_and_grants_hold(boxed, account):
+    account.init_repository()
+    account.write("src/project/.env", canary())
+    account.write("src/project/private/key", canary())
+    account.write("notes/a", "a note")
+    account.write("tools/greet", "#!/bin/sh\necho hello\n", 0o755)
+    account.symlink("linked", account.mkdir("cache"))
+    broker = boxed(profile(keys="""workspace.hide = [".env", "private"]
+        filesystem.read = ["~/notes"]
+        filesystem.write = ["~/linked"]
+        env.path = ["~/tools"]""") + profile("open"))
+    search = f"grep -rhoE '{CANARY_PATTERN}' . || true"
+    assert len(canaries_in(broker.sh("open", search).ok())) == 2
+    script = f"""{search}; HOME={account.home}; greet; cat ~/notes/a; touch ~/linked/new .git/new
+        for change in 'touch ~/notes/b' 'touch .git/hooks/x' 'echo >>.git/config' 'mv .git x' \
+            'echo >.env' 'chmod 777 private' 'touch /run/spawnd/.init'; do
+          if (eval "$change"); then echo "could $change"; fi
+        done"""
+    assert broker.sh("box", script).ok() == "hello\na note"
+    assert (account.home / "cache/new").exists()
+
+
+def test_a_path_is_never_read_as_options(boxed, account):
+    odd = account.mkdir('src/a,readonly,"b":ro=x \'c\nd')
+    broker = boxed()
+    assert broker.sh("box", "pwd; touch made", cwd=odd).ok() == str(odd)
+    assert (odd / "made").exists()
+
+
+def test_user_cwd_and_network_are_the_profiles(boxed, account):
+    broker = boxed(profile("guest", 'network.mode = "host"', user="guest", cwd="/srv")
+                   + profile("number", user="1234:1234"))
+    script = "id -u; echo $USER; pwd; touch ~/a /tmp/a; readlink /proc/self/ns/net"
+    assert broker.sh("guest", script, flags=["--no-workspace"]).ok().split() == [
+        "405", "guest", "/srv", os.readlink("/proc/self/ns/net")]
+    uid, network = broker.sh("number", "id -u; readlink /proc/self/ns/net; touch ~/a").ok().split()
+    assert uid == "1234" and network != os.readlink("/proc/self/ns/net")
+    made, = account.state.glob("homes/*/number/*/a")
+    assert made.stat().st_uid == (account.user.uid or 1234)
+
+
+@as_user
+def test_the_agent_is_reached_through_its_gate(boxed, account):
+    socket = account.runtime / "agent"
+    account.start("ssh-agent", "-D", "-a", socket)
+    wait_for(socket.exists, "ssh-agent")
+    account.sh("ssh-keygen -q -t ed25519 -N '' -C the-key -f ~/key; ssh-add ~/key",
+               env={"SSH_AUTH_SOCK": socket}).ok()
+    broker = boxed(profile(keys=f'ssh_agent = {{ mode = "forward", socket = "{socket}" }}'))
+    assert "the-key" in broker.run("box", "ssh-add", "-l").ok()
+
+
+@as_root
+def test_limits_hold(boxed):
+    broker = boxed(profile(keys='limits = { memory = "64M", cpus = 0.5, processes = 20 }'))
+    fill = "dd if=/dev/zero of=/dev/null count=1 bs={}M"
+    broker.sh("box", fill.format(8), flags=NAMED).ok()
+    assert broker.sh("box", fill.format(200), flags=NAMED).code == 128 + signal.SIGKILL
+    broker.sh("box", "for i in $(seq 30); do sleep 60 & done").failed(None, "fork")
+
+
+@as_root
+@pytest.mark.parametrize("key, value, option", [
+    ("memory", '"64M"', "--memory"), ("cpus", 0.5, "--cpus"), ("processes", 20, "--pids-limit")])
+def test_a_limit_that_the_engine_drops_is_refused(boxed, account, key, value, option):
+    dropping = stand_in(account, f"""for a; do shift; case $a in {option}*) ;;
+        *) set -- "$@" "$a";; esac; done; exec podman "$@" """)
+    broker = boxed(profile(keys=f"limits.{key} = {value}", engine=dropping))
+    broker.assert_refuses("box", "CANNOT_ENFORCE", f"limits.{key}")
+
+
+@as_user
+@pytest.mark.parametrize("swap", ["ln -s ~/src/other project", "mkdir project"])
+def test_a_workspace_that_is_swapped_under_the_engine_is_refused(boxed, account, swap):
+    account.mkdir("src/other")
+    swapping = stand_in(account, f"""[ $1 = run ] && (cd ~/src; mv project old; {swap})
+        exec podman "$@" """)
+    broker = boxed(profile(engine=swapping))
+    assert broker.refusal("box", account.project, "replaced") == "SANDBOX_FAILED"
+
+
+@as_root
+def test_a_writable_mount_in_a_read_only_grant_is_refused(boxed, account, cleanup):
+    inner = account.mkdir("notes/inner")
+    subprocess.run(["mount", "-t", "tmpfs", "none", inner], check=True)
+    cleanup.callback(subprocess.run, ["umount", inner], check=True)
+    broker = boxed(profile(keys='filesystem.read = ["~/notes"]'))
+    broker.assert_refuses("box", "CANNOT_ENFORCE", inner, "writable")
+
+
+@as_user
+def test_what_an_engine_cannot_do_is_refused(boxed, account):
+    account.symlink("src/project/.env", account.write("src/project/real", ""))
+    broker = boxed(profile("link", 'workspace.hide = [".env"]')
+                   + profile("device", 'filesystem.write = ["/dev/null"]')
+                   + profile("point", f'filesystem.read = [{{ from = "~/notes", '
+                                      f'to = "{account.project}/new" }}]')
+                   + profile("store", 'filesystem.read = ["~/.local/share/containers"]'))
+    account.mkdir("notes"), account.mkdir(".local/share/containers")
+    broker.assert_refuses("link", "CANNOT_ENFORCE", ".env", "symbolic link")
+    broker.assert_refuses("device", "CANNOT_ENFORCE", "no device")
+    broker.assert_refuses("point", "CANNOT_ENFORCE", "Create it")
+    broker.assert_refuses("store", "PROTECTED_PATH", "container engine")
+
+
+@as_user
+def test_a_missing_or_failing_engine_or_image_is_an_error(boxed, account):
+    failing = stand_in(account, '[ $1 != run ] || { echo "out of order" >&2; exit 7; }')
+    broker = boxed(profile("engine", engine=account.home / "none/podman")
+                   + profile("image", image="localhost/absent:1")
+                   + profile("failing", engine=failing))
+    broker.assert_refuses("engine", "BACKEND_UNAVAILABLE", "none/podman", "Install it")
+    broker.assert_refuses("image", "BACKEND_UNAVAILABLE", "podman pull localhost/absent:1")
+    broker.assert_refuses("failing", "BACKEND_UNAVAILABLE", "code 7", "out of order")
+    broker.stop()
+    assert left_in(account) == []
+
+
+@as_user
+def test_an_engine_that_hangs_ends_with_its_caller(serve, account):
+    hanging = stand_in(account, "[ $1 != run ] || { echo $$ >~/pid; exec sleep 600; }")
+    broker = serve(profile(engine=hanging))
+    caller = account.start(*broker.run_argv("box", "true"))
+    pid = wait_for(lambda: account.sh("cat ~/pid").out.strip(), "the engine")
+    broker.assert_serving()
+    caller.kill()
+    wait_for(lambda: not command_line(pid) and not left_in(account), "the engine's end")
+
+
+def test_nothing_runs_on_after_an_unnamed_container(boxed):
+    broker = boxed()
+    sleeper = ["sleep", f"600.{os.getpid()}"]
+    worker = broker.start("box", f"setsid {' '.join(sleeper)} >/dev/null & echo ready; read x")
+    wait_for(lambda: sleeper in all_command_lines(), "the background process")
+    worker.communicate(b"\n", PATIENCE)
+    assert sleeper not in all_command_lines()
+
+
+def test_a_killed_brokers_container_ends_and_the_next_broker_tidies(boxed, account, engine):
+    calls = account.home / "calls"
+    noting = stand_in(account, f'echo $1 >>{calls}; exec podman "$@"')
+    broker = boxed(profile(engine=noting))
+    broker.run("box", "true", flags=NAMED).ok()
+    running, = engine.containers()
+    directory, = left_in(account)
+
+    other = Broker(account, ["spawnd", "--socket", account.runtime / "other"], env=engine.env)
+    other.stop()
+    assert engine.containers() == [running] and calls.read_text() == "run\n"
+
+    broker.kill()
+    wait_for(lambda: not engine.containers(), "the container's end")
+    # As if the broker had died while the engine was making it.
+    engine("create", "--network=none", f"--label=spawnd.container={directory.name}", IMAGE,
+           "true").ok()
+    engine("create", "--network=none", "--name=unrelated", IMAGE, "true").ok()
+    Broker(account, env=engine.env).stop()
+    assert engine.containers() == ["unrelated"] and left_in(account) == []
+
+
+@as_user
+def test_the_state_directory_may_be_longer_than_a_sockets_address(boxed, account):
+    broker = boxed(argv=["spawnd", "--state-dir", account.home / ("s" * 120)])
+    assert broker.run("box", "cat", "/etc/in-container").ok() == "yes"
