@@ -97,10 +97,11 @@ def test_covers_and_grants_hold(boxed, account):
     account.init_repository()
     account.write("src/project/.env", canary())
     account.write("src/project/private/key", canary())
-    account.write("notes/a", "a note")
+    account.write("notes/a", "a note\n")
     account.write("tools/greet", "#!/bin/sh\necho hello\n", 0o755)
     account.symlink("linked", account.mkdir("cache"))
     broker = boxed(profile(keys="""workspace.hide = [".env", "private"]
+        workspace.read_only = [".git/hooks", ".git/config"]
         filesystem.read = ["~/notes"]
         filesystem.write = ["~/linked"]
         env.path = ["~/tools"]""") + profile("open"))
