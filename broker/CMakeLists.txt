@@ -9,7 +9,7 @@ add_executable(spawnd
   channels.cc describe.cc doorway.cc facts.cc flags.cc keeper.cc listener.cc log.cc main.cc peer.cc
   policy_store.cc redactor.cc registry.cc reload.cc request.cc rights.cc rpc_server.cc sandboxes.cc
   secret_cache.cc secret_command.cc secrets.cc service.cc services.cc session.cc spawn.cc
-  supervisor.cc unread.cc)
+  planner.cc supervisor.cc thread.cc unread.cc watcher.cc)
 target_link_libraries(spawnd PRIVATE
   spawnd_plan spawnd_sandbox spawnd_sandbox_control spawnd_lockdown spawnd_gate_proto spawnd_proto
   CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::SYSTEMD)

@@ -1,38 +1,9 @@
 #include "broker/policy_store.h"
 
 #include "base/status.h"
-#include "broker/event.h"
 #include "policy/load.h"
 
 namespace spawnd::broker {
-namespace {
-
-// A survey looks at every profile's sources, so it is reused for this many times as long as it took
-// in processor time: a few milliseconds for a small policy, and a bounded share of the broker's
-// time for a huge one.
-constexpr int kSurveyReuse = 20;
-
-absl::Duration ThreadTime() {
-  timespec used;
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
-  return absl::DurationFromTimespec(used);
-}
-
-}  // namespace
-
-std::shared_ptr<const policy::ProtectedPaths> LoadedPolicy::ProtectedPaths(
-    const policy::BrokerFacts& facts, const Account& worker, const policy::Views& views) const {
-  std::unique_lock all(mutex_);
-  Survey& survey = surveys_[{worker.uid, worker.home}];
-  all.unlock();
-  const std::lock_guard lock(survey.mutex);
-  if (survey.paths == nullptr || MonotonicNow() > survey.expiry) {
-    const absl::Duration before = ThreadTime();
-    survey.paths = std::make_shared<policy::ProtectedPaths>(policy_, facts, worker.home, views);
-    survey.expiry = MonotonicNow() + (ThreadTime() - before) * kSurveyReuse;
-  }
-  return survey.paths;
-}
 
 absl::StatusOr<policy::Policy> PolicyStore::Read() const {
   if (path_.empty()) return policy::BuiltinPolicy();
@@ -43,7 +14,7 @@ absl::StatusOr<policy::Policy> PolicyStore::Read() const {
 absl::Status PolicyStore::Load() {
   // Or an older text could be the last to be put in force.
   const std::lock_guard one_at_a_time(loading_);
-  auto loaded = std::make_shared<const LoadedPolicy>(Read());
+  auto loaded = std::make_shared<const LoadedPolicy>(Read(), facts_, watcher_);
   absl::Status problem = loaded->problem();
   const std::lock_guard lock(mutex_);
   if (problem.ok() || current_ == nullptr || !current_->problem().ok()) current_.swap(loaded);

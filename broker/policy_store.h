@@ -1,16 +1,15 @@
 #ifndef SPAWND_BROKER_POLICY_STORE_H_
 #define SPAWND_BROKER_POLICY_STORE_H_
 
-#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "broker/planner.h"
 #include "broker/secret_cache.h"
 #include "policy/plan/context.h"
-#include "policy/plan/protected_paths.h"
 #include "policy/policy.h"
 
 namespace spawnd::broker {
@@ -19,34 +18,27 @@ namespace spawnd::broker {
 class LoadedPolicy {
  public:
   // An error stands for a policy that grants nothing.
-  explicit LoadedPolicy(absl::StatusOr<policy::Policy> policy)
-      : problem_(policy.status()), policy_(std::move(policy).value_or(policy::Policy())) {}
+  LoadedPolicy(absl::StatusOr<policy::Policy> policy, const policy::BrokerFacts& facts,
+               Watcher& watcher)
+      : problem_(policy.status()),
+        policy_(std::move(policy).value_or(policy::Policy())),
+        planner_(policy_, facts, watcher) {}
 
   const absl::Status& problem() const { return problem_; }
 
   const policy::Policy& policy() const { return policy_; }
   absl::Time load_time() const { return load_time_; }
 
-  // Where the protected paths lead now, for spawns that run as `worker`.
-  std::shared_ptr<const policy::ProtectedPaths> ProtectedPaths(const policy::BrokerFacts& facts,
-                                                               const Account& worker,
-                                                               const policy::Views& views) const;
+  Planner& planner() const { return planner_; }
 
   // It goes with this version, so that no value outlives the words that named its source.
   SecretCache& secret_cache() const { return secret_cache_; }
 
  private:
-  struct Survey {
-    std::mutex mutex;  // Its own: one user's slow file system must not hold up another.
-    std::shared_ptr<const policy::ProtectedPaths> paths;
-    absl::Time expiry;
-  };
-
   const absl::Status problem_;
   const policy::Policy policy_;
   const absl::Time load_time_ = absl::Now();
-  mutable std::mutex mutex_;
-  mutable std::map<std::pair<uid_t, std::string>, Survey> surveys_;
+  mutable Planner planner_;
   mutable SecretCache secret_cache_;
 };
 
@@ -73,6 +65,7 @@ class PolicyStore {
 
   const std::string path_;
   const policy::BrokerFacts& facts_;
+  Watcher watcher_;
   std::mutex loading_;
   mutable std::mutex mutex_;
   std::shared_ptr<const LoadedPolicy> current_;

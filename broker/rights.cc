@@ -64,26 +64,25 @@ absl::Status ActAs(const Account& account, const policy::BrokerFacts& facts,
 
 policy::Resolved Rights::HostAs::Resolve(const std::string& path) const {
   policy::Resolved resolved = {.path = NormalizePath(path), .error = EPERM};
-  ActAs(account_, facts_, [&] { resolved = policy::LocalHost().Resolve(path); }).IgnoreError();
+  ActAs(account_, facts_, [&] { resolved = host_.Resolve(path); }).IgnoreError();
   return resolved;
 }
 
 absl::StatusOr<std::string> Rights::HostAs::Read(const std::string& path, size_t limit) const {
   absl::StatusOr<std::string> content;
-  RETURN_IF_ERROR(
-      ActAs(account_, facts_, [&] { content = policy::LocalHost().Read(path, limit); }));
+  RETURN_IF_ERROR(ActAs(account_, facts_, [&] { content = host_.Read(path, limit); }));
   return content;
 }
 
 absl::StatusOr<std::vector<std::string>> Rights::HostAs::List(const std::string& path) const {
   absl::StatusOr<std::vector<std::string>> names;
-  RETURN_IF_ERROR(ActAs(account_, facts_, [&] { names = policy::LocalHost().List(path); }));
+  RETURN_IF_ERROR(ActAs(account_, facts_, [&] { names = host_.List(path); }));
   return names;
 }
 
 bool Rights::HostAs::MayBrowse(const std::string& path) const {
   bool may = false;
-  ActAs(account_, facts_, [&] { may = policy::LocalHost().MayBrowse(path); }).IgnoreError();
+  ActAs(account_, facts_, [&] { may = host_.MayBrowse(path); }).IgnoreError();
   return may;
 }
 

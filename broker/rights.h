@@ -22,17 +22,18 @@ absl::Status ActAs(const Account& account, const policy::BrokerFacts& facts,
 // The machine as the broker, the caller and the worker of one spawn each see it.
 class Rights {
  public:
-  // Both arguments must outlive this.
-  Rights(const policy::Access& access, const policy::BrokerFacts& facts)
-      : caller_(access.requester, facts), worker_(access.worker, facts) {}
+  // The arguments must outlive this. `host` is the machine with the calling thread's rights.
+  Rights(const policy::Access& access, const policy::BrokerFacts& facts,
+         const policy::Host& host = policy::LocalHost())
+      : host_(host), caller_(access.requester, facts, host), worker_(access.worker, facts, host) {}
 
-  policy::Views views() const { return {policy::LocalHost(), caller_, worker_}; }
+  policy::Views views() const { return {host_, caller_, worker_}; }
 
  private:
   class HostAs : public policy::Host {
    public:
-    HostAs(const Account& account, const policy::BrokerFacts& facts)
-        : account_(account), facts_(facts) {}
+    HostAs(const Account& account, const policy::BrokerFacts& facts, const policy::Host& host)
+        : account_(account), facts_(facts), host_(host) {}
 
     policy::Resolved Resolve(const std::string& path) const override;
     absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override;
@@ -42,8 +43,10 @@ class Rights {
    private:
     const Account& account_;
     const policy::BrokerFacts& facts_;
+    const policy::Host& host_;
   };
 
+  const policy::Host& host_;
   const HostAs caller_;
   const HostAs worker_;
 };

@@ -95,7 +95,7 @@ class StreamingCall : public SpawnCall,
     const std::lock_guard lock(mutex_);
     if (event.has_denied() && queue_.size() >= kMaxQueuedEvents) return;
     queue_.push_back(event);
-    Pump();
+    if (!event.has_exited()) Pump();
   }
 
   void Finish(const absl::Status& status) override {
@@ -107,8 +107,14 @@ class StreamingCall : public SpawnCall,
  private:
   // gRPC takes one write at a time.
   void Pump() {
-    if (writing_ || (queue_.empty() && !status_)) return;
+    const bool only_exit = queue_.size() == 1 && queue_.front().has_exited();
+    if (writing_ || ((queue_.empty() || only_exit) && !status_)) return;
     writing_ = true;
+    if (only_exit) {
+      writer_.WriteAndFinish(queue_.front(), {}, *status_,
+                             Then([self = shared_from_this()](bool) {}));
+      return;
+    }
     if (queue_.empty()) {
       writer_.Finish(*status_, Then([self = shared_from_this()](bool) {}));
       return;

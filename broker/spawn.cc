@@ -7,7 +7,6 @@
 #include "broker/redactor.h"
 #include "broker/reload.h"
 #include "broker/request.h"
-#include "broker/rights.h"
 #include "broker/secrets.h"
 #include "broker/supervisor.h"
 #include "broker/thread.h"
@@ -155,13 +154,11 @@ class Spawn {
                      policy::Authorize(loaded_->policy(), caller_, request.profile, broker_.facts,
                                        LookUpAccount));
     RETURN_IF_ERROR(ticket_->Claim(access.profile));
-    const Rights rights(access, broker_.facts);
-    protected_paths_ = loaded_->ProtectedPaths(broker_.facts, access.worker, rights.views());
-    ASSIGN_OR_RETURN(policy::SpawnPlan plan, policy::MakePlan(access, request, broker_.facts,
-                                                              *protected_paths_, rights.views()));
+    ASSIGN_OR_RETURN(Planner::Decision decision, loaded_->planner().Plan(access, request));
+    protected_paths_ = std::move(decision.protected_paths);
     record_.id = RandomHex(8);
     record_.callers_secrets = requester_.secrets;
-    record_.plan = std::make_shared<const policy::SpawnPlan>(std::move(plan));
+    record_.plan = std::move(decision.plan);
     return absl::OkStatus();
   }
 
@@ -306,9 +303,8 @@ class Spawn {
 void StartSpawn(Broker& broker, Requester& requester, std::shared_ptr<SpawnCall> call) {
   const auto spawn = std::make_shared<Spawn>(broker, requester, std::move(call));
   if (const absl::Status admitted = spawn->Admit(); !admitted.ok()) return spawn->Decline(admitted);
-  absl::StatusOr<std::thread> thread = StartThread([spawn] { spawn->Run(); });
-  if (!thread.ok()) return spawn->Decline(thread.status());
-  thread->detach();
+  const absl::Status running = RunOnSpareThread([spawn] { spawn->Run(); });
+  if (!running.ok()) spawn->Decline(running);
 }
 
 }  // namespace spawnd::broker

@@ -21,7 +21,7 @@ class SpawnCall {
   // Raised when the caller cancels or goes away.
   virtual const Event& cancelled() const = 0;
 
-  // Denied events are dropped while the caller is far behind.
+  // Denied events are dropped while the caller is far behind. Exited leaves with Finish().
   virtual void Send(const v1::SpawnEvent& event) = 0;
 
   // Once, last.

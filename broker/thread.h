@@ -1,6 +1,7 @@
 #ifndef SPAWND_BROKER_THREAD_H_
 #define SPAWND_BROKER_THREAD_H_
 
+#include <functional>
 #include <system_error>
 #include <thread>
 
@@ -19,6 +20,9 @@ absl::StatusOr<std::thread> StartThread(Function function) {
                   ". Wait for spawns to end, or raise its limit on processes.");
   }
 }
+
+// Runs `task` at once, on a thread that has just finished another or on a new one.
+absl::Status RunOnSpareThread(std::function<void()> task);
 
 }  // namespace spawnd::broker
 

@@ -65,6 +65,7 @@ struct Request {
   std::map<std::string, std::string> labels;
   std::string sandbox;  // The name of a named sandbox, or "".
   bool extra_fds = false;
+  bool operator==(const Request&) const = default;
 };
 
 }  // namespace spawnd::policy

@@ -23,7 +23,7 @@ class Coverer {
 
   absl::Status Add(const std::string& path, Kind kind) {
     const Resolved resolved = guard_.host().Resolve(path);
-    for (const Resolved::Link& link : resolved.links) Cover(link.path, Kind::kPin, std::nullopt);
+    for (const Resolved::Link& link : resolved.links) Cover(link.path, {.kind = Kind::kPin});
     if (resolved.absent() || resolved.error == ELOOP) return absl::OkStatus();
     if (!resolved.exists()) {
       if (!Exposes(resolved.path, kind)) return absl::OkStatus();
@@ -50,14 +50,16 @@ class Coverer {
       mount.writable = false;
     }
     // Files are replaced all the time by editors and by git; a cover serves the new one as well.
-    Cover(resolved.path, kind,
-          resolved.is_directory() ? std::optional(resolved.id) : std::optional<FileId>());
+    Cover(resolved.path,
+          {.kind = kind,
+           .id = resolved.is_directory() ? std::optional(resolved.id) : std::optional<FileId>(),
+           .covered = {resolved.id, resolved.born}});
     return absl::OkStatus();
   }
 
   void Pin(const std::string& path) {
     const Resolved resolved = guard_.host().Resolve(path);
-    if (resolved.exists()) Cover(path, Kind::kPin, std::nullopt);
+    if (resolved.exists()) Cover(path, {.kind = Kind::kPin});
   }
 
   // Parents sort before their children.
@@ -88,14 +90,16 @@ class Coverer {
     });
   }
 
-  void Cover(const std::string& path, Kind kind, std::optional<FileId> id) {
+  void Cover(const std::string& path, Mount cover) {
+    const Kind kind = cover.kind;
     for (const Mount& mount : mounts_) {
       if (mount.kind != Kind::kBind || path == mount.source || !IsWithin(path, mount.source)) {
         continue;
       }
       const std::string target = Rebase(path, mount.source, mount.target);
       if (MountAt(mounts_, target) != &mount || (!mount.writable && kind != Kind::kHide)) continue;
-      Put({.kind = kind, .target = target, .id = id});
+      cover.target = target;
+      Put(cover);
       // Or `mv .git x` would leave the cover behind.
       for (std::string dir = Dirname(target); mount.writable && dir != mount.target;
            dir = Dirname(dir)) {

@@ -1,6 +1,7 @@
 #include "policy/plan/host.h"
 
 #include <fcntl.h>
+#include <sys/sysmacros.h>
 
 #include <deque>
 
@@ -18,14 +19,19 @@ constexpr size_t kMaxLinks = 40;
 // Fills in what `result.path` is, in one look-up that follows no link.
 void Identify(Resolved& result) {
   const absl::StatusOr<UniqueFd> fd = OpenNoLinks(AT_FDCWD, result.path, O_PATH);
-  struct stat info;
-  if (!fd.ok() || fstat(fd->get(), &info) != 0) {
+  struct statx info;
+  if (!fd.ok() ||
+      statx(fd->get(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &info) != 0) {
     result.error = errno;
     return;
   }
-  result.id = {info.st_dev, info.st_ino};
-  result.mode = info.st_mode;
-  result.owner = info.st_uid;
+  result.id = {makedev(info.stx_dev_major, info.stx_dev_minor), info.stx_ino};
+  const statx_timestamp born = (info.stx_mask & STATX_BTIME) != 0 ? info.stx_btime : info.stx_ctime;
+  result.born = S_ISDIR(info.stx_mode) && (info.stx_mask & STATX_BTIME) == 0
+                    ? 0
+                    : static_cast<int64_t>(uint64_t{1'000'000'000} * born.tv_sec + born.tv_nsec);
+  result.mode = info.stx_mode;
+  result.owner = info.stx_uid;
 }
 
 // Follows links by hand, because who could have made each one matters.

@@ -29,6 +29,8 @@ struct Resolved {
   std::vector<Link> links;  // Each one that was followed, in order.
   int error = 0;            // The errno of the step that failed. The rest is then unset.
   FileId id;
+  // When it was made, or else last changed: a new file may get an old one's inode.
+  int64_t born = 0;
   mode_t mode = 0;
   uid_t owner = 0;
 

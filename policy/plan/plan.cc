@@ -167,25 +167,41 @@ absl::Status PlanLocal(const Request& request, const BrokerFacts& broker, const 
   return absl::OkStatus();
 }
 
+absl::Status PlanCommand(const Request& request, const BrokerFacts& broker, SpawnPlan& plan) {
+  const Profile& profile = plan.access.profile;
+  RETURN_IF_ERROR(CheckRequest(request));
+  RETURN_IF_ERROR(CheckAccess(plan.access, broker));
+  RETURN_IF_ERROR(CheckCommand(profile, request.argv));
+  for (const std::string& name : request.offered) RETURN_IF_ERROR(CheckOffered(profile, name));
+  plan.argv = request.argv;
+  plan.offered = request.offered;
+  plan.labels = request.labels;
+  plan.timeout = profile.limits.timeout;
+  if (request.timeout) {
+    plan.timeout = std::min(*request.timeout, plan.timeout.value_or(*request.timeout));
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
+
+Request WithoutCommand(Request request) {
+  request.argv = request.offered = {};
+  request.labels = {};
+  request.timeout = std::nullopt;
+  return request;
+}
+
+absl::StatusOr<SpawnPlan> PlanAgain(SpawnPlan earlier, const Request& request,
+                                    const BrokerFacts& broker) {
+  RETURN_IF_ERROR(PlanCommand(request, broker, earlier));
+  return earlier;
+}
 
 absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const BrokerFacts& broker,
                                    const ProtectedPaths& protected_paths, const Views& views) {
-  RETURN_IF_ERROR(CheckRequest(request));
-  RETURN_IF_ERROR(CheckAccess(access, broker));
-  RETURN_IF_ERROR(CheckCommand(access.profile, request.argv));
-  for (const std::string& name : request.offered) {
-    RETURN_IF_ERROR(CheckOffered(access.profile, name));
-  }
-
-  SpawnPlan plan = {.access = std::move(access),
-                    .argv = request.argv,
-                    .offered = request.offered,
-                    .labels = request.labels,
-                    .sandbox = request.sandbox};
-  plan.timeout = plan.access.profile.limits.timeout;
-  if (request.timeout)
-    plan.timeout = std::min(*request.timeout, plan.timeout.value_or(*request.timeout));
+  SpawnPlan plan = {.access = std::move(access), .sandbox = request.sandbox};
+  RETURN_IF_ERROR(PlanCommand(request, broker, plan));
 
   // A worker's idea of an agent's path means nothing on the host.
   const Guard guard(plan.access, broker, protected_paths, views,

@@ -65,6 +65,14 @@ struct SpawnPlan {
 absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const BrokerFacts& broker,
                                    const ProtectedPaths& protected_paths, const Views& views);
 
+// `request` less the parts that need no look at the machine: argv, variables, labels and timeout.
+Request WithoutCommand(Request request);
+
+// What MakePlan would give, if all else that `earlier` was made from is the same, and its request
+// was too, WithoutCommand().
+absl::StatusOr<SpawnPlan> PlanAgain(SpawnPlan earlier, const Request& request,
+                                    const BrokerFacts& broker);
+
 }  // namespace spawnd::policy
 
 #endif  // SPAWND_POLICY_PLAN_PLAN_H_

@@ -1,0 +1,88 @@
+#include "broker/planner.h"
+
+#include "broker/event.h"
+#include "broker/rights.h"
+
+namespace spawnd::broker {
+namespace {
+
+// A survey looks at every profile's sources. Even after a change it is reused for this many times
+// as long as it took in processor time: a few milliseconds for a small policy, and a bounded share
+// of the broker's time for a huge one.
+constexpr int kSurveyReuse = 20;
+constexpr size_t kMaxMemos = 64;
+constexpr size_t kMaxMemoBytes = 64 << 10;
+
+absl::Duration ThreadTime() {
+  timespec used;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+  return absl::DurationFromTimespec(used);
+}
+
+bool IsSmall(const policy::SpawnPlan& plan) {
+  size_t bytes = 0;
+  for (const policy::Mount& mount : plan.mounts) bytes += sizeof(mount) + mount.content.size();
+  for (const std::string& argument : plan.argv) bytes += sizeof(std::string) + argument.size();
+  return bytes <= kMaxMemoBytes;
+}
+
+}  // namespace
+
+std::shared_ptr<const policy::ProtectedPaths> Planner::ProtectedPaths(
+    const policy::Access& access) {
+  return Surveyed(access, Watcher::View(watcher_));
+}
+
+std::shared_ptr<const policy::ProtectedPaths> Planner::Surveyed(const policy::Access& access,
+                                                                Watcher::View view) {
+  std::unique_lock all(mutex_);
+  Survey& survey = surveys_[{access.worker.uid, access.worker.home}];
+  all.unlock();
+  const std::lock_guard lock(survey.mutex);
+  if (survey.paths == nullptr || (survey.epoch != view.epoch() && MonotonicNow() > survey.expiry)) {
+    const absl::Duration before = ThreadTime();
+    survey.paths = std::make_shared<policy::ProtectedPaths>(policy_, facts_, access.worker.home,
+                                                            Rights(access, facts_, view).views());
+    survey.expiry = MonotonicNow() + (ThreadTime() - before) * kSurveyReuse;
+    survey.epoch = view.complete() ? std::optional(view.epoch()) : std::nullopt;
+  }
+  return survey.paths;
+}
+
+std::shared_ptr<const policy::SpawnPlan> Planner::Recall(const policy::Access& access,
+                                                         const Memo& like) {
+  const std::lock_guard lock(mutex_);
+  memos_.remove_if([&like](const Memo& memo) { return memo.epoch < like.epoch; });
+  for (auto memo = memos_.begin(); memo != memos_.end(); ++memo) {
+    if (memo->decision.protected_paths == like.decision.protected_paths &&
+        memo->request == like.request && memo->decision.plan->access == access) {
+      memos_.splice(memos_.begin(), memos_, memo);
+      return memo->decision.plan;
+    }
+  }
+  return nullptr;
+}
+
+absl::StatusOr<Planner::Decision> Planner::Plan(const policy::Access& access,
+                                                const policy::Request& request) {
+  const Watcher::View view(watcher_);
+  Memo memo = {policy::WithoutCommand(request), view.epoch(), {nullptr, Surveyed(access, view)}};
+  const std::shared_ptr<const policy::SpawnPlan> earlier = Recall(access, memo);
+  ASSIGN_OR_RETURN(policy::SpawnPlan plan,
+                   earlier != nullptr
+                       ? policy::PlanAgain(*earlier, request, facts_)
+                       : policy::MakePlan(access, request, facts_, *memo.decision.protected_paths,
+                                          Rights(access, facts_, view).views()));
+  // Other backends' plans look at more than a Host shows.
+  const bool keep = earlier == nullptr && view.complete() && IsSmall(plan) &&
+                    access.profile.backend.type == policy::Backend::Type::kLocal;
+  memo.decision.plan = std::make_shared<const policy::SpawnPlan>(std::move(plan));
+  if (keep) {
+    const std::lock_guard lock(mutex_);
+    memos_.push_front(memo);
+    if (memos_.size() > kMaxMemos) memos_.pop_back();
+  }
+  return std::move(memo.decision);
+}
+
+}  // namespace spawnd::broker

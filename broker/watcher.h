@@ -1,0 +1,72 @@
+#ifndef SPAWND_BROKER_WATCHER_H_
+#define SPAWND_BROKER_WATCHER_H_
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "absl/time/time.h"
+#include "policy/plan/host.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::broker {
+
+// Says whether anything that planning looked at may have changed since. The kernel queues an
+// inotify event before the call that caused it returns, so a change made before a request is always
+// seen by it. Safe to share between threads.
+class Watcher {
+ public:
+  // The machine, for one piece of planning. It watches what it is asked about.
+  class View final : public policy::Host {
+   public:
+    explicit View(Watcher& watcher);
+
+    // Grows at each change. What was learnt at one epoch is true while that lasts, if complete().
+    uint64_t epoch() const { return epoch_; }
+    // Whether all that it was asked about was being watched before it was made.
+    bool complete() const { return complete_; }
+
+    policy::Resolved Resolve(const std::string& path) const override;
+    absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override;
+    absl::StatusOr<std::vector<std::string>> List(const std::string& path) const override;
+    bool MayBrowse(const std::string& path) const override;
+
+   private:
+    void Note(const std::string& path, bool content, const absl::Status& outcome = {}) const;
+
+    Watcher& watcher_;
+    uint64_t epoch_ = 0;
+    uint64_t additions_ = 0;
+    mutable bool complete_ = true;
+  };
+
+ private:
+  // Its directory is watched for the name. Each number says which addition made that so, or is 0.
+  struct Entry {
+    uint64_t named = 0;
+    uint64_t watched = 0;  // The file or directory itself.
+    uint64_t read = 0;     // All that is in it counts.
+  };
+
+  void Restart();
+  void TakeEvents();
+  void Forget(const std::string& path);
+  // Returns the latest addition that it takes, or UINT64_MAX if `path` cannot be watched.
+  uint64_t Watch(const std::string& path, bool content);
+  int AddWatch(const std::string& path);
+
+  std::mutex mutex_;
+  UniqueFd events_;
+  UniqueFd mounts_;
+  std::map<std::string, Entry> entries_;
+  std::multimap<int, std::string> paths_;  // By watch.
+  uint64_t epoch_ = 0;
+  uint64_t additions_ = 0;
+  unsigned views_ = 0;
+  absl::Time next_restart_ = absl::InfinitePast();
+};
+
+}  // namespace spawnd::broker
+
+#endif  // SPAWND_BROKER_WATCHER_H_
