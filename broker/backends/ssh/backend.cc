@@ -40,8 +40,28 @@ class SshSite final : public Site {
 
   absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan& plan,
                                                        Interruptions interruptions) override {
-    return ssh::NewJob(plan_, /*terminal=*/plan.base_env.contains("TERM"),
-                       std::bind_front(&SshSite::FindPlace, this), PatienceFor(interruptions));
+    const bool terminal = plan.base_env.contains("TERM");
+    if (std::unique_ptr<Job> job = terminal ? nullptr : TakeSpare(); job && job->Ready()) {
+      return job;
+    }
+    return ssh::NewJob(plan_, terminal, std::bind_front(&SshSite::FindPlace, this),
+                       PatienceFor(interruptions));
+  }
+
+  // Starts the next command's remote shell, which knows nothing yet. It is not worth a login.
+  void Prepare() override {
+    if (const std::lock_guard lock(mutex_); spare_ != nullptr || std::exchange(preparing_, true)) {
+      return;
+    }
+    const auto free_place = [this](const Patience&) -> absl::StatusOr<Place> {
+      if (Place place = FreePlace(); place.socket != nullptr) return place;
+      return absl::UnavailableError("every connection is full");
+    };
+    absl::StatusOr<std::unique_ptr<Job>> job = ssh::NewJob(
+        plan_, /*terminal=*/false, free_place, {MonotonicNow() + kSpareLimit, {&stopped_}});
+    const std::lock_guard lock(mutex_);
+    if (job.ok()) spare_ = *std::move(job);
+    preparing_ = false;
   }
 
   int ended_fd() const override { return stopped_.fd(); }
@@ -53,6 +73,11 @@ class SshSite final : public Site {
   }
 
  private:
+  std::unique_ptr<Job> TakeSpare() {
+    const std::lock_guard lock(mutex_);
+    return std::move(spare_);
+  }
+
   // sshd drops logins when too many are under way.
   absl::StatusOr<std::unique_lock<std::mutex>> AwaitTurn(const Patience& patience) {
     std::unique_lock turn(logins_, std::defer_lock);
@@ -97,6 +122,7 @@ class SshSite final : public Site {
   }
 
   static constexpr int kMaxLogins = 16;
+  static constexpr absl::Duration kSpareLimit = absl::Seconds(5);
 
   const policy::SpawnPlan plan_;
   const std::string login_agent_;
@@ -106,6 +132,8 @@ class SshSite final : public Site {
   Event stopped_;
   std::mutex mutex_;
   std::vector<std::shared_ptr<Connection>> connections_;
+  std::unique_ptr<Job> spare_;
+  bool preparing_ = false;
 };
 
 class SshBackend final : public Backend {

@@ -110,7 +110,7 @@ struct Session {
   }
 };
 
-class SshJob final : public sandbox::Job {
+class SshJob final : public Job {
  public:
   SshJob(const policy::SpawnPlan& plan, FindPlace find_place)
       : plan_(plan), find_place_(std::move(find_place)) {}
@@ -141,6 +141,12 @@ class SshJob final : public sandbox::Job {
                              : absl::IsUnavailable(opened) && (attempt == 1 || !connection.Alive());
       if (!again || attempt == kMaxAttempts) return opened;
     }
+  }
+
+  bool Ready() const override {
+    if (session_ == nullptr) return false;
+    pollfd ended = {session_->socket(), POLLIN};
+    return session_->place.connection->Alive() && poll(&ended, 1, 0) == 0;
   }
 
   absl::StatusOr<sandbox::Worker> Run(const WorkerSpec& spec, const Secret& environment) override {
@@ -298,9 +304,8 @@ class SshJob final : public sandbox::Job {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan& plan, bool terminal,
-                                                     FindPlace find_place,
-                                                     const Patience& patience) {
+absl::StatusOr<std::unique_ptr<Job>> NewJob(const policy::SpawnPlan& plan, bool terminal,
+                                            FindPlace find_place, const Patience& patience) {
   auto job = std::make_unique<SshJob>(plan, std::move(find_place));
   if (!terminal) {
     const absl::Status connected = job->Connect(nullptr, patience);

@@ -19,10 +19,15 @@ using FindPlace = std::function<absl::StatusOr<Place>(const Patience&)>;
 // How long a login, or the start of a command, may take.
 inline constexpr absl::Duration kStartLimit = absl::Seconds(60);
 
+class Job : public sandbox::Job {
+ public:
+  // Whether its remote shell is still waiting for Run().
+  virtual bool Ready() const = 0;
+};
+
 // `plan` is the site's, and outlives the job. One with no `terminal` gets its remote shell now.
-absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan& plan, bool terminal,
-                                                     FindPlace find_place,
-                                                     const Patience& patience);
+absl::StatusOr<std::unique_ptr<Job>> NewJob(const policy::SpawnPlan& plan, bool terminal,
+                                            FindPlace find_place, const Patience& patience);
 
 }  // namespace spawnd::broker::ssh
 
