@@ -116,6 +116,14 @@ def test_covers_and_grants_hold(boxed, account):
     assert (account.home / "cache/new").exists()
 
 
+@as_user
+def test_a_hidden_file_that_the_host_replaces_stays_hidden(boxed, account):
+    broker = boxed(profile(keys='workspace.hide = [".env"]'))
+    for _ in range(2):
+        account.write("src/project/.env", canary())
+        assert broker.run("box", "cat", ".env", flags=NAMED).ok() == ""
+
+
 def test_a_path_is_never_read_as_options(boxed, account):
     odd = account.mkdir('src/a,readonly,"b":ro=x \'c\nd')
     broker = boxed()
