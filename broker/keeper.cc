@@ -13,11 +13,16 @@ namespace {
 constexpr absl::Duration kUnnamedIdleLimit = absl::Minutes(1);
 // Later ones are only counted, so that a worker cannot fill the disk.
 constexpr size_t kMaxAuditedDenials = 1000;
+constexpr size_t kMaxOffered = 4096;
 
 const char* NameOf(Ending ending) {
   constexpr const char* kNames[] = {"finished", "stopped",  "idle",      "replaced",
                                     "revoked",  "shutdown", "cancelled", "lost"};
   return kNames[static_cast<int>(ending)];
+}
+
+absl::Status Stopped() {
+  return Refuse(reason::kCancelled, "the sandbox was stopped while it was being made");
 }
 
 absl::Duration IdleLimit(const policy::SpawnPlan& plan) {
@@ -36,6 +41,7 @@ Keeper::Keeper(Broker& broker, Tenant& first, bool kept)
       secrets_(std::make_shared<Redactor>(first.record.callers_secrets)),
       context_{
           .broker = broker, .secrets = secrets_, .deny = std::bind_front(&Keeper::Deny, this)} {
+  if (kept || Services::AreNeeded(plan_->access.profile)) ended_.emplace();
   Note(first);
   context_.record = latest_;
   context_.protected_paths = protected_paths_;
@@ -48,7 +54,8 @@ Keeper::~Keeper() {
 
 Keeper::State Keeper::state() const {
   const std::lock_guard lock(mutex_);
-  return {latest_, last_use_, listening_.size(), opened_ && opened_->ok(), ending_.has_value()};
+  return {latest_,           {offered_.begin(), offered_.end()}, last_use_,
+          listening_.size(), opened_ && opened_->ok(),           ending_.has_value()};
 }
 
 std::optional<Ending> Keeper::ending() const {
@@ -68,14 +75,19 @@ void Keeper::Note(Tenant& tenant) {
   for (const std::string& name : tenant.record.secret_names) {
     if (!absl::c_linear_search(latest_.secret_names, name)) latest_.secret_names.push_back(name);
   }
+  for (const std::string& name : tenant.record.plan->offered) {
+    if (offered_.size() < kMaxOffered) offered_.insert(name);
+  }
   protected_paths_ = tenant.protected_paths;
   last_use_ = absl::Now();
 }
 
 absl::Status Keeper::Open(Backend& backend, Interruptions interruptions, const Keeper* replaced,
                           const std::string& why) {
-  absl::StatusOr<std::unique_ptr<Site>> site = backend.Open(id_, *plan_, interruptions);
-  absl::Status status = site.status();
+  std::vector<const Event*> events(interruptions.begin(), interruptions.end());
+  if (ended_) events.push_back(&*ended_);
+  absl::StatusOr<std::unique_ptr<Site>> site = backend.Open(id_, *plan_, events);
+  absl::Status status = ending() ? Stopped() : site.status();
   if (status.ok() && named()) {
     status = broker_.audit.SandboxStart(context_.record, replaced != nullptr ? replaced->id() : "",
                                         secrets_->Blank(why));
@@ -94,13 +106,12 @@ absl::Status Keeper::Open(Backend& backend, Interruptions interruptions, const K
 }
 
 absl::Status Keeper::StartServing(std::unique_ptr<Site> site) {
-  const bool threaded = kept_ || Services::AreNeeded(plan_->access.profile);
-  if (threaded) RETURN_IF_ERROR(services_.emplace(context_, id_).Listen(*site));
+  if (ended_) RETURN_IF_ERROR(services_.emplace(context_, id_).Listen(*site));
   const std::lock_guard lock(mutex_);
-  if (ending_) return Refuse(reason::kCancelled, "the sandbox was stopped while it was being made");
+  if (ending_) return Stopped();
   site_ = std::move(site);
-  if (!threaded) return absl::OkStatus();
-  RETURN_IF_ERROR(Check(ended_.emplace().fd(), "cannot create an event"));
+  if (!ended_) return absl::OkStatus();
+  RETURN_IF_ERROR(Check(ended_->fd(), "cannot create an event"));
   // The thread of one that is kept owns it. Any other is joined by its tenant.
   ASSIGN_OR_RETURN(thread_,
                    StartThread([this, self = kept_ ? shared_from_this() : nullptr] { Serve(); }));

@@ -32,7 +32,8 @@ enum class Ending { kFinished, kStopped, kIdle, kReplaced, kRevoked, kShutdown, 
 class Keeper : public std::enable_shared_from_this<Keeper> {
  public:
   struct State {
-    SpawnRecord latest;  // With the secret names of all its commands.
+    SpawnRecord latest;       // With the secret names of all its commands.
+    policy::Strings offered;  // By any of them.
     absl::Time last_use;
     size_t running = 0;
     bool open = false;
@@ -98,7 +99,7 @@ class Keeper : public std::enable_shared_from_this<Keeper> {
   GateContext context_;
   size_t audited_denials_ = 0;
   std::optional<Services> services_;
-  std::optional<Event> ended_;
+  std::optional<Event> ended_;  // Set if it has a thread.
   std::thread thread_;
 
   mutable std::mutex mutex_;
@@ -107,6 +108,7 @@ class Keeper : public std::enable_shared_from_this<Keeper> {
   std::set<Tenant*> tenants_;
   std::set<Tenant*> listening_;
   SpawnRecord latest_;
+  std::set<std::string> offered_;
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
   absl::Time last_use_;
   absl::Time idle_since_;

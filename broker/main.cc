@@ -134,6 +134,7 @@ absl::Status Run(const Flags& flags) {
   Log(Level::kInfo, "stopping");
   if (listener) sd_notify(/*unset_environment=*/0, "STOPPING=1");
   broker->stopping.Raise();
+  broker->sandboxes.Close();
   broker->registry.Close();
   broker->sandboxes.Close();
   doorway->Drain(MonotonicNow() + kDrainTime);

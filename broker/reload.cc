@@ -23,7 +23,11 @@ void AddStopped(const std::string& id, const policy::SpawnPlan& plan, const absl
 // What earlier commands left running in one holds what they did.
 void StopRevokedSandboxes(Broker& broker, v1::ReloadResponse& response) {
   for (const std::shared_ptr<Keeper>& keeper : broker.sandboxes.All()) {
-    const absl::Status verdict = CheckStillGranted(broker, keeper->state().latest);
+    Keeper::State state = keeper->state();
+    auto plan = std::make_shared<policy::SpawnPlan>(*state.latest.plan);
+    plan->offered = std::move(state.offered);
+    state.latest.plan = std::move(plan);
+    const absl::Status verdict = CheckStillGranted(broker, state.latest);
     if (verdict.ok()) continue;
     if (!keeper->named()) {
       keeper->Retire("");

@@ -22,7 +22,7 @@ absl::StatusOr<std::unique_ptr<Lease>> Sandboxes::Enter(Tenant& tenant, size_t l
   const std::lock_guard lock(mutex_);
   std::string why;
   if (const auto found = current_.find(KeyOf(plan)); found != current_.end()) {
-    why = policy::WhyNotReusable(found->second->plan(), plan);
+    why = policy::WhyNotReusable(*found->second->state().latest.plan, plan);
     if (why.empty() && found->second->Enter(tenant)) {
       return std::make_unique<Lease>(found->second, tenant);
     }

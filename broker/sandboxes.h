@@ -49,7 +49,7 @@ class Sandboxes {
   absl::Status Stop(const policy::Caller& caller, const std::string& profile,
                     const std::string& name);
   void EndChildrenOf(const std::string& parent_id);
-  // For when no spawn is left to make another.
+  // Called while spawns are left, it ends those that are stuck starting; they may make others.
   void Close();
 
   // For a keeper that has ended.

@@ -78,6 +78,7 @@ v1::Exited::Cause Supervisor::CauseOf(const v1::Exited& exited, const absl::Stat
   }
   if (cause_ != v1::Exited::CAUSE_FINISHED) return cause_;
   if (ending == Ending::kStopped) return v1::Exited::CAUSE_STOPPED;
+  if (ending == Ending::kShutdown) return v1::Exited::CAUSE_SHUTDOWN;
   if (ending == Ending::kCancelled) return v1::Exited::CAUSE_CANCELLED;
   // A shell reports its child's death as 128 and the signal.
   const bool killed = exited.signal() == SIGKILL || exited.exit_code() == 128 + SIGKILL;

@@ -23,7 +23,9 @@ class Coverer {
 
   absl::Status Add(const std::string& path, Kind kind) {
     const Resolved resolved = guard_.host().Resolve(path);
-    for (const Resolved::Link& link : resolved.links) Cover(link.path, {.kind = Kind::kPin});
+    for (const Resolved::Link& link : resolved.links) {
+      Cover(link.path, {.kind = Kind::kPin, .planned = {link.id, link.born}});
+    }
     if (resolved.absent() || resolved.error == ELOOP) return absl::OkStatus();
     if (!resolved.exists()) {
       if (!Exposes(resolved.path, kind)) return absl::OkStatus();
@@ -53,13 +55,15 @@ class Coverer {
     Cover(resolved.path,
           {.kind = kind,
            .id = resolved.is_directory() ? std::optional(resolved.id) : std::optional<FileId>(),
-           .covered = {resolved.id, resolved.born}});
+           .planned = {resolved.id, resolved.born}});
     return absl::OkStatus();
   }
 
   void Pin(const std::string& path) {
     const Resolved resolved = guard_.host().Resolve(path);
-    if (resolved.exists()) Cover(path, {.kind = Kind::kPin});
+    if (resolved.exists()) {
+      Cover(path, {.kind = Kind::kPin, .planned = {resolved.id, resolved.born}});
+    }
   }
 
   // Parents sort before their children.

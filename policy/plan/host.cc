@@ -16,22 +16,30 @@ namespace {
 
 constexpr size_t kMaxLinks = 40;
 
-// Fills in what `result.path` is, in one look-up that follows no link.
-void Identify(Resolved& result) {
-  const absl::StatusOr<UniqueFd> fd = OpenNoLinks(AT_FDCWD, result.path, O_PATH);
+// Fills in what `path` from `dir` is, or the error. It does not follow a last link.
+void Examine(int dir, const char* path, Resolved& result) {
   struct statx info;
-  if (!fd.ok() ||
-      statx(fd->get(), "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &info) != 0) {
+  if (statx(dir, path, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, STATX_BASIC_STATS | STATX_BTIME,
+            &info) != 0) {
     result.error = errno;
     return;
   }
   result.id = {makedev(info.stx_dev_major, info.stx_dev_minor), info.stx_ino};
-  const statx_timestamp born = (info.stx_mask & STATX_BTIME) != 0 ? info.stx_btime : info.stx_ctime;
-  result.born = S_ISDIR(info.stx_mode) && (info.stx_mask & STATX_BTIME) == 0
-                    ? 0
-                    : static_cast<int64_t>(uint64_t{1'000'000'000} * born.tv_sec + born.tv_nsec);
+  const bool has_birth = (info.stx_mask & STATX_BTIME) != 0;
+  // A directory changes with each file in it.
+  if (has_birth || !S_ISDIR(info.stx_mode)) {
+    const statx_timestamp born = has_birth ? info.stx_btime : info.stx_ctime;
+    result.born = static_cast<int64_t>(uint64_t{1'000'000'000} * born.tv_sec + born.tv_nsec);
+  }
   result.mode = info.stx_mode;
   result.owner = info.stx_uid;
+}
+
+// Fills in what `result.path` is, in one look-up that follows no link.
+void Identify(Resolved& result) {
+  const absl::StatusOr<UniqueFd> fd = OpenNoLinks(AT_FDCWD, result.path, O_PATH);
+  if (fd.ok()) return Examine(fd->get(), "", result);
+  result.error = errno;
 }
 
 // Follows links by hand, because who could have made each one matters.
@@ -45,9 +53,9 @@ Resolved Walk(const std::string& path) {
       const absl::StatusOr<std::string> to = ReadLink(AT_FDCWD, next);
       if (to.ok() && result.links.size() < kMaxLinks) {
         // An owner that cannot be learnt is nobody's.
-        struct stat link;
-        const uid_t owner = lstat(next.c_str(), &link) == 0 ? link.st_uid : static_cast<uid_t>(-1);
-        result.links.push_back({std::move(next), *to, owner});
+        Resolved link = {.owner = static_cast<uid_t>(-1)};
+        Examine(AT_FDCWD, next.c_str(), link);
+        result.links.push_back({std::move(next), *to, link.owner, link.id, link.born});
         const std::vector<std::string> more = absl::StrSplit(*to, '/', absl::SkipEmpty());
         steps.insert(steps.begin(), more.begin(), more.end());
         if (to->starts_with('/')) result.path = "/";

@@ -23,6 +23,8 @@ struct Resolved {
     std::string path;  // Of the link itself, with no links before it.
     std::string to;
     uid_t owner = 0;
+    FileId id;
+    int64_t born = 0;
   };
 
   std::string path;         // With no links. Past a step that failed, the rest is as written.

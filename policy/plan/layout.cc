@@ -203,6 +203,7 @@ class Layout {
          .target = target,
          .source = source.path,
          .id = source.id,
+         .planned = {source.id, source.born},
          .writable = writable,
          // A read-only mount does not keep anyone from writing to a device.
          .devices = writable && IsWithin(source.path, "/dev")});

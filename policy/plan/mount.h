@@ -34,8 +34,8 @@ struct Mount {
   std::string target;
   std::string source;
   std::optional<FileId> id;  // The file that the source, or a cover's target, must still be.
-  // Which file a cover was planned for, to tell later whether the host has replaced it.
-  std::pair<FileId, int64_t> covered;
+  // Which file it was planned for. When the host replaces that, the mount may fall off.
+  std::pair<FileId, int64_t> planned;
   bool writable = false;
   bool devices = false;
   bool public_only = false;  // Shows only what any user may read.

@@ -23,6 +23,7 @@ struct UpstreamAgent {
   std::string socket;
   // The request named it, so it counts only if it runs as the caller.
   bool from_request = false;
+  bool operator==(const UpstreamAgent&) const = default;
 };
 
 // The files with which the broker reaches another machine or an engine. None has a link.

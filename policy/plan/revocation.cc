@@ -31,6 +31,13 @@ bool KeepsValue(const Profile& old, const Profile& now, const std::string& name)
          kept->second.command == secret->second.command;
 }
 
+// Any command that the old profile allowed may still be running in a named sandbox.
+bool KeepsCommands(const SpawnPlan& plan, const Profile& now) {
+  if (plan.sandbox.empty()) return CheckCommand(now, plan.argv).ok();
+  const auto& old = plan.access.profile.commands;
+  return !now.commands || (old && Subset(*old, *now.commands));
+}
+
 bool KeepsEnv(const SpawnPlan& plan, const Profile& now) {
   const Env& old = plan.access.profile.env;
   return Subset(old.set, now.env.set) && Subset(old.path, now.env.path) &&
@@ -104,7 +111,7 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
   const std::pair<const char*, bool> checks[] = {
       {"user", now.worker.uid == plan.access.worker.uid},
       {"backend", old.backend == profile.backend},
-      {"command", CheckCommand(profile, plan.argv).ok()},
+      {"command", KeepsCommands(plan, profile)},
       {"secrets",
        absl::c_all_of(held,
                       [&](const std::string& name) { return KeepsValue(old, profile, name); })},

@@ -55,6 +55,10 @@ std::string WhyNotReusable(const SpawnPlan& old, const SpawnPlan& now) {
     return absl::StrCat("the workspace changed from ", WorkspaceOf(old), " to ", WorkspaceOf(now));
   }
   if (old.target != now.target) return "the backend's program, key or known hosts changed";
+  // A named sandbox follows its caller to a new agent, as after a new login.
+  if (now.sandbox.empty() && old.upstream_agents != now.upstream_agents) {
+    return "the caller's ssh-agent changed";
+  }
   if (old.agent.keys != now.agent.keys ||
       (now.access.profile.ssh_agent.hosts && !OnlyAddsHosts(old.agent, now.agent))) {
     return "the ssh-agent's keys or known hosts changed";

@@ -193,6 +193,13 @@ def test_a_timeout_or_a_lost_caller_kills_the_process_group(broker, account, fla
     wait_for(lambda: not sleepers(account), "their end")
 
 
+def test_a_timeout_kills_what_outlasts_the_worker_in_its_group(broker, account):
+    script = f"(trap '' TERM; echo ready; exec sleep {unique(account)}) & wait"
+    caller = broker.start("p", script, flags=[*BOX, "--timeout", "1s"])
+    assert caller.wait(PATIENCE) == 124
+    wait_for(lambda: not sleepers(account), "its end")
+
+
 def test_a_background_process_outlives_commands_and_timeouts_until_stop(broker, account):
     pid = broker.sh("p", f"sleep {unique(account)} >/dev/null 2>&1 & echo $!", flags=BOX).ok()
     broker.run("p", "sleep", "600", flags=[*BOX, "--timeout", "100ms"]).failed(124)

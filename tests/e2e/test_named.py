@@ -301,6 +301,29 @@ def test_stop_revoked_ends_a_sandbox_that_holds_what_is_no_longer_granted(broker
     assert sh(broker, "plain", "ls /tmp").ok() == "kept"
 
 
+@pytest.mark.parametrize("narrower", ['env.from_caller = ["X"]\ncommands = [["true"]]', ""])
+def test_stop_revoked_counts_every_command_that_a_sandbox_has_run(serve, account, narrower):
+    broker = serve('[profiles.p]\nenv.from_caller = ["X"]')
+    broker.sh("p", LINGER, flags=["--sandbox", "box", "-e", "X=1"]).ok()
+    broker.run("p", "true", flags=["--sandbox", "box"]).ok()
+    assert broker.report("reload", "--stop-revoked")["stopped"] == []
+    account.write_policy(f"[profiles.p]\n{narrower}")
+    stopped, = broker.report("reload", "--stop-revoked")["stopped"]
+    assert stopped["sandbox"] == "box"
+
+
+@pytest.mark.parametrize("change", ["rm -r vendor; mkdir vendor", "rm hooks; ln -s real hooks"])
+def test_a_mount_that_has_fallen_off_replaces_the_sandbox(serve, account, change):
+    account.sh("mkdir vendor real; ln -s real hooks").ok()
+    broker = serve(f'[profiles.p]\nextends = "plain"\nworkspace.read_only = ["hooks"]\n'
+                   f'filesystem.read = ["{account.project}/vendor"]')
+    attempt = "! touch vendor/x 2>/dev/null && ! rm hooks 2>/dev/null"
+    sh(broker, "p", attempt).ok()
+    account.sh(change).ok()
+    sh(broker, "p", attempt).ok()
+    assert causes(broker) == ["replaced"]
+
+
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_nothing_outlives_the_broker(broker, cleanup, end):
     sh(broker, "plain", f"setsid {LINGER}").ok()

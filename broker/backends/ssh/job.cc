@@ -161,11 +161,15 @@ class SshJob final : public Job {
   }
 
   absl::Status Signal(int signal, bool process_group) override {
-    if (!started_ || reaped_) return absl::FailedPreconditionError("the worker is not running");
-    if (signal == SIGKILL && process_group) {
+    if (started_ && signal == SIGKILL && process_group) {
       Kill();
-      return absl::OkStatus();
+      if (!reaped_) return absl::OkStatus();
+      // What is left of it in a named sandbox.
+      Connection& connection = *session_->place.connection;
+      RETURN_IF_ERROR(connection.Order(absl::StrCat("kill KILL -", pid_)));
+      return connection.Order(absl::StrCat("kill KILL -", session_->group));
     }
+    if (!started_ || reaped_) return absl::FailedPreconditionError("the worker is not running");
     // Numbers differ between systems. A worker such as an interactive shell makes its own group.
     const char* name = signal == SIGIO ? "IO" : sigabbrev_np(signal);
     return session_->place.connection->Order(absl::StrCat(
