@@ -116,7 +116,7 @@ def test_a_later_command_is_confined_as_an_unnamed_one_is(serve, account, host):
     account.run("cc", "-o", "syscalls", host.subjects / "syscalls.c").ok()
     broker = serve()
     probe = """./syscalls
-        grep -E '^(Uid|Gid|Cap|NoNewPrivs|Seccomp:|SigBlk|SigIgn)' /proc/$$/status
+        grep -E '^(Uid|Gid|Cap|NoNewPrivs|Seccomp:|SigBlk|SigIgn)' /proc/self/status
         ls /proc/$$/fd; umask; cut -d' ' -f5,6 /proc/self/mountinfo
         test $$ = $(cut -d' ' -f6 /proc/$$/stat) && echo leader; cat /proc/1/environ 2>&1 || :"""
     expected = broker.sh("plain", probe).ok()
