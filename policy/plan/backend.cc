@@ -95,7 +95,7 @@ Strings Guarantees(const Profile& profile) {
                    "One answer",  "No stale state", "Agent by choice",
                    "Fail closed", "Quiet secrets",  "Nothing left"};
   if (profile.backend.type == Type::kSsh) {
-    // Nothing parts two workers in one remote account, or holds one that leaves its session.
+    // Nothing parts two workers in one remote account, or holds one that leaves its process group.
     std::erase(names, "Own secrets");
     std::erase(names, "Nothing left");
   }
