@@ -193,8 +193,9 @@ absl::Status CheckOffered(const Profile& profile, const std::string& name) {
 
 std::string ManagedNames(const Profile& profile) {
   const Env& env = profile.env;
-  std::set<std::string> names = {"SPAWND_MANAGED", "SPAWND_PROFILE", "SPAWND_SOCKET",
-                                 std::string(kAgentVariable)};
+  std::set<std::string> names = {"SPAWND_MANAGED", "SPAWND_PROFILE"};
+  if (!profile.may_spawn.empty()) names.insert("SPAWND_SOCKET");
+  if (profile.ssh_agent.mode != SshAgent::Mode::kOff) names.emplace(kAgentVariable);
   for (const Strings* list : {&env.allow, &env.inherit, &env.from_caller, &env.unset}) {
     names.insert(list->begin(), list->end());
   }

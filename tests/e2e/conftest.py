@@ -1,6 +1,7 @@
 import contextlib
 import os
 import pathlib
+import signal
 import sys
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 pytest.register_assert_rewrite("harness")
 # The tests start programs while gRPC has threads, and never use gRPC in the child.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+# A shell starts a background job with this ignored, and every program here would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 from harness import broker as brokers, host as hosts  # noqa: E402
 from harness.account import Account  # noqa: E402

@@ -97,7 +97,9 @@ def test_a_terminal_is_resized_interrupted_and_hung_up(serve, remote):
     terminal.type("\x03")
     assert terminal.process.wait(PATIENCE) == 7
 
-    process = broker.account.start(*broker.run_argv("far", "yes", flags=["-t"]))
+    # A write can fail before the signal comes.
+    flood = ["sh", "-c", "yes; exec sleep 600"]
+    process = broker.account.start(*broker.run_argv("far", *flood, flags=["-t"]))
     process.output.expect("y")
     process.stdout.close()
     wait_for(lambda: len(broker.audit("exit")) == 2, "the hang-up")

@@ -162,7 +162,7 @@ inherit = ["B"]
 from_caller = ["C", "B"]
 set = { D = "value" }
 unset = ["E"])")),
-            "A_* B C D E F SPAWND_MANAGED SPAWND_PROFILE SPAWND_SOCKET SSH_AUTH_SOCK");
+            "A_* B C D E F SPAWND_MANAGED SPAWND_PROFILE");
 }
 
 }  // namespace
