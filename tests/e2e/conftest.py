@@ -9,8 +9,9 @@ import pytest
 pytest.register_assert_rewrite("harness")
 # The tests start programs while gRPC has threads, and never use gRPC in the child.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-# A shell starts a background job with this ignored, and every program here would inherit that.
+# A shell starts a background job with these ignored, and every program here would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 from harness import broker as brokers, host as hosts  # noqa: E402
 from harness.account import Account  # noqa: E402
