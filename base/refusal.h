@@ -26,6 +26,8 @@ inline constexpr Reason kCallerNotAllowed{"CALLER_NOT_ALLOWED", Code::kPermissio
 inline constexpr Reason kCommandNotAllowed{"COMMAND_NOT_ALLOWED", Code::kPermissionDenied};
 inline constexpr Reason kVariableNotAllowed{"VARIABLE_NOT_ALLOWED", Code::kPermissionDenied};
 inline constexpr Reason kWorkspaceNotAllowed{"WORKSPACE_NOT_ALLOWED", Code::kPermissionDenied};
+inline constexpr Reason kPortNotAllowed{"PORT_NOT_ALLOWED", Code::kPermissionDenied};
+inline constexpr Reason kPortUnavailable{"PORT_UNAVAILABLE", Code::kFailedPrecondition};
 inline constexpr Reason kProtectedPath{"PROTECTED_PATH", Code::kPermissionDenied};
 inline constexpr Reason kUnsafePath{"UNSAFE_PATH", Code::kPermissionDenied};
 inline constexpr Reason kRevoked{"REVOKED", Code::kPermissionDenied};

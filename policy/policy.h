@@ -34,6 +34,21 @@ struct Env {
   bool operator==(const Env&) const = default;
 };
 
+// One entry of network.allow, or of a secret's hosts.
+struct HostRule {
+  std::string host;       // As CanonicalHost() gives it, and without "*.".
+  bool wildcard = false;  // Any name below `host`, at any depth, but not `host`.
+  int port = 0;           // 0: 80 and 443; for a secret, whichever network.allow opens.
+  bool operator==(const HostRule&) const = default;
+
+  // As the policy would write it.
+  std::string ToString() const {
+    const bool bracket = host.find(':') != std::string::npos;
+    return (wildcard ? "*." : "") + (bracket ? "[" + host + "]" : host) +
+           (port == 0 ? "" : ":" + std::to_string(port));
+  }
+};
+
 // Exactly one of `file`, `credential` and `command` is set.
 struct SecretSource {
   std::string credential;  // The name of one of the broker's systemd credentials.
@@ -42,6 +57,7 @@ struct SecretSource {
   std::string directory;   // Where the command runs: that of the policy file that names it.
   std::string id;          // Empty if the policy gives none.
   std::optional<absl::Duration> cache;
+  std::vector<HostRule> hosts;  // If there are any, the worker gets a placeholder.
   bool operator==(const SecretSource&) const = default;
 };
 
@@ -100,9 +116,31 @@ struct Filesystem {
   bool operator==(const Filesystem&) const = default;
 };
 
+struct PortRange {
+  int first = 0;
+  int last = 0;
+  bool operator==(const PortRange&) const = default;
+};
+
+struct UpstreamProxy {
+  std::string host;  // As CanonicalHost() gives it.
+  int port = 0;
+  std::string credentials;  // USER:PASSWORD, decoded, or empty. Never to be shown.
+  bool operator==(const UpstreamProxy&) const = default;
+};
+
+inline constexpr size_t kMaxLocalPorts = 48;
+
 struct Network {
-  enum class Mode { kNone, kHost };
+  enum class Mode { kNone, kProxy, kHost };
   Mode mode = Mode::kNone;
+  // These two count unless the mode is kHost.
+  std::vector<int> local_ports;
+  std::vector<PortRange> publish;
+  // The rest count only in kProxy.
+  std::vector<HostRule> allow;
+  std::optional<UpstreamProxy> upstream;
+  Strings ca_files;  // Host paths.
   bool operator==(const Network&) const = default;
 };
 

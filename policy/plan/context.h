@@ -51,6 +51,13 @@ struct BrokerFacts {
   std::string spawnctl;                 // One of them, or "" if it is not installed.
 };
 
+// A port of the sandbox's loopback, on the host's.
+struct Publication {
+  int host_port = 0;  // 0: any that is free.
+  int port = 0;
+  bool operator==(const Publication&) const = default;
+};
+
 struct Request {
   std::string profile;
   Strings argv;
@@ -65,6 +72,7 @@ struct Request {
   std::map<std::string, std::string> labels;
   std::string sandbox;  // The name of a named sandbox, or "".
   bool extra_fds = false;
+  std::vector<Publication> publish;
   bool operator==(const Request&) const = default;
 };
 

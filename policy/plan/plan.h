@@ -46,6 +46,7 @@ struct SpawnPlan {
   std::map<std::string, std::string> labels;
   std::optional<absl::Duration> timeout;
   std::string sandbox;  // The name of a named sandbox, or "".
+  std::vector<Publication> publish;
   TargetPlan target;
 
   WorkspacePlan workspace;
