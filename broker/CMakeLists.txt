@@ -17,3 +17,4 @@ add_dependencies(spawnd spawnd-launcher spawnd-gate)
 
 add_subdirectory(backends/container)
 add_subdirectory(backends/ssh)
+add_subdirectory(network)

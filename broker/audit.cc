@@ -69,6 +69,13 @@ absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
   record["secrets"] = Json::array();
   for (const std::string& name : spawn.secret_names) {
     record["secrets"].push_back({{"name", name}, {"id", SecretId(plan.access.profile, name)}});
+    const auto secret = plan.access.profile.secrets.find(name);
+    if (secret != plan.access.profile.secrets.end() && !secret->second.hosts.empty()) {
+      record["secrets"].back()["placeholder"] = true;
+    }
+  }
+  for (const policy::Publication& port : spawn.published) {
+    record["published"].push_back({{"host_port", port.host_port}, {"port", port.port}});
   }
   record["labels"] = spawn.labels;
   return Append(record);

@@ -43,6 +43,7 @@ struct Broker {
   const absl::Time start_time = absl::Now();
   const Listener* listener = nullptr;
   std::string gate_program;
+  absl::StatusOr<std::string> proxy_program = FindProgram("spawnd-proxy");
   PolicyStore policies;
   AuditLog audit;
   Registry registry;

@@ -39,9 +39,10 @@ Keeper::Keeper(Broker& broker, Tenant& first, bool kept)
       plan_(first.record.plan),
       idle_limit_(IdleLimit(*plan_)),
       secrets_(std::make_shared<Redactor>(first.record.callers_secrets)),
+      network_(Network::IsNeeded(*plan_) ? std::make_unique<Network>(plan_) : nullptr),
       context_{
           .broker = broker, .secrets = secrets_, .deny = std::bind_front(&Keeper::Deny, this)} {
-  if (kept || Services::AreNeeded(plan_->access.profile)) ended_.emplace();
+  if (kept || Services::AreNeeded(*plan_)) ended_.emplace();
   Note(first);
   context_.record = latest_;
   context_.protected_paths = protected_paths_;
@@ -84,9 +85,7 @@ void Keeper::Note(Tenant& tenant) {
 
 absl::Status Keeper::Open(Backend& backend, Interruptions interruptions, const Keeper* replaced,
                           const std::string& why) {
-  std::vector<const Event*> events(interruptions.begin(), interruptions.end());
-  if (ended_) events.push_back(&*ended_);
-  absl::StatusOr<std::unique_ptr<Site>> site = backend.Open(id_, *plan_, events);
+  absl::StatusOr<std::unique_ptr<Site>> site = OpenSite(backend, interruptions);
   absl::Status status = ending() ? Stopped() : site.status();
   if (status.ok() && named()) {
     status = broker_.audit.SandboxStart(context_.record, replaced != nullptr ? replaced->id() : "",
@@ -105,8 +104,17 @@ absl::Status Keeper::Open(Backend& backend, Interruptions interruptions, const K
   return status;
 }
 
+absl::StatusOr<std::unique_ptr<Site>> Keeper::OpenSite(Backend& backend,
+                                                       Interruptions interruptions) {
+  std::vector<const Event*> events(interruptions.begin(), interruptions.end());
+  if (ended_) events.push_back(&*ended_);
+  if (network_ == nullptr) return backend.Open(id_, *plan_, events);
+  ASSIGN_OR_RETURN(const policy::SpawnPlan plan, network_->Start());
+  return backend.Open(id_, plan, events);
+}
+
 absl::Status Keeper::StartServing(std::unique_ptr<Site> site) {
-  if (ended_) RETURN_IF_ERROR(services_.emplace(context_, id_).Listen(*site));
+  if (ended_) RETURN_IF_ERROR(services_.emplace(context_, id_).Listen(*site, network_.get()));
   const std::lock_guard lock(mutex_);
   if (ending_) return Stopped();
   site_ = std::move(site);

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "broker/backends/backend.h"
+#include "broker/network/network.h"
 #include "broker/services.h"
 
 namespace spawnd::broker {
@@ -63,6 +64,8 @@ class Keeper : public std::enable_shared_from_this<Keeper> {
 
   // Only for a tenant, after it has opened.
   Site& site() const { return *site_; }
+  // Null unless the profile has a proxy or ports.
+  Network* network() const { return network_.get(); }
 
   // The tenant's worker has ended. Unless it is kept, this waits for its gates' last refusals and
   // for the spawns that it asked for.
@@ -78,6 +81,7 @@ class Keeper : public std::enable_shared_from_this<Keeper> {
   void AwaitEnd();
 
  private:
+  absl::StatusOr<std::unique_ptr<Site>> OpenSite(Backend& backend, Interruptions interruptions);
   absl::Status StartServing(std::unique_ptr<Site> site);
   void Serve();
   bool Step();
@@ -93,6 +97,7 @@ class Keeper : public std::enable_shared_from_this<Keeper> {
   const absl::Time start_time_ = absl::Now();
   const absl::Duration idle_limit_;
   const std::shared_ptr<Redactor> secrets_;
+  const std::unique_ptr<Network> network_;
   std::unique_ptr<Site> site_;
 
   // The thread's own.

@@ -106,6 +106,14 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command) {
   ASSIGN_OR_RETURN(request.caller_cwd, OneOf(command.caller_cwd(), raw.caller_cwd(), "caller_cwd"));
   request.no_workspace = command.no_workspace();
   request.sandbox = command.sandbox();
+  for (const v1::PublishedPort& port : command.publish()) {
+    RETURN_IF_ERROR(CheckKnownFields(port));
+    if (port.port() == 0 || std::max(port.port(), port.host_port()) > UINT16_MAX) {
+      return Refuse(reason::kInvalidRequest, "cannot publish ", port.host_port(), ":", port.port(),
+                    ". Give ports from 1 to 65535, or 0 for any free one on the host.");
+    }
+    request.publish.push_back({static_cast<int>(port.host_port()), static_cast<int>(port.port())});
+  }
   request.extra_fds = !command.stdio().extra_fds().empty();
   request.agent_socket = command.ssh_auth_sock();
   if (command.stdio().has_terminal()) request.term = command.stdio().terminal().term();

@@ -32,6 +32,7 @@ SpawnRecord AsItsCallerWrote(const SpawnRecord& record) {
   SpawnRecord shown = {.id = record.id,
                        .plan = record.plan,
                        .workspace = blank(plan.workspace.path()),
+                       .published = record.published,
                        .start_time = record.start_time,
                        .pid = record.pid};
   for (const std::string& argument : plan.argv) shown.argv.push_back(blank(argument));
@@ -61,6 +62,7 @@ v1::SpawnInfo ToInfo(const SpawnRecord& record) {
   info.set_caller_uid(access.caller.uid);
   info.set_parent_id(access.caller.parent_id);
   info.set_sandbox(record.plan->sandbox);
+  DescribePorts(record.published, *info.mutable_published());
   info.mutable_labels()->insert(record.labels.begin(), record.labels.end());
   return info;
 }
@@ -76,6 +78,9 @@ v1::SandboxInfo ToInfo(const Keeper& keeper, const Keeper::State& state, bool fo
   ToProto(keeper.start_time(), info.mutable_start_time());
   ToProto(state.last_use, info.mutable_last_use_time());
   info.set_running(state.running);
+  if (const Network* network = keeper.network()) {
+    DescribePorts(network->published(), *info.mutable_published());
+  }
   info.set_caller_uid(access.caller.uid);
   info.set_parent_id(access.caller.parent_id);
   return info;

@@ -3,11 +3,14 @@
 #include "broker/agent_gate.h"
 #include "broker/broker.h"
 #include "broker/doorway.h"
+#include "broker/network/network_gate.h"
 
 namespace spawnd::broker {
 
-bool Services::AreNeeded(const policy::Profile& profile) {
-  return profile.ssh_agent.mode != policy::SshAgent::Mode::kOff || !profile.may_spawn.empty();
+bool Services::AreNeeded(const policy::SpawnPlan& plan) {
+  const policy::Profile& profile = plan.access.profile;
+  return Network::IsNeeded(plan) || profile.ssh_agent.mode != policy::SshAgent::Mode::kOff ||
+         !profile.may_spawn.empty();
 }
 
 Services::Services(const GateContext& context, std::string id)
@@ -19,7 +22,11 @@ Services::~Services() {
   context_.broker.sandboxes.EndChildrenOf(id_);
 }
 
-absl::Status Services::Listen(Site& site) {
+absl::Status Services::Listen(Site& site, Network* network) {
+  if (network != nullptr) {
+    ASSIGN_OR_RETURN(auto gate, MakeNetworkGate(context_, *network, site));
+    gates_.push_back(std::move(gate));
+  }
   const policy::Access& access = context_.record.plan->access;
   if (access.profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) {
     gates_.push_back(

@@ -10,19 +10,21 @@
 namespace spawnd::broker {
 
 class Doorway;
+class Network;
 
 // Serves the sockets in one sandbox: its gates, and the broker itself for a profile with may_spawn.
 // One thread uses it at a time.
 class Services {
  public:
-  static bool AreNeeded(const policy::Profile& profile);
+  static bool AreNeeded(const policy::SpawnPlan& plan);
 
   // `id` stands for the sandbox as a caller. `context` outlives this.
   Services(const GateContext& context, std::string id);
   // Ends every spawn and named sandbox that the workers asked for, and waits for that.
   ~Services();
 
-  absl::Status Listen(Site& site);
+  // `network` may be null, and outlives this.
+  absl::Status Listen(Site& site, Network* network);
 
   // Waits for `others`, whose `revents` it fills in, and for its own, until `deadline` at most.
   absl::Status Wait(std::span<pollfd> others, absl::Time deadline);

@@ -10,6 +10,7 @@
 #include "broker/secrets.h"
 #include "broker/supervisor.h"
 #include "broker/thread.h"
+#include "policy/routes.h"
 #include "spawnd/v1/channel.pb.h"
 
 namespace spawnd::broker {
@@ -171,14 +172,13 @@ class Spawn {
     loaded_.reset();
     sources.broker = &broker_.environment;
     sources.offered = &offered;
-    ASSIGN_OR_RETURN(const policy::Environment environment,
+    ASSIGN_OR_RETURN(environment_,
                      policy::BuildEnvironment(plan.access.profile, plan.base_env, sources));
-    environment_ = environment.ToBlock();
 
-    secrets_ = std::make_shared<Redactor>(environment, secrets_);
+    secrets_ = std::make_shared<Redactor>(environment_, secrets_);
     record_.cwd = Blank(plan.cwd);
     record_.workspace = Blank(plan.workspace.path());
-    record_.secret_names = environment.secret_names;
+    record_.secret_names = environment_.secret_names;
     for (const std::string& argument : plan.argv) record_.argv.push_back(Blank(argument));
     for (const auto& [key, value] : plan.labels) {
       record_.labels[ToUtf8(Blank(key))] = ToUtf8(Blank(value));
@@ -199,6 +199,20 @@ class Spawn {
     ASSIGN_OR_RETURN(lease_, broker_.sandboxes.Acquire(*tenant_, limit_, interruptions_));
     if (!plan.sandbox.empty()) record_.sandbox_id = lease_->keeper->id();
     ASSIGN_OR_RETURN(job_, lease_->keeper->site().NewJob(plan, interruptions_));
+    return JoinNetwork(lease_->keeper->network());
+  }
+
+  absl::Status JoinNetwork(Network* network) {
+    const policy::SpawnPlan& plan = *record_.plan;
+    if (network == nullptr) {
+      if (!policy::HasPlaceholders(plan.access.profile) && plan.publish.empty())
+        return absl::OkStatus();
+      return Refuse(reason::kCannotEnforce,
+                    "the sandbox has no proxy. Set network.mode = \"proxy\".");
+    }
+    RETURN_IF_ERROR(network->Guard(environment_));
+    if (plan.publish.empty()) return absl::OkStatus();
+    ASSIGN_OR_RETURN(record_.published, network->Publish(plan.publish));
     return absl::OkStatus();
   }
 
@@ -219,8 +233,8 @@ class Spawn {
   }
 
   absl::Status Start() {
-    absl::StatusOr<sandbox::Worker> worker = job_->Run(worker_spec_, environment_);
-    environment_ = Secret();
+    absl::StatusOr<sandbox::Worker> worker =
+        job_->Run(worker_spec_, std::exchange(environment_, {}).ToBlock());
     if (!worker.ok()) return ExplainStartFailure(worker.status(), record_);
     record_.pid = worker->pid;
     supervisor_.emplace(broker_, record_, *lease_->keeper, *job_, call_->cancelled());
@@ -240,6 +254,7 @@ class Spawn {
     started.set_workspace(ToUtf8(plan.workspace.path()));
     started.set_cwd(ToUtf8(plan.cwd));
     started.set_pid(record_.pid);
+    DescribePorts(record_.published, *started.mutable_published());
     if (!plan.sandbox.empty()) {
       v1::SandboxUse& use = *started.mutable_sandbox();
       use.set_name(plan.sandbox);
@@ -287,7 +302,7 @@ class Spawn {
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
   SpawnRecord record_;
   sandbox::WorkerSpec worker_spec_;
-  Secret environment_;
+  policy::Environment environment_;
   size_t limit_ = 0;
   const Event* const interruptions_[2] = {&call_->cancelled(), &broker_.stopping};
   Denials denials_{*call_};

@@ -25,6 +25,7 @@ struct SpawnRecord {
   policy::Strings secret_names;
   // Those of the worker that asked for it, or null.
   std::shared_ptr<const Redactor> callers_secrets;
+  std::vector<policy::Publication> published;
   absl::Time start_time;
   pid_t pid = 0;
 };

@@ -17,7 +17,7 @@ target_link_libraries(spawnd_sandbox PUBLIC spawnd_base spawnd_sandbox_spec
                       PRIVATE spawnd_lockdown spawnd_sandbox_control)
 
 # The worker-to-be, and the init that forks one for each command.
-add_library(spawnd_resident_init STATIC exec.cc resident_init.cc streams.cc worker.cc)
+add_library(spawnd_resident_init STATIC exec.cc loopback.cc resident_init.cc streams.cc worker.cc)
 target_link_libraries(spawnd_resident_init PUBLIC spawnd_lockdown spawnd_sandbox_control)
 
 add_executable(spawnd-launcher

@@ -61,7 +61,8 @@ absl::Status Serve(int control) {
   RETURN_IF_ERROR(FitOpenFiles(spec));
   std::vector<UniqueFd> listeners;
   for (const std::string& path : spec.listen()) {
-    ASSIGN_OR_RETURN(listeners.emplace_back(), ListenUnix(path));
+    ASSIGN_OR_RETURN(listeners.emplace_back(),
+                     path.starts_with('/') ? ListenUnix(path) : UniqueFd());
   }
   return ServeCommands(control, spec, std::move(listeners));
 }

@@ -19,6 +19,7 @@
 #include "sandbox/children.h"
 #include "sandbox/control.h"
 #include "sandbox/lockdown.h"
+#include "sandbox/loopback.h"
 #include "sandbox/namespaces.h"
 #include "sandbox/resident_init.h"
 #include "sandbox/root.h"
@@ -158,6 +159,7 @@ absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std:
   umask(0);
   ASSIGN_OR_RETURN(std::vector<UniqueFd> listeners, EnterNewRoot(spec, std::move(public_views)));
   RETURN_IF_ERROR(JoinWorker(std::move(pair.first), spec.host_network()));
+  RETURN_IF_ERROR(ListenOnLoopback(spec, listeners));
   RETURN_IF_ERROR(DropCapabilities());
   RETURN_IF_ERROR(ReportReady(control, worker, listeners, filter));
   listeners.clear();

@@ -9,8 +9,10 @@
 
 #include "base/frame.h"
 #include "base/refusal.h"
+#include "base/socket.h"
 #include "sandbox/children.h"
 #include "sandbox/control.h"
+#include "sandbox/loopback.h"
 #include "sandbox/worker.h"
 
 namespace spawnd::sandbox {
@@ -18,8 +20,11 @@ namespace {
 
 class Resident {
  public:
-  Resident(int control, const SandboxSpec& spec, UniqueFd children)
-      : control_(control), spec_(spec), children_(std::move(children)) {}
+  Resident(int control, const SandboxSpec& spec, UniqueFd children, UniqueFd source)
+      : control_(control),
+        spec_(spec),
+        children_(std::move(children)),
+        source_(std::move(source)) {}
 
   absl::Status Run() {
     absl::Status status;
@@ -44,13 +49,15 @@ class Resident {
   };
 
   absl::Status Step() {
-    std::vector<pollfd> events = {{control_, POLLIN}, {children_.get(), POLLIN}};
+    std::vector<pollfd> events = {
+        {control_, POLLIN}, {children_.get(), POLLIN}, {source_.get(), POLLIN}};
     for (const Command& command : commands_) {
       events.push_back({command.killed ? -1 : command.socket.get(), POLLIN});
     }
     RETURN_IF_ERROR(
         Check(TEMP_FAILURE_RETRY(poll(events.data(), events.size(), -1)), "init cannot wait"));
-    auto event = events.begin() + 2;
+    if (events[2].revents != 0 && !HandOutSockets(source_.get()).ok()) source_.Reset();
+    auto event = events.begin() + 3;
     for (Command& command : commands_) {
       if ((event++)->revents != 0) Obey(command);
     }
@@ -122,6 +129,7 @@ class Resident {
   const int control_;
   const SandboxSpec& spec_;
   const UniqueFd children_;
+  UniqueFd source_;
   std::list<Command> commands_;
   std::optional<int> last_status_;
   UniqueFd last_socket_;
@@ -132,10 +140,16 @@ class Resident {
 absl::Status ServeCommands(int control, const SandboxSpec& spec, std::vector<UniqueFd> listeners) {
   if (spec.resident_filter().empty()) return absl::InternalError("the sandbox has no filter");
   ASSIGN_OR_RETURN(UniqueFd children, WatchChildren());
+  RETURN_IF_ERROR(ListenOnLoopback(spec, listeners));
+  UniqueFd source;
+  for (int i = 0; i < spec.listen_size(); ++i) {
+    if (spec.listen(i) != kSocketSource) continue;
+    ASSIGN_OR_RETURN(std::tie(source, listeners[i]), SocketPair());
+  }
   RETURN_IF_ERROR(Confine(spec, spec.resident_filter()));
   RETURN_IF_ERROR(SendMessage(control, Report(), Numbers(listeners)));
   listeners.clear();
-  return Resident(control, spec, std::move(children)).Run();
+  return Resident(control, spec, std::move(children), std::move(source)).Run();
 }
 
 }  // namespace spawnd::sandbox

@@ -63,7 +63,7 @@ class RootBuilder {
     RETURN_IF_ERROR(Explain(PivotInto(root_.get())));
     std::vector<UniqueFd> listeners;
     for (const std::string& path : spec_.listen()) {
-      ASSIGN_OR_RETURN(listeners.emplace_back(), Listen(path));
+      ASSIGN_OR_RETURN(listeners.emplace_back(), path.starts_with('/') ? Listen(path) : UniqueFd());
     }
     for (const UniqueFd& mount : to_seal_) RETURN_IF_ERROR(Seal(mount.get()));
     RETURN_IF_ERROR(Seal(root_.get()));

@@ -114,12 +114,11 @@ class OneCommandSite final : public Site {
   const std::unique_ptr<sandbox::Sandbox> sandbox_;
 };
 
-class NamedSite final : public ResidentSite {
+class LocalResidentSite final : public ResidentSite {
  public:
-  explicit NamedSite(std::unique_ptr<sandbox::Init> init)
-      : ResidentSite(std::move(init->control), /*named=*/true, init->cgroup.get()),
-        init_(std::move(init)) {}
-  ~NamedSite() override { init_->KillAndWait(); }
+  LocalResidentSite(std::unique_ptr<sandbox::Init> init, bool named)
+      : ResidentSite(std::move(init->control), named, init->cgroup.get()), init_(std::move(init)) {}
+  ~LocalResidentSite() override { init_->KillAndWait(); }
 
   void Stop() override { init_->Kill(); }
 
@@ -165,7 +164,9 @@ absl::StatusOr<std::unique_ptr<Site>> LocalBackend::Open(const std::string& id,
                                                          Interruptions) {
   const policy::Profile& profile = plan.access.profile;
   const bool named = !plan.sandbox.empty();
-  ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, WorkerSettings(plan, /*resident=*/named));
+  // Only that kind of init can make the sockets that reach a published port.
+  const bool resident = named || !plan.publish.empty();
+  ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, WorkerSettings(plan, resident));
   const Account& worker = plan.access.worker;
   sandbox::Identity& identity = *spec.mutable_identity();
   identity.set_uid(worker.uid);
@@ -182,12 +183,12 @@ absl::StatusOr<std::unique_ptr<Site>> LocalBackend::Open(const std::string& id,
   if (limits.any() || apart) {
     ASSIGN_OR_RETURN(cgroup, cgroups_.Create(id, limits));
   }
-  if (!named) {
+  if (!resident) {
     ASSIGN_OR_RETURN(auto sandbox, launcher_->Launch(spec, std::move(cgroup)));
     return std::make_unique<OneCommandSite>(std::move(sandbox));
   }
   ASSIGN_OR_RETURN(auto init, launcher_->StartInit(spec, std::move(cgroup)));
-  auto site = std::make_unique<NamedSite>(std::move(init));
+  auto site = std::make_unique<LocalResidentSite>(std::move(init), named);
   RETURN_IF_ERROR(site->Build(spec));
   return site;
 }

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "sandbox/control.h"
+#include "sandbox/loopback.h"
 #include "sandbox/worker_filter.h"
 
 namespace spawnd::broker {
@@ -38,6 +39,14 @@ absl::StatusOr<sandbox::SandboxSpec> WorkerSettings(const policy::SpawnPlan& pla
   }
   if (profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) spec.add_listen(policy::kAgentSocket);
   if (!profile.may_spawn.empty()) spec.add_listen(policy::kBrokerSocket);
+  if (!spec.host_network()) {
+    const policy::Network& network = profile.network;
+    if (network.mode == policy::Network::Mode::kProxy) {
+      spec.add_listen(sandbox::LoopbackPort(policy::kProxyPort));
+    }
+    for (const int port : network.local_ports) spec.add_listen(sandbox::LoopbackPort(port));
+    if (resident && !network.publish.empty()) spec.add_listen(sandbox::kSocketSource);
+  }
   spec.set_open_files_soft(worker_open_files.rlim_cur);
   spec.set_open_files_hard(worker_open_files.rlim_max);
   return spec;
