@@ -22,6 +22,7 @@ for option in "$@"; do
         bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace util-linux
         bsdutils cargo default-jdk-headless gdb hostname less netbase procps python3-venv ripgrep
         rsync rustc tmux tzdata valgrind
+        ca-certificates curl openssl python3-websockets
       )
       # Other builds of nodejs bring their own npm, and conflict with Debian's.
       [[ -x /usr/bin/npm ]] || packages+=(npm)

@@ -6,13 +6,13 @@ import io
 import math
 import os
 import pathlib
-import re
 import shutil
 import statistics
 import sys
 
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "e2e"))
 
+from figures import megabytes, report_target  # noqa: E402
 from harness.account import Account  # noqa: E402
 from harness.broker import Broker  # noqa: E402
 from harness.engine import Engine  # noqa: E402
@@ -20,6 +20,7 @@ from harness.host import CHECKOUT, ROOT, Host  # noqa: E402
 from harness.processes import descendants  # noqa: E402
 from harness.remote import Remote  # noqa: E402
 from harness.waiting import wait_for  # noqa: E402
+from network import network_table  # noqa: E402
 
 Rows = dict[str, list]
 Times = dict[str, list[float]]
@@ -67,15 +68,6 @@ def rows_to_time(account, broker):
     }
 
 
-def megabytes(pids, file, field):
-    """The sum of a field in /proc, or None if that is closed to this user."""
-    try:
-        texts = [pathlib.Path(f"/proc/{pid}/{file}").read_text() for pid in pids]
-    except PermissionError:
-        return None
-    return sum(int(re.search(rf"^{field}:\s+(\d+) kB", t, re.M)[1]) for t in texts) * 1024 / 1e6
-
-
 def idle_memory(broker):
     """The RSS and PSS of the broker with its launcher."""
     def only_the_launcher():
@@ -114,10 +106,6 @@ def report(times: Times, *baselines: str) -> dict[str, float]:
         print(f"{name:18}{median:10.2f}{p99:10.2f}"
               + "".join(f"{median / medians[baseline]:15.2f}" for baseline in baselines))
     return medians
-
-
-def report_target(text: str, met: bool) -> None:
-    print(f"Target ({text}):", "met" if met else "missed")
 
 
 def report_ratio(medians: dict[str, float], row: str, factor: float, baseline: str) -> None:
@@ -182,7 +170,7 @@ def container_table(account: Account, rounds: int) -> None:
 
 
 TABLES = {"local": local_table, "named": named_table, "ssh": ssh_table,
-          "container": container_table}
+          "container": container_table, "network": network_table}
 
 
 def main():

@@ -1,6 +1,6 @@
 #!/bin/bash
-# usage: tests/bench/run.sh [--as-root] [--rounds N] [--only local|named|ssh|container]...
-# Installs what is missing, builds, and prints spawn-to-exit latency and an idle broker's memory.
+# usage: tests/bench/run.sh [--as-root] [--rounds N] [--only local|named|ssh|container|network]...
+# Installs what is missing, builds, and prints spawn-to-exit latency, memory and the proxy's cost.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 

@@ -1,0 +1,196 @@
+"""secrets.NAME.hosts: a worker uses a token that it never holds."""
+
+import json
+import os
+import re
+import time
+
+import pytest
+
+from harness import processes, web
+from harness.account import CANARY_PATTERN, canaries_in
+from harness.engine import Engine
+from harness.waiting import PATIENCE
+
+pytestmark = pytest.mark.isolated
+as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
+KEY = 'secrets.KEY = { file = "key", hosts = ["api.test"] }\n'
+CURL = 'curl -sS -H "Authorization: Bearer $KEY" '
+PRIVATE = CURL + "https://api.test/private"
+BOX = ["--sandbox", "box"]
+
+
+@pytest.fixture(autouse=True)
+def internet(host, cleanup):
+    return web.Internet(host, cleanup)
+
+
+@pytest.fixture
+def token(account):
+    return account.write_token("key", "{}\n")
+
+
+@pytest.fixture
+def api(internet, token):
+    server = internet.https("api.test")
+    server.token = token
+    return server
+
+
+@pytest.fixture
+def broker(serve, internet, token):
+    return serve(profile(internet))
+
+
+def profile(internet, name="work", keys=KEY):
+    return web.profile(name, "api.test", "other.test", trust=internet.authority, keys=keys)
+
+
+def test_real_clients_and_git_push_use_the_token(site, internet):
+    api, caller = internet.https("api.test"), site.caller
+    api.token, api.git_account = site.owner.write_token("key", "{}\n"), caller
+    caller.init_repository()
+    caller.write(caller.project / "large", os.urandom(2 << 20))  # git sends this in chunks.
+    caller.sh("git add large; git commit -qm second; git init -q --bare -b main ~/origin").ok()
+    broker = site.serve(profile(internet))
+    for argv in web.fetchers(caller, "https://api.test/private"):
+        assert broker.run("work", *argv).ok() == "welcome"
+    assert broker.sh("work", """url=https://git:$KEY@api.test/git/origin
+        git push -q $url main; git clone -q $url /tmp/copy; cmp large /tmp/copy/large
+        git -C /tmp/copy log --format=%s""").ok() == "second\nfirst"
+    assert caller.sh("git -C ~/origin log -1 --format=%s").ok() == "second"
+    assert web.denials(broker) == []
+
+
+@as_user
+def test_a_search_of_a_sandbox_that_used_the_token_does_not_find_it(serve, account, internet, api):
+    since = int(time.time()) - 2
+    control = account.write_token("control", "{}")
+    api.git_account = account
+    account.init_repository()
+    account.sh("git init -q --bare ~/origin").ok()
+    broker = serve(profile(internet, keys=KEY + 'secrets.CONTROL.file = "control"'))
+    # Also as Basic credentials, spelt so that the pattern does not match itself.
+    encoded = "".join(f"[{letter}]" for letter in web.basic("git", api.token)[6:40])
+    probe = account.host.subject("probe.py", f"{CANARY_PATTERN}|{encoded}", since)
+    # The shell that made the requests is still there to be searched.
+    found = json.loads(broker.run("work", "sh", "-ec", f"""
+        test "$({PRIVATE})" = welcome; echo "$KEY $CONTROL" >~/kept
+        echoed=$({CURL} -i https://api.test/echo | tee /tmp/echoed)
+        GIT_TRACE_CURL=/tmp/trace GIT_TRACE_REDACT=0 \\
+            git push -q https://git:$KEY@api.test/git/origin main
+        "$@"; true""", "sh", *probe, timeout=4 * PATIENCE).ok())
+    assert set(found) == {control}, found
+    assert {"environment", "kept", "environ", "mem"} <= set(map(os.path.basename, found[control]))
+
+
+@as_user
+def test_no_command_line_environment_or_state_holds_the_token(broker, account, api, token):
+    assert broker.enter("work").account.sh(PRIVATE).ok() == "welcome"
+    proxy, = web.proxies(broker)
+    for pid in processes.descendants(broker.process.pid):
+        for name in ("cmdline", "environ"):
+            with open(f"/proc/{pid}/{name}", errors="replace") as file:
+                assert token not in file.read()
+        assert (token in processes.read_memory(pid)) == (pid == proxy)
+    assert account.run("grep", "-rlD", "skip", token, account.root).ok() == str(
+        account.config / "key")
+
+
+def test_a_container_uses_the_token_too(serve, account, internet, api):
+    engine = Engine(account)
+    broker = serve(profile(internet, keys=KEY + web.in_container(engine)), env=engine.env)
+    output = broker.sh("work", f"cat /etc/in-container; {PRIVATE}; env").ok()
+    assert output.startswith("yes\nwelcome\n") and not canaries_in(output)
+
+
+@as_user
+def test_the_placeholder_is_worthless_at_another_host_and_in_clear_text(broker, internet, api):
+    others = internet.https("other.test"), internet.http("other.test"), internet.http("api.test")
+    worker = broker.enter("work").account
+    sent = "Bearer " + worker.sh("echo $KEY").ok()
+    assert worker.sh(PRIVATE).ok() == "welcome"
+    for url in ("https://other.test/", "http://other.test/", "http://api.test/"):
+        assert worker.sh(CURL + url).ok() == "hello"
+    assert [server.seen() for server in others] == [[sent]] * 3
+    # Clear text in a tunnel, and a redirect that the client follows with its headers.
+    worker.sh(CURL + "--proxytunnel http://api.test/")
+    worker.sh(CURL + "--location-trusted https://api.test/redirect/https://other.test/").ok()
+    assert others[0].seen() == [sent] * 2 and set(others[2].seen()) == {sent}
+
+
+@as_user
+def test_only_headers_are_swapped(broker, api):
+    placeholder = broker.sh("work", """echo $KEY
+        curl -fsS -o /dev/null -H "X-Api-Key: $KEY" -d $KEY https://api.test/digest/$KEY""").ok()
+    request, = api.requests
+    assert request.headers["X-Api-Key"] == api.token
+    assert (request.path, request.content.decode()) == (f"/digest/{placeholder}", placeholder)
+
+
+@as_user
+def test_each_secret_goes_to_its_own_host(serve, account, internet, api):
+    other, second = internet.https("other.test"), account.write_token("second", "{}")
+    broker = serve(profile(
+        internet, keys=KEY + 'secrets.SECOND = { file = "second", hosts = ["other.test"] }'))
+    broker.sh("work", 'curl -f -H "X-Both: $KEY $SECOND" https://api.test https://other.test').ok()
+    assert [canaries_in(*server.seen("X-Both")) for server in (api, other)] == [
+        {api.token}, {second}]
+
+
+@as_user
+def test_another_sandbox_can_use_neither_the_placeholder_nor_the_authority(broker, api):
+    first, second = broker.enter("work").account, broker.enter("work").account
+    placeholder = first.sh('cp "$SSL_CERT_FILE" first.pem; echo $KEY').ok()
+    assert first.sh(PRIVATE + " --cacert first.pem").ok() == second.sh(PRIVATE).ok() == "welcome"
+    assert second.sh(f"KEY={placeholder}; {PRIVATE}").ok() == "who?"
+    assert api.seen()[-1] == f"Bearer {placeholder}"
+    second.sh(PRIVATE + " --cacert first.pem --capath /nonexistent").failed(60)
+
+
+@as_user
+def test_other_hosts_show_their_own_certificate(broker, account, internet, api):
+    internet.https("other.test")
+    account.write(account.project / "real.pem", internet.authority.certificate.read_text())
+    pinned = "curl -sS --cacert real.pem "
+    assert broker.sh("work", pinned + "https://other.test/").ok() == "hello"
+    broker.sh("work", pinned + "https://api.test/").failed(60)
+
+
+@as_user
+@pytest.mark.parametrize("issuer, name", [("stranger", "api.test"), ("made-up", "other.test")])
+def test_a_server_that_is_not_trusted_gets_nothing(broker, host, internet, issuer, name):
+    server = internet.https("api.test", web.authority(host, issuer).context(name))
+    broker.sh("work", PRIVATE + " --fail --insecure").failed(None, "502", "api.test")
+    assert (server.connections, server.requests) == (1, [])
+    assert web.denials(broker) == ["SERVER_NOT_TRUSTED"]
+
+
+@as_user
+def test_the_host_of_a_request_must_be_that_of_its_tunnel(broker, api):
+    broker.sh("work", PRIVATE + " --fail -H 'Host: other.test'").failed(22, "421")
+    assert (api.requests, web.denials(broker)) == ([], ["HOST_MISMATCH"])
+    assert broker.sh("work", PRIVATE + " -H 'Host: API.test:443'").ok() == "welcome"
+
+
+@as_user
+@pytest.mark.parametrize("how", ["whole", "pieces"])
+def test_an_echo_of_the_token_is_overwritten(broker, api, token, how):
+    for credentials, real in ((CURL, f"Bearer {token}"),
+                              ("curl -sS -u git:$KEY ", web.basic("git", token))):
+        output = broker.sh("work", f"{credentials} -i https://api.test/echo/{how}").ok()
+        assert api.seen()[-1] == real
+        assert [len(echo) for echo in re.findall("<(.*)>", output)] == [len(real)] * 2
+        assert real[-20:] not in output and real[12:32] not in output
+
+
+@as_user
+def test_a_named_sandbox_keeps_its_placeholder_and_gets_the_latest_value(broker, account, api):
+    script = f"echo $KEY; {PRIVATE}"
+    first = broker.sh("work", script, flags=BOX).ok()
+    assert first.endswith("\nwelcome")
+    earlier = broker.enter("work", flags=BOX).account
+    api.token = account.write_token("key", "{}\n")
+    assert broker.sh("work", script, flags=BOX).ok() == first
+    assert earlier.sh(script).ok() == first
+    assert api.seen()[1:] == [f"Bearer {api.token}"] * 2
