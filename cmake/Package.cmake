@@ -34,7 +34,8 @@ execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libc.a
                 OUTPUT_VARIABLE libc OUTPUT_STRIP_TRAILING_WHITESPACE)
 list(APPEND CPACK_SPAWND_EMBEDDED ${libstdcxx} ${libc}
-     /usr/include/CLI/CLI.hpp /usr/include/nlohmann/json.hpp /usr/include/toml++/toml.h)
+     /usr/include/CLI/CLI.hpp /usr/include/nlohmann/json.hpp /usr/include/toml++/toml.h
+     ${BEAST_INCLUDE_DIR}/boost/version.hpp)
 set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_SOURCE_DIR}/cmake/BuiltUsing.cmake)
 
 include(CPack)

@@ -1,0 +1,111 @@
+#include "sandbox/gates/proxy/placeholders.h"
+
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+
+namespace spawnd::proxy {
+namespace {
+
+// In one pass, so that a real value is never searched. Stops early once `text` is too large.
+bool Replace(const std::vector<Swap>& swaps, std::string& text) {
+  std::string result;
+  bool replaced = false;
+  for (absl::string_view rest = text; !rest.empty() && result.size() <= kMaxHeadBytes;) {
+    const auto swap = std::find_if(swaps.begin(), swaps.end(), [rest](const Swap& one) {
+      return !one.placeholder.empty() && absl::StartsWith(rest, one.placeholder);
+    });
+    if (swap == swaps.end()) {
+      result += rest.front();
+      rest.remove_prefix(1);
+    } else {
+      result.append(swap->value.data(), swap->value.size());
+      rest.remove_prefix(swap->placeholder.size());
+      replaced = true;
+    }
+  }
+  if (replaced) text = std::move(result);
+  return replaced;
+}
+
+bool ReplaceInBasic(const std::vector<Swap>& swaps, Field& field, Hidden& hidden) {
+  constexpr absl::string_view kScheme = "Basic ";
+  std::string credentials;
+  if (!field.Is("Authorization") || !absl::StartsWithIgnoreCase(field.value, kScheme) ||
+      !absl::Base64Unescape(absl::StripAsciiWhitespace(field.value.substr(kScheme.size())),
+                            &credentials) ||
+      !Replace(swaps, credentials)) {
+    return false;
+  }
+  const std::string encoded = absl::Base64Escape(credentials);
+  field.value = std::string(kScheme) + encoded;
+  hidden.insert(encoded.substr(0, encoded.find('=')));
+  return true;
+}
+
+}  // namespace
+
+Swapped SwapPlaceholders(const std::vector<Swap>& swaps, Fields& fields, Hidden& hidden) {
+  bool some = false;
+  size_t size = 0;
+  for (Field& field : fields) {
+    if (!field.Is("Host")) {
+      some |= ReplaceInBasic(swaps, field, hidden) || Replace(swaps, field.value);
+    }
+    size += field.name.size() + field.value.size() + sizeof(": \r\n") - 1;
+    if (some && size > kMaxHeadBytes) return Swapped::kTooLarge;
+  }
+  return some ? Swapped::kSome : Swapped::kNothing;
+}
+
+void Scrubber::Search::Step(char next) {
+  while (matched > 0 && value[matched] != next) matched = fallback[matched];
+  if (value[matched] == next) ++matched;
+}
+
+Scrubber::Scrubber(const Hidden& hidden) {
+  searches_.reserve(hidden.size());
+  for (const std::string& value : hidden) {
+    if (value.empty()) continue;
+    Search search = {value, std::vector<uint32_t>(value.size() + 1)};
+    for (size_t i = 1; i < value.size(); ++i) {
+      search.Step(value[i]);
+      search.fallback[i + 1] = search.matched;
+    }
+    search.matched = 0;
+    searches_.push_back(std::move(search));
+  }
+}
+
+void Scrubber::Scrub(std::string& piece, bool last) {
+  if (idle()) return;
+  // Every search reads the bytes as they came, so that values that overlap are all found.
+  std::string result = held_ + piece;
+  size_t hold = 0;
+  for (Search& search : searches_) {
+    for (size_t i = 0; i < piece.size(); ++i) {
+      if (search.matched == 0) i = piece.find(search.value.front(), i);
+      if (i == std::string::npos) break;
+      search.Step(piece[i]);
+      if (search.matched < search.value.size()) continue;
+      std::fill_n(&result[held_.size() + i + 1 - search.matched], search.matched, '*');
+      search.matched = search.fallback[search.matched];
+    }
+    if (last) search.matched = 0;
+    hold = std::max(hold, search.matched);
+  }
+  held_ = result.substr(result.size() - hold);
+  result.resize(result.size() - hold);
+  piece = std::move(result);
+}
+
+void Scrubber::Scrub(Fields& fields) {
+  for (Field& field : fields) {
+    Scrub(field.name, true);
+    Scrub(field.value, true);
+  }
+}
+
+}  // namespace spawnd::proxy
