@@ -341,7 +341,8 @@ class Internet:
         cleanup.callback(resolver.sendto, b"", resolver.getsockname())
         self._replace("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\n")
         self._replace("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n" + "".join(
-            f"{address} {name}\n" for name, address in ADDRESSES.items()))
+            f"{address} {name}\n"
+            for name, address in {**ADDRESSES, socket.gethostname(): "127.0.1.1"}.items()))
 
     def http(self, name):
         return Http(self.cleanup, ADDRESSES[name], 80)
