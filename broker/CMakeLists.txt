@@ -13,7 +13,7 @@ add_executable(spawnd
 target_link_libraries(spawnd PRIVATE
   spawnd_plan spawnd_sandbox spawnd_sandbox_control spawnd_lockdown spawnd_gate_proto spawnd_proto
   CLI11::CLI11 nlohmann_json::nlohmann_json spdlog::spdlog PkgConfig::SYSTEMD)
-add_dependencies(spawnd spawnd-launcher spawnd-gate spawnd-proxy)
+add_dependencies(spawnd spawnd-connect spawnd-launcher spawnd-gate spawnd-proxy)
 
 add_subdirectory(backends/container)
 add_subdirectory(backends/ssh)

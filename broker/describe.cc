@@ -1,5 +1,6 @@
 #include "broker/describe.h"
 
+#include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "broker/proto_time.h"
 #include "policy/plan/backend.h"
@@ -70,6 +71,27 @@ void Copy(const policy::Filesystem& filesystem, v1::Profile::Filesystem* out) {
   out->set_tmp(Name(filesystem.tmp));
 }
 
+void Copy(const std::vector<policy::HostRule>& from, Repeated<std::string>* to) {
+  for (const policy::HostRule& rule : from) to->Add(rule.ToString());
+}
+
+void Copy(const policy::Network& network, v1::Profile::Network* out) {
+  using Mode = policy::Network::Mode;
+  const bool proxy = network.mode == Mode::kProxy;
+  out->set_mode(network.mode == Mode::kHost ? "host" : proxy ? "proxy" : "none");
+  for (const int port : network.local_ports) out->add_local_ports(port);
+  for (const auto& [first, last] : network.publish) {
+    out->add_publish(first == last ? absl::StrCat(first) : absl::StrCat(first, "-", last));
+  }
+  if (!proxy) return;
+  Copy(network.allow, out->mutable_allow());
+  Copy(network.ca_files, out->mutable_ca_files());
+  if (const auto& upstream = network.upstream) {
+    out->set_upstream("http://" +
+                      policy::HostRule{upstream->host, false, upstream->port}.ToString());
+  }
+}
+
 void Copy(const policy::Backend& backend, v1::Profile::BackendSettings* out) {
   out->set_user(backend.user);
   out->set_cwd(ToUtf8(backend.cwd));
@@ -103,19 +125,20 @@ v1::Profile DescribeProfile(const policy::Access& access) {
     secret.set_name(name);
     secret.set_id(source.id);
     secret.set_source(ToUtf8(policy::SourceOf(source)));
+    Copy(source.hosts, secret.mutable_hosts());
     if (source.cache) ToProto(*source.cache, secret.mutable_cache());
   }
   Copy(profile.ssh_agent, out.mutable_ssh_agent());
   Copy(profile.workspace, out.mutable_workspace());
   Copy(profile.filesystem, out.mutable_filesystem());
+  Copy(profile.network, out.mutable_network());
   // A remote command has its machine's network, home and /tmp, whatever the defaults are.
   const bool remote = profile.backend.type == policy::Backend::Type::kSsh;
   if (remote) {
     out.mutable_filesystem()->clear_home();
     out.mutable_filesystem()->clear_tmp();
+    out.mutable_network()->set_mode("host");
   }
-  const bool host_network = remote || profile.network.mode == policy::Network::Mode::kHost;
-  out.mutable_network()->set_mode(host_network ? "host" : "none");
   Copy(profile.syscalls.allow, out.mutable_syscalls()->mutable_allow());
   Copy(profile.syscalls.deny, out.mutable_syscalls()->mutable_deny());
   v1::Profile::Limits& limits = *out.mutable_limits();

@@ -88,8 +88,8 @@ absl::StatusOr<policy::BrokerFacts> GatherFacts(const Places& places, bool syste
   facts.hostname = machine.nodename;
   const char* search_path = getenv("PATH");
   facts.search_path = search_path != nullptr ? search_path : "/usr/local/bin:/usr/bin:/bin";
-  for (const char* name :
-       {"spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy", "spawnd-init", "spawnctl"}) {
+  for (const char* name : {"spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy",
+                           "spawnd-init", "spawnd-connect", "spawnctl"}) {
     if (absl::StatusOr<std::string> path = FindProgram(name); path.ok()) {
       facts.programs.push_back(*std::move(path));
     }

@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/dotenv.h"
+#include "policy/routes.h"
 #include "policy/variable_names.h"
 
 namespace spawnd::policy {
@@ -21,11 +22,22 @@ bool Matches(const Strings& patterns, const std::string& name) {
          });
 }
 
-// For `inherit` and `from_caller`. A broker or caller in a sandbox holds spawnd's own variables,
-// which describe that sandbox and not the new one.
-bool MatchesOutside(const Strings& patterns, const std::string& name) {
-  const bool ours = name == "SPAWND_PROFILE" || name == "SPAWND_SOCKET" || name == "SPAWND_MANAGED";
-  return ours ? absl::c_linear_search(patterns, name) : Matches(patterns, name);
+Strings NetworkNames(const Profile& profile) {
+  if (profile.network.mode != Network::Mode::kProxy) return {};
+  Strings names(std::begin(kProxyVariables), std::end(kProxyVariables));
+  if (HasAuthorities(profile)) {
+    names.insert(names.end(), std::begin(kCertificateVariables), std::end(kCertificateVariables));
+  }
+  return names;
+}
+
+// For `inherit` and `from_caller`. Outside, the variables that spawnd sets describe another sandbox
+// or another network, so no glob lets them in.
+bool MatchesOutside(const Profile& profile, const Strings& patterns, const std::string& name) {
+  if (!Matches(patterns, name)) return false;
+  const bool ours = name == "SPAWND_PROFILE" || name == "SPAWND_SOCKET" ||
+                    name == "SPAWND_MANAGED" || absl::c_linear_search(NetworkNames(profile), name);
+  return !ours || absl::c_linear_search(patterns, name);
 }
 
 bool BelongsToProfile(const Profile& profile, const std::string& name) {
@@ -44,7 +56,7 @@ class Builder {
 
   absl::Status AddInherited(const Variables& broker) {
     for (const auto& [name, value] : broker) {
-      if (IsVariableName(name) && MatchesOutside(env_.inherit, name) &&
+      if (IsVariableName(name) && MatchesOutside(profile_, env_.inherit, name) &&
           !BelongsToProfile(profile_, name)) {
         RETURN_IF_ERROR(Put(name, value.Reveal()));
       }
@@ -185,7 +197,7 @@ absl::Status CheckOffered(const Profile& profile, const std::string& name) {
   if (BelongsToProfile(profile, name)) {
     return refuse(": env.allow or secrets makes it the profile's own; leave it out of the request");
   }
-  if (!MatchesOutside(profile.env.from_caller, name)) {
+  if (!MatchesOutside(profile, profile.env.from_caller, name)) {
     return refuse("; leave it out, or add it to env.from_caller");
   }
   return absl::OkStatus();
@@ -196,7 +208,8 @@ std::string ManagedNames(const Profile& profile) {
   std::set<std::string> names = {"SPAWND_MANAGED", "SPAWND_PROFILE"};
   if (!profile.may_spawn.empty()) names.insert("SPAWND_SOCKET");
   if (profile.ssh_agent.mode != SshAgent::Mode::kOff) names.emplace(kAgentVariable);
-  for (const Strings* list : {&env.allow, &env.inherit, &env.from_caller, &env.unset}) {
+  const Strings network = NetworkNames(profile);
+  for (const Strings* list : {&network, &env.allow, &env.inherit, &env.from_caller, &env.unset}) {
     names.insert(list->begin(), list->end());
   }
   for (const auto& [name, value] : env.set) names.insert(name);

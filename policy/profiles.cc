@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "policy/mode_checks.h"
 #include "policy/schema.h"
 
 namespace spawnd::policy {
@@ -14,18 +15,7 @@ constexpr int kMaxExtendsDepth = 16;
 // Each profile holds a copy of what it inherits, so a small file could otherwise fill the memory.
 constexpr size_t kMaxResolvedBytes = 256 << 20;
 
-struct Node {
-  enum class State { kNew, kWaiting, kOrdered };
-
-  const Value* table = nullptr;
-  Node* parent = nullptr;
-  State state = State::kNew;
-  bool orphan = false;      // An `extends` here or above is at fault, and has been reported.
-  bool agent_used = false;  // By this profile or one that extends it.
-  int depth = 0;
-  size_t weight = 0;
-  Profile profile;
-};
+using Node = ProfileNode;
 using Nodes = std::map<std::string, Node>;
 
 Nodes Declare(const std::vector<Value>& tables, Names& names) {
@@ -120,74 +110,6 @@ void Read(Node& node, Names& names) {
                            std::move(lines));
 }
 
-constexpr const char* kFilterKeys[] = {"keys", "hosts", "sign"};
-
-std::optional<Value> OwnAgentKey(const Node& node, absl::string_view key) {
-  const std::optional<Value> agent = node.table->Find("ssh_agent");
-  return agent ? agent->Find(key) : std::nullopt;
-}
-
-std::optional<Value> OwnOrInheritedAgentKey(const Node& node, absl::string_view key) {
-  for (const Node* next = &node; next != nullptr; next = next->parent) {
-    if (std::optional<Value> value = OwnAgentKey(*next, key)) return value;
-  }
-  return std::nullopt;
-}
-
-// Settings for an agent that neither the profile nor any that extends it turns on would be ignored.
-void CheckUnusedAgent(const Node& node) {
-  const auto refuse = [&](const char* key, const char* mode) {
-    if (const std::optional<Value> value = OwnAgentKey(node, key)) {
-      value->Fail(absl::StrCat("has no effect while the agent is off; set mode = ", Quoted(mode),
-                               " or remove it"));
-    }
-  };
-  for (const char* key : {"socket", "known_hosts"}) {
-    refuse(key, OwnOrInheritedAgentKey(node, "keys") ? "filter" : "forward");
-  }
-  for (const char* key : kFilterKeys) refuse(key, "filter");
-}
-
-// Forwarding would drop a restriction in silence. Like the next check, this blames only a profile
-// that sets the key or the mode, and not each one that extends it.
-void CheckForwardedAgent(const Node& node) {
-  const std::optional<Value> mode = OwnAgentKey(node, "mode");
-  for (const char* key : kFilterKeys) {
-    if (const std::optional<Value> value = OwnAgentKey(node, key)) {
-      value->Fail(R"(mode "forward" restricts nothing; set mode = "filter" or remove it)");
-    } else if (mode && OwnOrInheritedAgentKey(node, key)) {
-      mode->Fail(absl::StrCat(R"("forward" would drop the inherited )", Quoted(key),
-                              R"(; use "filter", or extend a profile without it)"));
-      return;
-    }
-  }
-}
-
-void CheckFilteredAgent(const Node& node) {
-  const std::optional<Value> keys = OwnOrInheritedAgentKey(node, "keys");
-  if (keys && !keys->IsEmptyList()) return;
-  std::optional<Value> blamed = OwnAgentKey(node, "keys");
-  if (!blamed) blamed = OwnAgentKey(node, "mode");
-  if (blamed) {
-    blamed->Fail(R"(mode "filter" needs "keys": at least one fingerprint or public key file)");
-  }
-}
-
-void CheckAgentSettings(const std::vector<Node*>& parents_first) {
-  for (auto it = parents_first.rbegin(); it != parents_first.rend(); ++it) {
-    const Node& node = **it;
-    const SshAgent::Mode mode = node.profile.ssh_agent.mode;
-    if (!node.agent_used && !node.orphan && mode == SshAgent::Mode::kOff) {
-      CheckUnusedAgent(node);
-      continue;
-    }
-    if (node.parent != nullptr) node.parent->agent_used = true;
-    if (node.orphan) continue;
-    if (mode == SshAgent::Mode::kForward) CheckForwardedAgent(node);
-    if (mode == SshAgent::Mode::kFilter) CheckFilteredAgent(node);
-  }
-}
-
 }  // namespace
 
 std::map<std::string, Profile> ResolveProfiles(const std::vector<Value>& tables, Names& names) {
@@ -209,7 +131,7 @@ std::map<std::string, Profile> ResolveProfiles(const std::vector<Value>& tables,
       return {};
     }
   }
-  if (names.complete()) CheckAgentSettings(order);
+  if (names.complete()) CheckModes(order);
   std::map<std::string, Profile> profiles;
   for (auto& [name, node] : nodes) profiles.emplace(name, std::move(node.profile));
   return profiles;

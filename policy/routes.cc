@@ -34,6 +34,10 @@ bool IsPublic(const uint8_t* ipv4) {
   });
 }
 
+bool OpensPort(const HostRule& rule, int port) {
+  return rule.port == 0 ? port == 80 || port == 443 : port == rule.port;
+}
+
 }  // namespace
 
 std::optional<std::string> CanonicalHost(absl::string_view text) {
@@ -86,9 +90,7 @@ const char* KeyThatOpens(const Profile& profile, const std::string& host, int po
   const Network& network = profile.network;
   if (network.mode != Network::Mode::kProxy) return nullptr;
   for (const HostRule& rule : network.allow) {
-    if (NamesHost(rule, host) && (rule.port == 0 ? port == 80 || port == 443 : port == rule.port)) {
-      return "network.allow";
-    }
+    if (NamesHost(rule, host) && OpensPort(rule, port)) return "network.allow";
   }
   const SshAgent& agent = profile.ssh_agent;
   if (agent.mode == SshAgent::Mode::kFilter && agent.hosts) {
@@ -115,6 +117,28 @@ Strings SecretsFor(const Profile& profile, const std::string& host, int port) {
 bool HasPlaceholders(const Profile& profile) {
   return absl::c_any_of(profile.secrets,
                         [](const auto& named) { return !named.second.hosts.empty(); });
+}
+
+bool HasAuthorities(const Profile& profile) {
+  return profile.network.mode == Network::Mode::kProxy &&
+         (!profile.network.ca_files.empty() || HasPlaceholders(profile));
+}
+
+bool NamesHosts(const HostRule& wide, const HostRule& narrow) {
+  if (!narrow.wildcard) return NamesHost(wide, narrow.host);
+  return wide.wildcard && (wide.host == narrow.host || NamesHost(wide, narrow.host));
+}
+
+bool Opens(const std::vector<HostRule>& allow, const HostRule& rule) {
+  return absl::c_any_of(allow, [&rule](const HostRule& entry) {
+    return NamesHosts(entry, rule) && (rule.port == 0 || OpensPort(entry, rule.port));
+  });
+}
+
+bool MayPublish(const Network& network, int port) {
+  return absl::c_any_of(network.publish, [port](const PortRange& range) {
+    return range.first <= port && port <= range.last;
+  });
 }
 
 }  // namespace spawnd::policy

@@ -33,6 +33,17 @@ Strings SecretsFor(const Profile& profile, const std::string& host, int port);
 
 bool HasPlaceholders(const Profile& profile);
 
+// Whether its sandboxes get a file of authorities to trust.
+bool HasAuthorities(const Profile& profile);
+
+// Whether `wide` covers every host that `narrow` does, whatever the ports.
+bool NamesHosts(const HostRule& wide, const HostRule& narrow);
+
+// Whether network.allow opens all the hosts of `rule` at its port, or at some port if it has none.
+bool Opens(const std::vector<HostRule>& allow, const HostRule& rule);
+
+bool MayPublish(const Network& network, int port);
+
 }  // namespace spawnd::policy
 
 #endif  // SPAWND_POLICY_ROUTES_H_

@@ -14,18 +14,13 @@
 #include "policy/backend_values.h"
 #include "policy/key_hint.h"
 #include "policy/limit_values.h"
+#include "policy/network_values.h"
 #include "policy/values.h"
 
 namespace spawnd::policy {
 namespace {
 
-// Keys, as SECTION.KEY, and values, as SECTION.KEY=VALUE, that are reserved but do not work.
 // clang-format off
-constexpr absl::string_view kUnsupported[] = {
-    "secret.hosts",
-    "network.mode=proxy", "network.allow", "network.ca_files", "network.local_ports",
-    "network.publish", "network.upstream",
-};
 // For the hint, when one of these is written directly in a profile.
 constexpr absl::string_view kNestedInProfile[] = {
     "env.files", "env.allow", "env.require", "env.set", "env.path", "env.inherit",
@@ -35,11 +30,12 @@ constexpr absl::string_view kNestedInProfile[] = {
     "workspace.roots", "workspace.writable", "workspace.read_only", "workspace.hide",
     "filesystem.read", "filesystem.write", "filesystem.home_files", "filesystem.hide",
     "filesystem.home", "filesystem.tmp",
-    "network.mode", "syscalls.allow", "syscalls.deny", "limits.timeout", "limits.concurrent",
+    "network.mode", "network.allow", "network.local_ports", "network.publish", "network.upstream",
+    "network.ca_files",
+    "syscalls.allow", "syscalls.deny", "limits.timeout", "limits.concurrent",
     "limits.memory", "limits.cpus", "limits.processes", "limits.idle",
 };
 // clang-format on
-constexpr char kNotSupported[] = "not supported by this version of spawnd";
 
 using V = const Value&;
 
@@ -67,18 +63,13 @@ bool ReadTable(V table, absl::string_view section, std::initializer_list<Key> ke
     all_known = false;
     const std::string place = absl::StrCat(
         Quoted(entry.key()), table.key().empty() ? "" : " in [" + table.dotted_key() + "]");
-    if (absl::c_linear_search(kUnsupported, absl::StrCat(section, ".", entry.key()))) {
-      entry.FailKey(absl::StrCat("key ", place, " is ", kNotSupported, "; remove it"));
-    } else {
-      entry.FailKey(absl::StrCat("unknown key ", place, "; ", Hint(entry, section, keys)));
-    }
+    entry.FailKey(absl::StrCat("unknown key ", place, "; ", Hint(entry, section, keys)));
   }
   return all_known;
 }
 
 template <typename T>
-std::optional<T> Choice(V value, absl::string_view section,
-                        std::initializer_list<std::pair<absl::string_view, T>> choices) {
+std::optional<T> Choice(V value, std::initializer_list<std::pair<absl::string_view, T>> choices) {
   const std::optional<std::string> text = value.IsString() ? value.String() : "";
   if (!text) return std::nullopt;
   Strings names;
@@ -86,11 +77,7 @@ std::optional<T> Choice(V value, absl::string_view section,
     if (name == *text) return choice;
     names.push_back(Quoted(name));
   }
-  const std::string valid = absl::StrJoin(names, " or ");
-  if (absl::c_linear_search(kUnsupported, absl::StrCat(section, ".", value.key(), "=", *text))) {
-    return value.Fail(absl::StrCat(Quoted(*text), " is ", kNotSupported, "; use ", valid));
-  }
-  return value.Fail("expected " + valid);
+  return value.Fail("expected " + absl::StrJoin(names, " or "));
 }
 
 template <typename T>
@@ -131,6 +118,7 @@ void ReadSecrets(V table, std::map<std::string, SecretSource>& secrets) {
                    {"command", [&](V v) { Set(source.command, SecretCommand(v)); }},
                    {"credential", [&](V v) { Set(source.credential, CredentialName(v)); }},
                    {"cache", [&](V v) { source.cache = Duration(v); }},
+                   {"hosts", [&](V v) { source.hosts = SecretHosts(v); }},
                    {"id", [&](V v) { Set(source.id, NonEmptyString(v)); }}});
     const auto has = [&](absl::string_view key) { return entry.Find(key) ? 1 : 0; };
     if (all_known && has("file") + has("command") + has("credential") != 1) {
@@ -146,7 +134,7 @@ void ReadSshAgent(V table, SshAgent& agent) {
     // A bad mode refuses the policy. Guess what was meant, so as not to blame other keys as well.
     const Mode guess = table.Find("keys") ? Mode::kFilter : Mode::kForward;
     agent.mode =
-        Choice<Mode>(v, "ssh_agent",
+        Choice<Mode>(v,
                      {{"off", Mode::kOff}, {"forward", Mode::kForward}, {"filter", Mode::kFilter}})
             .value_or(guess);
   };
@@ -201,7 +189,7 @@ void ReadHomeFiles(V table, std::vector<Grant>& files) {
 }
 
 std::optional<Lifetime> ReadLifetime(V value) {
-  return Choice<Lifetime>(value, "filesystem",
+  return Choice<Lifetime>(value,
                           {{"private", Lifetime::kPrivate}, {"profile", Lifetime::kProfile}});
 }
 
@@ -218,9 +206,18 @@ void ReadFilesystem(V table, Filesystem& filesystem) {
 void ReadNetwork(V table, Network& network) {
   using Mode = Network::Mode;
   const auto read_mode = [&](V v) {
-    Set(network.mode, Choice<Mode>(v, "network", {{"none", Mode::kNone}, {"host", Mode::kHost}}));
+    // As with the agent, a guess keeps a bad mode from putting the blame on other keys as well.
+    network.mode =
+        Choice<Mode>(v, {{"none", Mode::kNone}, {"proxy", Mode::kProxy}, {"host", Mode::kHost}})
+            .value_or(Mode::kProxy);
   };
-  ReadTable(table, "network", {{"mode", read_mode}});
+  ReadTable(table, "network",
+            {{"mode", read_mode},
+             {"allow", [&](V v) { network.allow = ListOf(v, AllowedHost); }},
+             {"local_ports", [&](V v) { network.local_ports = LocalPorts(v); }},
+             {"publish", [&](V v) { network.publish = ListOf(v, PublishedPorts); }},
+             {"upstream", [&](V v) { network.upstream = Upstream(v); }},
+             {"ca_files", [&](V v) { network.ca_files = ListOf(v, HostPath); }}});
 }
 
 void ReadSyscalls(V table, Syscalls& syscalls) {
@@ -245,8 +242,7 @@ Backend ReadBackend(V table) {
   bool type_known = true;
   const auto read_type = [&](V v) {
     const std::optional<Type> type = Choice<Type>(
-        v, "backend",
-        {{"local", Type::kLocal}, {"ssh", Type::kSsh}, {"container", Type::kContainer}});
+        v, {{"local", Type::kLocal}, {"ssh", Type::kSsh}, {"container", Type::kContainer}});
     type_known = type.has_value();
     Set(backend.type, type);
   };

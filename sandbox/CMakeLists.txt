@@ -31,7 +31,12 @@ target_link_libraries(spawnd_container_spec PUBLIC deps::protobuf)
 # A container's init.
 add_executable(spawnd-init container_checks.cc container_main.cc mounts.cc targets.cc)
 target_link_libraries(spawnd-init PRIVATE spawnd_resident_init spawnd_container_spec)
+
+# ssh's way to the proxy, in any sandbox or image.
+add_executable(spawnd-connect connect_main.cc)
+target_link_libraries(spawnd-connect PRIVATE spawnd_base)
+
 # After -static-libstdc++, GCC would go back to shared libraries for libc.
 get_target_property(options spawnd-init LINK_OPTIONS)
 list(REMOVE_ITEM options -pie -static-libstdc++)
-set_target_properties(spawnd-init PROPERTIES LINK_OPTIONS "${options};-static-pie")
+set_target_properties(spawnd-init spawnd-connect PROPERTIES LINK_OPTIONS "${options};-static-pie")

@@ -31,6 +31,7 @@ std::vector<std::string*> HostPaths(Profile& profile) {
   add(profile.env.path);
   add(profile.workspace.roots);
   add(profile.filesystem.hide);
+  add(profile.network.ca_files);
   add(profile.ssh_agent.key_files);
   if (profile.ssh_agent.known_hosts) add(*profile.ssh_agent.known_hosts);
   if (profile.backend.known_hosts) add(*profile.backend.known_hosts);

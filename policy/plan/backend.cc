@@ -13,7 +13,7 @@ class Refusals {
  public:
   explicit Refusals(const Profile& profile) : profile_(profile) {}
 
-  void If(bool used, const char* key, absl::string_view fix) {
+  void If(bool used, const std::string& key, absl::string_view fix) {
     if (!used) return;
     found_.push_back(
         {key, absl::StrCat("profile ", Quoted(profile_.name), " sets ", key, ", which the ",
@@ -50,6 +50,14 @@ void CheckSsh(const Profile& profile, bool system, Refusals& refuse) {
   refuse.If(refuse.Written("filesystem.tmp"), "filesystem.tmp", kRemove);
   refuse.If(refuse.Written("network.mode") && profile.network.mode != Network::Mode::kHost,
             "network.mode", R"(A remote command has its machine's network: use "host")");
+  refuse.Unless(profile.network.allow.empty(), "network.allow");
+  refuse.Unless(profile.network.local_ports.empty(), "network.local_ports");
+  refuse.Unless(profile.network.publish.empty(), "network.publish");
+  refuse.Unless(!profile.network.upstream, "network.upstream");
+  refuse.Unless(profile.network.ca_files.empty(), "network.ca_files");
+  for (const auto& [name, secret] : profile.secrets) {
+    refuse.If(!secret.hosts.empty(), absl::StrCat("secrets.", name, ".hosts"), kRemove);
+  }
   refuse.Unless(profile.syscalls.allow.empty(), "syscalls.allow");
   refuse.Unless(profile.syscalls.deny.empty(), "syscalls.deny");
   refuse.If(profile.limits.memory_bytes.has_value(), "limits.memory", kRemove);

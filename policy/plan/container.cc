@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "policy/plan/backend.h"
 #include "policy/plan/layout.h"
+#include "policy/plan/network.h"
 #include "policy/plan/plan.h"
 
 namespace spawnd::policy {
@@ -86,8 +87,13 @@ absl::Status PlanContainer(const Request& request, const BrokerFacts& broker, co
   const Backend& backend = plan.access.profile.backend;
   ASSIGN_OR_RETURN(plan.target, FindEngine(backend.engine, broker, guard));
   ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, guard));
+  std::vector<Mount> files = AccountFiles(plan.access);
+  if (plan.access.profile.network.mode == Network::Mode::kProxy) {
+    files.push_back(FileMount("/etc/ssh/ssh_config", SshProxyConfig(plan.access.profile) +
+                                                         "Include /etc/ssh/ssh_config.d/*.conf\n"));
+  }
   ASSIGN_OR_RETURN(plan.mounts, PlanContainerLayout(plan.access, plan.workspace, plan.agent,
-                                                    AccountFiles(plan.access), broker, guard));
+                                                    std::move(files), broker, guard));
   std::vector<Mount> binds = plan.mounts;
   std::erase_if(binds, [](const Mount& mount) { return mount.kind > Kind::kTmpfs; });
   for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(CheckEngineCanMake(mount, binds, guard));

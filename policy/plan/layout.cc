@@ -7,7 +7,9 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/plan/covers.h"
+#include "policy/plan/network.h"
 #include "policy/plan/system_files.h"
+#include "policy/routes.h"
 
 namespace spawnd::policy {
 namespace {
@@ -23,6 +25,7 @@ class Layout {
                                           std::vector<Mount> system_files) {
     RETURN_IF_ERROR(InContainer() ? AddInit() : AddBase());
     if (!profile_.may_spawn.empty()) RETURN_IF_ERROR(AddSpawnctl());
+    if (profile_.network.mode == Network::Mode::kProxy) RETURN_IF_ERROR(AddProxyFiles());
     for (Mount& file : system_files) Add(std::move(file));
     AddKeptOrPrivate(access_.home, "home", profile_.filesystem.home, 0700);
     AddKeptOrPrivate("/tmp", "tmp", profile_.filesystem.tmp, 01777);
@@ -114,23 +117,39 @@ class Layout {
     return absl::OkStatus();
   }
 
-  absl::Status AddInit() {
-    const auto path =
-        std::find_if(broker_.programs.begin(), broker_.programs.end(),
-                     [](const auto& each) { return Basename(each) == "spawnd-init"; });
+  // Mounts one of spawnd's own programs. False if it is not installed.
+  bool AddProgram(const char* name, const char* target) {
+    const auto path = std::find_if(broker_.programs.begin(), broker_.programs.end(),
+                                   [name](const auto& each) { return Basename(each) == name; });
     const Resolved program =
         path == broker_.programs.end() ? Resolved() : guard_.views().broker.Resolve(*path);
-    if (!program.is_file()) {
-      return Refuse(reason::kBackendUnavailable, guard_.who(),
-                    " runs in a container, but spawnd-init is missing. Install it beside "
-                    "spawnd-launcher, and restart the broker.");
-    }
-    Add({.kind = Kind::kTmpfs, .target = kRunDirectory, .writable = true, .mode = 01777});
+    if (!program.is_file()) return false;
     Add({.kind = Kind::kBind,
-         .target = kContainerInit,
+         .target = target,
          .source = program.path,
          .id = program.id,
          .brokers = true});
+    return true;
+  }
+
+  absl::Status AddInit() {
+    Add({.kind = Kind::kTmpfs, .target = kRunDirectory, .writable = true, .mode = 01777});
+    if (AddProgram("spawnd-init", kContainerInit)) return absl::OkStatus();
+    return Refuse(reason::kBackendUnavailable, guard_.who(),
+                  " runs in a container, but spawnd-init is missing. Install it beside "
+                  "spawnd-launcher, and restart the broker.");
+  }
+
+  absl::Status AddProxyFiles() {
+    if (!AddProgram("spawnd-connect", kConnectProgram)) {
+      return Refuse(reason::kSourceUnavailable, guard_.who(),
+                    " has a proxy, but spawnd-connect is missing. Install it beside "
+                    "spawnd-launcher, and restart the broker.");
+    }
+    if (HasAuthorities(profile_)) {
+      ASSIGN_OR_RETURN(Mount authorities, AuthoritiesFile(profile_, guard_));
+      Add(std::move(authorities));
+    }
     return absl::OkStatus();
   }
 

@@ -16,6 +16,7 @@
 #include "policy/plan/backend.h"
 #include "policy/plan/guard.h"
 #include "policy/plan/layout.h"
+#include "policy/plan/network.h"
 #include "policy/plan/system_files.h"
 
 namespace spawnd::policy {
@@ -142,6 +143,7 @@ std::map<std::string, std::string> BaseEnvironment(const SpawnPlan& plan, const 
   if (request.term) base["TERM"] = request.term->empty() ? "xterm-256color" : *request.term;
   if (access.profile.ssh_agent.mode != SshAgent::Mode::kOff) base["SSH_AUTH_SOCK"] = kAgentSocket;
   if (!access.profile.may_spawn.empty()) base["SPAWND_SOCKET"] = kBrokerSocket;
+  base.merge(NetworkVariables(access.profile));
   return base;
 }
 
@@ -173,6 +175,8 @@ absl::Status PlanCommand(const Request& request, const BrokerFacts& broker, Spaw
   RETURN_IF_ERROR(CheckAccess(plan.access, broker));
   RETURN_IF_ERROR(CheckCommand(profile, request.argv));
   for (const std::string& name : request.offered) RETURN_IF_ERROR(CheckOffered(profile, name));
+  RETURN_IF_ERROR(CheckPublications(profile, request.publish));
+  plan.publish = request.publish;
   plan.argv = request.argv;
   plan.offered = request.offered;
   plan.labels = request.labels;
@@ -188,6 +192,7 @@ absl::Status PlanCommand(const Request& request, const BrokerFacts& broker, Spaw
 Request WithoutCommand(Request request) {
   request.argv = request.offered = {};
   request.labels = {};
+  request.publish = {};
   request.timeout = std::nullopt;
   return request;
 }

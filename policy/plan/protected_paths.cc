@@ -151,6 +151,9 @@ void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
   for (const std::string& file : profile.backend.known_hosts.value_or(Strings())) {
     Add(resolve(file), {.holds = "a backend's known hosts", .readable = true});
   }
+  for (const std::string& file : profile.network.ca_files) {
+    Add(resolve(file), {.holds = "authorities that a profile trusts", .readable = true});
+  }
   Add(resolve(profile.ssh_agent.socket), {.holds = "an ssh-agent"});
   for (const std::string& file : profile.ssh_agent.key_files) {
     Add(resolve(file), {.holds = "a key that a profile may use", .readable = true});

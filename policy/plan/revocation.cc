@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "policy/commands.h"
 #include "policy/environment.h"
+#include "policy/routes.h"
 
 namespace spawnd::policy {
 namespace {
@@ -20,6 +21,16 @@ bool WithinLimit(const std::optional<T>& old, const std::optional<T>& now) {
   return !now || (old && *old <= *now);
 }
 
+// No hosts is the widest: the worker has the value itself.
+bool KeepsHosts(const std::vector<HostRule>& old, const std::vector<HostRule>& now) {
+  const auto kept = [&now](const HostRule& had) {
+    return absl::c_any_of(now, [&had](const HostRule& rule) {
+      return NamesHosts(rule, had) && (rule.port == 0 || rule.port == had.port);
+    });
+  };
+  return now.empty() || (!old.empty() && absl::c_all_of(old, kept));
+}
+
 bool KeepsValue(const Profile& old, const Profile& now, const std::string& name) {
   const auto secret = old.secrets.find(name);
   if (secret == old.secrets.end()) {
@@ -28,7 +39,8 @@ bool KeepsValue(const Profile& old, const Profile& now, const std::string& name)
   const auto kept = now.secrets.find(name);
   return kept != now.secrets.end() && kept->second.file == secret->second.file &&
          kept->second.credential == secret->second.credential &&
-         kept->second.command == secret->second.command;
+         kept->second.command == secret->second.command &&
+         KeepsHosts(secret->second.hosts, kept->second.hosts);
 }
 
 // Any command that the old profile allowed may still be running in a named sandbox.
@@ -88,6 +100,37 @@ bool KeepsFilesystem(const Filesystem& old, const Filesystem& now) {
          (old.tmp == Lifetime::kPrivate || now.tmp == old.tmp);
 }
 
+bool KeepsRoutes(const Profile& old, const Profile& now) {
+  for (const HostRule& rule : old.network.allow) {
+    for (const int usual : {80, 443}) {
+      const HostRule had = {rule.host, rule.wildcard, rule.port == 0 ? usual : rule.port};
+      if (!Opens(now.network.allow, had)) return false;
+    }
+  }
+  return absl::c_all_of(old.ssh_agent.hosts.value_or(std::vector<Login>()),
+                        [&](const Login& login) {
+                          const std::string host = CanonicalHost(login.host).value_or("");
+                          return KeyThatOpens(old, host, login.port) == nullptr ||
+                                 KeyThatOpens(now, host, login.port) != nullptr;
+                        });
+}
+
+bool KeepsNetwork(const Profile& old, const Profile& now) {
+  const Network& had = old.network;
+  const Network& has = now.network;
+  if (has.mode == Network::Mode::kHost) return true;
+  if (had.mode == Network::Mode::kHost || !Subset(had.local_ports, has.local_ports)) return false;
+  for (const PortRange& range : had.publish) {
+    if (absl::c_linear_search(has.publish, range)) continue;
+    for (int port = range.first; port <= range.last; ++port) {
+      if (!MayPublish(has, port)) return false;
+    }
+  }
+  return had.mode == Network::Mode::kNone ||
+         (has.mode == had.mode && has.upstream == had.upstream &&
+          Subset(had.ca_files, has.ca_files) && KeepsRoutes(old, now));
+}
+
 // Another profile's new secret may lie in what this spawn has mounted.
 bool ShowsNothingProtected(const SpawnPlan& plan, const Guard& guard) {
   return guard.CheckBase().ok() && absl::c_all_of(plan.mounts, [&](const Mount& mount) {
@@ -121,7 +164,7 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
       {"workspace", KeepsWorkspace(plan, profile.workspace, guard.views().caller)},
       {"files", KeepsFilesystem(old.filesystem, profile.filesystem)},
       {"view of a protected path", ShowsNothingProtected(plan, guard)},
-      {"network", old.network.mode == Network::Mode::kNone || old.network == profile.network},
+      {"network", KeepsNetwork(old, profile)},
       {"system calls", Subset(old.syscalls.allow, profile.syscalls.allow) &&
                            Subset(profile.syscalls.deny, old.syscalls.deny)},
       {"timeout", WithinLimit(plan.timeout, profile.limits.timeout)},

@@ -22,7 +22,7 @@ std::vector<const Mount*> MountsThatMatter(const SpawnPlan& plan) {
   std::vector<const Mount*> mounts;
   for (const Mount& mount : plan.mounts) {
     const auto fills = [&mount](const Grant& grant) { return grant.to == mount.target; };
-    if (mount.kind != Mount::Kind::kFile ||
+    if (mount.kind != Mount::Kind::kFile || mount.target == kAuthorities ||
         absl::c_any_of(plan.access.profile.filesystem.home_files, fills)) {
       mounts.push_back(&mount);
     }

@@ -6,6 +6,7 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/routes.h"
 
 namespace spawnd::policy {
 
@@ -65,6 +66,11 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts&
     ASSIGN_OR_RETURN(Resolved file, guard.Source(path, "env.files", guard.views().broker));
     plan.inputs.push_back(path);
     plan.env_files.push_back(std::move(file.path));
+  }
+  // Whoever could add an authority could be sent the real values.
+  if (HasAuthorities(access.profile)) {
+    const Strings& files = access.profile.network.ca_files;
+    plan.inputs.insert(plan.inputs.end(), files.begin(), files.end());
   }
   std::optional<Strings> directories;
   for (const auto& [name, secret] : access.profile.secrets) {

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/paths.h"
+#include "policy/plan/network.h"
 #include "policy/plan/protected_paths.h"
 
 namespace spawnd::policy {
@@ -66,6 +67,7 @@ class Planner {
     }
     CopyIfDangling("/etc/localtime");
     CopySshIncludes();
+    if (access_.profile.network.mode == Network::Mode::kProxy) SendSshThroughProxy();
     return std::move(mounts_);
   }
 
@@ -183,6 +185,15 @@ class Planner {
       if (!content) continue;
       for (const std::string& pattern : SshIncludes(*content)) Expand(pattern, pending);
       mounts_.push_back(FileMount(target, *std::move(content)));
+    }
+  }
+
+  // ssh keeps the first value that it reads, and reads the user's configuration before this.
+  void SendSshThroughProxy() {
+    for (const char* path : {"/etc/ssh/ssh_config", "/usr/etc/ssh/ssh_config"}) {
+      const Resolved file = host_.Resolve(path);
+      if (!file.is_file()) continue;
+      Replace(path, SshProxyConfig(access_.profile) + ReadPublic(file).value_or(""));
     }
   }
 

@@ -14,7 +14,7 @@ namespace spawnd::policy {
 std::string LoginShell(const Host& host);
 
 // The files in /etc that make a sandbox look like an ordinary machine: passwd, group, hosts,
-// resolv.conf, localtime and what the ssh client's configuration includes.
+// resolv.conf, localtime and the ssh client's configuration.
 std::vector<Mount> SystemFiles(const Access& access, const BrokerFacts& broker, const Host& host);
 
 }  // namespace spawnd::policy

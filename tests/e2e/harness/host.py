@@ -14,7 +14,8 @@ import stat
 import subprocess
 import tempfile
 
-PROGRAMS = ("spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy", "spawnd-init", "spawnctl")
+PROGRAMS = ("spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy", "spawnd-init", "spawnctl",
+            "spawnd-connect")
 SUBJECTS = pathlib.Path(__file__).resolve().parents[1] / "subjects"
 CHECKOUT = SUBJECTS.parents[2]
 CLONE_NEWNS = 0x00020000

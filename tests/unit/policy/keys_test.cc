@@ -162,15 +162,6 @@ TEST_F(PolicyKeys, AMistakeIsReportedOnceAndQuotesNoValue) {
   }
 }
 
-TEST_F(PolicyKeys, ReservedKeysAreRefused) {
-  for (const std::string line :
-       {"secrets.A = { file = 'f', hosts = [] }", "network.mode = 'proxy'", "network.allow = []"}) {
-    SCOPED_TRACE(line);
-    Load("[profiles.p]\n" + line);
-    ExpectOneProblem("not supported by this version of spawnd");
-  }
-}
-
 TEST_F(PolicyKeys, SyntaxErrorsQuoteNoText) {
   for (const std::string line :
        {"A = ZZZ", "A = tZZZ", "A = iZZZ", "A = 'ZZZ", "A = 'a'ZZZ", R"(A = "\ZZZ")", "A = 777ZZZ",
