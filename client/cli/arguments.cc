@@ -70,6 +70,10 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
   run.add_option("--keep-fd", options.keep_fds, "Relay this descriptor to the worker")
       ->type_name("N")
       ->allow_extra_args(false);
+  run.add_option("--publish", options.publish,
+                 "Put a sandbox's port on the host's loopback; 0:PORT picks a free one")
+      ->type_name("[HOST_PORT:]PORT")
+      ->allow_extra_args(false);
   run.add_option("--label", options.labels, "Add a claim to the audit log")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);

@@ -38,7 +38,8 @@ struct RunOptions {
   bool no_input = false;
   std::optional<std::string> timeout;
   std::vector<int> keep_fds;
-  std::vector<std::string> labels;  // KEY=VALUE.
+  std::vector<std::string> labels;   // KEY=VALUE.
+  std::vector<std::string> publish;  // [HOST_PORT:]PORT.
   std::vector<std::string> argv;
 };
 

@@ -102,6 +102,7 @@ void CheckSources(const policy::Policy& loaded, const policy::LoadOptions& optio
   for (const auto& [name, profile] : loaded.profiles) {
     const std::string home = HomeOf(profile, options);
     for (const std::string& file : profile.env.files) AddSource(file, home, env_files);
+    for (const std::string& file : profile.network.ca_files) AddSource(file, home, sources);
     for (const auto& [variable, secret] : profile.secrets) {
       AddSource(secret.command.empty() ? secret.file : secret.command.front(), home, sources);
     }

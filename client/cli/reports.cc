@@ -77,6 +77,13 @@ std::string Age(const google::protobuf::Timestamp& since) {
   return absl::FormatDuration(absl::Seconds(absl::ToUnixSeconds(absl::Now()) - since.seconds()));
 }
 
+// As --publish takes them.
+std::string Ports(const google::protobuf::RepeatedPtrField<v1::PublishedPort>& published) {
+  return OrDash(absl::StrJoin(published, ",", [](std::string* out, const v1::PublishedPort& one) {
+    absl::StrAppend(out, one.host_port(), ":", one.port());
+  }));
+}
+
 absl::StatusOr<int> Profiles(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const v1::DescribeResponse response, Describe(arguments));
   if (arguments.global.json) {
@@ -107,13 +114,13 @@ absl::StatusOr<int> DescribeOne(const Arguments& arguments) {
 
 std::string SandboxTable(const v1::ListResponse& response) {
   Rows rows = {{"ID", "PARENT", "PROFILE", "SANDBOX", "UID", "BACKEND", "TARGET", "AGE", "RUNNING",
-                "IDLE", "WORKSPACE"}};
+                "IDLE", "PORTS", "WORKSPACE"}};
   for (const v1::SandboxInfo& box : response.sandboxes()) {
     rows.push_back({box.sandbox_id(), OrDash(box.parent_id()), box.profile(), box.name(),
                     absl::StrCat(box.caller_uid()), box.backend().type(),
                     OrDash(box.backend().target()), Age(box.start_time()),
                     absl::StrCat(box.running()), box.running() > 0 ? "-" : Age(box.last_use_time()),
-                    OrDash(box.workspace())});
+                    Ports(box.published()), OrDash(box.workspace())});
   }
   return Table(rows);
 }
@@ -126,12 +133,12 @@ absl::StatusOr<int> Ps(const Arguments& arguments) {
     ASSIGN_OR_RETURN(const Json json, ToJson(response));
     return ReportJson(json);
   }
-  Rows rows = {{"ID", "PARENT", "PROFILE", "SANDBOX", "UID", "PID", "AGE", "COMMAND"}};
+  Rows rows = {{"ID", "PARENT", "PROFILE", "SANDBOX", "UID", "PID", "AGE", "PORTS", "COMMAND"}};
   for (const v1::SpawnInfo& spawn : response.spawns()) {
     rows.push_back({spawn.spawn_id(), OrDash(spawn.parent_id()), spawn.profile(),
                     OrDash(spawn.sandbox()), absl::StrCat(spawn.caller_uid()),
                     spawn.pid() == 0 ? "-" : absl::StrCat(spawn.pid()), Age(spawn.start_time()),
-                    absl::StrJoin(spawn.argv(), " ")});
+                    Ports(spawn.published()), absl::StrJoin(spawn.argv(), " ")});
   }
   return Report(Table(rows) + (response.sandboxes().empty() ? "" : "\n" + SandboxTable(response)));
 }

@@ -9,8 +9,10 @@
 #include <cstdlib>
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -102,6 +104,27 @@ absl::Status AddLabels(const RunOptions& options, Command& command) {
   return absl::OkStatus();
 }
 
+bool ParsePort(absl::string_view text, uint16_t& port) {
+  uint32_t number = 0;
+  if (!absl::c_all_of(text, absl::ascii_isdigit) || !absl::SimpleAtoi(text, &number)) return false;
+  port = number;
+  return number <= UINT16_MAX;
+}
+
+absl::Status AddPorts(const RunOptions& options, Command& command) {
+  for (const std::string& entry : options.publish) {
+    const std::vector<absl::string_view> parts = absl::StrSplit(entry, absl::MaxSplits(':', 1));
+    PublishedPort& one = command.publish.emplace_back();
+    if (!ParsePort(parts.front(), one.host_port) || !ParsePort(parts.back(), one.port) ||
+        one.port == 0) {
+      return Misuse("--publish ", Quoted(entry),
+                    ": write PORT or HOST_PORT:PORT, each from 1 to 65535, or 0:PORT for any free "
+                    "port of the host");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status SetTimeout(const RunOptions& options, Command& command) {
   if (!options.timeout) return absl::OkStatus();
   absl::Duration timeout;
@@ -114,6 +137,17 @@ absl::Status SetTimeout(const RunOptions& options, Command& command) {
   return absl::OkStatus();
 }
 
+// Whether spawnd sets the variable itself, so that no glob of env.from_caller stands for it.
+bool IsSpawnds(const v1::Profile& profile, const std::string& name) {
+  if (name.starts_with("SPAWND_")) return true;
+  if (profile.network().mode() != "proxy") return false;
+  const auto swapped = [](const v1::Profile::Secret& entry) { return !entry.hosts().empty(); };
+  const bool authorities =
+      !profile.network().ca_files().empty() || absl::c_any_of(profile.secrets(), swapped);
+  return absl::c_linear_search(policy::kProxyVariables, name) ||
+         (authorities && absl::c_linear_search(policy::kCertificateVariables, name));
+}
+
 bool ShouldOffer(const v1::Profile& profile, const std::string& name) {
   const auto matches = [&name](const std::string& pattern) { return GlobMatches(pattern, name); };
   const auto declares = [&name](const v1::Profile::Secret& entry) { return entry.name() == name; };
@@ -124,8 +158,8 @@ bool ShouldOffer(const v1::Profile& profile, const std::string& name) {
       std::any_of(profile.secrets().begin(), profile.secrets().end(), declares)) {
     return false;
   }
-  return name.starts_with("SPAWND_") ? std::count(wanted.begin(), wanted.end(), name) > 0
-                                     : std::any_of(wanted.begin(), wanted.end(), matches);
+  return IsSpawnds(profile, name) ? std::count(wanted.begin(), wanted.end(), name) > 0
+                                  : std::any_of(wanted.begin(), wanted.end(), matches);
 }
 
 }  // namespace
@@ -147,6 +181,7 @@ absl::StatusOr<Command> MakeCommand(const RunOptions& options) {
   RETURN_IF_ERROR(AddKeptFds(options, command));
   RETURN_IF_ERROR(AddVariables(options, command));
   RETURN_IF_ERROR(AddLabels(options, command));
+  RETURN_IF_ERROR(AddPorts(options, command));
   RETURN_IF_ERROR(SetTimeout(options, command));
   return command;
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <optional>
+#include <set>
 
 #include "base/refusal.h"
 #include "base/status.h"
@@ -103,6 +104,7 @@ class Invocation {
       Complain(absl::StrCat("sandbox ", Quoted(use->name),
                             " was replaced by a new one: ", use->replaced_because));
     }
+    ReportPickedPorts();
     signals_.Attach(*worker_, command_.input == Stdio::kTerminal);
     return relay_.Start(command_, *worker_, [this] { signals_.CloseWorkerTerminal(); });
   }
@@ -144,9 +146,24 @@ class Invocation {
     return absl::OkStatus();
   }
 
+  void ReportPickedPorts() const {
+    const std::vector<PublishedPort> got = worker_->published();
+    for (size_t i = 0; i < got.size() && i < command_.publish.size(); ++i) {
+      if (command_.publish[i].host_port != 0) continue;
+      Complain(absl::StrCat("port ", got[i].port, " is published at 127.0.0.1:", got[i].host_port));
+    }
+  }
+
+  // Programs retry, so each refusal is told once.
   absl::StatusOr<Exit> Wait() {
-    return worker_->Wait([](const Denied& denied) {
-      Complain(absl::StrCat(denied.capability, ": ", denied.message));
+    constexpr size_t kMaxRemembered = 1024;
+    std::set<std::string> told;
+    return worker_->Wait([&told](const Denied& denied) {
+      const std::string text = absl::StrCat(denied.capability, ": ", denied.message);
+      if (told.contains(text)) return;
+      if (told.size() == kMaxRemembered) told.clear();
+      told.insert(text);
+      Complain(text);
     });
   }
 

@@ -135,6 +135,11 @@ absl::StatusOr<v1::Command> ToMessage(const Command& command) {
   const std::string agent = command.ssh_auth_sock ? *command.ssh_auth_sock : OwnAgentSocket();
   RETURN_IF_ERROR(CheckText("the ssh-agent's path", agent));
   message.set_ssh_auth_sock(agent);
+  for (const PublishedPort& one : command.publish) {
+    v1::PublishedPort& wanted = *message.add_publish();
+    wanted.set_port(one.port);
+    wanted.set_host_port(one.host_port);
+  }
   if (command.timeout) SetDuration(*command.timeout, *message.mutable_timeout());
   RETURN_IF_ERROR(SetDirectories(command, message));
   RETURN_IF_ERROR(SetStdio(command, *message.mutable_stdio()));

@@ -20,6 +20,15 @@ const std::string& Worker::workspace() const { return state_->started.workspace(
 const std::string& Worker::cwd() const { return state_->started.cwd(); }
 pid_t Worker::pid() const { return state_->started.pid(); }
 
+std::vector<PublishedPort> Worker::published() const {
+  std::vector<PublishedPort> ports;
+  ports.reserve(state_->started.published_size());
+  for (const v1::PublishedPort& one : state_->started.published()) {
+    ports.push_back({static_cast<uint16_t>(one.port()), static_cast<uint16_t>(one.host_port())});
+  }
+  return ports;
+}
+
 UniqueFd& Worker::stdin_fd() { return state_->descriptors.input; }
 UniqueFd& Worker::stdout_fd() { return state_->descriptors.output; }
 UniqueFd& Worker::stderr_fd() { return state_->descriptors.error; }

@@ -47,6 +47,12 @@ struct Terminal {
   std::string term;  // The worker's TERM. Empty: "xterm-256color".
 };
 
+// A TCP port of the sandbox's loopback, on the host's.
+struct PublishedPort {
+  uint16_t port = 0;       // In the sandbox.
+  uint16_t host_port = 0;  // In a Command, 0 picks a free one.
+};
+
 // What to run. Only `profile` and `argv` are required. Arguments, directories and the values of
 // variables may hold any byte but NUL; all other text must be UTF-8.
 struct Command {
@@ -74,6 +80,8 @@ struct Command {
   std::optional<std::string> ssh_auth_sock;
   // Run in this caller's sandbox of this name under `profile`, which is created on first use.
   std::string sandbox;
+  // Each must be in the profile's network.publish, and stays for as long as the sandbox does.
+  std::vector<PublishedPort> publish;
 };
 
 // Where a worker runs.
@@ -159,6 +167,8 @@ class Worker {
   const std::string& workspace() const;              // Empty if it has none.
   const std::string& cwd() const;
   pid_t pid() const;  // In the broker's pid namespace, for display. 0 on another machine.
+  // Those of Command::publish, in order, each with the host port that it got.
+  std::vector<PublishedPort> published() const;
 
   // The caller's ends: close-on-exec, and not valid() unless the command asked for them. Move one
   // out to keep it, or Reset() it to close it: stdin_fd().Reset() ends the worker's input.
