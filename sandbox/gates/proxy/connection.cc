@@ -31,11 +31,7 @@ struct Pipe {
   UniqueFd in;
 };
 
-// Empty. A tunnel holds a pipe only while it has bytes in it.
-std::unique_ptr<Pipe> spare_pipe;
-
-std::unique_ptr<Pipe> TakePipe() {
-  if (spare_pipe) return std::move(spare_pipe);
+std::unique_ptr<Pipe> NewPipe() {
   int ends[2];
   if (Pipe::count >= kMaxPipes || pipe2(ends, O_NONBLOCK) != 0) return nullptr;
   auto pipe = std::make_unique<Pipe>();
@@ -43,6 +39,9 @@ std::unique_ptr<Pipe> TakePipe() {
   pipe->in.Reset(ends[1]);
   return pipe;
 }
+
+// Empty. A tunnel holds a pipe only while it has bytes in it.
+std::unique_ptr<Pipe> spare_pipe = NewPipe();
 
 template <typename T>
 bool SetOption(int socket, int level, int name, const T& value) {
@@ -186,7 +185,7 @@ void Stream::FillNow() {
 
 Task<bool> Stream::SpliceTo(Stream& to) {
   std::unique_ptr<Pipe> pipe;
-  if (!tls_ && !to.tls_ && !to.deaf_) pipe = TakePipe();
+  if (!tls_ && !to.tls_ && !to.deaf_) pipe = spare_pipe ? std::move(spare_pipe) : NewPipe();
   if (!pipe) co_return false;
   ssize_t left = splice(socket_.native_handle(), nullptr, pipe->in.get(), nullptr, kSpliceBytes,
                         SPLICE_F_NONBLOCK);
