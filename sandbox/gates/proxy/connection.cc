@@ -19,7 +19,8 @@ constexpr size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
 constexpr size_t kReadBytes = 2 * kRecordBytes;
 constexpr size_t kSpliceBytes = 1 << 20;
 // Pipes count against a limit that all of the user's programs share.
-constexpr size_t kMaxPipes = 16;
+constexpr size_t kMaxPipes = 8;
+constexpr int kPipeBytes = 256 << 10;
 constexpr std::chrono::seconds kLingerLimit(10);
 
 struct Pipe {
@@ -37,6 +38,7 @@ std::unique_ptr<Pipe> NewPipe() {
   auto pipe = std::make_unique<Pipe>();
   pipe->out.Reset(ends[0]);
   pipe->in.Reset(ends[1]);
+  fcntl(ends[1], F_SETPIPE_SZ, kPipeBytes);  // If not, it is only slower.
   return pipe;
 }
 

@@ -1,6 +1,7 @@
 // spawnd-proxy: carries one sandbox's connections. It parses what a worker wrote, so it gives up
 // everything first: it can use the sockets that it is handed, and nothing else.
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <seccomp.h>
@@ -46,6 +47,7 @@ absl::Status FilterCalls() {
         "shutdown",   "splice",        "sysinfo", "time",      "timerfd_settime", "write"}) {
     allow(name);
   }
+  allow("fcntl", {{1, SCMP_CMP_EQ, F_SETPIPE_SZ}});
   allow("ioctl", {{1, SCMP_CMP_EQ, FIONBIO}});
   allow("mmap", {{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}});
   // That flag is connect() by another name.
