@@ -7,7 +7,8 @@ add_dependencies(installable
   spawnd spawnctl spawnd-launcher spawnd-gate spawnd-proxy spawnd-init spawnd-connect spawnd_client)
 
 install(TARGETS spawnd spawnctl DESTINATION bin)
-install(TARGETS spawnd-launcher spawnd-gate spawnd-proxy spawnd-init spawnd-connect DESTINATION libexec/spawnd)
+install(TARGETS spawnd-launcher spawnd-gate spawnd-proxy spawnd-init spawnd-connect
+        DESTINATION libexec/spawnd)
 
 # Installs a text file that names paths in /usr, with the prefix in their place. That waits until
 # installation, because `cmake --install --prefix` can still change the prefix.

@@ -171,7 +171,7 @@ def test_the_coding_agent_example_runs_its_children(ana):
     """That takes the installed spawnctl inside a sandbox, and the installed gate."""
     example = pathlib.Path("/usr/share/doc/spawnd/examples/coding-agent.toml").read_text()
     ana.write(ana.config / "policy.toml", example)
-    key = ana.write_token("model.key", "{}\n")
+    ana.write_token("model.key", "{}\n")
     ana.mkdir(".ssh", 0o700)
     ana.sh("ssh-keygen -q -t ed25519 -N '' -f ~/.ssh/id_work; "
            "echo github.com $(cat ~/.ssh/id_work.pub) >~/.ssh/known_hosts")
@@ -180,7 +180,8 @@ def test_the_coding_agent_example_runs_its_children(ana):
     ana.sh("git init -q --bare remote.git; git remote add origin ./remote.git")
     with checkout_covered():
         broker = Broker(ana)
-        assert canaries_in(broker.run("agent", "env").ok()) == {key}
+        env = broker.run("agent", "env").ok()
+        assert "MODEL_API_KEY=spawnd-placeholder-" in env and not canaries_in(env)
         assert not canaries_in(broker.sh("agent", "spawnctl run -p test env").ok())
         broker.sh("agent", "spawnctl run -p push git push origin main").ok()
     assert ana.sh("git -C remote.git log --format=%s main").ok() == "first"
