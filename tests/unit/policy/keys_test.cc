@@ -91,7 +91,7 @@ TEST_F(PolicyKeys, AMistakeIsReportedOnceAndQuotesNoValue) {
   const Cases cases = {
       {"env.alow = []", R"(:3:5: unknown key "alow" in [profiles.p.env]; did you mean "allow"?)"},
       {"netwrok.mode = 'host'", R"(did you mean "network"?)"},
-      {"alow = []", R"(did you mean "env.allow" or "syscalls.allow"?)"},
+      {"alow = []", R"(did you mean "env.allow" or "network.allow" or "syscalls.allow"?)"},
       {"timeout = '1s'", R"(did you mean "limits.timeout"?)"},
       {"limits.zzz = 1", "the keys here are timeout, concurrent"},
       {"limits.concurrent = 0", "positive whole number"},
