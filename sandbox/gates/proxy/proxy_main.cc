@@ -53,7 +53,7 @@ absl::Status FilterCalls() {
   // That flag is connect() by another name.
   allow("sendmsg", {{2, SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0}});
   allow("setsockopt", {{1, SCMP_CMP_EQ, SOL_SOCKET}, {2, SCMP_CMP_EQ, SO_LINGER}});
-  for (const scmp_datum_t option : {TCP_NODELAY, TCP_NOTSENT_LOWAT}) {
+  for (const scmp_datum_t option : {TCP_NODELAY, TCP_NOTSENT_LOWAT, TCP_QUICKACK}) {
     allow("setsockopt", {{1, SCMP_CMP_EQ, IPPROTO_TCP}, {2, SCMP_CMP_EQ, option}});
   }
   if (made && seccomp_load(filter.get()) == 0) return absl::OkStatus();
