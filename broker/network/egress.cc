@@ -43,8 +43,9 @@ absl::StatusOr<std::string> JudgeDestination(const policy::Profile& profile,
 absl::StatusOr<UniqueFd> DialOut(const policy::Profile& profile, const std::string& host, int port,
                                  Resolver resolve, Dialler dial) {
   ASSIGN_OR_RETURN(const std::string name, JudgeDestination(profile, host, port));
-  if (const auto& upstream = profile.network.upstream;
-      upstream && !IsLocalPort(profile, name, port)) {
+  // As without the proxy: /etc/hosts may give "localhost" only one of them.
+  if (IsLocalPort(profile, name, port)) return dial({"127.0.0.1", "::1"}, port);
+  if (const auto& upstream = profile.network.upstream) {
     const absl::StatusOr<policy::Strings> addresses = AddressesOf(upstream->host, resolve);
     absl::StatusOr<UniqueFd> proxy =
         addresses.ok() ? dial(*addresses, upstream->port) : addresses.status();

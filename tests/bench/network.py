@@ -15,7 +15,7 @@ CONNECTIONS = 500
 
 
 def network_table(account: Account, rounds: int) -> None:
-    authority = web.authority(account.host)
+    authority = web.authority(account.host, "made-up")
     plain = web.Http(account.cleanup)
     secure = web.Http(account.cleanup, tls=authority.context("127.0.0.1"))
     http, https = f"http://127.0.0.1:{plain.port}", f"https://127.0.0.1:{secure.port}"

@@ -115,7 +115,7 @@ class Authority:
 
 
 @functools.cache
-def authority(host, name="made-up"):
+def authority(host, name):
     return Authority(host.scratch / name)
 
 
@@ -333,7 +333,7 @@ class Internet:
     def __init__(self, host, cleanup):
         assert host.isolated
         self.cleanup = cleanup
-        self.authority = authority(host)
+        self.authority = authority(host, "made-up")
         self.looked_up = set()
         resolver = cleanup.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         resolver.bind(("127.0.0.1", 53))
