@@ -41,6 +41,7 @@ def get(tunnelled: bool = secure) -> tuple[http.client.HTTPConnection, http.clie
         target = url.geturl()
     else:
         connection.sock = tunnel()
+    connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # As http.client does.
     if context:
         connection.sock = context.wrap_socket(connection.sock, server_hostname=url.hostname)
     connection.request("GET", target, headers=headers)
