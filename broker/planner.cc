@@ -34,12 +34,14 @@ std::shared_ptr<const policy::ProtectedPaths> Planner::ProtectedPaths(
 }
 
 std::shared_ptr<const policy::ProtectedPaths> Planner::Surveyed(const policy::Access& access,
-                                                                Watcher::View view) {
+                                                                const Watcher::View& fresh) {
   std::unique_lock all(mutex_);
   Survey& survey = surveys_[{access.worker.uid, access.worker.home}];
   all.unlock();
   const std::lock_guard lock(survey.mutex);
-  if (survey.paths == nullptr || (survey.epoch != view.epoch() && MonotonicNow() > survey.expiry)) {
+  if (survey.paths == nullptr ||
+      (survey.epoch != fresh.epoch() && MonotonicNow() > survey.expiry)) {
+    const Watcher::View view = fresh.Another();
     const absl::Duration before = ThreadTime();
     survey.paths = std::make_shared<policy::ProtectedPaths>(policy_, facts_, access.worker.home,
                                                             Rights(access, facts_, view).views());

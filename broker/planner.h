@@ -44,7 +44,7 @@ class Planner {
   };
 
   std::shared_ptr<const policy::ProtectedPaths> Surveyed(const policy::Access& access,
-                                                         Watcher::View view);
+                                                         const Watcher::View& fresh);
   std::shared_ptr<const policy::SpawnPlan> Recall(const policy::Access& access, const Memo& like);
 
   const policy::Policy& policy_;

@@ -27,6 +27,9 @@ class Watcher {
     // Whether all that it was asked about was being watched before it was made.
     bool complete() const { return complete_; }
 
+    // As of the same moment, for another piece of planning.
+    View Another() const { return *this; }
+
     policy::Resolved Resolve(const std::string& path) const override;
     absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override;
     absl::StatusOr<std::vector<std::string>> List(const std::string& path) const override;

@@ -190,7 +190,7 @@ class NetworkGate final : public Gate {
       std::erase(fds, -1);
       const absl::Status sent = SendMessage(channel_.get(), letter.message, fds, MSG_DONTWAIT);
       if (sent.ok()) continue;
-      if (errno != EAGAIN) Lose();
+      if (!absl::IsUnavailable(sent)) Lose();
       return;
     }
   }

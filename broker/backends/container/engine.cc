@@ -51,7 +51,7 @@ EngineCall::~EngineCall() {
 absl::Status EngineCall::Wait(absl::Duration patience) {
   pollfd ended[] = {{tether_.get(), POLLIN}};
   RETURN_IF_ERROR(PollUntil(ended, MonotonicNow() + patience));
-  const absl::Status outcome =
+  absl::Status outcome =
       ended[0].revents != 0
           ? ReadTetherOutcome(tether_.get())
           : absl::DeadlineExceededError("did not answer in " + absl::FormatDuration(patience));
