@@ -11,7 +11,7 @@ namespace {
 // of the broker's time for a huge one.
 constexpr int kSurveyReuse = 20;
 constexpr size_t kMaxMemos = 64;
-constexpr size_t kMaxMemoBytes = 64 << 10;
+constexpr size_t kMaxMemoBytes = 384 << 10;
 
 absl::Duration ThreadTime() {
   timespec used;

@@ -119,6 +119,11 @@ class NetworkGate final : public Gate {
       pollfd fds[] = {{channel_.get(), POLLIN}};
       if (PollUntil(fds, deadline).ok() && fds[0].revents != 0) Read();
     }
+    if (!channel_.valid()) return;
+    Deny(proxy::Reason_Name(proxy::PROXY_UNAVAILABLE),
+         "a connection was reset, because its other end had not read the last of it 2 s after the "
+         "sandbox ended. Wait for the answer before exiting.",
+         "", 0);
   }
 
  private:

@@ -61,7 +61,8 @@ std::string NoProxy(const Network& network) {
   return absl::StrJoin(hosts, ",");
 }
 
-absl::Status CheckPublication(const Profile& profile, const Publication& one) {
+absl::Status CheckPublication(const Access& access, const Publication& one) {
+  const Profile& profile = access.profile;
   if (one.port < 1 || one.port > UINT16_MAX || one.host_port < 0 || one.host_port > UINT16_MAX) {
     return Refuse(reason::kInvalidRequest,
                   "a port to publish is out of range. Give one from 1 to 65535, or 0 for any free "
@@ -79,18 +80,26 @@ absl::Status CheckPublication(const Profile& profile, const Publication& one) {
   if (absl::c_linear_search(network.local_ports, one.port)) {
     return refuse(", which network.local_ports brings in from the host. Use another.");
   }
-  return MayPublish(network, one.port) ? absl::OkStatus()
-                                       : refuse(". Add it to its network.publish.");
+  if (!MayPublish(network, one.port)) return refuse(". Add it to its network.publish.");
+  // A port that the caller could not take by itself may be one that others trust.
+  constexpr int kFirstUsersPort = 1024;
+  const Caller& caller = access.caller;
+  const bool could_take =
+      caller.parent == nullptr && (caller.uid == 0 || one.host_port >= kFirstUsersPort);
+  if (could_take || one.host_port == 0 || MayPublish(network, one.host_port))
+    return absl::OkStatus();
+  return refuse(absl::StrCat(" on the host's port ", one.host_port,
+                             ". Give 0 for a free one, or one that network.publish has too."));
 }
 
 }  // namespace
 
-absl::Status CheckPublications(const Profile& profile, const std::vector<Publication>& wanted) {
+absl::Status CheckPublications(const Access& access, const std::vector<Publication>& wanted) {
   if (wanted.size() > kMaxPublications) {
     return Refuse(reason::kLimitExceeded, "a request may publish ", kMaxPublications,
                   " ports. Ask for fewer.");
   }
-  for (const Publication& one : wanted) RETURN_IF_ERROR(CheckPublication(profile, one));
+  for (const Publication& one : wanted) RETURN_IF_ERROR(CheckPublication(access, one));
   return absl::OkStatus();
 }
 

@@ -15,7 +15,7 @@ namespace spawnd::policy {
 
 inline constexpr char kConnectProgram[] = "/run/spawnd/bin/spawnd-connect";
 
-absl::Status CheckPublications(const Profile& profile, const std::vector<Publication>& wanted);
+absl::Status CheckPublications(const Access& access, const std::vector<Publication>& wanted);
 
 // For the base environment.
 std::map<std::string, std::string> NetworkVariables(const Profile& profile);

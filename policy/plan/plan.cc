@@ -175,7 +175,7 @@ absl::Status PlanCommand(const Request& request, const BrokerFacts& broker, Spaw
   RETURN_IF_ERROR(CheckAccess(plan.access, broker));
   RETURN_IF_ERROR(CheckCommand(profile, request.argv));
   for (const std::string& name : request.offered) RETURN_IF_ERROR(CheckOffered(profile, name));
-  RETURN_IF_ERROR(CheckPublications(profile, request.publish));
+  RETURN_IF_ERROR(CheckPublications(plan.access, request.publish));
   plan.publish = request.publish;
   plan.argv = request.argv;
   plan.offered = request.offered;

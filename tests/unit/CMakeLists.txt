@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # One test program for each component, from the files in its directory here.
-foreach(component base egress policy sandbox)
+foreach(component base egress policy proxy_text sandbox)
   file(GLOB sources CONFIGURE_DEPENDS ${component}/*.cc)
   if(sources)
     add_executable(${component}_test ${sources})

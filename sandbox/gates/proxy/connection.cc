@@ -53,6 +53,8 @@ bool SetOption(int socket, int level, int name, const T& value) {
 Task<> Pump(Stream& from, Stream& to, Scrubber& scrubber) {
   while (true) {
     scrubber.Scrub(from.input, from.ended());
+    // A frame may end in a word, and its answer cannot wait.
+    from.input += scrubber.Release();
     if (!from.input.empty()) co_await to.Write(std::exchange(from.input, {}));
     if (from.ended()) break;
     co_await from.Readable();
@@ -90,21 +92,19 @@ Task<> Signal::Wait(Clock::time_point deadline) {
 void Stream::Open(UniqueFd socket) {
   Close();
   socket_.assign(socket.get());
+  // If this process is killed, a stream that was cut short must not look complete.
+  SetOption(socket.get(), SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
   SetOption(socket.Release(), IPPROTO_TCP, TCP_NODELAY, 1);
   socket_.non_blocking(true);
 }
 
-void Stream::Close() {
+void Stream::Close(bool reset) {
+  if (is_open() && !reset) SetOption(socket_.native_handle(), SOL_SOCKET, SO_LINGER, linger{});
   tls_.reset();
   boost::system::error_code ignored;
   socket_.close(ignored);
   input.clear();
   ended_ = failed_ = deaf_ = finished_ = false;
-}
-
-void Stream::Reset() {
-  SetOption(socket_.native_handle(), SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
-  Close();
 }
 
 Task<bool> Stream::Handshake(Owned<SSL> session) {
@@ -150,6 +150,22 @@ Task<> Stream::Writable() { return Wait(asio::posix::descriptor_base::wait_write
 
 Task<> Stream::Fill() {
   for (const size_t had = input.size(); input.size() == had && !ended_;) {
+    co_await Readable();
+    FillNow();
+  }
+}
+
+Task<> Stream::FillWithin(Clock::duration patience) {
+  asio::steady_timer timer(socket_.get_executor(), patience);
+  // The timer's handler may run after this has returned.
+  const auto late = std::make_shared<bool>(false);
+  timer.async_wait([this, weak = std::weak_ptr(late)](boost::system::error_code error) {
+    const std::shared_ptr<bool> flag = weak.lock();
+    if (flag == nullptr) return;
+    *flag = true;
+    socket_.cancel(error);
+  });
+  for (const size_t had = input.size(); input.size() == had && !ended_ && !*late;) {
     co_await Readable();
     FillNow();
   }

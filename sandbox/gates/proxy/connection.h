@@ -39,9 +39,11 @@ class Stream {
  public:
   explicit Stream(Signal& changed) : changed_(changed), socket_(changed.executor()) {}
 
+  ~Stream() { Close(); }
+
   void Open(UniqueFd socket);
-  void Close();
-  void Reset();
+  void Close(bool reset = false);
+  void Reset() { Close(/*reset=*/true); }
   bool is_open() const { return socket_.is_open(); }
 
   // Goes on in TLS, of which `input` may hold the first bytes. Whether the handshake succeeded.
@@ -52,6 +54,8 @@ class Stream {
   Task<> Writable();
   // Adds to `input`, unless the stream has ended.
   Task<> Fill();
+  // The same, but it gives up after `patience`.
+  Task<> FillWithin(Clock::duration patience);
   // The same, with only what has arrived.
   void FillNow();
   // Passes on what has arrived, without copying it. False if that takes Fill() and Write().

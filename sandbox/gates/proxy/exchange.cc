@@ -6,6 +6,17 @@
 namespace spawnd::proxy {
 namespace {
 
+// How long a word at the end of a streamed piece waits for what follows it.
+constexpr std::chrono::milliseconds kHoldLimit(200);
+
+// Else the server may take that body for a request, which could swallow the next one's header.
+bool MustHaveReadBody(const Head& request, int status) {
+  const bool has_body = request.chunked || request.length.value_or(0) != 0;
+  const std::string& method = request.method;
+  return !has_body ||
+         (status / 100 == 2 && (method == "POST" || method == "PUT" || method == "PATCH"));
+}
+
 bool IsEncoded(const Head& head) {
   return absl::c_any_of(ValuesOf(head.fields, "Content-Encoding"), [](const std::string& coding) {
     return !coding.empty() && !absl::EqualsIgnoreCase(coding, "identity");
@@ -31,7 +42,15 @@ Task<> PassBody(Stream& from, Parser& parser, Stream& to, std::string bytes, boo
     co_await to.Write(std::exchange(bytes, {}));
     if (parser.done) co_return;
     const size_t had = from.input.size();
-    co_await from.Fill();
+    if (for_body.holding() && !parser.head.length) {
+      co_await from.FillWithin(kHoldLimit);
+      if (from.input.size() == had && !from.ended()) {
+        const std::string word = for_body.Release();
+        std::string piece = chunked ? Chunk(word) : word;
+        co_await to.Write(std::move(piece));
+      }
+    }
+    if (from.input.size() == had) co_await from.Fill();
     if (from.input.size() > had) continue;
     if (from.failed()) throw std::runtime_error("reset inside a body");
     parser.TakeEnd();
@@ -108,7 +127,7 @@ Task<> Exchange::Download() {
   until_close_ = !reply->done && !head.length && !head.chunked;
   // After an early reply, a client may or may not send the rest of its body.
   keep_client_ = asked.keep_alive && !asked.old_version && !until_close_ && request_.done;
-  keep_server_ = reply->head.keep_alive;
+  keep_server_ = reply->head.keep_alive && MustHaveReadBody(asked, reply->head.status);
   if (!keep_client_) head.fields.push_back({"Connection", "close"});
   Scrubber none;
   Scrubber& for_body = IsEncoded(reply->head) ? none : scrubber_;

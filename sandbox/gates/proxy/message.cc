@@ -97,7 +97,13 @@ class BeastParser final : public Parser, private http::basic_parser<kIsRequest> 
     head.old_version = version < 11;
   }
   void on_field_impl(http::field, Text name, Text value, Error& error) override {
-    (has_head ? trailers : head.fields).push_back({std::string(name), std::string(value)});
+    constexpr size_t kMaxFields = 512;
+    Fields& fields = has_head ? trailers : head.fields;
+    if (fields.size() >= kMaxFields) {
+      error = http::error::header_limit;
+      return;
+    }
+    fields.push_back({std::string(name), std::string(value)});
     if (has_head) trailer_bytes_ += name.size() + value.size();
     if (trailer_bytes_ > kMaxHeadBytes) error = http::error::header_limit;
   }

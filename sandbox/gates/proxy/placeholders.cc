@@ -45,6 +45,9 @@ bool ReplaceInBasic(const std::vector<Swap>& swaps, Field& field, Hidden& hidden
   return true;
 }
 
+// What tokens are made of, and what stands in for them.
+bool InWord(char c) { return absl::ascii_isalnum(c) || absl::StrContains("+/=_-.~:|%*", c); }
+
 }  // namespace
 
 Swapped SwapPlaceholders(const std::vector<Swap>& swaps, Fields& fields, Hidden& hidden) {
@@ -83,19 +86,24 @@ void Scrubber::Scrub(std::string& piece, bool last) {
   if (idle()) return;
   // Every search reads the bytes as they came, so that values that overlap are all found.
   std::string result = held_ + piece;
-  size_t hold = 0;
+  size_t longest = 0;
   for (Search& search : searches_) {
     for (size_t i = 0; i < piece.size(); ++i) {
       if (search.matched == 0) i = piece.find(search.value.front(), i);
       if (i == std::string::npos) break;
       search.Step(piece[i]);
       if (search.matched < search.value.size()) continue;
-      std::fill_n(&result[held_.size() + i + 1 - search.matched], search.matched, '*');
+      const size_t end = held_.size() + i + 1;
+      const size_t count = std::min(end, search.matched);
+      std::fill_n(&result[end - count], count, '*');
       search.matched = search.fallback[search.matched];
     }
     if (last) search.matched = 0;
-    hold = std::max(hold, search.matched);
+    longest = std::max(longest, search.value.size());
   }
+  size_t hold = 0;
+  while (!last && hold < std::min(result.size(), longest - 1) && InWord(result.rbegin()[hold]))
+    ++hold;
   held_ = result.substr(result.size() - hold);
   result.resize(result.size() - hold);
   piece = std::move(result);

@@ -3,6 +3,7 @@
 
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/string_view.h"
@@ -34,9 +35,13 @@ class Scrubber {
 
   bool idle() const { return searches_.empty(); }
 
-  // Replaces `piece` with what may be passed on now. Bytes that could begin a value are held back,
-  // unless this is the `last` piece, after which a new stream begins.
+  // Replaces `piece` with what may be passed on now. A word at its end is held back, unless this is
+  // the `last` piece, after which a new stream begins. What is held never depends on whether it
+  // begins a value, or a worker could learn one by seeing which of its guesses are.
   void Scrub(std::string& piece, bool last);
+  bool holding() const { return !held_.empty(); }
+  // Gives up what is held. If it began a value, the rest of that is still overwritten.
+  std::string Release() { return std::exchange(held_, {}); }
   void Scrub(Fields& fields);
 
  private:

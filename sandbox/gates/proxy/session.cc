@@ -194,9 +194,13 @@ class Session {
     if (swapped == Swapped::kTooLarge) {
       throw Refusal(431, "with its placeholders swapped, this request's header is over 64 KiB.");
     }
-    if (swapped == Swapped::kNothing) return;
-    // A compressed reply could not be scrubbed.
+    if (swapped == Swapped::kSome) AskForPlainReply(head);
+  }
+
+  // A compressed one could not be scrubbed.
+  static void AskForPlainReply(Head& head) {
     Remove(head.fields, "Accept-Encoding");
+    Remove(head.fields, "Sec-WebSocket-Extensions");
     head.fields.push_back({"Accept-Encoding", "identity"});
   }
 
@@ -204,6 +208,11 @@ class Session {
     head.target = absl::StrCat("http://", endpoint_.ToString(80), head.target);
     // So that a body that the proxy leaves unread is never taken for a request.
     if (has_body) head.fields.push_back({"Connection", "close"});
+    if (broker_.settings().upstream_authorization().empty()) return;
+    if (head.method == "TRACE") {
+      throw Refusal(405, "TRACE is not passed on to an upstream proxy that is sent credentials.");
+    }
+    AskForPlainReply(head);
     Authorize(head);
     const absl::string_view encoded =
         absl::StripPrefix(broker_.settings().upstream_authorization(), "Basic ");

@@ -87,7 +87,7 @@ TEST_F(Egress, AnUpstreamGetsAllowedHostsButNoLocalPort) {
   profile_.network.upstream = {"proxy.test", 3128};
   EXPECT_EQ(Trace("a.test", 443, {"10.1.1.1"}), "look up proxy.test; dial 10.1.1.1 3128");
   EXPECT_EQ(Trace("b.test", 443), "HOST_NOT_ALLOWED");
-  EXPECT_EQ(Trace("127.0.0.1", 5432), "dial 127.0.0.1 5432");
+  EXPECT_EQ(Trace("127.0.0.1", 5432), "dial 127.0.0.1,::1 5432");
 }
 
 TEST_F(Egress, OnlyProxyModeOpensAnything) {

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "policy/environment.h"
+#include "policy/plan/plan.h"
 #include "policy/routes.h"
 #include "tests/unit/policy/policy_directory.h"
 
@@ -38,9 +39,15 @@ secrets.T = { file = "t", hosts = ["x.w.test"] })");
   EXPECT_THAT(SecretsFor(profile, "x.w.test", 8443), ElementsAre("T"));
   EXPECT_THAT(SecretsFor(profile, "y.w.test", 8443), IsEmpty());
   EXPECT_EQ(NetworkVariables(profile).at("no_proxy"), "localhost,127.0.0.1");
-  EXPECT_TRUE(CheckPublications(profile, {{0, 3000}, {80, 5000}}).ok());
+  const Access user = {.caller = {.uid = 1000}, .profile = profile};
+  Access worker = user;
+  worker.caller.parent = std::make_shared<SpawnPlan>();
+  EXPECT_TRUE(CheckPublications(user, {{0, 3000}, {20000, 5000}}).ok());
+  EXPECT_TRUE(CheckPublications(worker, {{0, 3000}, {3000, 5000}}).ok());
+  EXPECT_EQ(ReasonOf(CheckPublications(user, {{80, 5000}})), "PORT_NOT_ALLOWED");
+  EXPECT_EQ(ReasonOf(CheckPublications(worker, {{20000, 5000}})), "PORT_NOT_ALLOWED");
   for (const int port : {3001, 5432, kProxyPort}) {
-    EXPECT_EQ(ReasonOf(CheckPublications(profile, {{0, port}})), "PORT_NOT_ALLOWED") << port;
+    EXPECT_EQ(ReasonOf(CheckPublications(user, {{0, port}})), "PORT_NOT_ALLOWED") << port;
   }
 }
 
