@@ -42,10 +42,10 @@ secrets.T = { file = "t", hosts = ["x.w.test"] })");
   const Access user = {.caller = {.uid = 1000}, .profile = profile};
   Access worker = user;
   worker.caller.parent = std::make_shared<SpawnPlan>();
-  EXPECT_TRUE(CheckPublications(user, {{0, 3000}, {20000, 5000}}).ok());
+  EXPECT_TRUE(CheckPublications(user, {{0, 3000}, {4000, 5000}}).ok());
   EXPECT_TRUE(CheckPublications(worker, {{0, 3000}, {3000, 5000}}).ok());
   EXPECT_EQ(ReasonOf(CheckPublications(user, {{80, 5000}})), "PORT_NOT_ALLOWED");
-  EXPECT_EQ(ReasonOf(CheckPublications(worker, {{20000, 5000}})), "PORT_NOT_ALLOWED");
+  EXPECT_EQ(ReasonOf(CheckPublications(worker, {{4000, 5000}})), "PORT_NOT_ALLOWED");
   for (const int port : {3001, 5432, kProxyPort}) {
     EXPECT_EQ(ReasonOf(CheckPublications(user, {{0, port}})), "PORT_NOT_ALLOWED") << port;
   }
