@@ -6,7 +6,6 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "base/files.h"
@@ -27,13 +26,6 @@ using Json = nlohmann::ordered_json;
 constexpr int kFormatVersion = 1;
 // A refused caller's own words are cut to this.
 constexpr size_t kMaxClaimBytes = 256;
-
-std::string SecretId(const policy::Profile& profile, const std::string& name) {
-  const auto found = profile.secrets.find(name);
-  if (found == profile.secrets.end()) return "env:" + absl::StrJoin(profile.env.files, ",");
-  const policy::SecretSource& secret = found->second;
-  return secret.id.empty() ? policy::SourceOf(secret) : secret.id;
-}
 
 void AddBackend(const policy::Access& access, Json& record) {
   record["backend"] = policy::BackendType(access.profile);
@@ -68,7 +60,8 @@ absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
   record["workspace"] = ToUtf8(spawn.workspace);
   record["secrets"] = Json::array();
   for (const std::string& name : spawn.secret_names) {
-    record["secrets"].push_back({{"name", name}, {"id", SecretId(plan.access.profile, name)}});
+    record["secrets"].push_back(
+        {{"name", name}, {"id", policy::SecretId(plan.access.profile, name)}});
     const auto secret = plan.access.profile.secrets.find(name);
     if (secret != plan.access.profile.secrets.end() && !secret->second.hosts.empty()) {
       record["secrets"].back()["placeholder"] = true;

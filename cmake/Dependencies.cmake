@@ -26,6 +26,7 @@ list(FILTER absl_archives EXCLUDE REGEX "libabsl_(flags|.*test)[^/]*$")
 
 spawnd_static_dependency(absl FILES ${absl_archives})
 spawnd_static_dependency(protobuf ARCHIVES protobuf z)
+spawnd_static_dependency(nettle ARCHIVES nettle)
 spawnd_static_dependency(seccomp ARCHIVES seccomp)
 spawnd_static_dependency(grpc
   ARCHIVES grpc++_unsecure grpc_unsecure gpr upb address_sorting re2 cares z protobuf

@@ -8,6 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/paths.h"
 #include "base/text.h"
 
 namespace toml {
@@ -143,11 +144,41 @@ std::unique_ptr<Document> Document::Parse(const std::string& path, const std::st
 
 Document::Document(std::string path, std::unique_ptr<toml::node> root,
                    std::vector<Problem>& problems)
-    : path_(std::move(path)), root_(std::move(root)), problems_(problems) {}
+    : path_(std::move(path)),
+      directory_(Dirname(path_)),
+      root_(std::move(root)),
+      problems_(problems) {}
 
 Document::~Document() = default;
 
 Value Document::Root() { return {this, root_.get()}; }
+
+std::string Document::Blanked(const std::string& text) const {
+  std::map<std::pair<int, int>, const toml::node*> in_order;
+  for (const auto& [node, shown] : blanks_) in_order[Position(node->source())] = node;
+  // toml++ counts characters, and not a byte-order mark.
+  size_t at = absl::StartsWith(text, "\xef\xbb\xbf") ? 3 : 0;
+  std::pair<int, int> position = {1, 1};
+  const auto advance = [&](std::pair<int, int> to) {
+    while (position < to && at < text.size()) {
+      position = text[at] == '\n' ? std::pair(position.first + 1, 1)
+                                  : std::pair(position.first, position.second + 1);
+      while ((text[++at] & 0xc0) == 0x80) {
+      }
+    }
+  };
+  std::string result;
+  size_t copied = 0;
+  for (const auto& [start, node] : in_order) {
+    advance(start);
+    absl::StrAppend(&result, text.substr(copied, at - copied), "\"", blanks_.at(node), "\"");
+    advance({node->source().end.line, node->source().end.column});
+    copied = at;
+  }
+  return result + text.substr(copied);
+}
+
+int Value::value_line() const { return Position(node_->source()).first; }
 
 std::optional<std::string> Value::String() const {
   if (!IsString()) return Fail("expected a string, in quotes");
@@ -186,6 +217,8 @@ std::vector<Value> Value::Entries() const {
 bool Value::IsString() const { return node_->is_string(); }
 
 bool Value::IsTable() const { return node_->is_table(); }
+
+bool Value::IsList() const { return node_->is_array(); }
 
 bool Value::IsEmptyList() const { return node_->is_array() && node_->as_array()->empty(); }
 

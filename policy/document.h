@@ -2,6 +2,7 @@
 #define SPAWND_POLICY_DOCUMENT_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -31,11 +32,19 @@ class Document {
 
   Value Root();
 
+  // Where its relative paths start. At first, its own directory.
+  void set_directory(std::string directory) { directory_ = std::move(directory); }
+
+  // `text`, which it was parsed from, with the values that Value::Blank() has replaced.
+  std::string Blanked(const std::string& text) const;
+
  private:
   friend class Value;
   Document(std::string path, std::unique_ptr<toml::node> root, std::vector<Problem>& problems);
 
   std::string path_;
+  std::string directory_;
+  std::map<const toml::node*, std::string> blanks_;
   std::unique_ptr<toml::node> root_;
   std::vector<Problem>& problems_;
 };
@@ -52,6 +61,7 @@ class Value {
   // These report nothing.
   bool IsString() const;
   bool IsTable() const;
+  bool IsList() const;
   bool IsEmptyList() const;
   std::optional<int64_t> Integer() const;
   std::optional<double> Number() const;  // An integer or a float.
@@ -65,10 +75,15 @@ class Value {
   // Reports the message alone at the key, for when the key may be unfit to print.
   std::nullopt_t FailKey(absl::string_view message) const;
 
+  // Keeps this string out of copies of the policy. `shown` needs no escaping.
+  void Blank(std::string shown) const { document_->blanks_[node_] = std::move(shown); }
+
+  const std::string& directory() const { return document_->directory_; }
   const std::string& key() const { return key_; }
   const std::string& dotted_key() const { return dotted_key_; }
   const std::string& file() const { return document_->path_; }
   int line() const { return key_position_.first; }
+  int value_line() const;
 
  private:
   friend class Document;

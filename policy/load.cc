@@ -3,11 +3,14 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <cstring>
 #include <memory>
 #include <set>
 #include <tuple>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "base/digest.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
@@ -25,24 +28,53 @@ constexpr size_t kProblemsInRefusal = 5;
 class Loader {
  public:
   Loader(const LoadOptions& options, std::vector<Problem>& problems)
-      : home_(options.home),
-        system_(options.system),
+      : options_(options),
+        home_(options.home),
         problems_(problems),
-        files_(options.owner, problems) {}
+        files_(options.owner, problems) {
+    if (options.offline) files_.TrustEveryone();
+  }
 
   Policy Load(const std::string& path) && {
-    for (const Value& pattern : ReadFile(path, /*is_main_file=*/true)) Include(pattern);
-    Names names(profile_tables_, complete_, system_);
+    const std::vector<Value> includes = ReadFile(path, /*is_main_file=*/true);
+    if (options_.files == nullptr) {
+      for (const Value& pattern : includes) Include(pattern);
+    } else {
+      for (const SourceFile& file : *options_.files) ReadFile(file.path, /*is_main_file=*/false);
+    }
+    if (!options_.directory.empty()) Move(Dirname(NormalizePath(path)), options_.directory);
+    Names names(profile_tables_, complete_, options_);
     policy_.profiles = ResolveProfiles(profile_tables_, names);
     if (callers_) policy_.callers = ReadCallers(*callers_, names);
+    std::string digests;
+    for (size_t i = 0; i < documents_.size(); ++i) {
+      policy_.files[i].blanked = documents_[i]->Blanked(policy_.files[i].text);
+      digests += Sha256(policy_.files[i].blanked);
+    }
+    policy_.hash = Sha256Hex(digests);
     return std::move(policy_);
   }
 
  private:
+  void Move(const std::string& from, const std::string& to) {
+    for (size_t i = 0; i < documents_.size(); ++i) {
+      const std::string directory = Dirname(NormalizePath(policy_.files[i].path));
+      if (IsWithin(directory, from)) documents_[i]->set_directory(Rebase(directory, from, to));
+    }
+  }
+
+  std::optional<std::string> Text(const std::string& path) {
+    if (options_.files == nullptr) return files_.Read(path);
+    for (const SourceFile& file : *options_.files) {
+      if (file.path == path) return file.text;
+    }
+    problems_.push_back({.file = path, .message = "the archive lacks this file"});
+    return std::nullopt;
+  }
   // Returns the file's include patterns.
   std::vector<Value> ReadFile(const std::string& path, bool is_main_file) {
     if (!seen_.insert(NormalizePath(path)).second) return {};
-    std::optional<std::string> text = files_.Read(path);
+    std::optional<std::string> text = Text(path);
     std::unique_ptr<Document> document = text ? Document::Parse(path, *text, problems_) : nullptr;
     if (!text || document == nullptr) {
       complete_ = false;
@@ -75,8 +107,8 @@ class Loader {
     }
   }
 
+  const LoadOptions& options_;
   std::string home_;
-  bool system_;
   std::vector<Problem>& problems_;
   TrustedFiles files_;
   std::set<std::string> seen_;
@@ -160,8 +192,25 @@ absl::Status CheckOnlyRootCanChange(const std::string& path) {
   return absl::FailedPreconditionError(problems.front().ToString());
 }
 
+gid_t ImaginedGroup(const std::string& name) {
+  uint32_t id = 0;
+  if (name == "root" || absl::SimpleAtoi(name, &id)) return id;
+  memcpy(&id, Sha256(name).data(), sizeof(id));
+  // Above the ids in common use, and below the one that means none.
+  return (id | 1U << 31) & ~1U;
+}
+
+Account ImaginedUser(const std::string& name) {
+  const uid_t id = ImaginedGroup(name);
+  return {.uid = id,
+          .gid = id,
+          .name = name,
+          .group_name = name,
+          .home = id == 0 ? "/root" : "/home/" + name};
+}
+
 Policy BuiltinPolicy() {
-  Policy policy;
+  Policy policy = {.hash = Sha256Hex("")};
   policy.profiles[kBuiltinProfile] = {
       .name = kBuiltinProfile,
       .description = "The current project and a private home; no secrets, agent or network",

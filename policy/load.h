@@ -18,6 +18,15 @@ struct LoadOptions {
   std::string home;
   // For a system broker, which alone can honour `run_as`.
   bool system = false;
+
+  // The rest are for reviews. A broker sets none.
+  // Who can change the files does not matter, and users and groups need not exist: see
+  // ImaginedUser().
+  bool offline = false;
+  // If not empty, relative paths start as if the main file lay in this directory.
+  std::string directory;
+  // If not null, these are the policy's files, the main one first, and none is opened.
+  const std::vector<SourceFile>* files = nullptr;
 };
 
 // One thing wrong with a policy. The message names the cause and the fix, and quotes no value that
@@ -42,6 +51,11 @@ bool FilesHaveChanged(const Policy& loaded);
 
 // An error, with the fix, if anyone but root could change the absolute `path` or where it leads.
 absl::Status CheckOnlyRootCanChange(const std::string& path);
+
+// An account for a name or a number that this machine need not know. A name's id is made from the
+// name, so that it is the same in every policy.
+Account ImaginedUser(const std::string& name);
+gid_t ImaginedGroup(const std::string& name);
 
 inline constexpr char kBuiltinProfile[] = "builtin";
 

@@ -28,8 +28,8 @@ bool IsProfileName(const std::string& name) {
          });
 }
 
-Names::Names(const std::vector<Value>& profiles, bool complete, bool system)
-    : complete_(complete), system_(system) {
+Names::Names(const std::vector<Value>& profiles, bool complete, const LoadOptions& options)
+    : complete_(complete), system_(options.system), offline_(options.offline) {
   for (const Value& table : profiles) profiles_.insert(table.key());
 }
 
@@ -75,7 +75,7 @@ std::vector<gid_t> Names::Groups(const Value& list) {
       continue;
     }
     const auto [entry, is_new] = groups_.try_emplace(std::get<std::string>(*group));
-    if (is_new) entry->second = FindGroup(entry->first);
+    if (is_new) entry->second = offline_ ? ImaginedGroup(entry->first) : FindGroup(entry->first);
     if (const std::optional<gid_t>& gid = entry->second) {
       gids.push_back(*gid);
     } else {
@@ -111,7 +111,10 @@ std::optional<Names::NameOrId> Names::ReadNameOrId(const Value& value) {
 
 const std::optional<Account>& Names::User(const NameOrId& user) {
   const auto [entry, is_new] = users_.try_emplace(user);
-  if (is_new) entry->second = std::visit([](const auto& key) { return FindUser(key); }, user);
+  const auto find = [this](const auto& key) {
+    return offline_ ? ImaginedUser(absl::StrCat(key)) : FindUser(key);
+  };
+  if (is_new) entry->second = std::visit(find, user);
   return entry->second;
 }
 

@@ -23,7 +23,7 @@ class Names {
  public:
   // `complete` is false if some file could not be read, so that a missing profile may be no
   // mistake.
-  Names(const std::vector<Value>& profiles, bool complete, bool system);
+  Names(const std::vector<Value>& profiles, bool complete, const LoadOptions& options);
 
   bool complete() const { return complete_; }
 
@@ -41,6 +41,7 @@ class Names {
   std::set<std::string> profiles_;
   bool complete_;
   bool system_;
+  bool offline_;
   // Each is looked up once: the user database may be on the network.
   std::map<NameOrId, std::optional<Account>> users_;
   std::map<std::string, std::optional<gid_t>> groups_;

@@ -163,6 +163,8 @@ std::optional<UpstreamProxy> Upstream(const Value& value) {
   if (!where || where->wildcard) return value.Fail(kForm);
   proxy.host = where->host;
   proxy.port = where->port == 0 ? kHttpPort : where->port;
+  if (!proxy.credentials.empty())
+    value.Blank(absl::StrCat(kScheme, "secret:secret@", where->ToString()));
   return proxy;
 }
 

@@ -215,6 +215,7 @@ struct Profile {
   Syscalls syscalls;
   Limits limits;
   Backend backend;
+  std::map<std::string, std::string> accept;  // Why a finding is accepted, by its id.
   Origins origins;
   bool operator==(const Profile&) const = default;
 };
@@ -228,11 +229,16 @@ struct CallerRule {
   Strings profiles;  // Names, or patterns with "*".
   // Running spawns for each caller, with their descendants. Of those set, the largest counts.
   std::optional<size_t> concurrent;
+  // For reports: `users` and `groups` as they were written, and the line of the main file.
+  Strings user_names;
+  Strings group_names;
+  int line = 0;
 };
 
 struct SourceFile {
   std::string path;  // Absolute.
   std::string text;
+  std::string blanked;  // The text, with each value that looks like a credential replaced.
   bool operator==(const SourceFile&) const = default;
 };
 
@@ -241,6 +247,7 @@ struct Policy {
   std::optional<std::vector<CallerRule>> callers;
   std::map<std::string, Profile> profiles;
   std::vector<SourceFile> files;  // The main file first. Empty for the built-in policy.
+  std::string hash;               // SHA-256, in hexadecimal, of the files' blanked texts.
   Strings include_patterns;       // Absolute.
 };
 

@@ -6,12 +6,14 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/functional/function_ref.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "policy/agent_values.h"
 #include "policy/backend_values.h"
+#include "policy/credentials.h"
 #include "policy/key_hint.h"
 #include "policy/limit_values.h"
 #include "policy/network_values.h"
@@ -90,6 +92,7 @@ void ReadLiterals(V table, std::map<std::string, std::string>& variables) {
     if (!CheckVariableKey(entry)) continue;
     std::string& value = variables[entry.key()];
     Set(value, entry.String());
+    if (IsLiteralCredential(entry.key(), value)) entry.Blank(kBlank);
     if (entry.key().size() + value.size() + 2 > kMaxVariableBytes) {
       entry.Fail("past the limit of 128 KiB for one variable");
     }
@@ -111,7 +114,7 @@ void ReadEnv(V table, Env& env) {
 void ReadSecrets(V table, std::map<std::string, SecretSource>& secrets) {
   for (V entry : table.Entries()) {
     if (!CheckVariableKey(entry)) continue;
-    SecretSource source = {.directory = Dirname(entry.file())};
+    SecretSource source = {.directory = entry.directory()};
     const bool all_known =
         ReadTable(entry, "secret",
                   {{"file", [&](V v) { Set(source.file, HostPath(v)); }},
@@ -262,17 +265,45 @@ Backend ReadBackend(V table) {
   return backend;
 }
 
+void ReadAcceptances(V table, std::map<std::string, std::string>& reasons) {
+  for (V entry : table.Entries()) {
+    const std::optional<std::string> why = entry.IsString() ? entry.String() : "";
+    if (why && absl::StripAsciiWhitespace(*why).empty()) {
+      entry.Fail("expected the reason for accepting this finding, in quotes");
+    }
+    Set(reasons[entry.key()], why);
+  }
+}
+
+Strings AsWritten(V list) {
+  Strings names;
+  if (!list.IsList()) return names;
+  for (V item : list.Items()) {
+    names.push_back(item.IsString() ? item.String().value_or("")
+                                    : absl::StrCat(item.Integer().value_or(0)));
+  }
+  return names;
+}
+
 bool HasItems(V table, absl::string_view key) {
   const std::optional<Value> list = table.Find(key);
   return list && !list->IsEmptyList();
 }
 
 CallerRule ReadCaller(V table, Names& names) {
-  CallerRule rule;
+  CallerRule rule = {.line = table.value_line()};
   const bool all_known =
       ReadTable(table, "caller",
-                {{"users", [&](V v) { rule.users = names.Users(v); }},
-                 {"groups", [&](V v) { rule.groups = names.Groups(v); }},
+                {{"users",
+                  [&](V v) {
+                    rule.users = names.Users(v);
+                    rule.user_names = AsWritten(v);
+                  }},
+                 {"groups",
+                  [&](V v) {
+                    rule.groups = names.Groups(v);
+                    rule.group_names = AsWritten(v);
+                  }},
                  {"profiles", [&](V v) { rule.profiles = names.ProfilePatterns(v); }},
                  {"concurrent", [&](V v) { rule.concurrent = Count(v); }}});
   if (all_known && !HasItems(table, "users") && !HasItems(table, "groups")) {
@@ -340,6 +371,7 @@ void ReadProfile(V table, Names& names, Profile& profile) {
              {"network", [&](V v) { ReadNetwork(v, profile.network); }},
              {"syscalls", [&](V v) { ReadSyscalls(v, profile.syscalls); }},
              {"limits", [&](V v) { ReadLimits(v, profile.limits); }},
+             {"accept", [&](V v) { ReadAcceptances(v, profile.accept); }},
              {"backend", [&](V v) { profile.backend = ReadBackend(v); }}});
 }
 

@@ -143,6 +143,7 @@ std::optional<std::string> TrustedFiles::CheckWayTo(const std::string& path) {
 }
 
 void TrustedFiles::CheckWriters(const std::string& path, const struct stat& info) {
+  if (trusting_) return;
   const bool is_link = S_ISLNK(info.st_mode);
   if (info.st_uid != owner_ && info.st_uid != 0 &&
       !((is_link || S_ISDIR(info.st_mode)) && IsUnmapped(info.st_uid))) {

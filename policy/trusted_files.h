@@ -24,6 +24,9 @@ class TrustedFiles {
   TrustedFiles(uid_t owner, std::vector<Problem>& problems, std::string subject = "the policy")
       : owner_(owner), problems_(problems), subject_(std::move(subject)) {}
 
+  // Reports only what cannot be read.
+  void TrustEveryone() { trusting_ = true; }
+
   // Checks `path` without opening it. It may be missing, if nobody else could create it.
   void Check(const std::string& path);
 
@@ -47,6 +50,7 @@ class TrustedFiles {
   std::string subject_;
   size_t bytes_left_ = kMaxPolicyBytes;
   bool too_large_ = false;
+  bool trusting_ = false;
   std::set<std::string> checked_;
   std::map<std::pair<uid_t, gid_t>, bool> private_groups_;
 };

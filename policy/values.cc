@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/paths.h"
+#include "policy/credentials.h"
 #include "policy/variable_names.h"
 
 namespace spawnd::policy {
@@ -85,6 +86,11 @@ std::optional<Strings> Words(const Value& value) {
   Strings words = ListOf(value, AnyString);
   if (words.empty()) return std::nullopt;
   if (words[0].empty()) return value.Fail("a command's first word cannot be empty");
+  const Strings shown = WithoutTokens(words);
+  const std::vector<Value> items = value.Items();
+  for (size_t i = 0; items.size() == words.size() && i < words.size(); ++i) {
+    if (shown[i] != words[i]) items[i].Blank(kBlank);
+  }
   return words;
 }
 
@@ -125,7 +131,7 @@ std::optional<absl::Duration> Duration(const Value& value) {
 std::optional<std::string> HostPath(const Value& value) {
   const std::optional<std::string> text = PathText(value);
   if (!text) return std::nullopt;
-  if (text->front() != '~') return NormalizePath(JoinPath(Dirname(value.file()), *text));
+  if (text->front() != '~') return NormalizePath(JoinPath(value.directory(), *text));
   const std::string below = BelowHome(*text);
   if (LeadsUp(below)) return value.Fail(R"(".." cannot lead out of "~"; write the full path)");
   return below == "." ? "~" : "~/" + below;

@@ -1,8 +1,9 @@
 find_package(nlohmann_json REQUIRED)
 
-add_executable(spawnctl
-  arguments.cc broker_access.cc completion.cc console.cc grant_hint.cc main.cc policy_check.cc
+file(GLOB reviews CONFIGURE_DEPENDS audit/*.cc policy/*.cc)
+add_executable(spawnctl ${reviews}
+  arguments.cc broker_access.cc completion.cc console.cc grant_hint.cc main.cc 
   relay.cc reports.cc request.cc run.cc signal_forwarder.cc user_terminal.cc
   doctor/doctor.cc doctor/findings.cc doctor/host.cc doctor/profiles.cc doctor/scratch.cc
   doctor/setup.cc)
-target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_plan nlohmann_json::nlohmann_json)
+target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_analysis nlohmann_json::nlohmann_json)

@@ -79,6 +79,106 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
       ->allow_extra_args(false);
 }
 
+CLI::Option* AddText(CLI::App& app, const std::string& name, std::optional<std::string>& text,
+                     const std::string& type, const std::string& help) {
+  return app
+      .add_option_function<std::string>(
+          name, [&text](const std::string& given) { text = given; }, help)
+      ->type_name(type);
+}
+
+void AddRepeated(CLI::App& app, const std::string& name, Words& words, const std::string& type,
+                 const std::string& help) {
+  app.add_option(name, words, help)->type_name(type)->allow_extra_args(false);
+}
+
+void DeclarePolicy(CLI::App& policy, Arguments& arguments) {
+  ReviewFlags& review = arguments.review;
+  PolicyFlags& flags = arguments.policy;
+  const auto add = [&](const char* name, int (*run)(const Arguments&),
+                       const char* help) -> CLI::App& {
+    CLI::App& command = AddCommand(policy, name, run, arguments, help);
+    command.add_flag("--system", review.system, "Take it for a system broker's policy");
+    if (run == PolicyVerifyCommand) return command;
+    command.add_flag("--offline", review.offline,
+                     "Look at no user, home or source of this machine");
+    command.add_option("--as", review.user, "Judge it for this caller")->type_name("USER");
+    command
+        .add_option_function<std::string>(
+            "--groups",
+            [&review](const std::string& list) {
+              review.groups = Words(absl::StrSplit(list, ',', absl::SkipEmpty()));
+            },
+            "The caller's groups")
+        ->type_name("GROUP,...");
+    AddPath(command, "--home", review.home, "DIR", "The caller's home");
+    return command;
+  };
+  const auto add_profile = [&](CLI::App& command) {
+    command.add_option("PROFILE", arguments.operand, "The profile's name")->required();
+    AddPath(command, "-C,--cwd", flags.cwd, "DIR", "For a command that starts in this directory");
+    AddPath(command, "--workspace", flags.workspace, "DIR", "For a command with this workspace");
+  };
+  constexpr char kDefaultFile[] = "Default: --policy, else the broker's default";
+
+  CLI::App& check = add("check", PolicyCheckCommand, "Report a policy's errors and risks");
+  AddPath(check, "FILE", arguments.operand, "", kDefaultFile);
+  check.add_flag("--sarif", flags.sarif, "Report as SARIF");
+  check.add_option("--fail-on", flags.fail_on, "Exit 1 from this level up (default: medium)")
+      ->type_name("LEVEL")
+      ->transform(CLI::IsMember({"error", "high", "medium", "low"}));
+
+  CLI::App& explain = add("explain", PolicyExplainCommand, "Show what is in force, and from where");
+  add_profile(explain);
+  AddText(explain, "--variable", flags.variable, "NAME", "Whether a worker gets this variable");
+  AddText(explain, "--path", flags.path, "PATH", "Whether it can read or write this host path");
+  AddText(explain, "--host", flags.host, "HOST[:PORT]", "Whether it can reach this host");
+  explain.footer("To ask whether it may run a command, end with --command PROGRAM [ARG]...");
+
+  CLI::App& who = add("who-can", PolicyWhoCanCommand, "List who has a route to a secret");
+  who.add_option("SECRET", arguments.operand, "Its id, name, source path or key fingerprint")
+      ->required();
+  AddText(who, "--at", flags.at, "TIME", "Under the policy that the audit log has for then");
+  AddRepeated(who, "--dir", arguments.audit.directories, "DIR", "With --at, read the log here");
+
+  CLI::App& diff = add("diff", PolicyDiffCommand, "Show how access differs between two policies");
+  AddPath(diff, "OLD", arguments.operand, "FILE", "The policy before")->required();
+  AddPath(diff, "NEW", flags.new_file, "FILE", "The policy after")->required();
+
+  add_profile(add("verify", PolicyVerifyCommand, "Compare a real sandbox with what explain says"));
+  AddPath(add("report", PolicyReportCommand, "Print a page of HTML about a policy"), "FILE",
+          arguments.operand, "", kDefaultFile);
+}
+
+void DeclareAudit(CLI::App& audit, Arguments& arguments) {
+  AuditFlags& flags = arguments.audit;
+  const auto add = [&](const char* name, int (*run)(const Arguments&),
+                       const char* help) -> CLI::App& {
+    CLI::App& command = AddCommand(audit, name, run, arguments, help);
+    command
+        .add_option("DIR", flags.directories, "Logs, or directories that hold them at any depth")
+        ->type_name("");
+    command.add_flag("--system", arguments.review.system, "Read the system broker's log");
+    return command;
+  };
+  CLI::App& tail = add("tail", AuditTailCommand, "Show the latest records");
+  tail.add_option("-n,--lines", flags.lines, "How many (default: 10)")->type_name("N");
+  tail.add_flag("-f,--follow", flags.follow, "Go on as records are written");
+
+  CLI::App& query = add("query", AuditQueryCommand, "Show the records that match");
+  AddRepeated(query, "--secret", flags.secrets, "SECRET",
+              "By id, name, source path or fingerprint");
+  AddRepeated(query, "-p,--profile", flags.profiles, "PROFILE", "By profile, or a pattern with *");
+  AddRepeated(query, "--caller", flags.callers, "USER", "By user, uid or parent spawn");
+  AddRepeated(query, "--label", flags.labels, "KEY[=VALUE]", "By label");
+  AddRepeated(query, "--event", flags.events, "EVENT", "By kind of record");
+  AddText(query, "--since", flags.since, "TIME", "From this time, date or age on");
+  AddText(query, "--until", flags.until, "TIME", "Up to this time, date or age");
+
+  AddRepeated(add("verify", AuditVerifyCommand, "Check the log's chain of hashes"), "--head",
+              flags.heads, "HASH", "The log must hold this head, as the journal has it");
+}
+
 void Declare(CLI::App& app, Arguments& arguments) {
   app.fallthrough()->require_subcommand(0, 1);
   app.footer("--socket, --policy, --state-dir and --json may stand before or after a subcommand.");
@@ -104,11 +204,8 @@ void Declare(CLI::App& app, Arguments& arguments) {
   AddCommand(app, "reload", ReloadCommand, arguments, "Have the broker load its policy again")
       .add_flag("--stop-revoked", arguments.stop_revoked,
                 "Kill the spawns that the new policy would not grant");
-  CLI::App& policy = *app.add_subcommand("policy", "Examine a policy file");
-  CLI::App& check =
-      AddCommand(policy, "check", PolicyCheckCommand, arguments, "Report a policy's errors");
-  AddPath(check, "FILE", arguments.operand, "", "Default: --policy, else the broker's default");
-  check.add_flag("--system", arguments.system, "Check it as a system broker's policy");
+  DeclarePolicy(*app.add_subcommand("policy", "Examine a policy file"), arguments);
+  DeclareAudit(*app.add_subcommand("audit", "Read the audit log"), arguments);
   AddCommand(app, "doctor", DoctorCommand, arguments,
              "Try spawning, and name the fix for what fails")
       .add_option("-p,--profile", arguments.profiles,
@@ -157,6 +254,19 @@ bool SplitRun(const CLI::App& app, Words& words, Words& argv) {
   argv.assign(words.begin() + end + (separator ? 1 : 0), words.end());
   words.resize(end);
   return true;
+}
+
+// The same for what follows `policy explain`'s --command.
+bool SplitCommand(Words& words, Words& command) {
+  const auto explain = std::find(words.begin(), words.end(), "explain");
+  const auto start = std::find_if(explain, words.end(), [](const std::string& word) {
+    return word == "--command" || word == "--";
+  });
+  if (start == words.end()) return true;
+  const bool separated = start + 1 != words.end() && start[0] != "--" && start[1] == "--";
+  command.assign(start + (separated ? 2 : 1), words.end());
+  words.erase(start, words.end());
+  return !command.empty();
 }
 
 // Goes by what the help shows for the value: PROFILE, DIR, FILE, PATH or {a,b}.
@@ -246,9 +356,10 @@ std::string Misuse(const Arguments& arguments) {
   if (std::count(arguments.profiles.begin(), arguments.profiles.end(), "") > 0) {
     return "the profile name \"\" is empty";
   }
-  if (arguments.global.json && (command == RunCommand || command == KillCommand ||
-                                command == StopCommand || command == CompletionCommand)) {
-    return "--json is for commands that report";
+  if (arguments.global.json &&
+      (command == RunCommand || command == KillCommand || command == StopCommand ||
+       command == CompletionCommand || command == PolicyReportCommand || arguments.policy.sarif)) {
+    return "--json is for commands that report, and have no other format";
   }
   if (!arguments.global.policy.empty() &&
       (command == PsCommand || command == KillCommand || command == StopCommand ||
@@ -268,11 +379,12 @@ std::variant<Arguments, int> ParseArguments(Words words) {
     return AnswerShell(app, {words.begin() + 1, words.end()});
   }
   const bool run = SplitRun(app, words, arguments.run.argv);
+  const bool whole = run || SplitCommand(words, arguments.policy.command);
   std::reverse(words.begin(), words.end());
   std::string misuse;
   try {
     app.parse(words);
-    misuse = Misuse(arguments);
+    misuse = whole ? Misuse(arguments) : "name a command after --command";
   } catch (const CLI::Success& help_or_version) {
     std::ostringstream text;
     app.exit(help_or_version, text, text);

@@ -43,6 +43,47 @@ struct RunOptions {
   std::vector<std::string> argv;
 };
 
+// Which broker and caller a policy is judged for.
+struct ReviewFlags {
+  bool offline = false;
+  bool system = false;
+  std::string user;
+  std::optional<std::vector<std::string>> groups;
+  std::string home;
+};
+
+struct PolicyFlags {
+  // check
+  bool sarif = false;
+  std::string fail_on = "medium";
+  // explain; the first two also verify
+  std::string cwd;
+  std::string workspace;
+  std::optional<std::string> variable;
+  std::optional<std::string> path;
+  std::optional<std::string> host;
+  std::vector<std::string> command;
+  // who-can
+  std::optional<std::string> at;
+  // diff
+  std::string new_file;
+};
+
+struct AuditFlags {
+  std::vector<std::string> directories;
+  // Alternatives, but for `labels`, which must all hold.
+  std::vector<std::string> secrets;
+  std::vector<std::string> profiles;
+  std::vector<std::string> callers;
+  std::vector<std::string> events;
+  std::vector<std::string> labels;
+  std::optional<std::string> since;
+  std::optional<std::string> until;
+  std::vector<std::string> heads;
+  size_t lines = 10;
+  bool follow = false;
+};
+
 struct Arguments {
   int (*command)(const Arguments&) = nullptr;  // Returns the exit code.
   GlobalOptions global;
@@ -52,7 +93,9 @@ struct Arguments {
   std::vector<std::string> profiles;  // Those named to `doctor`.
   bool all = false;
   bool stop_revoked = false;
-  bool system = false;
+  ReviewFlags review;
+  PolicyFlags policy;
+  AuditFlags audit;
   std::string signal = "TERM";
 };
 

@@ -15,6 +15,14 @@ int StopCommand(const Arguments& arguments);
 int StatusCommand(const Arguments& arguments);
 int ReloadCommand(const Arguments& arguments);
 int PolicyCheckCommand(const Arguments& arguments);
+int PolicyExplainCommand(const Arguments& arguments);
+int PolicyWhoCanCommand(const Arguments& arguments);
+int PolicyDiffCommand(const Arguments& arguments);
+int PolicyVerifyCommand(const Arguments& arguments);
+int PolicyReportCommand(const Arguments& arguments);
+int AuditTailCommand(const Arguments& arguments);
+int AuditQueryCommand(const Arguments& arguments);
+int AuditVerifyCommand(const Arguments& arguments);
 int DoctorCommand(const Arguments& arguments);
 int CompletionCommand(const Arguments& arguments);
 

@@ -61,7 +61,21 @@ std::string Indented(absl::string_view text, size_t width) {
   return lines;
 }
 
-std::string Table(const Rows& rows) {
+std::string Paint(Tone tone, absl::string_view text) {
+  static const bool kColour = [] {
+    const char* never = getenv("NO_COLOR");
+    const char* term = getenv("TERM");
+    return isatty(STDOUT_FILENO) == 1 && (never == nullptr || never[0] == '\0') &&
+           (term == nullptr || term != absl::string_view("dumb"));
+  }();
+  constexpr const char* kCodes[] = {"", "1", "2", "32", "33", "1;31"};
+  if (!kColour || tone == Tone::kPlain || text.empty()) return Printable(text);
+  return absl::StrCat("\x1b[", kCodes[static_cast<int>(tone)], "m", Printable(text), "\x1b[0m");
+}
+
+std::string Table(const Rows& rows) { return Table(rows, nullptr); }
+
+std::string Table(const Rows& rows, const std::function<Tone(size_t row, size_t column)>& tone) {
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -70,12 +84,11 @@ std::string Table(const Rows& rows) {
     }
   }
   std::string text;
-  for (const auto& row : rows) {
+  for (size_t y = 0; y < rows.size(); ++y) {
     std::string line;
-    for (size_t i = 0; i < row.size(); ++i) {
-      std::string cell = Printable(row[i]);
-      if (i + 1 < row.size()) cell.resize(widths[i] + 2, ' ');
-      line += cell;
+    for (size_t x = 0; x < rows[y].size(); ++x) {
+      line += Paint(!tone ? Tone::kPlain : y == 0 ? Tone::kBold : tone(y, x), rows[y][x]);
+      if (x + 1 < rows[y].size()) line.append(widths[x] + 2 - Printable(rows[y][x]).size(), ' ');
     }
     absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
   }

@@ -1,6 +1,7 @@
 #ifndef SPAWND_CLIENT_CLI_CONSOLE_H_
 #define SPAWND_CLIENT_CLI_CONSOLE_H_
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,14 @@ std::string Indented(absl::string_view text, size_t width);
 // Aligned columns, made printable.
 using Rows = std::vector<std::vector<std::string>>;
 std::string Table(const Rows& rows);
+
+enum class Tone { kPlain, kBold, kDim, kGood, kWarn, kBad };
+
+// `text`, made printable, and in colour if standard output is a terminal and NO_COLOR is not set.
+std::string Paint(Tone tone, absl::string_view text);
+
+// Like Table. The first row is the heading, and `tone` is asked about each cell of the others.
+std::string Table(const Rows& rows, const std::function<Tone(size_t row, size_t column)>& tone);
 
 }  // namespace spawnd::cli
 

@@ -1,6 +1,7 @@
 #include "policy/plan/access.h"
 
 #include "absl/strings/cord.h"
+#include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
@@ -82,10 +83,14 @@ absl::StatusOr<Access> Authorize(const Policy& policy, const Caller& caller,
     if (found != policy.profiles.end()) unknown.SetPayload(kNotGrantedPayload, absl::Cord());
     return unknown;
   }
+  return AccessTo(found->second, caller, Requester(caller, broker, look_up));
+}
+
+absl::StatusOr<Access> AccessTo(const Profile& profile, const Caller& caller, Account requester) {
   Access access = {.caller = caller,
-                   .requester = Requester(caller, broker, look_up),
-                   .home = JoinPath("/home", profile),
-                   .profile = found->second};
+                   .requester = std::move(requester),
+                   .home = JoinPath("/home", profile.name),
+                   .profile = profile};
   access.worker = access.profile.run_as.value_or(access.requester);
   RETURN_IF_ERROR(MakePathsAbsolute(access));
   return access;
@@ -100,6 +105,13 @@ std::string TrueReason(const absl::Status& refusal) {
 std::string SourceOf(const SecretSource& secret) {
   if (!secret.credential.empty()) return "credential:" + secret.credential;
   return secret.command.empty() ? "file:" + secret.file : "command:" + secret.command[0];
+}
+
+std::string SecretId(const Profile& profile, const std::string& name) {
+  const auto found = profile.secrets.find(name);
+  if (found == profile.secrets.end()) return "env:" + absl::StrJoin(profile.env.files, ",");
+  const SecretSource& secret = found->second;
+  return secret.id.empty() ? SourceOf(secret) : secret.id;
 }
 
 std::string ExpandHome(const std::string& path, const std::string& home) {

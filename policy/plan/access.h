@@ -28,12 +28,18 @@ absl::StatusOr<Access> Authorize(const Policy& policy, const Caller& caller,
                                  const std::string& profile, const BrokerFacts& broker,
                                  AccountLookup look_up);
 
+// The second half of that, which does not ask whether the profile is granted.
+absl::StatusOr<Access> AccessTo(const Profile& profile, const Caller& caller, Account requester);
+
 // The reason of a refusal as the audit log gives it, which tells those two apart.
 std::string TrueReason(const absl::Status& refusal);
 
 // "file:PATH", "credential:NAME" or "command:PROGRAM". Arguments are left out: they can hold a
 // credential of their own.
 std::string SourceOf(const SecretSource& secret);
+
+// What the audit log and reports call a variable that comes from a secret or an env file.
+std::string SecretId(const Profile& profile, const std::string& name);
 
 // `path` with a leading "~" step replaced by `home`. Unchanged if there is no home.
 std::string ExpandHome(const std::string& path, const std::string& home);

@@ -1,5 +1,3 @@
-#include <openssl/evp.h>
-#include <openssl/hmac.h>
 
 #include <span>
 
@@ -7,6 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "base/digest.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
@@ -38,14 +37,6 @@ absl::StatusOr<std::string> FindSsh(const BrokerFacts& broker, const Guard& guar
                 "Install OpenSSH's client.");
 }
 
-std::string Hmac(const EVP_MD* hash, absl::string_view key, absl::string_view text) {
-  unsigned char digest[EVP_MAX_MD_SIZE];
-  unsigned size = 0;
-  HMAC(hash, key.data(), key.size(), reinterpret_cast<const unsigned char*>(text.data()),
-       text.size(), digest, &size);
-  return absl::Base64Escape(absl::string_view(reinterpret_cast<const char*>(digest), size));
-}
-
 // Whether a line of known_hosts may bear on this host. In doubt, it does. Logging in to some other
 // machine must not replace a sandbox.
 bool MayConcern(absl::string_view line, const Backend& backend) {
@@ -56,8 +47,7 @@ bool MayConcern(absl::string_view line, const Backend& backend) {
   std::string salt;
   if (hashed.size() == 4 && absl::Base64Unescape(hashed[2], &salt)) {
     const auto is = [&](const std::string& name) {
-      const std::string hash = Hmac(EVP_sha1(), salt, name);
-      return hash.empty() || hash == hashed[3];
+      return absl::Base64Escape(HmacSha1(salt, name)) == hashed[3];
     };
     return is(backend.host) || is(absl::StrCat("[", backend.host, "]:", backend.port));
   }
@@ -104,7 +94,7 @@ absl::Status PlanFiles(const Guard& guard, SpawnPlan& plan) {
     ASSIGN_OR_RETURN(Resolved key, File(path, "backend.identity", guard, plan));
     // The broker never reads a private key.
     struct stat about = {};
-    RETURN_IF_ERROR(Check(lstat(key.path.c_str(), &about), "cannot look at ", Printable(path)));
+    if (key.born != 0) lstat(key.path.c_str(), &about);
     absl::StrAppend(&state, about.st_ino, " ", about.st_ctim.tv_sec, " ", about.st_ctim.tv_nsec,
                     "\n");
     plan.target.identities.push_back(std::move(key.path));
@@ -123,7 +113,7 @@ absl::Status PlanFiles(const Guard& guard, SpawnPlan& plan) {
     }
     plan.target.known_hosts.push_back(std::move(file.path));
   }
-  plan.target.digest = Hmac(EVP_sha256(), "spawnd", state);
+  plan.target.digest = Sha256Hex(state);
   return absl::OkStatus();
 }
 

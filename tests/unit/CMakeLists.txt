@@ -12,6 +12,6 @@ foreach(component base egress policy proxy_text sandbox)
   endif()
 endforeach()
 
-target_link_libraries(policy_test PRIVATE spawnd_plan)
+target_link_libraries(policy_test PRIVATE spawnd_analysis)
 add_dependencies(sandbox_test spawnd-launcher)
 target_link_libraries(sandbox_test PRIVATE spawnd_lockdown)

@@ -36,7 +36,7 @@ absl::StatusOr<UniqueFd> OpenRegular(const std::string& path) {
 absl::StatusOr<std::string> PolicyPath(const Arguments& arguments) {
   if (!arguments.operand.empty()) return AbsolutePath(arguments.operand);
   if (!arguments.global.policy.empty()) return AbsolutePath(arguments.global.policy);
-  if (arguments.system) return SystemPlaces().policy;
+  if (arguments.review.system) return SystemPlaces().policy;
   if (std::string path = UserPlaces().policy; !path.empty()) return path;
   return absl::NotFoundError("this user has no home, and so no default policy. Name a file.");
 }
@@ -68,7 +68,7 @@ void CheckEnvFile(const std::string& path, std::vector<Problem>& problems) {
 }
 
 policy::LoadOptions OptionsFor(const std::string& path, const Arguments& arguments) {
-  if (arguments.system || NormalizePath(path) == SystemPlaces().policy) {
+  if (arguments.review.system || NormalizePath(path) == SystemPlaces().policy) {
     return {.owner = 0, .home = LookUpAccount(0, 0).home, .system = true};
   }
   return {.owner = geteuid(), .home = HomeDirectory()};

@@ -1,0 +1,69 @@
+#include "client/cli/policy/common.h"
+
+#include <fcntl.h>
+
+#include "base/paths.h"
+#include "base/places.h"
+#include "base/status.h"
+#include "client/cli/console.h"
+
+namespace spawnd::cli {
+
+absl::StatusOr<std::string> PolicyPath(const Arguments& arguments, const std::string& file) {
+  std::string named = file.empty() ? arguments.global.policy : file;
+  if (named.empty()) named = (arguments.review.system ? SystemPlaces() : UserPlaces()).policy;
+  if (named.empty()) {
+    return absl::NotFoundError("this user has no home, and so no default policy. Name a file.");
+  }
+  ASSIGN_OR_RETURN(std::string path, AbsolutePath(named));
+  const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  struct stat info;
+  if (!fd.valid() || fstat(fd.get(), &info) != 0) return ErrnoError("cannot read ", path);
+  if (S_ISREG(info.st_mode)) return path;
+  return absl::FailedPreconditionError(absl::StrCat("cannot read ", path, ": not a regular file"));
+}
+
+absl::StatusOr<policy::ReviewOptions> ReviewOptionsFor(const Arguments& arguments,
+                                                       const std::string& path) {
+  const ReviewFlags& flags = arguments.review;
+  policy::ReviewOptions options = {
+      .offline = flags.offline,
+      .system = flags.system || NormalizePath(path) == SystemPlaces().policy,
+      .user = flags.user,
+      .groups = flags.groups};
+  if (!flags.home.empty()) {
+    ASSIGN_OR_RETURN(options.home, AbsolutePath(flags.home));
+  }
+  if (!arguments.global.state_dir.empty()) {
+    ASSIGN_OR_RETURN(options.state_dir, AbsolutePath(arguments.global.state_dir));
+  }
+  return options;
+}
+
+absl::StatusOr<std::unique_ptr<policy::Review>> LoadReview(const Arguments& arguments,
+                                                           const std::string& file) {
+  ASSIGN_OR_RETURN(const std::string path, PolicyPath(arguments, file));
+  ASSIGN_OR_RETURN(const policy::ReviewOptions options, ReviewOptionsFor(arguments, path));
+  return policy::Review::Load(path, options);
+}
+
+std::string Where(const policy::Review& review, const policy::Origins::Place& place) {
+  const std::string directory = Dirname(review.path());
+  const bool near = directory != "/" && IsWithin(place.file, directory);
+  return absl::StrCat(place.file.substr(near ? directory.size() + 1 : 0), ":", place.line);
+}
+
+std::string SkippedText(const policy::Review& review) {
+  constexpr size_t kMaxShown = 20;
+  if (review.skipped().empty()) return "";
+  std::string text = "\n" + Paint(Tone::kBold, "Skipped") + "\n";
+  size_t count = 0;
+  for (const std::string& what : review.skipped()) {
+    if (count++ < kMaxShown) text += Indented(what, 2);
+  }
+  if (count > kMaxShown)
+    absl::StrAppend(&text, "  and ", count - kMaxShown, " more, which --json lists\n");
+  return text;
+}
+
+}  // namespace spawnd::cli

@@ -1,0 +1,30 @@
+#ifndef SPAWND_CLIENT_CLI_POLICY_COMMON_H_
+#define SPAWND_CLIENT_CLI_POLICY_COMMON_H_
+
+#include <memory>
+#include <string>
+
+#include "client/cli/arguments.h"
+#include "policy/analysis/review.h"
+
+namespace spawnd::cli {
+
+// `file` if it is not empty, else --policy, else the broker's default. It is a readable file.
+absl::StatusOr<std::string> PolicyPath(const Arguments& arguments, const std::string& file = "");
+
+absl::StatusOr<policy::ReviewOptions> ReviewOptionsFor(const Arguments& arguments,
+                                                       const std::string& path);
+
+// Both of those, and Review::Load().
+absl::StatusOr<std::unique_ptr<policy::Review>> LoadReview(const Arguments& arguments,
+                                                           const std::string& file = "");
+
+// "FILE:LINE", with the file named from the policy's directory if it lies there.
+std::string Where(const policy::Review& review, const policy::Origins::Place& place);
+
+// The lines that end a report: what was not looked at. Empty if all was.
+std::string SkippedText(const policy::Review& review);
+
+}  // namespace spawnd::cli
+
+#endif  // SPAWND_CLIENT_CLI_POLICY_COMMON_H_

@@ -1,0 +1,98 @@
+#include "policy/credentials.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+
+namespace spawnd::policy {
+namespace {
+
+bool IsOneOf(absl::string_view word, absl::string_view list) {
+  const std::vector<absl::string_view> words = absl::StrSplit(list, ' ');
+  return absl::c_linear_search(words, word);
+}
+
+bool HasKnownPrefix(absl::string_view word) {
+  constexpr size_t kShortest = 16;
+  constexpr const char* kPrefixes[] = {
+      "ghp_",  "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-",   "sk_live_", "xoxb-",
+      "xoxp-", "AKIA", "ASIA", "AIza", "hf_",         "npm_",   "pypi-", "eyJ"};
+  return word.size() >= kShortest && absl::c_any_of(kPrefixes, [word](const char* start) {
+           return absl::StartsWith(word, start);
+         });
+}
+
+// Names and versions seldom run this long while changing between letters and digits so often.
+bool IsRandom(absl::string_view word) {
+  constexpr size_t kShortest = 24;
+  constexpr int kFewestChanges = 6;
+  for (const absl::string_view run : absl::StrSplit(word, absl::ByAnyChar("-_"))) {
+    int changes = 0;
+    for (size_t i = 1; i < run.size(); ++i) {
+      if (absl::ascii_isdigit(run[i]) != absl::ascii_isdigit(run[i - 1])) ++changes;
+    }
+    if (run.size() >= kShortest && changes >= kFewestChanges) return true;
+  }
+  return false;
+}
+
+bool HasPasswordInUrl(absl::string_view text) {
+  const size_t scheme = text.find("://");
+  if (scheme == absl::string_view::npos) return false;
+  text.remove_prefix(scheme + 3);
+  text = text.substr(0, text.find_first_of("/ "));
+  return absl::StrContains(text, '@') && text.find(':') < text.rfind('@');
+}
+
+}  // namespace
+
+bool IsCredentialName(absl::string_view name) {
+  const Strings parts =
+      absl::StrSplit(absl::AsciiStrToUpper(name), absl::ByAnyChar("_-"), absl::SkipEmpty());
+  if (parts.empty() ||
+      IsOneOf(parts.back(),
+              "FILE PATH DIR URL URI HOST NAME ID TYPE TTL LIMIT HELPER COMMAND CMD")) {
+    return false;
+  }
+  return (parts.back() == "KEY" && parts.size() > 1 && !absl::c_linear_search(parts, "PUBLIC")) ||
+         absl::c_any_of(parts, [](const std::string& part) {
+           return IsOneOf(part,
+                          "PAT PASS PASSWD PASSPHRASE APIKEY CREDENTIALS CREDENTIAL COOKIE") ||
+                  part.ends_with("TOKEN") || part.ends_with("SECRET") || part.ends_with("PASSWORD");
+         });
+}
+
+bool HoldsToken(absl::string_view text) {
+  if (absl::StrContains(text, "PRIVATE KEY-----") || HasPasswordInUrl(text)) return true;
+  // A path may well hold a hash.
+  if (absl::StartsWith(text, "/") || absl::StartsWith(text, "~/")) return false;
+  for (const absl::string_view word : absl::StrSplit(text, absl::ByAnyChar(" \t\n=:,;&?\"'.@"))) {
+    if (HasKnownPrefix(word) || IsRandom(word)) return true;
+  }
+  return false;
+}
+
+bool IsLiteralCredential(absl::string_view name, absl::string_view value) {
+  // Shorter ones are switches and counts.
+  constexpr size_t kShortest = 6;
+  return HoldsToken(value) || (IsCredentialName(name) && value.size() >= kShortest &&
+                               !absl::StartsWith(value, "/") && !absl::StartsWith(value, "~/"));
+}
+
+Strings WithoutTokens(Strings words) {
+  bool follows_option = false;
+  for (std::string& word : words) {
+    const size_t equals = word.find('=');
+    const bool named = (word.starts_with("--") || equals != std::string::npos) &&
+                       IsCredentialName(word.substr(0, equals));
+    const bool pattern = word == "*" || word == "...";
+    if ((std::exchange(follows_option, named && equals == std::string::npos) && !pattern) ||
+        (named && equals != std::string::npos) || HoldsToken(word)) {
+      word = kBlank;
+    }
+  }
+  return words;
+}
+
+}  // namespace spawnd::policy

@@ -1,0 +1,83 @@
+#include "policy/plan/facts.h"
+
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "absl/strings/strip.h"
+#include "base/paths.h"
+
+namespace spawnd::policy {
+namespace {
+
+// The absolute path in the variable `name`, after `scheme`, or "".
+std::string PathFromEnvironment(const char* name, absl::string_view scheme = "") {
+  const char* value = getenv(name);
+  absl::string_view path = value == nullptr ? "" : value;
+  const bool usable = absl::ConsumePrefix(&path, scheme) && absl::StartsWith(path, "/");
+  return usable ? std::string(path) : "";
+}
+
+std::vector<gid_t> OwnGroups() {
+  std::vector<gid_t> groups(std::max(getgroups(0, nullptr), 0));
+  groups.resize(std::max(getgroups(groups.size(), groups.data()), 0));
+  std::sort(groups.begin(), groups.end());
+  return groups;
+}
+
+// The usual places are protected even when this broker uses others: another broker may use them.
+std::vector<BrokerFacts::Place> ProtectedPlaces(const Places& places,
+                                                const std::string& account_home) {
+  std::vector<BrokerFacts::Place> all = {
+      {places.state_dir, "spawnd's homes and audit log"},
+      {places.socket, "the broker's socket"},
+      {RuntimeDirectory(), "the session's sockets"},
+      {"/run/user", "the sessions' sockets"},
+      {"/run/credentials", "systemd's credentials"},
+      {"/run/credstore", "systemd's credentials"},
+      {"~/.config/credstore", "systemd's credentials"},
+      {PathFromEnvironment("CREDENTIALS_DIRECTORY"), "the broker's credentials"},
+      {PathFromEnvironment("SSH_AUTH_SOCK"), "your ssh-agent"},
+      {PathFromEnvironment("DOCKER_HOST", "unix://"), "a container engine's socket"},
+      {PathFromEnvironment("CONTAINER_HOST", "unix://"), "a container engine's socket"},
+  };
+  // ssh goes by the user database, whatever $HOME says.
+  if (!account_home.empty()) all.push_back({JoinPath(account_home, ".ssh"), "ssh keys"});
+  const Places in_home = {.policy = "~/.config/spawnd/policy.toml",
+                          .state_dir = "~/.local/state/spawnd"};
+  for (const Places& usual : {UserPlaces(), SystemPlaces(), in_home}) {
+    all.push_back({Dirname(usual.policy), "the policy", /*lends_files=*/true});
+    all.push_back({Dirname(usual.socket), "the broker's socket"});
+    all.push_back({usual.state_dir, "spawnd's homes and audit log"});
+  }
+  return all;
+}
+
+}  // namespace
+
+BrokerFacts FactsOfThisProcess(const Places& places, bool system) {
+  BrokerFacts facts = {.system = system,
+                       .owner = LookUpAccount(geteuid(), getegid()),
+                       .agent_socket = PathFromEnvironment("SSH_AUTH_SOCK")};
+  facts.state_dir = places.state_dir;
+  facts.owner.groups = OwnGroups();
+  facts.protected_places = ProtectedPlaces(places, facts.owner.home);
+  facts.owner.home = HomeDirectory();
+  utsname machine = {};
+  uname(&machine);
+  facts.credentials_dir = PathFromEnvironment("CREDENTIALS_DIRECTORY");
+  facts.hostname = machine.nodename;
+  const char* search_path = getenv("PATH");
+  facts.search_path = search_path != nullptr ? search_path : "/usr/local/bin:/usr/bin:/bin";
+  for (const char* name : {"spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy",
+                           "spawnd-init", "spawnd-connect", "spawnctl"}) {
+    if (absl::StatusOr<std::string> path = FindProgram(name); path.ok()) {
+      facts.programs.push_back(*std::move(path));
+    }
+  }
+  facts.spawnctl = FindProgram("spawnctl").value_or("");
+  return facts;
+}
+
+}  // namespace spawnd::policy
