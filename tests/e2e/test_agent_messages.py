@@ -81,7 +81,9 @@ class Scene:
         self.result = self.broker.run(profile, "python3", "-c", CLIENT, *arguments, **options,
                                       stdin=json.dumps([(n, data.hex()) for n, data in steps]))
         reasons = ssh.denials(self.broker)[before:]
-        assert self.result.err.count("spawnctl: ssh_agent: ") == len(reasons)
+        # spawnctl says each thing once.
+        told = {record["message"] for record in self.broker.audit("denied")[-len(reasons):]}
+        assert self.result.err.count("spawnctl: ssh_agent: ") == (len(told) if reasons else 0)
         return json.loads(self.result.ok()), reasons
 
     def talk(self, *messages, **options):
