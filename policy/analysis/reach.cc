@@ -19,7 +19,7 @@ constexpr size_t kExamples = 8;
 std::string Reversed(const std::string& text) { return {text.rbegin(), text.rend()}; }
 
 // Two profiles with equal ones have the same credential, the second at least as fully.
-bool Covers(const Holding& own, const Holding& other) {
+bool IsAsGood(const Holding& own, const Holding& other) {
   const bool same =
       own.kind == Holding::Kind::kEnvFile ? own.source == other.source : own.id == other.id;
   const bool variable = own.kind == Holding::Kind::kEnvFile || own.id.starts_with("command:");
@@ -283,7 +283,7 @@ std::vector<Reach::Exposure> Reach::Exposures() const {
         const std::vector<Holding>& theirs = graph.nodes[other].holdings;
         const auto lacked = absl::c_find_if(theirs, [&node](const Holding& one) {
           return absl::c_none_of(node.holdings,
-                                 [&one](const Holding& own) { return Covers(own, one); });
+                                 [&one](const Holding& own) { return IsAsGood(own, one); });
         });
         if (lacked == theirs.end()) continue;
         const Exposure exposure = {graph.StepTo(way, other), &*lacked};

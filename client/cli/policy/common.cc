@@ -6,6 +6,7 @@
 #include "base/places.h"
 #include "base/status.h"
 #include "client/cli/console.h"
+#include "spawnd/unique_fd.h"
 
 namespace spawnd::cli {
 
