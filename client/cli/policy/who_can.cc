@@ -1,10 +1,170 @@
+// spawnctl policy who-can.
+
+#include "policy/analysis/who_can.h"
+
+#include "absl/strings/str_join.h"
+#include "base/paths.h"
+#include "base/places.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
-#include "client/cli/console.h"
+#include "client/cli/json.h"
+#include "client/cli/policy/common.h"
 
 namespace spawnd::cli {
+namespace {
 
-int PolicyWhoCanCommand(const Arguments&) {
-  return CouldNotRun(absl::UnimplementedError("this version of spawnctl has no such command"));
+using policy::Review;
+using policy::Route;
+
+// One policy, and when the log says that it was loaded.
+struct Version {
+  std::unique_ptr<Review> review;
+  Json loaded;
+};
+
+absl::StatusOr<std::vector<Version>> VersionsAt(const Arguments&) {
+  return absl::UnimplementedError("no archive");
+}
+
+absl::StatusOr<std::vector<Version>> Versions(const Arguments& arguments) {
+  if (arguments.operand.empty()) {
+    return absl::InvalidArgumentError(
+        "the secret is empty. Give its id, name, path or fingerprint.");
+  }
+  if (arguments.policy.at) return VersionsAt(arguments);
+  if (!arguments.audit.directories.empty()) {
+    return absl::InvalidArgumentError(
+        "--dir is for the audit log. Add --at TIME, or use --policy.");
+  }
+  std::vector<Version> versions(1);
+  ASSIGN_OR_RETURN(versions[0].review, LoadReview(arguments));
+  return versions;
+}
+
+// As the shell means it if there is such a file, else as the policy would.
+std::string AsPath(const Review& review, const std::string& secret) {
+  const std::string& home = review.profiles().empty()
+                                ? review.facts().owner.home
+                                : review.profiles().begin()->second.requester.home;
+  const std::string path = policy::ExpandHome(secret, home);
+  const std::string here = AbsolutePath(path).value_or(path);
+  if (!review.offline() && review.host().Resolve(here).is_file()) return here;
+  return NormalizePath(JoinPath(Dirname(review.path()), path));
+}
+
+std::string PlaceOf(const Review& review, const std::string& profile, const std::string& key) {
+  return Where(review, review.PlaceOf(review.profiles().at(profile).profile, key));
+}
+
+std::string Ending(const Route& route) {
+  if (route.holding == nullptr) return "and on, as for " + Quoted(route.steps.back().to);
+  const policy::Holding& held = *route.holding;
+  const bool placeholder = held.kind == policy::Holding::Kind::kPlaceholder;
+  return absl::StrCat(Quoted(route.holder),
+                      held.has_value() ? " gets "
+                      : placeholder    ? " gets a placeholder for "
+                                       : " may use ",
+                      held.ToString());
+}
+
+Json ToJson(const Review& review, const std::vector<Route>& routes, const char* kind) {
+  constexpr const char* kKinds[] = {"may_spawn", "path", "grant", "workspace", "account"};
+  Json list = Json::array();
+  for (const Route& route : routes) {
+    Json entry = {{kind, route.who},
+                  {"access", route.has_value ? "value" : "use"},
+                  {"possibly", route.possibly},
+                  {"route", Json::array()}};
+    if (!route.through.empty()) entry["profile"] = route.through;
+    for (const policy::Step& step : route.steps) {
+      entry["route"].push_back({{"from", step.from},
+                                {"to", step.to},
+                                {"by", kKinds[static_cast<int>(step.kind)]},
+                                {"detail", ToUtf8(step.detail)},
+                                {"place", ToUtf8(PlaceOf(review, step.from, step.key))}});
+    }
+    if (const policy::Holding* held = route.holding) {
+      entry["holder"] = {{"profile", route.holder},
+                         {"name", held->name},
+                         {"id", ToUtf8(held->id)},
+                         {"place", ToUtf8(PlaceOf(review, route.holder, held->key))}};
+    }
+    list.push_back(std::move(entry));
+  }
+  return list;
+}
+
+std::string ToText(const Review& review, const std::vector<Route>& routes, const char* heading) {
+  Rows rows = {{heading, "ACCESS", "ROUTE"}};
+  std::vector<Tone> tones = {Tone::kPlain};
+  for (const Route& route : routes) {
+    policy::Strings lines;
+    if (!route.through.empty()) lines.push_back("may use profile " + Quoted(route.through));
+    for (const policy::Step& step : route.steps) {
+      lines.push_back(
+          absl::StrCat(step.ToString(), " (", PlaceOf(review, step.from, step.key), ")"));
+    }
+    lines.push_back(Ending(route));
+    if (route.holding != nullptr) {
+      absl::StrAppend(&lines.back(), " (", PlaceOf(review, route.holder, route.holding->key), ")");
+    }
+    const size_t first = rows.size();
+    for (std::string& line : lines) rows.push_back({"", "", std::move(line)});
+    rows[first][0] = route.who;
+    rows[first][1] = absl::StrCat(route.possibly ? "possibly " : "",
+                                  route.has_value ? "holds the value" : "can only use it");
+    tones.resize(rows.size(), route.has_value ? Tone::kBad : Tone::kWarn);
+  }
+  return Table(rows, [&tones](size_t row, size_t column) {
+    return column == 1 ? tones[row] : Tone::kPlain;
+  });
+}
+
+std::string ToText(const Version& version, const policy::WhoCan& found, const std::string& secret) {
+  const Review& review = *version.review;
+  std::string text;
+  if (!version.loaded.is_null()) {
+    text = Paint(Tone::kBold, absl::StrCat(review.path(), " on ", version.loaded.value("host", ""),
+                                           ", as loaded at ", version.loaded.value("time", ""))) +
+           "\n";
+  }
+  if (found.profiles.empty()) {
+    absl::StrAppend(&text, "No profile has a secret with the id, name, source or fingerprint ",
+                    Quoted(secret), ".\n");
+  } else {
+    absl::StrAppend(&text, ToText(review, found.profiles, "PROFILE"), "\n",
+                    found.callers.empty() ? "No caller is granted any of these.\n"
+                                          : ToText(review, found.callers, "CALLER"));
+  }
+  return text + SkippedText(review);
+}
+
+}  // namespace
+
+int PolicyWhoCanCommand(const Arguments& arguments) {
+  const absl::StatusOr<std::vector<Version>> versions = Versions(arguments);
+  if (!versions.ok()) return CouldNotRun(versions.status());
+  const std::string& secret = arguments.operand;
+  Json answers = Json::array();
+  policy::Strings texts;
+  for (const Version& version : *versions) {
+    const Review& review = *version.review;
+    const policy::Reach reach(review);
+    const policy::WhoCan found = policy::FindWhoCan(review, reach, secret, AsPath(review, secret));
+    if (!arguments.global.json) {
+      texts.push_back(ToText(version, found, secret));
+      continue;
+    }
+    answers.push_back({{"policy_path", ToUtf8(review.path())},
+                       {"policy_hash", review.policy().hash},
+                       {"profiles", ToJson(review, found.profiles, "profile")},
+                       {"callers", ToJson(review, found.callers, "caller")},
+                       {"skipped", review.skipped()}});
+    if (!version.loaded.is_null()) answers.back()["loaded"] = version.loaded;
+  }
+  return arguments.global.json ? ReportJson({{"secret", ToUtf8(secret)}, {"policies", answers}})
+                               : Report(absl::StrJoin(texts, "\n"));
 }
 
 }  // namespace spawnd::cli

@@ -1,0 +1,188 @@
+#include "policy/analysis/who_can.h"
+
+#include <array>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_join.h"
+#include "base/text.h"
+#include "policy/variable_names.h"
+
+namespace spawnd::policy {
+namespace {
+
+using Kind = Holding::Kind;
+
+constexpr size_t kMaxSteps = 12;
+
+// From best to worst.
+enum Rank { kValue, kPossiblyValue, kUse, kPossiblyUse, kRanks };
+
+Rank RankOf(bool has_value, bool possibly) {
+  return has_value ? (possibly ? kPossiblyValue : kValue) : (possibly ? kPossiblyUse : kUse);
+}
+
+class Finder {
+ public:
+  Finder(const Review& review, const Reach& reach, const std::string& secret,
+         const std::string& path)
+      : review_(review),
+        reach_(reach),
+        secret_(secret),
+        real_path_(review.host().Resolve(path).path) {}
+
+  WhoCan Find() {
+    FindHolders();
+    WhoCan found;
+    for (int rank = 0; rank < kRanks; ++rank) Spread(static_cast<Rank>(rank));
+    for (const auto& [name, rank] : ranks_) found.profiles.push_back(RouteOf(name));
+    const Policy& policy = review_.policy();
+    if (!policy.callers && !review_.facts().system)
+      Offer("user " + review_.facts().owner.name, "*");
+    for (const CallerRule& rule : policy.callers.value_or(std::vector<CallerRule>())) {
+      for (const std::string& pattern : rule.profiles) {
+        for (const std::string& name : rule.user_names) Offer("user " + name, pattern);
+        for (const std::string& name : rule.group_names) Offer("group " + name, pattern);
+      }
+    }
+    for (const auto& [who, start] : callers_) {
+      Route route = RouteOf(start.second);
+      route.through = std::exchange(route.who, who);
+      route.has_value = start.first < kUse;
+      found.callers.push_back(std::move(route));
+    }
+    for (std::vector<Route>* routes : {&found.profiles, &found.callers}) {
+      absl::c_stable_sort(*routes, [](const Route& a, const Route& b) {
+        return std::pair(RankOf(a.has_value, a.possibly), a.steps.size()) <
+               std::pair(RankOf(b.has_value, b.possibly), b.steps.size());
+      });
+    }
+    return found;
+  }
+
+ private:
+  // A caller's rank, and the profile that gives it that.
+  using Start = std::pair<Rank, std::string>;
+
+  const std::string& Real(const std::string& path) {
+    const auto [entry, is_new] = real_.try_emplace(path);
+    if (is_new) entry->second = review_.host().Resolve(path).path;
+    return entry->second;
+  }
+
+  // What a secret is, whatever a profile calls it. Empty for any other kind.
+  std::string Identity(const Profile& profile, const Holding& one) {
+    if (one.kind == Kind::kAgentKey) return one.name;
+    if (one.kind != Kind::kSecret && one.kind != Kind::kPlaceholder) return "";
+    const SecretSource& secret = profile.secrets.at(one.name);
+    if (!secret.file.empty()) return "file " + Real(secret.file);
+    return absl::StrCat(secret.credential, "/", absl::StrJoin(secret.command, "\n"));
+  }
+
+  // Unset if it is not the secret; else whether it only may be.
+  std::optional<bool> Match(const Profile& profile, const Holding& one) {
+    if (!one.source.empty() && Real(one.source) == real_path_)
+      return one.possibly && one.kind == Kind::kEnvFile;
+    if (one.id == secret_ || one.name == secret_) return one.possibly;
+    if (one.kind == Kind::kAgentKey) {
+      return one.name.empty() && wants_key_ ? std::optional(true) : std::nullopt;
+    }
+    if (one.possibly && IsVariableName(secret_) && GlobMatches(one.name, secret_)) return true;
+    const auto secret = profile.secrets.find(one.name);
+    if (secret == profile.secrets.end()) return std::nullopt;
+    const SecretSource& source = secret->second;
+    const bool named =
+        SourceOf(source) == secret_ || source.credential == secret_ ||
+        (!source.command.empty() && absl::c_any_of(source.command, [&](const std::string& word) {
+          return word.find('/') != std::string::npos && (word == secret_ || word == real_path_);
+        }));
+    return named ? std::optional(false) : std::nullopt;
+  }
+
+  void FindHolders() {
+    std::set<std::string> identities;
+    for (const auto& [name, access] : review_.profiles()) {
+      for (const Holding& one : reach_.HoldingsOf(name)) {
+        if (!Match(access.profile, one).has_value()) continue;
+        identities.insert(Identity(access.profile, one));
+        wants_key_ = wants_key_ || one.kind == Kind::kAgentKey;
+      }
+    }
+    identities.erase("");
+    for (const auto& [name, access] : review_.profiles()) {
+      // Nothing ever runs under it.
+      if (access.profile.commands && access.profile.commands->empty()) continue;
+      for (const Holding& one : reach_.HoldingsOf(name)) {
+        const std::optional<bool> possibly =
+            identities.contains(Identity(access.profile, one)) ? false : Match(access.profile, one);
+        if (possibly) holders_[RankOf(one.has_value(), *possibly)].emplace(name, &one);
+      }
+    }
+  }
+
+  void Spread(Rank rank) {
+    // Whoever cannot get the value of a profile that has it may still get that profile to use it.
+    if (rank >= kUse) {
+      const auto& stronger = holders_[rank - kUse];
+      holders_[rank].insert(stronger.begin(), stronger.end());
+    }
+    Strings targets;
+    for (const auto& [name, holding] : holders_[rank]) {
+      ranks_.emplace(targets.emplace_back(name), rank);
+    }
+    routes_[rank] = reach_.RoutesTo(targets, /*controlling=*/rank < kUse);
+    for (const auto& [name, step] : routes_[rank]) ranks_.emplace(name, rank);
+  }
+
+  Route RouteOf(const std::string& profile) const {
+    const Rank rank = ranks_.at(profile);
+    Route route = {.who = profile, .has_value = rank < kUse, .possibly = rank % 2 == 1};
+    for (const std::string* at = &profile; route.steps.size() <= kMaxSteps;) {
+      if (const auto held = holders_[rank].find(*at); held != holders_[rank].end()) {
+        route.holder = *at;
+        route.holding = held->second;
+        break;
+      }
+      const Step& step = routes_[rank].at(*at);
+      route.steps.push_back(step);
+      at = &step.to;
+    }
+    return route;
+  }
+
+  void Offer(const std::string& who, const std::string& pattern) {
+    const auto [best, is_new] = starts_.try_emplace(pattern, kRanks, "");
+    for (const std::string& name : is_new ? reach_.Matching(pattern) : Strings()) {
+      const auto reached = ranks_.find(name);
+      if (reached == ranks_.end()) continue;
+      const bool controls = RunsAnything(review_.profiles().at(name).profile);
+      const Rank rank = RankOf(reached->second < kUse && controls, reached->second % 2 == 1);
+      const bool direct = holders_[reached->second].contains(name);
+      if (rank < best->second.first || (rank == best->second.first && direct))
+        best->second = {rank, name};
+    }
+    if (best->second.first == kRanks) return;
+    Start& kept = callers_.try_emplace(who, best->second).first->second;
+    if (best->second.first < kept.first) kept = best->second;
+  }
+
+  const Review& review_;
+  const Reach& reach_;
+  const std::string& secret_;
+  const std::string real_path_;
+  bool wants_key_ = secret_.starts_with("SHA256:");
+  std::map<std::string, std::string> real_;
+  std::array<std::map<std::string, const Holding*>, kRanks> holders_;
+  std::array<std::map<std::string, Step>, kRanks> routes_;
+  std::map<std::string, Rank> ranks_;
+  std::map<std::string, Start> starts_;  // By pattern.
+  std::map<std::string, Start> callers_;
+};
+
+}  // namespace
+
+WhoCan FindWhoCan(const Review& review, const Reach& reach, const std::string& secret,
+                  const std::string& path) {
+  return Finder(review, reach, secret, path).Find();
+}
+
+}  // namespace spawnd::policy

@@ -1,0 +1,136 @@
+"""spawnctl policy who-can."""
+
+import datetime
+import json
+
+import pytest
+
+from harness import ssh
+from harness.account import canaries_in
+
+POLICY = """
+[[callers]]
+users = ["ana"]
+profiles = ["agent"]
+[[callers]]
+groups = ["ops"]
+profiles = ["dep*", "alone"]
+[[callers]]
+users = ["ben"]
+profiles = ["alone", "fixed"]
+
+[profiles.deploy]
+secrets.TOKEN = { file = "~/keys/token", id = "prod" }
+env.path = ["~/tools/bin"]
+[profiles.twin]
+secrets.OTHER_NAME.file = "~/keys/token"
+[profiles.fixed]
+commands = [["deploy", "now"]]
+secrets.TOKEN.file = "~/keys/token"
+[profiles.proxied]
+secrets.TOKEN = { file = "~/keys/token", hosts = ["api.invalid"] }
+network = { mode = "proxy", allow = ["api.invalid"] }
+
+[profiles.agent]
+may_spawn = ["mid*"]
+[profiles.middle]
+filesystem.write = ["~/tools"]
+[profiles.asker]
+may_spawn = ["fixed"]
+[profiles.reader]
+filesystem.read = ["~/tools"]
+[profiles.alone]
+filesystem.write = ["~/tools-2"]
+"""
+OFFLINE = ["--offline", "--as", "ana"]
+
+
+def ask(account, secret, *flags):
+    result = account.run("spawnctl", "policy", "who-can", secret, "--json", *flags)
+    assert not canaries_in(result.out + result.err)
+    answer, = json.loads(result.ok())["policies"]
+    return answer
+
+
+def access(answer, kind="profile"):
+    return {route[kind]: ("possibly " if route["possibly"] else "") + route["access"]
+            for route in answer[kind + "s"]}
+
+
+@pytest.mark.parametrize("secret", ["prod", "TOKEN", "~/keys/token", "/home/ana/keys/token"])
+def test_every_route_is_found_whatever_the_secret_is_called(account, secret):
+    account.write_policy(POLICY)
+    answer = ask(account, secret, *OFFLINE)
+    assert access(answer) == {"deploy": "value", "twin": "value", "fixed": "value",
+                              "middle": "value", "agent": "value", "proxied": "use", "asker": "use"}
+    assert access(answer, "caller") == {"user ana": "value", "group ops": "value", "user ben": "use"}
+    agent, = (route for route in answer["profiles"] if route["profile"] == "agent")
+    assert [(step["by"], step["to"]) for step in agent["route"]] == [
+        ("may_spawn", "middle"), ("path", "deploy")]
+    assert agent["holder"]["id"] == "prod"
+
+
+def test_the_table_gives_each_step_with_its_line(account):
+    lines = account.write_policy(POLICY).read_text().splitlines()
+    text = account.run("spawnctl", "policy", "who-can", "prod", *OFFLINE).ok()
+    line = lines.index('may_spawn = ["mid*"]') + 1
+    assert f'"agent" may spawn "middle" (policy.toml:{line})' in text
+    assert "holds the value" in text and "can only use it" in text
+    assert "No profile has" in account.run("spawnctl", "policy", "who-can", "typo", *OFFLINE).ok()
+
+
+def test_a_file_that_cannot_be_read_makes_it_possibly(account):
+    account.write_token("has.env", "API_KEY={}\n")
+    account.write_token("lacks.env", "OTHER={}\n")
+    account.write_policy("".join(
+        f'[profiles.{name}]\nenv = {{ files = ["{name}.env"], allow = ["API_*"] }}\n'
+        for name in ("has", "lacks", "absent")))
+    answer = ask(account, "API_KEY")
+    assert access(answer) == {"has": "value", "absent": "possibly value"}
+    assert ["absent.env" in what for what in answer["skipped"]] == [True]
+    assert access(answer, "caller") == {f"user {account.user.name}": "value"}
+    assert set(access(ask(account, "API_KEY", "--offline")).values()) == {"possibly value"}
+    assert access(ask(account, "has.env")) == {"has": "value"}
+
+
+def test_a_key_is_found_by_its_fingerprint(account):
+    key, other = ssh.make_key(account, "work"), ssh.make_key(account, "other")
+    fingerprint = ssh.fingerprint(account, key)
+    account.write_policy(f"""
+        [profiles]
+        by_file.ssh_agent = {{ mode = "filter", keys = ["{key}.pub"] }}
+        by_print.ssh_agent = {{ mode = "filter", keys = ["{fingerprint}"] }}
+        other.ssh_agent = {{ mode = "filter", keys = ["{other}.pub"] }}
+        every.ssh_agent.mode = "forward"
+    """)
+    expected = {"by_file": "use", "by_print": "use", "every": "possibly use"}
+    assert access(ask(account, fingerprint)) == access(ask(account, f"{key}.pub")) == expected
+
+
+def test_a_shared_remote_account_and_a_long_chain_are_routes(account):
+    def remote(user):
+        return f'backend = {{ type = "ssh", host = "h.invalid", user = "{user}", unconfined = true }}'
+    chain = "".join(f'[profiles.p{i}]\nmay_spawn = ["p{i + 1}"]\n' for i in range(40))
+    account.write_policy(f'{chain}[profiles.p40]\n{remote("ci")}\n[profiles.apart]\n{remote("x")}\n'
+                         f'[profiles.far]\n{remote("ci")}\nsecrets.T.file = "t"')
+    assert access(ask(account, "T", *OFFLINE)) == dict.fromkeys(
+        ["far", *(f"p{i}" for i in range(41))], "value")
+
+
+def test_at_answers_from_the_policy_that_was_in_force(serve, account):
+    def now():
+        return datetime.datetime.now(datetime.timezone.utc).isoformat()
+    account.write_token("token", "{}")
+    secret = 'secrets.T = { file = "token", id = "prod" }\n'
+    literal = f'env.set.LEGACY_TOKEN = "{account.ambient_token}"\n'
+    before = now()
+    broker = serve(f"[profiles.old]\n{secret}{literal}")
+    then = now()
+    account.write_policy(f"[profiles.new]\n{secret}")
+    broker.ctl("reload").ok()
+    assert access(ask(account, "prod", "--at", then)) == {"old": "value"}
+    assert access(ask(account, "LEGACY_TOKEN", "--at", then)) == {"old": "value"}
+    assert access(ask(account, "prod", "--at", now())) == {"new": "value"}
+    account.run("spawnctl", "policy", "who-can", "prod", "--at", before).failed(2, "no policy")
+    archives = list(account.state.glob("audit/policies/*"))
+    assert archives and not any(canaries_in(path.read_text()) for path in archives)
