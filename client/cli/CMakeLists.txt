@@ -6,4 +6,5 @@ add_executable(spawnctl ${reviews}
   relay.cc reports.cc request.cc run.cc signal_forwarder.cc user_terminal.cc
   doctor/doctor.cc doctor/findings.cc doctor/host.cc doctor/profiles.cc doctor/scratch.cc
   doctor/setup.cc)
-target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_analysis nlohmann_json::nlohmann_json)
+target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_analysis spawnd_audit
+                                       nlohmann_json::nlohmann_json)
