@@ -21,6 +21,7 @@ from harness.processes import descendants  # noqa: E402
 from harness.remote import Remote  # noqa: E402
 from harness.waiting import wait_for  # noqa: E402
 from network import network_table  # noqa: E402
+from review import review_table  # noqa: E402
 
 Rows = dict[str, list]
 Times = dict[str, list[float]]
@@ -170,7 +171,7 @@ def container_table(account: Account, rounds: int) -> None:
 
 
 TABLES = {"local": local_table, "named": named_table, "ssh": ssh_table,
-          "container": container_table, "network": network_table}
+          "container": container_table, "network": network_table, "review": review_table}
 
 
 def main():

@@ -322,7 +322,7 @@ def test_a_key_that_the_backend_cannot_enforce_is_refused_and_found_by_the_check
     policy = account.config / "policy.toml"
     line = policy.read_text().splitlines().index('workspace.roots = ["~/src"]') + 1
     result = account.run("spawnctl", "policy", "check")
-    assert result.code == 1 and result.out.startswith(f'{policy}:{line}:1: profile "p" sets')
+    assert result.code == 1 and f'{policy}:{line}:1\n  profile "p" sets' in result.out
 
 
 def test_doctor_logs_in_to_another_machine_only_when_asked(places):

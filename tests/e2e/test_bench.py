@@ -21,8 +21,9 @@ def test_the_benchmark_prints_every_row(pytestconfig, flags):
                 "podman run", "new container"):
         assert re.search(rf"^{re.escape(row)} +\d+\.\d+ +\d+\.\d+ ", report, re.M), report
     assert re.search(r"^after one request +[1-9]\d*\.\d ", report, re.M), report
-    for row in ("tunnel MB/s", "event ms, plain", "event ms, tunnelled", "event ms, intercepted"):
+    for row in ("tunnel MB/s", "event ms, plain", "event ms, tunnelled", "event ms, intercepted",
+                "policy check", "policy who-can"):
         assert re.search(rf"^{row} +\d+\.\d+ +\d+\.\d+ ", report, re.M), report
     for row in ("tunnelled", "intercepted"):
         assert re.search(rf"^3 {row} +[1-9]\d*\.\d$", report, re.M), report
-    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == 9, report
+    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == 10, report

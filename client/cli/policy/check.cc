@@ -1,174 +1,133 @@
 // spawnctl policy check: needs no broker, and runs no secret command.
 
-#include <fcntl.h>
-#include <sys/stat.h>
+#include <filesystem>
 
-#include <set>
-
-#include "absl/strings/ascii.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/strip.h"
-#include "base/accounts.h"
-#include "base/files.h"
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
 #include "base/paths.h"
-#include "base/places.h"
-#include "base/status.h"
 #include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
-#include "policy/dotenv.h"
-#include "policy/load.h"
-#include "policy/plan/backend.h"
+#include "client/cli/policy/common.h"
+#include "client/cli/policy/sarif.h"
+#include "policy/analysis/findings.h"
 
 namespace spawnd::cli {
 namespace {
 
-using policy::Problem;
+using policy::Finding;
+using policy::Level;
 
-absl::StatusOr<UniqueFd> OpenRegular(const std::string& path) {
-  UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  struct stat info;
-  if (!fd.valid() || fstat(fd.get(), &info) != 0) return ErrnoError("cannot read ", path);
-  if (S_ISREG(info.st_mode)) return fd;
-  return absl::FailedPreconditionError(absl::StrCat("cannot read ", path, ": not a regular file"));
-}
+struct Outcome {
+  std::string path;
+  const policy::Review* review;  // Null if the policy does not load.
+  std::vector<Finding> findings;
 
-absl::StatusOr<std::string> PolicyPath(const Arguments& arguments) {
-  if (!arguments.operand.empty()) return AbsolutePath(arguments.operand);
-  if (!arguments.global.policy.empty()) return AbsolutePath(arguments.global.policy);
-  if (arguments.review.system) return SystemPlaces().policy;
-  if (std::string path = UserPlaces().policy; !path.empty()) return path;
-  return absl::NotFoundError("this user has no home, and so no default policy. Name a file.");
-}
-
-// An env file's error reads "env file FILE:LINE: MESSAGE".
-Problem EnvProblem(const std::string& path, const absl::Status& error) {
-  Problem problem = {.file = path, .message = std::string(error.message())};
-  absl::string_view rest = error.message();
-  if (!absl::ConsumePrefix(&rest, "env file " + Printable(path) + ":")) return problem;
-  const size_t colon = rest.find(':');
-  if (int line;
-      colon != absl::string_view::npos && absl::SimpleAtoi(rest.substr(0, colon), &line)) {
-    problem.line = line;
-    problem.column = 1;
-    rest.remove_prefix(colon + 1);
+  size_t profile_count() const { return review == nullptr ? 0 : review->profiles().size(); }
+  std::set<std::string> skipped() const {
+    return review == nullptr ? std::set<std::string>() : review->skipped();
   }
-  problem.message = std::string(absl::StripLeadingAsciiWhitespace(rest));
-  return problem;
-}
+};
 
-// A file that cannot be opened is passed over: it may exist only where the broker runs.
-void CheckEnvFile(const std::string& path, std::vector<Problem>& problems) {
-  const absl::StatusOr<UniqueFd> fd = OpenRegular(path);
-  if (!fd.ok()) return;
-  const absl::StatusOr<Secret> content = ReadSecret(fd->get(), policy::kMaxEnvFileBytes);
-  const absl::Status parsed =
-      content.ok() ? policy::Dotenv().Add(path, content->Reveal()) : content.status();
-  if (!parsed.ok()) problems.push_back(EnvProblem(path, parsed));
-}
-
-policy::LoadOptions OptionsFor(const std::string& path, const Arguments& arguments) {
-  if (arguments.review.system || NormalizePath(path) == SystemPlaces().policy) {
-    return {.owner = 0, .home = LookUpAccount(0, 0).home, .system = true};
+Json ToJson(const Outcome& outcome) {
+  Json open = Json::array();
+  Json accepted = Json::array();
+  for (const Finding& finding : outcome.findings) {
+    Json entry = {{"id", finding.id},
+                  {"level", NameOf(finding.level)},
+                  {"profile", finding.profile.empty() ? Json() : Json(finding.profile)},
+                  {"file", ToUtf8(finding.file)},
+                  {"line", finding.line},
+                  {"column", finding.column},
+                  {"message", ToUtf8(finding.message)},
+                  {"fix", finding.fix}};
+    if (finding.accepted) entry["reason"] = ToUtf8(*finding.accepted);
+    (finding.accepted ? accepted : open).push_back(std::move(entry));
   }
-  return {.owner = geteuid(), .home = HomeDirectory()};
+  return {{"policy_path", ToUtf8(outcome.path)},
+          {"policy_hash", outcome.review == nullptr ? Json() : Json(outcome.review->policy().hash)},
+          {"profile_count", outcome.profile_count()},
+          {"findings", std::move(open)},
+          {"accepted", std::move(accepted)},
+          {"skipped", outcome.skipped()}};
 }
 
-// What "~" means in `profile`. Empty if that depends on the caller.
-std::string HomeOf(const policy::Profile& profile, const policy::LoadOptions& options) {
-  if (profile.run_as) return profile.run_as->home;
-  return options.system ? "" : options.home;
+std::string Counted(size_t count, const char* noun) {
+  return absl::StrCat(count == 0 ? "no" : absl::StrCat(count), " ", noun, count == 1 ? "" : "s");
 }
 
-// Passes over a bare program name, which only the broker can find in its PATH.
-void AddSource(const std::string& path, const std::string& home, std::set<std::string>& paths) {
-  if (path.starts_with('/')) paths.insert(path);
-  if (path.starts_with('~') && !home.empty()) paths.insert(Rebase(path, "~", home));
+std::string ToText(const Finding& finding) {
+  const Tone tone = finding.level >= Level::kHigh     ? Tone::kBad
+                    : finding.level == Level::kMedium ? Tone::kWarn
+                                                      : Tone::kPlain;
+  std::string where = finding.file;
+  if (finding.line > 0) absl::StrAppend(&where, ":", finding.line, ":", finding.column);
+  return absl::StrCat(Paint(tone, NameOf(finding.level)), "  ", Paint(Tone::kBold, finding.id),
+                      "  ", Printable(where), "\n  ", Printable(finding.message), "\n",
+                      finding.level == Level::kError ? "" : "  Fix: " + finding.fix + "\n", "\n");
 }
 
-void CheckOwnedByRoot(const std::string& path, std::vector<Problem>& problems) {
-  if (struct stat info; lstat(path.c_str(), &info) != 0) return;
-  const absl::Status verdict = policy::CheckOnlyRootCanChange(path);
-  if (verdict.ok()) return;
-  const absl::string_view why = absl::StripPrefix(verdict.message(), Printable(path) + ": ");
-  problems.push_back(
-      {.file = path, .message = absl::StrCat("a system broker refuses this secret source: ", why)});
-}
-
-void CheckSources(const policy::Policy& loaded, const policy::LoadOptions& options,
-                  std::vector<Problem>& problems) {
-  std::set<std::string> env_files;
-  std::set<std::string> sources;
-  for (const auto& [name, profile] : loaded.profiles) {
-    const std::string home = HomeOf(profile, options);
-    for (const std::string& file : profile.env.files) AddSource(file, home, env_files);
-    for (const std::string& file : profile.network.ca_files) AddSource(file, home, sources);
-    for (const auto& [variable, secret] : profile.secrets) {
-      AddSource(secret.command.empty() ? secret.file : secret.command.front(), home, sources);
-    }
-  }
-  for (const std::string& path : env_files) CheckEnvFile(path, problems);
-  if (!options.system) return;
-  sources.merge(env_files);
-  for (const std::string& path : sources) CheckOwnedByRoot(path, problems);
-}
-
-// The broker loads such a profile, and refuses each of its spawns.
-void CheckBackends(const std::string& path, const policy::Policy& loaded, bool system,
-                   std::vector<Problem>& problems) {
-  for (const auto& [name, profile] : loaded.profiles) {
-    for (const policy::Unenforceable& found : policy::UnenforceableKeys(profile, system)) {
-      const policy::Origins::Place place = profile.origins.Find(found.key).value_or(
-          profile.origins.Find("").value_or(policy::Origins::Place{.file = path}));
-      problems.push_back(
-          {.file = place.file, .line = place.line, .column = 1, .message = found.message});
-    }
-  }
-}
-
-Json ToJson(const std::string& path, size_t profile_count, const std::vector<Problem>& problems) {
-  Json findings = Json::array();
-  for (const Problem& problem : problems) {
-    findings.push_back({{"level", "error"},
-                        {"file", ToUtf8(problem.file)},
-                        {"line", problem.line},
-                        {"column", problem.column},
-                        {"message", ToUtf8(problem.message)}});
-  }
-  return {{"policy_path", ToUtf8(path)}, {"profile_count", profile_count}, {"findings", findings}};
-}
-
-std::string ToText(const std::string& path, size_t profile_count,
-                   const std::vector<Problem>& problems) {
-  if (problems.empty()) {
-    return absl::StrCat(Printable(path), ": ", profile_count,
-                        profile_count == 1 ? " profile" : " profiles", ", no errors\n");
-  }
+std::string ToText(const Outcome& outcome) {
   std::string text;
-  for (const Problem& problem : problems) text += Printable(problem.ToString()) + "\n";
-  return text;
+  Rows accepted = {{"ACCEPTED", "PROFILE", "WHERE", "REASON"}};
+  for (const Finding& finding : outcome.findings) {
+    if (!finding.accepted) {
+      text += ToText(finding);
+      continue;
+    }
+    accepted.push_back({finding.id, finding.profile,
+                        Where(*outcome.review, {finding.profile, finding.file, finding.line}),
+                        *finding.accepted});
+  }
+  const size_t waived = accepted.size() - 1;
+  const size_t open = outcome.findings.size() - waived;
+  if (waived > 0) text += Table(accepted, [](size_t, size_t) { return Tone::kPlain; }) + "\n";
+  absl::StrAppend(&text, Printable(outcome.path), ": ");
+  if (outcome.review == nullptr) return text + Counted(open, "error") + "\n";
+  return absl::StrCat(text, Counted(outcome.profile_count(), "profile"), ", ",
+                      Paint(open == 0 ? Tone::kGood : Tone::kBold, Counted(open, "finding")),
+                      waived == 0 ? "" : absl::StrCat(", ", waived, " accepted"), "\n",
+                      SkippedText(*outcome.review));
+}
+
+// A CI job runs at the top of its checkout, and that is where its viewer looks for files.
+std::string SarifRoot(const std::string& path) {
+  std::error_code error;
+  const std::string here = std::filesystem::current_path(error);
+  return !error && IsWithin(path, here) ? here : Dirname(path);
+}
+
+bool Fails(const Outcome& outcome, const std::string& fail_on) {
+  Level least = Level::kLow;
+  for (const Level level : {Level::kMedium, Level::kHigh, Level::kError}) {
+    if (fail_on == NameOf(level)) least = level;
+  }
+  return absl::c_any_of(outcome.findings, [least](const Finding& finding) {
+    return finding.level >= least && !finding.accepted;
+  });
 }
 
 }  // namespace
 
 int PolicyCheckCommand(const Arguments& arguments) {
-  const absl::StatusOr<std::string> path = PolicyPath(arguments);
+  const absl::StatusOr<std::string> path = PolicyPath(arguments, arguments.operand);
   if (!path.ok()) return CouldNotRun(path.status());
-  if (const auto fd = OpenRegular(*path); !fd.ok()) return CouldNotRun(fd.status());
+  const absl::StatusOr<policy::ReviewOptions> options = ReviewOptionsFor(arguments, *path);
+  if (!options.ok()) return CouldNotRun(options.status());
+  std::vector<policy::Problem> problems;
+  const auto review = policy::Review::Load(*path, *options, &problems);
+  if (!review.ok() && problems.empty()) return CouldNotRun(review.status());
 
-  std::vector<Problem> problems;
-  const policy::LoadOptions options = OptionsFor(*path, arguments);
-  const absl::StatusOr<policy::Policy> loaded = policy::LoadPolicy(*path, options, &problems);
-  if (!loaded.ok() && problems.empty()) return CouldNotRun(loaded.status());
-  if (loaded.ok()) {
-    CheckBackends(*path, *loaded, options.system, problems);
-    CheckSources(*loaded, options, problems);
+  Outcome outcome = {*path, review.ok() ? review->get() : nullptr};
+  if (review.ok()) outcome.findings = FindRisks(**review, policy::Reach(**review));
+  for (const policy::Problem& problem : problems) {
+    outcome.findings.push_back(InvalidPolicy(problem));
   }
-
-  const size_t count = loaded.ok() ? loaded->profiles.size() : 0;
-  const int code = arguments.global.json ? ReportJson(ToJson(*path, count, problems))
-                                         : Report(ToText(*path, count, problems));
-  return code == 0 && !problems.empty() ? kExitFindings : code;
+  const int code = arguments.policy.sarif
+                       ? ReportJson(ToSarif(outcome.findings, outcome.skipped(), SarifRoot(*path)))
+                   : arguments.global.json ? ReportJson(ToJson(outcome))
+                                           : Report(ToText(outcome));
+  return code == 0 && Fails(outcome, arguments.policy.fail_on) ? kExitFindings : code;
 }
 
 }  // namespace spawnd::cli

@@ -1,0 +1,243 @@
+"""spawnctl policy check: each finding, the formats, --offline, and the shipped examples."""
+
+import json
+import re
+
+import pytest
+
+from harness.account import Account, canaries_in, canary
+from harness.host import CHECKOUT
+
+A, B = "[profiles.a]\n", "[profiles.b]\n"
+SECRET = 'secrets.TOKEN.file = "token"\n'
+ROOTS = 'workspace.roots = ["~/src"]\n'
+SSH = 'backend = {{ type = "ssh", host = "build.invalid", user = "{}", unconfined = true }}\n'
+FILTER = 'ssh_agent = {{ mode = "filter", keys = ["SHA256:' + "A" * 43 + '"]{} }}\n'
+LITERAL = canary()
+
+
+def pair(template, raising, sound):
+    return template.replace("%", raising), template.replace("%", sound)
+
+
+# An id, a policy that raises it on the line marked "#!", and a near miss.
+CASES = [(id, *pair(*rest)) for id, *rest in [
+    ("invalid-policy", A + 'network.mode = "%" #!', "hots", "host"),
+    ("invalid-env-file", A + 'env.files = ["%"]', "broken.env", "good.env"),
+    ("unenforceable-key", A + SSH.format("ci") + "workspace.roots = [%] #!", '"~/src"', ""),
+    ("refused-profile", A + 'filesystem.read = ["%"] #!', "~/.config", "~/tools"),
+    ("refused-profile", A + ROOTS + 'filesystem.read = ["%"] #!', "~/src/link", "~/link"),
+    ("invalid-accept", A + 'accept.% = "why" #!', "agent-any-hots", "agent-any-host"),
+    ("invalid-accept", A + 'accept.% = "why" #!', "refused-profile", "missing-source"),
+    ("spawns-any-command", A + 'may_spawn = ["b"] #!\n' + B + SECRET + "%",
+     "", 'commands = [["gh", "pr", "view", "*"]]'),
+    ("spawns-any-command", A + 'may_spawn = ["b"] #!\n%' + B + SECRET, "", SECRET),
+    ("writes-program-path", A + 'filesystem.% = ["~/tools"] #!\n' + B + SECRET
+     + 'env.path = ["~/tools/bin"]', "write", "read"),
+    ("shared-remote-account", A + SSH.format("ci")[:-1] + " #!\n" + B + SECRET + SSH.format("%"),
+     "ci", "release"),
+    ("writes-host-code", A + 'filesystem.% = ["~/.bashrc"] #!', "write", "read"),
+    ("writes-host-code", A + 'filesystem.write = ["~/src/project/%"] #!', ".git/hooks", ".github"),
+    ("literal-credential", A + 'env.set.API_TOKEN = "%" #!', LITERAL, "none"),
+    ("writes-shared-grant", A + 'filesystem.write = ["~/tools/bin"] #!\n' + B + SECRET
+     + 'filesystem.read = ["%"]', "~/tools", "~/src"),
+    ("interpreter-in-commands", A + 'commands = [["python3", "%"]] #!', "...", "/usr/bin/report"),
+    ("interpreter-in-commands", A + 'commands = [["/bin/sh", "-c", "%"]] #!', "*", "date"),
+    ("agent-any-host", A + FILTER.format("%")[:-1] + " #!", "", ', hosts = ["git@git.invalid"]'),
+    ("agent-any-host", A + 'ssh_agent.mode = "%" #!', "forward", "off"),
+    ("secret-with-host-network", A + '%network.mode = "host" #!', SECRET, ""),
+    ("credential-variable", A + 'env.inherit = ["%"] #!', "AWS_*", "AWS_REGION"),
+    ("credential-variable", A + 'env.from_caller = ["%"] #!', "MY_TOKEN", "TOKENIZERS_THREADS"),
+    ("loader-variable", A + 'env.inherit = ["%"] #!', "LD_*", "LC_*"),
+    ("loader-variable", A + '%env.from_caller = ["PATH"] #!', 'commands = [["date"]]\n', ""),
+    ("loose-secret-file", A + 'secrets.TOKEN.file = "%" #!', "loose", "token"),
+    ("env-file-in-workspace", A + ROOTS + 'env.files = ["%"] #!', "~/src/project/.env", "good.env"),
+    ("nested-uncovers", A + ROOTS + 'workspace.hide = [".env"]\nworkspace.writable = %\n'
+     'syscalls.allow = ["@nested"] #!', "true", "false"),
+    ("shared-workspace", A + 'workspace.roots = ["~/src"] #!\n%' + B + ROOTS + SECRET,
+     "", "workspace.writable = false\n"),
+    ("upstream-credentials", A + 'network.mode = "proxy"\nnetwork.allow = ["a.invalid"]\n'
+     'network.upstream = "http://%proxy.invalid:3128" #!', f"me:{LITERAL}@", ""),
+    ("invisible-file", A + 'env.inherit = ["SSL_CERT_FILE"] #!\n%',
+     "", 'filesystem.read = ["~/tools"]'),
+    ("invisible-file", A + 'env.set.SSL_CERT_FILE = "%/ca.pem" #!', "/opt", "/etc/ssl"),
+    ("missing-source", A + 'secrets.TOKEN.file = "%" #!', "absent", "token"),
+    ("unmatched-pattern", A + 'may_spawn = ["%"] #!\n' + B, "c*", "b*"),
+    ("unmatched-pattern", '[[callers]] #!\nusers = [7]\nprofiles = ["%"]\n' + A, "b*", "a*"),
+]]
+NEEDS_ROOT = {"untrusted-source"}
+
+
+@pytest.fixture
+def ana(host, cleanup):
+    account = Account(host, host.user, cleanup)
+    account.write_token("token", "{}")
+    account.write_token("good.env")
+    account.write_token("broken.env", "A=1\n{}\n")
+    account.write(account.config / "loose", canary(), 0o644)
+    for path in ("tools/bin/tool", "tools/ca.pem", ".bashrc", "src/project/.env",
+                 "src/project/.git/hooks/pre-push", "src/project/.github/notes"):
+        account.write(path, "")
+    for path in ("link", "src/link"):
+        account.symlink(path, account.home / "tools")
+    return account
+
+
+def check(account, *flags, **options):
+    result = account.run("spawnctl", "policy", "check", *flags, **options,
+                         env={"SSL_CERT_FILE": str(account.home / "tools/ca.pem")})
+    assert result.code in (0, 1) and not canaries_in(result.out + result.err), result
+    return result
+
+
+def report(account, *flags):
+    return json.loads(check(account, "--json", *flags).out)
+
+
+def ids(findings):
+    return [finding["id"] for finding in findings]
+
+
+@pytest.mark.parametrize("id, raising, sound", CASES, ids=[case[0] for case in CASES])
+def test_a_finding_and_its_near_miss(ana, id, raising, sound):
+    policy = ana.write_policy(raising)
+    findings = report(ana)["findings"]
+    assert ids(findings) == [id], findings
+    found, = findings
+    marked = [n for n, line in enumerate(policy.read_text().splitlines(), 1) if "#!" in line]
+    place = (str(policy), *marked) if marked else (str(ana.config / "broken.env"), 2)
+    assert (found["file"], found["line"]) == place and found["fix"]
+    text = check(ana, "--fail-on", "low").failed(1).out
+    assert text.startswith(f"{found['level']}  {id}  {place[0]}:{place[1]}:"), text
+    ana.write_policy(sound)
+    assert "no findings" in check(ana, "--fail-on", "low").ok()
+
+
+@pytest.mark.isolated
+def test_a_system_brokers_source_belongs_to_root(system):
+    for owner, expected in ((system.ana, ["untrusted-source"]), (system.owner, [])):
+        token = owner.write("token", canary())
+        policy = system.owner.write_policy(f'{A}secrets.TOKEN.file = "{token}"')
+        assert ids(report(system.owner, "--system", policy)["findings"]) == expected
+
+
+def test_every_id_has_a_case_and_a_row_in_the_manual(ana):
+    ana.write_policy(A)
+    rules = json.loads(check(ana, "--sarif").ok())["runs"][0]["tool"]["driver"]["rules"]
+    levels = {rule["id"]: rule["properties"]["level"] for rule in rules}
+    assert set(levels) == {case[0] for case in CASES} | NEEDS_ROOT
+    manual = (CHECKOUT / "docs/findings.md").read_text()
+    assert dict(re.findall(r"^\| `([a-z-]+)` \| (\w+) \|", manual, re.M)) == levels
+
+
+def test_findings_are_ranked_and_fail_from_a_level_up(ana):
+    levels = ["low", "medium", "high", "error"]
+    lines = ['may_spawn = ["x*"]', 'ssh_agent.mode = "forward"',
+             'filesystem.write = ["~/.bashrc"]', 'accept.nothing = "why"']
+    for count in range(1, 5):
+        ana.write_policy(A + "\n".join(lines[:count]))
+        assert [found["level"] for found in report(ana)["findings"]] == levels[:count][::-1]
+        codes = [check(ana, "--fail-on", level).code for level in levels]
+        assert codes == [1] * count + [0] * (4 - count) and check(ana).code == codes[1]
+
+
+def test_a_missing_source_hides_no_error(ana):
+    ana.write_policy(A + ROOTS + 'env.files = ["absent"]\nfilesystem.read = ["~/src/link"]\n'
+                     + B + 'filesystem.read = ["~/.ssh"]')
+    assert ids(report(ana)["findings"]) == ["refused-profile"] * 2 + ["missing-source"] * 2
+
+
+def test_what_is_inherited_is_reported_once_and_accepted_by_profile(ana):
+    children = "".join(f'[profiles.{name}]\nextends = "z"\n' for name in "ab")
+    base = '[profiles.z]\nssh_agent.mode = "forward"\n'
+    accept = 'accept.agent-any-host = "It is a bastion"\n'
+    ana.write_policy(children + base)
+    found, = report(ana)["findings"]
+    assert found["profile"] == "z" and "2 other profiles" in found["message"]
+    ana.write_policy(children + accept + base)
+    both = report(ana)
+    assert [both[part][0]["profile"] for part in ("findings", "accepted")] == ["z", "b"]
+    ana.write_policy(children + base + accept)
+    assert "It is a bastion" in check(ana, "--fail-on", "low").ok()
+    assert [found["reason"] for found in report(ana)["accepted"]] == ["It is a bastion"]
+
+
+def test_sarif_has_relative_uris_and_suppressions(ana):
+    policy = ana.write("src/project/my policy/policy.toml", "version = 1\n" + A
+                       + 'ssh_agent.mode = "forward"\naccept.agent-any-host = "why"\n'
+                       + f'env.set.API_TOKEN = "{LITERAL}"')
+    log = json.loads(check(ana, "--sarif", "--offline", policy).failed(1).out)
+    literal, agent = log["runs"][0]["results"]
+    assert log["version"] == "2.1.0"
+    assert (literal["ruleId"], literal["level"]) == ("literal-credential", "error")
+    place = literal["locations"][0]["physicalLocation"]
+    assert place["artifactLocation"]["uri"] == "my%20policy/policy.toml"
+    assert place["region"]["startLine"] == 5 and literal["suppressions"] == []
+    assert agent["suppressions"] == [{"kind": "inSource", "justification": "why"}]
+
+
+def test_policy_text_sends_no_control_codes_or_tokens(ana):
+    ana.write_policy(A + 'filesystem.read = ["/absent\\u001b[2J"]\n'
+                     f'commands = [["sh", "--token={LITERAL}", "..."]]\n'
+                     'ssh_agent.mode = "forward"\naccept.agent-any-host = "\\u001b[2J"')
+    for flags in ([], ["--json"], ["--sarif"]):
+        assert "\x1b" not in check(ana, *flags).failed(1).out
+
+
+def test_offline_touches_no_source_and_runs_no_command(ana):
+    ana.write_policy(A + SECRET + 'env = { files = ["good.env"], allow = ["TOKEN2"] }\n'
+                     'secrets.OTHER.command = ["/bin/echo", "x"]\nfilesystem.read = ["~/tools"]')
+    sources = [str(ana.config / "token"), str(ana.config / "good.env"), str(ana.home / "tools")]
+
+    def trace(*flags):
+        result = ana.run("strace", "-f", "-y", "-s", "999", "-e", "trace=%file,%process",
+                         "spawnctl", "policy", "check", "--json", *flags)
+        assert len(re.findall(r"\bexecve(at)?\(", result.err)) == 1
+        return result.err, "\n".join(json.loads(result.ok())["skipped"])
+
+    calls, skipped = trace()
+    assert all(path in calls and path not in skipped for path in sources), calls
+    calls, skipped = trace("--offline")
+    assert all(path not in calls and path in skipped for path in sources), calls
+    assert "/bin/echo" in skipped
+
+
+def test_offline_needs_no_user_home_or_file_and_trusts_any_checkout(ana):
+    text = ('version = 1\n[[callers]]\nusers = ["no-such-user"]\ngroups = ["no-such-group"]\n'
+            'profiles = ["a"]\n' + A + SECRET + 'run_as = "no-such-worker"\n' + ROOTS)
+    policy = ana.write("checkout/policy.toml", text, 0o666)
+    flags = ["--offline", "--system", "--as", "no-such-user", "--groups", "no-such-group",
+             "--home", "/no/such/home", policy]
+    assert "no findings" in check(ana, *flags).ok()
+    assert set(ids(report(ana, "--system", policy)["findings"])) == {"invalid-policy"}
+    ana.write(policy, text + 'filesystem.read = ["~/.ssh"]', 0o666)
+    assert ids(report(ana, *flags)["findings"]) == ["refused-profile"]
+
+
+EXAMPLES = {path.name: path.read_text() for path in CHECKOUT.glob("deploy/*/*.toml")}
+EXAMPLES["README"], = re.findall(r"```toml\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_a_shipped_example_is_clean(ana, name):
+    policy = ana.write(ana.config / "policy.toml", EXAMPLES[name])
+    flags = ["--system"] if name in ("system.toml", "policy.toml") else []
+    checked = report(ana, "--offline", *flags, policy)
+    assert checked["findings"] == [] and checked["profile_count"] > 0
+    stated = set(re.findall(r"^accept\.([a-z-]+)", EXAMPLES[name], re.M))
+    assert set(ids(checked["accepted"])) == stated
+
+
+def test_the_example_job_fails_on_a_finding_or_on_wider_access(ana):
+    job = ana.write("review-policy.sh", (CHECKOUT / "deploy/ci/review-policy.sh").read_text())
+    base = "version = 1\n" + A + SECRET
+    policy = ana.write("policies/spawnd/policy.toml", base)
+    top = ana.home / "policies"
+    ana.sh("git init -q; git add .; git -c user.name=a -c user.email=a@a.invalid commit -qm a",
+           cwd=top)
+    for added, code, results in (("# A comment", 0, 0), (ROOTS, 1, 0),
+                                 ('accept.nothing = "why"', 1, 1)):
+        ana.write(policy, base + added)
+        result = ana.run("sh", job, "spawnd/policy.toml", "HEAD", "--system", cwd=top)
+        assert result.code == code, result
+        assert len(json.loads((top / "policy.sarif").read_text())["runs"][0]["results"]) == results
