@@ -142,7 +142,10 @@ svg:has(a:focus-visible) .group:not(:focus-within) { opacity: .15 }
   .wide td, .wide thead th + th { padding: 1px }
   .diagram { max-height: 90vh }
   tr { break-inside: avoid }
-  h2, h3 { break-after: avoid }
+  h2, h3, #access .legend { break-after: avoid }
+  code { font-size: 10px }
+  .matrix li { display: inline-block; margin-right: 1em }
+  .matrix tbody th { max-width: 32em }
   ::details-content { content-visibility: visible } }
 </style>)");
 }
