@@ -4,6 +4,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 
 namespace spawnd::policy {
 namespace {
@@ -18,7 +19,10 @@ bool HasKnownPrefix(absl::string_view word) {
   constexpr const char* kPrefixes[] = {
       "ghp_",  "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-",   "sk_live_", "xoxb-",
       "xoxp-", "AKIA", "ASIA", "AIza", "hf_",         "npm_",   "pypi-", "eyJ"};
-  return word.size() >= kShortest && absl::c_any_of(kPrefixes, [word](const char* start) {
+  // Not a name such as npm_config_registry.
+  const bool plain = absl::c_none_of(
+      word, [](char c) { return absl::ascii_isdigit(c) || absl::ascii_isupper(c); });
+  return word.size() >= kShortest && !plain && absl::c_any_of(kPrefixes, [word](const char* start) {
            return absl::StartsWith(word, start);
          });
 }
@@ -76,6 +80,11 @@ bool HoldsToken(absl::string_view text) {
 bool IsLiteralCredential(absl::string_view name, absl::string_view value) {
   // Shorter ones are switches and counts.
   constexpr size_t kShortest = 6;
+  const absl::string_view last = name.substr(name.rfind('_') + 1);
+  const bool hash = IsOneOf(last, "SHA SHA1 SHA256 HASH DIGEST CHECKSUM COMMIT REV REVISION REF") &&
+                    absl::c_all_of(absl::StripPrefix(value, "sha256:"), absl::ascii_isxdigit);
+  if (hash && !IsCredentialName(name)) return false;
+  if (IsOneOf(value, "enabled disabled required optional default")) return false;
   return HoldsToken(value) || (IsCredentialName(name) && value.size() >= kShortest &&
                                !absl::StartsWith(value, "/") && !absl::StartsWith(value, "~/"));
 }

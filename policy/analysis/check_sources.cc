@@ -120,7 +120,11 @@ class SourceChecks {
   // Whether `path` is here.
   bool Look(const Access& access, const std::string& key, const std::string& path, Use use) {
     const auto skip = [&](absl::string_view why) {
-      const char* kind = use == kEnvFile ? "env file " : use == kSecret ? "secret file " : "path ";
+      // In Review's words, so that each is listed once.
+      const char* kind = use == kEnvFile           ? "env file "
+                         : use == kSecret          ? "secret file "
+                         : key == "ssh_agent.keys" ? "key file "
+                                                   : "path ";
       review_.Skip(absl::StrCat(kind, Printable(path), ": ", why));
       return false;
     };

@@ -5,6 +5,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "absl/types/span.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "policy/credentials.h"
@@ -62,6 +63,39 @@ void AddAgentKeys(const Review& review, const SshAgent& agent, std::vector<Holdi
   }
 }
 
+using Words = absl::Span<const std::string>;
+
+bool IsOpen(const std::string& word) { return word == "*" || word == "..."; }
+
+// "python" for "/usr/bin/python3.11".
+std::string ProgramName(const std::string& word) {
+  std::string program = Basename(word);
+  program.erase(program.find_last_not_of("0123456789.") + 1);
+  return program;
+}
+
+template <typename List>
+auto FirstOperand(const List& words) {
+  return std::find_if(words.begin() + 1, words.end(),
+                      [](const std::string& word) { return !word.starts_with('-'); });
+}
+
+bool InterpretsAnything(Words words) {
+  // They read a program from their input, unless they are given one.
+  constexpr char kInterpreters[] =
+      "sh bash dash ash zsh ksh fish csh tcsh python pypy perl ruby irb node nodejs deno bun php "
+      "lua luajit tclsh Rscript R pwsh gdb sqlite vi vim nvim emacs ed ex script";
+  if (!IsOneOf(ProgramName(words[0]), kInterpreters)) return false;
+  for (size_t i = 1; i + 1 < words.size(); ++i) {
+    // Before a script's name, these are the interpreter's own.
+    if (absl::StrContains(words[i], '/') || absl::StrContains(words[i], '.')) break;
+    if (IsOneOf(words[i], "-c -ec -lc -e -m --eval eval") && IsOpen(words[i + 1])) return true;
+  }
+  const std::string* operand = FirstOperand(words);
+  if (operand != words.end()) return IsOpen(*operand);
+  return words.size() != 2 || !IsOneOf(words[1], "--version --help -V");
+}
+
 }  // namespace
 
 std::string Holding::ToString() const {
@@ -102,32 +136,35 @@ std::vector<Holding> HoldingsOf(const Review& review, const Access& access) {
 }
 
 bool RunsAnything(const Strings& words) {
-  // Those that read a program from their input, unless they are given one.
-  constexpr char kInterpreters[] =
-      "sh bash dash ash zsh ksh fish csh tcsh python pypy perl ruby irb node nodejs deno bun php "
-      "lua luajit tclsh Rscript R pwsh gdb sqlite vi vim nvim emacs ed ex script";
-  constexpr char kRunners[] =
-      "env xargs find sudo doas su nohup nice ionice timeout time setsid stdbuf watch strace "
-      "ltrace "
-      "busybox awk gawk mawk sed ssh tmux screen flock chroot unshare nsenter npx uvx tar rsync "
-      "make git npm spawnctl";
+  // They run the command that follows them.
+  constexpr char kWrappers[] =
+      "env xargs sudo doas su nohup nice ionice timeout time setsid stdbuf watch strace ltrace "
+      "busybox ssh tmux screen flock chroot unshare nsenter npx uvx spawnctl";
   if (words.empty()) return false;
-  if (words[0] == "*" || words[0] == "...") return true;
-  std::string program = Basename(words[0]);
-  program.erase(program.find_last_not_of("0123456789.") + 1);
-  const auto open = [](const std::string& word) { return word == "*" || word == "..."; };
-  const auto operand = std::find_if(words.begin() + 1, words.end(),
-                                    [](const std::string& word) { return !word.starts_with('-'); });
-  if (IsOneOf(program, kInterpreters)) {
-    const bool only_tells = words.size() == 2 && IsOneOf(words[1], "--version --help -V");
-    return operand == words.end() ? !only_tells : open(*operand);
-  }
+  if (IsOpen(words[0]) || InterpretsAnything(words)) return true;
+  const std::string program = ProgramName(words[0]);
+  // It shows what the profile holds.
   if (IsOneOf(program, "env printenv") && words.size() == 1) return true;
-  if (!IsOneOf(program, kRunners) || operand == words.end()) return false;
-  // After a subcommand or a target, what is left open is that one's business.
-  if (IsOneOf(program, "make git npm"))
-    return *operand == "..." || (*operand == "*" && program == "make");
-  return std::any_of(operand, words.end(), open);
+  const auto operand = FirstOperand(words);
+  if (operand == words.end()) return false;
+  const auto any_open = [&words](auto from) { return std::any_of(from, words.end(), IsOpen); };
+  if (IsOneOf(program, kWrappers)) {
+    for (size_t i = 1; i < words.size(); ++i) {
+      if (InterpretsAnything(absl::MakeSpan(words).subspan(i))) return true;
+    }
+    return any_open(operand);
+  }
+  // Their first operand is a program, and they have options that run one.
+  const bool any_option = absl::c_linear_search(words, "...");
+  if (IsOneOf(program, "awk gawk mawk sed")) return any_option || IsOpen(*operand);
+  if (IsOneOf(program, "find tar rsync")) return any_option;
+  if (!IsOneOf(program, "make git npm pnpm yarn uv poetry pipx bundle docker podman")) return false;
+  // After any other subcommand or target, what is left open is that one's business.
+  if (IsOneOf(*operand, "exec dlx") ||
+      (*operand == "run" && IsOneOf(program, "uv poetry pipx docker podman"))) {
+    return any_open(operand);
+  }
+  return *operand == "..." || (*operand == "*" && (program == "make" || any_open(operand + 1)));
 }
 
 bool RunsAnything(const Profile& profile) {

@@ -39,10 +39,17 @@ CASES = [(id, *pair(*rest)) for id, *rest in [
     ("writes-host-code", A + 'filesystem.% = ["~/.bashrc"] #!', "write", "read"),
     ("writes-host-code", A + 'filesystem.write = ["~/src/project/%"] #!', ".git/hooks", ".github"),
     ("literal-credential", A + 'env.set.API_TOKEN = "%" #!', LITERAL, "none"),
+    ("literal-credential", A + 'env.set.% = "' + "3f9a1c7e" * 5 + '" #!', "DEPLOY", "GIT_COMMIT"),
+    ("literal-credential", A + 'env.set.X = "npm_%" #!', "aB3" * 12, "config_registry"),
     ("writes-shared-grant", A + 'filesystem.write = ["~/tools/bin"] #!\n' + B + SECRET
      + 'filesystem.read = ["%"]', "~/tools", "~/src"),
     ("interpreter-in-commands", A + 'commands = [["python3", "%"]] #!', "...", "/usr/bin/report"),
     ("interpreter-in-commands", A + 'commands = [["/bin/sh", "-c", "%"]] #!', "*", "date"),
+    *(("interpreter-in-commands", A + "commands = [%] #!", *(str(c.split()) for c in commands))
+      for commands in [("bash -o pipefail -c *", "bash /usr/bin/report.sh -c *"),
+                       ("timeout 5 sh", "timeout 5 date"), ("sed * notes", "sed -n 1p *"),
+                       ("find . ...", "find . -name *"), ("uv run ...", "npm run *"),
+                       ("git * ...", "git push origin *")]),
     ("agent-any-host", A + FILTER.format("%")[:-1] + " #!", "", ', hosts = ["git@git.invalid"]'),
     ("agent-any-host", A + 'ssh_agent.mode = "%" #!', "forward", "off"),
     ("secret-with-host-network", A + '%network.mode = "host" #!', SECRET, ""),
