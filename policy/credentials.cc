@@ -78,6 +78,7 @@ bool HoldsToken(absl::string_view text) {
 }
 
 bool IsLiteralCredential(absl::string_view name, absl::string_view value) {
+  if (value == kBlank) return true;  // In an archived policy.
   // Shorter ones are switches and counts.
   constexpr size_t kShortest = 6;
   const absl::string_view last = name.substr(name.rfind('_') + 1);

@@ -63,7 +63,8 @@ def test_every_route_is_found_whatever_the_secret_is_called(account, secret):
     answer = ask(account, secret, *OFFLINE)
     assert access(answer) == {"deploy": "value", "twin": "value", "fixed": "value",
                               "middle": "value", "agent": "value", "proxied": "use", "asker": "use"}
-    assert access(answer, "caller") == {"user ana": "value", "group ops": "value", "user ben": "use"}
+    assert access(answer, "caller") == {
+        "user ana": "value", "group ops": "value", "user ben": "use"}
     agent, = (route for route in answer["profiles"] if route["profile"] == "agent")
     assert [(step["by"], step["to"]) for step in agent["route"]] == [
         ("may_spawn", "middle"), ("path", "deploy")]
@@ -109,9 +110,10 @@ def test_a_key_is_found_by_its_fingerprint(account):
 
 def test_a_shared_remote_account_and_a_long_chain_are_routes(account):
     def remote(user):
-        return f'backend = {{ type = "ssh", host = "h.invalid", user = "{user}", unconfined = true }}'
+        return f'backend = {{ type = "ssh", host = "h.test", user = "{user}", unconfined = true }}'
     chain = "".join(f'[profiles.p{i}]\nmay_spawn = ["p{i + 1}"]\n' for i in range(40))
-    account.write_policy(f'{chain}[profiles.p40]\n{remote("ci")}\n[profiles.apart]\n{remote("x")}\n'
+    account.write_policy(f'{chain}[profiles.p40]\n{remote("ci")}\n'
+                         f'[profiles.apart]\n{remote("x")}\n'
                          f'[profiles.far]\n{remote("ci")}\nsecrets.T.file = "t"')
     assert access(ask(account, "T", *OFFLINE)) == dict.fromkeys(
         ["far", *(f"p{i}" for i in range(41))], "value")

@@ -3,10 +3,12 @@
 #include "policy/analysis/who_can.h"
 
 #include "absl/strings/str_join.h"
+#include "audit/archive.h"
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "client/cli/audit/places.h"
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/policy/common.h"
@@ -23,8 +25,33 @@ struct Version {
   Json loaded;
 };
 
-absl::StatusOr<std::vector<Version>> VersionsAt(const Arguments&) {
-  return absl::UnimplementedError("no archive");
+absl::StatusOr<std::vector<Version>> VersionsAt(const Arguments& arguments,
+                                                const std::string& when) {
+  if (!arguments.global.policy.empty()) {
+    return absl::InvalidArgumentError(
+        "--at takes the policy from the audit log. Leave out --policy.");
+  }
+  ASSIGN_OR_RETURN(const absl::Time time, audit::ParseTime(when));
+  ASSIGN_OR_RETURN(const policy::Strings directories, AuditDirectories(arguments));
+  ASSIGN_OR_RETURN(const auto archived, audit::PoliciesAt(directories, time));
+  std::vector<Version> versions;
+  for (const audit::ArchivedPolicy& one : archived) {
+    const std::string& path = one.files.front().path;
+    ASSIGN_OR_RETURN(policy::ReviewOptions options, ReviewOptionsFor(arguments, path));
+    // Today's files say nothing of that day's.
+    options.offline = true;
+    options.system = one.system;
+    options.files = &one.files;
+    if (!one.system) {
+      options.user = one.owner;
+      options.home = one.home;
+    }
+    ASSIGN_OR_RETURN(versions.emplace_back().review, Review::Load(path, options));
+    versions.back().loaded = {
+        {"host", one.host},
+        {"time", absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", one.load_time, absl::UTCTimeZone())}};
+  }
+  return versions;
 }
 
 absl::StatusOr<std::vector<Version>> Versions(const Arguments& arguments) {
@@ -32,7 +59,7 @@ absl::StatusOr<std::vector<Version>> Versions(const Arguments& arguments) {
     return absl::InvalidArgumentError(
         "the secret is empty. Give its id, name, path or fingerprint.");
   }
-  if (arguments.policy.at) return VersionsAt(arguments);
+  if (arguments.policy.at) return VersionsAt(arguments, *arguments.policy.at);
   if (!arguments.audit.directories.empty()) {
     return absl::InvalidArgumentError(
         "--dir is for the audit log. Add --at TIME, or use --policy.");
