@@ -4,10 +4,11 @@
 # Builds what is installed, and no test.
 add_custom_target(installable)
 add_dependencies(installable
-  spawnd spawnctl spawnd-launcher spawnd-gate spawnd-proxy spawnd-init spawnd-connect spawnd_client)
+  spawnd spawnctl spawnd-launcher spawnd-gate spawnd-proxy spawnd-init spawnd-connect
+  spawnd-probe spawnd_client)
 
 install(TARGETS spawnd spawnctl DESTINATION bin)
-install(TARGETS spawnd-launcher spawnd-gate spawnd-proxy spawnd-init spawnd-connect
+install(TARGETS spawnd-launcher spawnd-gate spawnd-proxy spawnd-init spawnd-connect spawnd-probe
         DESTINATION libexec/spawnd)
 
 # Installs a text file that names paths in /usr, with the prefix in their place. That waits until

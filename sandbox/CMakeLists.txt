@@ -36,7 +36,12 @@ target_link_libraries(spawnd-init PRIVATE spawnd_resident_init spawnd_container_
 add_executable(spawnd-connect connect_main.cc)
 target_link_libraries(spawnd-connect PRIVATE spawnd_base)
 
+# What `spawnctl policy verify` sends into a sandbox.
+add_executable(spawnd-probe probe_main.cc)
+target_link_libraries(spawnd-probe PRIVATE spawnd_base)
+
 # After -static-libstdc++, GCC would go back to shared libraries for libc.
 get_target_property(options spawnd-init LINK_OPTIONS)
 list(REMOVE_ITEM options -pie -static-libstdc++)
-set_target_properties(spawnd-init spawnd-connect PROPERTIES LINK_OPTIONS "${options};-static-pie")
+set_target_properties(spawnd-init spawnd-connect spawnd-probe
+                      PROPERTIES LINK_OPTIONS "${options};-static-pie")

@@ -8,3 +8,4 @@ add_executable(spawnctl ${reviews}
   doctor/setup.cc)
 target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_analysis spawnd_audit
                                        nlohmann_json::nlohmann_json)
+add_dependencies(spawnctl spawnd-probe)

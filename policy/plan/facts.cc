@@ -71,7 +71,7 @@ BrokerFacts FactsOfThisProcess(const Places& places, bool system) {
   const char* search_path = getenv("PATH");
   facts.search_path = search_path != nullptr ? search_path : "/usr/local/bin:/usr/bin:/bin";
   for (const char* name : {"spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy",
-                           "spawnd-init", "spawnd-connect", "spawnctl"}) {
+                           "spawnd-init", "spawnd-connect", "spawnd-probe", "spawnctl"}) {
     if (absl::StatusOr<std::string> path = FindProgram(name); path.ok()) {
       facts.programs.push_back(*std::move(path));
     }

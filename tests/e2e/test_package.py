@@ -37,6 +37,7 @@ ACTIVE_PROFILE = pathlib.Path("/etc/apparmor.d/spawnd-launcher")
 PROGRAMS = {"bin/spawnd", "bin/spawnctl",
             "libexec/spawnd/spawnd-launcher", "libexec/spawnd/spawnd-gate",
             "libexec/spawnd/spawnd-proxy", "libexec/spawnd/spawnd-connect",
+            "libexec/spawnd/spawnd-probe",
             "libexec/spawnd/spawnd-init"}
 MAN_PAGES = {"share/man/man1/spawnctl.1", "share/man/man5/spawnd-policy.5",
              "share/man/man8/spawnd.8"}

@@ -16,6 +16,8 @@ class Scratch {
   // Call it before there are threads. One that it starts uses this object until the process exits.
   absl::Status Open();
 
+  const std::string& directory() const { return directory_; }
+
   // For an empty `policy`, the built-in one. If the broker exits, the error is what it printed.
   absl::StatusOr<Client> StartBroker(const std::string& policy);
 

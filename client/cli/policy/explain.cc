@@ -1,10 +1,249 @@
+// spawnctl policy explain: what is in force for a profile, and where it was written.
+
+#include "client/cli/policy/explain.h"
+
+#include "absl/strings/str_join.h"
+#include "base/paths.h"
+#include "base/places.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
-#include "client/cli/console.h"
+#include "client/cli/json.h"
+#include "policy/analysis/questions.h"
+#include "policy/analysis/settings.h"
+#include "policy/credentials.h"
+#include "policy/plan/backend.h"
 
 namespace spawnd::cli {
+namespace {
 
-int PolicyExplainCommand(const Arguments&) {
-  return CouldNotRun(absl::UnimplementedError("this version of spawnctl has no such command"));
+using policy::Mount;
+using policy::SpawnPlan;
+using policy::Strings;
+using Origin = std::optional<policy::Origins::Place>;
+
+const char* KindName(Mount::Kind kind) {
+  constexpr const char* kNames[] = {"bind",    "kept", "tmpfs", "proc",      "dev", "directory",
+                                    "symlink", "file", "pin",   "read_only", "hide"};
+  return kNames[static_cast<int>(kind)];
+}
+
+Json ToJson(const Origin& origin) {
+  if (!origin) return nullptr;
+  return {{"file", origin->file}, {"line", origin->line}, {"profile", origin->profile}};
+}
+
+// Gathers the text and the JSON together, so that they say the same.
+class Explanation {
+ public:
+  Explanation(const policy::Review& review, const policy::Access& access, policy::Request request)
+      : review_(review),
+        access_(access),
+        profile_(access.profile),
+        request_(std::move(request)),
+        plan_(review.Plan(access, request_)),
+        refusal_(plan_.status()) {
+    if (ReasonOf(refusal_) == reason::kSourceUnavailable.name) {
+      plan_ = review.ImaginedPlan(access, request_);
+    }
+    json_ = {{"policy_path", review.path()}, {"profile", profile_.name}, {"refusal", nullptr}};
+    text_ = absl::StrCat(Paint(Tone::kBold, "Profile " + profile_.name), " of ",
+                         Printable(review.path()), "\n");
+    if (refusal_.ok()) return;
+    json_["refusal"] = {{"reason", ReasonOf(refusal_)},
+                        {"message", std::string(refusal_.message())}};
+    Section("A spawn would be refused", Indented(refusal_.message(), 2), Tone::kBad);
+    if (plan_.ok()) review.Skip("this machine's files: all that the policy names is imagined");
+  }
+
+  void AddEverything() {
+    AddSettings();
+    AddUsers();
+    json_["plan"] = nullptr;
+    if (plan_.ok()) AddPlan(*plan_);
+  }
+
+  // Returns whether all is allowed.
+  absl::StatusOr<bool> AddAnswers(const PolicyFlags& flags) {
+    const policy::Answer refused = {false, "a spawn would be refused", ""};
+    if (flags.variable) {
+      ASSIGN_OR_RETURN(const policy::Answer answer,
+                       AskVariable(review_, plan_.value_or(SpawnPlan{access_}), *flags.variable));
+      Add("variable", *flags.variable, plan_.ok() ? answer : refused);
+    }
+    if (flags.path) {
+      if (flags.path->empty()) return absl::InvalidArgumentError("--path is empty. Name a path.");
+      ASSIGN_OR_RETURN(const std::string path,
+                       AbsolutePath(policy::ExpandHome(*flags.path, access_.worker.home)));
+      const bool named = !request_.cwd.empty() || !request_.workspace.empty();
+      Add("path", path, plan_.ok() ? AskPath(review_, *plan_, path, named) : refused);
+    }
+    if (flags.host) {
+      ASSIGN_OR_RETURN(const policy::Answer answer, AskHost(profile_, *flags.host));
+      Add("host", *flags.host, answer);
+    }
+    if (!flags.command.empty()) {
+      Add("command", absl::StrJoin(policy::WithoutTokens(flags.command), " "),
+          AskCommand(profile_, flags.command));
+    }
+    return all_allowed_;
+  }
+
+  int Print(bool json) {
+    json_["skipped"] = review_.skipped();
+    return json ? ReportJson(json_) : Report(text_ + SkippedText(review_));
+  }
+
+ private:
+  void Section(const char* title, const std::string& body, Tone tone = Tone::kBold) {
+    absl::StrAppend(&text_, "\n", Paint(tone, title), "\n", body);
+  }
+
+  std::string From(const Origin& origin) const {
+    return origin ? absl::StrCat(Where(review_, *origin), " (", origin->profile, ")") : "default";
+  }
+
+  void Add(const char* question, const std::string& subject, const policy::Answer& answer) {
+    const Origin origin = answer.key.empty() ? Origin() : profile_.origins.Find(answer.key);
+    all_allowed_ &= answer.allowed;
+    json_["answers"].push_back({{"question", question},
+                                {"subject", subject},
+                                {"allowed", answer.allowed},
+                                {"why", answer.why},
+                                {"key", answer.key.empty() ? Json() : Json(answer.key)},
+                                {"origin", ToJson(origin)}});
+    absl::StrAppend(
+        &text_, "\n", question, " ", Printable(subject), ": ",
+        answer.allowed ? Paint(Tone::kGood, "allowed") : Paint(Tone::kBad, "not allowed"), "\n",
+        Indented(answer.why, 2));
+    if (!answer.key.empty()) text_ += Indented(absl::StrCat(answer.key, ", ", From(origin)), 2);
+  }
+
+  void AddSettings() {
+    Rows rows = {{"KEY", "FROM", "VALUE"}};
+    for (const policy::Setting& setting : SettingsOf(access_)) {
+      json_["settings"].push_back({{"key", setting.Name()},
+                                   {"value", Json::parse(setting.json, nullptr, false)},
+                                   {"origin", ToJson(setting.origin)}});
+      rows.push_back({setting.Name(), From(setting.origin),
+                      setting.toml.empty() ? setting.if_unset : setting.toml});
+    }
+    text_ += "\n" + Table(rows, [&rows](size_t row, size_t) {
+               return rows[row][1] == "default" ? Tone::kDim : Tone::kPlain;
+             });
+  }
+
+  void AddUsers() {
+    Rows rows;
+    Json& users = json_["used_by"] = Json::array();
+    const auto add = [&](const char* kind, const std::string& name, const Origin& origin) {
+      users.push_back({{"kind", kind}, {"name", name}, {"origin", ToJson(origin)}});
+      rows.push_back(
+          {absl::StrCat("  ", kind, " ", name), origin ? Where(review_, *origin) : "default"});
+    };
+    const policy::Policy& loaded = review_.policy();
+    if (!loaded.callers && !review_.facts().system) add("owner", review_.facts().owner.name, {});
+    for (const auto& rule : loaded.callers.value_or(std::vector<policy::CallerRule>())) {
+      if (!AnyGlobMatches(rule.profiles, profile_.name)) continue;
+      const policy::Origins::Place place = {"", review_.path(), rule.line};
+      for (const std::string& name : rule.user_names) add("user", name, place);
+      for (const std::string& name : rule.group_names) add("group", name, place);
+    }
+    for (const auto& [name, other] : loaded.profiles) {
+      if (AnyGlobMatches(other.may_spawn, profile_.name)) {
+        add("profile", name, other.origins.Find("may_spawn"));
+      }
+    }
+    Section("Who may use it", rows.empty() ? "  nobody\n" : Table(rows));
+  }
+
+  void AddPlan(const SpawnPlan& plan) {
+    Strings bits;
+    if ((plan.forbidden_mode_bits & S_ISUID) != 0) bits.emplace_back("setuid");
+    if ((plan.forbidden_mode_bits & S_ISGID) != 0) bits.emplace_back("setgid");
+    const Strings guarantees = Guarantees(profile_);
+    const std::string workspace = plan.workspace.path();
+    Json json = {{"user", plan.access.worker.name},
+                 {"workspace", workspace.empty() ? Json() : Json(workspace)},
+                 {"cwd", plan.cwd},
+                 {"guarantees", guarantees},
+                 {"forbidden_mode_bits", bits},
+                 {"base_variables", plan.base_env},
+                 {"mounts", Json::array()}};
+    Section("A worker",
+            Table({{"  user", plan.access.worker.name},
+                   {"  workspace", workspace.empty() ? "none" : workspace},
+                   {"  starts in", plan.cwd},
+                   {"  guarantees", absl::StrJoin(guarantees, ", ")},
+                   {"  forbidden bits", bits.empty() ? "none" : absl::StrJoin(bits, ", ")}}));
+    Rows rows;
+    for (const auto& [name, value] : plan.base_env) rows.push_back({"  " + name, value});
+    Section("Base variables", Table(rows));
+    rows = {{"MOUNT", "KIND", "ACCESS", "SOURCE"}};
+    for (const Mount& mount : plan.mounts) {
+      const bool writable = IsWritable(plan, mount.target) && mount.kind != Mount::Kind::kProc;
+      json["mounts"].push_back({{"target", mount.target},
+                                {"kind", KindName(mount.kind)},
+                                {"writable", writable},
+                                {"source", mount.source.empty() ? Json() : Json(mount.source)}});
+      const bool own = mount.kind >= Mount::Kind::kProc && mount.kind <= Mount::Kind::kSymlink;
+      rows.push_back({mount.target, KindName(mount.kind),
+                      own        ? "-"
+                      : writable ? "writable"
+                                 : "read-only",
+                      mount.source == mount.target ? "the same" : mount.source});
+    }
+    if (!plan.mounts.empty()) {
+      text_ += "\n" + Table(rows, [&rows](size_t row, size_t column) {
+                 return column == 2 && rows[row][2] == "writable" ? Tone::kWarn : Tone::kPlain;
+               });
+    }
+    json_["plan"] = std::move(json);
+  }
+
+  const policy::Review& review_;
+  const policy::Access& access_;
+  const policy::Profile& profile_;
+  const policy::Request request_;
+  absl::StatusOr<SpawnPlan> plan_;
+  const absl::Status refusal_;
+  bool all_allowed_ = true;
+  Json json_;
+  std::string text_;
+};
+
+absl::StatusOr<int> Explain(const Arguments& arguments) {
+  ASSIGN_OR_RETURN(const auto review, LoadReview(arguments));
+  ASSIGN_OR_RETURN(const policy::Access* access, review->Find(arguments.operand));
+  ASSIGN_OR_RETURN(policy::Request request, RequestFor(arguments, *review, *access));
+  Explanation explanation(*review, *access, std::move(request));
+  const PolicyFlags& flags = arguments.policy;
+  if (!flags.variable && !flags.path && !flags.host && flags.command.empty()) {
+    explanation.AddEverything();
+  }
+  ASSIGN_OR_RETURN(const bool allowed, explanation.AddAnswers(flags));
+  const int code = explanation.Print(arguments.global.json);
+  return code == 0 && !allowed ? kExitFindings : code;
+}
+
+}  // namespace
+
+absl::StatusOr<policy::Request> RequestFor(const Arguments& arguments, const policy::Review& review,
+                                           const policy::Access& access) {
+  policy::Request request = {.caller_cwd = NormalizePath(AbsolutePath(".").value_or("/"))};
+  if (!arguments.policy.cwd.empty()) {
+    ASSIGN_OR_RETURN(request.cwd, AbsolutePath(arguments.policy.cwd));
+  }
+  if (!arguments.policy.workspace.empty()) {
+    ASSIGN_OR_RETURN(request.workspace, AbsolutePath(arguments.policy.workspace));
+  }
+  return WithUsableWorkspace(review, access, std::move(request));
+}
+
+int PolicyExplainCommand(const Arguments& arguments) {
+  const absl::StatusOr<int> code = Explain(arguments);
+  return code.ok() ? *code : CouldNotRun(code.status());
 }
 
 }  // namespace spawnd::cli

@@ -1,10 +1,233 @@
+// spawnctl policy verify: runs a probe in a profile's sandbox, and compares what it finds with the
+// plan.
+
+#include <arpa/inet.h>
+#include <sys/socket.h>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "base/files.h"
+#include "base/places.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "client/cli/broker_access.h"
 #include "client/cli/commands.h"
-#include "client/cli/console.h"
+#include "client/cli/doctor/scratch.h"
+#include "client/cli/json.h"
+#include "client/cli/policy/explain.h"
+#include "client/cli/policy/verify_claims.h"
+#include "client/cli/policy/verify_copy.h"
+#include "policy/commands.h"
+#include "policy/plan/network.h"
+#include "policy/routes.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::cli {
+namespace {
 
-int PolicyVerifyCommand(const Arguments&) {
-  return CouldNotRun(absl::UnimplementedError("this version of spawnctl has no such command"));
+using policy::SpawnPlan;
+using policy::Strings;
+
+// Takes the probe from standard input to the first place that can run it. A sandbox's /dev/shm and
+// a container's /run/spawnd end with it. The shell stays, as the probe reads its environment.
+constexpr char kScript[] = R"(PATH=/usr/bin:/bin; umask 077; set -C
+for d in /dev/shm /run/spawnd /tmp; do
+  p=$d/$0
+  true 2>/dev/null >"$p" || continue
+  chmod 700 "$p" && [ -x "$p" ] && cat >>"$p" && { "$p" "$@"; s=$?; rm -f "$p"; exit $s; }
+  rm -f "$p"
+done
+echo "no place to run it from" >&2; exit 1)";
+
+// On the host's loopback. The kernel completes connections without any accept().
+absl::StatusOr<std::pair<UniqueFd, int>> Listen() {
+  UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof(address);
+  if (bind(fd.get(), generic, size) != 0 || listen(fd.get(), 8) != 0 ||
+      getsockname(fd.get(), generic, &size) != 0) {
+    return ErrnoError("cannot listen on 127.0.0.1");
+  }
+  return std::pair<UniqueFd, int>(std::move(fd), ntohs(address.sin_port));
+}
+
+// A system broker's secrets lie where its callers cannot look. They decide no mount.
+absl::StatusOr<SpawnPlan> PlanFor(const policy::Review& review, const policy::Access& access,
+                                  const policy::Request& request) {
+  if (!review.facts().system) {
+    absl::StatusOr<SpawnPlan> plan = review.Plan(access, request);
+    if (ReasonOf(plan.status()) != reason::kSourceUnavailable.name) return plan;
+  }
+  policy::Access bare = access;
+  bare.profile.env.files.clear();
+  bare.profile.secrets.clear();
+  ASSIGN_OR_RETURN(SpawnPlan plan, review.Plan(bare, request));
+  plan.access = access;
+  plan.base_env.merge(NetworkVariables(access.profile));
+  if (HasAuthorities(access.profile) && !HasAuthorities(bare.profile)) {
+    plan.mounts.push_back(policy::FileMount(policy::kAuthorities, ""));
+  }
+  return plan;
+}
+
+absl::StatusOr<Observations> Observe(const Client& client, const Command& command) {
+  ASSIGN_OR_RETURN(const std::string path, FindProgram("spawnd-probe"));
+  ASSIGN_OR_RETURN(const std::string program, ReadFile(path, 64 << 20));
+  ASSIGN_OR_RETURN(const Output output, client.Run(command, program));
+  const Strings fields = absl::StrSplit(output.out, '\0');
+  Observations seen;
+  for (size_t i = 0; i + 1 < fields.size(); i += 2) seen[fields[i]].push_back(fields[i + 1]);
+  if (output.exit.success() && seen.contains("done")) return seen;
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the probe did not finish: ", Quoted(absl::StripAsciiWhitespace(output.err)),
+      ". It needs sh, cat, chmod and rm, this machine's architecture, and the system calls that "
+      "they make."));
+}
+
+int Print(const policy::Review& review, const Arguments& arguments, const std::string& broker,
+          const std::vector<Comparison>& all) {
+  Json checks = Json::array();
+  Rows summary = {{"AREA", "CHECKS", "DIFFERENCES"}};
+  Rows differences = {{"AREA", "WHAT", "CLAIMED", "FOUND"}};
+  std::map<std::string, std::pair<int, int>> counts;
+  for (const Comparison& one : all) {
+    const bool same = one.claimed == one.found;
+    checks.push_back({{"area", one.area},
+                      {"subject", one.subject},
+                      {"claimed", one.claimed},
+                      {"found", one.found},
+                      {"same", same}});
+    ++counts[one.area].first;
+    counts[one.area].second += same ? 0 : 1;
+    if (!same) differences.push_back({one.area, one.subject, one.claimed, one.found});
+  }
+  for (const auto& [area, count] : counts) {
+    summary.push_back({area, absl::StrCat(count.first), absl::StrCat(count.second)});
+  }
+  const size_t count = differences.size() - 1;
+  std::string text = absl::StrCat(
+      Paint(Tone::kBold, "Profile " + arguments.operand), " of ", Printable(review.path()), "\n",
+      Indented(broker == "running"   ? "through the running broker"
+               : broker == "private" ? "through a private broker"
+                                     : "through a private broker, on a copy of the profile that "
+                                       "allows any command and has made-up secrets",
+               2),
+      "\n", Table(summary, [&summary](size_t row, size_t column) {
+        return column < 2 ? Tone::kPlain : summary[row][2] == "0" ? Tone::kGood : Tone::kBad;
+      }));
+  if (count > 0) {
+    text += "\n" + Table(differences, [](size_t, size_t column) {
+              return column == 3 ? Tone::kBad : Tone::kPlain;
+            });
+  }
+  absl::StrAppend(&text, SkippedText(review), "\n",
+                  count == 0 ? Paint(Tone::kGood, "The sandbox is as claimed.")
+                             : Paint(Tone::kBad, absl::StrCat(count, count == 1 ? " difference."
+                                                                                : " differences.")),
+                  "\n");
+  const int code = arguments.global.json ? ReportJson({{"policy_path", review.path()},
+                                                       {"profile", arguments.operand},
+                                                       {"broker", broker},
+                                                       {"difference_count", count},
+                                                       {"checks", checks},
+                                                       {"skipped", review.skipped()}})
+                                         : Report(text);
+  return code == 0 && count > 0 ? kExitFindings : code;
+}
+
+// The policy that the running broker loaded, as its file is now.
+absl::StatusOr<std::unique_ptr<policy::Review>> ReviewOf(const Client& client,
+                                                         Arguments arguments) {
+  ASSIGN_OR_RETURN(const v1::ListResponse list, client.List());
+  const v1::BrokerStatus& status = list.broker();
+  if (status.policy_path().empty()) {
+    return absl::FailedPreconditionError("the broker names no policy file. Give one in --policy.");
+  }
+  arguments.review.system = status.system();
+  arguments.global.state_dir = status.state_dir();
+  ASSIGN_OR_RETURN(auto review, LoadReview(arguments, status.policy_path()));
+  if (status.policy_changed()) {
+    review->Skip("edits that no probe can see: the broker has not loaded the file as it is now");
+  }
+  return review;
+}
+
+absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch) {
+  const ReviewFlags& flags = arguments.review;
+  if (flags.offline || !flags.user.empty() || flags.groups || !flags.home.empty()) {
+    return absl::InvalidArgumentError(
+        "verify starts a real sandbox, as you. Leave out --offline, --as, --groups and --home.");
+  }
+  absl::StatusOr<Client> client = absl::NotFoundError("");
+  if (arguments.global.policy.empty()) client = ConnectToRunning(arguments.global);
+  if (!absl::IsNotFound(client.status())) RETURN_IF_ERROR(client.status());
+  ASSIGN_OR_RETURN(const auto review,
+                   client.ok() ? ReviewOf(*client, arguments) : LoadReview(arguments));
+  if (review->facts().system && !client.ok()) {
+    return absl::FailedPreconditionError(
+        "a system policy needs its broker. Start that, and leave out --policy.");
+  }
+  ASSIGN_OR_RETURN(const policy::Access* access, review->Find(arguments.operand));
+  ASSIGN_OR_RETURN(const policy::Request request, RequestFor(arguments, *review, *access));
+  ASSIGN_OR_RETURN(SpawnPlan plan, PlanFor(*review, *access, request));
+
+  ASSIGN_OR_RETURN(const auto listener, Listen());
+  const bool remote = access->profile.backend.type == policy::Backend::Type::kSsh;
+  Command command = {.profile = arguments.operand,
+                     .argv = {"/bin/sh", "-c", kScript, "spawnd-probe-" + RandomHex(8),
+                              absl::StrCat(remote ? 0 : listener.second),
+                              absl::StrCat(policy::kProxyPort), "made-up.invalid"},
+                     .cwd = request.cwd,
+                     .workspace = request.workspace,
+                     .no_workspace = request.no_workspace,
+                     .timeout = absl::Minutes(2),
+                     .labels = {{"spawnctl", "policy verify"}}};
+  absl::c_copy(PathsToProbe(*review, plan), std::back_inserter(command.argv));
+  const bool restricted = !CheckCommand(access->profile, command.argv).ok();
+
+  // A running broker is asked even then, and should refuse.
+  std::string broker = "running";
+  absl::StatusOr<Observations> seen = absl::UnknownError("");
+  if (client.ok()) seen = Observe(*client, command);
+  const bool refused = RefusalReason(seen.status()) == reason::kCommandNotAllowed.name;
+  std::vector<Comparison> all;
+  if (client.ok() && restricted) {
+    all.push_back({"commands", "the probe's shell", "refused", refused ? "refused" : "allowed"});
+  }
+  if (!client.ok() || (restricted && refused)) {
+    broker = restricted ? "copy" : "private";
+    GlobalOptions options = {.policy = review->path(), .state_dir = arguments.global.state_dir};
+    if (restricted && access->profile.run_as) {
+      review->Skip("run_as: a private broker runs the copy as you");
+      policy::Access own = *access;
+      own.worker = own.requester;
+      ASSIGN_OR_RETURN(plan, PlanFor(*review, own, request));
+    }
+    if (restricted) {
+      ASSIGN_OR_RETURN(options.policy, WriteOpenCopy(*review, plan, scratch.directory()));
+      if (client.ok()) review->Skip("the running broker's own sandbox: it refuses the probe");
+    }
+    BrokerAccess own_broker;
+    ASSIGN_OR_RETURN(const Client own, own_broker.ConnectToPrivate(options, /*builtin=*/false));
+    seen = Observe(own, command);
+  }
+  RETURN_IF_ERROR(seen.status());
+  absl::c_move(Compare(*review, plan, *seen, listener.second), std::back_inserter(all));
+  return Print(*review, arguments, broker, all);
+}
+
+}  // namespace
+
+int PolicyVerifyCommand(const Arguments& arguments) {
+  static auto* const scratch = new doctor::Scratch;
+  if (const absl::Status opened = scratch->Open(); !opened.ok()) return CouldNotRun(opened);
+  const absl::StatusOr<int> code = Verify(arguments, *scratch);
+  const absl::Status closed = scratch->Close();
+  if (!code.ok()) return CouldNotRun(code.status());
+  return closed.ok() ? *code : CouldNotRun(closed);
 }
 
 }  // namespace spawnd::cli

@@ -15,7 +15,7 @@ import subprocess
 import tempfile
 
 PROGRAMS = ("spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy", "spawnd-init", "spawnctl",
-            "spawnd-connect")
+            "spawnd-connect", "spawnd-probe")
 SUBJECTS = pathlib.Path(__file__).resolve().parents[1] / "subjects"
 CHECKOUT = SUBJECTS.parents[2]
 CLONE_NEWNS = 0x00020000

@@ -1,0 +1,356 @@
+#include "client/cli/policy/verify_claims.h"
+
+#include <set>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "base/digest.h"
+#include "base/files.h"
+#include "base/paths.h"
+#include "base/ssh_key.h"
+#include "base/text.h"
+#include "policy/analysis/questions.h"
+#include "policy/plan/covers.h"
+#include "policy/routes.h"
+#include "sandbox/probe_calls.h"
+#include "sandbox/system_calls.h"
+
+namespace spawnd::cli {
+namespace {
+
+using policy::Mount;
+using policy::Strings;
+using Kind = Mount::Kind;
+using Type = policy::Backend::Type;
+
+// Root's sandbox sees only what is public in /etc.
+constexpr char kShadow[] = "/etc/shadow";
+
+Strings Words(absl::string_view text) {
+  return absl::StrSplit(text, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+}
+
+bool Lists(const char* list, const std::string& word) {
+  return absl::c_linear_search(Words(list), word);
+}
+
+const char* Presence(bool present) { return present ? "present" : "absent"; }
+
+std::string IdText(const policy::FileId& id) { return absl::StrCat(id.device, ":", id.inode); }
+
+// For each mount point, the directory of its file system that is mounted there.
+std::map<std::string, std::string> MountPoints(const std::string& mountinfo) {
+  std::map<std::string, std::string> points;
+  for (const absl::string_view line : absl::StrSplit(mountinfo, '\n')) {
+    const Strings fields = absl::StrSplit(line, ' ');
+    std::string point;
+    if (fields.size() > 4 && absl::CUnescape(fields[4], &point)) points[point] = fields[3];
+  }
+  return points;
+}
+
+// Those that exist, and that the plan does not show.
+std::map<std::string, policy::FileId> ProtectedFiles(const policy::Review& review,
+                                                     const policy::SpawnPlan& plan) {
+  constexpr size_t kMost = 2000;
+  const policy::Host& host = review.host();
+  const policy::ProtectedPaths survey(review.policy(), review.facts(), plan.access.worker.home,
+                                      {host, host, host});
+  std::map<std::string, policy::FileId> files;
+  for (const policy::ProtectedPaths::Entry* entry : survey.Overlapping("/")) {
+    const policy::Resolved file = host.Resolve(entry->path);
+    const auto shows = [](const policy::Sighting& sighting) { return !sighting.hidden; };
+    if (!file.exists() || absl::c_any_of(Sightings(plan, file.path), shows)) continue;
+    if (files.size() == kMost) {
+      review.Skip(absl::StrCat("protected paths after the first ", kMost));
+      break;
+    }
+    files[file.path] = file.id;
+  }
+  return files;
+}
+
+class Comparer {
+ public:
+  Comparer(const policy::Review& review, const policy::SpawnPlan& plan, const Observations& seen)
+      : review_(review), plan_(plan), profile_(plan.access.profile), seen_(seen) {}
+
+  std::vector<Comparison> Run(int listener_port) {
+    Variables();
+    Agent();
+    if (profile_.backend.type == Type::kSsh) {
+      review_.Skip("files, privileges, system calls and network: ssh confines none of them");
+      return std::move(all_);
+    }
+    Mounts();
+    OtherMounts();
+    for (const auto& [path, id] : ProtectedFiles(review_, plan_)) {
+      Add("protected", path, "absent", Presence(Is(path, IdText(id))));
+    }
+    Add("broker", policy::kBrokerSocket, Presence(!profile_.may_spawn.empty()),
+        Presence(Exists(policy::kBrokerSocket)));
+    Privileges();
+    Calls();
+    Network(listener_port);
+    return std::move(all_);
+  }
+
+ private:
+  void Add(const char* area, std::string subject, std::string claimed, std::string found) {
+    all_.push_back({area, std::move(subject), std::move(claimed), std::move(found)});
+  }
+  Strings All(const std::string& key) const {
+    return seen_.contains(key) ? seen_.at(key) : Strings();
+  }
+  std::string One(const std::string& key, const char* otherwise = "") const {
+    return seen_.contains(key) ? seen_.at(key).front() : otherwise;
+  }
+  bool Exists(const std::string& path) const { return seen_.contains("path " + path); }
+  bool Is(const std::string& path, const std::string& fact) const {
+    return absl::c_linear_search(Words(One("path " + path)), fact);
+  }
+  bool InContainer() const { return profile_.backend.type == Type::kContainer; }
+
+  void Variables() {
+    std::map<std::string, std::string> found;
+    for (const std::string& name : All("variable")) found[name] = "a value";
+    for (const std::string& name : All("placeholder")) found[name] = "a placeholder";
+    if (profile_.backend.type == Type::kSsh) {
+      // The remote account's and its shell's.
+      for (const std::string& name : Words("HOME USER LOGNAME SHELL PATH PWD SHLVL")) {
+        if (!profile_.env.set.contains(name) && !profile_.secrets.contains(name)) found.erase(name);
+      }
+      if (profile_.ssh_agent.mode != policy::SshAgent::Mode::kOff) found.erase("SSH_AUTH_SOCK");
+    }
+    // What the broker's environment or an unreadable file may hold is claimed if it is there.
+    Strings names;
+    names.reserve(found.size());
+    for (const auto& [name, what] : found) names.push_back(name);
+    for (const auto& [name, key] : VariableSources(review_, plan_, names, names)) {
+      const auto entry = found.extract(name);
+      const std::string what = entry ? entry.mapped() : "absent";
+      Add("variables", name, IsPlaceholder(profile_, key) ? "a placeholder" : "a value", what);
+    }
+    for (const auto& [name, what] : found) Add("variables", name, "absent", what);
+  }
+
+  void Agent() {
+    using Mode = policy::SshAgent::Mode;
+    const policy::SshAgent& agent = profile_.ssh_agent;
+    Add("agent", "its socket", Presence(agent.mode != Mode::kOff),
+        Presence(seen_.contains("agent")));
+    if (agent.mode != Mode::kFilter) return;
+    std::set<std::string> granted(agent.fingerprints.begin(), agent.fingerprints.end());
+    for (const std::string& key : plan_.agent.keys) granted.insert(SshFingerprint(key));
+    std::set<std::string> unseen = granted;
+    const std::string reply = absl::HexStringToBytes(One("agent"));
+    WireReader reader(reply);
+    reader.Byte();
+    for (uint32_t left = reader.Uint32(); left > 0 && reader.ok(); --left) {
+      const absl::string_view blob = reader.String();
+      reader.String();
+      const std::optional<SshKey> key = ParseKey(blob);
+      const std::string name = SshFingerprint(key ? key->plain : blob);
+      Add("agent", name, Presence(granted.contains(name)), "present");
+      unseen.erase(name);
+    }
+    for (const std::string& name : unseen) review_.Skip("key " + name + ": the agent lacks it");
+    review_.Skip("what the agent signs: nothing is signed");
+  }
+
+  std::string Access(const std::string& path) const {
+    return Is(path, "writable") ? "writable" : "read-only";
+  }
+
+  void Mounts() {
+    const auto points = MountPoints(One("mounts"));
+    for (const Mount& mount : plan_.mounts) {
+      const std::string& at = mount.target;
+      if (mount.kind == Kind::kDirectory) continue;
+      // A later mount may lie on top of it.
+      const bool on_top = MountAt(plan_.mounts, at) == &mount;
+      const std::string access = IsWritable(plan_, at) ? "writable" : "read-only";
+      const auto compare = [&](const std::string& claimed, const std::string& found) {
+        Add(mount.kind == Kind::kHide ? "hidden" : "mounts", at, claimed,
+            Exists(at) ? found : "absent");
+      };
+      if (!on_top && mount.kind != Kind::kBind) continue;
+      const auto point = points.find(at);
+      const bool mounted = point != points.end();
+      if (mount.kind == Kind::kBind) {
+        if (!on_top && MountAt(plan_.mounts, at)->kind != Kind::kPin &&
+            MountAt(plan_.mounts, at)->kind != Kind::kReadOnly) {
+          continue;
+        }
+        // spawnd's own programs are the broker's, which may be installed elsewhere.
+        const bool same =
+            mount.public_only || mount.brokers || !on_top || !mount.id || Is(at, IdText(*mount.id));
+        compare(access, same ? Access(at) : "another file");
+        if (mount.public_only) {
+          Add("protected", kShadow, "absent",
+              Presence(Is(kShadow, "readable") && !Is(kShadow, "empty")));
+        }
+      } else if (mount.kind == Kind::kState || mount.kind == Kind::kTmpfs) {
+        const bool kept = mounted && point->second != "/";
+        compare(access + (mount.kind == Kind::kState ? ", kept" : ", private"),
+                Access(at) + (kept ? ", kept" : ", private"));
+      } else if (mount.kind == Kind::kHide) {
+        compare("hidden", mounted && Is(at, "empty") ? "hidden" : "visible");
+      } else if (mount.kind == Kind::kReadOnly) {
+        compare("read-only", Access(at));
+      } else if (mount.kind == Kind::kPin) {
+        compare("pinned", mounted ? "pinned" : "not pinned");
+      } else {
+        compare("present", "present");
+      }
+    }
+    if (!InContainer()) Add("mounts", "/", "read-only", Access("/"));
+  }
+
+  void OtherMounts() {
+    const auto hosts = MountPoints(ReadFile("/proc/self/mountinfo", 16 << 20).value_or(""));
+    for (const auto& [point, root] : MountPoints(One("mounts"))) {
+      if (point == "/" || IsWithin(point, "/proc") ||
+          Lists("/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/pts /dev/shm",
+                point)) {
+        continue;
+      }
+      if (InContainer() && (IsWithin(point, "/dev") || IsWithin(point, "/sys") ||
+                            Lists("/etc/hosts /etc/hostname /etc/resolv.conf /run/.containerenv "
+                                  "/run/secrets /run/spawnd/.control",
+                                  point))) {
+        continue;
+      }
+      const auto explains = [&, &point = point](const Mount& mount) {
+        // A bind brings along what the host has mounted inside its source.
+        return mount.target == point ||
+               (mount.kind == Kind::kBind && IsWithin(point, mount.target) &&
+                hosts.contains(Rebase(point, mount.target, mount.source)));
+      };
+      if (absl::c_any_of(plan_.mounts, explains)) continue;
+      Add("mounts", point, "no mount", "a mount");
+    }
+    if (InContainer()) review_.Skip("the image's files, and the engine's own mounts");
+  }
+
+  void Privileges() {
+    std::map<std::string, std::string> status;
+    const std::string text = One("status");
+    for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+      if (const Strings words = Words(line); words.size() > 1) status[words[0]] = words[1];
+    }
+    for (const std::string& set : Words("CapInh CapPrm CapEff CapBnd CapAmb")) {
+      Add("privileges", set, std::string(16, '0'), status[set + ":"]);
+    }
+    Add("privileges", "no_new_privs", "1", status["NoNewPrivs:"]);
+    Add("privileges", "seccomp mode", "2", status["Seccomp:"]);
+    if (!InContainer())
+      Add("privileges", "uid", absl::StrCat(plan_.access.worker.uid), status["Uid:"]);
+  }
+
+  // From the lists, and not from the compiled filter, which is what is being tested.
+  bool Claims(const sandbox::ProbeCall& call) const {
+    const std::string name = call.name;
+    const auto names = [&name](const Strings& list) {
+      const auto has = [&list](const std::string& word) {
+        return absl::c_linear_search(list, word);
+      };
+      return has(name) || (has("@debug") && Lists(sandbox::kDebugCalls, name)) ||
+             (has("@nested") && (Lists(sandbox::kNestedCalls, name) || name == "unshare"));
+    };
+    const mode_t forbidden = plan_.forbidden_mode_bits;
+    if ((forbidden & call.mode) != 0 || (forbidden != 0 && name == "io_uring_setup")) return false;
+    return !names(profile_.syscalls.deny) &&
+           (names(profile_.syscalls.allow) || Lists(sandbox::kOrdinaryCalls, name));
+  }
+
+  void Calls() {
+    Strings found = All("call");
+    found.resize(std::size(sandbox::kProbeCalls));
+    std::set<std::string> untried(profile_.syscalls.allow.begin(), profile_.syscalls.allow.end());
+    untried.insert(profile_.syscalls.deny.begin(), profile_.syscalls.deny.end());
+    auto next = found.begin();
+    for (const sandbox::ProbeCall& call : sandbox::kProbeCalls) {
+      const std::string& verdict = *next++;
+      const std::string name = absl::StrCat(call.name, call.mode == S_ISUID   ? " to setuid"
+                                                       : call.mode == S_ISGID ? " to setgid"
+                                                                              : "");
+      untried.erase(call.name);
+      if (verdict == "refused" && call.IsRefused()) {
+        review_.Skip("system call " + name + ": it is refused outside the sandbox too");
+      } else if (verdict == "refused" && InContainer() && Claims(call)) {
+        review_.Skip("system call " + name + ": the engine's filter may be what refuses it");
+      } else {
+        Add("syscalls", name, Claims(call) ? "allowed" : "refused", verdict);
+      }
+    }
+    for (const std::string& name : untried) {
+      if (!name.starts_with('@')) review_.Skip("system call " + name + ": the probe has no test");
+    }
+  }
+
+  void Network(int listener_port) {
+    using Mode = policy::Network::Mode;
+    const policy::Network& network = profile_.network;
+    const bool shared = network.mode == Mode::kHost;
+    const bool proxy = network.mode == Mode::kProxy;
+    Add("network", "a listener on the host's loopback", shared ? "reachable" : "unreachable",
+        One("listener", "unreachable"));
+    if (shared || seen_.contains("listener")) return;
+    const Strings listed = All("interface");
+    Add("network", "interfaces", "lo",
+        absl::StrJoin(std::set<std::string>(listed.begin(), listed.end()), ", "));
+    std::set<int> claimed(network.local_ports.begin(), network.local_ports.end());
+    if (proxy) claimed.insert(policy::kProxyPort);
+    std::set<int> found;
+    const std::string table = One("tcp");
+    for (const absl::string_view line : absl::StrSplit(table, '\n')) {
+      const Strings words = Words(line);
+      int port = 0;
+      if (words.size() > 3 && words[3] == "0A" &&
+          absl::SimpleHexAtoi(words[1].substr(words[1].find(':') + 1), &port)) {
+        found.insert(port);
+      }
+    }
+    const auto text = [](const std::set<int>& ports) {
+      return ports.empty() ? "none" : absl::StrJoin(ports, ", ");
+    };
+    Add("network", "listening ports", text(claimed), text(found));
+    if (!proxy) return;
+    if (KeyThatOpens(profile_, "made-up.invalid", 443) == nullptr) {
+      Add("network", "the proxy's answer for a made-up name", "403", One("proxy", "none"));
+    }
+    if (KeyThatOpens(profile_, "127.0.0.1", listener_port) == nullptr) {
+      Add("network", "the proxy's answer for that listener", "403",
+          One("proxied listener", "none"));
+    }
+    review_.Skip("the hosts that the proxy opens: none is contacted");
+  }
+
+  const policy::Review& review_;
+  const policy::SpawnPlan& plan_;
+  const policy::Profile& profile_;
+  const Observations& seen_;
+  std::vector<Comparison> all_;
+};
+
+}  // namespace
+
+Strings PathsToProbe(const policy::Review& review, const policy::SpawnPlan& plan) {
+  if (plan.access.profile.backend.type == Type::kSsh) return {};
+  std::set<std::string> paths = {"/", kShadow, policy::kBrokerSocket};
+  for (const Mount& mount : plan.mounts) paths.insert(mount.target);
+  for (const auto& [path, id] : ProtectedFiles(review, plan)) paths.insert(path);
+  return {paths.begin(), paths.end()};
+}
+
+std::vector<Comparison> Compare(const policy::Review& review, const policy::SpawnPlan& plan,
+                                const Observations& seen, int listener_port) {
+  return Comparer(review, plan, seen).Run(listener_port);
+}
+
+}  // namespace spawnd::cli

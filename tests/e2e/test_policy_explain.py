@@ -1,0 +1,111 @@
+"""spawnctl policy explain: what is in force, from where, and the answers to four questions."""
+
+import json
+
+import pytest
+
+from harness.account import canaries_in, canary
+
+pytestmark = pytest.mark.parametrize("account", ["user"], indirect=True)
+
+POLICY = """\
+[profiles.base]
+workspace.roots = ["~/src"]
+workspace.hide = ["private"]
+workspace.read_only = ["fixed"]
+env.inherit = ["LC_*"]
+limits.memory = "1.5G"
+[profiles.work]
+extends = "base"
+commands = [["git", "push", "*"], ["tool", "--password", "{secret}"]]
+env.set = {{ EDITOR = "vi", API_TOKEN = "{secret}" }}
+env.files = ["work.env"]
+env.allow = ["TOKEN", "LACKING"]
+env.from_caller = ["CI"]
+env.unset = ["LC_TIME"]
+secrets.GH = {{ file = "gh", hosts = ["api.example.com"] }}
+filesystem.read = [{{ from = "~/data", to = "/data" }}]
+network.mode = "proxy"
+network.allow = ["*.example.com", "db.test:5432"]
+network.upstream = "http://ana:{secret}@proxy.test:3128"
+[profiles.agent]
+may_spawn = ["w*"]
+"""
+
+
+@pytest.fixture
+def explain(account):
+    path = account.write_policy(POLICY.format(secret=canary()))
+    account.write_token("work.env")
+    account.write_token("gh", "{}")
+    for name in ("data/file", "src/project/private/key", "src/project/fixed", "src/other/file"):
+        account.write(name, "text")
+
+    def run(*words, profile="work", **options):
+        result = account.run("spawnctl", "--policy", path, "policy", "explain", profile, *words,
+                             **options)
+        assert not canaries_in(result.out + result.err)
+        return result
+    return run
+
+
+def test_each_key_has_its_value_and_origin(explain, account):
+    report = json.loads(explain("--json").ok())
+    settings = {each["key"]: each for each in report["settings"]}
+    assert settings["workspace.roots"]["value"] == [str(account.home / "src")]
+    assert settings["workspace.roots"]["origin"] == {
+        "file": str(account.config / "policy.toml"), "line": 3, "profile": "base"}
+    assert settings["env.set.EDITOR"]["origin"]["line"] == 11
+    assert settings["env.set.API_TOKEN"]["value"] == "[secret]"
+    assert settings["network.upstream"]["value"] == "http://proxy.test:3128"
+    assert settings["limits.memory"]["value"] == "1536M"
+    assert settings["filesystem.tmp"] == {"key": "filesystem.tmp", "value": "private",
+                                          "origin": None}
+    assert [(each["kind"], each["name"]) for each in report["used_by"]] == [
+        ("owner", account.user.name), ("profile", "agent")]
+    mounts = {each["target"]: each for each in report["plan"]["mounts"]}
+    assert mounts[str(account.project)]["writable"] and not mounts["/data"]["writable"]
+    assert report["plan"]["base_variables"]["HOME"] == "/home/work"
+    text = explain().ok()
+    assert "policy.toml:3 (base)" in text and "\x1b" not in text
+    assert json.loads(explain("--json", cwd="/").ok())["plan"]["workspace"] is None
+
+
+@pytest.mark.parametrize("flag, cases", [
+    ("--variable", [("EDITOR", 0, "env.set.EDITOR"), ("TOKEN", 0, "an env file"),
+                    ("GH", 0, "placeholder"), ("LACKING", 1, "none does"), ("CI", 0, "caller"),
+                    ("LC_ALL", 0, "broker's"), ("LC_TIME", 1, "env.unset"), ("HOME", 0, "spawnd"),
+                    ("SSH_AUTH_SOCK", 1, "off"), ("OTHER", 1, "no key")]),
+    ("--path", [("new", 0, "writable"), ("fixed", 0, "workspace.read_only"),
+                ("private/key", 1, "workspace.hide"), ("~/data/file", 0, "read-only at /data/file"),
+                ("~/src/other/file", 0, "with the workspace"), ("/usr/bin", 0, "read-only"),
+                ("~/.config/spawnd/gh", 1, "protected"), ("/var/lib", 1, "no workspace")]),
+    ("--host", [("API.example.com", 0, "placeholders of GH"), ("example.com", 1, "network.allow"),
+                ("db.test", 0, "5432"), ("db.test:443", 1, "443"), ("[::1]:80", 1, "80")]),
+    ("--command", [("git push origin", 0, "git push *"), ("git push -f", 1, "policy.toml:10")]),
+], ids=lambda value: value if isinstance(value, str) else "")
+def test_a_question_is_answered_with_its_reason(explain, flag, cases):
+    for subject, code, why in cases:
+        result = explain(flag, *subject.split())
+        assert (result.code, why in result.out) == (code, True), result
+
+
+def test_one_refusal_among_several_answers_exits_1(explain):
+    result = explain("--json", "--variable", "EDITOR", "--host", "other.test")
+    assert result.code == 1
+    assert [each["allowed"] for each in json.loads(result.out)["answers"]] == [True, False]
+
+
+def test_a_refused_plan_still_shows_the_keys(explain, account):
+    (account.config / "gh").unlink()
+    report = json.loads(explain("--json").ok())
+    assert report["refusal"]["reason"] == "SOURCE_UNAVAILABLE" and report["plan"]["mounts"]
+    report = json.loads(explain("--json", "-C", "/usr").ok())
+    assert report["refusal"] and report["settings"] and report["plan"] is None
+    assert json.loads(explain("--json", "--offline").ok())["refusal"] is None
+
+
+def test_bad_input_is_named_and_not_echoed(explain):
+    explain(profile="nope").failed(2, "no profile", "work")
+    explain("--variable", f"A={canary()}").failed(2, "name alone")
+    explain("--host", f"https://a:{canary()}@example.com").failed(2, "HOST[:PORT]")
