@@ -1,10 +1,98 @@
+// spawnctl policy diff: needs no broker, and runs no secret command.
+
+#include "absl/algorithm/container.h"
+#include "base/paths.h"
+#include "base/status.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
-#include "client/cli/console.h"
+#include "client/cli/json.h"
+#include "client/cli/policy/common.h"
+#include "policy/analysis/changes.h"
 
 namespace spawnd::cli {
+namespace {
 
-int PolicyDiffCommand(const Arguments&) {
-  return CouldNotRun(absl::UnimplementedError("this version of spawnctl has no such command"));
+using policy::Change;
+using policy::Review;
+using Direction = Change::Direction;
+
+const char* NameOf(Direction direction) {
+  if (direction == Direction::kNeutral) return "neutral";
+  return direction == Direction::kWidens ? "widens" : "narrows";
+}
+
+size_t Count(const std::vector<Change>& changes, Direction direction) {
+  return absl::c_count_if(changes, [&](const Change& each) { return each.direction == direction; });
+}
+
+Json ToJson(const Review& old, const Review& now, const std::vector<Change>& changes) {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  Json list = Json::array();
+  for (const Change& change : changes) {
+    list.push_back({{"direction", NameOf(change.direction)},
+                    {"profile", or_null(change.profile)},
+                    {"caller", or_null(change.caller)},
+                    {"key", or_null(change.key)},
+                    {"message", ToUtf8(change.message)},
+                    {"policy", change.in_old ? "old" : "new"},
+                    {"file", ToUtf8(change.place.file)},
+                    {"line", change.place.line}});
+  }
+  return {{"old_path", ToUtf8(old.path())},
+          {"new_path", ToUtf8(now.path())},
+          {"widens", Count(changes, Direction::kWidens) > 0},
+          {"changes", std::move(list)},
+          {"skipped", now.skipped()}};
+}
+
+std::string ToText(const Review& old, const Review& now, const std::vector<Change>& changes) {
+  if (changes.empty()) return Paint(Tone::kGood, "No change in access.") + "\n" + SkippedText(now);
+  Rows rows = {{"CHANGE", "WHO", "KEY", "WHERE", "WHAT"}};
+  for (const Change& change : changes) {
+    const std::string where =
+        change.in_old ? "old " + Where(old, change.place) : Where(now, change.place);
+    rows.push_back({NameOf(change.direction), change.profile + change.caller,
+                    change.key.empty() ? "-" : change.key, change.place.line == 0 ? "-" : where,
+                    change.message});
+  }
+  const auto tone = [&changes](size_t row, size_t column) {
+    const Direction direction = changes[row - 1].direction;
+    if (column == 3 || direction == Direction::kNeutral) return Tone::kDim;
+    if (column != 0) return Tone::kPlain;
+    return direction == Direction::kWidens ? Tone::kBad : Tone::kGood;
+  };
+  const size_t widening = Count(changes, Direction::kWidens);
+  return absl::StrCat(
+      Table(rows, tone), "\n",
+      widening > 0 ? Paint(Tone::kBad, "Access widens:") : Paint(Tone::kGood, "Nothing widens:"),
+      " ", widening, " widening, ", Count(changes, Direction::kNarrows), " narrowing, ",
+      Count(changes, Direction::kNeutral), " neutral.\n", SkippedText(now));
+}
+
+absl::StatusOr<int> Diff(const Arguments& arguments) {
+  if (arguments.operand.empty() || arguments.policy.new_file.empty()) {
+    return absl::InvalidArgumentError("a policy's name is empty. Name two files.");
+  }
+  ASSIGN_OR_RETURN(const std::string old_path, PolicyPath(arguments, arguments.operand));
+  ASSIGN_OR_RETURN(const std::string new_path, PolicyPath(arguments, arguments.policy.new_file));
+  ASSIGN_OR_RETURN(policy::ReviewOptions options, ReviewOptionsFor(arguments, new_path));
+  ASSIGN_OR_RETURN(const policy::ReviewOptions of_old, ReviewOptionsFor(arguments, old_path));
+  options.system |= of_old.system;
+  ASSIGN_OR_RETURN(const std::unique_ptr<Review> now, Review::Load(new_path, options));
+  options.directory = Dirname(NormalizePath(new_path));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Review> old, Review::Load(old_path, options));
+
+  const std::vector<Change> changes = policy::ChangesBetween(*old, *now);
+  const int code = arguments.global.json ? ReportJson(ToJson(*old, *now, changes))
+                                         : Report(ToText(*old, *now, changes));
+  return code == 0 && Count(changes, Direction::kWidens) > 0 ? kExitFindings : code;
+}
+
+}  // namespace
+
+int PolicyDiffCommand(const Arguments& arguments) {
+  const absl::StatusOr<int> code = Diff(arguments);
+  return code.ok() ? *code : CouldNotRun(code.status());
 }
 
 }  // namespace spawnd::cli

@@ -1,0 +1,31 @@
+#ifndef SPAWND_POLICY_ANALYSIS_CHANGES_H_
+#define SPAWND_POLICY_ANALYSIS_CHANGES_H_
+
+#include <string>
+#include <vector>
+
+#include "policy/analysis/review.h"
+
+namespace spawnd::policy {
+
+// One difference in effective access between two policies.
+struct Change {
+  enum class Direction { kWidens, kNarrows, kNeutral };
+
+  Direction direction = Direction::kWidens;
+  // One of these two is set.
+  std::string profile;
+  std::string caller;   // "user NAME" or "group NAME".
+  std::string key;      // Empty for a whole profile.
+  std::string message;  // It shows no secret.
+  Origins::Place place;
+  bool in_old = false;  // The new policy has no such line.
+};
+
+// What widens comes first, and whatever may widen counts as widening. Both were loaded with the
+// same options, and `old` with the directory of `now`, which is told what was skipped.
+std::vector<Change> ChangesBetween(const Review& old, const Review& now);
+
+}  // namespace spawnd::policy
+
+#endif  // SPAWND_POLICY_ANALYSIS_CHANGES_H_

@@ -1,0 +1,143 @@
+"""`spawnctl policy diff` tells changes in access, not in text. The planner checks its verdicts in
+tests/unit/policy/diff_property_test.cc."""
+
+import json
+
+import pytest
+
+from harness.account import canaries_in, canary
+
+P = "[profiles.p]\n"
+PROXY = 'network.mode = "proxy"\nnetwork.allow = ["*.x.test"]\n'
+ROOTS = 'workspace.roots = ["~/src"]\n'
+SSH = 'backend = { type = "ssh", host = "a.test", unconfined = true }\n'
+FILTER = f'ssh_agent.mode = "filter"\nssh_agent.keys = ["SHA256:{"A" * 43}"]\n'
+
+# The key, then a narrower and a wider form of profile p.
+ORDERED = [
+    ("commands", 'commands = [["git", "*"]]', 'commands = [["git", "..."]]'),
+    ("env.from_caller", 'env.from_caller = ["AWS_A*"]', 'env.from_caller = ["AWS_*"]'),
+    ("env.inherit", 'env.inherit = ["*"]\nenv.allow = ["A"]', 'env.inherit = ["*"]'),
+    ("env.require", 'env.require = ["A"]', ""),
+    ("secrets.A.cache", 'secrets.A.file = "/k/a"', 'secrets.A = { file = "/k/a", cache = "1m" }'),
+    ("secrets.A.hosts", PROXY + 'secrets.A = { file = "/k/a", hosts = ["a.x.test"] }',
+     PROXY + 'secrets.A.file = "/k/a"'),
+    ("ssh_agent.hosts", FILTER + 'ssh_agent.hosts = ["git@a.test"]', FILTER),
+    ("ssh_agent.sign", FILTER, FILTER + 'ssh_agent.sign = ["git"]'),
+    ("workspace.roots", 'workspace.roots = ["~/src/a"]', ROOTS),
+    ("filesystem.read", ROOTS + 'filesystem.read = ["~/src/a/b", "~/src/a"]',
+     ROOTS + 'filesystem.read = ["~/src/a", "~/src/a/b"]'),
+    ("network.mode", PROXY, 'network.mode = "host"'),
+    ("syscalls.deny", 'syscalls.deny = ["uname"]', ""),
+    ("limits.memory", 'limits.memory = "1G"', 'limits.memory = "2G"'),
+    ("accept.some-id", "", 'accept.some-id = "we know"'),
+]
+
+# Neither form is the narrower.
+UNORDERED = [
+    ("secrets.A.command", 'secrets.A.command = ["pass", "a"]', 'secrets.A.command = ["pass", "b"]'),
+    ("env.path", 'env.path = ["/opt/a", "/opt/b"]', 'env.path = ["/opt/b", "/opt/a"]'),
+    ("backend.host", SSH, SSH.replace("a.test", "b.test")),
+    ("run_as", 'run_as = "ann"', 'run_as = "bob"'),
+]
+
+
+@pytest.fixture
+def run_diff(account):
+    def run(old, new, *flags):
+        paths = [account.write(f"{name}/policy.toml", "version = 1\n" + text)
+                 for name, text in (("old", old), ("new", new))]
+        return account.run("spawnctl", "policy", "diff", *paths, *flags)
+    return run
+
+
+@pytest.fixture
+def widenings(run_diff):
+    def run(old, new, flags=("--offline",)):
+        result = run_diff(old, new, "--json", *flags)
+        assert result.code in (0, 1), result
+        report = json.loads(result.out)
+        found = [change for change in report["changes"] if change["direction"] == "widens"]
+        assert bool(found) == report["widens"] == bool(result.code)
+        return [(change["profile"] or change["caller"], change["key"]) for change in found]
+    return run
+
+
+def test_one_way_widens_and_the_other_does_not(widenings):
+    for key, narrow, wide in ORDERED:
+        assert widenings(P + narrow, P + wide) == [("p", key)]
+        assert widenings(P + wide, P + narrow) == [], key
+
+
+def test_what_cannot_be_ranked_widens(widenings):
+    head = 'callers = [{ users = ["ann"], profiles = ["p"] }]\n' + P
+    for key, one, other in UNORDERED:
+        for old, new in ((one, other), (other, one)):
+            assert ("p", key) in widenings(head + old, head + new, ["--offline", "--system"])
+
+
+def test_rewriting_changes_nothing(account, run_diff):
+    callers = 'callers = [{ users = ["ann"], profiles = ["p"] }]\n'
+    account.write("new/more/base.toml", '[profiles.base]\nenv.allow = ["B", "A*", "AB"]\n' + ROOTS)
+    old = callers + P + ROOTS + 'env.allow = ["A*", "B"]\nenv.files = ["p.env"]'
+    new = callers + 'include = ["more/*.toml"]\n' + P + 'env.files = ["p.env"]\nextends = "base"'
+    assert "0 widening, 0 narrowing" in run_diff(old, new, "--offline", "--as", "ann").ok()
+    assert run_diff(old, old, "--offline").ok().startswith("No change in access.")
+
+
+def test_who_gains_a_new_profile(widenings):
+    old = 'callers = [{ groups = ["dev"], profiles = ["p*"] }]\n' + P + 'may_spawn = ["*-x"]\n'
+    assert ("group dev", "callers.profiles") in widenings(old, old + "[profiles.p2]")
+    assert ("p", "may_spawn") in widenings(old, old + "[profiles.a-x]")
+    assert widenings(old, old + "[profiles.other]") == []
+    by_name = old.replace("[{", '[{ users = ["ann"], profiles = ["p"] }, {')
+    assert widenings(old, by_name) == [("user ann", "callers.profiles")]
+    assert widenings(old, by_name, ["--offline", "--as", "ann", "--groups", "dev"]) == []
+
+
+def test_a_system_brokers_home_is_each_callers_own(widenings):
+    head = 'callers = [{ groups = ["dev"], profiles = ["p"] }]\n' + P
+    flags = ["--offline", "--system", "--home", "/srv/ann"]
+    fixed = head + 'filesystem.read = ["/srv/ann/a"]'
+    assert widenings(fixed, head + 'filesystem.read = ["~/a"]', flags) == [("p", "filesystem.read")]
+
+
+def test_what_stood_in_the_way_is_gone(widenings):
+    for secret in ('file = "~/src/a/token"', 'command = ["cat", "~/src/a/token"]'):
+        other = "[profiles.q]\nsecrets.A." + secret
+        assert [who for who, _ in widenings(P + ROOTS + other, P + ROOTS)] == ["p"]
+    assert widenings(P + ROOTS + '[profiles.q]\nsecrets.A.file = "~/token"', P + ROOTS) == []
+    assert widenings(P + 'filesystem.read = ["~/.ssh"]', P) == [("p", None)]
+    assert widenings(P + SSH + 'filesystem.home = "profile"', P + SSH) == [("p", "filesystem.home")]
+
+
+def test_the_table_gives_lines_and_no_secret(run_diff):
+    def policy():
+        return (P + f'env.set.A = "{canary()}"\nnetwork.mode = "proxy"\n'
+                f'network.upstream = "http://ann:{canary()}@proxy.test"\n'
+                f'commands = [["login", "--password", "{canary()}"]]\n'
+                f'secrets.B.command = ["echo", "{canary()}"]\n')
+
+    for flags in (["--json"], []):
+        result = run_diff(policy() + 'limits.timeout = "1h"', policy(), "--offline", *flags)
+        assert result.code == 1 and not canaries_in(result.out)
+    rows = {" ".join(line.split()[:5]) for line in result.out.splitlines()}
+    assert rows >= {"widens p env.set.A policy.toml:3 sets", "widens p commands policy.toml:6 may",
+                    "widens p network.upstream policy.toml:5 gives",
+                    "widens p secrets.B.command policy.toml:7 runs",
+                    "widens p limits.timeout old policy.toml:8"}
+
+
+def test_a_link_can_lead_out_of_a_grant(account, widenings):
+    for name in ("data/real", "elsewhere"):
+        account.mkdir(account.home / name)
+    account.symlink("data/link", account.home / "elsewhere")
+    old = P + 'filesystem.read = ["~/data"]'
+    assert widenings(old, old.replace("data", "data/real"), []) == []
+    assert widenings(old, old.replace("data", "data/link"), []) == [("p", "filesystem.read")]
+
+
+def test_a_file_that_is_invalid_or_missing(account, run_diff):
+    run_diff(P + "alow = 1", P).failed(2, "old/policy.toml:3:1", "alow")
+    run_diff(P, P + "alow = 1").failed(2, "new/policy.toml:3:1")
+    account.run("spawnctl", "policy", "diff", "absent.toml", "absent.toml").failed(2, "absent.toml")
