@@ -89,7 +89,7 @@ def test_a_policy_file_gets_a_private_broker(account):
     for name, words in (("p", "a private broker"), ("narrow", "on a copy")):
         text = account.run("spawnctl", "--policy", path, "policy", "verify", name).ok()
         assert words in text and text.endswith("The sandbox is as claimed.")
-    assert len(read_audit(account.state, "spawn")) == 2
+    assert [record["profile"] for record in read_audit(account.state, "spawn")] == ["p"]
     account.run("spawnctl", "--policy", path, "policy", "verify", "nope").failed(2, "no profile")
 
 

@@ -208,6 +208,8 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
     }
     if (restricted) {
       ASSIGN_OR_RETURN(options.policy, WriteOpenCopy(*review, plan, scratch.directory()));
+      // In the real log, the copy would pass for a policy that is in force.
+      options.state_dir = scratch.directory() + "/state";
       if (client.ok()) review->Skip("the running broker's own sandbox: it refuses the probe");
     }
     BrokerAccess own_broker;
