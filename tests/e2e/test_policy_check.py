@@ -237,7 +237,7 @@ def test_a_shipped_example_is_clean(ana, name):
 
 def test_the_example_job_fails_on_a_finding_or_on_wider_access(ana):
     job = ana.write("review-policy.sh", (CHECKOUT / "deploy/ci/review-policy.sh").read_text())
-    base = "version = 1\n" + A + SECRET
+    base = 'version = 1\n[[callers]]\nusers = ["no-such-user"]\nprofiles = ["a"]\n' + A + SECRET
     policy = ana.write("policies/spawnd/policy.toml", base)
     top = ana.home / "policies"
     ana.sh("git init -q; git add .; git -c user.name=a -c user.email=a@a.invalid commit -qm a",
