@@ -1,19 +1,15 @@
 #include "broker/audit.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-
 #include <nlohmann/json.hpp>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "absl/time/clock.h"
-#include "base/files.h"
+#include "base/digest.h"
 #include "base/paths.h"
-#include "base/refusal.h"
-#include "base/status.h"
 #include "base/text.h"
-#include "broker/log.h"
+#include "broker/audit_store.h"
 #include "broker/proto_time.h"
 #include "policy/plan/backend.h"
 #include "spawnd/v1/broker.pb.h"
@@ -23,7 +19,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kFormatVersion = 1;
 // A refused caller's own words are cut to this.
 constexpr size_t kMaxClaimBytes = 256;
 
@@ -37,18 +32,98 @@ void AddReason(const absl::Status& why, Json& record) {
   record["message"] = ToUtf8(why.message());
 }
 
-// A full disk or a crash can leave half a line, which must not swallow the next record.
-bool EndsMidLine(int fd) {
-  struct stat info;
-  char last = '\n';
-  return fstat(fd, &info) == 0 && info.st_size > 0 && pread(fd, &last, 1, info.st_size - 1) == 1 &&
-         last != '\n';
+// ASCII only, so that nothing in a record can act on a reviewer's terminal.
+std::string Dump(const Json& record) {
+  return record.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
+}
+
+// As the policy names them, and then where their links lead.
+Json Paths(const policy::Strings& named, const policy::Strings& real = {}) {
+  Json paths = Json::array();
+  for (const std::string& path : named) paths.push_back(ToUtf8(path));
+  for (const std::string& path : real) {
+    if (!absl::c_linear_search(named, path)) paths.push_back(ToUtf8(path));
+  }
+  return paths;
+}
+
+Json DescribeSecret(const policy::SpawnPlan& plan, const std::string& name) {
+  const policy::Profile& profile = plan.access.profile;
+  Json entry = {{"name", name}, {"id", policy::SecretId(profile, name)}};
+  const auto secret = profile.secrets.find(name);
+  if (secret == profile.secrets.end()) {
+    entry["files"] = Paths(profile.env.files, plan.sources.env_files);
+    return entry;
+  }
+  entry["source"] = policy::SourceOf(secret->second);
+  const auto real = plan.sources.secret_files.find(name);
+  if (!secret->second.file.empty() && real != plan.sources.secret_files.end()) {
+    entry["files"] = Paths({secret->second.file}, {real->second});
+  }
+  if (!secret->second.hosts.empty()) entry["placeholder"] = true;
+  return entry;
+}
+
+// The keys that a spawn can use without holding them.
+void AddKeys(const policy::SpawnPlan& plan, Json& record) {
+  const policy::Profile& profile = plan.access.profile;
+  const policy::SshAgent& agent = profile.ssh_agent;
+  if (agent.mode == policy::SshAgent::Mode::kForward) record["ssh_agent"]["mode"] = "forward";
+  if (agent.mode == policy::SshAgent::Mode::kFilter) {
+    Json keys = agent.fingerprints;
+    for (const std::string& key : plan.agent.keys) keys.push_back(SshFingerprint(key));
+    record["ssh_agent"] = {{"mode", "filter"}, {"keys", keys}, {"files", Paths(agent.key_files)}};
+  }
+  if (profile.backend.type == policy::Backend::Type::kSsh) {
+    policy::Strings named;
+    if (!profile.backend.identity.empty()) named.push_back(profile.backend.identity);
+    record["login"] = {{"id", "ssh:" + policy::BackendTarget(plan.access)},
+                       {"files", Paths(named, plan.target.identities)}};
+  }
+}
+
+// What a record that no request caused starts from.
+Json OwnFields(const policy::BrokerFacts& facts) {
+  return {{"host", facts.hostname},
+          {"event", ""},
+          {"caller", {{"uid", facts.owner.uid}, {"user", facts.owner.name}}},
+          {"profile", ""}};
 }
 
 }  // namespace
 
-AuditLog::AuditLog(const policy::BrokerFacts& facts)
-    : directory_(JoinPath(facts.state_dir, "audit")), hostname_(facts.hostname) {}
+AuditLog::AuditLog(const policy::BrokerFacts& facts, const audit::Retention& retention)
+    : facts_(facts),
+      store_(std::make_unique<AuditStore>(JoinPath(facts.state_dir, "audit"), retention,
+                                          Dump(OwnFields(facts)))) {}
+
+AuditLog::~AuditLog() = default;
+
+std::shared_ptr<const PolicyVersion> AuditLog::VersionOf(const policy::Policy& policy,
+                                                         const policy::BrokerFacts& facts,
+                                                         absl::Time load_time) {
+  auto version = std::make_shared<PolicyVersion>();
+  version->hash = policy.hash;
+  Json record = OwnFields(facts);
+  record["event"] = "policy";
+  record["policy"] = policy.hash;
+  record["load_time"] = audit::TimeText(load_time);
+  record["system"] = facts.system;
+  record["home"] = ToUtf8(facts.owner.home);
+  record["files"] = Json::array();
+  for (const policy::SourceFile& file : policy.files) {
+    record["files"].push_back(ToUtf8(file.path));
+    version->texts.push_back(file.blanked);
+  }
+  version->fields = Dump(record);
+  return version;
+}
+
+absl::Status AuditLog::StartUpkeep() { return store_->StartUpkeep(); }
+
+bool AuditLog::IsStrained() { return store_->IsStrained(); }
+
+void AuditLog::Loaded(const PolicyVersion& policy) { store_->Write("", &policy).IgnoreError(); }
 
 absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
   const policy::SpawnPlan& plan = *spawn.plan;
@@ -60,24 +135,20 @@ absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
   record["workspace"] = ToUtf8(spawn.workspace);
   record["secrets"] = Json::array();
   for (const std::string& name : spawn.secret_names) {
-    record["secrets"].push_back(
-        {{"name", name}, {"id", policy::SecretId(plan.access.profile, name)}});
-    const auto secret = plan.access.profile.secrets.find(name);
-    if (secret != plan.access.profile.secrets.end() && !secret->second.hosts.empty()) {
-      record["secrets"].back()["placeholder"] = true;
-    }
+    record["secrets"].push_back(DescribeSecret(plan, name));
   }
+  AddKeys(plan, record);
   for (const policy::Publication& port : spawn.published) {
     record["published"].push_back({{"host_port", port.host_port}, {"port", port.port}});
   }
   record["labels"] = spawn.labels;
-  return Append(record);
+  return store_->Write(Dump(record), spawn.policy.get());
 }
 
 absl::Status AuditLog::Signature(const SpawnRecord& spawn, const Details& details) {
   Json record = Begin("signature", spawn);
   for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
-  return Append(record);
+  return store_->Write(Dump(record), spawn.policy.get());
 }
 
 absl::Status AuditLog::SandboxStart(const SpawnRecord& first, const std::string& replaces,
@@ -90,7 +161,7 @@ absl::Status AuditLog::SandboxStart(const SpawnRecord& first, const std::string&
     record["replaces"] = replaces;
     record["message"] = ToUtf8(why);
   }
-  return Append(record);
+  return store_->Write(Dump(record), first.policy.get());
 }
 
 void AuditLog::SandboxEnd(const SpawnRecord& spawn, const char* cause, const std::string& message) {
@@ -98,16 +169,18 @@ void AuditLog::SandboxEnd(const SpawnRecord& spawn, const char* cause, const std
   record.erase("spawn_id");
   record["cause"] = cause;
   record["message"] = ToUtf8(message);
-  Append(record).IgnoreError();
+  store_->Note(Dump(record), spawn.policy.get());
 }
 
-void AuditLog::Refusal(const policy::Caller& caller, const std::string& profile,
-                       const std::string& program, const absl::Status& why) {
-  Json record = Begin("refusal", caller, ToUtf8(profile.substr(0, kMaxClaimBytes)));
+void AuditLog::Refusal(const PolicyVersion* policy, const policy::Caller& caller,
+                       const std::string& profile, const std::string& program,
+                       const absl::Status& why) {
+  Json record =
+      Begin("refusal", policy, caller, UserName(caller), ToUtf8(profile.substr(0, kMaxClaimBytes)));
   // No secret has been read, so none could be blanked in the other arguments.
   record["program"] = ToUtf8(program.substr(0, kMaxClaimBytes));
   AddReason(why, record);
-  Append(record).IgnoreError();
+  NoteIfAffordable(record, policy);
 }
 
 void AuditLog::Denied(const SpawnRecord& spawn, const v1::Denied& denied, const Details& details) {
@@ -116,7 +189,7 @@ void AuditLog::Denied(const SpawnRecord& spawn, const v1::Denied& denied, const 
   record["reason"] = denied.reason();
   record["message"] = denied.message();
   for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
-  Append(record).IgnoreError();
+  NoteIfAffordable(record, spawn.policy.get());
 }
 
 void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t denials) {
@@ -136,44 +209,52 @@ void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t d
   record["memory_limit_kills"] = usage.memory_limit_kills();
   record["process_limit_hits"] = usage.process_limit_hits();
   record["denials"] = denials;
-  Append(record).IgnoreError();
+  store_->Note(Dump(record), spawn.policy.get());
 }
 
-void AuditLog::Reload(const policy::Caller& caller, const absl::Status& outcome,
+void AuditLog::Reload(const PolicyVersion* policy, const absl::Status& outcome,
                       const v1::ReloadResponse& response) {
-  Json record = Begin("reload", caller, "");
+  Json record = Begin("reload", policy, {.uid = facts_.owner.uid}, facts_.owner.name, "");
   record["loaded"] = outcome.ok();
   if (!outcome.ok()) AddReason(outcome, record);
   record["stopped"] = Json::array();
   for (const v1::RevokedSpawn& spawn : response.stopped()) {
     record["stopped"].push_back({{"spawn_id", spawn.spawn_id()}, {"message", spawn.message()}});
   }
-  Append(record).IgnoreError();
+  if (!outcome.ok()) return NoteIfAffordable(record, policy);
+  store_->Note(Dump(record), policy);
 }
 
 void AuditLog::FailedStart(const SpawnRecord& spawn, const absl::Status& why) {
   Json record = Begin("exit", spawn);
   record["cause"] = "failed";
   AddReason(why, record);
-  Append(record).IgnoreError();
+  store_->Note(Dump(record), spawn.policy.get());
 }
 
-Json AuditLog::Begin(const char* event, const policy::Caller& caller,
-                     const std::string& profile) const {
-  Json who = {{"uid", caller.uid}};
+Json AuditLog::Begin(const char* event, const PolicyVersion* policy, const policy::Caller& caller,
+                     const std::string& user, const std::string& profile) const {
+  constexpr size_t kMostFields = 24;
+  Json record = Json::object();
+  // Growing would copy every field.
+  record.get_ref<Json::object_t&>().reserve(kMostFields);
+  record["host"] = facts_.hostname;
+  record["event"] = event;
+  Json& who = record["caller"];
+  who["uid"] = caller.uid;
+  who["user"] = user;
   if (caller.parent != nullptr) who["parent"] = caller.parent_id;
   if (caller.escaped) who["sandboxed"] = true;
-  return {{"v", kFormatVersion},
-          {"time", absl::FormatTime("%Y-%m-%dT%H:%M:%E6SZ", absl::Now(), absl::UTCTimeZone())},
-          {"host", hostname_},
-          {"event", event},
-          {"caller", who},
-          {"profile", profile}};
+  record["profile"] = profile;
+  if (policy != nullptr) record["policy"] = policy->hash;
+  return record;
 }
 
-Json AuditLog::Begin(const char* event, const SpawnRecord& spawn) const {
+Json AuditLog::Begin(const char* event, const SpawnRecord& spawn) {
   const policy::Access& access = spawn.plan->access;
-  Json record = Begin(event, access.caller, access.profile.name);
+  const std::string user =
+      access.requester.uid == access.caller.uid ? access.requester.name : UserName(access.caller);
+  Json record = Begin(event, spawn.policy.get(), access.caller, user, access.profile.name);
   record["spawn_id"] = spawn.id;
   if (!spawn.sandbox_id.empty()) {
     record["sandbox"] = spawn.plan->sandbox;
@@ -182,29 +263,24 @@ Json AuditLog::Begin(const char* event, const SpawnRecord& spawn) const {
   return record;
 }
 
-absl::Status AuditLog::Append(const Json& record) {
-  // ASCII only, so that nothing in a record can act on a reviewer's terminal.
-  absl::Status written =
-      AppendLine(record.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace));
-  if (written.ok()) return written;
-  absl::Status failure =
-      Refuse(reason::kAuditFailed, "cannot write the audit log in ", directory_, " (",
-             written.message(), "). Free some space there, or correct its permissions.");
-  Log(Level::kWarning, failure.message());
-  return failure;
+void AuditLog::NoteIfAffordable(const Json& record, const PolicyVersion* policy) {
+  const Json& caller = record["caller"];
+  store_->NoteIfAffordable(
+      Dump(record), policy, caller["uid"].get<uid_t>(), caller["user"].get<std::string>(),
+      absl::StrCat(record.value("event", ""), ":", record.value("reason", "")));
 }
 
-absl::Status AuditLog::AppendLine(std::string line) {
-  // Opened each time, so that a log that has been moved away is begun again.
-  const std::string path =
-      JoinPath(directory_, absl::FormatTime("%Y-%m-%d.jsonl", absl::Now(), absl::UTCTimeZone()));
-  const std::lock_guard lock(mutex_);
-  RETURN_IF_ERROR(MakeDirectories(directory_, 0700));
-  const UniqueFd file(open(path.c_str(), O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600));
-  RETURN_IF_ERROR(Check(file.get(), "cannot open ", path));
-  if (EndsMidLine(file.get())) line.insert(0, "\n");
-  line += '\n';
-  return WriteAll(file.get(), line);
+// Remembered, so that a flood of refusals does not become one of look-ups.
+std::string AuditLog::UserName(const policy::Caller& caller) {
+  constexpr size_t kMaxNames = 1024;
+  std::unique_lock lock(mutex_);
+  if (const auto known = user_names_.find(caller.uid); known != user_names_.end())
+    return known->second;
+  lock.unlock();
+  const std::string name = LookUpAccount(caller.uid, caller.gid).name;
+  lock.lock();
+  if (user_names_.size() >= kMaxNames) user_names_.clear();
+  return user_names_[caller.uid] = name;
 }
 
 }  // namespace spawnd::broker

@@ -7,9 +7,10 @@
 namespace spawnd::broker {
 
 absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, bool system,
-                                                      const Listener* listener) {
+                                                      const Listener* listener,
+                                                      const spawnd::audit::Retention& retention) {
   ASSIGN_OR_RETURN(policy::BrokerFacts facts, GatherFacts(places, system));
-  auto broker = std::make_unique<Broker>(std::move(facts), places.policy);
+  auto broker = std::make_unique<Broker>(std::move(facts), places.policy, retention);
   RETURN_IF_ERROR(Check(broker->stopping.fd(), "cannot create an event"));
   ASSIGN_OR_RETURN(broker->gate_program, FindProgram("spawnd-gate"));
   broker->listener = listener;
@@ -21,11 +22,13 @@ absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, bool
   RETURN_IF_ERROR(broker->local.Start());
   broker->ssh = MakeSshBackend(broker->facts);
   broker->container = MakeContainerBackend(broker->facts);
+  RETURN_IF_ERROR(broker->audit.StartUpkeep());
   return broker;
 }
 
 absl::Status Broker::LoadPolicy() {
   RETURN_IF_ERROR(policies.Load());
+  audit.Loaded(*policies.Current()->version());
   const bool has_callers = policies.Current()->policy().callers.has_value();
   if (listener != nullptr) listener->SetShared(facts.system || has_callers);
   return absl::OkStatus();
@@ -51,10 +54,11 @@ Backend& Broker::BackendFor(const policy::Profile& profile) {
   return type == Type::kSsh ? *ssh : type == Type::kContainer ? *container : local;
 }
 
-Broker::Broker(policy::BrokerFacts broker_facts, const std::string& policy_path)
+Broker::Broker(policy::BrokerFacts broker_facts, const std::string& policy_path,
+               const spawnd::audit::Retention& retention)
     : facts(std::move(broker_facts)),
       environment(OwnEnvironment()),
       policies(policy_path, facts),
-      audit(facts) {}
+      audit(facts, retention) {}
 
 }  // namespace spawnd::broker

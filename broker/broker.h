@@ -25,9 +25,11 @@ struct Broker {
   // Loads the policy, which is the built-in one if `places` names none, and starts the launcher.
   // A private broker has no `listener`.
   static absl::StatusOr<std::unique_ptr<Broker>> Start(const Places& places, bool system,
-                                                       const Listener* listener);
+                                                       const Listener* listener,
+                                                       const spawnd::audit::Retention& retention);
 
-  Broker(policy::BrokerFacts broker_facts, const std::string& policy_path);
+  Broker(policy::BrokerFacts broker_facts, const std::string& policy_path,
+         const spawnd::audit::Retention& retention);
 
   // All or nothing: after an error, the policy that was in force still is.
   absl::Status LoadPolicy();

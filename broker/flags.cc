@@ -2,6 +2,9 @@
 
 #include <CLI/CLI.hpp>
 
+#include "absl/strings/numbers.h"
+#include "audit/archive.h"
+
 namespace spawnd::broker {
 
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
@@ -31,6 +34,22 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
         const bool valid = absl::ParseDuration(text, &flags.idle_exit) &&
                            flags.idle_exit >= absl::Milliseconds(10);
         return valid ? "" : "give a duration of 10ms or more, such as 30s or 5m";
+      });
+  app.add_option("--audit-retention", "Prune audit records older than this; default: keep all")
+      ->type_name("DURATION")
+      ->check([&flags](const std::string& text) {
+        const absl::StatusOr<absl::Duration> age = audit::ParseAge(text);
+        if (age.ok()) flags.retention.age = *age;
+        return std::string(age.status().message());
+      });
+  app.add_option("--audit-max-size", flags.retention.bytes,
+                 "Prune the oldest audit records beyond this size; default: keep all")
+      ->transform(CLI::AsSizeValue(/*kb_is_1000=*/false).description(""))
+      ->type_name("SIZE")
+      ->check([](const std::string& bytes) {
+        int64_t size = 0;
+        const bool valid = absl::SimpleAtoi(bytes, &size) && size >= (64 << 10);
+        return valid ? "" : "give a size of 64K or more, such as 500M or 2G";
       });
   // How spawnctl starts a broker for one command.
   auto* is_private =

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "absl/time/time.h"
+#include "audit/retention.h"
 #include "base/places.h"
 #include "broker/log.h"
 
@@ -16,6 +17,7 @@ struct Flags {
   bool system = false;
   Level log_level = Level::kInfo;
   absl::Duration idle_exit = absl::InfiniteDuration();
+  audit::Retention retention;
   // Serve only the connections on descriptors 3 and 4, until standard input closes.
   bool is_private = false;
   bool builtin_policy = false;

@@ -17,6 +17,8 @@ spdlog::level::level_enum ToSpdlog(Level level) {
   return kLevels[static_cast<int>(level)];
 }
 
+}  // namespace
+
 // The variable alone could have been inherited by a process whose standard error goes elsewhere.
 bool ToJournal() {
   static const bool journal = [] {
@@ -27,8 +29,6 @@ bool ToJournal() {
   }();
   return journal;
 }
-
-}  // namespace
 
 void StartLogging(Level least) {
   spdlog::set_default_logger(spdlog::stderr_logger_mt("spawnd"));

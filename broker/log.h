@@ -12,6 +12,9 @@ enum class Level { kDebug, kInfo, kWarning, kError };
 
 void StartLogging(Level least);
 
+// Whether standard error is systemd's journal.
+bool ToJournal();
+
 // Why the broker is exiting, as a command would say it.
 void LogFailure(absl::string_view message);
 

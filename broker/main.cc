@@ -96,7 +96,10 @@ absl::Status Serve(Broker& broker, Doorway& doorway, int signals, const Flags& f
     doorway.Sweep();
     idle_check = doorway.last_busy() + flags.idle_exit;
     if (MonotonicNow() < idle_check) continue;
-    if (!broker.sandboxes.HasNamed() && !broker.policies.IsIrreplaceable()) return absl::OkStatus();
+    if (!broker.sandboxes.HasNamed() && !broker.policies.IsIrreplaceable() &&
+        !broker.audit.IsStrained()) {
+      return absl::OkStatus();
+    }
     idle_check = MonotonicNow() + flags.idle_exit;
   }
 }
@@ -119,7 +122,7 @@ absl::Status Run(const Flags& flags) {
   }
   ASSIGN_OR_RETURN(const UniqueFd signals, CatchSignals());
   ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker,
-                   Broker::Start(places, flags.system, listener.get()));
+                   Broker::Start(places, flags.system, listener.get(), flags.retention));
   ASSIGN_OR_RETURN(const std::unique_ptr<Doorway> doorway,
                    Doorway::Open(*broker, listener ? listener->fd() : -1, IdentifyPeer));
   if (flags.is_private) {

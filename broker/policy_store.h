@@ -7,6 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "broker/audit.h"
 #include "broker/planner.h"
 #include "broker/secret_cache.h"
 #include "policy/plan/context.h"
@@ -22,12 +23,15 @@ class LoadedPolicy {
                Watcher& watcher)
       : problem_(policy.status()),
         policy_(std::move(policy).value_or(policy::Policy())),
+        version_(problem_.ok() ? AuditLog::VersionOf(policy_, facts, load_time_) : nullptr),
         planner_(policy_, facts, watcher) {}
 
   const absl::Status& problem() const { return problem_; }
 
   const policy::Policy& policy() const { return policy_; }
   absl::Time load_time() const { return load_time_; }
+  // Null if there is a problem().
+  const std::shared_ptr<const PolicyVersion>& version() const { return version_; }
 
   Planner& planner() const { return planner_; }
 
@@ -38,6 +42,7 @@ class LoadedPolicy {
   const absl::Status problem_;
   const policy::Policy policy_;
   const absl::Time load_time_ = absl::Now();
+  const std::shared_ptr<const PolicyVersion> version_;
   mutable Planner planner_;
   mutable SecretCache secret_cache_;
 };

@@ -75,7 +75,7 @@ absl::Status Reload(Broker& broker, bool stop_revoked, v1::ReloadResponse& respo
   } else {
     Log(Level::kError, "keeping the last good policy: ", loaded.message());
   }
-  broker.audit.Reload({.uid = broker.facts.owner.uid}, loaded, response);
+  broker.audit.Reload(broker.policies.Current()->version().get(), loaded, response);
   return loaded;
 }
 

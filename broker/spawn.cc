@@ -1,6 +1,9 @@
 #include "broker/spawn.h"
 
 #include "absl/strings/cord.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/describe.h"
@@ -10,6 +13,7 @@
 #include "broker/secrets.h"
 #include "broker/supervisor.h"
 #include "broker/thread.h"
+#include "policy/credentials.h"
 #include "policy/routes.h"
 #include "spawnd/v1/channel.pb.h"
 
@@ -36,6 +40,22 @@ absl::Status WithMessage(const absl::Status& status, const std::string& message)
   status.ForEachPayload(
       [&](absl::string_view key, const absl::Cord& value) { result.SetPayload(key, value); });
   return result;
+}
+
+// A script loses only the words that look like tokens, or one of them would hide all that it does.
+policy::Strings BlankTokens(const policy::Strings& argv) {
+  policy::Strings blanked = policy::WithoutTokens(argv);
+  for (size_t i = 1; i < argv.size(); ++i) {
+    const std::string& text = argv[i];
+    if (blanked[i] == text || absl::StrContains(text, "PRIVATE KEY")) continue;
+    // The value of an option such as --password goes whole.
+    const std::string start = text.substr(0, text.find_first_of("= "));
+    const bool is_value = policy::WithoutTokens({argv[i - 1], "x"})[1] != "x" ||
+                          (start.starts_with("--") && policy::IsCredentialName(start));
+    if (!is_value)
+      blanked[i] = absl::StrJoin(policy::WithoutTokens(absl::StrSplit(text, ' ')), " ");
+  }
+  return blanked;
 }
 
 // Passes a spawn's Denied events on, but not before its Started.
@@ -77,6 +97,7 @@ class Spawn {
   // Before there is a thread, so that a flood cannot make threads.
   absl::Status Admit() {
     ASSIGN_OR_RETURN(loaded_, broker_.PolicyFor(caller_));
+    record_.policy = loaded_->version();
     RETURN_IF_ERROR(policy::CheckCaller(loaded_->policy(), caller_, broker_.facts));
     if (call_->cancelled().fd() < 0) {
       return Refuse(reason::kLimitExceeded,
@@ -111,8 +132,8 @@ class Spawn {
   void Decline(const absl::Status& why) {
     const v1::Command& command = call_->request().command();
     const auto& argv = command.argv().empty() ? command.raw().argv() : command.argv();
-    broker_.audit.Refusal(caller_, Blank(command.profile()), argv.empty() ? "" : Blank(argv[0]),
-                          Blank(why));
+    broker_.audit.Refusal(record_.policy.get(), caller_, Blank(command.profile()),
+                          argv.empty() ? "" : Blank(argv[0]), Blank(why));
     Finish(why);
   }
 
@@ -180,6 +201,7 @@ class Spawn {
     record_.workspace = Blank(plan.workspace.path());
     record_.secret_names = environment_.secret_names;
     for (const std::string& argument : plan.argv) record_.argv.push_back(Blank(argument));
+    record_.argv = BlankTokens(record_.argv);
     for (const auto& [key, value] : plan.labels) {
       record_.labels[ToUtf8(Blank(key))] = ToUtf8(Blank(value));
     }

@@ -11,11 +11,14 @@
 
 namespace spawnd::broker {
 
+struct PolicyVersion;
+
 // A spawn as the audit log and List tell of it.
 struct SpawnRecord {
   std::string id;
   std::shared_ptr<const policy::SpawnPlan> plan;
-  std::string sandbox_id;  // Of its named sandbox, or "".
+  std::shared_ptr<const PolicyVersion> policy;  // The one that decided it.
+  std::string sandbox_id;                       // Of its named sandbox, or "".
   // The plan's, with secret values blanked.
   policy::Strings argv;
   std::string cwd;

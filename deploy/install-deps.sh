@@ -19,7 +19,7 @@ for option in "$@"; do
         apparmor catatonit crun debootstrap dpkg-dev file man-db podman runc systemd uidmap
         python3 python3-grpcio python3-protobuf
         python3-pytest python3-pytest-timeout python3-pytest-xdist python3-yaml
-        bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace util-linux
+        bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace time util-linux
         bsdutils cargo default-jdk-headless gdb hostname less netbase procps python3-venv ripgrep
         rsync rustc tmux tzdata valgrind
         ca-certificates curl openssl python3-websockets

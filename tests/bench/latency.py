@@ -12,6 +12,7 @@ import sys
 
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "e2e"))
 
+from audit import audit_table  # noqa: E402
 from figures import megabytes, report_target  # noqa: E402
 from harness.account import Account  # noqa: E402
 from harness.broker import Broker  # noqa: E402
@@ -171,7 +172,8 @@ def container_table(account: Account, rounds: int) -> None:
 
 
 TABLES = {"local": local_table, "named": named_table, "ssh": ssh_table,
-          "container": container_table, "network": network_table, "review": review_table}
+          "container": container_table, "network": network_table, "review": review_table,
+          "audit": audit_table}
 
 
 def main():

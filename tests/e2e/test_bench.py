@@ -26,4 +26,5 @@ def test_the_benchmark_prints_every_row(pytestconfig, flags):
         assert re.search(rf"^{row} +\d+\.\d+ +\d+\.\d+ ", report, re.M), report
     for row in ("tunnelled", "intercepted"):
         assert re.search(rf"^3 {row} +[1-9]\d*\.\d$", report, re.M), report
-    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == 10, report
+    assert re.search(r"^6000 records +\d+\.\d+ +[1-9]\d*\.\d$", report, re.M), report
+    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == 12, report

@@ -46,11 +46,11 @@ def test_each_spawn_refusal_and_exit_is_one_audit_line(broker):
     broker.run("nope", "true").failed(125)
     broker.sh("b", "kill -KILL $$").failed(137)
     records = broker.audit()
-    assert [r["event"] for r in records] == ["spawn", "exit", "refusal", "spawn", "exit"]
+    assert [r["event"] for r in records] == ["policy", "spawn", "exit", "refusal", "spawn", "exit"]
     for record in records:
         assert record["v"] == 1
         assert datetime.datetime.fromisoformat(record["time"]).tzinfo
-    first, first_exit, refused, second, second_exit = records
+    first, first_exit, refused, second, second_exit = records[1:]
     assert first["spawn_id"] == first_exit["spawn_id"] != second["spawn_id"]
     assert (first_exit["exit_code"], second_exit["signal"]) == (3, 9)
     assert (refused["profile"], refused["reason"]) == ("nope", "UNKNOWN_PROFILE")

@@ -100,7 +100,8 @@ def test_a_credential_is_a_secret_and_its_directory_is_protected(serve, account)
     policy = '[profiles.p]\nsecrets.T.credential = "api"\n[profiles.q]\nsecrets.T.credential = "no"'
     broker = serve(policy, env={"CREDENTIALS_DIRECTORY": directory})
     assert broker.environment("p")["T"] == token
-    assert broker.audit("spawn")[0]["secrets"] == [{"name": "T", "id": "credential:api"}]
+    assert broker.audit("spawn")[0]["secrets"] == [
+        {"name": "T", "id": "credential:api", "source": "credential:api"}]
     broker.assert_refuses("q", "SOURCE_UNAVAILABLE", '"no"', "LoadCredential")
     broker.assert_refuses("plain", "PROTECTED_PATH", "credentials", cwd=directory)
     broker.stop()
@@ -110,6 +111,7 @@ def test_a_credential_is_a_secret_and_its_directory_is_protected(serve, account)
     assert canaries_in(broker.run("plain", "cat", "api", cwd=directory).ok())
 
 
+@pytest.mark.isolated  # Or the audit log's head would go to the real journal.
 @pytest.mark.parametrize("journal", [True, False])
 def test_lines_have_priorities_only_on_the_journal(account, journal):
     account.write_policy(PLAIN)

@@ -89,9 +89,9 @@ def test_the_agent_works_through_the_broker(pod):
     assert pod.shell("agent", "echo agent >>a/w/file; cat a/file a/w/file; rm -r a").ok().split() \
         == ["agent", "worker", "worker", "agent"]
 
-    audit = pod.shell("broker", "cat /var/lib/spawnd/state/audit/*").ok()
+    audit = pod.shell("broker", "cat /var/lib/spawnd/state/audit/*.jsonl").ok()
     records = list(map(json.loads, audit.splitlines()))
-    assert {record["caller"]["uid"] for record in records} == {AGENT}
+    assert {record["caller"]["uid"] for record in records[1:]} == {AGENT}
     assert [r["uid"] for r in records if r["event"] == "spawn"] == [BROKER, BROKER]
     assert [(r["profile"], r["reason"]) for r in records if r["event"] == "refusal"] \
         == [("release", "PROFILE_NOT_GRANTED")]

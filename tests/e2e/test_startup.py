@@ -50,7 +50,7 @@ def test_with_no_broker_run_starts_a_private_one(account, tokens, no_system_brok
     run = ["spawnctl", *(["--policy", policy] if named else []), "run"]
     result = account.run(*run, "-p", "a", "--", "sh", "-c", "echo $TOKEN; exit 3")
     assert (result.code, result.out, result.err) == (3, tokens["a"] + "\n", "")
-    assert [record["event"] for record in read_audit(account.state)] == ["spawn", "exit"]
+    assert [record["event"] for record in read_audit(account.state)] == ["policy", "spawn", "exit"]
     assert account.sh(f"find {account.root} -type s; ls -A $TMPDIR").ok() == ""
     account.run(*run, "--", "true").failed(125, "profile")
 

@@ -1,10 +1,87 @@
+#include "audit/verify.h"
+
+#include "audit/record.h"
+#include "base/paths.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "client/cli/audit/places.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
 
 namespace spawnd::cli {
+namespace {
 
-int AuditVerifyCommand(const Arguments&) {
-  return CouldNotRun(absl::UnimplementedError("this version of spawnctl has no such command"));
+using audit::Value;
+
+Value ToJson(const std::optional<audit::Flaw>& flaw) {
+  if (!flaw) return nullptr;
+  return {{"file", ToUtf8(flaw->file)},
+          {"line", flaw->line},
+          {"kind", flaw->kind},
+          {"message", flaw->message}};
+}
+
+std::string Line(Tone tone, absl::string_view word, const audit::Flaw& flaw) {
+  return absl::StrCat(Paint(tone, word), " ", Printable(flaw.file), ":", flaw.line, ": ",
+                      flaw.message, " (", flaw.kind, ")\n");
+}
+
+std::string ToText(const std::string& directory, const audit::Verdict& verdict) {
+  if (verdict.problem) return Line(Tone::kBad, "bad", *verdict.problem);
+  std::string text = absl::StrCat(Paint(Tone::kGood, "ok"), " ", Printable(directory), ": ");
+  absl::StrAppend(&text, verdict.first_seq == 0
+                             ? "no records\n"
+                             : absl::StrCat("records ", verdict.first_seq, " to ", verdict.head.seq,
+                                            ", head ", verdict.head.hash, "\n"));
+  if (verdict.first_seq > 1) text += "  Earlier records were pruned.\n";
+  if (verdict.mended > 0) {
+    absl::StrAppend(&text, "  Torn tails that were mended and recorded: ", verdict.mended, ".\n");
+  }
+  return verdict.torn_tail ? text + Line(Tone::kWarn, "note", *verdict.torn_tail) : text;
+}
+
+absl::StatusOr<int> Verify(const Arguments& arguments) {
+  std::set<std::string> heads(arguments.audit.heads.begin(), arguments.audit.heads.end());
+  for (const std::string& head : heads) {
+    if (audit::IsHash(head)) continue;
+    return absl::InvalidArgumentError(
+        Quoted(head) + " is not a head. Give its 64 hexadecimal digits, as the journal has them.");
+  }
+  ASSIGN_OR_RETURN(const std::vector<std::string> places, AuditDirectories(arguments));
+  ASSIGN_OR_RETURN(const std::vector<audit::Log> logs, audit::FindLogs(places));
+  bool sound = true;
+  std::string text;
+  Value reports = Value::array();
+  for (const audit::Log& log : logs) {
+    ASSIGN_OR_RETURN(const audit::Verdict verdict, audit::Verify(log, heads));
+    sound &= !verdict.problem;
+    text += ToText(Dirname(log[0]), verdict);
+    reports.push_back({{"directory", ToUtf8(Dirname(log[0]))},
+                       {"first_seq", verdict.first_seq},
+                       {"last_seq", verdict.head.seq},
+                       {"head", verdict.head.hash},
+                       {"mended", verdict.mended},
+                       {"torn_tail", ToJson(verdict.torn_tail)},
+                       {"problem", ToJson(verdict.problem)}});
+  }
+  for (const std::string& head : heads) {
+    sound = false;
+    absl::StrAppend(&text, Paint(Tone::kBad, "bad"), " no good record has the head ", head,
+                    ": the log was cut or rewritten, unless that record has been pruned\n");
+  }
+  if (arguments.global.json) {
+    const Value report = {{"ok", sound}, {"logs", reports}, {"missing_heads", heads}};
+    text = report.dump(2, ' ', /*ensure_ascii=*/true) + "\n";
+  }
+  const int code = Report(text);
+  return code != 0 || sound ? code : kExitFindings;
+}
+
+}  // namespace
+
+int AuditVerifyCommand(const Arguments& arguments) {
+  const absl::StatusOr<int> code = Verify(arguments);
+  return code.ok() ? *code : CouldNotRun(code.status());
 }
 
 }  // namespace spawnd::cli

@@ -1,0 +1,104 @@
+#include "client/cli/audit/printer.h"
+
+#include <unistd.h>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "client/cli/console.h"
+
+namespace spawnd::cli {
+namespace {
+
+using audit::Field;
+using audit::List;
+using audit::Text;
+using audit::Value;
+
+bool IsPlainAscii(absl::string_view text) { return absl::c_all_of(text, absl::ascii_isprint); }
+
+// Quoted unless it is plain, so that a caller's word cannot pass for another field.
+std::string Word(const Value& value) {
+  std::string text = Text(value);
+  const bool plain = IsPlainAscii(text) && text.find_first_of(" \"\\(") == std::string::npos;
+  return plain && !text.empty() ? text : audit::Dump(value);
+}
+
+std::string Cell(const Value& value) { return Text(value).empty() ? "-" : Word(value); }
+
+std::string Details(const Value& fields, const std::string& event) {
+  std::vector<std::string> parts;
+  for (const Value& word : List(fields, "argv")) parts.push_back(Word(word));
+  std::vector<std::string> held;
+  for (const Value& secret : List(fields, "secrets")) held.push_back(Cell(Field(secret, "name")));
+  if (fields.contains("ssh_agent")) held.emplace_back("ssh-agent");
+  if (fields.contains("login")) held.push_back("ssh:" + Cell(Field(fields, "target")));
+  if (!held.empty()) parts.push_back(absl::StrCat("(with ", absl::StrJoin(held, ", "), ")"));
+  const Value& labels = Field(fields, "labels");
+  if (!labels.empty()) parts.push_back(absl::StrCat("(labels ", audit::Dump(labels), ")"));
+  if (event == "spawn") return absl::StrJoin(parts, " ");
+  if (event == "policy") parts.push_back(Cell(Field(fields, "policy")).substr(0, 12));
+  for (const char* key : {"sandbox", "cause", "exit_code", "signal", "wall_ms", "loaded", "reason",
+                          "program", "key", "purpose", "namespace", "user", "remote_host", "files",
+                          "count", "counts", "bytes", "message"}) {
+    const Value& value = Field(fields, key);
+    if (!value.is_null()) parts.push_back(absl::StrCat(key, "=", Word(value)));
+  }
+  return absl::StrJoin(parts, " ");
+}
+
+Tone ToneOf(const std::string& event) {
+  if (event == "spawn" || event == "signature") return Tone::kGood;
+  if (event == "refusal" || event == "denied") return Tone::kBad;
+  return event == "suppressed" || event == "torn" ? Tone::kWarn : Tone::kPlain;
+}
+
+}  // namespace
+
+absl::Status RecordPrinter::Print(const audit::Record& record, absl::string_view line) {
+  constexpr size_t kBatchBytes = 32 << 10;
+  static constexpr size_t kWidest = 32;
+  const Value& fields = record.fields;
+  if (json_) {
+    // As it stands, so that its hash holds, unless it is not what a broker would write.
+    absl::StrAppend(&pending_, IsPlainAscii(line) ? std::string(line) : audit::Dump(fields), "\n");
+    return pending_.size() < kBatchBytes ? absl::OkStatus() : Flush();
+  }
+  const std::string event = Text(fields, "event");
+  const Value& caller = Field(fields, "caller");
+  using Row = std::array<std::string, 7>;
+  const Row row = {absl::FormatTime("%Y-%m-%dT%H:%M:%S%Ez", record.time, zone_),
+                   Cell(Field(fields, "host")),
+                   Cell(Field(fields, "event")),
+                   Cell(Field(caller, caller.contains("user") ? "user" : "uid")) +
+                       (caller.contains("parent") ? "/" + Cell(Field(caller, "parent")) : ""),
+                   Cell(Field(fields, "profile")),
+                   Cell(Field(fields, "spawn_id")),
+                   Details(fields, event)};
+  const auto add = [this](const Row& cells, const std::array<Tone, 7>& tones) {
+    for (size_t i = 0; i < cells.size(); ++i) {
+      widths_[i] = std::max(widths_[i], std::min(cells[i].size(), kWidest));
+      pending_ += Paint(tones[i], cells[i]);
+      if (i + 1 == cells.size()) break;
+      pending_.append(2 + widths_[i] - std::min(widths_[i], cells[i].size()), ' ');
+    }
+    pending_ += '\n';
+  };
+  if (!std::exchange(begun_, true)) {
+    for (size_t i = 0; i < 2; ++i) widths_[i] = std::min(row[i].size(), kWidest);
+    std::array<Tone, 7> bold;
+    bold.fill(Tone::kBold);
+    add({"TIME", "HOST", "EVENT", "CALLER", "PROFILE", "SPAWN", "DETAILS"}, bold);
+  }
+  add(row, {Tone::kDim, Tone::kDim, ToneOf(event), Tone::kPlain, Tone::kBold, Tone::kDim});
+  return pending_.size() < kBatchBytes ? absl::OkStatus() : Flush();
+}
+
+absl::Status RecordPrinter::Flush() {
+  const bool written = WriteFully(STDOUT_FILENO, std::exchange(pending_, ""));
+  return written ? absl::OkStatus() : ErrnoError("cannot write the output");
+}
+
+}  // namespace spawnd::cli

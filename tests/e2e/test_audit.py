@@ -1,0 +1,237 @@
+"""What a broker writes to the audit log, and that the chain holds through trouble."""
+
+import concurrent.futures
+import hashlib
+import json
+import os
+import pathlib
+import re
+import socket
+import subprocess
+
+import pytest
+
+from harness import wire
+from harness.broker import PLAIN, Broker
+from harness.logs import compact, write_log
+from harness.waiting import PATIENCE, wait_for
+
+BULK = "x" * 9000  # Fills a file of a log that is kept to 64K.
+
+
+def verify(account, *flags):
+    report = json.loads(account.run("spawnctl", "audit", "verify", "--json", *flags).ok())
+    log, = report["logs"]
+    return log
+
+
+def files(broker):
+    return sorted(broker.state.glob("audit/*.jsonl"))
+
+
+def archives(broker):
+    return {path.stem for path in broker.state.glob("audit/policies/*")}
+
+
+def test_each_record_names_the_archived_policy_that_decided_it(serve, account):
+    broker = serve(f'[profiles.p]\nenv.set = {{ API_TOKEN = "{account.ambient_token}" }}')
+    worker = broker.start("plain", "echo ready; cat")
+    account.write_policy(PLAIN)
+    broker.ctl("reload").ok()
+    worker.stdin.close()
+    worker.wait(PATIENCE)
+    broker.refusal("p")
+    old, new = (record["policy"] for record in broker.audit("policy"))
+    assert [(r["event"], r["policy"]) for r in broker.audit()] == [
+        ("policy", old), ("spawn", old), ("policy", new), ("reload", new), ("exit", old),
+        ("refusal", new)]
+    assert {record["caller"]["user"] for record in broker.audit()} == {account.user.name}
+    text, = json.loads((broker.state / f"audit/policies/{old}.json").read_text())["texts"]
+    assert "API_TOKEN" in text and account.ambient_token not in text
+    assert hashlib.sha256(hashlib.sha256(text.encode()).digest()).hexdigest() == old != new
+    assert verify(account)["last_seq"] == 6
+
+
+def test_nothing_runs_under_a_policy_that_cannot_be_archived(serve, account):
+    obstacle = account.write(account.state / "audit/policies", "not a directory")
+    broker = serve()
+    assert broker.refusal("plain", "audit log") == "AUDIT_FAILED"
+    obstacle.unlink()
+    broker.assert_serving()
+    assert [r["event"] for r in broker.audit()] == ["refusal", "policy", "spawn", "exit"]
+
+
+def test_a_token_that_the_broker_does_not_hold_is_blanked_too(serve):
+    broker = serve()
+    token = "ghp_" + "a1" * 18
+    broker.run("plain", "true", "--password", "two words", token, f"echo {token} kept").ok()
+    assert broker.audit("spawn")[0]["argv"] == [
+        "true", "--password", "[secret]", "[secret]", "echo [secret] kept"]
+
+
+def test_brokers_share_one_chain_across_rotation(account):
+    account.write_policy(PLAIN)
+    brokers = []
+    for name in "ab":
+        path = account.runtime / name
+        argv = ["spawnd", "--socket", path, "--audit-max-size", "800K"]
+        brokers.append(Broker(account, argv).called_by(account, path))
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: brokers[i % 2].run("plain", "true", BULK).ok(), range(40)))
+    assert len(files(brokers[0])) > 2 and len(brokers[0].audit("spawn")) == 40
+    assert verify(account)["last_seq"] == len(brokers[0].audit())
+
+
+@pytest.mark.parametrize("date", ["2001-01-01", "2999-01-01"])
+def test_another_day_gets_another_file_whichever_way_the_clock_went(serve, account, date):
+    records = [("12:00:00", compact(event="x"))]
+    first, = write_log(account, account.state / "audit", [(date, records)])
+    broker = serve()
+    assert files(broker)[0] == first and len(files(broker)) == 2
+    assert verify(account)["last_seq"] == 2
+
+
+def test_a_torn_tail_is_recorded_by_the_next_writer(serve, account):
+    broker = serve()
+    broker.run("plain", "true").ok()
+    broker.kill()
+    path, = files(broker)
+    os.truncate(path, path.stat().st_size - 100)
+    torn = path.read_text().rsplit("\n", 1)[1]
+    assert verify(account)["torn_tail"]["line"] == 3
+    assert "crash" in account.run("spawnctl", "audit", "verify").ok()
+    assert serve().audit("torn")[0]["text"] == torn
+    log = verify(account)
+    assert (log["mended"], log["torn_tail"]) == (1, None)
+
+
+@pytest.mark.parametrize("running", [True, False], ids=["cut-while-running", "edited-at-rest"])
+def test_the_next_writer_does_not_cover_up_damage(serve, account, running):
+    broker = serve()
+    broker.run("plain", "true").ok()
+    if not running:
+        broker.stop()
+    path, = files(broker)
+    *lines, last = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines) + ("" if running else last.replace("plain", "other").strip()))
+    (broker if running else serve()).assert_serving()
+    said = account.run("spawnctl", "audit", "verify").failed(1).out
+    assert ("record 3 is missing" if running else f"{path}:3") in said
+
+
+def test_a_head_from_the_brokers_log_shows_that_the_end_was_cut(serve, account):
+    broker = serve()
+    wait_for(lambda: "audit head" in broker.log(), "the first head")
+    broker.assert_serving()
+    broker.stop()
+    first, *_, last = re.findall(r"audit head (\w+)", broker.log())
+    assert verify(account, "--head", first, "--head", last)["head"] == last
+    path, = files(broker)
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
+    verify(account, "--head", first)
+    assert last in account.run("spawnctl", "audit", "verify", "--head", last).failed(1).out
+
+
+@pytest.mark.isolated
+def test_under_systemd_the_head_goes_to_the_journal(account, cleanup):
+    # /run is the tests' own.
+    path = pathlib.Path("/run/systemd/journal/socket")
+    path.parent.mkdir(parents=True)
+    cleanup.callback(os.removedirs, path.parent)
+    journal = cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+    journal.bind(str(path))
+    cleanup.callback(path.unlink)
+    path.chmod(0o666)
+    journal.settimeout(PATIENCE)
+    account.write_policy(PLAIN)
+    log = account.write("log", "")
+    with log.open("w") as file:
+        account.start("spawnd", stderr=file,
+                      env={"JOURNAL_STREAM": f"{log.stat().st_dev}:{log.stat().st_ino}"})
+    entry = journal.recv(4096).decode()
+    assert f"SPAWND_AUDIT_HEAD={verify(account)['head']}\n" in entry
+
+
+def test_pruning_by_size_keeps_the_chain_and_the_policy_in_force(serve, account):
+    broker = serve("# first", argv=["spawnd", "--audit-max-size", "64K"])
+    first, = archives(broker)
+    account.write_policy(PLAIN)
+    broker.ctl("reload").ok()
+    for _ in range(12):
+        broker.run("plain", "true", BULK).ok()
+    wait_for(lambda: first not in archives(broker), "the first policy to go")
+    broker.stop()
+    assert verify(account)["first_seq"] > 1
+    assert archives(broker) == {record["policy"] for record in broker.audit("policy")}
+    assert sum(path.stat().st_size for path in files(broker)) < (64 << 10) + 3 * len(BULK)
+    for path in files(broker)[:2]:
+        path.unlink()
+    assert "removed_file" in account.run("spawnctl", "audit", "verify").failed(1).out
+
+
+def test_pruning_by_age_keeps_the_policy_of_an_idle_broker(serve, account):
+    def load(digit, time):
+        account.write(account.state / f"audit/policies/{digit * 64}.json", "{}")
+        return time, compact(host="h", event="policy", policy=digit * 64, files=["/p.toml"],
+                             load_time=f"2001-01-01T{time}Z")
+    old, = write_log(account, account.state / "audit",
+                     [("2001-01-01", [load("1", "01:00:00"), load("2", "02:00:00")])])
+    broker = serve(argv=["spawnd", "--audit-retention", "30d"])
+    broker.stop()
+    assert not old.exists() and verify(account)["first_seq"] == 3
+    own, carried = broker.audit("policy")
+    assert carried["load_time"] == "2001-01-01T02:00:00Z"
+    assert archives(broker) == {own["policy"], "2" * 64}
+
+
+@pytest.mark.parametrize("flag, value", [("--audit-retention", "soon"), ("--audit-retention", "0"),
+                                         ("--audit-max-size", "1K"), ("--audit-max-size", "big")])
+def test_a_bad_retention_is_an_error(account, flag, value):
+    account.run("spawnd", flag, value).failed(2, flag)
+
+
+@pytest.mark.parametrize("account", ["user"], indirect=True)
+def test_a_flood_of_refusals_is_counted_and_not_written(serve, account):
+    broker = serve()
+    client = wire.Wire(account, broker.socket)
+    request = wire.spawn_request("", "true", profile="nope")
+    for _ in range(100):
+        for call in [client.spawn_bytes(request) for _ in range(50)]:
+            assert call.code().name != "OK"
+    broker.assert_serving()
+    broker.stop()
+    written, counted = broker.audit("refusal"), broker.audit("suppressed")
+    assert 4000 <= len(written) == 5000 - sum(record["count"] for record in counted) < 5000
+    assert list(counted[0]["counts"]) == ["refusal:UNKNOWN_PROFILE"]
+    assert counted[0]["caller"] == written[0]["caller"]
+    verify(account)
+
+
+@pytest.mark.isolated
+def test_spawns_are_refused_while_the_disk_is_full(serve, account, cleanup):
+    disk = account.mkdir(account.state / "audit")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size=64k,mode=700,uid={account.user.uid}",
+                    "audit", disk], check=True)
+    cleanup.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
+    broker = serve()
+    account.sh(f"cat /dev/zero > {disk}/filler").failed(1, "No space")
+    broker.run("plain", "sh", "-c", "touch ran", BULK).failed(125, "No space")
+    assert not (account.project / "ran").exists()
+    assert verify(account)["torn_tail"] is None
+    (disk / "filler").unlink()
+    broker.run("plain", "sh", "-c", "touch ran", BULK).ok()
+    assert len(broker.audit("spawn")) == 1 and verify(account)["mended"] == 0
+
+
+def test_after_sigkill_under_load_every_worker_that_ran_has_its_record(serve, account):
+    broker = serve()
+    run = " ".join(broker.run_argv("plain", "touch", "ran-$0-$i"))
+    callers = [account.start("sh", "-c", f"i=0; while {run}; do i=$((i+1)); done", str(number))
+               for number in range(6)]
+    wait_for(lambda: len(list(account.project.glob("ran-*"))) > 30, "some load")
+    broker.kill()
+    for caller in callers:
+        caller.wait(PATIENCE)
+    ran = {path.name for path in account.project.glob("ran-*")}
+    assert ran <= {record["argv"][1] for record in broker.audit("spawn")}
+    verify(account)
