@@ -139,6 +139,7 @@ class Gains {
     Agent();
     Roots();
     Grants();
+    GrantsForChildren();
     Files();
     Ports();
     Routes();
@@ -435,16 +436,34 @@ class Gains {
     }
   }
 
+  // A read grant in the workspace binds children, even if the worker has another mount over it.
+  void GrantsForChildren() {
+    if (b_.may_spawn.empty()) return;
+    const auto read_grants = [this](Access access) {
+      access.profile.filesystem.write.clear();
+      access.profile.env.path.clear();
+      return BindsOf(access);
+    };
+    const Binds has = read_grants(after_);
+    const Strings roots = RootsOf(b_);
+    for (const auto& [target, was] : read_grants(before_)) {
+      const auto is = has.find(target);
+      if (CoversPath(roots, target) && (is == has.end() || is->second.source != was.source)) {
+        Lifts("filesystem.read", "keeps its children from writing ", target);
+      }
+    }
+  }
+
   // A workspace lies over the grants above it, and under those in it. `key` is empty for no grant.
   void InWorkspace(const Bind& was, const Bind& is, bool below_root) {
     const std::string& key = is.key.empty() ? was.key : is.key;
-    // A child's workspace is read-only if its parent's is, and keeps what is read-only there.
+    // A child's workspace is read-only if its parent's is.
     const bool may_be_read_only = !b_.workspace.writable || nested_;
-    const bool may_be_writable = b_.workspace.writable || !b_.may_spawn.empty();
     const bool unguarded = was.key == "filesystem.read" && is.key != was.key && below_root;
     if (was.source != is.source) {
       Widens(key, "sees something else at ", is.target, " in its workspace");
-    } else if (is.writable ? !was.writable && may_be_read_only : unguarded && may_be_writable) {
+    } else if (is.writable ? !was.writable && may_be_read_only
+                           : unguarded && b_.workspace.writable) {
       May(key, "write ", is.target, " in a workspace that holds it");
     }
   }

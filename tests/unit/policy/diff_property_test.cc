@@ -288,7 +288,8 @@ class DiffProperty : public PolicyDirectory, public testing::WithParamInterface<
     const char* family = families[Below(std::size(families))];
     for (const auto& [key, values] : kVocabulary) {
       if (key == kCallers || key == kProfile) continue;
-      const bool often = key.starts_with(family) || key == "workspace.roots";
+      const bool often = key.starts_with(family) || key == "workspace.roots" ||
+                         key == "secrets.A" || key == "filesystem.read";
       if (Below(often ? 2 : key == "backend" ? 20 : 7) == 0) keys[key] = AnyValue(key);
     }
     if (keys.contains("network.allow")) keys["network.mode"] = "'proxy'";
