@@ -81,16 +81,14 @@ absl::Status Guard::CheckExposure(const std::string& path, const Use& use) const
 }
 
 absl::Status Guard::CheckBase() const {
-  for (const std::string base : {"/usr", "/etc"}) {
+  for (const ProtectedPaths::Entry& entry : protected_paths_.in_base()) {
+    const std::string base = IsWithin(entry.path, "/etc") ? "/etc" : "/usr";
     const bool public_only = access_.worker.uid == 0 && base == "/etc";
-    for (const ProtectedPaths::Entry* entry : protected_paths_.Overlapping(base)) {
-      if (entry->readable || IsWithin(entry->path, "/etc/spawnd")) continue;
-      const bool owned = entry->mode != 0 && entry->owner == access_.worker.uid && !public_only;
-      if (!owned && (entry->mode & (S_IRWXG | S_IRWXO)) == 0) continue;
-      return Refuse(reason::kProtectedPath, "every sandbox sees ", base, ", and ",
-                    Printable(entry->path), " holds ", entry->holds,
-                    ". Move it to /etc/spawnd, or out of /usr and /etc.");
-    }
+    const bool owned = entry.mode != 0 && entry.owner == access_.worker.uid && !public_only;
+    if (!owned && (entry.mode & (S_IRWXG | S_IRWXO)) == 0) continue;
+    return Refuse(reason::kProtectedPath, "every sandbox sees ", base, ", and ",
+                  Printable(entry.path), " holds ", entry.holds,
+                  ". Move it to /etc/spawnd, or out of /usr and /etc.");
   }
   return absl::OkStatus();
 }

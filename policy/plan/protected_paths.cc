@@ -74,6 +74,14 @@ ProtectedPaths::ProtectedPaths(const Policy& policy, const BrokerFacts& broker,
   writable_.insert(broker.state_dir);
   FindWritable(policy, home, views);
   for (const auto& [name, profile] : policy.profiles) AddProfile(profile, home, views);
+
+  for (const char* base : {"/usr", "/etc"}) {
+    std::set<std::pair<uid_t, mode_t>> kinds;
+    for (const Entry* entry : Overlapping(base)) {
+      if (entry->readable || IsWithin(entry->path, "/etc/spawnd")) continue;
+      if (kinds.emplace(entry->owner, entry->mode).second) in_base_.push_back(*entry);
+    }
+  }
 }
 
 void ProtectedPaths::FindWritable(const Policy& policy, const std::string& home,

@@ -38,6 +38,9 @@ class ProtectedPaths {
   // The entries that `path` is, holds or lies inside.
   std::vector<const Entry*> Overlapping(const std::string& path) const;
 
+  // One entry of each owner and mode that /usr or /etc would show, if its mode allowed.
+  const std::vector<Entry>& in_base() const { return in_base_; }
+
   // Whether some profile's workers could have put something in `dir`, which has no links.
   bool WorkersCanWriteIn(std::string dir) const;
 
@@ -51,6 +54,7 @@ class ProtectedPaths {
   void AddProfile(const Profile& profile, const std::string& home, const Views& views);
 
   std::multimap<std::string, Entry> entries_;
+  std::vector<Entry> in_base_;
   std::set<std::string> writable_;
   // Directories above a place that every policy protects. No worker has ever had one of these.
   std::set<std::string> never_granted_;
