@@ -119,8 +119,11 @@ class Oracle {
     for (const Caller& caller : callers) {
       const std::string who = absl::StrCat(caller.uid, ":", caller.gid, ":", caller.groups.size());
       for (const size_t count : {3, 4, 10}) {
-        if (count > SpawnLimit(policy_, caller)) continue;
-        if (!UsableProfiles(policy_, caller, broker_).empty()) Note(who, "runs ", count);
+        for (const std::string& name : UsableProfiles(policy_, caller, broker_)) {
+          const auto& commands = policy_.profiles.at(name).commands;
+          if (commands && commands->empty()) continue;
+          if (count <= SpawnLimit(policy_, caller)) Note(who, "runs ", count);
+        }
       }
       // The rest does not depend on who asks.
       AskAs(caller, who, /*thorough=*/&caller == callers);
@@ -380,7 +383,7 @@ TEST_P(DiffProperty, NoWideningMeansNothingNewIsGranted) {
   for (const auto& [key, values] : kVocabulary) EXPECT_GE(mutations[key], 5) << key;
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, DiffProperty, testing::Values(1, 2));
+INSTANTIATE_TEST_SUITE_P(Seeds, DiffProperty, testing::Values(2, 12));
 
 }  // namespace
 }  // namespace spawnd::policy
