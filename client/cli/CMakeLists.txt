@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
-file(GLOB reviews CONFIGURE_DEPENDS audit/*.cc policy/*.cc)
+file(GLOB reviews CONFIGURE_DEPENDS adopt/*.cc audit/*.cc policy/*.cc)
 add_executable(spawnctl ${reviews}
   arguments.cc broker_access.cc completion.cc console.cc grant_hint.cc main.cc 
   relay.cc reports.cc request.cc run.cc signal_forwarder.cc user_terminal.cc

@@ -206,6 +206,13 @@ void Declare(CLI::App& app, Arguments& arguments) {
                 "Kill the spawns that the new policy would not grant");
   DeclarePolicy(*app.add_subcommand("policy", "Examine a policy file"), arguments);
   DeclareAudit(*app.add_subcommand("audit", "Read the audit log"), arguments);
+  AddCommand(app, "init", InitCommand, arguments, "Write a first policy")
+      .add_option("--agent", arguments.operand, "Add a profile for this program")
+      ->type_name("NAME")
+      ->check(CLI::IsMember({"claude", "codex"}));
+  CLI::App& import = *app.add_subcommand("import", "Print a policy for another tool's settings");
+  AddPath(AddCommand(import, "hermes", ImportHermesCommand, arguments, "From Hermes Agent"), "DIR",
+          arguments.operand, "", "Default: $HERMES_HOME, else ~/.hermes");
   AddCommand(app, "doctor", DoctorCommand, arguments,
              "Try spawning, and name the fix for what fails")
       .add_option("-p,--profile", arguments.profiles,
@@ -358,7 +365,8 @@ std::string Misuse(const Arguments& arguments) {
   }
   if (arguments.global.json &&
       (command == RunCommand || command == KillCommand || command == StopCommand ||
-       command == CompletionCommand || command == PolicyReportCommand || arguments.policy.sarif)) {
+       command == CompletionCommand || command == PolicyReportCommand || command == InitCommand ||
+       command == ImportHermesCommand || arguments.policy.sarif)) {
     return "--json is for commands that report, and have no other format";
   }
   if (!arguments.global.policy.empty() &&

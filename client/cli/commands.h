@@ -23,6 +23,8 @@ int PolicyReportCommand(const Arguments& arguments);
 int AuditTailCommand(const Arguments& arguments);
 int AuditQueryCommand(const Arguments& arguments);
 int AuditVerifyCommand(const Arguments& arguments);
+int InitCommand(const Arguments& arguments);
+int ImportHermesCommand(const Arguments& arguments);
 int DoctorCommand(const Arguments& arguments);
 int CompletionCommand(const Arguments& arguments);
 
