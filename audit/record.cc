@@ -54,8 +54,11 @@ std::string Dump(const Value& value) {
 }
 
 bool MayBe(absl::string_view line, absl::string_view event) {
-  const std::string mark = absl::StrCat(R"("event":")", event, "\"");
-  return memmem(line.data(), line.size(), mark.data(), mark.size()) != nullptr;
+  // The first: a caller's labels come later.
+  constexpr absl::string_view kKey = R"("event":")";
+  const size_t at = line.find(kKey);
+  return at != line.npos &&
+         line.substr(at + kKey.size(), event.size() + 1) == absl::StrCat(event, "\"");
 }
 
 std::vector<std::string> PolicyKey(const Value& fields) {

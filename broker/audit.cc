@@ -22,6 +22,20 @@ using Json = nlohmann::ordered_json;
 // A refused caller's own words are cut to this.
 constexpr size_t kMaxClaimBytes = 256;
 
+// A spawn's record may be this long without counting against its caller's budget.
+constexpr size_t kFreeSpawnBytes = 16 << 10;
+constexpr size_t kMaxLabelBytes = 64;
+
+Json Shortened(const policy::Strings& argv) {
+  Json kept = Json::array();
+  size_t room = kFreeSpawnBytes / 8;
+  for (auto next = argv.begin(); next != argv.end() && room > 0; ++next) {
+    kept.push_back(ToUtf8(next->substr(0, room)));
+    room -= std::min(room, next->size() + 1);
+  }
+  return kept;
+}
+
 void AddBackend(const policy::Access& access, Json& record) {
   record["backend"] = policy::BackendType(access.profile);
   record["target"] = policy::BackendTarget(access);
@@ -142,7 +156,18 @@ absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
     record["published"].push_back({{"host_port", port.host_port}, {"port", port.port}});
   }
   record["labels"] = spawn.labels;
-  return store_->Write(Dump(record), spawn.policy.get());
+  std::string line = Dump(record);
+  // Or a few hundred long commands could fill the disk, or push all else out of the log.
+  if (line.size() > kFreeSpawnBytes &&
+      !store_->Affords(plan.access.caller.uid, UserName(plan.access.caller), line.size(),
+                       "spawn:argv")) {
+    record["argv"] = Shortened(spawn.argv);
+    for (auto& value : record["labels"])
+      value = ToUtf8(value.get<std::string>().substr(0, kMaxLabelBytes));
+    record["shortened"] = true;
+    line = Dump(record);
+  }
+  return store_->Write(line, spawn.policy.get());
 }
 
 absl::Status AuditLog::Signature(const SpawnRecord& spawn, const Details& details) {

@@ -50,6 +50,12 @@ void AuditStore::NoteIfAffordable(absl::string_view fields, const PolicyVersion*
   WriteLocked(fields, policy, /*strict=*/false).IgnoreError();
 }
 
+bool AuditStore::Affords(uid_t uid, const std::string& user, size_t bytes,
+                         const std::string& kind) {
+  const std::lock_guard lock(mutex_);
+  return budget_.Spend(uid, user, bytes, kind);
+}
+
 bool AuditStore::IsStrained() {
   const std::lock_guard lock(mutex_);
   return budget_.IsStrained();

@@ -47,6 +47,9 @@ class AuditStore {
   void NoteIfAffordable(absl::string_view fields, const PolicyVersion* policy, uid_t uid,
                         const std::string& user, const std::string& kind);
 
+  // Charges the same budget for `bytes`. If they do not fit, it counts one of `kind`.
+  bool Affords(uid_t uid, const std::string& user, size_t bytes, const std::string& kind);
+
   bool IsStrained();
 
  private:

@@ -1,5 +1,6 @@
 #include "broker/request.h"
 
+#include <csignal>
 #include <set>
 
 #include "base/refusal.h"
@@ -122,6 +123,12 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command) {
   RETURN_IF_ERROR(ParseVariables(command, parsed));
   ASSIGN_OR_RETURN(parsed.stdio, ParseStdio(command.stdio()));
   return parsed;
+}
+
+absl::Status CheckSignal(int signal) {
+  if (signal >= 1 && signal < NSIG) return absl::OkStatus();
+  return Refuse(reason::kInvalidRequest, signal, " is not a signal. Give a number from 1 to ",
+                NSIG - 1, ".");
 }
 
 absl::Status CheckKnownFields(const google::protobuf::Message& request) {

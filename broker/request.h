@@ -21,6 +21,8 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command);
 // Refuses a field that this broker does not know, at any depth. It could be a restriction.
 absl::Status CheckKnownFields(const google::protobuf::Message& request);
 
+absl::Status CheckSignal(int signal);
+
 }  // namespace spawnd::broker
 
 #endif  // SPAWND_BROKER_REQUEST_H_

@@ -6,17 +6,14 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 
-#include <condition_variable>
-#include <deque>
-#include <functional>
 #include <thread>
 
 #include "absl/synchronization/mutex.h"
 #include "base/refusal.h"
-#include "base/text.h"
 #include "broker/log.h"
+#include "broker/rpc_standard.h"
+#include "broker/rpc_streams.h"
 #include "broker/service.h"
-#include "broker/spawn_call.h"
 #include "broker/thread.h"
 #include "proto/constants.h"
 #include "spawnd/v1/broker.grpc.pb.h"
@@ -27,116 +24,8 @@ namespace spawnd::broker {
 namespace {
 
 constexpr size_t kMaxBufferBytes = 256 << 20;
-constexpr size_t kMaxQueuedEvents = 256;
-// gRPC clients fail a call whose metadata is over 8 KiB, and escaping can triple a message.
-constexpr size_t kMaxMessageBytes = 2400;
-
-// What to do when an operation completes. The queue's thread runs and deletes it.
-using Completion = std::function<void(bool ok)>;
-void* Then(Completion completion) { return new Completion(std::move(completion)); }
-
-grpc::Status ToGrpc(const absl::Status& status, grpc::ServerContext& context) {
-  if (status.ok()) return grpc::Status::OK;
-  const std::string reason = ReasonOf(status);
-  const absl::StatusCode code = reason.empty() ? reason::kInternal.code : status.code();
-  context.AddTrailingMetadata(kReasonMetadataKey,
-                              reason.empty() ? std::string(reason::kInternal.name) : reason);
-  return {static_cast<grpc::StatusCode>(code),
-          ToUtf8(status.message().substr(0, kMaxMessageBytes))};
-}
-
-// Counts the objects that hold a token.
-class Counter {
- public:
-  using Token = std::shared_ptr<void>;
-
-  Token Take() {
-    const std::lock_guard lock(mutex_);
-    ++count_;
-    return {nullptr, [this](void*) {
-              const std::lock_guard release(mutex_);
-              if (--count_ == 0) zero_.notify_all();
-            }};
-  }
-
-  bool AwaitZero(absl::Duration patience) {
-    std::unique_lock lock(mutex_);
-    return zero_.wait_for(lock, absl::ToChronoMilliseconds(patience), [&] { return count_ == 0; });
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable zero_;
-  size_t count_ = 0;
-};
-
-struct Call {
-  // First, so that they outlast the context.
-  Counter::Token alive;
-  Counter::Token unanswered;
-  grpc::ServerContext context;
-};
-
-class StreamingCall : public SpawnCall,
-                      public Call,
-                      public std::enable_shared_from_this<StreamingCall> {
- public:
-  v1::SpawnRequest& request() override { return request_; }
-  const Event& cancelled() const override { return *cancelled_; }
-  grpc::ServerAsyncWriter<v1::SpawnEvent>& writer() { return writer_; }
-
-  // The call has arrived. `done` is the tag that gRPC will deliver when it ends.
-  void Begin(Completion& done) {
-    cancelled_.emplace();
-    done = [self = shared_from_this()](bool) { self->cancelled_->Raise(); };
-  }
-
-  void Send(const v1::SpawnEvent& event) override {
-    const std::lock_guard lock(mutex_);
-    if (event.has_denied() && queue_.size() >= kMaxQueuedEvents) return;
-    queue_.push_back(event);
-    if (!event.has_exited()) Pump();
-  }
-
-  void Finish(const absl::Status& status) override {
-    const std::lock_guard lock(mutex_);
-    status_ = ToGrpc(status, context);
-    Pump();
-  }
-
- private:
-  // gRPC takes one write at a time.
-  void Pump() {
-    const bool only_exit = queue_.size() == 1 && queue_.front().has_exited();
-    if (writing_ || ((queue_.empty() || only_exit) && !status_)) return;
-    writing_ = true;
-    if (only_exit) {
-      writer_.WriteAndFinish(queue_.front(), {}, *status_,
-                             Then([self = shared_from_this()](bool) {}));
-      return;
-    }
-    if (queue_.empty()) {
-      writer_.Finish(*status_, Then([self = shared_from_this()](bool) {}));
-      return;
-    }
-    writer_.Write(queue_.front(), Then([self = shared_from_this()](bool ok) {
-                    const std::lock_guard lock(self->mutex_);
-                    if (!ok) self->queue_.clear();
-                    self->writing_ = false;
-                    self->Pump();
-                  }));
-    queue_.pop_front();
-  }
-
-  v1::SpawnRequest request_;
-  grpc::ServerAsyncWriter<v1::SpawnEvent> writer_{&context};
-  std::optional<Event> cancelled_;
-  std::mutex mutex_;
-  std::deque<v1::SpawnEvent> queue_;
-  std::optional<grpc::Status> status_;
-  bool writing_ = false;
-};
-
+constexpr int kWindowBytes = 256 << 10;
+constexpr size_t kMaxUnstarted = 1024;
 class Server : public RpcServer {
   using Stubs = v1::Broker::AsyncService;
 
@@ -158,6 +47,10 @@ class Server : public RpcServer {
   absl::Status Start() {
     grpc::ServerBuilder builder;
     builder.RegisterService(&stubs_);
+    builder.RegisterAsyncGenericService(&generic_);
+    // Or the window would grow with the caller's speed, and its unread input with it.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
     builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
     builder.SetResourceQuota(grpc::ResourceQuota().Resize(kMaxBufferBytes));
     builder.AddChannelArgument(GRPC_ARG_ENABLE_CHANNELZ, 0);
@@ -168,7 +61,8 @@ class Server : public RpcServer {
     server_ = builder.BuildAndStart();
     if (server_ == nullptr) return absl::InternalError("cannot start a gRPC server");
     ASSIGN_OR_RETURN(thread_, StartThread([this] { Dispatch(); }));
-    AwaitSpawn();
+    AwaitSpawns();
+    ServeStandardCalls(generic_, *queue_, alive_, [this] { return service_.Healthy(); });
     Await(&Stubs::RequestSignal, &Service::Signal);
     Await(&Stubs::RequestDescribe, &Service::Describe);
     Await(&Stubs::RequestList, &Service::List);
@@ -191,20 +85,47 @@ class Server : public RpcServer {
     }
   }
 
-  void AwaitSpawn() {
-    const auto call = std::make_shared<StreamingCall>();
+  // `ask` asks gRPC for a call, and `serve` gets it.
+  template <typename Stream, typename Ask, typename Serve>
+  void AwaitStream(Ask ask, Serve serve) {
+    const auto call = std::make_shared<Stream>();
     call->alive = alive_.Take();
     // gRPC delivers this tag only if the call arrives, and then after the tag below.
     auto* done = new Completion([](bool) {});
     call->context.AsyncNotifyWhenDone(done);
-    stubs_.RequestSpawn(&call->context, &call->request(), &call->writer(), queue_.get(),
-                        queue_.get(), Then([this, call, done](bool ok) {
-                          if (!ok) return delete done;
-                          AwaitSpawn();
-                          call->unanswered = unanswered_.Take();
-                          call->Begin(*done);
-                          service_.Spawn(call);
-                        }));
+    ask(*call, Then([this, call, done, ask, serve](bool ok) {
+      if (!ok) return delete done;
+      AwaitStream<Stream>(ask, serve);
+      call->unanswered = unanswered_.Take();
+      call->Begin(*done);
+      serve(call);
+    }));
+  }
+
+  void AwaitSpawns() {
+    AwaitStream<GrpcSpawn>(
+        [this](GrpcSpawn& call, void* tag) {
+          stubs_.RequestSpawn(&call.context, &call.request(), &call.writer(), queue_.get(),
+                              queue_.get(), tag);
+        },
+        [this](const std::shared_ptr<GrpcSpawn>& call) { service_.Spawn(call); });
+    AwaitStream<GrpcExec>(
+        [this](GrpcExec& call, void* tag) {
+          stubs_.RequestExec(&call.context, &call.writer(), queue_.get(), queue_.get(), tag);
+        },
+        [this](const std::shared_ptr<GrpcExec>& call) {
+          // Until then it holds a descriptor, and has no place among the caller's spawns.
+          if (unstarted_ >= kMaxUnstarted) {
+            return call->Finish(
+                Refuse(reason::kLimitExceeded, "a caller may have ", kMaxUnstarted,
+                       " Exec calls that have sent nothing. Send `start` at once."));
+          }
+          ++unstarted_;
+          call->AwaitStart([this, call](bool started) {
+            --unstarted_;
+            if (started) service_.Spawn(call);
+          });
+        });
   }
 
   // Unary calls are answered on this caller's own thread, where they hold up nobody else.
@@ -231,7 +152,9 @@ class Server : public RpcServer {
   Service& service_;
   Counter alive_;
   Counter unanswered_;
+  size_t unstarted_ = 0;
   Stubs stubs_;
+  grpc::AsyncGenericService generic_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;
   std::thread thread_;

@@ -98,6 +98,10 @@ void Service::Spawn(std::shared_ptr<SpawnCall> call) {
   StartSpawn(broker_, requester_, std::move(call));
 }
 
+bool Service::Healthy() const {
+  return !broker_.stopping.raised() && broker_.PolicyFor(caller_).ok();
+}
+
 absl::Status Service::Signal(const v1::SignalRequest& request, v1::SignalResponse&) {
   RETURN_IF_ERROR(CheckCall(request));
   if (request.has_stop_sandbox()) {
@@ -107,10 +111,7 @@ absl::Status Service::Signal(const v1::SignalRequest& request, v1::SignalRespons
     return broker_.sandboxes.Stop(caller_, request.stop_sandbox().profile(),
                                   request.stop_sandbox().name());
   }
-  if (request.signal() < 1 || request.signal() >= NSIG) {
-    return Refuse(reason::kInvalidRequest, request.signal(),
-                  " is not a signal. Give a number from 1 to ", NSIG - 1, ".");
-  }
+  RETURN_IF_ERROR(CheckSignal(request.signal()));
   absl::Status result =
       Refuse(reason::kUnknownSpawn, "no running spawn of yours has the id ",
              Quoted(request.spawn_id()), ". It may have ended; `spawnctl ps` lists the others.");

@@ -34,6 +34,9 @@ class Service {
   // Returns at once: the spawn goes on in a thread of its own.
   void Spawn(std::shared_ptr<SpawnCall> call);
 
+  // Whether a spawn could be granted.
+  bool Healthy() const;
+
   absl::Status Signal(const v1::SignalRequest& request, v1::SignalResponse& response);
   absl::Status Describe(const v1::DescribeRequest& request, v1::DescribeResponse& response);
   absl::Status List(const v1::ListRequest& request, v1::ListResponse& response);

@@ -7,6 +7,7 @@
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/describe.h"
+#include "broker/exec_relay.h"
 #include "broker/redactor.h"
 #include "broker/reload.h"
 #include "broker/request.h"
@@ -44,16 +45,12 @@ absl::Status WithMessage(const absl::Status& status, const std::string& message)
 
 // A script loses only the words that look like tokens, or one of them would hide all that it does.
 policy::Strings BlankTokens(const policy::Strings& argv) {
-  policy::Strings blanked = policy::WithoutTokens(argv);
-  for (size_t i = 1; i < argv.size(); ++i) {
-    const std::string& text = argv[i];
-    if (blanked[i] == text || absl::StrContains(text, "PRIVATE KEY")) continue;
-    // The value of an option such as --password goes whole.
-    const std::string start = text.substr(0, text.find_first_of("= "));
-    const bool is_value = policy::WithoutTokens({argv[i - 1], "x"})[1] != "x" ||
-                          (start.starts_with("--") && policy::IsCredentialName(start));
-    if (!is_value)
-      blanked[i] = absl::StrJoin(policy::WithoutTokens(absl::StrSplit(text, ' ')), " ");
+  policy::Strings blanked;
+  bool is_value = false;
+  for (const std::string& text : argv) {
+    blanked.push_back(is_value ? policy::kBlank : policy::BlankTokens(text));
+    is_value =
+        text.starts_with("--") && !absl::StrContains(text, '=') && policy::IsCredentialName(text);
   }
   return blanked;
 }
@@ -121,10 +118,11 @@ class Spawn {
     *event.mutable_exited() = supervisor_->Run();
     lease_->keeper->Silence(*tenant_);
     broker_.audit.Exit(record_, event.exited(), denials_.count());
+    const absl::Status relayed = relay_ ? relay_->Finish() : absl::OkStatus();
     // First, so that a caller who has seen the exit can use the place again.
     ticket_.reset();
-    call_->Send(event);
-    Finish(absl::OkStatus());
+    if (relayed.ok()) call_->Send(event);
+    Finish(relayed);
     job_.reset();
     if (!lease_->keeper->ending()) lease_->keeper->site().Prepare();
   }
@@ -132,8 +130,9 @@ class Spawn {
   void Decline(const absl::Status& why) {
     const v1::Command& command = call_->request().command();
     const auto& argv = command.argv().empty() ? command.raw().argv() : command.argv();
-    broker_.audit.Refusal(record_.policy.get(), caller_, Blank(command.profile()),
-                          argv.empty() ? "" : Blank(argv[0]), Blank(why));
+    broker_.audit.Refusal(
+        record_.policy.get(), caller_, Blank(command.profile()),
+        argv.empty() ? "" : policy::BlankTokens(Blank(argv[0]).substr(0, PATH_MAX)), Blank(why));
     Finish(why);
   }
 
@@ -155,7 +154,11 @@ class Spawn {
     RETURN_IF_ERROR(CheckKnownFields(call_->request()));
     ASSIGN_OR_RETURN(ParsedCommand command, ParseCommand(call_->request().command()));
     RETURN_IF_ERROR(Decide(command.request));
-    RETURN_IF_ERROR(requester_.channels.Check(call_->request().channel_id()));
+    if (call_->stream() == nullptr) {
+      RETURN_IF_ERROR(requester_.channels.Check(call_->request().channel_id()));
+    } else if (command.request.extra_fds) {
+      return Refuse(reason::kInvalidRequest, "Exec carries no extra_fds. Use Spawn.");
+    }
     const absl::Status built = BuildEnvironment(command.offered);
     RETURN_IF_ERROR(CheckStillWanted());
     RETURN_IF_ERROR(built);
@@ -203,7 +206,7 @@ class Spawn {
     for (const std::string& argument : plan.argv) record_.argv.push_back(Blank(argument));
     record_.argv = BlankTokens(record_.argv);
     for (const auto& [key, value] : plan.labels) {
-      record_.labels[ToUtf8(Blank(key))] = ToUtf8(Blank(value));
+      record_.labels[ToUtf8(Blank(key))] = ToUtf8(policy::BlankTokens(Blank(value)));
     }
     return absl::OkStatus();
   }
@@ -265,7 +268,7 @@ class Spawn {
       supervisor_->Revoke();
       return granted;
     }
-    RETURN_IF_ERROR(SendDescriptors(*std::move(worker)));
+    if (call_->stream() == nullptr) RETURN_IF_ERROR(SendDescriptors(*std::move(worker)));
 
     const policy::SpawnPlan& plan = *record_.plan;
     v1::SpawnEvent event;
@@ -286,7 +289,9 @@ class Spawn {
     }
     call_->Send(event);
     denials_.Start();
-    return absl::OkStatus();
+    if (call_->stream() == nullptr) return absl::OkStatus();
+    const bool typed = worker_spec_.input() == sandbox::WorkerSpec::TERMINAL;
+    return relay_.emplace(*call_, *job_, *std::move(worker), typed, broker_.stopping).Start();
   }
 
   // Takes the worker's ends, so that the broker keeps no copy.
@@ -332,6 +337,7 @@ class Spawn {
   std::unique_ptr<Lease> lease_;
   std::unique_ptr<sandbox::Job> job_;
   std::optional<Supervisor> supervisor_;
+  std::optional<ExecRelay> relay_;
   std::unique_ptr<Registry::Ticket> ticket_;
 };
 

@@ -1,22 +1,48 @@
 #ifndef SPAWND_BROKER_SPAWN_CALL_H_
 #define SPAWND_BROKER_SPAWN_CALL_H_
 
+#include <memory>
+
 #include "absl/status/status.h"
 #include "broker/event.h"
 
 namespace spawnd::v1 {
+class ExecEvent;
+class ExecRequest;
 class SpawnEvent;
 class SpawnRequest;
 }  // namespace spawnd::v1
 
 namespace spawnd::broker {
 
-// One Spawn call, without gRPC. No method blocks, whatever the caller does.
+// What an Exec call has beyond a Spawn. One thread at a time uses it, and no method blocks.
+class ExecStream {
+ public:
+  // Readable when Take() or CanWrite() may have a new answer.
+  virtual int wake_fd() const = 0;
+
+  // The caller's next message, or null. Only after this is the one behind it read.
+  virtual std::unique_ptr<v1::ExecRequest> Take() = 0;
+  // Whether the caller has closed its side, and all is taken.
+  virtual bool Closed() = 0;
+
+  // Whether the caller has kept up.
+  virtual bool CanWrite() = 0;
+  virtual void Write(v1::ExecEvent event) = 0;
+
+ protected:
+  ~ExecStream() = default;
+};
+
+// One Spawn or Exec call, without gRPC. No method blocks, whatever the caller does.
 class SpawnCall {
  public:
   virtual ~SpawnCall() = default;
 
   virtual v1::SpawnRequest& request() = 0;
+
+  // Null for Spawn.
+  virtual ExecStream* stream() = 0;
 
   // Raised when the caller cancels or goes away.
   virtual const Event& cancelled() const = 0;

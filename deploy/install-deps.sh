@@ -7,7 +7,7 @@ set -euo pipefail
 packages=(
   ccache cmake g++ git ninja-build pkg-config
   libabsl-dev libc-ares-dev libgrpc++-dev libgrpc-dev libprotobuf-dev libre2-dev zlib1g-dev
-  protobuf-compiler protobuf-compiler-grpc
+  grpc-proto protobuf-compiler protobuf-compiler-grpc
   libcli11-dev libseccomp-dev libspdlog-dev libssl-dev libsystemd-dev libtomlplusplus-dev
   libboost1.81-dev nettle-dev nlohmann-json3-dev
 )

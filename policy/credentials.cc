@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 
@@ -70,7 +71,8 @@ bool IsCredentialName(absl::string_view name) {
 bool HoldsToken(absl::string_view text) {
   if (absl::StrContains(text, "PRIVATE KEY-----") || HasPasswordInUrl(text)) return true;
   // A path may well hold a hash.
-  if (absl::StartsWith(text, "/") || absl::StartsWith(text, "~/")) return false;
+  const bool path = absl::StartsWith(text, "/") || absl::StartsWith(text, "~/");
+  if (path && text.find_first_of(" \t\n") == absl::string_view::npos) return false;
   for (const absl::string_view word : absl::StrSplit(text, absl::ByAnyChar(" \t\n=:,;&?\"'.@"))) {
     if (HasKnownPrefix(word) || IsRandom(word)) return true;
   }
@@ -88,6 +90,38 @@ bool IsLiteralCredential(absl::string_view name, absl::string_view value) {
   if (IsOneOf(value, "enabled disabled required optional default")) return false;
   return HoldsToken(value) || (IsCredentialName(name) && value.size() >= kShortest &&
                                !absl::StartsWith(value, "/") && !absl::StartsWith(value, "~/"));
+}
+
+std::string BlankTokens(absl::string_view text) {
+  const bool has_key = absl::StrContains(text, "PRIVATE KEY-----");
+  const auto is_key_line = [has_key](absl::string_view word) {
+    constexpr size_t kShortest = 16;
+    return has_key && word.size() >= kShortest && absl::c_all_of(word, [](char c) {
+             return absl::ascii_isalnum(c) || c == '+' || c == '/' || c == '=';
+           });
+  };
+  std::string result;
+  bool follows_option = false;
+  // A word ends wherever a shell's might, so that no command hides behind one.
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = std::min(text.find_first_of(" \t\r\n;&|<>()$`\"'", at), text.size());
+    const absl::string_view word = text.substr(at, end - at);
+    const size_t equals = word.find('=');
+    const bool named = (absl::StartsWith(word, "--") || equals != word.npos) &&
+                       IsCredentialName(word.substr(0, equals));
+    if (named && equals != word.npos && equals + 1 < word.size()) {
+      absl::StrAppend(&result, word.substr(0, equals + 1), kBlank);
+      follows_option = false;
+    } else if (!word.empty()) {
+      const bool secret = std::exchange(follows_option, named) || is_key_line(word) ||
+                          (!absl::StrContains(word, "-----") && HoldsToken(word));
+      absl::StrAppend(&result, secret ? kBlank : word);
+    }
+    absl::StrAppend(&result, text.substr(end, 1));
+    if (end < text.size() && !absl::StrContains(" \t\"'", text[end])) follows_option = false;
+    at = end + 1;
+  }
+  return result;
 }
 
 Strings WithoutTokens(Strings words) {

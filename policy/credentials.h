@@ -24,6 +24,9 @@ bool IsLiteralCredential(absl::string_view name, absl::string_view value);
 // --password, is "[secret]".
 Strings WithoutTokens(Strings words);
 
+// The same for the words of a script or a comment, of which all else stays.
+std::string BlankTokens(absl::string_view text);
+
 inline constexpr char kBlank[] = "[secret]";
 
 }  // namespace spawnd::policy

@@ -8,12 +8,17 @@
 #include <set>
 #include <tuple>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/digest.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "policy/credentials.h"
 #include "policy/document.h"
 #include "policy/profiles.h"
 #include "policy/schema.h"
@@ -24,6 +29,15 @@ namespace spawnd::policy {
 namespace {
 
 constexpr size_t kProblemsInRefusal = 5;
+
+// A line that was commented out may hold a token too.
+std::string WithBlankedComments(const std::string& text) {
+  Strings lines = absl::StrSplit(text, '\n');
+  for (std::string& line : lines) {
+    if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(line), "#")) line = BlankTokens(line);
+  }
+  return absl::StrJoin(lines, "\n");
+}
 
 class Loader {
  public:
@@ -48,7 +62,7 @@ class Loader {
     if (callers_) policy_.callers = ReadCallers(*callers_, names);
     std::string digests;
     for (size_t i = 0; i < documents_.size(); ++i) {
-      policy_.files[i].blanked = documents_[i]->Blanked(policy_.files[i].text);
+      policy_.files[i].blanked = WithBlankedComments(documents_[i]->Blanked(policy_.files[i].text));
       digests += Sha256(policy_.files[i].blanked);
     }
     policy_.hash = Sha256Hex(digests);

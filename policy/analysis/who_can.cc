@@ -32,7 +32,7 @@ class Finder {
 
   WhoCan Find() {
     FindHolders();
-    WhoCan found;
+    WhoCan found = {.inherited = inherited_};
     for (int rank = 0; rank < kRanks; ++rank) Spread(static_cast<Rank>(rank));
     for (const auto& [name, rank] : ranks_) found.profiles.push_back(RouteOf(name));
     const Policy& policy = review_.policy();
@@ -116,6 +116,13 @@ class Finder {
             identities.contains(Identity(access.profile, one)) ? false : Match(access.profile, one);
         if (possibly) holders_[RankOf(one.has_value(), *possibly)].emplace(name, &one);
       }
+      // Reach leaves out what does not look like a credential, but this was asked for by name.
+      const Env& env = access.profile.env;
+      if (IsVariableName(secret_) && AnyGlobMatches(env.inherit, secret_) &&
+          !AnyGlobMatches(env.unset, secret_) && !AnyGlobMatches(env.allow, secret_) &&
+          !env.set.contains(secret_) && !access.profile.secrets.contains(secret_)) {
+        holders_[kPossiblyValue].emplace(name, inherited_.get());
+      }
     }
   }
 
@@ -169,6 +176,8 @@ class Finder {
   const Reach& reach_;
   const std::string& secret_;
   const std::string real_path_;
+  const std::shared_ptr<const Holding> inherited_ = std::make_shared<Holding>(
+      Holding{Kind::kInherited, secret_, "inherit:" + secret_, "", "env.inherit", true});
   bool wants_key_ = secret_.starts_with("SHA256:");
   std::map<std::string, std::string> real_;
   std::array<std::map<std::string, const Holding*>, kRanks> holders_;

@@ -24,6 +24,7 @@ struct Route {
 struct WhoCan {
   std::vector<Route> profiles;
   std::vector<Route> callers;
+  std::shared_ptr<const Holding> inherited;  // A route may point here.
 };
 
 // `secret` is an id, a variable's name, a source's path or a key's fingerprint. `path` is the same

@@ -235,3 +235,22 @@ def test_after_sigkill_under_load_every_worker_that_ran_has_its_record(serve, ac
     ran = {path.name for path in account.project.glob("ran-*")}
     assert ran <= {record["argv"][1] for record in broker.audit("spawn")}
     verify(account)
+
+
+def test_a_token_hides_nothing_else_of_a_command_and_is_not_archived(serve):
+    token = "ghp_" + "madeUp00" * 4
+    broker = serve(f'# env.set.OLD = "{token}"\n')
+    script = f"/bin/true\t{token};true # PRIVATE KEY-----"
+    broker.sh("plain", script, flags=["--label", f"note={token}", "--label", "event=policy"]).ok()
+    record, = broker.audit("spawn")
+    assert record["argv"][-1] == script.replace(token, "[secret]")
+    assert not [path for path in broker.state.glob("audit/**/*.json*") if token in path.read_text()]
+
+
+def test_long_commands_are_cut_once_their_caller_has_spent_its_budget(serve):
+    broker = serve()
+    for _ in range(8):
+        broker.run("plain", "true", "\x01" * 120_000).ok()
+    records = broker.audit("spawn")
+    assert len(records[0]["argv"][1]) == 120_000 and "shortened" not in records[0]
+    assert len(records[-1]["argv"][1]) < 4096 and records[-1]["shortened"]

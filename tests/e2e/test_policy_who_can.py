@@ -94,6 +94,11 @@ def test_a_file_that_cannot_be_read_makes_it_possibly(account):
     assert access(ask(account, "has.env")) == {"has": "value"}
 
 
+def test_a_variable_of_the_broker_is_possibly_held_by_whoever_inherits_it(account):
+    account.write_policy('[profiles]\na.env.inherit = ["AWS_*"]\nb.env.inherit = ["LC_*"]')
+    assert access(ask(account, "AWS_SECRET_ACCESS_KEY")) == {"a": "possibly value"}
+
+
 def test_a_key_is_found_by_its_fingerprint(account):
     key, other = ssh.make_key(account, "work"), ssh.make_key(account, "other")
     fingerprint = ssh.fingerprint(account, key)
