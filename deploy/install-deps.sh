@@ -17,7 +17,7 @@ for option in "$@"; do
       packages+=(
         libgmock-dev libgtest-dev
         apparmor catatonit crun debootstrap dpkg-dev file man-db podman runc systemd uidmap
-        python3 python3-grpcio python3-protobuf
+        python3 python3-grpcio python3-protobuf python3-pip python3-setuptools python3-wheel
         python3-pytest python3-pytest-timeout python3-pytest-xdist python3-yaml
         bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace time util-linux
         bsdutils cargo default-jdk-headless gdb hostname less netbase procps python3-venv ripgrep
@@ -29,7 +29,10 @@ for option in "$@"; do
       ;;
     --package) packages+=(dpkg-dev file) ;;
     --vm) packages+=(debootstrap e2fsprogs qemu-system-x86) ;;
-    --lint) packages+=(clang-format clang-tidy flake8 libgmock-dev libgtest-dev shellcheck) ;;
+    --lint)
+      packages+=(clang-format clang-tidy flake8 libgmock-dev libgtest-dev shellcheck)
+      packages+=(mypy python3-typeshed)
+      ;;
     *)
       echo "usage: $0 [--package] [--tests] [--vm] [--lint]" >&2
       exit 2

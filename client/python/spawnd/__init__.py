@@ -1,0 +1,28 @@
+"""Runs commands through the spawnd broker, as subprocess does, under a named profile."""
+
+from subprocess import DEVNULL, PIPE, STDOUT, CalledProcessError, TimeoutExpired
+
+from spawnd import aio
+from spawnd._client import Client
+from spawnd._errors import (
+    AuditFailed, BackendUnavailable, BrokerLost, CallerNotAllowed, Cancelled, CannotEnforce,
+    CommandNotAllowed, CommandNotExecutable, CommandNotFound, HostKeyNotTrusted, Internal,
+    InvalidPolicy, InvalidRequest, LimitExceeded, PortNotAllowed, PortUnavailable, ProtectedPath,
+    Refused, Revoked, SandboxFailed, ShuttingDown, SourceUnavailable, UnknownChannel,
+    UnknownProfile, UnknownSandbox, UnknownSpawn, UnsafePath, VariableNotAllowed, VariableRequired,
+    WorkspaceNotAllowed,
+)
+from spawnd._process import Popen, run
+from spawnd._request import CompletedProcess, Terminal
+from spawnd._shell import Shell
+
+__all__ = [
+    "DEVNULL", "PIPE", "STDOUT", "CalledProcessError", "TimeoutExpired", "Client",
+    "CompletedProcess", "Popen", "Shell", "Terminal", "aio", "run", "AuditFailed",
+    "BackendUnavailable", "BrokerLost", "CallerNotAllowed", "Cancelled", "CannotEnforce",
+    "CommandNotAllowed", "CommandNotExecutable", "CommandNotFound", "HostKeyNotTrusted", "Internal",
+    "InvalidPolicy", "InvalidRequest", "LimitExceeded", "PortNotAllowed", "PortUnavailable",
+    "ProtectedPath", "Refused", "Revoked", "SandboxFailed", "ShuttingDown", "SourceUnavailable",
+    "UnknownChannel", "UnknownProfile", "UnknownSandbox", "UnknownSpawn", "UnsafePath",
+    "VariableNotAllowed", "VariableRequired", "WorkspaceNotAllowed",
+]

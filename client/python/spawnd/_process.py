@@ -1,0 +1,319 @@
+"""Popen and run."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import select
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from subprocess import TimeoutExpired
+from typing import IO, Any
+
+import grpc
+
+from spawnd import _client
+from spawnd._errors import BrokerLost, UnknownSpawn
+from spawnd._flows import Fd, Flow, duplicate
+from spawnd._request import (ROLES, Args, CompletedProcess, Record, Request, Stream, Terminal, Word,
+                             resize, returncode, run_options, typed)
+from spawnd.v1 import broker_pb2
+from spawnd.v1.channel_pb2 import Descriptor
+
+# A call that is collected is cancelled, which kills its worker. These are of workers that may still
+# run though their Popen was dropped.
+_dropped: list[_Worker] = []
+os.register_at_fork(after_in_child=_dropped.clear)
+
+
+def _deadline(timeout: float | None) -> float | None:
+    return None if timeout is None else time.monotonic() + timeout
+
+
+def _left(deadline: float | None) -> float | None:
+    return None if deadline is None else max(0, deadline - time.monotonic())
+
+
+class _Worker:
+    """Follows one call. gRPC has no descriptor to poll, so the pidfd says when to read it, and
+    where that will not do, a thread reads it."""
+
+    def __init__(self, connection: _client.Connection, call: Any, record: Record,
+                 pidfd: Fd | None) -> None:
+        self.connection = connection
+        self.call = call
+        self.record = record
+        self._lock = threading.Lock()
+        self._failure: Exception | None = None
+        self._threaded = not pidfd
+        # Readable once the worker has ended, and None once `finish` has seen that.
+        self.ended: Fd | None = pidfd or Fd(os.eventfd(0))
+        if self._threaded:
+            threading.Thread(target=self._watch, args=[self.ended], daemon=True).start()
+
+    def _watch(self, ended: Fd) -> None:
+        try:
+            self._follow()
+        finally:
+            os.eventfd_write(ended.fileno(), 1)
+
+    def _follow(self) -> None:
+        try:
+            for event in self.call:
+                self.record.note(event)
+        except grpc.RpcError as error:
+            self._failure = self.connection.channel.failure(error)
+        except ValueError:  # The client was closed.
+            pass
+
+    def finish(self) -> None:
+        with self._lock:
+            if self.ended and not self._threaded:
+                self._follow()
+            self.ended = None
+
+    def status(self) -> int:
+        if self.record.exited:
+            return returncode(self.record.exited)
+        raise BrokerLost(str(self._failure or "the connection closed before the worker ended"))
+
+    def pump(self, flows: list[Flow], deadline: float | None) -> bool:
+        """Returns True when the worker and the flows have ended, and False at the deadline."""
+        late = False
+        while True:
+            ended = self.ended
+            poll = select.poll()
+            if ended:
+                poll.register(ended.fileno(), select.POLLIN)
+            else:
+                for flow in flows:
+                    flow.worker_ended(self.record.started.HasField("sandbox")
+                                      or not self.record.exited)
+            waiting = {wanted: flow for flow in flows if (wanted := flow.wants())}
+            if not ended and not waiting:
+                return True
+            if late:
+                return False
+            for fd, event in waiting:
+                poll.register(fd, event)
+            left = _left(deadline)
+            late = left == 0
+            fired = dict(poll.poll(None if left is None else left * 1000))
+            for (fd, _), flow in waiting.items():
+                if fd in fired:
+                    flow.step()
+            if ended and ended.fileno() in fired:
+                self.finish()
+
+
+class Popen:
+    """subprocess.Popen, under a profile."""
+
+    _relay_in_thread = True
+    _worker: _Worker
+
+    def __init__(self, args: Args, *, profile: str, bufsize: int = -1, stdin: Stream = None,
+                 stdout: Stream = None, stderr: Stream = None, shell: bool = False,
+                 cwd: Word | None = None, env: Mapping[str, str] | None = None,
+                 text: bool | None = None, encoding: str | None = None, errors: str | None = None,
+                 sandbox: str | None = None, workspace: Word | None = None,
+                 no_workspace: bool = False, labels: Mapping[str, str] | None = None,
+                 publish: Iterable[int] | Mapping[int, int] = (), terminal: Terminal | None = None,
+                 on_denied: Callable[[broker_pb2.Denied], object] | None = None,
+                 client: _client.Client | None = None, **more: Any) -> None:
+        self._request = request = Request(
+            args, profile, stdin=stdin, stdout=stdout, stderr=stderr, shell=shell, cwd=cwd, env=env,
+            text=text, encoding=encoding, errors=errors, sandbox=sandbox, workspace=workspace,
+            no_workspace=no_workspace, labels=labels, publish=publish, terminal=terminal,
+            on_denied=on_denied, **more)
+        _reap()
+        connection = (client or _client.DEFAULT)._live()
+        try:
+            call, started, fds = connection.spawn(request)
+        except BaseException:
+            request.abandon()
+            raise
+        self._record = Record(request, started)
+        self.args = args
+        self.started = started
+        self.spawn_id = started.spawn_id
+        self.pid = started.pid
+        self.backend = started.backend
+        self.denied = self._record.denied
+        self.returncode: int | None = None
+        self._flows: list[Flow] | None = None
+        self._outputs: list[Flow | None] = []
+        self._relay: threading.Thread | None = None
+        try:
+            self._relays = request.relays(fds)
+            self.stdin = self._open(fds.get(ROLES[0]), "wb", bufsize)
+            self.stdout = self._open(fds.get(ROLES[1]), "rb", bufsize)
+            self.stderr = self._open(fds.get(ROLES[2]), "rb", bufsize)
+            master = fds.get(Descriptor.ROLE_TERMINAL)
+            self.terminal = io.FileIO(master.release(), "r+") if master else None
+            # Elsewhere output is relayed, and only the broker's word says that all has arrived.
+            direct = started.backend.type == "local" and not on_denied
+            self._worker = _Worker(connection, call, self._record,
+                                   fds.get(Descriptor.ROLE_PIDFD) if direct else None)
+            if self._relays and self._relay_in_thread:
+                self._relay = threading.Thread(target=self._worker.pump, args=[self._relays, None],
+                                               daemon=True)
+                self._relay.start()
+        except BaseException:
+            call.cancel()
+            raise
+
+    def _open(self, fd: Fd | None, mode: str, bufsize: int) -> IO[Any] | None:
+        if not fd:
+            return None
+        file: Any = open(fd.release(), mode, -1 if bufsize == 1 else bufsize)
+        if not self._request.text:
+            return file  # type: ignore[no-any-return]
+        return io.TextIOWrapper(file, self._request.encoding, self._request.errors,
+                                line_buffering=bufsize == 1, write_through=True)
+
+    @property
+    def exited(self) -> broker_pb2.Exited | None:
+        return self._record.exited
+
+    def poll(self) -> int | None:
+        with contextlib.suppress(TimeoutExpired):
+            self.wait(0)
+        return self.returncode
+
+    def wait(self, timeout: float | None = None) -> int:
+        if not self._wait([], _deadline(timeout)):
+            raise TimeoutExpired(self.args, timeout or 0)
+        assert self.returncode is not None
+        return self.returncode
+
+    def _wait(self, flows: list[Flow], deadline: float | None) -> bool:
+        if not self._worker.pump(flows if self._relay else flows + self._relays, deadline):
+            return False
+        if self._relay:
+            self._relay.join(_left(deadline))
+            if self._relay.is_alive():
+                return False
+        self.returncode = self._worker.status()
+        for flow in self._relays:
+            error, flow.error = flow.error, None
+            if error:
+                raise error
+        return True
+
+    def communicate(self, input: str | bytes | None = None,
+                    timeout: float | None = None) -> tuple[Any, Any]:
+        """A terminal stands in for a stdin or a stdout that is not a pipe."""
+        if self._flows is None:
+            self._flows = self._plan(self._request.encode(input))
+        elif input:
+            raise ValueError("Cannot send input after starting communication")
+        done = self._wait(self._flows, _deadline(timeout))
+        out, err = (b"".join(flow.kept) if flow else None for flow in self._outputs)
+        if not done:
+            raise TimeoutExpired(self.args, timeout or 0, out, err)
+        if self.terminal:
+            self.terminal.close()
+        return self._request.decode(out), self._request.decode(err)
+
+    def _plan(self, data: bytes) -> list[Flow]:
+        flows = []
+        terminal = self.terminal if self.terminal and not self.terminal.closed else None
+        if self.stdin and not self.stdin.closed:
+            with contextlib.suppress(BrokenPipeError):
+                self.stdin.flush()
+            flows.append(Flow(None, duplicate(self.stdin), data, to_worker=True))
+            with contextlib.suppress(BrokenPipeError):
+                self.stdin.close()
+        elif terminal and self._request.stdin is None:
+            flows.append(Flow(None, duplicate(terminal), typed(terminal, data), to_worker=True))
+        elif data:
+            raise ValueError("there is nowhere to send input. Pass stdin=PIPE.")
+        self._outputs = [Flow(None if file.closed else file, None) if file else None
+                         for file in (self.stdout, self.stderr)]
+        flows += filter(None, self._outputs)
+        if terminal:
+            # A copy, since closing the terminal would hang up on a worker that has not ended.
+            flows.append(Flow(duplicate(terminal), None))
+            self._outputs[0] = self._outputs[0] or flows[-1]
+        return flows
+
+    def send_signal(self, sig: int, *, process_group: bool = False) -> None:
+        if self._worker.ended:
+            with contextlib.suppress(UnknownSpawn):
+                self._worker.connection.call("Signal", broker_pb2.SignalRequest(
+                    spawn_id=self.spawn_id, signal=sig, process_group=process_group))
+
+    def terminate(self) -> None:
+        self.send_signal(signal.SIGTERM)
+
+    def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+    def resize(self, rows: int, columns: int) -> None:
+        resize(self.terminal, rows, columns)
+
+    def _close(self) -> None:
+        for file in (*(self._flows or ()), self.stdout, self.stderr, self.stdin, self.terminal):
+            if file:
+                with contextlib.suppress(BrokenPipeError):
+                    file.close()
+
+    def __enter__(self) -> Popen:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
+        self._close()
+        if kind and not issubclass(kind, Exception):
+            self._abort()  # A Ctrl-C does not reach the worker, so waiting might never end.
+        else:
+            self.wait()
+
+    def _abort(self) -> None:
+        try:
+            with contextlib.suppress(BrokerLost, ValueError):
+                self.send_signal(signal.SIGKILL, process_group=True)
+                self._worker.pump([], None)
+        finally:
+            self._worker.call.cancel()
+
+    def __del__(self) -> None:
+        if hasattr(self, "_worker") and self._worker.ended:
+            _dropped.append(self._worker)
+
+
+def _reap() -> None:
+    for _ in range(len(_dropped)):
+        with contextlib.suppress(IndexError):  # Another thread took it.
+            worker = _dropped.pop(0)
+            if not worker.pump([], _deadline(0)):
+                _dropped.append(worker)
+
+
+class _Run(Popen):
+    """Its caller does nothing but communicate, which can serve the relays too."""
+
+    _relay_in_thread = False
+
+    def complete(self, input: str | bytes | None, timeout: float | None,
+                 check: bool, first: bytes = b"") -> CompletedProcess:
+        try:
+            out, err = self.communicate(first + self._request.encode(input), timeout)
+        except BaseException:
+            self._abort()
+            raise
+        finally:
+            self._close()
+            for flow in self._relays:
+                flow.close()
+        return self._record.completed(out, err, check)
+
+
+def run(args: Args, *, profile: str, input: str | bytes | None = None, capture_output: bool = False,
+        timeout: float | None = None, check: bool = False, **options: Any) -> CompletedProcess:
+    """subprocess.run, under a profile. The other options are Popen's."""
+    process = _Run(args, profile=profile, **run_options(input, capture_output, options))
+    return process.complete(input, timeout, check)

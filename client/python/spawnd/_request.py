@@ -1,0 +1,247 @@
+"""Turns subprocess's arguments into a Command, and a worker's end into subprocess's results."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import fcntl
+import io
+import locale
+import logging
+import os
+import stat
+import struct
+import subprocess
+import termios
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from subprocess import DEVNULL, PIPE, STDOUT
+from typing import IO, Any
+
+from spawnd._channel import Descriptors
+from spawnd._flows import Fd, File, Flow
+from spawnd.v1 import broker_pb2
+from spawnd.v1.broker_pb2 import Stdio
+from spawnd.v1.channel_pb2 import Descriptor
+
+Word = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Args = Word | Sequence[Word]
+Stream = int | IO[Any] | None
+ROLES = (Descriptor.ROLE_STDIN, Descriptor.ROLE_STDOUT, Descriptor.ROLE_STDERR)
+_NULL_DEVICE = os.makedev(1, 3)
+
+
+@dataclasses.dataclass(frozen=True)
+class Terminal:
+    """Asks for a new pseudo-terminal. `term` is the worker's TERM."""
+
+    rows: int = 24
+    columns: int = 80
+    term: str = "xterm-256color"
+
+
+class CompletedProcess(subprocess.CompletedProcess[Any]):
+    """subprocess's, with what the broker said."""
+
+    backend: broker_pb2.Backend
+    denied: list[broker_pb2.Denied]
+    started: broker_pb2.Started
+    exited: broker_pb2.Exited
+
+
+def own_directory() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return ""
+
+
+def absolute(path: Word) -> bytes:
+    name = os.fsencode(path)
+    return name if os.path.isabs(name) else os.path.join(os.getcwdb(), name)
+
+
+@dataclasses.dataclass
+class Request:
+    """The options that every way of starting a command takes."""
+
+    args: Args
+    profile: str
+    stdin: Stream = None
+    stdout: Stream = None
+    stderr: Stream = None
+    shell: bool = False
+    cwd: Word | None = None
+    env: Mapping[str, str] | None = None
+    text: bool | None = None
+    universal_newlines: bool | None = None
+    encoding: str | None = None
+    errors: str | None = None
+    sandbox: str | None = None
+    workspace: Word | None = None
+    no_workspace: bool = False
+    labels: Mapping[str, str] | None = None
+    publish: Iterable[int] | Mapping[int, int] = ()
+    terminal: Terminal | None = None
+    on_denied: Callable[[broker_pb2.Denied], object] | None = None
+    _caller_cwd: str = dataclasses.field(default_factory=own_directory)
+
+    def __post_init__(self) -> None:
+        self.text = bool(self.text or self.universal_newlines or self.encoding or self.errors)
+        self._relayed: dict[int, Fd] = {}
+        self.decode(b"")  # An unknown encoding fails before anything runs.
+
+    def message(self) -> broker_pb2.SpawnRequest:
+        words = [self.args] if isinstance(self.args, (str, bytes, os.PathLike)) else self.args
+        request = broker_pb2.SpawnRequest()
+        command = request.command
+        command.profile = self.profile
+        command.sandbox = self.sandbox or ""
+        command.no_workspace = self.no_workspace
+        command.labels.update(self.labels or {})
+        command.raw.argv.extend([b"/bin/sh", b"-c"] if self.shell else [])
+        command.raw.argv.extend(map(os.fsencode, words))
+        command.raw.caller_cwd = os.fsencode(self._caller_cwd)
+        if self.cwd is not None:
+            command.raw.cwd = absolute(self.cwd)
+        if self.workspace is not None:
+            command.raw.workspace = absolute(self.workspace)
+        for name, value in (self.env or {}).items():
+            command.raw.env[name] = os.fsencode(value)
+        agent = os.environ.get("SSH_AUTH_SOCK", "")
+        if os.path.isabs(agent) and agent.isprintable():
+            command.ssh_auth_sock = agent
+        for port in self.publish:
+            host_port = self.publish[port] if isinstance(self.publish, Mapping) else 0
+            command.publish.add(port=port, host_port=host_port)
+        stdio = command.stdio
+        if self.terminal:
+            stdio.terminal.MergeFrom(broker_pb2.Terminal(**dataclasses.asdict(self.terminal)))
+        stdio.input = self._mode(0, self.stdin)
+        stdio.output = self._mode(1, self.stdout)
+        stdio.error = self._mode(2, self.stderr)
+        out, err = self._relayed.get(1), self._relayed.get(2)
+        if out and err and os.path.sameopenfile(out.fileno(), err.fileno()):
+            stdio.error = Stdio.MODE_STDOUT  # One pipe keeps the two in order.
+            self._relayed.pop(2).close()
+        return request
+
+    def _mode(self, number: int, stream: Stream) -> Stdio.Mode:
+        if stream == PIPE:
+            return Stdio.MODE_PIPE
+        if stream == DEVNULL:
+            return Stdio.MODE_NULL
+        if stream == STDOUT:
+            if number != 2:
+                raise ValueError("STDOUT can only be used for stderr")
+            return Stdio.MODE_STDOUT
+        if stream is None and self.terminal:
+            return Stdio.MODE_TERMINAL
+        if stream is not None:
+            fd = stream if isinstance(stream, int) else stream.fileno()
+        elif _is_inherited(number):
+            fd = number
+        else:
+            return Stdio.MODE_NULL
+        info = os.fstat(fd)
+        if stat.S_ISCHR(info.st_mode) and info.st_rdev == _NULL_DEVICE:
+            return Stdio.MODE_NULL
+        self._relayed[number] = Fd(os.dup(fd))
+        return Stdio.MODE_PIPE
+
+    def relays(self, descriptors: Descriptors) -> list[Flow]:
+        """Takes the pipes that stand in for files of the caller's."""
+        relayed, self._relayed = self._relayed, {}
+        return [Flow(descriptors.pop(ROLES[number]), file) if number else
+                Flow(file, descriptors.pop(ROLES[number]), to_worker=True)
+                for number, file in relayed.items()]
+
+    def abandon(self) -> None:
+        self._relayed.clear()
+
+    def encode(self, data: str | bytes | None) -> bytes:
+        if data is None:
+            return b""
+        if isinstance(data, str):
+            return data.encode(self.encoding or locale.getpreferredencoding(False),
+                               self.errors or "strict")
+        return memoryview(data).tobytes()
+
+    def decode(self, data: bytes | None) -> Any:
+        if data is None or not self.text:
+            return data
+        return io.TextIOWrapper(io.BytesIO(data), self.encoding, self.errors).read()
+
+
+def _is_inherited(number: int) -> bool:
+    try:
+        # If it was closed, the number may now be another file's, even the broker's socket.
+        if not os.get_inheritable(number):
+            return False
+    except OSError:
+        return False
+    with contextlib.suppress(OSError):
+        # Reading its terminal would stop a background job.
+        return number != 0 or os.tcgetpgrp(0) == os.getpgrp()
+    return True
+
+
+def run_options(input: object, capture_output: bool, options: dict[str, Any]) -> dict[str, Any]:
+    """With a terminal, input is typed and output is always captured."""
+    text = any(map(options.get, ("text", "universal_newlines", "encoding", "errors")))
+    if input is not None and isinstance(input, str) != text:
+        raise TypeError("input must be str with text=True, and bytes without it")
+    if input is not None and options.get("stdin") is not None:
+        raise ValueError("stdin and input arguments may not both be used.")
+    if capture_output and (options.get("stdout"), options.get("stderr")) != (None, None):
+        raise ValueError("stdout and stderr arguments may not be used with capture_output.")
+    if input is not None and not options.get("terminal"):
+        options["stdin"] = PIPE
+    if capture_output and not options.get("terminal"):
+        options.update(stdout=PIPE, stderr=PIPE)
+    return options
+
+
+def typed(terminal: File, data: bytes) -> bytes:
+    """`data` and the end-of-file key, which inside a line only ends the line."""
+    key: bytes = termios.tcgetattr(terminal.fileno())[6][termios.VEOF]
+    return data + key * (2 if data and not data.endswith(b"\n") else 1)
+
+
+def resize(terminal: File | None, rows: int, columns: int) -> None:
+    if not terminal:
+        raise ValueError("the worker has no terminal. Start it with terminal=spawnd.Terminal().")
+    fcntl.ioctl(terminal.fileno(), termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+
+class Record:
+    """What the broker has said of one worker."""
+
+    def __init__(self, request: Request, started: broker_pb2.Started) -> None:
+        self._request = request
+        self.started = started
+        self.denied: list[broker_pb2.Denied] = []
+        self.exited: broker_pb2.Exited | None = None
+
+    def note(self, event: broker_pb2.SpawnEvent) -> None:
+        if event.HasField("exited"):
+            self.exited = event.exited
+        elif event.HasField("denied"):
+            self.denied.append(event.denied)
+            try:
+                if self._request.on_denied:
+                    self._request.on_denied(event.denied)
+            except Exception:
+                logging.getLogger("spawnd").exception("on_denied failed")
+
+    def completed(self, stdout: Any, stderr: Any, check: bool) -> CompletedProcess:
+        assert self.exited
+        result = CompletedProcess(self._request.args, returncode(self.exited), stdout, stderr)
+        result.backend, result.denied = self.started.backend, self.denied
+        result.started, result.exited = self.started, self.exited
+        if check:
+            result.check_returncode()
+        return result
+
+
+def returncode(exited: broker_pb2.Exited) -> int:
+    return -exited.signal if exited.HasField("signal") else exited.exit_code

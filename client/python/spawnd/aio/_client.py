@@ -1,0 +1,182 @@
+"""The connection to a broker, for event loops."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import weakref
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from spawnd._channel import GRPC_OPTIONS, SERVICE, Channel, Descriptors, anchored
+from spawnd._errors import BrokerLost
+from spawnd._request import Args, CompletedProcess, Request, Word
+from spawnd.v1 import broker_pb2
+
+if TYPE_CHECKING:
+    from spawnd.aio._process import Process
+
+
+async def _serve(channel: Channel, calls: Any,
+                 arrived: asyncio.Event) -> AsyncGenerator[None, None]:
+    """A generator, because the loop closes one when it is dropped or the loop shuts down."""
+    loop = asyncio.get_running_loop()
+    fd, pid = channel.fileno(), os.getpid()
+
+    def receive() -> None:
+        if not channel.receive():
+            loop.remove_reader(fd)
+        arrived.set()
+
+    loop.add_reader(fd, receive)
+    try:
+        yield
+    finally:
+        if pid == os.getpid():
+            loop.remove_reader(fd)
+            channel.close()
+            arrived.set()
+            await calls.close()
+
+
+class Connection:
+    """Belongs to one loop, and closes with its last reference."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self._grpc = grpc.aio.insecure_channel(channel.target, GRPC_OPTIONS)
+        self._spawn = self._grpc.unary_stream(
+            SERVICE + "Spawn", response_deserializer=broker_pb2.SpawnEvent.FromString)
+        self._arrived = asyncio.Event()
+        self.life = _serve(channel, self._grpc, self._arrived)
+
+    async def call(self, method: str, request: Any) -> Any:
+        parse = getattr(broker_pb2, f"{method}Response").FromString
+        try:
+            reply = await self._grpc.unary_unary(SERVICE + method)(request.SerializeToString())
+            return parse(reply)
+        except grpc.RpcError as error:
+            raise self.channel.failure(error) from None
+
+    async def next_event(self, call: Any) -> broker_pb2.SpawnEvent | None:
+        try:
+            event = await call.read()
+        except grpc.RpcError as error:
+            raise self.channel.failure(error) from None
+        except asyncio.CancelledError:
+            if self.channel.fileno() < 0:  # That is how gRPC ends the calls of a closed channel.
+                raise BrokerLost("the client was closed") from None
+            raise
+        return event if isinstance(event, broker_pb2.SpawnEvent) else None
+
+    async def spawn(self, request: Request) -> tuple[Any, broker_pb2.Started, Descriptors]:
+        message = request.message()
+        message.channel_id = self.channel.id
+        with self.channel.starting():
+            call = self._spawn(message.SerializeToString())
+            try:
+                while (event := await self.next_event(call)) and not event.HasField("started"):
+                    pass
+                if not event:
+                    raise BrokerLost("the broker ended the call before the worker started")
+                while (fds := self.channel.take(event.started.spawn_id, wait=False)) is None:
+                    self._arrived.clear()
+                    await self._arrived.wait()
+                return call, event.started, fds
+            except BaseException:
+                call.cancel()
+                raise
+
+
+class _Slot:
+    def __init__(self) -> None:
+        self.lock = asyncio.Lock()
+        self.connection: Connection | None = None
+
+
+class Client:
+    """As spawnd.Client, with a connection for each event loop that uses it."""
+
+    def __init__(self, socket: str | os.PathLike[str] | None = None) -> None:
+        self._path = anchored(socket) if socket else None
+        self._slots: dict[asyncio.AbstractEventLoop, _Slot] = {}
+        _clients.add(self)
+
+    async def _live(self) -> Connection:
+        loop = asyncio.get_running_loop()
+        if loop not in self._slots:
+            for other in tuple(self._slots):
+                if other.is_closed():
+                    self._slots.pop(other, None)
+            self._slots[loop] = _Slot()
+        slot = self._slots[loop]
+        async with slot.lock:
+            if not slot.connection or slot.connection.channel.lost:
+                slot.connection = None
+                slot.connection = Connection(await asyncio.to_thread(Channel, self._path))
+                await anext(slot.connection.life)
+            return slot.connection
+
+    async def close(self) -> None:
+        """Closes this loop's connection, which kills the workers that are still running."""
+        slot = self._slots.pop(asyncio.get_running_loop(), None)
+        if slot and slot.connection:
+            await slot.connection.life.aclose()
+
+    async def __aenter__(self) -> Client:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.close()
+
+    async def run(self, args: Args, *, profile: str, **options: Any) -> CompletedProcess:
+        from spawnd.aio._process import run
+        return await run(args, profile=profile, client=self, **options)
+
+    async def popen(self, args: Args, *, profile: str, **options: Any) -> Process:
+        from spawnd.aio._process import start
+        return await start(args, profile=profile, client=self, **options)
+
+    async def create_subprocess_exec(self, *args: Word, profile: str, **options: Any) -> Process:
+        return await self.popen(args, profile=profile, **options)
+
+    async def create_subprocess_shell(self, cmd: str | bytes, *, profile: str,
+                                      **options: Any) -> Process:
+        return await self.popen(cmd, profile=profile, shell=True, **options)
+
+    async def _call(self, method: str, **fields: Any) -> Any:
+        request = getattr(broker_pb2, f"{method}Request")(**fields)
+        return await (await self._live()).call(method, request)
+
+    async def describe(self, profile: str = "") -> broker_pb2.DescribeResponse:
+        reply: broker_pb2.DescribeResponse = await self._call("Describe", profile=profile)
+        return reply
+
+    async def list(self, *, all: bool = False) -> broker_pb2.ListResponse:
+        reply: broker_pb2.ListResponse = await self._call("List", all=all)
+        return reply
+
+    async def stop(self, profile: str, sandbox: str) -> None:
+        await self._call("Signal", stop_sandbox={"profile": profile, "name": sandbox})
+
+    async def signal(self, spawn_id: str, signal: int, *, process_group: bool = False) -> None:
+        await self._call("Signal", spawn_id=spawn_id, signal=signal, process_group=process_group)
+
+    async def reload(self, *, stop_revoked: bool = False) -> broker_pb2.ReloadResponse:
+        reply: broker_pb2.ReloadResponse = await self._call("Reload", stop_revoked=stop_revoked)
+        return reply
+
+
+def _after_fork() -> None:
+    for client in list(_clients):
+        # Kept, not closed: their loops' epoll sets are still the parent's.
+        _inherited.append(client._slots)
+        client._slots = {}
+
+
+_inherited: list[object] = []
+_clients: weakref.WeakSet[Client] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)
+DEFAULT = Client()

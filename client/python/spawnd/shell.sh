@@ -1,0 +1,79 @@
+#!/bin/sh
+# Runs the script in $1 between restoring and saving a Shell's state, in bash or any POSIX shell.
+# The first line of input names the state's directory.
+# shellcheck disable=SC2016,SC2154,SC2262,SC2263,SC2317,SC3044,SC3067
+_spawnd_script=$1
+set --
+IFS= read -r _spawnd_dir || exit 125
+_spawnd_dir=${TMPDIR:-/tmp}/$_spawnd_dir
+[ -d "$_spawnd_dir" ] || command -p mkdir -m 700 "$_spawnd_dir" 2>/dev/null
+if [ -L "$_spawnd_dir" ] || [ ! -O "$_spawnd_dir" ]; then
+  echo "spawnd: cannot keep the shell's state in $_spawnd_dir. Set TMPDIR in the profile." >&2
+  exit 125
+fi
+
+# One `case`, fixed before the script can change SPAWND_MANAGED.
+_spawnd_managed='""|[0-9]*|*[!A-Za-z0-9_]*|_spawnd_*|_|PWD|SHLVL|SHELLOPTS|BASHOPTS|SPAWND_MANAGED'
+set -f
+for _spawnd_name in $SPAWND_MANAGED; do
+  case $_spawnd_name in *[!A-Za-z0-9_*]*) exit 125 ;; esac
+  _spawnd_managed="$_spawnd_managed|$_spawnd_name"
+done
+set +f
+eval "_spawnd_own() { case \$1 in $_spawnd_managed) return 1 ;; esac; }"
+
+# Calls $1 with the name of each exported variable that is the user's own. Only in a subshell.
+_spawnd_each() {
+  _spawnd_action=$1
+  _spawnd_one() { if _spawnd_own "${1%%=*}"; then "$_spawnd_action" "${1%%=*}"; fi; }
+  if [ -n "${BASH_VERSION-}" ]; then
+    unset IFS
+    for _spawnd_name in $(compgen -e); do _spawnd_one "$_spawnd_name"; done
+  else
+    alias export=_spawnd_one
+    eval "$(export -p)"
+  fi
+}
+_spawnd_print() {
+  printf "%s '" "$1"
+  while :; do
+    case $2 in
+      *\'*) printf "%s'\\\\''" "${2%%\'*}" && set -- "" "${2#*\'}" ;;
+      *) break ;;
+    esac || return
+  done
+  printf "%s'\n" "$2"
+}
+_spawnd_print_unset() { echo "_spawnd_unset $1"; }
+_spawnd_print_export() { eval "[ -z \"\${$1+x}\" ] || _spawnd_print '_spawnd_export $1' \"\$$1\""; }
+_spawnd_save() {
+  [ -z "$_spawnd_saved" ] || return 0
+  _spawnd_saved=1
+  (
+    umask 077
+    {
+      _spawnd_print _spawnd_cd "${PWD:-$(pwd)}" && echo "$_spawnd_given" &&
+        _spawnd_each _spawnd_print_export
+    } >|"$_spawnd_dir/$$" && command -p mv -f "$_spawnd_dir/$$" "$_spawnd_dir/state"
+  )
+}
+_spawnd_cd() { cd -- "$1" 2>/dev/null || _spawnd_gone=$1; }
+_spawnd_unset() { if _spawnd_own "$1"; then command unset -v "$1"; fi; }
+_spawnd_export() { if _spawnd_own "$1"; then command export "$1=$2"; fi; }
+
+# The state unsets all that the worker was given, then exports what the script left.
+_spawnd_given=$(_spawnd_each _spawnd_print_unset)
+_spawnd_saved=
+_spawnd_gone=
+# shellcheck source=/dev/null
+[ ! -f "$_spawnd_dir/state" ] || . "$_spawnd_dir/state"
+trap '{ set +aeuvx; } 2>/dev/null; _spawnd_save' EXIT
+if [ -n "$_spawnd_gone" ]; then
+  echo "spawnd: cannot enter $_spawnd_gone, so nothing ran. The next command starts in $PWD." >&2
+  exit 125
+fi
+eval "$_spawnd_script"
+# Here too, in case the script has set a trap of its own.
+{ _spawnd_status=$?; set +aeuvx; } 2>/dev/null
+_spawnd_save
+exit "$_spawnd_status"
