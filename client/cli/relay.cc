@@ -58,7 +58,8 @@ bool Deliver(int to, absl::string_view bytes, int stop) {
 
 // Copies to the worker until the input ends, the worker closes `to`, or `stop` is set. Returns
 // whether the last line is unfinished.
-bool CopyInput(int from, int to, int stop = -1) {
+bool CopyInput(int from, int to, int stop = -1,
+               const std::function<void(absl::string_view)>& observe = nullptr) {
   char buffer[kChunkBytes];
   bool in_line = false;
   while (true) {
@@ -71,6 +72,7 @@ bool CopyInput(int from, int to, int stop = -1) {
       poll(nullptr, 0, kForegroundPollMs);  // What was typed is for another job.
       continue;
     }
+    if (got > 0 && observe) observe(absl::string_view(buffer, got));
     if (got <= 0 || !Deliver(to, absl::string_view(buffer, got), stop)) return in_line;
     in_line = buffer[got - 1] != '\n';
   }
@@ -102,12 +104,11 @@ bool Relay::CopyOutput(int from, int to) {
   return false;
 }
 
-absl::Status Relay::Start(const Command& command, Worker& worker,
-                          std::function<void()> close_terminal) {
+absl::Status Relay::Start(const Command& command, Worker& worker, TerminalHooks hooks) {
   ASSIGN_OR_RETURN(ended_, Own(eventfd(0, EFD_CLOEXEC)));
   if (worker.terminal_fd().valid()) {
     RETURN_IF_ERROR(StartTerminal(worker.terminal_fd().get(), command.input == Stdio::kTerminal,
-                                  std::move(close_terminal)));
+                                  std::move(hooks)));
   }
   if (worker.stdout_fd().valid()) StartOutput(std::move(worker.stdout_fd()), STDOUT_FILENO);
   if (worker.stderr_fd().valid()) StartOutput(std::move(worker.stderr_fd()), STDERR_FILENO);
@@ -118,8 +119,7 @@ absl::Status Relay::Start(const Command& command, Worker& worker,
   return absl::OkStatus();
 }
 
-absl::Status Relay::StartTerminal(int master, bool with_input,
-                                  std::function<void()> close_terminal) {
+absl::Status Relay::StartTerminal(int master, bool with_input, TerminalHooks hooks) {
   RETURN_IF_ERROR(SetNonBlocking(master, true));
   ASSIGN_OR_RETURN(hung_up_, Own(eventfd(0, EFD_CLOEXEC)));
   ASSIGN_OR_RETURN(UniqueFd screen, Duplicate(master));
@@ -128,14 +128,14 @@ absl::Status Relay::StartTerminal(int master, bool with_input,
   terminal_peer_.Reset(ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
   if (with_input) {
     ASSIGN_OR_RETURN(UniqueFd keyboard, Duplicate(master));
-    std::thread([to = std::move(keyboard), stop = hung_up_.get()] {
-      const bool in_line = CopyInput(STDIN_FILENO, to.get(), stop);
+    std::thread([to = std::move(keyboard), stop = hung_up_.get(), typed = std::move(hooks.typed)] {
+      const bool in_line = CopyInput(STDIN_FILENO, to.get(), stop, typed);
       if (!PeerClosed(STDOUT_FILENO)) {
         Deliver(to.get(), client::EndOfInputKeys(to.get(), in_line), stop);
       }
     }).detach();
   }
-  outputs_.emplace_back([this, from = std::move(screen), close = std::move(close_terminal)] {
+  outputs_.emplace_back([this, from = std::move(screen), close = std::move(hooks.close)] {
     if (CopyOutput(from.get(), STDOUT_FILENO)) return;
     eventfd_write(hung_up_.get(), 1);
     close();

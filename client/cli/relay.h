@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/string_view.h"
 #include "spawnd/client.h"
 
 namespace spawnd::cli {
@@ -17,16 +18,22 @@ namespace spawnd::cli {
 // joined: the object must last until the process exits.
 class Relay {
  public:
-  // Takes the worker's descriptors, except terminal_fd(). When the user's side of the terminal is
-  // gone, `close_terminal` is called to close that one, which hangs the worker up.
-  absl::Status Start(const Command& command, Worker& worker, std::function<void()> close_terminal);
+  struct TerminalHooks {
+    // Sees input before the worker's terminal does.
+    std::function<void(absl::string_view)> typed;
+    // The user's side is gone. It must close terminal_fd(), which hangs the worker up.
+    std::function<void()> close;
+  };
+
+  // Takes the worker's descriptors, except terminal_fd().
+  absl::Status Start(const Command& command, Worker& worker, TerminalHooks hooks);
 
   // Once the worker has ended, passes on the rest of its output. Returns false if some output could
   // not be written although it had a reader, which has been reported.
   bool Finish();
 
  private:
-  absl::Status StartTerminal(int master, bool with_input, std::function<void()> close_terminal);
+  absl::Status StartTerminal(int master, bool with_input, TerminalHooks hooks);
   void StartInput(UniqueFd pipe);
   void StartOutput(UniqueFd pipe, int to);
   absl::Status StartKept(int number, UniqueFd socket);

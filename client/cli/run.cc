@@ -106,7 +106,9 @@ class Invocation {
     }
     ReportPickedPorts();
     signals_.Attach(*worker_, command_.input == Stdio::kTerminal);
-    return relay_.Start(command_, *worker_, [this] { signals_.CloseWorkerTerminal(); });
+    return relay_.Start(command_, *worker_,
+                        {.typed = [this](absl::string_view keys) { signals_.Typed(keys); },
+                         .close = [this] { signals_.CloseWorkerTerminal(); }});
   }
 
   absl::StatusOr<Client> Connect(const GlobalOptions& global) {

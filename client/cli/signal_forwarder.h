@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "client/cli/suspension.h"
 #include "client/cli/user_terminal.h"
 #include "spawnd/client.h"
 
@@ -29,6 +30,9 @@ class SignalForwarder {
 
   void RestoreTerminal();
 
+  // These keys are about to reach the worker's terminal.
+  void Typed(absl::string_view keys);
+
   // Closes the worker's terminal_fd(), which this object uses for resizing.
   void CloseWorkerTerminal();
 
@@ -42,7 +46,9 @@ class SignalForwarder {
   int PollTimeoutMs();
   void Hold(const Received& signal);
   void Forward(const Received& signal);
-  void Suspend();
+  void OnSigtstp();
+  void FollowKeys();
+  void Suspend(bool with_job);
   void SyncTerminal();
 
   std::function<void(int)> quit_;
@@ -55,6 +61,8 @@ class SignalForwarder {
   absl::Time quit_time_ = absl::InfiniteFuture();
   bool wants_raw_ = false;
   bool awaits_foreground_ = false;
+  bool on_terminal_ = false;
+  SuspendWatch watch_;
   RawMode raw_mode_;
 };
 

@@ -3,11 +3,18 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <cerrno>
+
 namespace spawnd::cli {
 
 bool InBackground(int fd) {
   const pid_t foreground = tcgetpgrp(fd);
   return foreground > 0 && foreground != getpgrp();
+}
+
+bool HungUp(int fd) {
+  termios modes;
+  return tcgetattr(fd, &modes) != 0 && errno == EIO;
 }
 
 Terminal UserTerminalSize() {

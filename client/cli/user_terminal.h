@@ -16,6 +16,9 @@ inline constexpr int kForegroundPollMs = 50;
 // Whether `fd` is the controlling terminal, and another job has it.
 bool InBackground(int fd);
 
+// Whether `fd` was a terminal, and has been hung up.
+bool HungUp(int fd);
+
 // Its size, or the default one.
 Terminal UserTerminalSize();
 
