@@ -5,6 +5,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 deploy/install-deps.sh --tests
+client/examples/install-deps.sh
 cmake -B build -G Ninja -DSPAWND_BUILD_TESTS=ON -DSPAWND_WERROR=ON
 cmake --build build -j "$(nproc)"
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import json
 import math
 import os
 import pathlib
@@ -14,6 +15,7 @@ sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "e2e"))
 
 from audit import audit_table  # noqa: E402
 from figures import megabytes, report_target  # noqa: E402
+from harness import wheel  # noqa: E402
 from harness.account import Account  # noqa: E402
 from harness.broker import Broker  # noqa: E402
 from harness.engine import Engine  # noqa: E402
@@ -143,6 +145,16 @@ def named_table(account: Account, rounds: int) -> None:
     report_ratio(medians, "named sandbox", NAMED_TARGET, "posix_spawn")
 
 
+def python_table(account: Account, rounds: int) -> None:
+    serve(account)
+    output = account.run("/usr/bin/python3", "-B", account.host.subjects / "python_bench.py",
+                         str(rounds), *bubblewrap(account), timeout=None,
+                         env={"PYTHONPATH": wheel.installed(account.host)}).ok()
+    medians = report(json.loads(output), "Python bwrap")
+    report_target("spawnd.run is faster than subprocess.run of bubblewrap",
+                  medians["spawnd.run"] < medians["Python bwrap"])
+
+
 def ssh_table(account: Account, rounds: int) -> None:
     remote = Remote(account)
     broker = serve(account, f"[profiles.remote]\nbackend = {remote.backend}\n"
@@ -171,9 +183,9 @@ def container_table(account: Account, rounds: int) -> None:
     report_ratio(medians, "named container", BACKEND_TARGET, "podman exec")
 
 
-TABLES = {"local": local_table, "named": named_table, "ssh": ssh_table,
-          "container": container_table, "network": network_table, "review": review_table,
-          "audit": audit_table}
+TABLES = {"local": local_table, "named": named_table, "python": python_table,
+          "ssh": ssh_table, "container": container_table, "network": network_table,
+          "review": review_table, "audit": audit_table}
 
 
 def main():

@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: tests/bench/run.sh [--as-root] [--rounds N] [--only local|named|ssh|container|network]...
+# usage: tests/bench/run.sh [--as-root] [--rounds N] [--only TABLE]...
 # Installs what is missing, builds, and prints spawn-to-exit latency, memory and the proxy's cost.
 set -euo pipefail
 cd "$(dirname "$0")/../.."

@@ -18,7 +18,7 @@ def test_the_benchmark_prints_every_row(pytestconfig, flags):
          "--test-programs", pytestconfig.getoption("test_programs")], text=True)
     for row in ("posix_spawn", "bubblewrap", "C++ client", "spawnctl run", "first request",
                 "named sandbox", "bare ssh", "ssh backend", "podman exec", "named container",
-                "podman run", "new container"):
+                "podman run", "new container", "Python bwrap", "spawnd.run"):
         assert re.search(rf"^{re.escape(row)} +\d+\.\d+ +\d+\.\d+ ", report, re.M), report
     assert re.search(r"^after one request +[1-9]\d*\.\d ", report, re.M), report
     for row in ("tunnel MB/s", "event ms, plain", "event ms, tunnelled", "event ms, intercepted",
@@ -27,4 +27,4 @@ def test_the_benchmark_prints_every_row(pytestconfig, flags):
     for row in ("tunnelled", "intercepted"):
         assert re.search(rf"^3 {row} +[1-9]\d*\.\d$", report, re.M), report
     assert re.search(r"^6000 records +\d+\.\d+ +[1-9]\d*\.\d$", report, re.M), report
-    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == 12, report
+    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == 13, report
