@@ -28,6 +28,7 @@ spawnd_static_dependency(absl FILES ${absl_archives})
 spawnd_static_dependency(protobuf ARCHIVES protobuf z)
 spawnd_static_dependency(nettle ARCHIVES nettle)
 spawnd_static_dependency(seccomp ARCHIVES seccomp)
+spawnd_static_dependency(yaml ARCHIVES yaml-cpp)
 spawnd_static_dependency(grpc
   ARCHIVES grpc++_unsecure grpc_unsecure gpr upb address_sorting re2 cares z protobuf
   FILES ${absl_archives}

@@ -7,5 +7,5 @@ add_executable(spawnctl ${reviews}
   doctor/doctor.cc doctor/findings.cc doctor/host.cc doctor/profiles.cc doctor/scratch.cc
   doctor/setup.cc)
 target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_analysis spawnd_audit
-                                       nlohmann_json::nlohmann_json)
+                                       deps::yaml nlohmann_json::nlohmann_json)
 add_dependencies(spawnctl spawnd-probe)

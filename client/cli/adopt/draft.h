@@ -1,0 +1,38 @@
+#ifndef SPAWND_CLIENT_CLI_ADOPT_DRAFT_H_
+#define SPAWND_CLIENT_CLI_ADOPT_DRAFT_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
+#include "client/cli/arguments.h"
+
+// Writing a policy, and checking it before anyone sees it.
+namespace spawnd::cli {
+
+// Bytes that are not UTF-8 stay, so such a draft does not load.
+std::string TomlString(absl::string_view text);
+std::string TomlList(const std::vector<std::string>& items);
+
+// `path` with its links followed, as far as it exists.
+std::string RealPath(const std::string& path);
+
+// --policy, else the per-user broker's. It need not exist.
+absl::StatusOr<std::string> DraftPath(const Arguments& arguments);
+
+struct Objection {
+  std::string id;
+  std::string profile;  // May be empty.
+  int line = 0;         // 0 if it is about no line of the draft.
+  std::string message;
+  bool fails = true;  // Whether `policy check` would exit with 1.
+};
+
+// What `policy check` would find, and not accepted, if `text` lay at DraftPath().
+absl::StatusOr<std::vector<Objection>> CheckDraft(const Arguments& arguments,
+                                                  const std::string& text);
+
+}  // namespace spawnd::cli
+
+#endif  // SPAWND_CLIENT_CLI_ADOPT_DRAFT_H_

@@ -1,0 +1,36 @@
+#ifndef SPAWND_CLIENT_CLI_ADOPT_HERMES_SETTINGS_H_
+#define SPAWND_CLIENT_CLI_ADOPT_HERMES_SETTINGS_H_
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+namespace spawnd::cli {
+
+struct HermesSetting {
+  // kUnusable is anything deeper than a list or map of text, and text that holds a secret of the
+  // profile's .env. It has no content.
+  enum class Kind { kUnusable, kText, kList, kMap };
+  Kind kind = Kind::kUnusable;
+  std::string text;
+  std::vector<HermesSetting> items;
+  std::vector<std::string> keys;  // For a map, one for each item.
+};
+
+struct HermesSettings {
+  // By their keys under `terminal`, also those from TERMINAL_* variables.
+  std::map<std::string, HermesSetting> terminal;
+  std::string env_file;             // Empty if there is none.
+  std::set<std::string> variables;  // The other names in it.
+  bool has_config = false;
+};
+
+// Reads one profile's .env and config.yaml. An error quotes nothing from them.
+absl::StatusOr<HermesSettings> ReadHermesSettings(const std::string& directory);
+
+}  // namespace spawnd::cli
+
+#endif  // SPAWND_CLIENT_CLI_ADOPT_HERMES_SETTINGS_H_
