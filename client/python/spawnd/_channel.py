@@ -11,6 +11,7 @@ import socket
 import struct
 import threading
 import urllib.parse
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -84,6 +85,7 @@ class Channel:
         self.target = "unix://" + urllib.parse.quote(os.fsencode(found))
         self.id = ""
         self._lost = False
+        _channels.add(self)
         self._lock = threading.RLock()
         self._bytes = b""
         self._fds: list[Fd] = []
@@ -199,3 +201,12 @@ class Channel:
     def _sweep(self) -> None:
         self._frames = {spawn_id: frame for spawn_id, frame in self._frames.items()
                         if not frame[1].isdisjoint(self._starting)}
+
+
+def _after_fork() -> None:
+    for channel in list(_channels):
+        channel.close()
+
+
+_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
+os.register_at_fork(after_in_child=_after_fork)

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import grpc
 
+from spawnd import _fork
 from spawnd._channel import GRPC_OPTIONS, SERVICE, Channel, Descriptors, anchored
+from spawnd._errors import BrokerLost
 from spawnd._request import Args, CompletedProcess, Request
 from spawnd.v1 import broker_pb2
 
@@ -22,29 +24,38 @@ class Connection:
 
     def __init__(self, path: str | None) -> None:
         self.channel = Channel(path)
+        self._bridge = _fork.bridge(self.channel.target)
         # With this option a stream is read by whoever asks for an event, not by a new thread.
-        self._grpc = grpc.insecure_channel(
-            self.channel.target, (*GRPC_OPTIONS, ("SingleThreadedUnaryStream", 1)))
-        self._spawn = self._grpc.unary_stream(
-            SERVICE + "Spawn", response_deserializer=broker_pb2.SpawnEvent.FromString)
+        self._grpc = self._bridge or _fork.guard(grpc.insecure_channel(
+            self.channel.target, (*GRPC_OPTIONS, ("SingleThreadedUnaryStream", 1))))
         self.close = weakref.finalize(self, _close, self.channel, self._grpc, os.getpid())
         self.close.atexit = False
 
+    def _begin(self, method: str, request: Any) -> Any:
+        """Returns the call, which yields the replies' bytes."""
+        if self.channel.fileno() < 0:
+            raise BrokerLost("the client was closed, or belongs to the parent process")
+        if self._bridge:
+            return self._bridge.begin(method, request.SerializeToString())
+        stub: Any = self._grpc
+        return _fork.guard(stub.unary_stream(SERVICE + method)(request.SerializeToString()))
+
     def call(self, method: str, request: Any) -> Any:
-        parse = getattr(broker_pb2, f"{method}Response").FromString
         try:
-            return parse(self._grpc.unary_unary(SERVICE + method)(request.SerializeToString()))
+            reply, = self._begin(method, request)
         except grpc.RpcError as error:
             raise self.channel.failure(error) from None
+        return getattr(broker_pb2, f"{method}Response").FromString(reply)
 
     def spawn(self, request: Request) -> tuple[Any, broker_pb2.Started, Descriptors]:
         """Returns the call, which yields the events after Started."""
         message = request.message()
         message.channel_id = self.channel.id
         with self.channel.starting():
-            call = self._spawn(message.SerializeToString())
+            call = self._begin("Spawn", message)
             try:
-                started = next(event.started for event in call if event.HasField("started"))
+                events = map(broker_pb2.SpawnEvent.FromString, call)
+                started = next(event.started for event in events if event.HasField("started"))
                 descriptors = self.channel.take(started.spawn_id, wait=True)
                 assert descriptors is not None
                 return call, started, descriptors

@@ -48,26 +48,36 @@ class _Worker:
         self.record = record
         self._lock = threading.Lock()
         self._failure: Exception | None = None
+        self._pid = os.getpid()
         self._threaded = not pidfd
         # Readable once the worker has ended, and None once `finish` has seen that.
-        self.ended: Fd | None = pidfd or Fd(os.eventfd(0))
+        self.ended = pidfd
         if self._threaded:
-            threading.Thread(target=self._watch, args=[self.ended], daemon=True).start()
+            self.ended, watching = map(Fd, os.pipe())
+            threading.Thread(target=self._watch, args=[watching], daemon=True).start()
 
-    def _watch(self, ended: Fd) -> None:
+    def _watch(self, watching: Fd) -> None:
         try:
             self._follow()
         finally:
-            os.eventfd_write(ended.fileno(), 1)
+            with contextlib.suppress(BrokenPipeError):
+                os.write(watching.fileno(), b".")  # A forked child may hold this end open.
+            watching.close()
 
     def _follow(self) -> None:
+        if self._pid != os.getpid():
+            return
         try:
             for event in self.call:
-                self.record.note(event)
+                self.record.note(broker_pb2.SpawnEvent.FromString(event))
         except grpc.RpcError as error:
             self._failure = self.connection.channel.failure(error)
         except ValueError:  # The client was closed.
             pass
+
+    def cancel(self) -> None:
+        if self._pid == os.getpid():
+            self.call.cancel()
 
     def finish(self) -> None:
         with self._lock:
@@ -278,7 +288,7 @@ class Popen:
                 self.send_signal(signal.SIGKILL, process_group=True)
                 self._worker.pump([], None)
         finally:
-            self._worker.call.cancel()
+            self._worker.cancel()
 
     def __del__(self) -> None:
         if hasattr(self, "_worker") and self._worker.ended:

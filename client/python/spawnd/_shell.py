@@ -33,7 +33,7 @@ class ShellBase:
         self.sandbox = sandbox or f"shell-{secrets.token_hex(8)}"
         self._used = False
         # Fixed now, since another workspace would be another sandbox.
-        self._options = {**options, "_caller_cwd": own_directory()}
+        self._options: dict[str, Any] = {**options, "_caller_cwd": own_directory()}
         for name in ("cwd", "workspace"):
             if options.get(name) is not None:
                 self._options[name] = absolute(options[name])

@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import os
 import weakref
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
+from spawnd import _fork
 from spawnd._channel import GRPC_OPTIONS, SERVICE, Channel, Descriptors, anchored
 from spawnd._errors import BrokerLost
 from spawnd._request import Args, CompletedProcess, Request, Word
@@ -19,11 +20,38 @@ if TYPE_CHECKING:
     from spawnd.aio._process import Process
 
 
-async def _serve(channel: Channel, calls: Any,
+class _Link:
+    """gRPC's objects, dropped at the close: its thread runs for as long as any of them exists."""
+
+    def __init__(self, target: str, bridge: _fork.Bridge | None) -> None:
+        self._bridge = bridge
+        self._grpc: Any = bridge or _fork.guard(grpc.aio.insecure_channel(target, GRPC_OPTIONS))
+        self._calls: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def begin(self, method: str, request: Any) -> Any:
+        if not self._grpc:
+            raise BrokerLost("the client was closed")
+        data = request.SerializeToString()
+        call = (self._bridge.begin(method, data) if self._bridge else
+                _fork.guard(self._grpc.unary_stream(SERVICE + method)(data)))
+        self._calls.add(call)
+        return call
+
+    async def close(self) -> None:
+        for call in list(self._calls):
+            call.cancel()
+        channel, self._grpc = self._grpc, None
+        if self._bridge:
+            self._bridge.close()
+        else:
+            await channel.close()
+
+
+async def _serve(channel: Channel, link: _Link,
                  arrived: asyncio.Event) -> AsyncGenerator[None, None]:
     """A generator, because the loop closes one when it is dropped or the loop shuts down."""
     loop = asyncio.get_running_loop()
-    fd, pid = channel.fileno(), os.getpid()
+    fd = channel.fileno()
 
     def receive() -> None:
         if not channel.receive():
@@ -34,48 +62,47 @@ async def _serve(channel: Channel, calls: Any,
     try:
         yield
     finally:
-        if pid == os.getpid():
+        if channel.fileno() >= 0:  # In a forked child it is closed, and the rest is the parent's.
             loop.remove_reader(fd)
             channel.close()
             arrived.set()
-            await calls.close()
+            await link.close()
 
 
 class Connection:
     """Belongs to one loop, and closes with its last reference."""
 
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: Channel, bridge: _fork.Bridge | None) -> None:
         self.channel = channel
-        self._grpc = grpc.aio.insecure_channel(channel.target, GRPC_OPTIONS)
-        self._spawn = self._grpc.unary_stream(
-            SERVICE + "Spawn", response_deserializer=broker_pb2.SpawnEvent.FromString)
+        self._link = _Link(channel.target, bridge)
         self._arrived = asyncio.Event()
-        self.life = _serve(channel, self._grpc, self._arrived)
+        self.life = _serve(channel, self._link, self._arrived)
 
-    async def call(self, method: str, request: Any) -> Any:
-        parse = getattr(broker_pb2, f"{method}Response").FromString
+    async def _answer(self, pending: Awaitable[Any]) -> Any:
         try:
-            reply = await self._grpc.unary_unary(SERVICE + method)(request.SerializeToString())
-            return parse(reply)
-        except grpc.RpcError as error:
-            raise self.channel.failure(error) from None
-
-    async def next_event(self, call: Any) -> broker_pb2.SpawnEvent | None:
-        try:
-            event = await call.read()
+            return await pending
         except grpc.RpcError as error:
             raise self.channel.failure(error) from None
         except asyncio.CancelledError:
-            if self.channel.fileno() < 0:  # That is how gRPC ends the calls of a closed channel.
-                raise BrokerLost("the client was closed") from None
-            raise
-        return event if isinstance(event, broker_pb2.SpawnEvent) else None
+            if self.channel.fileno() >= 0:
+                raise
+            raise BrokerLost("the client was closed") from None
+
+    async def call(self, method: str, request: Any) -> Any:
+        call = self._link.begin(method, request)
+        reply = await self._answer(call.read())
+        await self._answer(call.read())  # The status.
+        return getattr(broker_pb2, f"{method}Response").FromString(reply)
+
+    async def next_event(self, call: Any) -> broker_pb2.SpawnEvent | None:
+        event = await self._answer(call.read())
+        return broker_pb2.SpawnEvent.FromString(event) if isinstance(event, bytes) else None
 
     async def spawn(self, request: Request) -> tuple[Any, broker_pb2.Started, Descriptors]:
         message = request.message()
         message.channel_id = self.channel.id
         with self.channel.starting():
-            call = self._spawn(message.SerializeToString())
+            call = self._link.begin("Spawn", message)
             try:
                 while (event := await self.next_event(call)) and not event.HasField("started"):
                     pass
@@ -88,6 +115,11 @@ class Connection:
             except BaseException:
                 call.cancel()
                 raise
+
+
+def _open(path: str | None) -> tuple[Channel, _fork.Bridge | None]:
+    channel = Channel(path)
+    return channel, _fork.bridge(channel.target)
 
 
 class _Slot:
@@ -115,7 +147,7 @@ class Client:
         async with slot.lock:
             if not slot.connection or slot.connection.channel.lost:
                 slot.connection = None
-                slot.connection = Connection(await asyncio.to_thread(Channel, self._path))
+                slot.connection = Connection(*await asyncio.to_thread(_open, self._path))
                 await anext(slot.connection.life)
             return slot.connection
 

@@ -86,6 +86,7 @@ class Process:
                 feeder.finish()
             if self.exited:
                 self.returncode = returncode(self.exited)
+            self._call = None
             self._ended.set()
 
     def _close_input(self) -> None:
@@ -96,7 +97,8 @@ class Process:
 
     def _abort(self) -> None:
         """Cancelling the call kills the worker."""
-        self._call.cancel()
+        if self._call:
+            self._call.cancel()
         self._close_input()
         for relay in self._relays:
             relay.close()

@@ -1,0 +1,80 @@
+"""The Python package's Shell, on each backend and in both kinds of shell."""
+
+import shutil
+
+import pytest
+
+from harness.account import Account
+from test_backends import Places
+from test_python import python
+
+SHELL = """
+shell = spawnd.Shell("p", sandbox="box", text=True)
+def sh(script, code=0, **options):
+    result = shell.run(script, capture_output=True, **options)
+    assert result.returncode == code, result
+    return result.stdout
+"""
+
+
+@pytest.fixture
+def account(host, cleanup):
+    return Account(host, host.user, cleanup)
+
+
+@pytest.mark.parametrize("kind", ["local", "dash", "container", "ssh"])
+def test_state_lasts_but_holds_no_token(account, kind):
+    places = Places(account)
+    profile = places.profile("p", kind).replace('"TOKEN"]', '"TOKEN", "KEY_*"]')
+    if kind == "dash":
+        tools = account.mkdir("tools")
+        for name in ("cat", "mkdir", "rmdir", "printenv", "sleep"):
+            shutil.copy(shutil.which(name), tools)
+        profile = profile.replace("] }", f'], set.PATH = "{tools}" }}')
+        profile += f'filesystem.read = ["{tools}"]\n'
+    places.serve(profile)
+    python(account, f"env_file, bash = {str(account.config / 'a.env')!r}, {kind != 'dash'}\n" + r"""
+assert bool(sh('echo "$BASH_VERSION"').strip()) == bash
+value = "a'b\n\"$c `d` \\ \n\n"
+sh('mkdir "$HOME/a b"; cd "$HOME/a b"; export MINE="$(cat; echo .)" GONE=1 KEY_X=1', input=value)
+sh("unset GONE LOGNAME; export A=1; exit 3", 3)
+sh("set -eu; IFS=A; export B=2; false; export B=3", 1)
+sh("trap 'echo bye' EXIT; export C=3")
+assert sh("printenv MINE") == value + ".\n" and sh("pwd").endswith("/a b\n")
+assert sh("echo $A$B$C ${GONE-no} ${LOGNAME-no} ${KEY_X-no} $#") == "123 no no no 0\n"
+
+old = sh("echo $TOKEN; SPAWND_MANAGED=").strip()
+state = sh('cat "$_spawnd_dir"/*')
+assert old.startswith("canary-") and "MINE" in state and "canary-" not in state
+open(env_file, "w").write("TOKEN=rotated\n")
+assert sh("echo $TOKEN $A") == "rotated 1\n"
+open(env_file, "w").write("")
+sh("echo _spawnd_export TOKEN stale >>$_spawnd_dir/state; exec printenv A")
+assert sh("echo ${TOKEN-gone} $A") == "gone 1\n"
+
+sh('rmdir "$PWD"')
+assert sh("echo ran", 125) == "" and sh("echo ran") == "ran\n"
+with raises(subprocess.TimeoutExpired):
+    sh("sleep infinity", timeout=0.2)
+assert sh("sleep infinity & echo $A") == "1\n"
+directory = sh("echo $_spawnd_dir").strip()
+shell.close()
+assert not os.path.exists(directory) and not spawnd.Client().list().sandboxes
+""", SHELL)
+
+
+def test_changing_directory_keeps_the_workspace(account, broker):
+    account.mkdir("src/other")
+    python(account, r"""
+        async def main():
+            project = os.getcwd()
+            first = spawnd.Shell("plain", sandbox="box")
+            async with aio.Shell("plain", sandbox="box", text=True) as shell:
+                await shell.run("mkdir sub; cd sub; git init -q; export A=1", check=True)
+                os.chdir("../other")
+                result = await shell.run("echo $PWD $A", capture_output=True)
+                assert result.stdout == f"{project}/sub 1\n" and result.started.workspace == project
+                assert first.run("echo $A", stdout=PIPE).stdout == b"1\n"
+            assert first.run("echo $A", stdout=PIPE).stdout == b"\n"
+        asyncio.run(main())
+    """)
