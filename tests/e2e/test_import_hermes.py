@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 from harness.account import canaries_in, canary
+from harness.engine import Engine
 from harness.remote import Remote
 
 as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
@@ -69,6 +70,20 @@ def test_config_wins_over_the_env_file_and_docker_keys_are_mapped(account):
     assert profiles["usual"]["env"]["set"] == {"Y": "y"}
     for name in "DB_PASSWORD", "COPY", "URL", "docker_volumes", "X":
         assert f'"{name}"' in listed
+
+
+@as_user
+@pytest.mark.isolated
+def test_a_docker_profile_runs_in_its_image(account):
+    engine, token = Engine(account), canary()
+    hermes(account, env=f"TOKEN={token}\n", backend="docker", docker_image=engine.image, cwd="/etc",
+           container_cpu=0, container_memory=0, docker_forward_env=["TOKEN"], docker_env={"A": "b"})
+    imported(account)
+    # The tests have podman, and no Docker daemon.
+    policy = account.config / "policy.toml"
+    account.write(policy, policy.read_text().replace('engine = "docker"', 'engine = "podman"'))
+    script = "test -e in-container && echo $A $TOKEN"
+    assert run(account, "default", "sh", "-c", script, env=engine.env, cwd="/").ok() == f"b {token}"
 
 
 @as_user

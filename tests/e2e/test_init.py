@@ -100,8 +100,9 @@ def test_it_writes_through_no_link_and_nowhere_that_a_broker_refuses(account):
     init(account, "--policy", real / "p.toml").failed(2, "chmod")
     assert not list(real.iterdir())
     real.chmod(0o755)
-    init(account, "--policy", real / "p.toml").ok()
-    assert (real / "p.toml").exists()
+    # Only the last directory counts: /home and ~/.config are often links.
+    init(account, "--policy", account.home / "link/spawnd/p.toml").ok()
+    assert (real / "spawnd/p.toml").exists()
 
 
 @as_user
