@@ -23,7 +23,7 @@ ExecRelay::ExecRelay(SpawnCall& call, sandbox::Job& job, sandbox::Worker worker,
                      bool terminal_input, const Event& stopping)
     : call_(call),
       stream_(*call.stream()),
-      job_(job),
+      job_(&job),
       worker_(std::move(worker)),
       terminal_input_(terminal_input),
       stopping_(stopping) {}
@@ -38,13 +38,20 @@ absl::Status ExecRelay::Start() {
   }
   ASSIGN_OR_RETURN(thread_, StartThread([this] {
                      outcome_ = Run();
-                     if (!outcome_.ok()) job_.Kill();
+                     const std::lock_guard lock(mutex_);
+                     if (!outcome_.ok() && job_ != nullptr) job_->Kill();
                    }));
   return absl::OkStatus();
 }
 
-absl::Status ExecRelay::Finish() {
+void ExecRelay::WorkerEnded() {
+  const std::lock_guard lock(mutex_);
+  job_ = nullptr;
   exited_.Raise();
+}
+
+absl::Status ExecRelay::Finish() {
+  WorkerEnded();
   if (thread_.joinable()) thread_.join();
   return outcome_;
 }
@@ -66,7 +73,8 @@ absl::Status ExecRelay::Run() {
       if (request == nullptr) break;
       RETURN_IF_ERROR(Obey(*request));
     }
-    const bool room = stream_.CanWrite();
+    const bool room = stream_.CanWrite(ending);
+    if (ending && room && outputs[0].done && outputs[1].done && outputs[2].done) break;
     // A reader that is behind must not keep the broker from stopping.
     if (stopping_.raised() && !room) {
       return Refuse(reason::kShuttingDown, "the broker is stopping, and ended the command.");
@@ -82,7 +90,7 @@ absl::Status ExecRelay::Run() {
       if (fds[i].revents != 0) Pass(outputs[i]);
       if (ending && room && fds[i].revents == 0) outputs[i].done = true;
     }
-    if (ending && outputs[0].done && outputs[1].done && outputs[2].done) return absl::OkStatus();
+
     if ((fds[3].revents & POLLHUP) != 0) fed_ = input_.size();
     if (fds[3].revents != 0) Feed();
   }
@@ -115,11 +123,14 @@ absl::Status ExecRelay::Obey(v1::ExecRequest& request) {
       const winsize size = {static_cast<uint16_t>(rows), static_cast<uint16_t>(columns)};
       return Check(ioctl(worker_.terminal.get(), TIOCSWINSZ, &size), "cannot resize the terminal");
     }
-    case v1::ExecRequest::kSignal:
-      RETURN_IF_ERROR(CheckSignal(request.signal().signal()));
+    case v1::ExecRequest::kSignal: {
+      const v1::ExecRequest::Signal& signal = request.signal();
+      RETURN_IF_ERROR(CheckSignal(signal.signal()));
+      const std::lock_guard lock(mutex_);
       // The worker may have just ended.
-      job_.Signal(request.signal().signal(), request.signal().process_group()).IgnoreError();
+      if (job_ != nullptr) job_->Signal(signal.signal(), signal.process_group()).IgnoreError();
       return absl::OkStatus();
+    }
     default:
       return Refuse(reason::kInvalidRequest,
                     "after `start`, send only stdin, close_stdin, resize or signal.");

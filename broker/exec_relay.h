@@ -1,6 +1,7 @@
 #ifndef SPAWND_BROKER_EXEC_RELAY_H_
 #define SPAWND_BROKER_EXEC_RELAY_H_
 
+#include <mutex>
 #include <string>
 #include <thread>
 
@@ -13,14 +14,18 @@ namespace spawnd::broker {
 // other has taken the last piece, so it never holds more than one each way.
 class ExecRelay {
  public:
-  // All but `worker` outlive this. It gives up when the call is cancelled or `stopping` is raised.
+  // `call` and `stopping` outlive this. It gives up when the call is cancelled or `stopping` is
+  // raised.
   ExecRelay(SpawnCall& call, sandbox::Job& job, sandbox::Worker worker, bool terminal_input,
             const Event& stopping);
   ~ExecRelay() { Finish().IgnoreError(); }
 
   absl::Status Start();
 
-  // The worker has ended. Waits until the caller has been given the rest of its output. An error is
+  // From now on it does not use the job.
+  void WorkerEnded();
+
+  // The same, and waits until the caller has been given the rest of its output. An error is
   // the caller's bad message, for which the worker was killed, or says that output was lost.
   absl::Status Finish();
 
@@ -41,7 +46,8 @@ class ExecRelay {
 
   SpawnCall& call_;
   ExecStream& stream_;
-  sandbox::Job& job_;
+  std::mutex mutex_;
+  sandbox::Job* job_;
   sandbox::Worker worker_;
   const bool terminal_input_;
   const Event& stopping_;

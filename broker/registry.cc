@@ -32,6 +32,12 @@ void Registry::Ticket::Publish(const SpawnRecord& record, Control& control) {
   entry_->control = &control;
 }
 
+void Registry::Ticket::Withdraw() {
+  const std::lock_guard lock(registry_.mutex_);
+  entry_->record = nullptr;
+  entry_->control = nullptr;
+}
+
 absl::StatusOr<std::unique_ptr<Registry::Ticket>> Registry::Admit(uid_t uid, size_t limit) {
   const std::lock_guard lock(mutex_);
   if (closed_) return Refuse(reason::kShuttingDown, "the broker is stopping. Try again.");

@@ -47,6 +47,8 @@ class Registry {
 
     // Lets List and Signal find the spawn. Both arguments must work until the ticket is destroyed.
     void Publish(const SpawnRecord& record, Control& control);
+    // Undoes that, and keeps the place.
+    void Withdraw();
 
    private:
     Registry& registry_;

@@ -47,6 +47,11 @@ class Counter {
             }};
   }
 
+  size_t count() {
+    const std::lock_guard lock(mutex_);
+    return count_;
+  }
+
   bool AwaitZero(absl::Duration patience) {
     std::unique_lock lock(mutex_);
     return zero_.wait_for(lock, absl::ToChronoMilliseconds(patience), [&] { return count_ == 0; });
@@ -58,10 +63,15 @@ class Counter {
   size_t count_ = 0;
 };
 
+// Calls that hold no place among the caller's spawns: they have yet to start, are no spawn, or have
+// an answer that the caller has not read. Past this many, new ones are cancelled.
+inline constexpr size_t kMaxLooseCalls = 2048;
+
 struct Call {
   // First, so that they outlast the context.
   Counter::Token alive;
   Counter::Token unanswered;
+  Counter::Token loose;
   grpc::ServerContext context;
 };
 

@@ -25,7 +25,11 @@ namespace {
 
 constexpr size_t kMaxBufferBytes = 256 << 20;
 constexpr int kWindowBytes = 256 << 10;
-constexpr size_t kMaxUnstarted = 1024;
+
+// Whether it waits for other calls of the same caller, which need the queue's thread.
+bool IsSlow(const v1::SignalRequest& request) { return request.has_stop_sandbox(); }
+bool IsSlow(const google::protobuf::Message&) { return false; }
+
 class Server : public RpcServer {
   using Stubs = v1::Broker::AsyncService;
 
@@ -62,7 +66,7 @@ class Server : public RpcServer {
     if (server_ == nullptr) return absl::InternalError("cannot start a gRPC server");
     ASSIGN_OR_RETURN(thread_, StartThread([this] { Dispatch(); }));
     AwaitSpawns();
-    ServeStandardCalls(generic_, *queue_, alive_, [this] { return service_.Healthy(); });
+    ServeStandardCalls(generic_, *queue_, alive_, loose_, [this] { return service_.Healthy(); });
     Await(&Stubs::RequestSignal, &Service::Signal);
     Await(&Stubs::RequestDescribe, &Service::Describe);
     Await(&Stubs::RequestList, &Service::List);
@@ -97,7 +101,11 @@ class Server : public RpcServer {
       if (!ok) return delete done;
       AwaitStream<Stream>(ask, serve);
       call->unanswered = unanswered_.Take();
-      call->Begin(*done);
+      if (loose_.count() >= kMaxLooseCalls) {
+        *done = [call](bool) {};
+        return call->context.TryCancel();
+      }
+      call->Begin(*done, loose_);
       serve(call);
     }));
   }
@@ -114,15 +122,9 @@ class Server : public RpcServer {
           stubs_.RequestExec(&call.context, &call.writer(), queue_.get(), queue_.get(), tag);
         },
         [this](const std::shared_ptr<GrpcExec>& call) {
-          // Until then it holds a descriptor, and has no place among the caller's spawns.
-          if (unstarted_ >= kMaxUnstarted) {
-            return call->Finish(
-                Refuse(reason::kLimitExceeded, "a caller may have ", kMaxUnstarted,
-                       " Exec calls that have sent nothing. Send `start` at once."));
-          }
-          ++unstarted_;
+          call->loose = loose_.Take();
           call->AwaitStart([this, call](bool started) {
-            --unstarted_;
+            call->loose = nullptr;
             if (started) service_.Spawn(call);
           });
         });
@@ -137,22 +139,31 @@ class Server : public RpcServer {
     };
     const auto call = std::make_shared<UnaryCall>();
     call->alive = alive_.Take();
-    (stubs_.*ask)(&call->context, &call->request, &call->writer, queue_.get(), queue_.get(),
-                  Then([this, call, ask, handle](bool ok) {
-                    if (!ok) return;
-                    Await(ask, handle);
-                    call->unanswered = unanswered_.Take();
-                    Response response;
-                    const absl::Status status = (service_.*handle)(call->request, response);
-                    call->writer.Finish(response, ToGrpc(status, call->context),
-                                        Then([call](bool) {}));
-                  }));
+    (stubs_.*ask)(
+        &call->context, &call->request, &call->writer, queue_.get(), queue_.get(),
+        Then([this, call, ask, handle](bool ok) {
+          if (!ok) return;
+          Await(ask, handle);
+          call->unanswered = unanswered_.Take();
+          if (loose_.count() >= kMaxLooseCalls) return call->context.TryCancel();
+          call->loose = loose_.Take();
+          const auto finish = [call](const Response& response, const absl::Status& status) {
+            call->writer.Finish(response, ToGrpc(status, call->context), Then([call](bool) {}));
+          };
+          const auto answer = [this, call, handle, finish] {
+            Response response;
+            const absl::Status status = (service_.*handle)(call->request, response);
+            finish(response, status);
+          };
+          if (!IsSlow(call->request)) return answer();
+          if (const absl::Status run = RunOnSpareThread(answer); !run.ok()) finish({}, run);
+        }));
   }
 
   Service& service_;
   Counter alive_;
   Counter unanswered_;
-  size_t unstarted_ = 0;
+  Counter loose_;
   Stubs stubs_;
   grpc::AsyncGenericService generic_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;

@@ -67,7 +67,8 @@ class StandardCall : public std::enable_shared_from_this<StandardCall> {
                std::function<bool()> healthy)
       : alive_(std::move(token)), queue_(queue), healthy_(std::move(healthy)) {}
 
-  void Await(grpc::AsyncGenericService& service, const std::function<void()>& await_next) {
+  void Await(grpc::AsyncGenericService& service, Counter& loose,
+             const std::function<void()>& await_next) {
     // gRPC delivers this tag only if the call arrives, and then after the tag below.
     auto* done = new Completion([self = shared_from_this()](bool) {
       self->over_ = true;
@@ -75,9 +76,11 @@ class StandardCall : public std::enable_shared_from_this<StandardCall> {
     });
     context_.AsyncNotifyWhenDone(done);
     service.RequestCall(&context_, &stream_, &queue_, &queue_,
-                        Then([self = shared_from_this(), done, await_next](bool ok) {
+                        Then([self = shared_from_this(), done, &loose, await_next](bool ok) {
                           if (!ok) return delete done;
                           await_next();
+                          if (loose.count() >= kMaxLooseCalls) return self->context_.TryCancel();
+                          self->loose_ = loose.Take();
                           self->Begin();
                         }));
   }
@@ -103,6 +106,13 @@ class StandardCall : public std::enable_shared_from_this<StandardCall> {
 
   template <typename Message>
   bool Parse(Message& message) {
+    // Looking a symbol up takes time in the square of its length.
+    constexpr size_t kMaxRequestBytes = 1024;
+    if (incoming_.Length() > kMaxRequestBytes) {
+      incoming_.Clear();
+      Finish({grpc::StatusCode::INVALID_ARGUMENT, "the request is over 1 KiB"});
+      return false;
+    }
     const grpc::Status parsed =
         grpc::SerializationTraits<Message>::Deserialize(&incoming_, &message);
     if (!parsed.ok()) Finish({grpc::StatusCode::INVALID_ARGUMENT, "malformed request"});
@@ -159,6 +169,7 @@ class StandardCall : public std::enable_shared_from_this<StandardCall> {
   }
 
   const Counter::Token alive_;  // First, so that it outlasts the context.
+  Counter::Token loose_;
   grpc::ServerCompletionQueue& queue_;
   const std::function<bool()> healthy_;
   grpc::GenericServerContext context_;
@@ -173,10 +184,10 @@ class StandardCall : public std::enable_shared_from_this<StandardCall> {
 }  // namespace
 
 void ServeStandardCalls(grpc::AsyncGenericService& service, grpc::ServerCompletionQueue& queue,
-                        Counter& alive, const std::function<bool()>& healthy) {
+                        Counter& alive, Counter& loose, const std::function<bool()>& healthy) {
   std::make_shared<StandardCall>(alive.Take(), queue, healthy)
-      ->Await(service, [&service, &queue, &alive, healthy] {
-        ServeStandardCalls(service, queue, alive, healthy);
+      ->Await(service, loose, [&service, &queue, &alive, &loose, healthy] {
+        ServeStandardCalls(service, queue, alive, loose, healthy);
       });
 }
 

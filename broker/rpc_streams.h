@@ -22,7 +22,8 @@ class StreamingCall : public SpawnCall,
   Writer& writer() { return writer_; }
 
   // The call has arrived. `done` is the tag that gRPC will deliver when it ends.
-  void Begin(Completion& done) {
+  void Begin(Completion& done, Counter& loose_calls) {
+    loose_calls_ = &loose_calls;
     cancelled_.emplace();
     done = [self = this->shared_from_this()](bool) { self->cancelled_->Raise(); };
   }
@@ -40,6 +41,7 @@ class StreamingCall : public SpawnCall,
   void Finish(const absl::Status& status) override {
     const std::lock_guard lock(mutex_);
     status_ = ToGrpc(status, context);
+    loose = loose_calls_->Take();
     Pump();
   }
 
@@ -77,6 +79,7 @@ class StreamingCall : public SpawnCall,
     queue_.pop_front();
   }
 
+  Counter* loose_calls_ = nullptr;
   v1::SpawnRequest request_;
   Writer writer_{&context};
   std::optional<Event> cancelled_;
@@ -139,10 +142,10 @@ class GrpcExec final
     return closed_;
   }
 
-  bool CanWrite() override {
+  bool CanWrite(bool last) override {
     constexpr size_t kMaxQueuedPieces = 4;
     const std::lock_guard lock(mutex_);
-    behind_ = queued() >= kMaxQueuedPieces;
+    behind_ = queued() >= (last ? 1 : kMaxQueuedPieces);
     return !behind_;
   }
 

@@ -1,5 +1,6 @@
 #include "broker/session.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "base/refusal.h"
@@ -27,7 +28,14 @@ Session::Session(Broker& broker, Peer peer)
       requester_(std::move(peer), broker.unread),
       service_(broker, requester_) {}
 
-Session::~Session() { tally_.Add(caller().uid, -tallied_); }
+Session::~Session() {
+  // gRPC would wait for ever on a write to a caller that has stopped reading.
+  for (const RpcConnection& known : rpc_connections_) {
+    const UniqueFd same(fcntl(known.fd, F_DUPFD_CLOEXEC, 0));
+    if (Cookie(same.get()) == known.cookie) shutdown(same.get(), SHUT_RDWR);
+  }
+  tally_.Add(caller().uid, -tallied_);
+}
 
 bool Session::HasRoom() {
   const ssize_t own = Connections();

@@ -118,13 +118,13 @@ class Spawn {
     *event.mutable_exited() = supervisor_->Run();
     lease_->keeper->Silence(*tenant_);
     broker_.audit.Exit(record_, event.exited(), denials_.count());
-    const absl::Status relayed = relay_ ? relay_->Finish() : absl::OkStatus();
+    const absl::Status relayed = relay_ ? FinishRelay() : absl::OkStatus();
     // First, so that a caller who has seen the exit can use the place again.
     ticket_.reset();
     if (relayed.ok()) call_->Send(event);
     Finish(relayed);
     job_.reset();
-    if (!lease_->keeper->ending()) lease_->keeper->site().Prepare();
+    if (lease_ != nullptr && !lease_->keeper->ending()) lease_->keeper->site().Prepare();
   }
 
   void Decline(const absl::Status& why) {
@@ -141,6 +141,16 @@ class Spawn {
 
   absl::Status Blank(const absl::Status& status) const {
     return WithMessage(status, Blank(std::string(status.message())));
+  }
+
+  // A slow reader keeps its place among the caller's spawns, but not its sandbox.
+  absl::Status FinishRelay() {
+    relay_->WorkerEnded();
+    ticket_->Withdraw();
+    supervisor_.reset();
+    job_.reset();
+    lease_.reset();
+    return relay_->Finish();
   }
 
   void Finish(const absl::Status& status) {

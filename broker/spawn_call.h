@@ -26,8 +26,8 @@ class ExecStream {
   // Whether the caller has closed its side, and all is taken.
   virtual bool Closed() = 0;
 
-  // Whether the caller has kept up.
-  virtual bool CanWrite() = 0;
+  // Whether the caller has kept up; with `last`, so well that nothing is waiting for it.
+  virtual bool CanWrite(bool last) = 0;
   virtual void Write(v1::ExecEvent event) = 0;
 
  protected:
