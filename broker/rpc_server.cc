@@ -31,7 +31,13 @@ bool IsSlow(const v1::SignalRequest& request) { return request.has_stop_sandbox(
 bool IsSlow(const google::protobuf::Message&) { return false; }
 
 class Server : public RpcServer {
-  using Stubs = v1::Broker::AsyncService;
+  struct Stubs : v1::Broker::AsyncService {
+    void RequestUnparsedExec(GrpcExec& call, grpc::ServerCompletionQueue* queue, void* tag) {
+      const auto& service = *v1::ExecRequest::descriptor()->file()->FindServiceByName("Broker");
+      RequestAsyncBidiStreaming(service.FindMethodByName("Exec")->index(), &call.context,
+                                &call.writer(), queue, queue, tag);
+    }
+  };
 
  public:
   explicit Server(Service& service) : service_(service) {}
@@ -118,9 +124,7 @@ class Server : public RpcServer {
         },
         [this](const std::shared_ptr<GrpcSpawn>& call) { service_.Spawn(call); });
     AwaitStream<GrpcExec>(
-        [this](GrpcExec& call, void* tag) {
-          stubs_.RequestExec(&call.context, &call.writer(), queue_.get(), queue_.get(), tag);
-        },
+        [this](GrpcExec& call, void* tag) { stubs_.RequestUnparsedExec(call, queue_.get(), tag); },
         [this](const std::shared_ptr<GrpcExec>& call) {
           call->loose = loose_.Take();
           call->AwaitStart([this, call](bool started) {

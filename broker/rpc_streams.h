@@ -96,20 +96,20 @@ class GrpcSpawn final
 
 class GrpcExec final
     : public StreamingCall<v1::ExecEvent,
-                           grpc::ServerAsyncReaderWriter<v1::ExecEvent, v1::ExecRequest>>,
+                           grpc::ServerAsyncReaderWriter<v1::ExecEvent, grpc::ByteBuffer>>,
       public ExecStream {
  public:
   // Tells `begin` whether the first message has made request(). If not, the call is over.
   void AwaitStart(const std::function<void(bool)>& begin) {
     writer().Read(&incoming_, Then([this, self = shared_from_this(), begin](bool ok) {
-      if (!ok || !incoming_.has_start() ||
-          !incoming_.GetReflection()->GetUnknownFields(incoming_).empty()) {
+      const std::unique_ptr<v1::ExecRequest> first = ok ? Parse() : nullptr;
+      if (!ok || !first->has_start() || !first->GetReflection()->GetUnknownFields(*first).empty()) {
         begin(false);
         return Finish(
             Refuse(reason::kInvalidRequest, "the first message of Exec must be `start` alone."));
       }
       v1::Command& command = *request().mutable_command();
-      command = std::move(*incoming_.mutable_start());
+      command = std::move(*first->mutable_start());
       if (command.stdio().input() == v1::Stdio::MODE_UNSPECIFIED &&
           !command.stdio().has_terminal()) {
         command.mutable_stdio()->set_input(v1::Stdio::MODE_PIPE);
@@ -125,7 +125,7 @@ class GrpcExec final
   std::unique_ptr<v1::ExecRequest> Take() override {
     const std::lock_guard lock(mutex_);
     if (reading_ || closed_ || finished()) return nullptr;
-    auto taken = arrived_ ? std::make_unique<v1::ExecRequest>(std::move(incoming_)) : nullptr;
+    auto taken = arrived_ ? Parse() : nullptr;
     reading_ = true;
     writer().Read(&incoming_, Then([this, self = shared_from_this()](bool ok) {
       const std::lock_guard done(mutex_);
@@ -155,12 +155,21 @@ class GrpcExec final
   }
 
  private:
+  // Here, because gRPC would report a malformed message as the end of the stream. It gives an empty
+  // one, which asks for nothing valid.
+  std::unique_ptr<v1::ExecRequest> Parse() {
+    auto request = std::make_unique<v1::ExecRequest>();
+    if (!grpc::SerializationTraits<v1::ExecRequest>::Deserialize(&incoming_, request.get()).ok())
+      request->Clear();
+    return request;
+  }
+
   void OnWritten() override {
     if (behind_) eventfd_write(wake_.get(), 1);
   }
 
   UniqueFd wake_;
-  v1::ExecRequest incoming_;
+  grpc::ByteBuffer incoming_;
   bool reading_ = false;
   bool arrived_ = false;
   bool closed_ = false;

@@ -9,12 +9,12 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/last_output.h"
 #include "base/socket.h"
 #include "base/status.h"
+#include "base/terminal_input.h"
 #include "client/cli/console.h"
 #include "client/cli/user_terminal.h"
-#include "client/cpp/last_output.h"
-#include "client/cpp/terminal_input.h"
 
 namespace spawnd::cli {
 namespace {
@@ -90,7 +90,7 @@ bool Relay::CopyOutput(int from, int to) {
         {.fd = ended_.get(), .events = POLLIN}, {.fd = from, .events = POLLIN}, {.fd = to}};
     if (TEMP_FAILURE_RETRY(poll(entries, std::size(entries), -1)) < 0) break;
     if (entries[2].revents != 0) return false;
-    if (entries[0].revents != 0 && !left) left = client::LastOutputBytes(from);
+    if (entries[0].revents != 0 && !left) left = LastOutputBytes(from);
     if (entries[1].revents == 0 || left == 0) return true;
     const ssize_t got = read(from, buffer, sizeof(buffer));
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) continue;
@@ -131,7 +131,7 @@ absl::Status Relay::StartTerminal(int master, bool with_input, TerminalHooks hoo
     std::thread([to = std::move(keyboard), stop = hung_up_.get(), typed = std::move(hooks.typed)] {
       const bool in_line = CopyInput(STDIN_FILENO, to.get(), stop, typed);
       if (!PeerClosed(STDOUT_FILENO)) {
-        Deliver(to.get(), client::EndOfInputKeys(to.get(), in_line), stop);
+        Deliver(to.get(), EndOfInputKeys(to.get(), in_line), stop);
       }
     }).detach();
   }

@@ -6,11 +6,11 @@
 #include <csignal>
 #include <thread>
 
+#include "base/last_output.h"
 #include "base/refusal.h"
 #include "base/socket.h"
 #include "base/status.h"
-#include "client/cpp/last_output.h"
-#include "client/cpp/terminal_input.h"
+#include "base/terminal_input.h"
 #include "spawnd/client.h"
 
 namespace spawnd {
@@ -59,7 +59,7 @@ void Collect(pollfd& entry, std::string& text) {
 
 void CollectRest(pollfd& entry, std::string& text) {
   if (entry.fd < 0) return;
-  const size_t most = text.size() + client::LastOutputBytes(entry.fd);
+  const size_t most = text.size() + LastOutputBytes(entry.fd);
   while (text.size() < most && TEMP_FAILURE_RETRY(poll(&entry, 1, 0)) > 0) Collect(entry, text);
 }
 
@@ -123,7 +123,7 @@ absl::StatusOr<Output> Client::Run(const Command& command, std::string_view inpu
   if (request.input == Stdio::kTerminal) {
     input_fd = worker.terminal_fd().get();
     const bool in_line = !input.empty() && input.back() != '\n';
-    typed = std::string(input) + client::EndOfInputKeys(input_fd, in_line);
+    typed = std::string(input) + EndOfInputKeys(input_fd, in_line);
     input = typed;
   }
   Output output;

@@ -334,6 +334,14 @@ def test_a_stalled_reader_does_not_keep_the_broker_from_stopping(run, broker, cl
     assert ending(reading.wait())[2] == "SHUTDOWN"
 
 
+def test_a_sandbox_can_be_stopped_while_its_reader_is_stalled(run, broker):
+    stalled = run("exec yes", sandbox="box").expect(b"y\n")
+    wait_until_still(pathlib.Path(f"/proc/{stalled.started.pid}/stat").read_text)
+    broker.ctl("stop", "-p", "plain", "box").ok()
+    broker.assert_serving()
+    assert ending(stalled.wait())[2] == "STOPPED"
+
+
 def test_a_gibibyte_each_way_reaches_a_slow_reader_and_the_broker_stays_small(run, wire, broker):
     def memory(field):
         status = pathlib.Path(f"/proc/{broker.process.pid}/status").read_text()
