@@ -1,4 +1,4 @@
-"""The wrapper of docs/wrapper.md. Each test runs on the program itself too, and expects the same."""
+"""The wrapper of docs/wrapper.md. Each test expects the same of the program itself."""
 
 import json
 import os
@@ -305,7 +305,8 @@ print("resumed")
     bash.expect("(?s)resumed.*outer> ")
 
 
-@pytest.mark.parametrize("setup", ["tty.setraw(0)", "signal.signal(signal.SIGTSTP, signal.SIG_IGN)"])
+@pytest.mark.parametrize("setup", ["tty.setraw(0)",
+                                   "signal.signal(signal.SIGTSTP, signal.SIG_IGN)"])
 def test_a_program_may_keep_ctrl_z_for_itself(program, bash, setup):
     launch(bash, program(PYTHON + f"""
 import time

@@ -8,6 +8,7 @@ import select
 import stat
 import sys
 import termios
+import threading
 from typing import Protocol
 
 CHUNK = 64 << 10
@@ -44,6 +45,11 @@ def duplicate(file: File) -> Fd:
     return Fd(os.dup(file.fileno()))
 
 
+_reading = threading.Lock()
+os.register_at_fork(before=_reading.acquire, after_in_parent=_reading.release,
+                    after_in_child=_reading.release)
+
+
 def ready(file: File, events: int, seconds: float = 0) -> bool:
     poll = select.poll()
     poll.register(file.fileno(), events)
@@ -60,7 +66,9 @@ def last_output_bytes(file: File) -> int:
 def read_now(file: File, most: int = CHUNK) -> bytes | None:
     """None if nothing is waiting, and b"" at the end."""
     try:
-        return os.read(file.fileno(), most) if ready(file, select.POLLIN) else None
+        # Of two threads that share a blocking stdin, the second would wait in read().
+        with _reading:
+            return os.read(file.fileno(), most) if ready(file, select.POLLIN) else None
     except BlockingIOError:
         return None
     except OSError:  # A terminal ends with EIO.

@@ -12,6 +12,11 @@ if [ -L "$_spawnd_dir" ] || [ ! -O "$_spawnd_dir" ]; then
   exit 125
 fi
 
+if [ -z "${SPAWND_MANAGED-}" ]; then
+  echo "spawnd: with no SPAWND_MANAGED, a shell would save secrets. Take it out of env.unset." >&2
+  exit 125
+fi
+
 # One `case`, fixed before the script can change SPAWND_MANAGED.
 _spawnd_managed='""|[0-9]*|*[!A-Za-z0-9_]*|_spawnd_*|_|PWD|SHLVL|SHELLOPTS|BASHOPTS|SPAWND_MANAGED'
 set -f
