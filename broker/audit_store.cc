@@ -24,7 +24,11 @@ AuditStore::~AuditStore() {
   changed_.notify_one();
   lock.unlock();
   if (upkeep_.joinable()) upkeep_.join();
-  RecordSuppressed();
+  try {
+    RecordSuppressed();
+  } catch (const std::exception& error) {
+    Log(Level::kWarning, "cannot record what was suppressed: ", error.what());
+  }
   Announce(writer_.head());
 }
 
