@@ -314,7 +314,7 @@ def test_a_forked_child_makes_its_own_connection(account, broker, twin):
         def keep_busy():
             while cat.returncode is None:
                 spawnd.run(["true"], profile="plain")
-        busy = threading.Thread(target=keep_busy)
+        busy = threading.Thread(target=keep_busy, daemon=True)
         run(["true"])
         busy.start()
         for _ in range(2):
@@ -323,6 +323,8 @@ def test_a_forked_child_makes_its_own_connection(account, broker, twin):
                     run(["no-such-program"])
                 with raises(subprocess.TimeoutExpired):
                     run(["sleep", "infinity"], timeout=0.01)
+                assert spawnd.Client().list().spawns
+                run(["true", *["x" * 100000] * 5], check=True)
                 sys.exit(run("exit 7", shell=True).returncode)
             assert os.waitstatus_to_exitcode(os.wait()[1]) == 7
         assert cat.communicate(b"still here") == (b"still here", None) and cat.returncode == 0

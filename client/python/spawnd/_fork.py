@@ -69,14 +69,14 @@ class Bridge:
 
     def begin(self, method: str, request: bytes) -> Call:
         ours, theirs = socket.socketpair()
-        with theirs, open(os.memfd_create("request"), "wb") as file:
-            file.write(request)
-            file.flush()
-            try:
-                socket.send_fds(self._control, [method.encode()], [theirs.fileno(), file.fileno()])
-            except OSError as error:
-                ours.close()
-                raise BrokerLost(f"lost the connection to the broker ({error})") from None
+        try:
+            with theirs:
+                socket.send_fds(self._control, [f"{method} {len(request)}".encode()],
+                                [theirs.fileno()])
+            ours.sendall(request)
+        except OSError as error:
+            ours.close()
+            raise BrokerLost(f"lost the connection to the broker ({error})") from None
         return Call(guard(ours))
 
     def close(self) -> None:
@@ -168,11 +168,14 @@ def serve() -> None:
     control.setblocking(True)
     channel = grpc.insecure_channel(sys.argv[1], GRPC_OPTIONS)
     try:
-        while (message := socket.recv_fds(control, 64, 2))[0]:
-            connection, file = message[1]
-            request = os.pread(file, os.fstat(file).st_size, 0)
-            os.close(file)
-            call = channel.unary_stream(SERVICE + message[0].decode())(request)
-            threading.Thread(target=_attend, args=[call, socket.socket(fileno=connection)]).start()
+        while (message := socket.recv_fds(control, 64, 1))[0]:
+            method, size = message[0].decode().split()
+            connection = socket.socket(fileno=message[1][0])
+            request = connection.recv(int(size), socket.MSG_WAITALL) if int(size) else b""
+            if len(request) < int(size):
+                connection.close()
+                continue
+            call = channel.unary_stream(SERVICE + method)(request)
+            threading.Thread(target=_attend, args=[call, connection]).start()
     finally:
         os._exit(0)
