@@ -278,7 +278,12 @@ class Spawn {
       supervisor_->Revoke();
       return granted;
     }
-    if (call_->stream() == nullptr) RETURN_IF_ERROR(SendDescriptors(*std::move(worker)));
+    if (call_->stream() == nullptr) {
+      RETURN_IF_ERROR(SendDescriptors(*std::move(worker)));
+    } else {
+      const bool typed = worker_spec_.input() == sandbox::WorkerSpec::TERMINAL;
+      relay_.emplace(*call_, *job_, *std::move(worker), typed, broker_.stopping);
+    }
 
     const policy::SpawnPlan& plan = *record_.plan;
     v1::SpawnEvent event;
@@ -299,9 +304,7 @@ class Spawn {
     }
     call_->Send(event);
     denials_.Start();
-    if (call_->stream() == nullptr) return absl::OkStatus();
-    const bool typed = worker_spec_.input() == sandbox::WorkerSpec::TERMINAL;
-    return relay_.emplace(*call_, *job_, *std::move(worker), typed, broker_.stopping).Start();
+    return relay_ ? relay_->Start() : absl::OkStatus();
   }
 
   // Takes the worker's ends, so that the broker keeps no copy.

@@ -82,7 +82,7 @@ def test_all_that_the_help_lists_is_offered(account):
         options, _, subcommands = text.partition("Subcommands:")
         names = re.findall(r"^  (-\S+)", options, re.M)
         assert set(",".join(names).split(",")) <= set(choices(account, *command, "-"))
-        for name in re.findall(r"^  (\w+)", subcommands, re.M):
+        for name in re.findall(r"^  ([a-z][\w-]*)", subcommands, re.M):
             assert name in choices(account, *command, "")
             yield from check(*command, name)
         yield command
