@@ -299,9 +299,15 @@ def test_completions_are_those_of_the_installed_spawnctl(ana):
 
 @pytest.mark.parametrize("name, flags", [("coding-agent", []), ("limits", []), ("backends", []),
                                          ("system", ["--system"])])
-def test_example_policies_pass_the_check(ana, name, flags):
-    ana.run("spawnctl", "policy", "check", *flags,
-            f"/usr/share/doc/spawnd/examples/{name}.toml").ok()
+def test_example_policies_pass_the_check(machine, ana, name, flags):
+    """Where a policy belongs: under /usr, every sandbox would see it."""
+    text = pathlib.Path(f"/usr/share/doc/spawnd/examples/{name}.toml").read_text()
+    path = (machine.root.write("/etc/spawnd/example.toml", text, 0o644) if flags
+            else ana.write(ana.config / "example.toml", text))
+    try:
+        ana.run("spawnctl", "policy", "check", *flags, path).ok()
+    finally:
+        path.unlink()
 
 
 def test_removal_keeps_state(machine, ana):

@@ -197,7 +197,7 @@ def test_policy_text_stays_text(report):
 def test_no_secret_appears(report, account):
     from_files = [account.write_token("work.env", "DB_PASSWORD={}\n"),
                   account.write_token("a.token", "{}")]
-    token = "ghp_" + "hidden" * 6
+    token = "ghp_" + "hidden7" * 5
     page = report(f"""
         [profiles.a]
         description = "Uses {token} daily"

@@ -81,7 +81,8 @@ class Ends:
         self.placeholder = (self._project / "placeholder").read_text().strip()
 
     def take(self, connection):
-        self.accepted.put(connection.dup())
+        # Not a copy, or a close here would wait for the handler to close its own.
+        self.accepted.put(socket.socket(fileno=connection.detach()))
 
     def client(self, text=""):
         with socket.socket(socket.AF_UNIX) as door:

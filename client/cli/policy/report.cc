@@ -39,14 +39,6 @@ constexpr struct {
                {"route-use", "◇", "may_spawn", "through may_spawn"},
                {"holds", "◆", "granted", "granted"}};
 
-// For free text, and for a command that has a script in one word.
-std::string Blanked(const std::string& text) {
-  if (text.find("PRIVATE KEY-----") != std::string::npos) return policy::kBlank;
-  return absl::StrJoin(
-      policy::WithoutTokens(absl::StrSplit(text, absl::ByAnyChar(" \t\n"), absl::SkipEmpty())),
-      " ");
-}
-
 Html Link(const Model& model, size_t profile) {
   const std::string& name = model.profiles[profile].name();
   return profile < Model::kMaxListed ? Html("<a href='#p$'>$</a>", profile, name) : Html("$", name);
@@ -111,7 +103,7 @@ Html Findings(const policy::Review& review, const Model& model) {
       text.Add("<code class='dim'>$</code> $<br>", Where(review, {one.profile, one.file, one.line}),
                one.message);
       if (one.accepted) {
-        text.Add("<b>Accepted:</b> <bdi>$</bdi>", Blanked(*one.accepted));
+        text.Add("<b>Accepted:</b> <bdi>$</bdi>", policy::BlankTokens(*one.accepted));
       } else if (!one.fix.empty()) {
         text.Add("<b>Fix:</b> $", one.fix);
       }
@@ -273,12 +265,12 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
   row("Defined at", {Where(review, review.PlaceOf(profile, ""))});
   row("Backend", {absl::StrCat(policy::BackendType(profile), " ", BackendTarget(*entry.access))});
   if (profile.run_as) row("Runs as", {profile.run_as->name});
-  row("Commands", !profile.commands ? Strings{"any"}
-                  : profile.commands->empty()
-                      ? Strings{"none"}
-                      : each(*profile.commands, [](const Strings& words) {
-                          return Blanked(absl::StrJoin(policy::WithoutTokens(words), " "));
-                        }));
+  row("Commands", !profile.commands           ? Strings{"any"}
+                  : profile.commands->empty() ? Strings{"none"}
+                                              : each(*profile.commands, [](const Strings& words) {
+                                                  return policy::BlankTokens(absl::StrJoin(
+                                                      policy::WithoutTokens(words), " "));
+                                                }));
   row("May spawn", profile.may_spawn);
   row("Secrets", each(reach.HoldingsOf(profile.name), [&](const policy::Holding& one) {
         std::string text =
@@ -321,7 +313,7 @@ Html Profiles(const policy::Review& review, const policy::Reach& reach, const Mo
         "<dl id='p$'>$</dl></details>\n",
         listed <= kMaxOpen ? " open" : "", profile.name(),
         profile.worst != nullptr ? Badge(*profile.worst) : Html(),
-        Blanked(profile.access->profile.description), i, Brief(review, reach, profile));
+        policy::BlankTokens(profile.access->profile.description), i, Brief(review, reach, profile));
   }
   return html;
 }

@@ -22,7 +22,7 @@ using policy::Route;
 // One policy, and when the log says that it was loaded.
 struct Version {
   std::unique_ptr<Review> review;
-  Json loaded;
+  std::map<std::string, std::string> loaded;
 };
 
 absl::StatusOr<std::vector<Version>> VersionsAt(const Arguments& arguments,
@@ -75,7 +75,7 @@ std::string AsPath(const Review& review, const std::string& secret) {
                                 ? review.facts().owner.home
                                 : review.profiles().begin()->second.requester.home;
   const std::string path = policy::ExpandHome(secret, home);
-  const std::string here = AbsolutePath(path).value_or(path);
+  std::string here = AbsolutePath(path).value_or(path);
   if (!review.offline() && review.host().Resolve(here).is_file()) return here;
   return NormalizePath(JoinPath(Dirname(review.path()), path));
 }
@@ -151,9 +151,9 @@ std::string ToText(const Review& review, const std::vector<Route>& routes, const
 std::string ToText(const Version& version, const policy::WhoCan& found, const std::string& secret) {
   const Review& review = *version.review;
   std::string text;
-  if (!version.loaded.is_null()) {
-    text = Paint(Tone::kBold, absl::StrCat(review.path(), " on ", version.loaded.value("host", ""),
-                                           ", as loaded at ", version.loaded.value("time", ""))) +
+  if (!version.loaded.empty()) {
+    text = Paint(Tone::kBold, absl::StrCat(review.path(), " on ", version.loaded.at("host"),
+                                           ", as loaded at ", version.loaded.at("time"))) +
            "\n";
   }
   if (found.profiles.empty()) {
@@ -188,7 +188,7 @@ int PolicyWhoCanCommand(const Arguments& arguments) {
                        {"profiles", ToJson(review, found.profiles, "profile")},
                        {"callers", ToJson(review, found.callers, "caller")},
                        {"skipped", review.skipped()}});
-    if (!version.loaded.is_null()) answers.back()["loaded"] = version.loaded;
+    if (!version.loaded.empty()) answers.back()["loaded"] = version.loaded;
   }
   return arguments.global.json ? ReportJson({{"secret", ToUtf8(secret)}, {"policies", answers}})
                                : Report(absl::StrJoin(texts, "\n"));
