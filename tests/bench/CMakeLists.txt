@@ -1,2 +1,2 @@
-add_executable(spawn_bench spawn_bench.cc)
+add_executable(spawn_bench row.cc spawn_bench.cc)
 target_link_libraries(spawn_bench PRIVATE spawnd_client spawnd_base)

@@ -1,7 +1,11 @@
 """What the tables share."""
 
+import math
 import pathlib
 import re
+import statistics
+
+Samples = dict[str, list[float]]  # By row.
 
 
 def megabytes(pids, file, field):
@@ -13,5 +17,26 @@ def megabytes(pids, file, field):
     return sum(int(re.search(rf"^{field}:\s+(\d+) kB", t, re.M)[1]) for t in texts) * 1024 / 1e6
 
 
+def p99(samples: list[float]) -> float:
+    return sorted(samples)[math.ceil(0.99 * len(samples)) - 1]
+
+
+def report(times: Samples, *baselines: str, title: str = "") -> dict[str, float]:
+    """Prints a table of milliseconds, and returns the medians."""
+    medians = {name: statistics.median(samples) for name, samples in times.items()}
+    title = title or f"{len(times[baselines[0]])} rounds"
+    print(f"\n{title:36}{'median ms':>10}{'p99 ms':>10}"
+          + "".join(f"{'x ' + name:>16}" for name in baselines))
+    for name, samples in times.items():
+        print(f"{name:36}{medians[name]:10.2f}{p99(samples):10.2f}"
+              + "".join(f"{medians[name] / medians[baseline]:16.2f}" for baseline in baselines))
+    return medians
+
+
 def report_target(text: str, met: bool) -> None:
     print(f"Target ({text}):", "met" if met else "missed")
+
+
+def report_ratio(medians: dict[str, float], row: str, factor: float, baseline: str) -> None:
+    report_target(f"{row} takes at most {factor} times {baseline}",
+                  medians[row] <= factor * medians[baseline])

@@ -1,6 +1,6 @@
 #!/bin/bash
-# usage: tests/bench/run.sh [--as-root] [--rounds N] [--only TABLE]...
-# Installs what is missing, builds, and prints spawn-to-exit latency, memory and the proxy's cost.
+# usage: tests/bench/run.sh [--as-root] [--rounds N] [--only TABLE]... [--chart FILE]
+# Installs what is missing, builds, and prints the tables of docs/performance.md.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -12,4 +12,4 @@ cd "$(dirname "$0")/../.."
 
 as_root=()
 if [[ $EUID != 0 && " $* " == *" --as-root "* ]]; then as_root=(sudo); fi
-exec "${as_root[@]}" /usr/bin/python3 -B tests/bench/latency.py "$@"
+exec "${as_root[@]}" /usr/bin/python3 -B tests/bench/main.py "$@"

@@ -1,30 +1,58 @@
 """The benchmark runs. How fast is not a test's business."""
 
+import os
 import re
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
 from harness.host import CHECKOUT
 
+LOCAL_ROWS = ("posix_spawn", "bubblewrap", "C++ client", "nothing prepared", "spawnctl run",
+              "first request")
+
+
+def run_tables(config, tables, *flags):
+    return subprocess.check_output(
+        [sys.executable, "-B", CHECKOUT / "tests/bench/main.py", "--rounds", "3", *flags,
+         *(f"--only={table}" for table in tables.split()),
+         "--programs", config.getoption("programs"),
+         "--test-programs", config.getoption("test_programs")], text=True)
+
+
+def assert_has(report, rows, targets):
+    for row in rows:
+        assert re.search(rf"^{re.escape(row)} +\d+\.\d+ +\d+\.\d+ ", report, re.M), report
+    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == targets, report
+
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["--as-root"], marks=pytest.mark.isolated)],
                          ids=["user", "root"])
-def test_the_benchmark_prints_every_row(pytestconfig, flags):
-    report = subprocess.check_output(
-        [sys.executable, "-B", CHECKOUT / "tests/bench/latency.py", "--rounds", "3", *flags,
-         "--programs", pytestconfig.getoption("programs"),
-         "--test-programs", pytestconfig.getoption("test_programs")], text=True)
-    for row in ("posix_spawn", "bubblewrap", "C++ client", "spawnctl run", "first request",
-                "named sandbox", "bare ssh", "ssh backend", "podman exec", "named container",
-                "podman run", "new container", "Python bwrap", "spawnd.run"):
-        assert re.search(rf"^{re.escape(row)} +\d+\.\d+ +\d+\.\d+ ", report, re.M), report
+def test_the_benchmark_prints_every_row(pytestconfig, tmp_path, flags):
+    report = run_tables(pytestconfig, "local named python ssh container network review audit",
+                        "--chart", tmp_path / "chart.svg", *flags)
+    assert_has(report, (*LOCAL_ROWS, "named sandbox", "bare ssh", "ssh backend", "podman exec",
+                        "named container", "podman run", "new container", "Python bwrap",
+                        "spawnd.run", "tunnel MB/s", "event ms, plain", "event ms, tunnelled",
+                        "event ms, intercepted", "policy check", "policy who-can"), targets=16)
     assert re.search(r"^after one request +[1-9]\d*\.\d ", report, re.M), report
-    for row in ("tunnel MB/s", "event ms, plain", "event ms, tunnelled", "event ms, intercepted",
-                "policy check", "policy who-can"):
-        assert re.search(rf"^{row} +\d+\.\d+ +\d+\.\d+ ", report, re.M), report
     for row in ("tunnelled", "intercepted"):
         assert re.search(rf"^3 {row} +[1-9]\d*\.\d$", report, re.M), report
     assert re.search(r"^6000 records +\d+\.\d+ +[1-9]\d*\.\d$", report, re.M), report
-    assert len(re.findall("^Target .*: (met|missed)$", report, re.M)) == 13, report
+
+    labels = [text.text for text in ElementTree.parse(tmp_path / "chart.svg").findall("{*}text")]
+    for row in LOCAL_ROWS:
+        median = re.search(rf"^{re.escape(row)} +(\S+)", report, re.M)[1]
+        drawn = labels[labels.index(row) + 1].split()[0]
+        assert float(drawn) == pytest.approx(float(median), abs=0.06)
+
+
+def test_the_benchmark_measures_under_load(pytestconfig):
+    report = run_tables(pytestconfig, "throughput pipes scale")
+    is_root = os.geteuid() == 0
+    assert_has(report, ("8 bubblewrap", "8 C++ clients", "plain pipe", "returned pipe", "0 running",
+                        "10 running", "10 profiles", "100 profiles"), targets=6 + is_root)
+    memory = r"^with 10 +[1-9]\d*\.\d+\neach sandbox " if is_root else r"\): needs root"
+    assert re.search(memory, report, re.M), report
