@@ -1,5 +1,6 @@
 """Bad input gets an error that names the cause and the fix, quotes no secret, starts nothing and
-leaves the broker serving. Unknown profiles and missing sources are in test_fail_closed.py."""
+leaves the broker serving. Unknown profiles and missing sources are in test_fail_closed.py, and
+oversized input is in test_stated_limits.py."""
 
 import contextlib
 import os
@@ -24,7 +25,6 @@ BROKEN_POLICIES = {
     "duration": ('[profiles.p]\nlimits.timeout = "soon"', ["policy.toml:3:", "timeout"]),
     "network-mode": ('[profiles.p]\nnetwork.mode = "hots"', ["policy.toml:3:", "host"]),
     "system-call": ('[profiles.p]\nsyscalls.deny = ["no_such_call"]', ["toml:3:18", "deny"]),
-    "oversized": ("#" * (8 << 20), ["8 MiB"]),
 }
 
 
@@ -69,25 +69,9 @@ def test_a_broken_env_file(broker, account, tokens, text, words):
     assert broker.environment("b")["TOKEN"] == tokens["b"]
 
 
-@pytest.mark.parametrize("size, limit", [(200 << 10, "128 KiB"), (2 << 20, "1 MiB")])
-def test_an_oversized_variable_or_env_file(broker, account, size, limit):
-    account.write(account.config / "a.env", f"TOKEN={SECRET}".ljust(size, "x"))
-    broker.assert_refuses("a", "LIMIT_EXCEEDED", limit)
-
-
 def test_an_env_file_that_is_a_fifo(broker, account):
     account.sh("rm a.env; mkfifo -m 600 a.env", cwd=account.config).ok()
     broker.assert_refuses("a", "SOURCE_UNAVAILABLE", "a.env")
-
-
-def test_an_oversized_request(broker, account):
-    wire = Wire(account, broker.socket)
-    channel = wire.open_channel()
-    argument = SECRET.ljust(100_000, "x")
-    code, _, message = refusal(lambda: wire.spawn(channel, "true", *[argument] * 22))
-    assert code == "RESOURCE_EXHAUSTED" and ("2 MiB" in message or str(2 << 20) in message)
-    assert broker.audit("spawn") == []
-    assert wire.spawn(channel, "true", *["x" * 100_000] * 15).wait().exit_code == 0
 
 
 def test_an_invalid_request(broker, account):

@@ -3,7 +3,6 @@
 import os
 import pathlib
 import queue
-import re
 import signal
 import time
 import zlib
@@ -344,8 +343,7 @@ def test_a_sandbox_can_be_stopped_while_its_reader_is_stalled(run, broker):
 
 def test_a_gibibyte_each_way_reaches_a_slow_reader_and_the_broker_stays_small(run, wire, broker):
     def memory(field):
-        status = pathlib.Path(f"/proc/{broker.process.pid}/status").read_text()
-        return 1024 * int(re.search(rf"{field}:\s+(\d+)", status)[1])
+        return 1024 * processes.status(broker.process.pid, field)
     total, block = 1 << 30, os.urandom((1 << 20) - 8)
     sent = received = sent_sum = received_sum = 0
 

@@ -1,7 +1,6 @@
 """Limits count for each caller, and no caller holds up another."""
 
 import signal
-import time
 
 import grpc
 import pytest
@@ -9,7 +8,7 @@ from spawnd.v1.channel_pb2 import ChannelMessage
 
 from harness import processes
 from harness.broker import nested
-from harness.waiting import PATIENCE, Reader, readable, wait_for
+from harness.waiting import PATIENCE, readable, wait_for
 from harness.wire import Channel, Wire, connect_as, spawn_request
 
 pytestmark = pytest.mark.isolated
@@ -65,40 +64,12 @@ def first_answer(call):
         return error.code().name
 
 
-def test_a_caller_has_2048_connections_and_takes_none_of_anothers(system, host):
-    anas, bens = system.serve_both()
-    flood = system.ana.start(*host.subject("connections.py", anas.socket, "channels", 2100))
-    assert flood.output.expect(r"(\d+) opened")[1] == "2048"
-    anas.run("plain", "true").failed(125)
-    bens.assert_serving()
-    flood.kill()
-    wait_for(lambda: anas.run("plain", "true").code == 0, "the connections to be given back")
-
-
 def test_a_workers_connections_leave_room_for_another_uid(system, host):
     anas, bens = system.serve_both(AGENT)
     flood = host.subject("connections.py", "/run/spawnd/broker.sock", "channels", 2100)
     opened = system.ana.start(*anas.run_argv("agent", *flood)).output.expect(r"(\d+) opened")[1]
     assert 0 < int(opened) <= 2048
     bens.run("agent", *nested("agent", "true")).ok()
-
-
-def test_silent_connections_hold_up_nobody_and_are_closed_after_10_seconds(system, host):
-    anas, bens = system.serve_both()
-    channel = Channel(connect_as(system.ana, anas.socket), system.ana.cleanup)
-    worker = anas.start("plain", "echo ready; read line; echo $line")
-    began = time.monotonic()
-    silent, partial = (connect_as(system.ana, anas.socket) for _ in range(2))
-    partial.sendall(b"SPAWND")
-    system.ana.start(*host.subject("connections.py", anas.socket, "silent", 2100)
-                     ).output.expect("opened")
-    bens.assert_serving()
-    for connection in (silent, partial):
-        Reader(connection.fileno()).rest()
-        assert time.monotonic() - began >= 10
-    assert not readable(channel.connection, 0)
-    assert worker.communicate(b"still here\n", PATIENCE)[0] == b"still here\n"
-    wait_for(lambda: anas.run("plain", "true").code == 0, "the connections to be given back")
 
 
 def test_a_flood_of_connections_holds_up_nobody(system, host):

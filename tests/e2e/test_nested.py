@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import signal
 
 import pytest
 
@@ -209,20 +208,6 @@ def test_a_child_ends_with_its_parent(site, cleanup):
     wait_for(lambda: len(broker.audit("exit")) == 2, "both records")
     assert {r["spawn_id"]: r["cause"] for r in broker.audit("exit")}[child] == "cancelled"
     assert broker.spawn_ids() == []
-
-
-def test_spawns_nest_8_deep_and_all_end_with_the_first(site, cleanup):
-    broker = site.serve('[profiles.deep]\nmay_spawn = ["deep"]\n')
-
-    def chain(depth, *argv):
-        return nested("deep", *chain(depth - 1, *argv)) if depth else argv
-    caller = site.caller.start(*broker.run_argv("deep", *chain(8, *SLEEP)))
-    caller.output.expect("ready\n")
-    watch = processes.Watch(processes.wait_until_running(broker.process.pid, "sleep"), cleanup)
-    assert broker.refusal("deep", "8", argv=chain(9, "echo", "ran")) == "LIMIT_EXCEEDED"
-    caller.send_signal(signal.SIGKILL)
-    watch.assert_all_end()
-    wait_for(lambda: broker.spawn_ids() == [], "every spawn's end")
 
 
 def test_a_child_gets_only_an_agent_that_its_profile_names(serve, account):

@@ -30,12 +30,15 @@ def write_three_profiles(account):
     return {name: account.write_token(f"{name}.env") for name in "ab"}
 
 
-def read_audit(state, event=None):
-    records = []
+def audit_records(state):
+    """One at a time, because a soak's log is large."""
     for path in sorted(state.glob("audit/*.jsonl")):
         # What follows the last newline is still being written.
-        records += map(json.loads, path.read_bytes().split(b"\n")[:-1])
-    return [record for record in records if event in (None, record["event"])]
+        yield from map(json.loads, path.read_bytes().split(b"\n")[:-1])
+
+
+def read_audit(state, event=None):
+    return [record for record in audit_records(state) if event in (None, record["event"])]
 
 
 def nested(profile, *argv, flags=()):
@@ -77,7 +80,9 @@ class Broker:
         try:
             if self.process.returncode is None:
                 self.stop()
-            assert not canaries_in(self.log() + json.dumps(self.audit()))
+            assert not canaries_in(self.log())
+            for record in audit_records(self.state):
+                assert not canaries_in(json.dumps(record))
         finally:
             print(f"spawnd's log:\n{self.log()}")
 

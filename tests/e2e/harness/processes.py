@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import re
 
 from harness.waiting import readable, wait_for
 
@@ -19,6 +20,12 @@ def descendants(ancestor):
     for pid in found:
         found += [child for child, parent in parents.items() if parent == pid]
     return found[1:]
+
+
+def status(pid, field):
+    """A number from /proc/PID/status. Memory is in KiB, and a zombie has none."""
+    found = re.search(rf"^{field}:\s+(\d+)", pathlib.Path(f"/proc/{pid}/status").read_text(), re.M)
+    return int(found[1]) if found else 0
 
 
 def command_line(pid):

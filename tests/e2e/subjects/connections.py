@@ -1,7 +1,8 @@
 """usage: connections.py SOCKET churn | channels COUNT | silent COUNT
 
 churn: opens and drops connections until SIGTERM, then prints how many.
-channels, silent: holds that many connections, and prints how many the broker opened as channels.
+channels, silent: makes that many connections, holds those that are not refused, and prints how many
+the broker opened as channels.
 """
 
 import contextlib
@@ -47,7 +48,10 @@ def hold(count, speak):
     held, opened = [], 0
     for _ in range(count):
         held.append(connect())
-        opened += speak and opens_as_channel(held[-1])
+        if speak and opens_as_channel(held[-1]):
+            opened += 1
+        elif speak:
+            held.pop().close()
     print(opened, "opened", flush=True)
     signal.pause()
 
