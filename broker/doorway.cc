@@ -3,17 +3,15 @@
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
-#include "absl/strings/match.h"
 #include "base/refusal.h"
 #include "broker/broker.h"
+#include "broker/greeting.h"
 #include "broker/log.h"
 #include "broker/session.h"
-#include "proto/constants.h"
 
 namespace spawnd::broker {
 namespace {
 
-constexpr absl::string_view kHttp2Preface = "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 constexpr absl::Duration kGreetingTime = absl::Seconds(10);
 constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 // A session is kept this long with no connection, for the caller's next command.
@@ -142,17 +140,15 @@ absl::StatusOr<Session*> Doorway::SessionFor(int socket) {
 void Doorway::Greet(uint64_t key) {
   Session& session = *greetings_.at(key).session;
   const std::optional<std::string> first = Peek(greetings_.at(key).socket.get());
-  const auto begins = [&](absl::string_view preamble) {
-    return first->size() < preamble.size() && absl::StartsWith(preamble, *first);
-  };
-  if (first && (begins(kHttp2Preface) || begins(kChannelPreamble))) return;
+  const Protocol protocol = first ? ProtocolOf(*first) : Protocol::kUnknown;
+  if (protocol == Protocol::kUndecided) return;
 
   UniqueFd socket = EndGreeting(key);
   if (!first) return;
-  if (*first == kHttp2Preface) {
+  if (protocol == Protocol::kRpc) {
     const absl::Status added = session.AddRpc(std::move(socket));
     if (!added.ok()) Log(Level::kWarning, added.message());
-  } else if (first->starts_with(kChannelPreamble)) {
+  } else if (protocol == Protocol::kChannel) {
     Discard(socket.get());
     session.AddChannel(std::move(socket));
   } else {

@@ -1,7 +1,7 @@
 #!/bin/bash
-# usage: deploy/install-deps.sh [--package] [--tests] [--vm] [--lint]
+# usage: deploy/install-deps.sh [--package] [--tests] [--vm] [--fuzz] [--lint]
 # Installs the Debian 12 packages that are missing: those to build spawnd, and on request those to
-# package it, test it, test it in a virtual machine or lint it.
+# package it, test it, test it in a virtual machine, fuzz it or lint it.
 set -euo pipefail
 
 packages=(
@@ -29,12 +29,13 @@ for option in "$@"; do
       ;;
     --package) packages+=(dpkg-dev file) ;;
     --vm) packages+=(debootstrap e2fsprogs qemu-system-x86) ;;
+    --fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     --lint)
       packages+=(clang-format clang-tidy flake8 libgmock-dev libgtest-dev shellcheck)
       packages+=(mypy python3-typeshed)
       ;;
     *)
-      echo "usage: $0 [--package] [--tests] [--vm] [--lint]" >&2
+      echo "usage: $0 [--package] [--tests] [--vm] [--fuzz] [--lint]" >&2
       exit 2
       ;;
   esac

@@ -1,0 +1,171 @@
+// The proxy's rules, and the text that it reads. The input is an entry of network.allow, a
+// destination, the address that its name has, a secret, and an HTTP request or reply. The resolver
+// and the dialler are stand-ins: nothing is looked up or connected to.
+
+#include <arpa/inet.h>
+
+#include "absl/strings/match.h"
+#include "broker/network/egress.h"
+#include "policy/network_values.h"
+#include "policy/routes.h"
+#include "sandbox/gates/proxy/placeholders.h"
+#include "sandbox/gates/proxy/target.h"
+#include "tests/fuzz/fuzzer.h"
+
+namespace spawnd::fuzz {
+namespace {
+
+using policy::HostRule;
+using proxy::Endpoint;
+using proxy::Fields;
+using proxy::Parser;
+
+std::optional<HostRule> ReadRule(const std::string& text) {
+  std::vector<policy::Problem> problems;
+  const auto document = policy::Document::Parse("/policy.toml", "rule = '" + text + "'", problems);
+  if (document == nullptr) return std::nullopt;
+  std::optional<HostRule> rule = policy::AllowedHost(*document->Root().Find("rule"));
+  REQUIRE(rule.has_value() == problems.empty());
+  return rule;
+}
+
+std::optional<Endpoint> ReadDestination(const std::string& text) {
+  const std::optional<proxy::Url> url = proxy::SplitUrl(text);
+  std::optional<Endpoint> endpoint = url ? url->endpoint : proxy::SplitAuthority(text, 0);
+  if (!endpoint) return std::nullopt;
+  const std::optional<Endpoint> again = proxy::SplitAuthority(endpoint->ToString(443), 443);
+  REQUIRE(again && again->host == endpoint->host && again->Is(*endpoint));
+  return endpoint;
+}
+
+// A host has one spelling, and no name is one that a resolver would take for an address.
+void CheckSpelling(const std::string& text) {
+  const std::optional<std::string> host = policy::CanonicalHost(text);
+  if (!host) return;
+  REQUIRE(policy::CanonicalHost(*host) == host);
+  in_addr address;
+  REQUIRE(policy::IsAddress(*host) || inet_aton(host->c_str(), &address) == 0);
+}
+
+bool IsInternal(const std::string& address) {
+  for (const char* start : {"0.", "10.", "127.", "169.254.", "192.168.", "::", "fe80:", "fd00:"}) {
+    if (address.starts_with(start)) return true;
+  }
+  return false;
+}
+
+void CheckDialling(const HostRule& rule, const Endpoint& to, const std::string& resolved) {
+  policy::Profile profile = {.name = "fuzz"};
+  profile.network = {.mode = policy::Network::Mode::kProxy, .allow = {rule}};
+  const std::string host = policy::CanonicalHost(to.host).value_or("");
+  const bool allowed = (rule.wildcard ? host.ends_with("." + rule.host) : host == rule.host) &&
+                       (rule.port == 0 ? to.port == 80 || to.port == 443 : to.port == rule.port);
+  const auto resolve = [&](const std::string& name) -> absl::StatusOr<policy::Strings> {
+    REQUIRE(allowed && name == host);
+    return policy::Strings{resolved};
+  };
+  const auto dial = [&](const policy::Strings& addresses, int port) -> absl::StatusOr<UniqueFd> {
+    REQUIRE(allowed && port == to.port);
+    for (const std::string& one : addresses) REQUIRE(one == rule.host || !IsInternal(one));
+    return UniqueFd();
+  };
+  const absl::Status status = broker::DialOut(profile, to.host, to.port, resolve, dial).status();
+  REQUIRE(allowed || absl::IsPermissionDenied(status));
+}
+
+// Null unless a whole message was read. What follows it stays in `rest`.
+std::unique_ptr<Parser> Parse(Parser::Kind kind, const std::vector<std::string>& pieces,
+                              std::string& rest) {
+  std::unique_ptr<Parser> parser = Parser::For(kind);
+  try {
+    for (const std::string& piece : pieces) {
+      rest += piece;
+      for (size_t before = 0; !parser->done && rest.size() != before;) {
+        before = rest.size();
+        parser->Take(rest);
+      }
+    }
+    if (!parser->done) parser->TakeEnd();
+  } catch (const proxy::Refusal& refusal) {
+    REQUIRE(proxy::Serialize(refusal).starts_with(kind == Parser::kRequest ? "HTTP/1.1 4"
+                                                                           : "HTTP/1.1 502"));
+    return nullptr;
+  }
+  return parser;
+}
+
+// As the proxy passes it on.
+std::string Rewritten(Parser& message) {
+  proxy::RemoveHopByHop(message.head.fields);
+  proxy::RemoveHopByHop(message.trailers);
+  return proxy::Serialize(message.head) +
+         (message.head.chunked ? proxy::Chunk(message.body) + proxy::LastChunk(message.trailers)
+                               : message.body);
+}
+
+void SwapsNothingIntoHost(Fields fields, const std::string& secret) {
+  const std::vector<std::string> hosts = proxy::ValuesOf(fields, "Host");
+  proxy::Hidden hidden;
+  proxy::SwapPlaceholders({{"PLACEHOLDER", secret}}, fields, hidden);
+  REQUIRE(proxy::ValuesOf(fields, "Host") == hosts);
+}
+
+// The next hop must find the same message, and no second one hidden in it.
+void CheckMessage(Parser::Kind kind, const std::string& text, const std::string& secret,
+                  Dice& dice) {
+  std::string rest;
+  const std::unique_ptr<Parser> message = Parse(kind, dice.Cut(text), rest);
+  if (message == nullptr) return;
+  const std::string sent = Rewritten(*message);
+  rest.clear();
+  const std::unique_ptr<Parser> next = Parse(kind, {sent}, rest);
+  REQUIRE(next != nullptr && rest.empty());
+  REQUIRE(next->head.method == message->head.method && next->head.target == message->head.target);
+  REQUIRE(next->head.status == message->head.status && next->body == message->body);
+  REQUIRE(next->head.length == message->head.length && next->head.chunked == message->head.chunked);
+  proxy::RemoveHopByHop(next->head.fields);
+  REQUIRE(next->head.fields.size() == message->head.fields.size());
+  SwapsNothingIntoHost(message->head.fields, secret);
+}
+
+// However a stream is cut, and whenever the scrubber is made to let go, no secret comes out.
+void CheckScrubbing(const std::string& text, const proxy::Hidden& hidden, Dice& dice) {
+  proxy::Scrubber scrubber(hidden);
+  std::string seen;
+  for (std::string& piece : dice.Cut(text)) {
+    scrubber.Scrub(piece, /*last=*/false);
+    seen += piece;
+    if (dice.Below(4) == 0) seen += scrubber.Release();
+  }
+  std::string end;
+  scrubber.Scrub(end, /*last=*/true);
+  seen += end;
+  REQUIRE(seen.size() == text.size());
+  for (size_t i = 0; i < text.size(); ++i) REQUIRE(seen[i] == text[i] || seen[i] == '*');
+  for (const std::string& secret : hidden) {
+    // Asterisks are what a secret becomes.
+    if (secret.empty() || absl::StrContains(secret, '*')) continue;
+    REQUIRE(!absl::StrContains(seen, secret));
+  }
+}
+
+void Fuzz(absl::string_view input) {
+  Dice dice(input);
+  const std::optional<HostRule> rule = ReadRule(TakeSection(input));
+  const std::optional<Endpoint> destination = ReadDestination(TakeSection(input));
+  const std::string resolved = TakeSection(input);
+  CheckSpelling(resolved);
+  if (rule) REQUIRE(ReadRule(rule->ToString()) == rule);
+  if (rule && destination) CheckDialling(*rule, *destination, resolved);
+
+  const std::string secret = TakeSection(input);
+  const std::string text(input);
+  CheckMessage(text.starts_with("HTTP/") ? Parser::kReply : Parser::kRequest, text, secret, dice);
+  // A piece of the text is a second secret, which is sure to occur and may overlap itself.
+  CheckScrubbing(text, {secret, text.substr(dice.Below(text.size() + 1), 1 + dice.Below(8))}, dice);
+}
+
+}  // namespace
+}  // namespace spawnd::fuzz
+
+FUZZ_TARGET(spawnd::fuzz::Fuzz)

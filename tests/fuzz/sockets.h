@@ -1,0 +1,26 @@
+#ifndef SPAWND_TESTS_FUZZ_SOCKETS_H_
+#define SPAWND_TESTS_FUZZ_SOCKETS_H_
+
+#include <sys/socket.h>
+
+#include "spawnd/unique_fd.h"
+#include "tests/fuzz/fuzzer.h"
+
+namespace spawnd::fuzz {
+
+// A connection between the fuzzer and the code under test.
+struct Sockets {
+  Sockets() {
+    int ends[2];
+    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
+    ours = UniqueFd(ends[0]);
+    theirs = UniqueFd(ends[1]);
+  }
+
+  UniqueFd ours;
+  UniqueFd theirs;
+};
+
+}  // namespace spawnd::fuzz
+
+#endif  // SPAWND_TESTS_FUZZ_SOCKETS_H_
