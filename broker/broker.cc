@@ -6,11 +6,10 @@
 
 namespace spawnd::broker {
 
-absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, bool system,
-                                                      const Listener* listener,
-                                                      const spawnd::audit::Retention& retention) {
-  ASSIGN_OR_RETURN(policy::BrokerFacts facts, GatherFacts(places, system));
-  auto broker = std::make_unique<Broker>(std::move(facts), places.policy, retention);
+absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, const Flags& flags,
+                                                      const Listener* listener) {
+  ASSIGN_OR_RETURN(policy::BrokerFacts facts, GatherFacts(places, flags.system));
+  auto broker = std::make_unique<Broker>(std::move(facts), places.policy, flags);
   RETURN_IF_ERROR(Check(broker->stopping.fd(), "cannot create an event"));
   ASSIGN_OR_RETURN(broker->gate_program, FindProgram("spawnd-gate"));
   broker->listener = listener;
@@ -28,6 +27,7 @@ absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, bool
 
 absl::Status Broker::LoadPolicy() {
   RETURN_IF_ERROR(policies.Load());
+  pool.Clear();
   audit.Loaded(*policies.Current()->version());
   const bool has_callers = policies.Current()->policy().callers.has_value();
   if (listener != nullptr) listener->SetShared(facts.system || has_callers);
@@ -54,11 +54,11 @@ Backend& Broker::BackendFor(const policy::Profile& profile) {
   return type == Type::kSsh ? *ssh : type == Type::kContainer ? *container : local;
 }
 
-Broker::Broker(policy::BrokerFacts broker_facts, const std::string& policy_path,
-               const spawnd::audit::Retention& retention)
+Broker::Broker(policy::BrokerFacts broker_facts, const std::string& policy_path, const Flags& flags)
     : facts(std::move(broker_facts)),
       environment(OwnEnvironment()),
       policies(policy_path, facts),
-      audit(facts, retention) {}
+      audit(facts, flags.retention),
+      pool(local, flags.prepared) {}
 
 }  // namespace spawnd::broker

@@ -9,8 +9,10 @@
 #include "broker/audit.h"
 #include "broker/backends/local.h"
 #include "broker/event.h"
+#include "broker/flags.h"
 #include "broker/listener.h"
 #include "broker/policy_store.h"
+#include "broker/pool.h"
 #include "broker/registry.h"
 #include "broker/sandboxes.h"
 #include "broker/shares.h"
@@ -24,12 +26,10 @@ namespace spawnd::broker {
 struct Broker {
   // Loads the policy, which is the built-in one if `places` names none, and starts the launcher.
   // A private broker has no `listener`.
-  static absl::StatusOr<std::unique_ptr<Broker>> Start(const Places& places, bool system,
-                                                       const Listener* listener,
-                                                       const spawnd::audit::Retention& retention);
+  static absl::StatusOr<std::unique_ptr<Broker>> Start(const Places& places, const Flags& flags,
+                                                       const Listener* listener);
 
-  Broker(policy::BrokerFacts broker_facts, const std::string& policy_path,
-         const spawnd::audit::Retention& retention);
+  Broker(policy::BrokerFacts broker_facts, const std::string& policy_path, const Flags& flags);
 
   // All or nothing: after an error, the policy that was in force still is.
   absl::Status LoadPolicy();
@@ -53,6 +53,7 @@ struct Broker {
   Tally connections;
   UnreadDescriptors unread;
   LocalBackend local;
+  Pool pool;
   std::unique_ptr<Backend> ssh;
   std::unique_ptr<Backend> container;
   Sandboxes sandboxes{*this};

@@ -35,6 +35,14 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
                            flags.idle_exit >= absl::Milliseconds(10);
         return valid ? "" : "give a duration of 10ms or more, such as 30s or 5m";
       });
+  app.add_option("--prepared", flags.prepared,
+                 "Keep at most this many sandboxes ready for repeated commands; default: 16")
+      ->type_name("COUNT")
+      ->check([](const std::string& text) {
+        unsigned count = 0;
+        const bool valid = absl::SimpleAtoi(text, &count) && count <= 1024;
+        return valid ? "" : "give a number up to 1024, or 0 to prepare none";
+      });
   app.add_option("--audit-retention", "Prune audit records older than this; default: keep all")
       ->type_name("DURATION")
       ->check([&flags](const std::string& text) {

@@ -18,6 +18,7 @@ struct Flags {
   Level log_level = Level::kInfo;
   absl::Duration idle_exit = absl::InfiniteDuration();
   audit::Retention retention;
+  size_t prepared = 16;
   // Serve only the connections on descriptors 3 and 4, until standard input closes.
   bool is_private = false;
   bool builtin_policy = false;

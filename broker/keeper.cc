@@ -40,6 +40,7 @@ Keeper::Keeper(Broker& broker, Tenant& first, bool kept)
       idle_limit_(IdleLimit(*plan_)),
       secrets_(std::make_shared<Redactor>(first.record.callers_secrets)),
       network_(Network::IsNeeded(*plan_) ? std::make_unique<Network>(plan_) : nullptr),
+      prepared_(std::move(first.prepared)),
       context_{
           .broker = broker, .secrets = secrets_, .deny = std::bind_front(&Keeper::Deny, this)} {
   if (kept || Services::AreNeeded(*plan_)) ended_.emplace();
@@ -108,9 +109,12 @@ absl::StatusOr<std::unique_ptr<Site>> Keeper::OpenSite(Backend& backend,
                                                        Interruptions interruptions) {
   std::vector<const Event*> events(interruptions.begin(), interruptions.end());
   if (ended_) events.push_back(&*ended_);
-  if (network_ == nullptr) return backend.Open(id_, *plan_, events);
-  ASSIGN_OR_RETURN(const policy::SpawnPlan plan, network_->Start());
-  return backend.Open(id_, plan, events);
+  std::optional<policy::SpawnPlan> completed;
+  if (network_ != nullptr) {
+    ASSIGN_OR_RETURN(completed, network_->Start());
+  }
+  if (prepared_ != nullptr) return std::move(prepared_);
+  return backend.Open(id_, completed ? *completed : *plan_, events);
 }
 
 absl::Status Keeper::StartServing(std::unique_ptr<Site> site) {

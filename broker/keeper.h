@@ -23,6 +23,8 @@ struct Tenant {
   std::shared_ptr<const Redactor> secrets;
   // Called from another thread, and never after Keeper::Leave().
   std::function<void(const v1::Denied&)> on_denied;
+  // A site that was made for its plan beforehand, or null.
+  std::unique_ptr<Site> prepared;
 };
 
 // Why a sandbox ended. The audit log has these names.
@@ -98,6 +100,7 @@ class Keeper : public std::enable_shared_from_this<Keeper> {
   const absl::Duration idle_limit_;
   const std::shared_ptr<Redactor> secrets_;
   const std::unique_ptr<Network> network_;
+  std::unique_ptr<Site> prepared_;  // Until Open().
   std::unique_ptr<Site> site_;
 
   // The thread's own.

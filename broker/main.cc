@@ -122,7 +122,7 @@ absl::Status Run(const Flags& flags) {
   }
   ASSIGN_OR_RETURN(const UniqueFd signals, CatchSignals());
   ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker,
-                   Broker::Start(places, flags.system, listener.get(), flags.retention));
+                   Broker::Start(places, flags, listener.get()));
   ASSIGN_OR_RETURN(const std::unique_ptr<Doorway> doorway,
                    Doorway::Open(*broker, listener ? listener->fd() : -1, IdentifyPeer));
   if (flags.is_private) {

@@ -51,15 +51,15 @@ std::shared_ptr<const policy::ProtectedPaths> Planner::Surveyed(const policy::Ac
   return survey.paths;
 }
 
-std::shared_ptr<const policy::SpawnPlan> Planner::Recall(const policy::Access& access,
-                                                         const Memo& like) {
+std::shared_ptr<const RememberedPlan> Planner::Recall(const policy::Access& access,
+                                                      const Memo& like, uint64_t epoch) {
   const std::lock_guard lock(mutex_);
-  memos_.remove_if([&like](const Memo& memo) { return memo.epoch < like.epoch; });
+  memos_.remove_if([epoch](const Memo& memo) { return memo.remembered->epoch < epoch; });
   for (auto memo = memos_.begin(); memo != memos_.end(); ++memo) {
-    if (memo->decision.protected_paths == like.decision.protected_paths &&
-        memo->request == like.request && memo->decision.plan->access == access) {
+    if (memo->protected_paths == like.protected_paths && memo->request == like.request &&
+        memo->remembered->plan->access == access) {
       memos_.splice(memos_.begin(), memos_, memo);
-      return memo->decision.plan;
+      return memo->remembered;
     }
   }
   return nullptr;
@@ -68,23 +68,24 @@ std::shared_ptr<const policy::SpawnPlan> Planner::Recall(const policy::Access& a
 absl::StatusOr<Planner::Decision> Planner::Plan(const policy::Access& access,
                                                 const policy::Request& request) {
   const Watcher::View view(watcher_);
-  Memo memo = {policy::WithoutCommand(request), view.epoch(), {nullptr, Surveyed(access, view)}};
-  const std::shared_ptr<const policy::SpawnPlan> earlier = Recall(access, memo);
-  ASSIGN_OR_RETURN(policy::SpawnPlan plan,
-                   earlier != nullptr
-                       ? policy::PlanAgain(*earlier, request, facts_)
-                       : policy::MakePlan(access, request, facts_, *memo.decision.protected_paths,
+  Memo memo = {policy::WithoutCommand(request), Surveyed(access, view)};
+  memo.remembered = Recall(access, memo, view.epoch());
+  ASSIGN_OR_RETURN(policy::SpawnPlan made,
+                   memo.remembered != nullptr
+                       ? policy::PlanAgain(*memo.remembered->plan, request, facts_)
+                       : policy::MakePlan(access, request, facts_, *memo.protected_paths,
                                           Rights(access, facts_, view).views()));
+  const auto plan = std::make_shared<const policy::SpawnPlan>(std::move(made));
   // Other backends' plans look at more than a Host shows.
-  const bool keep = earlier == nullptr && view.complete() && IsSmall(plan) &&
-                    access.profile.backend.type == policy::Backend::Type::kLocal;
-  memo.decision.plan = std::make_shared<const policy::SpawnPlan>(std::move(plan));
-  if (keep) {
+  if (memo.remembered == nullptr && view.complete() && IsSmall(*plan) &&
+      access.profile.backend.type == policy::Backend::Type::kLocal) {
+    memo.remembered =
+        std::make_shared<const RememberedPlan>(RememberedPlan{plan, watcher_, view.epoch()});
     const std::lock_guard lock(mutex_);
     memos_.push_front(memo);
     if (memos_.size() > kMaxMemos) memos_.pop_back();
   }
-  return std::move(memo.decision);
+  return Decision{plan, std::move(memo.protected_paths), memo.remembered};
 }
 
 }  // namespace spawnd::broker

@@ -12,6 +12,16 @@
 
 namespace spawnd::broker {
 
+// A plan that later requests may share, less its command, until the machine changes.
+struct RememberedPlan {
+  // Whether nothing that it was made from has changed.
+  bool Holds() const { return Watcher::View(watcher).epoch() == epoch; }
+
+  const std::shared_ptr<const policy::SpawnPlan> plan;
+  Watcher& watcher;
+  const uint64_t epoch;
+};
+
 // Makes plans under one version of the policy, and looks at the machine again only when it may have
 // changed. Safe to share between threads.
 class Planner {
@@ -19,6 +29,8 @@ class Planner {
   struct Decision {
     std::shared_ptr<const policy::SpawnPlan> plan;
     std::shared_ptr<const policy::ProtectedPaths> protected_paths;
+    // What `plan` was made from, if it is remembered. It expires once that is forgotten.
+    std::weak_ptr<const RememberedPlan> remembered;
   };
 
   // The arguments outlive this.
@@ -39,13 +51,14 @@ class Planner {
   };
   struct Memo {
     policy::Request request;  // Without its command.
-    uint64_t epoch;
-    Decision decision;
+    std::shared_ptr<const policy::ProtectedPaths> protected_paths;
+    std::shared_ptr<const RememberedPlan> remembered;
   };
 
   std::shared_ptr<const policy::ProtectedPaths> Surveyed(const policy::Access& access,
                                                          const Watcher::View& fresh);
-  std::shared_ptr<const policy::SpawnPlan> Recall(const policy::Access& access, const Memo& like);
+  std::shared_ptr<const RememberedPlan> Recall(const policy::Access& access, const Memo& like,
+                                               uint64_t epoch);
 
   const policy::Policy& policy_;
   const policy::BrokerFacts& facts_;

@@ -105,6 +105,7 @@ absl::Status Sandboxes::Stop(const policy::Caller& caller, const std::string& pr
 }
 
 void Sandboxes::EndChildrenOf(const std::string& parent_id) {
+  broker_.pool.Discard([&](const policy::Caller& caller) { return caller.parent_id == parent_id; });
   EndEach(Ending::kCancelled, [&parent_id](const Keeper& keeper) {
     return keeper.plan().access.caller.parent_id == parent_id;
   });

@@ -174,6 +174,8 @@ absl::Status Service::List(const v1::ListRequest& request, v1::ListResponse& res
   status.set_profile_count(policy::UsableProfiles(loaded->policy(), caller_, broker_.facts).size());
   status.set_state_dir(ToUtf8(broker_.facts.state_dir));
   status.set_policy_changed(policy::FilesHaveChanged(loaded->policy()));
+  status.set_prepared_sandboxes(broker_.pool.Count(
+      [&](const policy::Caller& whose) { return owner || policy::Owns(caller_, whose); }));
   status.set_system(broker_.facts.system);
   return absl::OkStatus();
 }

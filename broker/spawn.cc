@@ -21,6 +21,9 @@
 namespace spawnd::broker {
 namespace {
 
+// Ending a sandbox and making the next keep two processors busy. The caller's answer goes first.
+constexpr absl::Duration kHeadStart = absl::Milliseconds(1);
+
 // Adds the program and the fix to the sandbox's bare word that execve failed.
 absl::Status ExplainStartFailure(const absl::Status& failure, const SpawnRecord& record) {
   const std::string why = ReasonOf(failure);
@@ -123,8 +126,7 @@ class Spawn {
     ticket_.reset();
     if (relayed.ok()) call_->Send(event);
     Finish(relayed);
-    job_.reset();
-    if (lease_ != nullptr && !lease_->keeper->ending()) lease_->keeper->site().Prepare();
+    TidyUp();
   }
 
   void Decline(const absl::Status& why) {
@@ -141,6 +143,18 @@ class Spawn {
 
   absl::Status Blank(const absl::Status& status) const {
     return WithMessage(status, Blank(std::string(status.message())));
+  }
+
+  // Ends the sandbox, and gets ready for the next command.
+  void TidyUp() {
+    const bool kept = lease_ != nullptr && lease_->keeper->kept();
+    if (!kept) absl::SleepFor(kHeadStart);
+    supervisor_.reset();
+    job_.reset();
+    if (kept && !lease_->keeper->ending()) lease_->keeper->site().Prepare();
+    lease_.reset();
+    if (!broker_.stopping.raised() && record_.plan->publish.empty())
+      broker_.pool.Refill(remembered_);
   }
 
   // A slow reader keeps its place among the caller's spawns, but not its sandbox.
@@ -191,7 +205,7 @@ class Spawn {
     RETURN_IF_ERROR(ticket_->Claim(access.profile));
     ASSIGN_OR_RETURN(Planner::Decision decision, loaded_->planner().Plan(access, request));
     protected_paths_ = std::move(decision.protected_paths);
-    record_.id = RandomHex(8);
+    remembered_ = std::move(decision.remembered);
     record_.callers_secrets = requester_.secrets;
     record_.plan = std::move(decision.plan);
     return absl::OkStatus();
@@ -223,14 +237,19 @@ class Spawn {
 
   absl::Status Launch() {
     const policy::SpawnPlan& plan = *record_.plan;
+    const std::unique_ptr<PreparedSandbox> prepared =
+        plan.publish.empty() ? broker_.pool.Take(remembered_) : nullptr;
+    record_.id = prepared != nullptr ? prepared->id() : RandomHex(8);
     // A slow host or engine must not hold up the caller's other spawns.
     std::unique_lock turn(requester_.launching, std::defer_lock);
-    if (plan.access.profile.backend.type == policy::Backend::Type::kLocal && plan.sandbox.empty()) {
+    if (plan.access.profile.backend.type == policy::Backend::Type::kLocal && plan.sandbox.empty() &&
+        prepared == nullptr) {
       turn.lock();
     }
     RETURN_IF_ERROR(CheckStillWanted());
     tenant_.emplace(Tenant{record_, std::move(protected_paths_), secrets_,
-                           std::bind_front(&Denials::Add, &denials_)});
+                           std::bind_front(&Denials::Add, &denials_),
+                           prepared != nullptr ? prepared->TakeSite() : nullptr});
     ASSIGN_OR_RETURN(lease_, broker_.sandboxes.Acquire(*tenant_, limit_, interruptions_));
     if (!plan.sandbox.empty()) record_.sandbox_id = lease_->keeper->id();
     ASSIGN_OR_RETURN(job_, lease_->keeper->site().NewJob(plan, interruptions_));
@@ -340,6 +359,7 @@ class Spawn {
   std::shared_ptr<const LoadedPolicy> loaded_;
   std::shared_ptr<const Redactor> secrets_ = requester_.secrets;
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
+  Pool::Plan remembered_;
   SpawnRecord record_;
   sandbox::WorkerSpec worker_spec_;
   policy::Environment environment_;

@@ -68,7 +68,11 @@ absl::Status KillAllAndReport(int control, pid_t worker, std::optional<int> work
 
   rusage usage = {};
   RETURN_IF_ERROR(Check(getrusage(RUSAGE_CHILDREN, &usage), "cannot read resource use"));
-  return SendMessage(control, ExitReport(*worker_status, usage));
+  RETURN_IF_ERROR(SendMessage(control, ExitReport(*worker_status, usage)));
+  // Freeing the namespaces takes a processor for a while, so the broker chooses when.
+  for (char late[64]; TEMP_FAILURE_RETRY(read(control, late, sizeof(late))) > 0;) {
+  }
+  return absl::OkStatus();
 }
 
 // What init waits for before it calls the sandbox ready.

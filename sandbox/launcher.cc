@@ -51,13 +51,13 @@ struct Launcher::Instance {
     pollfd events[] = {{control.first.get(), POLLIN}, {socket.get(), POLLIN}};
     RETURN_IF_ERROR(Check(TEMP_FAILURE_RETRY(poll(events, 2, -1)), "cannot wait for the launcher"));
     std::vector<UniqueFd> fds;
-    const absl::Status answer = events[0].revents == 0
-                                    ? absl::AbortedError("no answer")
-                                    : ReceiveReport(control.first.get(), &fds).status();
-    if (IsClosed(answer)) return nullptr;
-    RETURN_IF_ERROR(answer);
+    if (events[0].revents == 0) return nullptr;
+    const absl::StatusOr<Report> answer = ReceiveReport(control.first.get(), &fds);
+    if (IsClosed(answer.status())) return nullptr;
+    RETURN_IF_ERROR(answer.status());
     if (fds.size() != 1) return absl::InternalError("the launcher sent no pidfd");
-    return std::unique_ptr<Init>(new Init{nullptr, std::move(control.first), std::move(fds[0])});
+    return std::unique_ptr<Init>(
+        new Init{nullptr, std::move(control.first), std::move(fds[0]), answer->copies()});
   }
 };
 

@@ -31,9 +31,11 @@ absl::Status LeaveSessionKeyring() {
 absl::Status Launch(const LaunchRequest& request, int control, int cgroup,
                     OwnerlessViews& ownerless, const std::string& init_filter) {
   std::vector<UniqueFd> views;
+  Report report;
   for (const std::string& source : request.public_sources()) {
     // Where this fails, init copies the public files instead.
     views.push_back(ownerless.Make(source).value_or(UniqueFd()));
+    if (!views.back().valid()) report.set_copies(true);
   }
   const auto run_init = [&] {
     const absl::Status status = RunInit(control, std::move(views), init_filter);
@@ -42,7 +44,7 @@ absl::Status Launch(const LaunchRequest& request, int control, int cgroup,
   RETURN_IF_ERROR(TakeGroups(request.identity()));
   ASSIGN_OR_RETURN(const Child init, ForkIntoNamespaces(run_init, cgroup));
   absl::Status status = MapIds(init, request.identity());
-  if (status.ok()) status = SendMessage(control, Report(), {init.pidfd.get()});
+  if (status.ok()) status = SendMessage(control, report, {init.pidfd.get()});
   if (!status.ok()) KillByPidfd(init.pidfd.get());
   return status;
 }

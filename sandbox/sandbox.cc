@@ -35,6 +35,7 @@ absl::Status Sandbox::Build(const SandboxSpec& spec) {
 absl::StatusOr<WorkerExit> Sandbox::Wait() {
   absl::StatusOr<WorkerExit> exit = WorkerJob::Wait();
   if (!exit.ok()) init_->KillAndWait();
+  empty_ = true;
   return exit;
 }
 

@@ -24,6 +24,7 @@ struct Init {
   std::unique_ptr<Cgroup> cgroup;  // May be null.
   UniqueFd control;
   UniqueFd pidfd;
+  bool shows_copies = false;
 };
 
 // A sandbox for one command, fully confined and with no secret yet. All in it ends with the worker.
@@ -32,8 +33,13 @@ class Sandbox final : public WorkerJob {
   // The non-blocking listener for one of the spec's `listen` paths.
   UniqueFd TakeListener(const std::string& path) { return std::move(listeners_[path]); }
 
-  // Wait() then reports it lost.
-  void KillInit() { init_->Kill(); }
+  // Whether it has a copy of the host's public files, in place of a view of them.
+  bool shows_copies() const { return init_->shows_copies; }
+
+  // Wait() then reports it lost. After Wait() only init is left, and that goes with this object.
+  void KillInit() {
+    if (!empty_) init_->Kill();
+  }
 
   absl::StatusOr<WorkerExit> Wait() override;
 
@@ -45,6 +51,7 @@ class Sandbox final : public WorkerJob {
 
   const std::unique_ptr<Init> init_;
   Listeners listeners_;
+  std::atomic<bool> empty_ = false;
 };
 
 // Runs spawnd-launcher, and starts it again if it dies. Safe to share between threads.

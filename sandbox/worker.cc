@@ -2,17 +2,20 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <csignal>
 
 #include "base/files.h"
 #include "base/frame.h"
+#include "base/paths.h"
 #include "base/status.h"
 #include "sandbox/control.h"
 #include "sandbox/exec.h"
 #include "sandbox/lockdown.h"
 #include "sandbox/streams.h"
+#include "sandbox/targets.h"
 
 namespace spawnd::sandbox {
 namespace {
@@ -48,10 +51,34 @@ absl::Status SetLimits(const SandboxSpec& sandbox) {
   return Check(setrlimit(RLIMIT_NOFILE, &files), "cannot set the limit on open files");
 }
 
+absl::Status WriteHomeFiles(const HomeFiles& files) {
+  ASSIGN_OR_RETURN(const UniqueFd root, OpenNoLinks(AT_FDCWD, "/", O_PATH));
+  Targets targets(root.get());
+  ASSIGN_OR_RETURN(const UniqueFd home, targets.Existing(files.home()));
+  RETURN_IF_ERROR(targets.AllowMount(home.get()));
+  for (const Step& step : files.steps()) {
+    ASSIGN_OR_RETURN(const UniqueFd parent, targets.Directory(Dirname(step.target())));
+    ASSIGN_OR_RETURN(const bool in_home, targets.MayCreateIn(parent.get()));
+    if (!in_home) return absl::FailedPreconditionError("a file for the home lies in another mount");
+    RETURN_IF_ERROR(ReplaceFile(parent.get(), Basename(step.target()), step.file().content(),
+                                step.file().mode()));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<WorkerSpec> AwaitCommand(int socket) {
+  ASSIGN_OR_RETURN(WorkerSpec spec, ReceiveMessage<WorkerSpec>(socket, kMaxControlBytes));
+  if (!spec.has_home_files()) return spec;
+  const mode_t workers_mask = umask(0);
+  RETURN_IF_ERROR(WriteHomeFiles(spec.home_files()));
+  umask(workers_mask);
+  RETURN_IF_ERROR(SendMessage(socket, Report()));
+  return ReceiveMessage<WorkerSpec>(socket, kMaxControlBytes);
+}
+
 absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
   RETURN_IF_ERROR(ResetSignals());
-  ASSIGN_OR_RETURN(const WorkerSpec spec,
-                   ReceiveMessage<WorkerSpec>(socket.get(), kMaxControlBytes));
+  ASSIGN_OR_RETURN(const WorkerSpec spec, AwaitCommand(socket.get()));
   ASSIGN_OR_RETURN(Frame environment, ReceiveFrame(socket.get(), kMaxControlBytes));
   RETURN_IF_ERROR(EnterDirectory(spec.cwd()));
   ASSIGN_OR_RETURN(Streams streams, OpenStreams(spec));

@@ -140,8 +140,14 @@ bool WorkerJob::Waiting() const {
       errno == ESRCH) {
     return false;
   }
-  pollfd ended = {worker_socket_.get(), POLLIN};
-  return TEMP_FAILURE_RETRY(poll(&ended, 1, 0)) == 0;
+  pollfd ended[] = {{worker_socket_.get(), POLLIN}, {control_.get(), POLLIN}};
+  return TEMP_FAILURE_RETRY(poll(ended, 2, 0)) == 0;
+}
+
+absl::Status WorkerJob::Furnish(const HomeFiles& files) {
+  WorkerSpec spec;
+  *spec.mutable_home_files() = files;
+  return Answer(worker_socket_.get(), SendMessage(worker_socket_.get(), spec), 0).status();
 }
 
 absl::StatusOr<Worker> WorkerJob::Run(const WorkerSpec& spec, const Secret& environment) {

@@ -36,6 +36,9 @@ class WorkerJob : public Job {
   // Whether it is still there to be Run(). Other workers in its sandbox can kill it.
   bool Waiting() const;
 
+  // Has it write `files`, before Run(). After a failure it is of no use.
+  absl::Status Furnish(const HomeFiles& files);
+
  protected:
   WorkerJob(UniqueFd control, const Cgroup* cgroup, bool alone)
       : control_(std::move(control)), cgroup_(cgroup), alone_(alone) {}

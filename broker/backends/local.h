@@ -8,12 +8,12 @@
 
 namespace spawnd::sandbox {
 class Launcher;
+class Sandbox;
 }  // namespace spawnd::sandbox
 
 namespace spawnd::broker {
 
-// Finds a profile's home or /tmp in the broker's state, and creates it on first use.
-absl::StatusOr<policy::FileId> StateDirectory(const policy::Mount& mount, const Account& worker);
+std::unique_ptr<Site> OneCommandSite(std::unique_ptr<sandbox::Sandbox> sandbox);
 
 // Turns plans into sandboxes on this machine.
 class LocalBackend final : public Backend {
@@ -27,9 +27,17 @@ class LocalBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<Site>> Open(const std::string& id, const policy::SpawnPlan& plan,
                                              Interruptions interruptions) override;
 
+  // The sandbox for a plan with no name and no published port.
+  absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> Launch(const std::string& id,
+                                                           const policy::SpawnPlan& plan);
+
   const sandbox::CgroupTree& cgroups() const { return cgroups_; }
 
  private:
+  // Null if it needs none.
+  absl::StatusOr<std::unique_ptr<sandbox::Cgroup>> CgroupFor(const std::string& id,
+                                                             const policy::Profile& profile);
+
   sandbox::CgroupTree cgroups_;
   std::unique_ptr<sandbox::Launcher> launcher_;
 };
