@@ -8,6 +8,7 @@
 
 #include <thread>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/mutex.h"
 #include "base/refusal.h"
 #include "broker/log.h"
@@ -105,7 +106,8 @@ class Server : public RpcServer {
     call->context.AsyncNotifyWhenDone(done);
     ask(*call, Then([this, call, done, ask, serve](bool ok) {
       if (!ok) return delete done;
-      AwaitStream<Stream>(ask, serve);
+      // Last, so that this call does not wait for it.
+      const absl::Cleanup await_next = [&] { AwaitStream<Stream>(ask, serve); };
       call->unanswered = unanswered_.Take();
       if (loose_.count() >= kMaxLooseCalls) {
         *done = [call](bool) {};

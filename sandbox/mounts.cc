@@ -74,8 +74,8 @@ absl::Status MapOwners(int tree, int user_namespace) {
                "cannot map a mount's owners");
 }
 
-absl::Status Attach(int tree, int target) {
-  return Check(syscall(SYS_move_mount, tree, "", target, "",
+absl::Status Attach(int tree, int target, const char* name) {
+  return Check(syscall(SYS_move_mount, tree, "", target, name,
                        MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH),
                "cannot attach a mount");
 }

@@ -34,7 +34,8 @@ absl::StatusOr<UniqueFd> CloneTree(int fd, uint64_t attributes);
 // Shows the owners of files in `tree` through a user namespace's id maps, and makes it private.
 absl::Status MapOwners(int tree, int user_namespace);
 
-absl::Status Attach(int tree, int target);
+// With `name`, the target is that entry of the directory. A link is not followed.
+absl::Status Attach(int tree, int target, const char* name = "");
 
 // Follows links, so it is only for paths that the kernel made. The source's restrictions carry
 // over.

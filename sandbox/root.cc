@@ -216,24 +216,36 @@ class RootBuilder {
     return absl::OkStatus();
   }
 
+  // In a tmpfs this new nothing can be in the way, so each entry takes the fewest calls.
   absl::Status Dev(const std::string& target) {
     RETURN_IF_ERROR(Tmpfs(target, 0755, /*seal=*/true));
-    for (const std::string name : {"null", "zero", "full", "random", "urandom", "tty"}) {
-      ASSIGN_OR_RETURN(const UniqueFd node, OpenNoLinks(AT_FDCWD, "/dev/" + name, O_PATH));
+    const int dev = to_seal_.back().get();
+    ASSIGN_OR_RETURN(const UniqueFd hosts, OpenNoLinks(AT_FDCWD, "/dev", O_PATH));
+    for (const char* name : {"null", "zero", "full", "random", "urandom", "tty"}) {
+      ASSIGN_OR_RETURN(const UniqueFd node, OpenNoLinks(hosts.get(), name, O_PATH));
       // The device can still be written, but the host's node cannot be changed.
       ASSIGN_OR_RETURN(const UniqueFd tree, CloneTree(node.get(), kReadOnly | MOUNT_ATTR_NOSUID));
-      RETURN_IF_ERROR(Mount(tree.get(), JoinPath(target, name)));
+      RETURN_IF_ERROR(Check(mknodat(dev, name, S_IFREG | 0644, 0), "cannot create ", name));
+      RETURN_IF_ERROR(Attach(tree.get(), dev, name));
     }
     ASSIGN_OR_RETURN(const UniqueFd terminals,
                      NewFileSystem("devpts", {{"mode", "0620"}, {"ptmxmode", "0666"}},
                                    MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC));
-    RETURN_IF_ERROR(Mount(terminals.get(), target + "/pts"));
-    RETURN_IF_ERROR(Tmpfs(target + "/shm", 01777, /*seal=*/false));
-    RETURN_IF_ERROR(targets_.Symlink(target + "/ptmx", "pts/ptmx"));
-    RETURN_IF_ERROR(targets_.Symlink(target + "/fd", "/proc/self/fd"));
-    RETURN_IF_ERROR(targets_.Symlink(target + "/stdin", "/proc/self/fd/0"));
-    RETURN_IF_ERROR(targets_.Symlink(target + "/stdout", "/proc/self/fd/1"));
-    return targets_.Symlink(target + "/stderr", "/proc/self/fd/2");
+    ASSIGN_OR_RETURN(const UniqueFd shared, NewTmpfs(01777));
+    RETURN_IF_ERROR(targets_.AllowFileSystem(shared.get()));
+    for (const auto& [name, mount] : {std::pair("pts", terminals.get()), {"shm", shared.get()}}) {
+      RETURN_IF_ERROR(Check(mkdirat(dev, name, 0755), "cannot create ", name));
+      RETURN_IF_ERROR(Attach(mount, dev, name));
+    }
+    constexpr std::pair<const char*, const char*> kLinks[] = {{"ptmx", "pts/ptmx"},
+                                                              {"fd", "/proc/self/fd"},
+                                                              {"stdin", "/proc/self/fd/0"},
+                                                              {"stdout", "/proc/self/fd/1"},
+                                                              {"stderr", "/proc/self/fd/2"}};
+    for (const auto& [name, to] : kLinks) {
+      RETURN_IF_ERROR(Check(symlinkat(to, dev, name), "cannot create ", name));
+    }
+    return absl::OkStatus();
   }
 
   absl::Status File(const std::string& target, const Step::File& file) {

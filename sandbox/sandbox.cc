@@ -32,6 +32,12 @@ absl::Status Sandbox::Build(const SandboxSpec& spec) {
   return Identify(std::move(fds[0]));
 }
 
+bool Sandbox::Waiting() const {
+  // In case it was stopped.
+  return syscall(SYS_pidfd_send_signal, init_->pidfd.get(), SIGCONT, nullptr, 0) == 0 &&
+         WorkerJob::Waiting();
+}
+
 absl::StatusOr<WorkerExit> Sandbox::Wait() {
   absl::StatusOr<WorkerExit> exit = WorkerJob::Wait();
   if (!exit.ok()) init_->KillAndWait();

@@ -36,6 +36,8 @@ class Sandbox final : public WorkerJob {
   // Whether it has a copy of the host's public files, in place of a view of them.
   bool shows_copies() const { return init_->shows_copies; }
 
+  bool Waiting() const override;
+
   // Wait() then reports it lost. After Wait() only init is left, and that goes with this object.
   void KillInit() {
     if (!empty_) init_->Kill();

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
+#include <bit>
 #include <cstring>
 #include <memory>
 #include <set>
@@ -19,6 +20,7 @@ namespace spawnd::sandbox {
 namespace {
 
 constexpr size_t kMaxProgramBytes = BPF_MAXINSNS * sizeof(sock_filter);
+constexpr uint32_t kNoSuchCall = SCMP_ACT_ERRNO(ENOSYS);
 
 // Calls that libseccomp 2.5 may not know. Their numbers are the same on x86-64 and arm64.
 constexpr std::pair<absl::string_view, int> kRecentCalls[] = {
@@ -46,15 +48,9 @@ absl::Status Checked(int result, absl::string_view what) {
   return absl::ErrnoToStatus(-result, absl::StrCat("cannot build the system-call filter: ", what));
 }
 
-absl::Status Add(scmp_filter_ctx filter, const Rule& rule) {
-  const int number = NumberOf(rule.call);
-  if (number == __NR_SCMP_ERROR) {
-    return absl::InvalidArgumentError(absl::StrCat("unknown system call ", Quoted(rule.call)));
-  }
-  if (number < 0) return absl::OkStatus();
-  return Checked(seccomp_rule_add_array(filter, rule.action, number, rule.conditions.size(),
-                                        rule.conditions.data()),
-                 rule.call);
+absl::StatusOr<int> KnownNumber(const std::string& call) {
+  if (const int number = NumberOf(call); number != __NR_SCMP_ERROR) return number;
+  return absl::InvalidArgumentError(absl::StrCat("unknown system call ", Quoted(call)));
 }
 
 absl::StatusOr<std::string> Export(scmp_filter_ctx filter) {
@@ -65,45 +61,82 @@ absl::StatusOr<std::string> Export(scmp_filter_ctx filter) {
   return ReadAll(file.get(), kMaxProgramBytes);
 }
 
-// The calls that are allowed whatever their arguments, and that no other rule mentions.
-std::set<int> PlainlyAllowed(const std::vector<Rule>& rules) {
-  std::set<int> allowed;
-  std::set<int> other;
-  for (const Rule& rule : rules) {
-    const bool plain = rule.action == SCMP_ACT_ALLOW && rule.conditions.empty();
-    if (const int number = NumberOf(rule.call); number >= 0)
-      (plain ? allowed : other).insert(number);
+using Code = std::vector<sock_filter>;
+
+// What to run for the calls from each number up to the next. No code stands for libseccomp's.
+using Ranges = std::map<uint32_t, Code>;
+
+sock_filter Load(size_t offset) {
+  return BPF_STMT(BPF_LD | BPF_W | BPF_ABS, static_cast<uint32_t>(offset));
+}
+sock_filter Return(uint32_t action) { return BPF_STMT(BPF_RET | BPF_K, action); }
+sock_filter Skip(size_t count) { return BPF_STMT(BPF_JMP | BPF_JA, static_cast<uint32_t>(count)); }
+
+// libseccomp has no masked "not equal", and spelling one out takes it a hundred instructions.
+Code Choose(const Choice& choice) {
+  static_assert(std::endian::native == std::endian::little);
+  Code code = {Load(offsetof(seccomp_data, args) + sizeof(uint64_t) * choice.argument),
+               BPF_STMT(BPF_ALU | BPF_AND | BPF_K, choice.mask)};
+  auto left = static_cast<uint8_t>(choice.values.size());
+  for (const uint32_t value : choice.values) {
+    code.push_back(BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, left, 0));
+    --left;
   }
-  for (const int number : other) allowed.erase(number);
-  return allowed;
+  code.insert(code.end(), {Return(choice.other), Return(choice.listed)});
+  return code;
 }
 
-// Instructions that allow `numbers`, a run at a time, and pass anything else on to what follows.
-// libseccomp would test each of some 300 numbers, and loading that takes a millisecond per spawn.
-std::string AllowRuns(const std::set<int>& numbers) {
-  std::vector<sock_filter> runs = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr))};
-  for (const int first : numbers) {
-    if (numbers.contains(first - 1)) continue;
-    int last = first;
-    while (numbers.contains(last + 1)) ++last;
-    runs.push_back(BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, static_cast<uint32_t>(last), 2, 0));
-    runs.push_back(BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, static_cast<uint32_t>(first), 0, 1));
-    runs.push_back(BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW));
+Ranges ToRanges(const std::map<uint32_t, Code>& calls) {
+  Ranges ranges = {{0, {Return(kNoSuchCall)}}};
+  for (const auto& [number, code] : calls) {
+    ranges[number] = code;
+    ranges[number + 1] = {Return(kNoSuchCall)};
   }
-  // Another ABI's numbers mean other calls, so it skips the runs.
-  std::vector<sock_filter> code = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, arch)),
-                                   BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, seccomp_arch_native(), 1, 0),
-                                   BPF_STMT(BPF_JMP | BPF_JA, static_cast<uint32_t>(runs.size()))};
-  code.insert(code.end(), runs.begin(), runs.end());
+  const auto only_returns = [](const Code& code) { return code.size() == 1; };
+  for (auto range = std::next(ranges.begin()); range != ranges.end();) {
+    const Code& before = std::prev(range)->second;
+    const bool same =
+        only_returns(before) && only_returns(range->second) && before[0].k == range->second[0].k;
+    range = same ? ranges.erase(range) : std::next(range);
+  }
+  return ranges;
+}
+
+// A binary search for the call's number, with `after` instructions between it and libseccomp's.
+Code Search(Ranges::const_iterator first, ptrdiff_t count, size_t after) {
+  if (count == 1) return first->second.empty() ? Code{Skip(after)} : first->second;
+  const auto middle = std::next(first, count / 2);
+  const Code upper = Search(middle, count - count / 2, after);
+  const Code lower = Search(first, count / 2, after + upper.size());
+  const auto length = static_cast<uint8_t>(lower.size());
+  Code code = {BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, middle->first, length, 0)};
+  if (length != lower.size()) {
+    code = {BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, middle->first, 0, 1), Skip(lower.size())};
+  }
+  code.insert(code.end(), lower.begin(), lower.end());
+  code.insert(code.end(), upper.begin(), upper.end());
+  return code;
+}
+
+// The kernel compiles a filter at each spawn, and tries it on every number. libseccomp would test
+// some 300 numbers one by one, so this finds the call by ranges, and leaves it only the conditions.
+std::string Dispatch(const std::map<uint32_t, Code>& calls) {
+  Code code = {Load(offsetof(seccomp_data, arch)),
+               BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, seccomp_arch_native(), 1, 0),
+               Return(kNoSuchCall), Load(offsetof(seccomp_data, nr))};
+  const Ranges ranges = ToRanges(calls);
+  const Code search = Search(ranges.begin(), std::ssize(ranges), 0);
+  code.insert(code.end(), search.begin(), search.end());
   return {reinterpret_cast<const char*>(code.data()), code.size() * sizeof(sock_filter)};
 }
 
 }  // namespace
 
+int SystemCallNumber(const std::string& name) { return NumberOf(name); }
+
 bool IsSystemCall(const std::string& name) { return NumberOf(name) != __NR_SCMP_ERROR; }
 
-absl::StatusOr<std::string> CompileRules(const std::vector<Rule>& rules) {
-  constexpr uint32_t kNoSuchCall = SCMP_ACT_ERRNO(ENOSYS);
+absl::StatusOr<std::string> CompileRules(const std::vector<Rule>& rules, const Choices& choices) {
   constexpr uint32_t kBinaryTree = 2;
   const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(kNoSuchCall), seccomp_release);
   if (filter == nullptr) return absl::InternalError("cannot start a system-call filter");
@@ -111,18 +144,36 @@ absl::StatusOr<std::string> CompileRules(const std::vector<Rule>& rules) {
       Checked(seccomp_attr_set(filter.get(), SCMP_FLTATR_ACT_BADARCH, kNoSuchCall), "other ABIs"));
   RETURN_IF_ERROR(
       Checked(seccomp_attr_set(filter.get(), SCMP_FLTATR_CTL_OPTIMIZE, kBinaryTree), "layout"));
-  const std::set<int> plain = PlainlyAllowed(rules);
+  std::map<std::string, size_t> counts;
+  for (const Rule& rule : rules) ++counts[rule.call];
+  std::map<uint32_t, Code> calls;
   for (const Rule& rule : rules) {
-    if (!plain.contains(NumberOf(rule.call))) RETURN_IF_ERROR(Add(filter.get(), rule));
+    ASSIGN_OR_RETURN(const int number, KnownNumber(rule.call));
+    if (number < 0) continue;
+    Code& code = calls[number];
+    if (rule.conditions.empty() && counts[rule.call] == 1) {
+      code = {Return(rule.action)};
+      continue;
+    }
+    RETURN_IF_ERROR(Checked(seccomp_rule_add_array(filter.get(), rule.action, number,
+                                                   rule.conditions.size(), rule.conditions.data()),
+                            rule.call));
+  }
+  for (const auto& [call, choice] : choices) {
+    ASSIGN_OR_RETURN(const int number, KnownNumber(call));
+    if (number < 0 || choice.values.size() > UINT8_MAX ||
+        !calls.emplace(number, Choose(choice)).second) {
+      return absl::InternalError(absl::StrCat("the filter has a bad choice for ", call));
+    }
   }
   ASSIGN_OR_RETURN(const std::string rest, Export(filter.get()));
-  return AllowRuns(plain) + rest;
+  return Dispatch(calls) + rest;
 }
 
 absl::StatusOr<std::string> CompileFilter(const std::vector<std::string>& allowed) {
   std::vector<Rule> rules;
   rules.reserve(allowed.size());
-  for (const std::string& call : allowed) rules.push_back({call});
+  for (const std::string& call : std::set(allowed.begin(), allowed.end())) rules.push_back({call});
   return CompileRules(rules);
 }
 

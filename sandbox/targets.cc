@@ -104,12 +104,17 @@ absl::Status Targets::Symlink(const std::string& path, const std::string& to) co
   absl::StatusOr<UniqueFd> found = Existing(path);
   if (absl::IsNotFound(found.status())) {
     ASSIGN_OR_RETURN(const UniqueFd parent, ParentForCreating(path));
-    RETURN_IF_ERROR(Created(symlinkat(to.c_str(), parent.get(), Basename(path).c_str()), path));
+    const int result = symlinkat(to.c_str(), parent.get(), Basename(path).c_str());
+    if (result == 0) return absl::OkStatus();
+    RETURN_IF_ERROR(Created(result, path));
     found = Existing(path);
   }
   RETURN_IF_ERROR(found.status());
-  const absl::StatusOr<std::string> actual = ReadLink(found->get(), "");
-  if (actual.ok() && *actual == to) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const struct stat info, Stat(found->get()));
+  if (S_ISLNK(info.st_mode)) {
+    ASSIGN_OR_RETURN(const std::string actual, ReadLink(found->get(), ""));
+    if (actual == to) return absl::OkStatus();
+  }
   return absl::AlreadyExistsError("something else has that name. Remove it.");
 }
 

@@ -39,43 +39,12 @@ scmp_arg_cmp Masked(unsigned argument, uint32_t mask, uint32_t value) {
   return {argument, SCMP_CMP_MASKED_EQ, mask, value};
 }
 
-// Gives `listed` to the `values` of a 32-bit argument and `other` to the rest. The kernel ignores
-// the high half of such an argument, so the filter must too. libseccomp has no masked "not equal",
-// so the rest is spelt out as each shortest run of leading bits with which no value begins.
-void AddByValue(Rules& rules, const char* call, unsigned argument,
-                const std::vector<uint32_t>& values, uint32_t listed, uint32_t other) {
-  std::set<std::pair<uint32_t, uint32_t>> prefixes;
-  for (const uint32_t value : values) {
-    rules.push_back({call, listed, {Masked(argument, UINT32_MAX, value)}});
-    for (int bit = 0; bit < 32; ++bit) {
-      const uint32_t mask = UINT32_MAX << bit;
-      const uint32_t prefix = (value ^ (1U << bit)) & mask;
-      const auto begins = [&](uint32_t each) { return (each & mask) == prefix; };
-      if (std::none_of(values.begin(), values.end(), begins)) prefixes.emplace(mask, prefix);
-    }
-  }
-  for (const auto& [mask, prefix] : prefixes) {
-    rules.push_back({call, other, {Masked(argument, mask, prefix)}});
-  }
-}
-
-void AddWithoutFlags(Rules& rules, const char* call, uint32_t flags) {
-  rules.push_back({call, kAllow, {Masked(0, flags, 0)}});
-  for (uint32_t flag = 1; flag != 0; flag <<= 1) {
-    if ((flags & flag) != 0) rules.push_back({call, kNotPermitted, {Masked(0, flag, flag)}});
-  }
-}
-
-void AddNamespaceRules(Rules& rules, bool nested) {
+void AddNamespaceChoices(Choices& choices, bool nested) {
   constexpr uint32_t kFlags = CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS |
                               CLONE_NEWPID | CLONE_NEWUSER | CLONE_NEWUTS;
-  if (nested) {
-    rules.insert(rules.end(), {{"clone"}, {"unshare"}});
-  } else {
-    AddWithoutFlags(rules, "clone", kFlags);
-    // To clone, this bit is part of the exit signal.
-    AddWithoutFlags(rules, "unshare", kFlags | CLONE_NEWTIME);
-  }
+  choices["clone"] = {0, nested ? 0 : kFlags, {0}, kAllow, kNotPermitted};
+  // To clone, this bit is part of the exit signal.
+  choices["unshare"] = {0, nested ? 0 : kFlags | CLONE_NEWTIME, {0}, kAllow, kNotPermitted};
 }
 
 // These compare all 64 bits. That is safe here, because stray high bits can only cause a refusal.
@@ -92,15 +61,11 @@ void AddSocketRules(Rules& rules) {
   rules.push_back({"socketpair", kNoSuchFamily, {{0, SCMP_CMP_NE, AF_UNIX}}});
 }
 
-void AddPersonalityRules(Rules& rules, bool debug) {
+Choice PersonalityChoice(bool debug) {
   constexpr uint32_t kQuery = UINT32_MAX;
-  if (debug) {
-    rules.push_back({"personality"});
-  } else {
-    AddByValue(rules, "personality", 0,
-               {PER_LINUX, PER_LINUX32, UNAME26, uint32_t{UNAME26} | PER_LINUX32, kQuery}, kAllow,
-               kNotPermitted);
-  }
+  return {.values = {PER_LINUX, PER_LINUX32, UNAME26, uint32_t{UNAME26} | PER_LINUX32, kQuery},
+          .listed = kAllow,
+          .other = debug ? kAllow : kNotPermitted};
 }
 
 // Takes the calls that can give a file a mode out of `actions`, and allows them only without
@@ -171,14 +136,16 @@ Names Expand(Names names) {
   return names;
 }
 
-Rules RulesFor(const Names& allow, const Names& deny, mode_t forbidden_bits) {
+absl::StatusOr<std::string> Compile(const Names& allow, const Names& deny, mode_t forbidden_bits) {
   Rules rules;
-  AddByValue(rules, "ioctl", 1, {TIOCSTI, TIOCLINUX}, kNotPermitted, kAllow);
   AddSocketRules(rules);
-  AddNamespaceRules(rules, allow.contains(kNested) && !deny.contains(kNested));
-  AddPersonalityRules(rules, allow.contains(kDebug) && !deny.contains(kDebug));
+  Choices choices = {
+      {"ioctl", {1, UINT32_MAX, {TIOCSTI, TIOCLINUX}, kNotPermitted, kAllow}},
+      {"personality", PersonalityChoice(allow.contains(kDebug) && !deny.contains(kDebug))}};
+  AddNamespaceChoices(choices, allow.contains(kNested) && !deny.contains(kNested));
   const Names denied = Expand(deny);
   std::erase_if(rules, [&](const Rule& rule) { return denied.contains(rule.call); });
+  for (const std::string& call : denied) choices.erase(call);
 
   // Each line overrides those before it.
   std::map<std::string, uint32_t> actions;
@@ -193,7 +160,7 @@ Rules RulesFor(const Names& allow, const Names& deny, mode_t forbidden_bits) {
   set(denied, kNotPermitted);
   if (forbidden_bits != 0) ForbidSetIds(forbidden_bits, actions, rules);
   for (const auto& [call, action] : actions) rules.push_back({call, action});
-  return rules;
+  return CompileRules(rules, choices);
 }
 
 }  // namespace
@@ -215,7 +182,7 @@ absl::StatusOr<std::string> WorkerFilter(const std::vector<std::string>& allow,
     return found->second;
   }
   RETURN_IF_ERROR(CheckNames(allowed, denied));
-  ASSIGN_OR_RETURN(std::string program, CompileRules(RulesFor(allowed, denied, forbidden_bits)));
+  ASSIGN_OR_RETURN(std::string program, Compile(allowed, denied, forbidden_bits));
   return cache->programs[key] = std::move(program);
 }
 

@@ -34,7 +34,7 @@ class WorkerJob : public Job {
   absl::StatusOr<WorkerExit> Wait() override;
 
   // Whether it is still there to be Run(). Other workers in its sandbox can kill it.
-  bool Waiting() const;
+  virtual bool Waiting() const;
 
   // Has it write `files`, before Run(). After a failure it is of no use.
   absl::Status Furnish(const HomeFiles& files);

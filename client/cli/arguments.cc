@@ -179,12 +179,16 @@ void DeclareAudit(CLI::App& audit, Arguments& arguments) {
               flags.heads, "HASH", "The log must hold this head, as the journal has it");
 }
 
-void Declare(CLI::App& app, Arguments& arguments) {
+// All that `run` needs, which is apart because declaring the rest would delay each command.
+void DeclareFirst(CLI::App& app, Arguments& arguments) {
   app.fallthrough()->require_subcommand(0, 1);
   app.footer("--socket, --policy, --state-dir and --json may stand before or after a subcommand.");
   DeclareGlobal(app, arguments.global);
   DeclareRun(AddCommand(app, "run", RunCommand, arguments, "Run a command under a profile"),
              arguments.run);
+}
+
+void DeclareRest(CLI::App& app, Arguments& arguments) {
   AddCommand(app, "profiles", ProfilesCommand, arguments, "List the profiles that you may use");
   AddCommand(app, "describe", DescribeCommand, arguments, "Show a profile's effective settings")
       .add_option("PROFILE", arguments.operand, "The profile's name")
@@ -382,11 +386,12 @@ std::string Misuse(const Arguments& arguments) {
 std::variant<Arguments, int> ParseArguments(Words words) {
   Arguments arguments;
   CLI::App app("Runs commands under spawnd's profiles.", "spawnctl");
-  Declare(app, arguments);
+  DeclareFirst(app, arguments);
+  const bool run = SplitRun(app, words, arguments.run.argv);
+  if (!run) DeclareRest(app, arguments);
   if (words.size() > 1 && words[0] == kCompleteWord) {
     return AnswerShell(app, {words.begin() + 1, words.end()});
   }
-  const bool run = SplitRun(app, words, arguments.run.argv);
   const bool whole = run || SplitCommand(words, arguments.policy.command);
   std::reverse(words.begin(), words.end());
   std::string misuse;

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <google/protobuf/stubs/logging.h>
 #include <grpc/support/log.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -21,6 +22,8 @@ bool FillStandardDescriptors() {
 
 int Main(int argc, char** argv) {
   if (!FillStandardDescriptors()) return kExitRunFailed;
+  // An arena for each of gRPC's threads would take longer to map than they ever spend in it.
+  mallopt(M_ARENA_MAX, 1);
   signal(SIGCHLD, SIG_DFL);  // If it is ignored, a private broker's status is lost.
   gpr_set_log_function([](gpr_log_func_args*) {});
   google::protobuf::SetLogHandler(nullptr);

@@ -1,8 +1,10 @@
 #include <fcntl.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
+#include <linux/filter.h>
 #include <linux/landlock.h>
 #include <linux/netlink.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/personality.h>
@@ -14,8 +16,11 @@
 #include <array>
 #include <functional>
 
+#include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "sandbox/lockdown.h"
+#include "sandbox/seccomp.h"
+#include "sandbox/system_calls.h"
 #include "sandbox/worker_filter.h"
 #include "spawnd/unique_fd.h"
 
@@ -101,6 +106,50 @@ TEST(WorkerFilter, LetsOrdinaryCallsThrough) {
   }
   for (const Call& call : calls) {
     EXPECT_EQ(Try(filter, call), Try("", call)) << testing::PrintToString(call);
+  }
+}
+
+// What each number gets. An earlier filter answers EDOM for all that `filter` allows, so none runs.
+std::map<int, int> Answers(const std::string& filter, int count) {
+  const sock_filter stop[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                              BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_prctl, 2, 0),
+                              BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 1, 0),
+                              BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EDOM),
+                              BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+  const auto confine = [&] {
+    const absl::Status first = InstallFilter({reinterpret_cast<const char*>(stop), sizeof(stop)});
+    return first.ok() ? InstallFilter(filter) : first;
+  };
+  std::map<int, int> answers;
+  for (int number = 0; number < count; ++number) {
+    // x86-64's two calls for uprobes pass every filter.
+    if (number == SYS_prctl || number == SYS_exit_group || number == 335 || number == 336) continue;
+    answers[number] = ErrnoOf(confine, [number] { return syscall(number, 0L, 0L, 0L); });
+  }
+  return answers;
+}
+
+TEST(WorkerFilter, EveryNumberGetsWhatItsListSays) {
+  // Every second call, which makes the longest jumps.
+  std::vector<std::string> scattered;
+  for (const absl::string_view call : absl::StrSplit(kOrdinaryCalls, ' ')) {
+    const int number = SystemCallNumber(std::string(call));
+    if (number % 2 == 0 && number != SYS_exit_group) scattered.emplace_back(call);
+  }
+  for (const std::vector<std::string>& denied : {{}, scattered}) {
+    std::map<int, int> expected = {{SYS_clone, EDOM},          {SYS_ioctl, EDOM},
+                                   {SYS_personality, EDOM},    {SYS_unshare, EDOM},
+                                   {SYS_socket, EAFNOSUPPORT}, {SYS_socketpair, EAFNOSUPPORT}};
+    for (const char* list :
+         {kOrdinaryCalls, kDebugCalls, kNestedCalls, kKeyringCalls, kPrivilegedCalls}) {
+      for (const absl::string_view call : absl::StrSplit(list, ' ')) {
+        expected[SystemCallNumber(std::string(call))] = list == kOrdinaryCalls ? EDOM : EPERM;
+      }
+    }
+    for (const std::string& call : denied) expected[SystemCallNumber(call)] = EPERM;
+    for (const auto& [number, answer] : Answers(WorkerFilter({}, denied).value(), 512)) {
+      EXPECT_EQ(answer, expected.contains(number) ? expected[number] : ENOSYS) << number;
+    }
   }
 }
 

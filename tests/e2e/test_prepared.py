@@ -1,0 +1,248 @@
+"""A prepared sandbox holds no secret, is used once, and cannot be told from a fresh one."""
+
+import os
+import signal
+
+import pytest
+
+from harness.account import canaries_in, canary
+from harness.broker import PLAIN, nested
+from harness.host import ROOT
+from harness.processes import Watch, descendants, read_memory
+from harness.waiting import wait_for
+
+POLICY = """
+[profiles.p]
+workspace = { roots = ["~/src"], hide = [".env", "later"], read_only = ["fixed"] }
+env = { files = ["p.env"], allow = ["TOKEN"] }
+[profiles.p.filesystem]
+read = [{ from = "~/tools", to = "opt/tools" }]
+home_files = { "conf/note" = "~/note" }
+[profiles.twin]
+extends = "p"
+[profiles.private]
+extends = "p"
+filesystem.home = "private"
+[profiles.lead]
+extends = "plain"
+may_spawn = ["p"]
+"""
+
+# All but what has a new number each time.
+PORTRAIT = r"""
+cut -d' ' -f4-6 /proc/self/mountinfo
+grep -E '^(Umask|[UG]id|Groups|NS|Sig[BIC]|Cap|NoNew|Seccomp)' /proc/$$/status /proc/1/status
+cat /proc/$$/limits /proc/net/dev ~/conf/note
+ls /proc/$$/fd; echo /proc/[0-9]*; env | sort; pwd; uname -n
+find ~ /tmp /dev /run -printf '%p %M %U\n' | sort
+"""
+
+
+@pytest.fixture
+def token(account):
+    account.write("tools/version", "old")
+    account.write("note", "old")
+    account.write(account.project / ".env", "made-up")
+    account.mkdir(account.project / "fixed")
+    return account.write_token("p.env")
+
+
+@pytest.fixture
+def broker(serve, token):
+    return serve(POLICY)
+
+
+def ready(broker):
+    return broker.report("status")["prepared_sandboxes"]
+
+
+def prepare(broker, profile="p", **options):
+    """Repeats a command until a sandbox is ready for the next."""
+    before = ready(broker)
+
+    def repeat():
+        broker.run(profile, "true", **options).ok()
+        return ready(broker) > before
+    wait_for(repeat, "a prepared sandbox")
+
+
+def sandboxes(broker):
+    """The processes below the launcher."""
+    return descendants(broker.process.pid)[1:]
+
+
+def look(broker, profile, script="true"):
+    """Returns the script's output, and whether its process was there before the request."""
+    earlier = sandboxes(broker)
+    process = broker.start(profile, f"echo ready; read go; {script}")
+    pid = max(broker.report("ps")["spawns"], key=lambda spawn: spawn["start_time"])["pid"]
+    process.stdin.write(b"\n")
+    process.stdin.close()
+    output = process.output.rest().rstrip("\n")
+    assert process.wait() == 0, output
+    return output, pid in earlier
+
+
+def look_in_prepared(broker, profile, script="true"):
+    """On a slow machine one may expire before it is used, so this tries again."""
+    def attempt():
+        output, prepared = look(broker, profile, script)
+        return prepared and [output]
+    return wait_for(attempt, "a spawn in a prepared sandbox")[0]
+
+
+@pytest.mark.parametrize("profile", ["p", "private"])
+def test_it_looks_like_a_fresh_one(broker, profile):
+    fresh, prepared = look(broker, profile, PORTRAIT)
+    assert not prepared and "/opt/tools" in fresh and "Seccomp:\t2" in fresh
+    assert look_in_prepared(broker, profile, PORTRAIT) == fresh
+
+
+def test_it_is_used_once(broker):
+    leave = "ls -A /tmp /dev/shm | wc -l; touch /tmp/a /dev/shm/a"
+    assert [look_in_prepared(broker, "private", leave) for _ in range(3)] == ["3"] * 3
+    ids = [record["spawn_id"] for record in broker.audit("spawn")]
+    assert len(set(ids)) == len(ids)
+
+
+@pytest.mark.isolated
+def test_it_holds_no_secret(broker, account, token):
+    note, argument = canary(), "argument-" + os.urandom(8).hex()
+    account.write("note", note)
+
+    def holdings():
+        broker.run("private", "true", argument).ok()
+        if not ready(broker):
+            return None
+        try:
+            found = [(read_memory(pid), os.listdir(f"/proc/{pid}/root/home/private"))
+                     for pid in sandboxes(broker)]
+        except OSError:  # The last command's init was still ending.
+            return None
+        return len(found) >= 2 and found
+    for memory, home in wait_for(holdings, "a prepared sandbox"):
+        assert str(account.project) in memory and "opt" in home
+        assert not canaries_in(memory) and argument not in memory and "conf" not in home
+    assert look_in_prepared(broker, "private", "echo $TOKEN; cat ~/conf/note") == f"{token}\n{note}"
+
+
+def test_its_secrets_and_home_files_are_those_of_its_request(broker, account):
+    prepare(broker)
+    token = account.write_token("p.env")
+    home = broker.state / f"homes/{account.user.uid}/p/home"
+    account.sh(f"echo spoilt >{home}/conf/note").ok()
+    assert look(broker, "p", "echo $TOKEN; cat ~/conf/note")[0] == f"{token}\nold"
+
+
+def test_it_is_for_one_profile_and_workspace(broker, account):
+    prepare(broker)
+    assert look(broker, "twin", "echo $HOME") == ("/home/twin", False)
+    other = account.mkdir("src/other")
+    assert broker.sh("p", f"pwd; ! ls {account.project}", cwd=other).ok() == str(other)
+
+
+@pytest.mark.parametrize("change, script, expected", [
+    ("echo made-up >later", "cat later", ""),
+    ("echo made-up >new; mv new .env", "cat .env", ""),
+    # The same file, but the cover has moved away with its old name.
+    ("mv .env moved; ln moved .env", "cat .env", ""),
+    ("mv fixed was; mkdir fixed", "touch fixed/a 2>/dev/null || echo refused", "refused"),
+    ("p=$PWD; mv $p $p.old; mkdir $p; touch $p/new", "ls -A", "new"),
+    ("mv ~/tools ~/was; mkdir ~/tools; echo new >~/tools/version", "cat ~/opt/tools/*", "new"),
+    ("mv $STATE/home $STATE/was; mkdir -m 700 $STATE/home; touch $STATE/home/new",
+     "ls ~/new", "/home/p/new"),
+    ("mv $STATE/home/opt $STATE/home/was", "cat ~/opt/tools/version", "old"),
+    ("rmdir $STATE/home/opt/tools", "cat ~/opt/tools/version", "old"),
+])
+def test_a_change_discards_it(broker, account, change, script, expected):
+    prepare(broker)
+    account.sh(change, env={"STATE": broker.state / f"homes/{account.user.uid}/p"}).ok()
+    assert look(broker, "p", script) == (expected, False)
+
+
+@pytest.mark.isolated
+def test_a_new_mount_discards_it(broker, account, account_of):
+    root, point = account_of(ROOT), account.mkdir(account.project / "disk")
+    prepare(broker)
+    root.run("mount", "-t", "tmpfs", "none", point).ok()
+    try:
+        root.sh(f"echo seen >{point}/file").ok()
+        assert look(broker, "p", "cat disk/file") == ("seen", False)
+    finally:
+        root.run("umount", "--lazy", point).ok()
+
+
+def test_a_change_while_a_secret_is_fetched_discards_it(serve, account, token):
+    flag = account.home / "swap"
+    broker = serve(POLICY + f"""
+        [profiles.slow]
+        extends = "p"
+        secrets.S.command = ["sh", "-c", '''cd {account.project}
+            if [ -e {flag} ]; then echo made-up >new; mv new .env; fi; echo value''']""")
+    look_in_prepared(broker, "slow")
+    wait_for(lambda: ready(broker), "a prepared sandbox")
+    flag.touch()
+    assert broker.run("slow", "cat", ".env").ok() == ""
+
+
+def test_a_reload_discards_it(broker, account):
+    prepare(broker)
+    account.write_policy(POLICY.replace('"later"', '"fixed"') + PLAIN)
+    account.write(account.project / "fixed/file", "made-up")
+    broker.ctl("reload").ok()
+    assert ready(broker) == 0
+    assert look(broker, "p", "ls fixed") == ("", False)
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_one_that_was_killed_or_stopped_does_no_harm(broker, number):
+    prepare(broker)
+    for pid in sandboxes(broker):
+        try:
+            os.kill(pid, number)
+        except ProcessLookupError:
+            pass
+    if number == signal.SIGKILL:
+        wait_for(lambda: not sandboxes(broker), "them to end")
+    assert broker.run("p", "echo", "fine").ok() == "fine"
+
+
+def test_the_pool_is_bounded_and_empties_when_idle(serve, account, token):
+    broker = serve(POLICY, argv=["spawnd", "--prepared", "2"])
+    seen = []
+    for profile in ("p", "twin", "private", "plain"):
+        look_in_prepared(broker, profile)
+        seen.append(ready(broker))
+    assert 1 <= max(seen) <= 2
+    wait_for(lambda: not sandboxes(broker), "the pool to empty")
+    assert ready(broker) == 0
+
+
+def test_it_can_be_turned_off(serve, account, token):
+    broker = serve(POLICY, argv=["spawnd", "--prepared", "0"])
+    assert not any(look(broker, "p")[1] for _ in range(8))
+    account.run("spawnd", "--prepared", "-1").failed(2, "--prepared", "1024")
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_it_ends_with_the_broker(broker, cleanup, end):
+    look_in_prepared(broker, "p")
+    wait_for(lambda: ready(broker) and len(sandboxes(broker)) % 2 == 0, "a prepared sandbox")
+    watch = Watch(sandboxes(broker), cleanup)
+    getattr(broker, end)()
+    watch.assert_all_end()
+
+
+def test_a_workers_own_end_with_it(broker):
+    repeat = " ".join(nested("p", "true"))
+    count = "spawnctl status --json | grep -q 'prepared_sandboxes.: *[1-9]'"
+    broker.sh("lead", f"until {repeat} && {count}; do :; done").ok()
+    assert ready(broker) == 0
+
+
+@pytest.mark.isolated
+def test_it_is_for_one_caller(system):
+    ana, ben = system.serve_both("[profiles.p]")
+    prepare(ana)
+    assert ready(ben) == 0
+    assert ben.run("p", "id", "-un").ok() == "ben"
