@@ -17,6 +17,7 @@
 #include "broker/peer.h"
 #include "broker/reload.h"
 #include "broker/rights.h"
+#include "broker/rpc_server.h"
 #include "broker/secret_command.h"
 #include "sandbox/lockdown.h"
 #include "spawnd/v1/broker.pb.h"
@@ -123,6 +124,7 @@ absl::Status Run(const Flags& flags) {
   ASSIGN_OR_RETURN(const UniqueFd signals, CatchSignals());
   ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker,
                    Broker::Start(places, flags, listener.get()));
+  RETURN_IF_ERROR(RpcServer::StartLibrary());
   ASSIGN_OR_RETURN(const std::unique_ptr<Doorway> doorway,
                    Doorway::Open(*broker, listener ? listener->fd() : -1, IdentifyPeer));
   if (flags.is_private) {

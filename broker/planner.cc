@@ -28,13 +28,13 @@ bool IsSmall(const policy::SpawnPlan& plan) {
 
 }  // namespace
 
-std::shared_ptr<const policy::ProtectedPaths> Planner::ProtectedPaths(
+absl::StatusOr<std::shared_ptr<const policy::ProtectedPaths>> Planner::ProtectedPaths(
     const policy::Access& access) {
   return Surveyed(access, Watcher::View(watcher_));
 }
 
-std::shared_ptr<const policy::ProtectedPaths> Planner::Surveyed(const policy::Access& access,
-                                                                const Watcher::View& fresh) {
+absl::StatusOr<std::shared_ptr<const policy::ProtectedPaths>> Planner::Surveyed(
+    const policy::Access& access, const Watcher::View& fresh) {
   std::unique_lock all(mutex_);
   Survey& survey = surveys_[{access.worker.uid, access.worker.home}];
   all.unlock();
@@ -43,8 +43,10 @@ std::shared_ptr<const policy::ProtectedPaths> Planner::Surveyed(const policy::Ac
       (survey.epoch != fresh.epoch() && MonotonicNow() > survey.expiry)) {
     const Watcher::View view = fresh.Another();
     const absl::Duration before = ThreadTime();
-    survey.paths = std::make_shared<policy::ProtectedPaths>(policy_, facts_, access.worker.home,
-                                                            Rights(access, facts_, view).views());
+    auto paths = std::make_shared<policy::ProtectedPaths>(policy_, facts_, access.worker.home,
+                                                          Rights(access, facts_, view).views());
+    RETURN_IF_ERROR(view.CheckSawAll());
+    survey.paths = std::move(paths);
     survey.expiry = MonotonicNow() + (ThreadTime() - before) * kSurveyReuse;
     survey.epoch = view.complete() ? std::optional(view.epoch()) : std::nullopt;
   }
@@ -68,14 +70,16 @@ std::shared_ptr<const RememberedPlan> Planner::Recall(const policy::Access& acce
 absl::StatusOr<Planner::Decision> Planner::Plan(const policy::Access& access,
                                                 const policy::Request& request) {
   const Watcher::View view(watcher_);
-  Memo memo = {policy::WithoutCommand(request), Surveyed(access, view)};
+  Memo memo = {policy::WithoutCommand(request)};
+  ASSIGN_OR_RETURN(memo.protected_paths, Surveyed(access, view));
   memo.remembered = Recall(access, memo, view.epoch());
-  ASSIGN_OR_RETURN(policy::SpawnPlan made,
-                   memo.remembered != nullptr
-                       ? policy::PlanAgain(*memo.remembered->plan, request, facts_)
-                       : policy::MakePlan(access, request, facts_, *memo.protected_paths,
-                                          Rights(access, facts_, view).views()));
-  const auto plan = std::make_shared<const policy::SpawnPlan>(std::move(made));
+  absl::StatusOr<policy::SpawnPlan> made =
+      memo.remembered != nullptr ? policy::PlanAgain(*memo.remembered->plan, request, facts_)
+                                 : policy::MakePlan(access, request, facts_, *memo.protected_paths,
+                                                    Rights(access, facts_, view).views());
+  RETURN_IF_ERROR(view.CheckSawAll());
+  RETURN_IF_ERROR(made.status());
+  const auto plan = std::make_shared<const policy::SpawnPlan>(*std::move(made));
   // Other backends' plans look at more than a Host shows.
   if (memo.remembered == nullptr && view.complete() && IsSmall(*plan) &&
       access.profile.backend.type == policy::Backend::Type::kLocal) {

@@ -40,7 +40,8 @@ class Planner {
   absl::StatusOr<Decision> Plan(const policy::Access& access, const policy::Request& request);
 
   // Where the protected paths lead now, for the worker of `access`.
-  std::shared_ptr<const policy::ProtectedPaths> ProtectedPaths(const policy::Access& access);
+  absl::StatusOr<std::shared_ptr<const policy::ProtectedPaths>> ProtectedPaths(
+      const policy::Access& access);
 
  private:
   struct Survey {
@@ -55,8 +56,8 @@ class Planner {
     std::shared_ptr<const RememberedPlan> remembered;
   };
 
-  std::shared_ptr<const policy::ProtectedPaths> Surveyed(const policy::Access& access,
-                                                         const Watcher::View& fresh);
+  absl::StatusOr<std::shared_ptr<const policy::ProtectedPaths>> Surveyed(
+      const policy::Access& access, const Watcher::View& fresh);
   std::shared_ptr<const RememberedPlan> Recall(const policy::Access& access, const Memo& like,
                                                uint64_t epoch);
 

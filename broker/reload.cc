@@ -89,7 +89,7 @@ absl::Status CheckStillGranted(const Broker& broker, const SpawnRecord& spawn) {
                   Quoted(old.profile.name));
   }
   const Rights rights(*now, broker.facts);
-  const auto protected_paths = loaded->planner().ProtectedPaths(*now);
+  ASSIGN_OR_RETURN(const auto protected_paths, loaded->planner().ProtectedPaths(*now));
   const policy::Guard guard(*now, broker.facts, *protected_paths, rights.views(), "");
   return policy::CheckStillGranted(*spawn.plan, spawn.secret_names, *now, guard);
 }

@@ -177,7 +177,14 @@ class Server : public RpcServer {
   std::thread thread_;
 };
 
-void StartGrpc() {
+struct Anchor {
+  std::unique_ptr<grpc::ServerCompletionQueue> queue;
+  std::unique_ptr<grpc::Server> server;
+};
+
+}  // namespace
+
+absl::Status RpcServer::StartLibrary() {
   // The libraries' complaints are about what callers sent, and a caller must not fill the log.
   gpr_set_log_function(
       [](gpr_log_func_args* line) { Log(Level::kDebug, "gRPC: ", line->message); });
@@ -186,13 +193,14 @@ void StartGrpc() {
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   // Or gRPC would shut itself down whenever the last caller left.
   grpc_init();
+  // Likewise its event engine, which lasts only while some server does. This one serves nobody.
+  grpc::ServerBuilder builder;
+  static auto* const anchor = new Anchor{.queue = builder.AddCompletionQueue()};
+  anchor->server = builder.BuildAndStart();
+  return anchor->server != nullptr ? absl::OkStatus() : absl::InternalError("cannot start gRPC");
 }
 
-}  // namespace
-
 absl::StatusOr<std::unique_ptr<RpcServer>> RpcServer::Start(Service& service) {
-  static std::once_flag once;
-  std::call_once(once, StartGrpc);
   auto server = std::make_unique<Server>(service);
   RETURN_IF_ERROR(server->Start());
   return server;

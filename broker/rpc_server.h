@@ -15,6 +15,10 @@ class Service;
 // a call's identity is that of the server on which it arrives.
 class RpcServer {
  public:
+  // Once, before any caller comes: gRPC aborts or hangs if it lacks a descriptor or thread to
+  // start.
+  static absl::Status StartLibrary();
+
   static absl::StatusOr<std::unique_ptr<RpcServer>> Start(Service& service);
 
   // Cancels the calls in progress, and waits until their spawns have ended.

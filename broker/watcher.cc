@@ -11,6 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
 #include "base/paths.h"
+#include "base/refusal.h"
 #include "broker/event.h"
 
 namespace spawnd::broker {
@@ -58,11 +59,18 @@ Watcher::View::View(Watcher& watcher) : watcher_(watcher) {
 }
 
 void Watcher::View::Note(const std::string& path, bool content, const absl::Status& outcome) const {
+  if (absl::IsResourceExhausted(outcome)) shortage_ = errno;
   // Any other failure may pass with no change to a file.
   const bool lasting = outcome.ok() || absl::IsNotFound(outcome) ||
                        absl::IsPermissionDenied(outcome) || absl::IsFailedPrecondition(outcome);
   const std::lock_guard lock(watcher_.mutex_);
   if (!lasting || watcher_.Watch(path, content) > additions_) complete_ = false;
+}
+
+absl::Status Watcher::View::CheckSawAll() const {
+  if (shortage_ == 0) return absl::OkStatus();
+  return Refuse(reason::kLimitExceeded, "the broker cannot plan the spawn: ", strerror(shortage_),
+                ". Wait for spawns to end, or raise its limits.");
 }
 
 policy::Resolved Watcher::View::Resolve(const std::string& path) const {
@@ -72,6 +80,9 @@ policy::Resolved Watcher::View::Resolve(const std::string& path) const {
     if (Backtracks(link.to)) complete_ = false;
   }
   Note(resolved.path, false);
+  if (resolved.error == EMFILE || resolved.error == ENFILE || resolved.error == ENOMEM) {
+    shortage_ = resolved.error;
+  }
   if (Backtracks(path) || !(resolved.exists() || resolved.absent() || resolved.error == EACCES)) {
     complete_ = false;
   }

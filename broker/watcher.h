@@ -27,6 +27,10 @@ class Watcher {
     // Whether all that it was asked about was being watched before it was made.
     bool complete() const { return complete_; }
 
+    // An error if a look failed for want of descriptors or memory. Planning takes much that it
+    // cannot see for absent, so what it made from this view must not be used.
+    absl::Status CheckSawAll() const;
+
     // As of the same moment, for another piece of planning.
     View Another() const { return *this; }
 
@@ -42,6 +46,7 @@ class Watcher {
     uint64_t epoch_ = 0;
     uint64_t additions_ = 0;
     mutable bool complete_ = true;
+    mutable int shortage_ = 0;  // An errno.
   };
 
  private:

@@ -22,6 +22,13 @@ namespace {
 
 constexpr int kCannotRun = 127;
 
+absl::Status BlockOnly(std::initializer_list<int> numbers) {
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  for (const int number : numbers) sigaddset(&blocked, number);
+  return Check(sigprocmask(SIG_SETMASK, &blocked, nullptr), "cannot set the signal mask");
+}
+
 absl::Status ResetSignals() {
   // The bare call, because the C library guards two signals that its posix_spawn leaves ignored.
   // All zeroes is SIG_DFL, whatever the layout of the kernel's structure.
@@ -32,9 +39,8 @@ absl::Status ResetSignals() {
         Check(syscall(SYS_rt_sigaction, number, default_action, nullptr, sizeof(uint64_t)),
               "cannot reset a signal"));
   }
-  sigset_t none;
-  sigemptyset(&none);
-  return Check(sigprocmask(SIG_SETMASK, &none, nullptr), "cannot unblock signals");
+  // A failure closes the terminal, and the hang-up must not end this process before it says why.
+  return BlockOnly({SIGHUP});
 }
 
 absl::Status EnterDirectory(const std::string& path) {
@@ -86,6 +92,7 @@ absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
   streams.far.clear();
   RETURN_IF_ERROR(PlaceStreams(std::move(streams.near), socket));
   RETURN_IF_ERROR(SetLimits(sandbox));
+  RETURN_IF_ERROR(BlockOnly({}));
   if (!sandbox.filter_allows_setup()) RETURN_IF_ERROR(InstallFilter(sandbox.filter()));
   return Exec({spec.argv().begin(), spec.argv().end()}, environment.bytes);
 }

@@ -129,7 +129,13 @@ absl::StatusOr<UniqueFd> WorkerJob::OpenWorkerSocket() {
 
 absl::Status WorkerJob::Identify(UniqueFd pidfd) {
   // Now, because a pidfd forgets the id once its process is reaped.
-  ASSIGN_OR_RETURN(worker_.pid, PidOf(pidfd.get()));
+  const absl::StatusOr<pid_t> pid = PidOf(pidfd.get());
+  if (absl::IsUnavailable(pid.status())) {
+    // It may have ended because it could not confine itself, and have said so.
+    const absl::Status told = ReceiveReport(worker_socket_.get()).status();
+    if (!told.ok() && !IsClosed(told)) return told;
+  }
+  ASSIGN_OR_RETURN(worker_.pid, pid);
   worker_.pidfd = std::move(pidfd);
   return absl::OkStatus();
 }

@@ -21,7 +21,7 @@ bool IsHomeFile(const policy::SpawnPlan& plan, const Mount& mount) {
 
 // What a sandbox takes from the host besides its plan: the host's names, the directories in the
 // broker's state, and the mount points in those, which the profile's workers can move.
-std::string Surroundings(const policy::SpawnPlan& plan) {
+absl::StatusOr<std::string> Surroundings(const policy::SpawnPlan& plan) {
   utsname names = {};
   uname(&names);
   std::string text = absl::StrCat(names.nodename, "\n", names.domainname);
@@ -31,6 +31,7 @@ std::string Surroundings(const policy::SpawnPlan& plan) {
       if (!IsWithin(mount.target, kept.target) || IsHomeFile(plan, mount)) continue;
       const policy::Resolved found =
           policy::LocalHost().Resolve(Rebase(mount.target, kept.target, kept.source));
+      if (!found.exists() && !found.absent()) return absl::ErrnoToStatus(found.error, found.path);
       absl::StrAppend(&text, "\n", found.error, " ", found.links.size(), " ", found.id.device, " ",
                       found.id.inode, " ", found.born, " ", found.owner);
     }
@@ -63,7 +64,7 @@ absl::StatusOr<std::unique_ptr<PreparedSandbox>> PreparedSandbox::Make(
   policy::SpawnPlan bare = *plan;
   std::erase_if(bare.mounts, [&plan](const Mount& mount) { return IsHomeFile(*plan, mount); });
   // Before it is built, so that a change meanwhile counts.
-  prepared->surroundings_ = Surroundings(*plan);
+  ASSIGN_OR_RETURN(prepared->surroundings_, Surroundings(*plan));
   ASSIGN_OR_RETURN(prepared->sandbox_, backend.Launch(prepared->id_, bare));
   if (prepared->sandbox_->shows_copies()) {
     return absl::FailedPreconditionError("its copy of /etc would age");
@@ -72,7 +73,7 @@ absl::StatusOr<std::unique_ptr<PreparedSandbox>> PreparedSandbox::Make(
 }
 
 bool PreparedSandbox::Claim() {
-  if (!sandbox_->Waiting() || Surroundings(*plan_) != surroundings_) return false;
+  if (!sandbox_->Waiting() || Surroundings(*plan_).value_or("") != surroundings_) return false;
   sandbox::HomeFiles files;
   for (const Mount& mount : plan_->mounts) {
     if (IsHomeFile(*plan_, mount) &&
