@@ -1,4 +1,5 @@
 import contextlib
+import ctypes
 import os
 import pathlib
 import signal
@@ -10,8 +11,10 @@ pytest.register_assert_rewrite("harness")
 # The tests start programs while gRPC has threads, and never use gRPC in the child.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 # A shell starts a background job with these ignored, and every program here would inherit that.
-signal.signal(signal.SIGINT, signal.default_int_handler)
-signal.signal(signal.SIGQUIT, signal.SIG_DFL)
+# Through the C library, because xdist does not always load this on the main thread.
+for number in (signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        ctypes.CDLL(None).signal(number, None)
 
 from harness import broker as brokers, host as hosts  # noqa: E402
 from harness.account import Account  # noqa: E402

@@ -2,6 +2,7 @@
 
 import os
 import pathlib
+import subprocess
 
 import pytest
 
@@ -99,7 +100,10 @@ def test_no_placeholder_or_mount_shows_in_the_workspace(serve, account):
 @pytest.mark.isolated
 def test_the_broker_keeps_no_descriptor_of_a_finished_spawn(broker):
     def count():
-        return len(os.listdir(f"/proc/{broker.process.pid}/fd"))
+        # Less the two with which it watches the machine, from its third request on.
+        listing = subprocess.run(["ls", "-l", f"/proc/{broker.process.pid}/fd"], text=True,
+                                 capture_output=True).stdout
+        return sum(not line.endswith(("inotify", "mountinfo")) for line in listing.splitlines())
 
     broker.assert_serving()
     before = count()
