@@ -73,13 +73,14 @@ def drive(account, pytestconfig):
     driver = shutil.copy(pytestconfig.getoption("test_programs") / "soak_driver", account.root)
     os.chmod(driver, 0o755)
 
-    def run(broker, spawns, profiles, **options):
+    def run(broker, spawns, profiles, meanwhile=lambda: None, **options):
         # So few descriptors that it runs out if the client library leaks them.
         process = account.start("prlimit", "--nofile=128", driver, broker.socket, account.config,
                                 str(spawns), *profiles, stderr=subprocess.PIPE, **options)
         output = bytearray()
         while readable(process.stdout) and (more := os.read(process.stdout.fileno(), 1 << 16)):
             output += more
+            meanwhile()
         return Result(process.wait(PATIENCE), output.decode(), process.stderr.read().decode())
     return run
 
@@ -138,8 +139,13 @@ def test_a_soak(serve, account, drive, capfd):
     agent = ssh.Agent(account, *(ssh.make_key(account, name) for name in ("granted", "other")))
     broker = serve(policy(PROFILES))
 
+    prepared = []
+
+    def count_prepared():
+        prepared.append(broker.report("status")["prepared_sandboxes"])
+
     def soak(spawns):
-        result = drive(broker, spawns, PROFILES, env=agent.env)
+        result = drive(broker, spawns, PROFILES, count_prepared, env=agent.env)
         assert result.code == 0, result.err
         return [line.split() for line in result.out.splitlines()]
 
@@ -159,9 +165,11 @@ def test_a_soak(serve, account, drive, capfd):
     with capfd.disabled():
         print(f"\nsoak: {spawns} spawns over {len(PROFILES)} profiles in {seconds:.1f} s",
               "  " + ", ".join(f"{count} {kind}" for kind, count in kinds.most_common()),
+              f"  at most {max(prepared)} prepared sandboxes were seen",
               *(f"  {what}: {before[what]} before, {after[what]} after" for what in before),
               sep="\n", file=sys.stderr)
     assert spawns >= SPAWNS and {step[0] for step in warm_up + steps} == KINDS
+    assert max(prepared) > 0
     assert after <= most
     assert check_audit(broker, warm_up + steps) >= WARM_UP + SPAWNS
 
