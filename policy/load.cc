@@ -34,7 +34,10 @@ constexpr size_t kProblemsInRefusal = 5;
 std::string WithBlankedComments(const std::string& text) {
   Strings lines = absl::StrSplit(text, '\n');
   for (std::string& line : lines) {
-    if (absl::StartsWith(absl::StripLeadingAsciiWhitespace(line), "#")) line = BlankTokens(line);
+    if (!absl::StartsWith(absl::StripLeadingAsciiWhitespace(line), "#")) continue;
+    // The mark stays even if a token touches it, or the line would no longer be a comment.
+    const size_t start = line.find('#') + 1;
+    line = line.substr(0, start) + BlankTokens(line.substr(start));
   }
   return absl::StrJoin(lines, "\n");
 }
