@@ -98,9 +98,12 @@ std::unique_ptr<Parser> Parse(Parser::Kind kind, const std::vector<std::string>&
 std::string Rewritten(Parser& message) {
   proxy::RemoveHopByHop(message.head.fields);
   proxy::RemoveHopByHop(message.trailers);
-  return proxy::Serialize(message.head) +
-         (message.head.chunked ? proxy::Chunk(message.body) + proxy::LastChunk(message.trailers)
-                               : message.body);
+  std::string head = proxy::Serialize(message.head);
+  // These replies end with their head, whatever it says.
+  const int status = message.head.status;
+  if (status / 100 == 1 || status == 204 || status == 304) return head;
+  if (!message.head.chunked) return head + message.body;
+  return head + proxy::Chunk(message.body) + proxy::LastChunk(message.trailers);
 }
 
 void SwapsNothingIntoHost(Fields fields, const std::string& secret) {
