@@ -1,5 +1,6 @@
 #include "base/accounts.h"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <pwd.h>
 
@@ -8,6 +9,7 @@
 #include <cstring>
 
 #include "base/paths.h"
+#include "spawnd/unique_fd.h"
 
 namespace spawnd {
 namespace {
@@ -20,17 +22,30 @@ class Found {
  public:
   template <typename Key>
   Found(int (*look_up)(Key, Entry*, char*, size_t, Entry**), Key key) {
-    while (look_up(key, &entry_, text_.data(), text_.size(), &found_) == ERANGE &&
-           text_.size() < kMaxEntryBytes) {
-      text_.resize(4 * text_.size());
-    }
+    Ask(look_up, key);
+    if (found_ != nullptr) return;
+    // The C library passes over a database that it cannot open, and the next one then denies the
+    // entry. So "none" counts only when said twice, with a descriptor to spare in between.
+    if (!UniqueFd(open("/", O_PATH | O_CLOEXEC)).valid()) error_ = errno;
+    if (!unread()) Ask(look_up, key);
   }
   Found(const Found&) = delete;
 
   explicit operator bool() const { return found_ != nullptr; }
   const Entry* operator->() const { return found_; }
+  // Any other error is how some databases say that they have no such entry.
+  bool unread() const { return error_ == EMFILE || error_ == ENFILE || error_ == ENOMEM; }
 
  private:
+  template <typename Key>
+  void Ask(int (*look_up)(Key, Entry*, char*, size_t, Entry**), Key key) {
+    while ((error_ = look_up(key, &entry_, text_.data(), text_.size(), &found_)) == ERANGE &&
+           text_.size() < kMaxEntryBytes) {
+      text_.resize(4 * text_.size());
+    }
+  }
+
+  int error_ = 0;
   std::vector<char> text_ = std::vector<char>(4096);
   Entry entry_ = {};
   Entry* found_ = nullptr;
@@ -38,6 +53,7 @@ class Found {
 
 Account ToAccount(const Found<passwd>& user, uid_t uid, gid_t gid) {
   const Found<group> primary(getgrgid_r, gid);
+  if (user.unread() || primary.unread()) return {.uid = uid, .gid = gid};
   return {.uid = uid,
           .gid = gid,
           .name = user ? user->pw_name : "worker",

@@ -14,7 +14,7 @@ struct Account {
   uid_t uid = 0;
   gid_t gid = 0;
   std::vector<gid_t> groups;  // Supplementary, sorted.
-  std::string name;
+  std::string name;  // Empty if the database could not be read for want of descriptors or memory.
   std::string group_name;
   std::string home;  // Empty if it has none.
   bool operator==(const Account&) const = default;

@@ -1,5 +1,6 @@
 #include "broker/doorway.h"
 
+#include <fcntl.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -44,13 +45,28 @@ void SayGoodbye(int socket, absl::string_view why) {
   send(socket, line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
 }
 
+void Decline(int socket, const absl::Status& why) {
+  // Holding it until it speaks would defeat the limit. A gRPC client sees only the close.
+  Discard(socket);
+  Channels::Decline(socket, why);
+}
+
+UniqueFd AcceptOn(int listener) {
+  return UniqueFd(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+}
+
+UniqueFd Copy(int fd) { return UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Doorway>> Doorway::Open(Broker& broker, int listener,
                                                        Identify identify) {
   std::unique_ptr<Doorway> doorway(new Doorway(broker, listener, std::move(identify)));
   RETURN_IF_ERROR(Check(doorway->fd(), "cannot watch for connections"));
-  if (listener >= 0) RETURN_IF_ERROR(doorway->Watch(listener, EPOLLIN, kListenerKey));
+  if (listener < 0) return doorway;
+  doorway->spare_ = Copy(listener);
+  RETURN_IF_ERROR(Check(doorway->spare_.get(), "cannot watch for connections"));
+  RETURN_IF_ERROR(doorway->Watch(listener, EPOLLIN, kListenerKey));
   return doorway;
 }
 
@@ -88,17 +104,37 @@ void Doorway::Work() {
 }
 
 void Doorway::Accept() {
-  UniqueFd connection(accept4(listener_, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (!spare_.valid()) spare_ = Copy(listener_);
+  UniqueFd connection = AcceptOn(listener_);
   if (connection.valid()) {
+    failing_ = false;
     // One that has closed already is not worth identifying.
     if (Peek(connection.get())) Admit(std::move(connection));
     return;
   }
   if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return;
-  // Out of descriptors, say. The listener stays readable, so waiting on it would spin.
-  Log(Level::kWarning, ErrnoError("cannot accept a connection").message());
+  const bool full = errno == EMFILE;
+  if (!std::exchange(failing_, true)) {
+    Log(Level::kWarning, ErrnoError("cannot accept a connection").message());
+  }
+  if (full && TurnAway()) return;
+  // The listener stays readable, so waiting on it would spin.
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, listener_, nullptr);
   resume_accepting_ = MonotonicNow() + kAcceptBackoff;
+}
+
+// Fails if another thread takes the spare's place first.
+bool Doorway::TurnAway() {
+  spare_.Reset();
+  UniqueFd connection = AcceptOn(listener_);
+  if (!connection.valid()) return false;
+  Decline(
+      connection.get(),
+      Refuse(reason::kLimitExceeded,
+             "the broker has too many open files. Wait for spawns to end, or raise its limit."));
+  connection.Reset();
+  spare_ = Copy(listener_);
+  return true;
 }
 
 void Doorway::Admit(UniqueFd connection) {
@@ -106,9 +142,7 @@ void Doorway::Admit(UniqueFd connection) {
   const absl::StatusOr<Session*> session = SessionFor(socket);
   if (const absl::Status room = session.ok() ? (*session)->BeginGreeting() : session.status();
       !room.ok()) {
-    // Holding it until it speaks would defeat the limit. A gRPC client sees only the close.
-    Discard(socket);
-    return Channels::Decline(socket, room);
+    return Decline(socket, room);
   }
   const uint64_t key = next_key_++;
   greetings_[key] = {std::move(connection), *session, MonotonicNow() + kGreetingTime};
@@ -146,8 +180,7 @@ void Doorway::Greet(uint64_t key) {
   UniqueFd socket = EndGreeting(key);
   if (!first) return;
   if (protocol == Protocol::kRpc) {
-    const absl::Status added = session.AddRpc(std::move(socket));
-    if (!added.ok()) Log(Level::kWarning, added.message());
+    session.AddRpc(std::move(socket));
   } else if (protocol == Protocol::kChannel) {
     Discard(socket.get());
     session.AddChannel(std::move(socket));

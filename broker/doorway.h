@@ -62,6 +62,7 @@ class Doorway {
   Doorway(Broker& broker, int listener, Identify identify);
   absl::Status Watch(int fd, uint32_t events, uint64_t key);
   void Accept();
+  bool TurnAway();
   absl::StatusOr<Session*> SessionFor(int socket);
   void Greet(uint64_t key);
   UniqueFd EndGreeting(uint64_t key);
@@ -70,6 +71,9 @@ class Doorway {
   const int listener_;
   const Identify identify_;
   const UniqueFd epoll_;
+  // Given up for a moment when there is no other descriptor, to tell a caller so.
+  UniqueFd spare_;
+  bool failing_ = false;  // The last accept failed, and the log has been told.
   std::list<Visitor> visitors_;
   std::map<uint64_t, Greeting> greetings_;  // Keys grow, so the first is the oldest.
   uint64_t next_key_ = 1;

@@ -3,9 +3,11 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "absl/strings/str_split.h"
 #include "base/files.h"
+#include "base/refusal.h"
 #include "base/status.h"
 
 namespace spawnd::broker {
@@ -14,18 +16,31 @@ namespace {
 constexpr int kPeerPidfd = 77;  // SO_PEERPIDFD, from kernel 6.5.
 constexpr size_t kMaxProcBytes = 1 << 20;
 
+absl::Status CannotTell(const absl::Status& shortage) {
+  return Refuse(reason::kLimitExceeded,
+                "the broker cannot tell who is calling: ", shortage.message(),
+                ". Wait for spawns to end, or raise its limits.");
+}
+
+// Empty if the process is gone or hidden. The broker's own shortage says nothing about it.
+absl::StatusOr<std::string> ReadProc(const std::string& path) {
+  const absl::StatusOr<std::string> text = ReadFile(path, kMaxProcBytes);
+  if (absl::IsResourceExhausted(text.status())) return CannotTell(text.status());
+  return text.value_or("");
+}
+
 // In how many pid namespaces the process has an id, or 0 if it is gone. Any user may read this,
 // while its namespace links need the right to trace it.
-size_t PidNamespaceDepth(const std::string& proc) {
-  const std::string status = ReadFile(proc + "/status", kMaxProcBytes).value_or("");
+absl::StatusOr<size_t> PidNamespaceDepth(const std::string& proc) {
+  ASSIGN_OR_RETURN(const std::string status, ReadProc(proc + "/status"));
   const size_t start = status.find("\nNSpid:");
   if (start == std::string::npos) return 0;
   return std::count(&status[start], &status[std::min(status.find('\n', start + 1), status.size())],
                     '\t');
 }
 
-bool MapsEveryUid(const std::string& proc) {
-  const std::string map = ReadFile(proc + "/uid_map", kMaxProcBytes).value_or("");
+absl::StatusOr<bool> MapsEveryUid(const std::string& proc) {
+  ASSIGN_OR_RETURN(const std::string map, ReadProc(proc + "/uid_map"));
   const std::vector<std::string> words =
       absl::StrSplit(map, absl::ByAnyChar(" \n"), absl::SkipEmpty());
   return words == std::vector<std::string>{"0", "0", "4294967295"};
@@ -33,20 +48,29 @@ bool MapsEveryUid(const std::string& proc) {
 
 // A sandbox has a pid namespace below the broker's and a user namespace with few ids, and cannot
 // leave either. A container that root started has only the first.
-bool MayBeSandboxed(int socket, pid_t pid) {
+absl::StatusOr<bool> MayBeSandboxed(int socket, pid_t pid) {
   // Not below the broker's pid namespace at all: another container in the same pod, for one.
   if (pid == 0) return false;
   int raw_pidfd = -1;
   socklen_t size = sizeof(raw_pidfd);
   if (getsockopt(socket, SOL_SOCKET, kPeerPidfd, &raw_pidfd, &size) != 0 && errno != ENOPROTOOPT) {
+    const absl::Status failure = ErrnoError("cannot open its pidfd");
+    if (absl::IsResourceExhausted(failure)) return CannotTell(failure);
     return true;
   }
   const UniqueFd pidfd(raw_pidfd);
 
-  static const size_t own_depth = PidNamespaceDepth("/proc/self");
+  static std::atomic<size_t> own_depth = 0;
+  if (own_depth == 0) {
+    ASSIGN_OR_RETURN(own_depth, PidNamespaceDepth("/proc/self"));
+  }
   const std::string proc = absl::StrCat("/proc/", pid);
-  const size_t depth = PidNamespaceDepth(proc);
-  if (depth == 0 || (depth != own_depth && !MapsEveryUid(proc))) return true;
+  ASSIGN_OR_RETURN(const size_t depth, PidNamespaceDepth(proc));
+  if (depth == 0) return true;
+  if (depth != own_depth) {
+    ASSIGN_OR_RETURN(const bool every_uid, MapsEveryUid(proc));
+    if (!every_uid) return true;
+  }
 
   // Last: if it has ended, its id may have been another process's by the time of the reads.
   pollfd ended = {.fd = pidfd.get(), .events = POLLIN};
@@ -77,10 +101,8 @@ absl::StatusOr<ucred> PeerCredentials(int socket) {
 absl::StatusOr<Peer> IdentifyPeer(int socket) {
   ASSIGN_OR_RETURN(const ucred peer, PeerCredentials(socket));
   ASSIGN_OR_RETURN(std::vector<gid_t> groups, PeerGroups(socket));
-  return Peer{{.uid = peer.uid,
-               .gid = peer.gid,
-               .groups = std::move(groups),
-               .escaped = MayBeSandboxed(socket, peer.pid)}};
+  ASSIGN_OR_RETURN(const bool escaped, MayBeSandboxed(socket, peer.pid));
+  return Peer{{.uid = peer.uid, .gid = peer.gid, .groups = std::move(groups), .escaped = escaped}};
 }
 
 }  // namespace spawnd::broker

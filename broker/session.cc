@@ -52,17 +52,17 @@ absl::Status Session::BeginGreeting() {
                   " connections at once, and ", kMaxConnectionsPerUid,
                   " with all of its workers. Close some, or share one client.");
   }
+  // Now, while a refusal can still reach the caller on its channel.
+  if (server_ == nullptr) {
+    ASSIGN_OR_RETURN(server_, RpcServer::Start(service_));
+  }
   ++greeting_;
   return absl::OkStatus();
 }
 
-absl::Status Session::AddRpc(UniqueFd connection) {
-  if (server_ == nullptr) {
-    ASSIGN_OR_RETURN(server_, RpcServer::Start(service_));
-  }
+void Session::AddRpc(UniqueFd connection) {
   rpc_connections_.push_back({connection.get(), Cookie(connection.get())});
   server_->Serve(std::move(connection));
-  return absl::OkStatus();
 }
 
 bool Session::Sweep() {

@@ -20,11 +20,11 @@ class Session {
 
   const policy::Caller& caller() const { return requester_.caller; }
 
-  // Counts a connection that has yet to say what it is, unless the caller has too many.
+  // Counts a connection that has yet to say what it is, unless it cannot be served.
   absl::Status BeginGreeting();
   void EndGreeting() { --greeting_; }
 
-  absl::Status AddRpc(UniqueFd connection);
+  void AddRpc(UniqueFd connection);
   void AddChannel(UniqueFd connection) { requester_.channels.Open(std::move(connection)); }
 
   // Forgets closed connections, and says whether nothing is left.

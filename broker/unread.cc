@@ -19,7 +19,8 @@ constexpr size_t kLeastFrameBytes = 512;
 size_t Share() {
   rlimit limit = {};
   getrlimit(RLIMIT_NOFILE, &limit);
-  return std::min<size_t>(limit.rlim_cur / 8, 768);
+  // With less than 8, a worker's part of it would be nothing.
+  return std::clamp<size_t>(limit.rlim_cur / 8, 8, 768);
 }
 
 }  // namespace

@@ -98,7 +98,9 @@ absl::Status Separate(const SandboxSpec& sandbox, int init) {
 // Waits until the worker-to-be has its own session, and follows it into its network.
 absl::Status JoinWorker(UniqueFd socket, bool host_network) {
   std::vector<UniqueFd> network;
-  RETURN_IF_ERROR(ReceiveReport(socket.get(), &network).status());
+  const absl::Status told = ReceiveReport(socket.get(), &network).status();
+  if (IsClosed(told)) return absl::UnavailableError("the sandbox ended before its worker began");
+  RETURN_IF_ERROR(told);
   if (host_network) return absl::OkStatus();
   if (network.size() != 1) return absl::InternalError("the sandbox has no network namespace");
   return Check(setns(network[0].get(), CLONE_NEWNET), "cannot enter the sandbox's network");

@@ -114,7 +114,9 @@ class Resident {
                            strerror(errno), ". Stop it, or raise its limits."));
       return absl::OkStatus();
     }
-    SendMessage(sockets[0].get(), Report(), {pidfd.get()}).IgnoreError();
+    // Told of a failure, the broker closes the socket, which ends the process.
+    const absl::Status sent = SendMessage(sockets[0].get(), Report(), {pidfd.get()});
+    if (!sent.ok()) ReportFailure(sockets[0].get(), sent);
     commands_.push_back({pid, std::move(sockets[0]), request.last()});
     return absl::OkStatus();
   }

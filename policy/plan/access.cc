@@ -13,10 +13,16 @@ namespace {
 
 constexpr char kNotGrantedPayload[] = "spawnd-not-granted";
 
-Account Requester(const Caller& caller, const BrokerFacts& broker, AccountLookup look_up) {
+absl::StatusOr<Account> Requester(const Caller& caller, const BrokerFacts& broker,
+                                  AccountLookup look_up) {
   if (!broker.system) return broker.owner;
   if (caller.parent != nullptr) return caller.parent->access.worker;
   Account account = look_up(caller.uid, caller.gid);
+  // With no home known, the keys in it would not be protected.
+  if (account.name.empty()) {
+    return Refuse(reason::kLimitExceeded, "the broker cannot look up uid ", caller.uid,
+                  ": it has too many open files or too little memory. Wait for spawns to end.");
+  }
   account.groups = caller.groups;
   return account;
 }
@@ -83,7 +89,8 @@ absl::StatusOr<Access> Authorize(const Policy& policy, const Caller& caller,
     if (found != policy.profiles.end()) unknown.SetPayload(kNotGrantedPayload, absl::Cord());
     return unknown;
   }
-  return AccessTo(found->second, caller, Requester(caller, broker, look_up));
+  ASSIGN_OR_RETURN(Account requester, Requester(caller, broker, look_up));
+  return AccessTo(found->second, caller, std::move(requester));
 }
 
 absl::StatusOr<Access> AccessTo(const Profile& profile, const Caller& caller, Account requester) {

@@ -14,8 +14,16 @@ def parent_of(pid):
         return None
 
 
+def _parents():
+    return {int(name): parent_of(name) for name in os.listdir("/proc") if name.isdigit()}
+
+
+def children(*parents):
+    return [child for child, parent in _parents().items() if parent in parents]
+
+
 def descendants(ancestor):
-    parents = {int(name): parent_of(name) for name in os.listdir("/proc") if name.isdigit()}
+    parents = _parents()
     found = [ancestor]
     for pid in found:
         found += [child for child, parent in parents.items() if parent == pid]
@@ -33,6 +41,15 @@ def command_line(pid):
         return os.fsdecode(pathlib.Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
     except (FileNotFoundError, ProcessLookupError):
         return []
+
+
+def runs(pid, program):
+    return any(word.endswith(f"/{program}") for word in command_line(pid)[:1])
+
+
+def helpers(broker, program):
+    """The broker's children that run `program`, such as "spawnd-launcher"."""
+    return [pid for pid in children(broker) if runs(pid, program)]
 
 
 def wait_until_running(ancestor, program, count=1):

@@ -7,6 +7,8 @@ import time
 
 SCALE = float(os.environ.get("SPAWND_TEST_TIME_SCALE", "1"))
 PATIENCE = 30 * SCALE
+# If set, the tests that inject faults try every case, or that many times more random ones.
+THOROUGH = int(os.environ.get("SPAWND_TEST_THOROUGH", "0"))
 
 
 def wait_for(condition, what):

@@ -87,15 +87,15 @@ def spawn_request(channel_id, *argv, profile="plain", **fields):
 class Channel:
     def __init__(self, connection, cleanup):
         self.connection = connection
-        self._cleanup = cleanup
+        self._open = set()
+        cleanup.callback(lambda: self.close(self._open))
         connection.sendall(PREAMBLE)
         self.first, _ = self.receive()
         self.id = self.first.opened.channel_id
 
     def receive(self):
         header, fds, _, _ = socket.recv_fds(self.connection, 4, 64)
-        for fd in fds:
-            self._cleanup.callback(os.close, fd)
+        self._open.update(fds)
         size, = struct.unpack(">I", header)
         body = b""
         while len(body) < size:
@@ -103,6 +103,12 @@ class Channel:
             assert chunk, "the channel closed inside a frame"
             body += chunk
         return channel_pb2.ChannelMessage.FromString(body), fds
+
+    def close(self, fds):
+        """Closes received descriptors before the test's end."""
+        for fd in list(fds):
+            self._open.remove(fd)
+            os.close(fd)
 
 
 class Spawn:
