@@ -16,7 +16,7 @@ for number in (signal.SIGINT, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         ctypes.CDLL(None).signal(number, None)
 
-from harness import broker as brokers, host as hosts  # noqa: E402
+from harness import broker as brokers, host as hosts, ssh  # noqa: E402
 from harness.account import Account  # noqa: E402
 from harness.deployments import PerUser, System  # noqa: E402
 from harness.outcomes import pytest_runtest_makereport  # noqa: E402, F401
@@ -101,3 +101,14 @@ def tokens(account):
 def broker(serve, tokens):
     """Serves "plain", "a" and "b", which have `tokens`, and "c", which has none."""
     return serve(brokers.THREE_PROFILES)
+
+
+@pytest.fixture
+def key(account):
+    """The private key ~/.ssh/work."""
+    return ssh.make_key(account, "work")
+
+
+@pytest.fixture
+def agent(account, key):
+    return ssh.Agent(account, key)

@@ -1,7 +1,5 @@
 """The ssh-agent is off unless the profile turns it on, and then it works."""
 
-import pytest
-
 from harness import ssh
 
 POLICY = """
@@ -13,16 +11,6 @@ env = { inherit = ["SSH_*"], from_caller = ["SSH_*"] }
 extends = "off"
 ssh_agent.mode = "forward"
 """
-
-
-@pytest.fixture
-def key(account):
-    return ssh.make_key(account, "work")
-
-
-@pytest.fixture
-def agent(account, key):
-    return ssh.Agent(account, key)
 
 
 def test_git_clones_over_ssh_with_forward_and_not_by_default(serve, account, key, agent):
@@ -89,7 +77,7 @@ def test_with_no_live_agent_a_message_says_so(serve, agent):
             "s.send(bytes([0, 0, 0, 1, 11])); print(s.recv(5).hex())")
     assert broker.run("forward", "python3", "-c", late, env=agent.env).ok() == "0000000105"
     broker.run("forward", "ssh-add", "-l", env=agent.env).failed(1, "no ssh-agent is running")
-    assert ssh.denials(broker) == ["AGENT_UNAVAILABLE"] * 2
+    assert broker.denials() == ["AGENT_UNAVAILABLE"] * 2
 
 
 def test_a_grant_that_holds_the_upstream_agent_is_refused(serve, agent):

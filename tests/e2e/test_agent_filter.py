@@ -36,16 +36,6 @@ def assert_denied(broker, result, reason, *words):
     return records[1]
 
 
-@pytest.fixture
-def key(account):
-    return ssh.make_key(account, "work")
-
-
-@pytest.fixture
-def agent(account, key):
-    return ssh.Agent(account, key)
-
-
 @pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa-2048", "cert in agent", "cert on disk"])
 def test_push_and_signed_commit_work_and_nothing_else_does(serve, account, kind):
     certified = kind.startswith("cert")
@@ -213,7 +203,7 @@ def test_a_forwarded_agent_logs_in_only_to_allowed_hosts(serve, account, key, ag
     hop = ("ssh", "-A", first.url, "ssh", "-F", "none", *TRUSTING, second.url, "echo in")
     assert broker.run("both", *hop).ok() == "in"
     broker.run("one", *hop).failed(255, "may not log in", second.known_as)
-    assert ssh.denials(broker) == ["AGENT_HOST_NOT_ALLOWED"]
+    assert broker.denials() == ["AGENT_HOST_NOT_ALLOWED"]
 
 
 def test_the_real_agents_destination_constraints_still_hold(serve, account, key):
@@ -226,7 +216,7 @@ def test_the_real_agents_destination_constraints_still_hold(serve, account, key)
     for name in ("both", "any"):
         assert_logs_in(broker, name, first)
         log_in(broker, name, second).failed(255, "Permission denied")
-    assert ssh.denials(broker) == []
+    assert broker.denials() == []
 
 
 @pytest.mark.parametrize("mode", ["filter", "forward"])

@@ -18,13 +18,8 @@ ssh_agent = { mode = "filter", keys = ["~/.ssh/work.pub"] }
 
 
 @pytest.fixture
-def key(account):
-    return ssh.make_key(account, "work")
-
-
-@pytest.fixture
-def broker(serve, account, key):
-    return serve(POLICY, env=ssh.Agent(account, key).env)
+def broker(serve, agent):
+    return serve(POLICY, env=agent.env)
 
 
 def start(broker, then):
@@ -57,7 +52,7 @@ def test_a_gate_that_dies_is_reported_and_replaced(broker, key):
     os.kill(gate, signal.SIGKILL)
     worker.output.expect("gate ended")
     assert ssh.public_key(key) in finish(worker)
-    assert ssh.denials(broker) == ["AGENT_UNAVAILABLE"]
+    assert broker.denials() == ["AGENT_UNAVAILABLE"]
 
 
 def test_a_gate_that_stalls_does_not_hold_up_the_exit(broker, cleanup):

@@ -77,10 +77,10 @@ class Scene:
 
     def send(self, steps, *arguments, profile="work", **options):
         """Returns the types of the replies, and the reasons of the denials that were audited."""
-        before = len(ssh.denials(self.broker))
+        before = len(self.broker.denials())
         self.result = self.broker.run(profile, "python3", "-c", CLIENT, *arguments, **options,
                                       stdin=json.dumps([(n, data.hex()) for n, data in steps]))
-        reasons = ssh.denials(self.broker)[before:]
+        reasons = self.broker.denials()[before:]
         # spawnctl says each thing once.
         told = {record["message"] for record in self.broker.audit("denied")[-len(reasons):]}
         assert self.result.err.count("spawnctl: ssh_agent: ") == (len(told) if reasons else 0)

@@ -6,11 +6,7 @@ import re
 import pytest
 
 from harness.logs import chained, compact, write_log
-
-
-@pytest.fixture
-def account(host, account_of):
-    return account_of(host.user)
+from harness.once import all_as_user  # noqa: F401
 
 
 def audit(account, *arguments, **options):

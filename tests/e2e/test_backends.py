@@ -9,9 +9,10 @@ import subprocess
 import pytest
 
 from harness import processes
-from harness.account import Account, canaries_in
+from harness.account import canaries_in
 from harness.broker import PLAIN, Broker, write_three_profiles
 from harness.engine import Engine
+from harness.once import all_as_user  # noqa: F401
 from harness.remote import Remote
 from harness.waiting import PATIENCE, readable, wait_for
 from harness.wire import Wire
@@ -54,12 +55,6 @@ class Places:
     def serve(self, *profiles):
         self.account.write_policy("".join(profiles) + PLAIN)
         return Broker(self.account, env=self.env)
-
-
-@pytest.fixture
-def account(host, cleanup):
-    """Only the ordinary user, since containers are slow to start."""
-    return Account(host, host.user, cleanup)
 
 
 @pytest.fixture

@@ -10,11 +10,11 @@ import pytest
 from harness.account import CANARY_PATTERN, canaries_in, canary
 from harness.broker import Broker
 from harness.engine import IMAGE, IMAGE_VARIABLE, Engine
+from harness.once import as_user
 from harness.processes import command_line
 from harness.waiting import PATIENCE, wait_for
 
 pytestmark = pytest.mark.isolated
-as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
 as_root = pytest.mark.parametrize("account", ["root"], indirect=True)
 NAMED = ["--sandbox", "kept"]
 

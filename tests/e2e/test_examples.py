@@ -13,20 +13,16 @@ import threading
 import pytest
 
 from harness import wheel
-from harness.account import Account, canaries_in
+from harness.account import canaries_in
 from harness.engine import Engine
 from harness.host import CHECKOUT
+from harness.once import all_as_user  # noqa: F401
 from harness.processes import read_memory
 from harness.remote import Remote
 from harness.waiting import PATIENCE
 
 EXAMPLES = CHECKOUT / "client/examples"
 SCRIPT = 'printf %s "$TOKEN" | sha256sum; echo e >&2'
-
-
-@pytest.fixture
-def account(host, cleanup):
-    return Account(host, host.user, cleanup)
 
 
 @pytest.fixture(scope="module")

@@ -13,9 +13,9 @@ from google.protobuf.wrappers_pb2 import Int32Value, StringValue
 from spawnd.v1.broker_pb2 import ExecEvent, ExecRequest, Exited, Stdio
 
 from harness import processes, web
-from harness.account import Account
 from harness.engine import Engine
 from harness.inside import INNER_SOCKET
+from harness.once import all_as_user  # noqa: F401
 from harness.remote import Remote
 from harness.waiting import PATIENCE, wait_for
 from harness.wire import Wire, refusal
@@ -90,11 +90,6 @@ def code(number):
 
 def killed(number, cause="FINISHED"):
     return "signal", number, cause
-
-
-@pytest.fixture
-def account(host, cleanup):
-    return Account(host, host.user, cleanup)
 
 
 @pytest.fixture

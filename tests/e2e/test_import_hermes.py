@@ -7,9 +7,8 @@ import yaml
 
 from harness.account import canaries_in, canary
 from harness.engine import Engine
+from harness.once import as_user
 from harness.remote import Remote
-
-as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
 
 
 def hermes(account, profile="", env=None, **terminal):

@@ -7,8 +7,8 @@ import tomllib
 import pytest
 
 from harness.account import canaries_in, canary
+from harness.once import as_user
 
-as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
 NVM = ".nvm/versions/node/v22.1.0"
 # An agent, its file, and the links to that. The first link is in PATH.
 LAYOUTS = {

@@ -15,10 +15,10 @@ import pytest
 from harness import processes, ssh, web
 from harness.account import canaries_in, canary
 from harness.engine import Engine
+from harness.once import as_user
 from harness.waiting import PATIENCE, wait_for
 
 pytestmark = pytest.mark.isolated
-as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
 KEY = 'secrets.KEY = { file = "key", hosts = ["api.test"] }'
 # The three ways through the proxy.
 ROUTES = {"plain": ("work", "http"), "tunnel": ("work", "https"), "opened": ("keyed", "https")}
@@ -70,9 +70,9 @@ def test_real_clients_reach_an_allowed_host_and_no_other(site, internet):
     assert (plain.requests[0].path, plain.seen("Host")) == ("/", ["api.test"])
     for argv in web.fetchers(site.caller, "https://api.test/"):
         assert broker.run("work", *argv).ok() == "hello"
-    assert web.denials(broker) == []
+    assert broker.denials() == []
     curl(broker, "work", "https://other.test/").failed(56, "403", "other.test", "network.allow")
-    assert (web.denials(broker), other.connections) == (["HOST_NOT_ALLOWED"], 0)
+    assert (broker.denials(), other.connections) == (["HOST_NOT_ALLOWED"], 0)
 
 
 def test_a_container_has_the_same_proxy(serve, account, internet):
@@ -85,7 +85,7 @@ def test_a_container_has_the_same_proxy(serve, account, internet):
         curl -s -o /dev/null -w '%{http_code}\n' http://other.test/
         curl -s --noproxy '*' http://127.0.0.3/ || echo $?""").ok().split()
     assert lines == ["yes", "hello", "403", "7"]
-    assert (web.denials(broker), other.connections) == (["HOST_NOT_ALLOWED"], 0)
+    assert (broker.denials(), other.connections) == (["HOST_NOT_ALLOWED"], 0)
 
 
 @as_user
@@ -117,7 +117,7 @@ def test_an_entry_opens_only_its_names_ports_and_addresses(serve, internet, clea
         assert curl(broker, "work", f"http://{url}/").ok() == "hello"
     for url in ("wild.test", f"api.test:{odd.port}", "other.test"):
         curl(broker, "work", "-f", f"http://{url}/").failed(22, "403", "network.allow")
-    assert web.denials(broker) == ["HOST_NOT_ALLOWED", "HOST_NOT_ALLOWED", "ADDRESS_NOT_ALLOWED"]
+    assert broker.denials() == ["HOST_NOT_ALLOWED", "HOST_NOT_ALLOWED", "ADDRESS_NOT_ALLOWED"]
     assert web.ADDRESSES["other.test"] in broker.audit("denied")[-1]["message"]
     assert (unlisted.connections, odd.connections) == (0, 0)
 
@@ -334,4 +334,4 @@ def test_a_killed_proxy_cuts_off_only_its_own_connections(broker, internet):
     for worker in (victim, bystander):
         worker.stdin.write(b"go\n")
         worker.output.expect("hello\n")
-    assert web.denials(broker) == ["PROXY_UNAVAILABLE"]
+    assert broker.denials() == ["PROXY_UNAVAILABLE"]

@@ -9,10 +9,10 @@ import pytest
 
 from harness import web
 from harness.engine import Engine
+from harness.once import as_user
 from harness.waiting import PATIENCE, wait_for
 
 pytestmark = pytest.mark.isolated
-as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
 BOX = ["--sandbox", "box"]
 SIZE = 200_000
 

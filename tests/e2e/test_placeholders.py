@@ -10,10 +10,10 @@ import pytest
 from harness import processes, web
 from harness.account import CANARY_PATTERN, canaries_in
 from harness.engine import Engine
+from harness.once import as_user
 from harness.waiting import PATIENCE
 
 pytestmark = pytest.mark.isolated
-as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
 KEY = 'secrets.KEY = { file = "key", hosts = ["api.test"] }\n'
 CURL = 'curl -sS -H "Authorization: Bearer $KEY" '
 PRIVATE = CURL + "https://api.test/private"
@@ -59,7 +59,7 @@ def test_real_clients_and_git_push_use_the_token(site, internet):
         git push -q $url main; git clone -q $url /tmp/copy; cmp large /tmp/copy/large
         git -C /tmp/copy log --format=%s""").ok() == "second\nfirst"
     assert caller.sh("git -C ~/origin log -1 --format=%s").ok() == "second"
-    assert web.denials(broker) == []
+    assert broker.denials() == []
 
 
 @as_user
@@ -163,13 +163,13 @@ def test_a_server_that_is_not_trusted_gets_nothing(broker, host, internet, issue
     server = internet.https("api.test", web.authority(host, issuer).context(name))
     broker.sh("work", PRIVATE + " --fail --insecure").failed(None, "502", "api.test")
     assert (server.connections, server.requests) == (1, [])
-    assert web.denials(broker) == ["SERVER_NOT_TRUSTED"]
+    assert broker.denials() == ["SERVER_NOT_TRUSTED"]
 
 
 @as_user
 def test_the_host_of_a_request_must_be_that_of_its_tunnel(broker, api):
     broker.sh("work", PRIVATE + " --fail -H 'Host: other.test'").failed(22, "421")
-    assert (api.requests, web.denials(broker)) == ([], ["HOST_MISMATCH"])
+    assert (api.requests, broker.denials()) == ([], ["HOST_MISMATCH"])
     assert broker.sh("work", PRIVATE + " -H 'Host: API.test:443'").ok() == "welcome"
 
 

@@ -6,6 +6,8 @@ import re
 
 import pytest
 
+from harness.once import all_as_user  # noqa: F401
+
 POLICY = """
 [[callers]]
 users = ["ana"]
@@ -75,12 +77,6 @@ class Parser(html.parser.HTMLParser):
 
     def handle_data(self, data):
         self.open[-1].children.append(data)
-
-
-@pytest.fixture
-def account(host, account_of):
-    """Root would get the same pages."""
-    return account_of(host.user)
 
 
 @pytest.fixture

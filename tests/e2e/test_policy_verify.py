@@ -7,10 +7,9 @@ import pytest
 from harness.account import canaries_in
 from harness.broker import PLAIN, read_audit
 from harness.engine import IMAGE, Engine
+from harness.once import as_user
 from harness.remote import Remote
 from harness.ssh import Agent, fingerprint, make_key
-
-as_user = pytest.mark.parametrize("account", ["user"], indirect=True)
 
 RICH = """
 workspace.hide = ["private", "note"]

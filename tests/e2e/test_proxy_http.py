@@ -268,7 +268,7 @@ def test_a_request_that_could_misplace_a_real_value_is_not_sent(ends):
         client, server = ends.intercepted(f"{request}\r\nKey: {ends.placeholder}\r\n\r\n")
         assert client.rest().startswith(f"HTTP/1.1 {status} ")
         assert server.rest() == ""
-    wait_for(lambda: web.denials(ends.broker) == ["HOST_MISMATCH"] * 4, "the audit records")
+    wait_for(lambda: ends.broker.denials() == ["HOST_MISMATCH"] * 4, "the audit records")
 
 
 def test_an_upstream_proxy_gets_no_request_of_the_workers_own(make_ends, cleanup):

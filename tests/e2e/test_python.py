@@ -7,8 +7,8 @@ import textwrap
 import pytest
 
 from harness import wheel
-from harness.account import Account
 from harness.host import CHECKOUT
+from harness.once import all_as_user  # noqa: F401
 
 PRELUDE = """
 import asyncio, functools, gc, os, pickle, signal, subprocess, sys, threading, time
@@ -52,11 +52,6 @@ def python(account, source, twin="", env=None, **options):
     result = account.run(*argv, env={**variables, **(env or {})}, **options)
     assert result.code == 0 and "Traceback" not in result.err, result.err
     return result
-
-
-@pytest.fixture
-def account(host, cleanup):
-    return Account(host, host.user, cleanup)
 
 
 @both

@@ -4,7 +4,8 @@ import shutil
 
 import pytest
 
-from harness.account import Account
+from harness.once import all_as_user  # noqa: F401
+
 from test_backends import Places
 from test_python import python
 
@@ -15,11 +16,6 @@ def sh(script, code=0, **options):
     assert result.returncode == code, result
     return result.stdout
 """
-
-
-@pytest.fixture
-def account(host, cleanup):
-    return Account(host, host.user, cleanup)
 
 
 @pytest.mark.parametrize("kind", ["local", "dash", "container", "ssh"])

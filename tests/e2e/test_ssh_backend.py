@@ -295,8 +295,8 @@ def test_the_agent_reaches_the_remote_only_through_the_filter(serve, account, re
     assert "SSH SIGNATURE" in sign("git").ok()
     for result in (log_in("far", other), log_in("unlisted", allowed), sign("file")):
         result.failed(None)
-    wait_for(lambda: len(ssh.denials(broker)) == 3, "the denials")
-    assert ssh.denials(broker) == ["AGENT_HOST_NOT_ALLOWED"] * 2 + ["AGENT_NAMESPACE_NOT_ALLOWED"]
+    wait_for(lambda: len(broker.denials()) == 3, "the denials")
+    assert broker.denials() == ["AGENT_HOST_NOT_ALLOWED"] * 2 + ["AGENT_NAMESPACE_NOT_ALLOWED"]
     broker.run("off", "ssh-add", "-L").failed(2)
     broker.run("closed", "true").failed(125, "AllowAgentForwarding")
 

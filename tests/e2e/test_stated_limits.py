@@ -10,8 +10,9 @@ import pytest
 from spawnd.v1.broker_pb2 import SpawnEvent, Stdio
 
 from harness import processes
-from harness.account import Account, canary
+from harness.account import canary
 from harness.broker import PLAIN, nested
+from harness.once import all_as_user  # noqa: F401
 from harness.waiting import PATIENCE, SCALE, Reader, readable, wait_for
 from harness.wire import Channel, Wire, connect_as, refusal, spawn_request
 
@@ -30,12 +31,6 @@ SOURCES = """
     [profiles.endless]
     secrets.V.command = ["yes"]
 """
-
-
-@pytest.fixture
-def account(host, cleanup):
-    """Once is enough: no limit depends on the user."""
-    return Account(host, host.user, cleanup)
 
 
 @pytest.fixture

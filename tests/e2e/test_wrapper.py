@@ -10,19 +10,14 @@ import termios
 
 import pytest
 
-from harness.account import Account
 from harness.host import CHECKOUT
+from harness.once import all_as_user  # noqa: F401
 from harness.processes import descendants
 from harness.waiting import PATIENCE, Reader, wait_for
 
 PYTHON = "#!/usr/bin/python3\nimport os, signal, sys, termios, tty\n"
 # Answers each line with the size of its terminal.
 SIZES = "#!/bin/sh\necho ready; while read line; do echo \"got $line $(stty size)\"; done"
-
-
-@pytest.fixture
-def account(host, cleanup):
-    return Account(host, host.user, cleanup)
 
 
 @pytest.fixture(params=["direct", "wrapped"])

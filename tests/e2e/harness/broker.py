@@ -93,6 +93,9 @@ class Broker:
     def audit(self, event=None):
         return read_audit(self.state, event)
 
+    def denials(self):
+        return [record["reason"] for record in self.audit("denied")]
+
     def called_by(self, account, path=None):
         """The same broker, with `account` as the one who runs spawnctl."""
         view = copy.copy(self)

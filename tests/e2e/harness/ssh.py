@@ -49,10 +49,6 @@ def sign_request(key_blob, data, flags=0):
     return b"\x0d" + strings(key_blob, data) + struct.pack(">I", flags)
 
 
-def denials(broker):
-    return [record["reason"] for record in broker.audit("denied")]
-
-
 class Agent:
     def __init__(self, account, *keys, name="agent"):
         self.socket = account.mkdir(account.root / name, 0o700) / "socket"

@@ -44,10 +44,6 @@ def basic(user, password):
     return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
 
 
-def denials(broker):
-    return [record["reason"] for record in broker.audit("denied")]
-
-
 def proxies(broker):
     """The pids of its spawnd-proxy processes."""
     return [pid for pid in processes.descendants(broker.process.pid)

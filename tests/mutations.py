@@ -1,0 +1,254 @@
+#!/usr/bin/python3
+"""Takes each protection out of a scratch copy of the checkout, and sees its test fail.
+
+It needs what tests/run.sh installs, and root or sudo.
+"""
+
+import argparse
+import dataclasses
+import os
+import pathlib
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from xml.etree import ElementTree
+
+CHECKOUT = pathlib.Path(__file__).resolve().parents[1]
+PYTEST = ("/usr/bin/python3", "-B", "-m", "pytest", "-q", "--tb=short")
+# What the harness copies or imports.
+TARGETS = ("spawnd", "spawnd-init", "spawnd-probe", "spawnctl", "client_driver", "spawn_bench",
+           "python_stubs")
+
+
+@dataclasses.dataclass(frozen=True)
+class Mutation:
+    name: str
+    guarantee: str
+    removed: str
+    file: str
+    old: str
+    new: str
+    test: str
+    # Part of the failed assertion's message. A mutant that is merely broken fails in another way.
+    symptom: str
+    program: str = "spawnd"
+
+
+MUTATIONS = (
+    Mutation(
+        "inherit", "Empty start", "only the variables in env.inherit come from the broker",
+        "policy/environment.cc",
+        " && MatchesOutside(profile_, env_.inherit, name) &&", " &&",
+        "test_empty_start.py::test_only_the_base_variables_are_there[user]",
+        "Extra items in the left set"),
+    Mutation(
+        "absent-value", "Own secrets", "a value that a profile lacks is not inherited",
+        "policy/environment.cc",
+        "!BelongsToProfile(profile_, name)) {\n        RETURN", "true) {\n        RETURN",
+        "test_own_secrets.py::test_missing_value_is_absent_not_inherited[user]",
+        "assert 'TOKEN' not in"),
+    Mutation(
+        "home", "Own secrets", "each profile has a home and /tmp of its own",
+        "policy/plan/layout.cc",
+        'profile_.name, "/", name));', '"all/", name));',
+        "test_own_secrets.py::test_a_snapshot_in_tmp_or_home_reaches_no_other_profile[user]",
+        "Result(code=0, out=\"export HOME='/home/a'"),
+    Mutation(
+        "peer", "Known caller", "a sandboxed process is not taken for the broker's owner",
+        "broker/peer.cc",
+        ".escaped = MayBeSandboxed(", ".escaped = false && MayBeSandboxed(",
+        "test_known_caller.py::"
+        "test_a_caller_in_namespaces_like_a_workers_is_not_taken_for_the_owner[user]",
+        "Result(code=0, out='ran"),
+    Mutation(
+        "plan", "One answer", "the audit log reads the plan, not the request",
+        "broker/spawn.cc",
+        "record_.cwd = Blank(plan.cwd);", "record_.cwd = Blank(call_->request().command().cwd());",
+        "test_one_answer.py::test_describe_list_the_audit_log_and_the_worker_agree[user]",
+        "shortcut"),
+    Mutation(
+        "fetch", "No stale state", "a secret without `cache` is read at each spawn",
+        "broker/secrets.cc",
+        ": fetch());", ": cache.Get(key, absl::Hours(1), interruptions, fetch));",
+        'test_no_stale_state.py::test_a_secret_is_fetched_for_each_spawn[user-file = "token"]',
+        "assert 'canary-"),
+    Mutation(
+        "cache-key", "No stale state", "a cached secret is keyed by its profile",
+        "broker/secrets.cc",
+        "{plan.access.caller.uid, profile.name,", '{plan.access.caller.uid, "",',
+        "test_reload.py::test_a_secret_is_cached_by_profile_and_workspace_until_a_reload[user]",
+        "assert [1, 1, 2] == [1, 2, 3]"),
+    Mutation(
+        "prepared", "No stale state", "a new file to hide discards a prepared sandbox",
+        "broker/watcher.cc",
+        "IN_CREATE | IN_DELETE", "IN_DELETE",
+        "test_prepared.py::test_a_change_discards_it[user-echo made-up >later-cat later-]",
+        "assert ('made-up', True) == ('', False)"),
+    Mutation(
+        "agent", "Agent by choice", "a profile that does not ask for the agent has none",
+        "policy/plan/access.cc",
+        "  return access;\n",
+        "  auto& mode = access.profile.ssh_agent.mode;\n"
+        "  if (mode == SshAgent::Mode::kOff) mode = SshAgent::Mode::kForward;\n"
+        "  return access;\n",
+        "test_agent_by_choice.py::test_git_clones_over_ssh_with_forward_and_not_by_default[user]",
+        "Result(code=0, out='', err=\"Cloning into 'second'"),
+    Mutation(
+        "audit", "Fail closed", "a record that cannot be written refuses the spawn",
+        "broker/audit_store.cc",
+        "  return failure;\n", "  return absl::OkStatus();\n",
+        "test_fail_closed.py::test_nothing_runs_if_the_audit_log_cannot_be_written[user]",
+        "Result(code=0,"),
+    Mutation(
+        "blank", "Quiet secrets", "a profile's secrets are blanked in a command line",
+        "broker/redactor.cc",
+        "if (!secret[i]) {", "if (true) {",
+        "test_quiet_secrets.py::test_a_secret_in_argv_is_blanked_in_the_audit_log_and_ps[user]",
+        "= canaries_in("),
+    Mutation(
+        "orphan", "Nothing left", "init ends the sandbox when the broker is gone",
+        "sandbox/init.cc",
+        "if (!request.ok()) break;", "if (!request.ok()) { events[0].fd = -1; continue; }",
+        "test_nothing_left.py::test_killing_the_broker_leaves_no_process[user]",
+        "was left behind", program="spawnd-launcher"),
+    Mutation(
+        "seccomp", "The sandbox", "a worker has a system-call filter",
+        "sandbox/init.cc",
+        "sandbox.filter_allows_setup() ? sandbox.filter() : std::string()", "std::string()",
+        "test_sandbox.py::test_the_filter_returns_errors_and_does_not_kill[user]",
+        "Differing items", program="spawnd-launcher"),
+    Mutation(
+        "allowlist", "The sandbox", "the proxy reaches only the hosts in network.allow",
+        "policy/routes.cc",
+        "NamesHost(rule, host) && OpensPort(rule, port)", "OpensPort(rule, port)",
+        "test_network.py::test_real_clients_reach_an_allowed_host_and_no_other[user]",
+        "Result(code=0, out='hello"),
+)
+
+
+class Problem(Exception):
+    pass
+
+
+def run(*argv: str | pathlib.Path, cwd: pathlib.Path) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(argv, cwd=cwd, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                          stderr=subprocess.STDOUT, text=True, errors="replace")
+
+
+def output_of(*argv: str | pathlib.Path, cwd: pathlib.Path) -> str:
+    result = run(*argv, cwd=cwd)
+    if result.returncode != 0:
+        raise Problem(f"{' '.join(map(str, argv))} failed:\n{result.stdout}")
+    return result.stdout
+
+
+def check(mutations: list[Mutation]) -> None:
+    files = sorted({mutation.test.partition("::")[0] for mutation in mutations})
+    tests = output_of(*PYTEST, "--collect-only", *files, cwd=CHECKOUT / "tests/e2e").splitlines()
+    faults = []
+    for mutation in mutations:
+        path = CHECKOUT / mutation.file
+        count = path.read_text().count(mutation.old) if path.exists() else 0
+        if count != 1:
+            faults.append(f"{mutation.name}: {mutation.file} has {mutation.old!r} {count} times")
+        if mutation.test not in tests:
+            faults.append(f"{mutation.name}: there is no test {mutation.test}")
+    if faults:
+        raise Problem("\n".join(faults))
+
+
+class Copy:
+    """The checkout's files, as they are now, with a build of their own."""
+
+    def __init__(self, root: pathlib.Path) -> None:
+        self.root = root
+        names = output_of("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard",
+                          cwd=CHECKOUT)
+        for name in names.split("\0"):
+            if (CHECKOUT / name).is_file():
+                (root / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(CHECKOUT / name, root / name)
+        # As tests/run.sh does, so that ccache has every object.
+        output_of("cmake", "-B", "build", "-G", "Ninja", "-DSPAWND_BUILD_TESTS=ON",
+                  "-DSPAWND_WERROR=ON", cwd=root)
+        self.build(*TARGETS)
+
+    def build(self, *targets: str) -> None:
+        output_of("ninja", "-C", "build", f"-j{os.cpu_count()}", *targets, cwd=self.root)
+
+    def test(self, node: str) -> tuple[dict[str, str], str]:
+        """Returns the message of each failure, error or skip by its kind, and pytest's output."""
+        report = self.root / "build/report.xml"
+        report.unlink(missing_ok=True)
+        # Only as root does the harness have made-up users and a network of its own. The pid
+        # namespace ends whatever a mutant leaves running.
+        sudo = () if os.geteuid() == 0 else ("sudo",)
+        output = run(*sudo, "unshare", "--pid", "--kill-child", "--mount-proc", *PYTEST,
+                     f"--junit-xml={report}", node, cwd=self.root / "tests/e2e").stdout
+        cases = list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
+        if not cases:
+            raise Problem(f"its test did not run:\n{output}")
+        return {part.tag: part.get("message", "") for case in cases for part in case}, output
+
+    def prove(self, mutation: Mutation) -> None:
+        faults, output = self.test(mutation.test)
+        if faults:
+            raise Problem(f"its test does not pass without it:\n{output}")
+        source, program = self.root / mutation.file, self.root / "build/bin" / mutation.program
+        text, code = source.read_text(), program.read_bytes()
+        try:
+            source.write_text(text.replace(mutation.old, mutation.new))
+            self.build(mutation.program)
+            if program.read_bytes() == code:
+                raise Problem(f"it does not change {mutation.program}")
+            faults, output = self.test(mutation.test)
+        finally:
+            source.write_text(text)
+            self.build(mutation.program)
+        if not faults:
+            raise Problem(f"it survived {mutation.test}")
+        message = faults.get("failure", "")
+        if not message.startswith(("assert", "AssertionError")) or mutation.symptom not in message:
+            raise Problem(f"no assertion failed with {mutation.symptom!r}:\n{output}")
+
+
+def prove_all(mutations: list[Mutation]) -> bool:
+    all_caught = True
+    with tempfile.TemporaryDirectory(prefix="spawnd-mutants-", dir="/var/tmp") as scratch:
+        copy = Copy(pathlib.Path(scratch))
+        for mutation in mutations:
+            title = f"{mutation.name} ({mutation.guarantee}: {mutation.removed})"
+            try:
+                copy.prove(mutation)
+                print(f"caught: {title}", flush=True)
+            except Problem as problem:
+                all_caught = False
+                print(f"FAILED: {title}: {problem}", flush=True)
+    return all_caught
+
+
+def main() -> int:
+    known = {mutation.name: mutation for mutation in MUTATIONS}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true",
+                        help="only check that each text occurs once and each test exists")
+    parser.add_argument("names", nargs="*", metavar="NAME",
+                        help=f"by default all: {', '.join(known)}")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in known]:
+        parser.error(f"unknown mutation {unknown[0]!r}. Choose from {', '.join(known)}.")
+    mutations = [known[name] for name in arguments.names or known]
+    # So that the copy is removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        check(mutations)
+        return 0 if arguments.check or prove_all(mutations) else 1
+    except Problem as problem:
+        print(problem, file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
