@@ -53,12 +53,13 @@ class Found {
 
 Account ToAccount(const Found<passwd>& user, uid_t uid, gid_t gid) {
   const Found<group> primary(getgrgid_r, gid);
-  if (user.unread() || primary.unread()) return {.uid = uid, .gid = gid};
+  const std::string home = user && user->pw_dir[0] == '/' ? NormalizePath(user->pw_dir) : "";
+  if (user.unread() || primary.unread()) return {.uid = uid, .gid = gid, .home = home};
   return {.uid = uid,
           .gid = gid,
           .name = user ? user->pw_name : "worker",
           .group_name = primary ? primary->gr_name : "worker",
-          .home = user && user->pw_dir[0] == '/' ? NormalizePath(user->pw_dir) : ""};
+          .home = home};
 }
 
 std::optional<Account> WithGroups(const Found<passwd>& user) {

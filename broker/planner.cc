@@ -83,8 +83,7 @@ absl::StatusOr<Planner::Decision> Planner::Plan(const policy::Access& access,
   // Other backends' plans look at more than a Host shows.
   if (memo.remembered == nullptr && view.complete() && IsSmall(*plan) &&
       access.profile.backend.type == policy::Backend::Type::kLocal) {
-    memo.remembered =
-        std::make_shared<const RememberedPlan>(RememberedPlan{plan, watcher_, view.epoch()});
+    memo.remembered.reset(new RememberedPlan{plan, watcher_, view.epoch()});
     const std::lock_guard lock(mutex_);
     memos_.push_front(memo);
     if (memos_.size() > kMaxMemos) memos_.pop_back();

@@ -1,6 +1,7 @@
 #ifndef SPAWND_BROKER_PLANNER_H_
 #define SPAWND_BROKER_PLANNER_H_
 
+#include <atomic>
 #include <list>
 #include <map>
 #include <memory>
@@ -20,6 +21,8 @@ struct RememberedPlan {
   const std::shared_ptr<const policy::SpawnPlan> plan;
   Watcher& watcher;
   const uint64_t epoch;
+  // No sandbox can be prepared for it, and trying again would only waste one.
+  mutable std::atomic<bool> unpreparable = false;
 };
 
 // Makes plans under one version of the policy, and looks at the machine again only when it may have

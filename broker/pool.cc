@@ -76,8 +76,8 @@ uint64_t Pool::Reserve(const std::shared_ptr<const RememberedPlan>& plan) {
 
 void Pool::Refill(const Plan& plan) {
   std::shared_ptr<const RememberedPlan> remembered = plan.lock();
-  if (size_ == 0 || remembered == nullptr || !PreparedSandbox::Suits(*remembered->plan) ||
-      !remembered->Holds()) {
+  if (size_ == 0 || remembered == nullptr || remembered->unpreparable ||
+      !PreparedSandbox::Suits(*remembered->plan) || !remembered->Holds()) {
     return;
   }
   const uint64_t number = Reserve(remembered);
@@ -85,6 +85,9 @@ void Pool::Refill(const Plan& plan) {
   const std::shared_ptr<const policy::SpawnPlan> what = std::exchange(remembered, nullptr)->plan;
   auto made = PreparedSandbox::Make(backend_, RandomHex(8), what);
   if (!made.ok()) Log(Level::kDebug, "cannot prepare a sandbox: ", ReasonOf(made.status()));
+  if (absl::IsUnimplemented(made.status()) || absl::IsPermissionDenied(made.status())) {
+    if (const auto still = plan.lock()) still->unpreparable = true;
+  }
 
   const std::lock_guard lock(mutex_);
   const auto place =

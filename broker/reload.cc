@@ -84,6 +84,7 @@ absl::Status CheckStillGranted(const Broker& broker, const SpawnRecord& spawn) {
   const std::shared_ptr<const LoadedPolicy> loaded = broker.policies.Current();
   const absl::StatusOr<policy::Access> now = policy::Authorize(
       loaded->policy(), old.caller, old.profile.name, broker.facts, LookUpAccount);
+  if (absl::IsResourceExhausted(now.status())) return now.status();
   if (!now.ok()) {
     return Refuse(reason::kRevoked, "its caller may no longer use profile ",
                   Quoted(old.profile.name));

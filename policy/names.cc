@@ -98,6 +98,9 @@ std::optional<Account> Names::RunAs(const Value& value) {
     return value.Fail(name != nullptr ? NoSuch("user", *name)
                                       : "there is no user with this uid; create the account");
   }
+  if (account->name.empty()) {
+    return value.Fail("too many open files or too little memory to look this user up; try again");
+  }
   if (account->uid == 0) return value.Fail("a worker never runs as root; name another user");
   return account;
 }

@@ -39,8 +39,7 @@ absl::Status ResetSignals() {
         Check(syscall(SYS_rt_sigaction, number, default_action, nullptr, sizeof(uint64_t)),
               "cannot reset a signal"));
   }
-  // A failure closes the terminal, and the hang-up must not end this process before it says why.
-  return BlockOnly({SIGHUP});
+  return BlockOnly({});
 }
 
 absl::Status EnterDirectory(const std::string& path) {
@@ -87,12 +86,14 @@ absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
   ASSIGN_OR_RETURN(const WorkerSpec spec, AwaitCommand(socket.get()));
   ASSIGN_OR_RETURN(Frame environment, ReceiveFrame(socket.get(), kMaxControlBytes));
   RETURN_IF_ERROR(EnterDirectory(spec.cwd()));
+  // A failure closes the terminal, and the hang-up must not end this process before it says why.
+  if (spec.has_terminal()) RETURN_IF_ERROR(BlockOnly({SIGHUP}));
   ASSIGN_OR_RETURN(Streams streams, OpenStreams(spec));
   RETURN_IF_ERROR(SendMessage(socket.get(), Report(), Numbers(streams.far)));
   streams.far.clear();
   RETURN_IF_ERROR(PlaceStreams(std::move(streams.near), socket));
   RETURN_IF_ERROR(SetLimits(sandbox));
-  RETURN_IF_ERROR(BlockOnly({}));
+  if (spec.has_terminal()) RETURN_IF_ERROR(BlockOnly({}));
   if (!sandbox.filter_allows_setup()) RETURN_IF_ERROR(InstallFilter(sandbox.filter()));
   return Exec({spec.argv().begin(), spec.argv().end()}, environment.bytes);
 }

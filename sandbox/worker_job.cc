@@ -46,8 +46,14 @@ absl::StatusOr<pid_t> PidOf(int pidfd) {
 
 // The descriptors in the answer to a request. A peer that failed early has stopped reading, and its
 // report says more than the failure to send.
-absl::StatusOr<std::vector<UniqueFd>> Answer(int socket, const absl::Status& sent, size_t count) {
+absl::StatusOr<std::vector<UniqueFd>> Answer(int socket, const absl::Status& sent, size_t count,
+                                             short awaited = POLLIN) {
   if (!sent.ok()) shutdown(socket, SHUT_WR);
+  // A blocked read would be woken each time that the peer takes a frame, at the peer's cost.
+  pollfd answered = {socket, awaited};
+  if (TEMP_FAILURE_RETRY(poll(&answered, 1, kSetUpPatience.tv_sec * 1000)) == 0) {
+    return absl::DeadlineExceededError("the sandbox does not answer. Something has stopped it.");
+  }
   std::vector<UniqueFd> fds;
   const absl::Status status = ReceiveReport(socket, &fds).status();
   if (IsClosed(status)) return absl::UnavailableError("the sandbox ended before its worker began");
@@ -78,9 +84,9 @@ absl::Status Start(int socket, const WorkerSpec& spec, const Secret& environment
   absl::Status sent = SendMessage(socket, spec);
   if (sent.ok()) sent = SendFrame(socket, environment.Reveal());
   const std::vector<UniqueFd*> slots = Slots(spec, worker);
-  ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, Answer(socket, sent, slots.size()));
+  // A successful execve closes the socket, and a failure is followed by an exit.
+  ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, Answer(socket, sent, slots.size(), POLLRDHUP));
   for (size_t i = 0; i < slots.size(); ++i) *slots[i] = std::move(fds[i]);
-  // A successful execve closes the socket.
   const absl::Status outcome = ReceiveReport(socket).status();
   return IsClosed(outcome) ? absl::OkStatus() : outcome;
 }

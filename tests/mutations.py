@@ -58,7 +58,7 @@ MUTATIONS = (
     Mutation(
         "peer", "Known caller", "a sandboxed process is not taken for the broker's owner",
         "broker/peer.cc",
-        ".escaped = MayBeSandboxed(", ".escaped = false && MayBeSandboxed(",
+        ".escaped = escaped}", ".escaped = false && escaped}",
         "test_known_caller.py::"
         "test_a_caller_in_namespaces_like_a_workers_is_not_taken_for_the_owner[user]",
         "Result(code=0, out='ran"),

@@ -67,7 +67,7 @@ absl::StatusOr<std::unique_ptr<PreparedSandbox>> PreparedSandbox::Make(
   ASSIGN_OR_RETURN(prepared->surroundings_, Surroundings(*plan));
   ASSIGN_OR_RETURN(prepared->sandbox_, backend.Launch(prepared->id_, bare));
   if (prepared->sandbox_->shows_copies()) {
-    return absl::FailedPreconditionError("its copy of /etc would age");
+    return absl::UnimplementedError("its copy of /etc would age");
   }
   return prepared;
 }

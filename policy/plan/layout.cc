@@ -47,6 +47,7 @@ class Layout {
     if (!InContainer()) AddAliases(workspace);
 
     RETURN_IF_ERROR(CheckProgramsAreSafe());
+    NoteMountPoints();
 
     Covers covers = workspace.covers;
     const Strings& hidden = profile_.filesystem.hide;
@@ -87,6 +88,15 @@ class Layout {
       }
     }
     return absl::OkStatus();
+  }
+
+  // A mount falls off a host's file that is replaced, so the plan depends on that file too.
+  void NoteMountPoints() const {
+    for (const Mount& mount : mounts_) {
+      const Mount* under = MountAt(mounts_, Dirname(mount.target));
+      if (under == nullptr || under->kind != Kind::kBind) continue;
+      guard_.host().Resolve(Rebase(mount.target, under->target, under->source));
+    }
   }
 
   absl::Status AddBase() {

@@ -23,6 +23,10 @@ extends = "p"
 [profiles.private]
 extends = "p"
 filesystem.home = "private"
+[profiles.layered]
+extends = "plain"
+filesystem.write = [{ from = "~/tools", to = "opt/tools" }]
+filesystem.read = [{ from = "~/note", to = "opt/tools/version" }]
 [profiles.lead]
 extends = "plain"
 may_spawn = ["p"]
@@ -31,7 +35,7 @@ may_spawn = ["p"]
 # All but what has a new number each time.
 PORTRAIT = r"""
 cut -d' ' -f4-6 /proc/self/mountinfo
-grep -E '^(Umask|[UG]id|Groups|NS|Sig[BIC]|Cap|NoNew|Seccomp)' /proc/$$/status /proc/1/status
+grep -E '^(Umask|[UG]id|Groups|NS|Sig[BIC]|Cap|NoNew|Seccomp)' /proc/self/status /proc/1/status
 cat /proc/$$/limits /proc/net/dev ~/conf/note
 ls /proc/$$/fd; echo /proc/[0-9]*; env | sort; pwd; uname -n
 find ~ /tmp /dev /run -printf '%p %M %U\n' | sort
@@ -160,6 +164,12 @@ def test_a_change_discards_it(broker, account, change, script, expected):
     assert look(broker, "p", script) == (expected, False)
 
 
+def test_a_replaced_mount_point_discards_it(broker, account):
+    prepare(broker, "layered")
+    account.sh("echo new >~/tools/saved; mv ~/tools/saved ~/tools/version").ok()
+    assert look(broker, "layered", "cat ~/opt/tools/version") == ("old", False)
+
+
 @pytest.mark.isolated
 def test_a_new_mount_discards_it(broker, account, account_of):
     root, point = account_of(ROOT), account.mkdir(account.project / "disk")
@@ -194,7 +204,7 @@ def test_a_reload_discards_it(broker, account):
     assert look(broker, "p", "ls fixed") == ("", False)
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP, signal.SIGSTOP])
 def test_one_that_was_killed_or_stopped_does_no_harm(broker, number):
     prepare(broker)
     for pid in sandboxes(broker):
@@ -202,8 +212,10 @@ def test_one_that_was_killed_or_stopped_does_no_harm(broker, number):
             os.kill(pid, number)
         except ProcessLookupError:
             pass
-    if number == signal.SIGKILL:
-        wait_for(lambda: not sandboxes(broker), "them to end")
+    # init takes no hang-up, and stays until the pool lets it go.
+    left = {signal.SIGKILL: 0, signal.SIGHUP: ready(broker)}.get(number)
+    if left is not None:
+        wait_for(lambda: len(sandboxes(broker)) <= left, "them to end")
     assert broker.run("p", "echo", "fine").ok() == "fine"
 
 
