@@ -42,7 +42,10 @@ target_link_libraries(spawnd-probe PRIVATE spawnd_base)
 
 # These run where there may be no C library, but for the launcher: each library would add to every
 # fork. After -static-libstdc++, GCC would go back to shared libraries for libc.
-get_target_property(options spawnd-init LINK_OPTIONS)
-list(REMOVE_ITEM options -pie -static-libstdc++)
-set_target_properties(spawnd-launcher spawnd-init spawnd-connect spawnd-probe
-                      PROPERTIES LINK_OPTIONS "${options};-static-pie")
+# A sanitizer needs the dynamic loader.
+if(NOT CMAKE_BUILD_TYPE STREQUAL "Sanitize")
+  get_target_property(options spawnd-init LINK_OPTIONS)
+  list(REMOVE_ITEM options -pie -static-libstdc++)
+  set_target_properties(spawnd-launcher spawnd-init spawnd-connect spawnd-probe
+                        PROPERTIES LINK_OPTIONS "${options};-static-pie")
+endif()
