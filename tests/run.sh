@@ -18,7 +18,8 @@ if ((EUID != 0)); then
   # sudo may ask for a password only if someone is there to type it.
   if sudo -n true 2>/dev/null || { [[ -t 0 ]] && command -v sudo >/dev/null && sudo -v; }; then
     as_root=(sudo env "CI=${CI-}" "SPAWND_TEST_TIME_SCALE=${SPAWND_TEST_TIME_SCALE-1}"
-      "SPAWND_SOAK_SPAWNS=${SPAWND_SOAK_SPAWNS-}")
+      "SPAWND_SOAK_SPAWNS=${SPAWND_SOAK_SPAWNS-}" "SPAWND_TEST_THOROUGH=${SPAWND_TEST_THOROUGH-0}"
+      ${SPAWND_TEST_SEED:+"SPAWND_TEST_SEED=$SPAWND_TEST_SEED"})
   else
     have_root=false
     skipped+=("every test that needs root, because sudo is not available")

@@ -12,7 +12,7 @@ import pytest
 
 from harness.host import CHECKOUT
 from harness.once import all_as_user  # noqa: F401
-from harness.processes import descendants
+from harness.processes import Watch, descendants
 from harness.waiting import PATIENCE, Reader, wait_for
 
 PYTHON = "#!/usr/bin/python3\nimport os, signal, sys, termios, tty\n"
@@ -273,12 +273,14 @@ def test_a_hang_up_under_a_shell_reaches_the_whole_job(program, bash, account):
     wait_for((account.project / "cleaned").exists, "the trap")
 
 
-def test_ctrl_z_stops_the_script_that_called_it_too(program, bash, account):
+def test_ctrl_z_stops_the_script_that_called_it_too(program, bash, account, cleanup):
     launch(bash, f"sh -c '{program(SIZES)}; echo after'")
     suspend(bash)
     wait_for(lambda: stopped(subject_under(account)), "the subject to stop")
+    # Not by bash's notice, which it now and then holds back until the next prompt.
+    subject = Watch([subject_under(account)], cleanup)
     bash.type("kill %1\n")
-    bash.expect("Terminated")
+    subject.assert_all_end()
 
 
 @pytest.mark.parametrize("stop", ["SIGTSTP", "SIGSTOP"])
