@@ -138,7 +138,7 @@ absl::Status WorkerJob::Identify(UniqueFd pidfd) {
   const absl::StatusOr<pid_t> pid = PidOf(pidfd.get());
   if (absl::IsUnavailable(pid.status())) {
     // It may have ended because it could not confine itself, and have said so.
-    const absl::Status told = ReceiveReport(worker_socket_.get()).status();
+    absl::Status told = ReceiveReport(worker_socket_.get()).status();
     if (!told.ok() && !IsClosed(told)) return told;
   }
   ASSIGN_OR_RETURN(worker_.pid, pid);
