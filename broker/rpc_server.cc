@@ -6,6 +6,7 @@
 #include <grpcpp/server_builder.h>
 #include <grpcpp/server_posix.h>
 
+#include <functional>
 #include <thread>
 
 #include "absl/cleanup/cleanup.h"
@@ -158,7 +159,8 @@ class Server : public RpcServer {
           };
           const auto answer = [this, call, handle, finish] {
             Response response;
-            const absl::Status status = (service_.*handle)(call->request, response);
+            // With UBSan, GCC 12 miscompiles `.*` on a captured pointer.
+            const absl::Status status = std::invoke(handle, service_, call->request, response);
             finish(response, status);
           };
           if (!IsSlow(call->request)) return answer();

@@ -125,6 +125,7 @@ def test_a_later_command_is_confined_as_an_unnamed_one_is(serve, account, host):
 
 
 @pytest.mark.isolated
+@pytest.mark.memory
 def test_no_token_stays_in_the_sandbox_between_commands(broker, tokens):
     for _ in range(2):
         sh(broker, "a", "true").ok()

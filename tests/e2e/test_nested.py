@@ -256,6 +256,7 @@ exec 3>&-; wait $!
 
 
 @pytest.mark.parametrize("site", ["user"], indirect=True)
+@pytest.mark.memory
 def test_an_agent_runs_a_tool_server_and_never_holds_its_token(site, host):
     token = site.owner.write_token("token", "{}")
     since = int((site.owner.config / "token").stat().st_mtime) - 2

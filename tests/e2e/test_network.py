@@ -240,6 +240,7 @@ def test_websockets_pass(broker, account, internet, cleanup):
 
 @as_user
 @pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.memory
 def test_a_slow_reader_holds_back_the_server_and_does_not_grow_the_proxy(broker, internet, route):
     profile, scheme = ROUTES[route]
     server = getattr(internet, scheme)("api.test")
@@ -297,6 +298,7 @@ def test_upstream_serves_its_profile_alone_and_keeps_its_password(serve, account
     assert internet.looked_up == set()
 
 
+@pytest.mark.memory
 def test_the_proxy_is_confined_and_runs_only_from_first_use_to_the_end(site, internet, cleanup):
     internet.http("api.test")
     broker = site.serve(web.profile("work", "api.test"))

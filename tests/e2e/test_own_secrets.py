@@ -68,6 +68,7 @@ def test_a_probe_in_b_finds_its_own_canary_and_never_that_of_a(serve, account, t
 
 
 @pytest.mark.isolated
+@pytest.mark.memory
 def test_the_memory_of_the_launcher_and_of_init_holds_no_canary(broker, tokens):
     broker.start("a")
     broker.start("b")

@@ -85,6 +85,7 @@ def test_a_search_of_a_sandbox_that_used_the_token_does_not_find_it(serve, accou
 
 
 @as_user
+@pytest.mark.memory
 def test_no_command_line_environment_or_state_holds_the_token(broker, account, api, token):
     assert broker.enter("work").account.sh(PRIVATE).ok() == "welcome"
     proxy, = web.proxies(broker)

@@ -110,6 +110,7 @@ def test_it_is_used_once(broker):
 
 
 @pytest.mark.isolated
+@pytest.mark.memory
 def test_it_holds_no_secret(broker, account, token):
     note, argument = canary(), "argument-" + os.urandom(8).hex()
     account.write("note", note)

@@ -21,7 +21,8 @@ SPAWNS = int(os.environ.get("SPAWND_SOAK_SPAWNS") or 1500)
 WARM_UP = 400
 # The allocator keeps some of what is freed: this is 84 bytes for each of 100,000 spawns. gRPC may
 # add a thread to one of its pools at any time, and keeps it.
-SPARE = collections.Counter(rss_kib=8 << 10, grpc_threads=4)
+SPARE = collections.Counter(rss_kib=int(os.environ.get("SPAWND_SOAK_SPARE_MIB", 8)) << 10,
+                            grpc_threads=4)
 GRPC_THREADS = ("default-executo", "resolver-execut", "grpc_", "event_engine", "timer_manager")
 KINDS = {"exit", "own-signal", "signal", "timeout", "cancel", "gate", "hang-up", "refusal",
          "reconnect", "rotation", "reload"}
