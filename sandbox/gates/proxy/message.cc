@@ -22,6 +22,7 @@ using Text = boost::beast::string_view;
 
 constexpr unsigned kVersion = 11;
 constexpr size_t kMaxReasonBytes = 512;
+constexpr size_t kLeastLastChunkBytes = 5;
 
 template <bool kIsRequest>
 class BeastParser final : public Parser, private http::basic_parser<kIsRequest> {
@@ -37,9 +38,12 @@ class BeastParser final : public Parser, private http::basic_parser<kIsRequest> 
     if (kIsRequest && !begun) input.erase(0, input.find_first_not_of("\r\n"));
     size_t used = 0;
     while (used < input.size() && !done) {
+      // Asked again about a last chunk, Beast asserts that it has the shortest there is.
+      if (starved_ && input[used] == '0' && input.size() - used < kLeastLastChunkBytes) break;
       begun = true;
       Error error;
       used += this->put(boost::asio::buffer(input) + used, error);
+      starved_ = error == http::error::need_more;
       if (error == http::error::header_limit) TooLarge();
       if (error && error != http::error::need_more) Malformed(error.message());
       done = this->is_done();
@@ -121,6 +125,7 @@ class BeastParser final : public Parser, private http::basic_parser<kIsRequest> 
 
   size_t head_bytes_ = 0;
   size_t trailer_bytes_ = 0;
+  bool starved_ = false;
 };
 
 void Insert(const Fields& fields, http::fields& into) {
