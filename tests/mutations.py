@@ -106,7 +106,7 @@ MUTATIONS = (
         "broker/redactor.cc",
         "if (!secret[i]) {", "if (true) {",
         "test_quiet_secrets.py::test_a_secret_in_argv_is_blanked_in_the_audit_log_and_ps[user]",
-        "= canaries_in("),
+        "'plain-old-words' not in"),
     Mutation(
         "orphan", "Nothing left", "init ends the sandbox when the broker is gone",
         "sandbox/init.cc",

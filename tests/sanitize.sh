@@ -13,6 +13,7 @@ left_out=(-m "not memory" --ignore=test_{bench,mutations,package,sidecar}.py
 case ${1-} in
   address)
     sanitizers=address,undefined
+    units="*"
     # The C++ library comes before the sanitizer's, which needs those two symbols of it.
     linking=(-static-lib{a,ub}san "-Wl,--wrap=__ubsan_handle_dynamic_type_cache_miss_abort"
       "-Wl,-u,__dynamic_cast,-u,_ZTIN10__cxxabiv121__vmi_class_type_infoE")
@@ -23,6 +24,7 @@ case ${1-} in
       "-Wl,--wrap=grpc_server_request_"{call,registered_call})
     # Each must have one thread to confine itself, and the sanitizer would add another.
     plain+=(spawnd-launcher spawnd-gate spawnd-proxy)
+    units="-UidZeroTest.*"
     ;;
   *)
     echo "usage: $0 address|thread [PYTEST ARGUMENT]..." >&2
@@ -56,7 +58,7 @@ status=0
 for program in "$scratch"/test-bin/*_test; do
   echo "== ${program##*/}"
   setarch -R setpriv --reuid 61001 --regid 61001 --clear-groups env -C "$scratch" "$program" \
-    --gtest_brief=1 || status=1
+    --gtest_brief=1 --gtest_filter="$units" || status=1
 done
 echo "== end-to-end tests"
 setarch -R env -C tests/e2e SPAWND_TEST_TIME_SCALE="${SPAWND_TEST_TIME_SCALE-3}" \

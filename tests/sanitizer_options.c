@@ -37,7 +37,9 @@ const char* __ubsan_default_options(void) { return COMMON ":print_stacktrace=1";
 
 // gRPC is not instrumented, so its locks are unseen and its calls of memcpy or free would all seem
 // to race.
-const char* __tsan_default_options(void) { return COMMON ":ignore_interceptors_accesses=1"; }
+const char* __tsan_default_options(void) {
+  return COMMON ":ignore_interceptors_accesses=1:atexit_sleep_ms=0";
+}
 
 // What gRPC promises: the start of an operation comes before its tag leaves the queue.
 __typeof__(grpc_call_start_batch) __real_grpc_call_start_batch;

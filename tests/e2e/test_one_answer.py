@@ -27,7 +27,9 @@ def test_describe_list_the_audit_log_and_the_worker_agree(serve, account):
     assert profile.limits.timeout.seconds == 600
 
     argv = ["sh", "-c", f"cd {docs} && echo $EDITOR $TOKEN $OLDPWD; exec sleep infinity"]
-    spawn = wire.spawn(wire.open_channel(), *argv, profile="p", cwd=str(account.project),
+    # By a link, so that what was asked for is not what was planned.
+    account.sh("ln -s $PWD ~/shortcut").ok()
+    spawn = wire.spawn(wire.open_channel(), *argv, profile="p", cwd=str(account.home / "shortcut"),
                        labels={"job": "7"})
     assert spawn.reader().expect(".*\n")[0].split() == ["vi", token, spawn.started.cwd]
     listed, = wire.call("List").spawns
@@ -35,6 +37,7 @@ def test_describe_list_the_audit_log_and_the_worker_agree(serve, account):
     assert listed.spawn_id == record["spawn_id"] == spawn.started.spawn_id
     assert listed.profile == record["profile"] == spawn.started.profile == "p"
     assert listed.argv == record["argv"] == argv
+    assert record["cwd"] == spawn.started.cwd == str(account.project)
     assert listed.workspace == spawn.started.workspace == str(account.project)
     assert dict(listed.labels) == record["labels"] == {"job": "7"}
     assert [(s.name, s.id) for s in profile.secrets] == [("TOKEN", "example")]

@@ -34,10 +34,13 @@ def test_no_file_report_or_command_line_holds_a_secret(serve, account, tokens):
     assert {"F", "C"} <= names
 
 
-def test_a_secret_in_argv_is_blanked_in_the_audit_log_and_ps(broker, tokens):
-    broker.start("a", f"echo ready; sleep infinity # visible {tokens['a']}")
+def test_a_secret_in_argv_is_blanked_in_the_audit_log_and_ps(broker, account, tokens):
+    # Nothing but its being the profile's marks it as a secret. The other only looks like one.
+    account.write(account.config / "a.env", "TOKEN=plain-old-words\n")
+    broker.start("a", f"echo ready; sleep infinity # visible plain-old-words {tokens['b']}")
     for report in (json.dumps(broker.audit("spawn")), broker.ctl("ps", "--json").ok()):
         assert "visible" in report and not canaries_in(report)
+        assert "plain-old-words" not in report
 
 
 def test_a_literal_value_is_not_described(serve, account):
