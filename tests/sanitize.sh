@@ -7,9 +7,9 @@ cd "$(dirname "$0")/.."
 
 # These run where there may be no C library, so they cannot have a sanitizer's.
 plain=(spawnd-init spawnd-connect spawnd-probe)
-# These install programs of their own, or count on their memory or their exact system calls.
+# These install programs of their own, or count on their memory, descriptors or system calls.
 left_out=(-m "not memory" --ignore=test_{bench,mutations,package,sidecar}.py
-  --ignore=test_{setup_failures,stated_limits}.py)
+  --ignore=test_{exhaustion,setup_failures,stated_limits}.py)
 case ${1-} in
   address)
     sanitizers=address,undefined
