@@ -40,7 +40,8 @@ ERRORS = {
     "init": {125: LOST},
     "worker": {125: LOST, 128 + signal.SIGKILL: "^$"},
     "gate": {GATE_FAILED: "agent"},
-    "proxy": {GATE_FAILED: "proxy"},
+    # The worker may see the proxy go, and end, before the broker does.
+    "proxy": {GATE_FAILED: "proxy|^curl: "},
     "client": {-signal.SIGKILL: ""},
     "broker": {125: "Start spawnd|lost the connection to the broker|broker closed the connection"},
 }

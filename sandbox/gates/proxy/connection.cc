@@ -18,9 +18,10 @@ namespace asio = boost::asio;
 constexpr size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
 constexpr size_t kReadBytes = 2 * kRecordBytes;
 constexpr size_t kSpliceBytes = 1 << 20;
-// Pipes count against a limit that all of the user's programs share.
-constexpr size_t kMaxPipes = 8;
-constexpr int kPipeBytes = 256 << 10;
+// Pipes count against a limit that all of the user's programs share, so only bulk gets a large one.
+constexpr size_t kMaxPipes = 4;
+constexpr ssize_t kBulkBytes = 48 << 10;
+constexpr int kLargePipeBytes = 1 << 20;
 constexpr std::chrono::seconds kLingerLimit(10);
 
 struct Pipe {
@@ -30,6 +31,7 @@ struct Pipe {
   static inline size_t count = 0;
   UniqueFd out;
   UniqueFd in;
+  bool large = false;
 };
 
 std::unique_ptr<Pipe> NewPipe() {
@@ -38,7 +40,6 @@ std::unique_ptr<Pipe> NewPipe() {
   auto pipe = std::make_unique<Pipe>();
   pipe->out.Reset(ends[0]);
   pipe->in.Reset(ends[1]);
-  fcntl(ends[1], F_SETPIPE_SZ, kPipeBytes);  // If not, it is only slower.
   return pipe;
 }
 
@@ -208,6 +209,9 @@ Task<bool> Stream::SpliceTo(Stream& to) {
   ssize_t left = splice(socket_.native_handle(), nullptr, pipe->in.get(), nullptr, kSpliceBytes,
                         SPLICE_F_NONBLOCK);
   if (left < 0 && errno != EAGAIN) ReadFailed();
+  if (left >= kBulkBytes && !std::exchange(pipe->large, true)) {
+    fcntl(pipe->in.get(), F_SETPIPE_SZ, kLargePipeBytes);  // If not, it is only slower.
+  }
   // splice() also stops at urgent data, so only read() can tell that a stream has ended.
   const bool moved = left > 0;
   while (left > 0 && !to.deaf_) {
