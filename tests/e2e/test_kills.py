@@ -4,6 +4,7 @@ import collections
 import concurrent.futures
 import contextlib
 import ctypes
+import errno
 import itertools
 import os
 import pathlib
@@ -11,6 +12,7 @@ import random
 import re
 import shlex
 import signal
+import socket
 import subprocess
 import threading
 import time
@@ -71,6 +73,11 @@ def ancestors(pid):
     """Its parent, and so on up to this process, or as far as they go."""
     parent = processes.parent_of(pid) if pid != os.getpid() else None
     return [parent, *ancestors(parent)] if parent else []
+
+
+def is_stale(path):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as probe:
+        return probe.connect_ex(str(path)) == errno.ECONNREFUSED
 
 
 class Load:
@@ -174,6 +181,8 @@ def test_every_caller_gets_an_answer_and_nothing_is_left(strays, serve, account,
             wait_for(lambda: not going() or load.kill_one(chance), f"a {victim} to kill")
             if victim == "broker" and going():
                 load.broker.process.wait(PATIENCE)
+                # A child that has not yet reached execve holds the socket a moment longer.
+                wait_for(lambda: is_stale(account.socket), "the socket to close")
                 load.broker = Broker(account)
             # The control: some caller has noticed. None need miss the launcher.
             return not going() or victim == "launcher" or set(load.outcomes) - {(0, "")}
