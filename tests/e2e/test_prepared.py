@@ -1,6 +1,8 @@
 """A prepared sandbox holds no secret, is used once, and cannot be told from a fresh one."""
 
 import os
+import pathlib
+import re
 import signal
 
 import pytest
@@ -218,6 +220,19 @@ def test_one_that_was_killed_or_stopped_does_no_harm(broker, number):
     if left is not None:
         wait_for(lambda: len(sandboxes(broker)) <= left, "them to end")
     assert broker.run("p", "echo", "fine").ok() == "fine"
+
+
+def test_it_holds_back_no_hang_up_for_its_command(broker):
+    def masks():
+        broker.run("p", "true").ok()
+        if not ready(broker):
+            return None
+        try:
+            return [pathlib.Path(f"/proc/{pid}/status").read_text() for pid in sandboxes(broker)]
+        except OSError:  # The last command's init was still ending.
+            return None
+    for status in wait_for(masks, "a prepared sandbox"):
+        assert not int(re.search(r"SigBlk:\t(\w+)", status)[1], 16) & 1 << signal.SIGHUP - 1
 
 
 def test_the_pool_is_bounded_and_empties_when_idle(serve, account, token):
