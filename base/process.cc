@@ -65,10 +65,12 @@ absl::StatusOr<Process> Process::Start(const ProcessOptions& options) {
   return process;
 }
 
-Process::~Process() {
+Process::~Process() { End(); }
+
+int Process::End() {
   // The id cannot have been reused: the process is an unreaped child.
   if (pid_ > 0) kill(pid_, SIGKILL);
-  Wait();
+  return Wait();
 }
 
 int Process::Wait() {

@@ -37,6 +37,8 @@ class Process {
 
   // Blocks until it ends, and returns the wait status, or -1 if there is none.
   int Wait();
+  // Kills it first. One that was already ending keeps its status.
+  int End();
 
  private:
   pid_t pid_ = 0;

@@ -173,11 +173,11 @@ class NetworkGate final : public Gate {
 
   // Its connections end with it. The next one gets a new proxy.
   void Lose() {
+    const bool finished = proxy_.End() == 0;
     channel_.Reset();
-    proxy_ = Process();
     outbox_.clear();
     ++generation_;
-    if (!draining_) Unavailable("ended, with its connections");
+    if (!draining_ || !finished) Unavailable("ended, with its connections");
   }
 
   void Post(Letter letter) {

@@ -42,8 +42,7 @@ ERRORS = {
     "init": {125: LOST},
     "worker": {125: LOST, 128 + signal.SIGKILL: "^$"},
     "gate": {GATE_FAILED: "agent"},
-    # The worker may see the proxy go, and end, before the broker does.
-    "proxy": {GATE_FAILED: "proxy|^curl: "},
+    "proxy": {GATE_FAILED: "proxy"},
     "client": {-signal.SIGKILL: ""},
     "broker": {125: "Start spawnd|lost the connection to the broker|broker closed the connection"},
 }
