@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "base/paths.h"
+#include "base/status.h"
 #include "spawnd/unique_fd.h"
 
 namespace spawnd {
@@ -34,7 +35,7 @@ class Found {
   explicit operator bool() const { return found_ != nullptr; }
   const Entry* operator->() const { return found_; }
   // Any other error is how some databases say that they have no such entry.
-  bool unread() const { return error_ == EMFILE || error_ == ENFILE || error_ == ENOMEM; }
+  bool unread() const { return IsShortage(error_); }
 
  private:
   template <typename Key>

@@ -38,6 +38,9 @@ absl::Status ErrnoError(const Parts&... what) {
   return status;
 }
 
+// Whether `error` is an errno for want of descriptors or memory, which says nothing of the file.
+inline bool IsShortage(int error) { return error == EMFILE || error == ENFILE || error == ENOMEM; }
+
 // Turns a system call's result into a status: RETURN_IF_ERROR(Check(chdir(dir), "enter ", dir)).
 template <typename... Parts>
 absl::Status Check(long result, const Parts&... what) {

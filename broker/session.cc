@@ -37,12 +37,16 @@ Session::~Session() {
   tally_.Add(caller().uid, -tallied_);
 }
 
-bool Session::HasRoom() {
+ssize_t Session::Retally() {
   const ssize_t own = Connections();
-  const ssize_t all = tally_.Add(caller().uid, own - std::exchange(tallied_, own));
+  return tally_.Add(caller().uid, own - std::exchange(tallied_, own));
+}
+
+bool Session::HasRoom() {
+  const ssize_t all = Retally();
   // Whatever its workers do, the caller outside can still get in to stop them.
   const bool inside = caller().parent != nullptr || caller().escaped;
-  return own < kMaxConnections && all < kMaxConnectionsPerUid - (inside ? kMaxConnections : 0);
+  return tallied_ < kMaxConnections && all < kMaxConnectionsPerUid - (inside ? kMaxConnections : 0);
 }
 
 absl::Status Session::BeginGreeting() {
@@ -70,7 +74,7 @@ bool Session::Sweep() {
   std::erase_if(rpc_connections_,
                 [](const RpcConnection& known) { return Cookie(known.fd) != known.cookie; });
   requester_.channels.Prune();
-  HasRoom();
+  Retally();
   return Connections() == 0 && (server_ == nullptr || server_->Drained(absl::ZeroDuration()));
 }
 

@@ -45,7 +45,9 @@ class Session {
     return greeting_ + rpc_connections_.size() + requester_.channels.size();
   }
 
-  // Brings the uid's tally up to date, and says whether there is room for one more.
+  // Brings the uid's tally up to date, and returns it.
+  ssize_t Retally();
+  // For one more connection.
   bool HasRoom();
 
   Tally& tally_;

@@ -12,6 +12,7 @@
 #include "absl/strings/strip.h"
 #include "base/paths.h"
 #include "base/refusal.h"
+#include "base/status.h"
 #include "broker/event.h"
 
 namespace spawnd::broker {
@@ -80,9 +81,7 @@ policy::Resolved Watcher::View::Resolve(const std::string& path) const {
     if (Backtracks(link.to)) complete_ = false;
   }
   Note(resolved.path, false);
-  if (resolved.error == EMFILE || resolved.error == ENFILE || resolved.error == ENOMEM) {
-    shortage_ = resolved.error;
-  }
+  if (IsShortage(resolved.error)) shortage_ = resolved.error;
   if (Backtracks(path) || !(resolved.exists() || resolved.absent() || resolved.error == EACCES)) {
     complete_ = false;
   }
