@@ -1,1 +1,1 @@
-target_sources(spawnd PRIVATE backend.cc connection.cc directory.cc job.cc mux.cc scripts.cc)
+target_sources(spawnd PRIVATE backend.cc connection.cc directory.cc job.cc mux.cc output.cc scripts.cc)

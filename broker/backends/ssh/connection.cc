@@ -5,7 +5,10 @@
 #include <csignal>
 
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/files.h"
 #include "base/refusal.h"
 #include "base/socket.h"
 #include "base/text.h"
@@ -225,15 +228,31 @@ absl::Status Connection::Order(const std::string& order) {
   return absl::UnavailableError("the connection was lost");
 }
 
-absl::StatusOr<bool> Connection::End(const std::string& arguments, absl::Duration limit) {
-  const Patience patience = {MonotonicNow() + limit, {&closed_}};
+absl::StatusOr<bool> Connection::End(const std::string& arguments, Patience patience) {
+  patience.interruptions.push_back(&closed_);
   const std::lock_guard lock(replies_mutex_);
-  RETURN_IF_ERROR(Order("end " + arguments));
+  // Numbered, because nobody may have waited for an earlier one's reply.
+  const std::string name = absl::StrCat("end", ++ends_);
+  RETURN_IF_ERROR(Order(absl::StrCat(name, " ", arguments)));
   const absl::StatusOr<std::string> reply =
-      ReadTagged(replies_.get(), tag_, control_.get(), patience);
+      ReadTagged(replies_.get(), absl::StrCat(tag_, " ", name), control_.get(), patience);
   if (reply.ok()) return *reply == "signal";
+  const absl::Status& why = reply.status();
+  if ((absl::IsCancelled(why) || absl::IsDeadlineExceeded(why)) && Alive()) return why;
   Close();
   return absl::UnavailableError("the connection was lost");
+}
+
+std::optional<uint64_t> Connection::BytesWritten() const {
+  ucred ssh = {};
+  socklen_t size = sizeof(ssh);
+  if (getsockopt(control_.get(), SOL_SOCKET, SO_PEERCRED, &ssh, &size) != 0) return std::nullopt;
+  const std::string counts = ReadFile(absl::StrCat("/proc/", ssh.pid, "/io"), 4096).value_or("");
+  for (absl::string_view line : absl::StrSplit(counts, '\n')) {
+    uint64_t bytes = 0;
+    if (absl::ConsumePrefix(&line, "wchar:") && absl::SimpleAtoi(line, &bytes)) return bytes;
+  }
+  return std::nullopt;
 }
 
 void Connection::Close() {

@@ -38,9 +38,13 @@ class Connection {
   // The server allows no more sessions than there are. False if that is none.
   bool LimitSessions();
 
-  // See ControlCommand(). Order() never blocks. End() says whether the witness was alive.
+  // See ControlCommand(). Order() never blocks. End() says whether the witness was alive. If it is
+  // Cancelled or DeadlineExceeded, the order is still on its way.
   absl::Status Order(const std::string& order);
-  absl::StatusOr<bool> End(const std::string& arguments, absl::Duration limit);
+  absl::StatusOr<bool> End(const std::string& arguments, Patience patience);
+
+  // How many bytes ssh has written, for all sessions, if the kernel says.
+  std::optional<uint64_t> BytesWritten() const;
 
   // Ends the orders. It never blocks.
   void Close();
@@ -67,6 +71,7 @@ class Connection {
   Event closed_;
 
   std::mutex replies_mutex_;
+  uint64_t ends_ = 0;
   std::mutex sessions_mutex_;
   std::vector<std::shared_ptr<const UniqueFd>> sessions_;
   // sshd allows ten by default. One is for control, and it may be slow to free another.

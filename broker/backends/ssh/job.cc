@@ -14,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "broker/backends/ssh/output.h"
 #include "broker/backends/ssh/scripts.h"
 #include "broker/thread.h"
 #include "policy/plan/backend.h"
@@ -25,7 +26,6 @@ using sandbox::WorkerSpec;
 
 constexpr int kMaxAttempts = 10;
 constexpr absl::Duration kKillLimit = absl::Seconds(4);
-constexpr absl::Duration kQuiet = absl::Milliseconds(100);
 
 // Only a process whose terminal it is hears of a new size. This one tells ssh, until its input
 // ends.
@@ -268,29 +268,18 @@ class SshJob final : public Job {
     std::string victims = code > 128 ? absl::StrCat(session_->witness) : "none";
     if (plan_.sandbox.empty() || code < 0)
       absl::StrAppend(&victims, " ", session_->group, " ", pid_);
-    ASSIGN_OR_RETURN(const bool signalled,
-                     connection.End(victims, killed_.raised() ? kKillLimit : kStartLimit));
-    RETURN_IF_ERROR(AwaitOutput(connection));
-    if (code < 0) return SIGKILL;
-    return signalled && code - 128 < NSIG ? code - 128 : W_EXITCODE(code, 0);
-  }
-
-  // The exit overtakes output that the caller is slow to read. A background process may hold the
-  // streams for ever, so this waits for their end only while they are backed up.
-  absl::Status AwaitOutput(Connection& connection) {
-    for (int calm = 0; calm < 2;) {
-      pollfd over[] = {{session_->socket(), 0}};
-      const absl::Status waited =
-          Patience{MonotonicNow() + kQuiet, {&killed_, &connection.closed()}}.Await(over);
-      if (waited.ok() && !connection.Alive()) return absl::UnavailableError("output was lost");
-      if (!absl::IsDeadlineExceeded(waited)) return absl::OkStatus();
-      const auto full = [](const UniqueFd& fd) {
-        pollfd room = {fd.get(), POLLOUT};
-        return fd.valid() && poll(&room, 1, 0) == 0;
-      };
-      calm = std::any_of(session_->far.begin(), session_->far.end(), full) ? 0 : calm + 1;
+    const bool killed = killed_.raised();
+    const absl::StatusOr<bool> signalled =
+        connection.End(victims, {MonotonicNow() + (killed ? kKillLimit : kStartLimit)});
+    // A stalled link is no reason to end the connection's other commands.
+    if (killed && absl::IsDeadlineExceeded(signalled.status())) return SIGKILL;
+    if (!signalled.ok()) {
+      connection.Close();
+      return signalled.status();
     }
-    return absl::OkStatus();
+    RETURN_IF_ERROR(AwaitOutput(connection, session_->socket(), session_->far, killed_));
+    if (code < 0) return SIGKILL;
+    return *signalled && code - 128 < NSIG ? code - 128 : W_EXITCODE(code, 0);
   }
 
   const policy::SpawnPlan& plan_;

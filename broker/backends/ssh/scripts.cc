@@ -25,10 +25,10 @@ while read -r order a b; do
   case $order in
     keep) kept="$kept $a";;
     kill) for id in $b; do kill -s $a -- $id && break; done;;
-    end)
+    end*)
       how=exit; kill -s KILL $a && how=signal;
       for id in $b; do kill -s KILL -- -$id; done;
-      echo "$0 $how";
+      echo "$0 $order $how";
       all=$kept; kept=;
       for id in $all; do { kill -s 0 -- -$id || kill -s 0 $id; } && kept="$kept $id"; done;;
   esac;

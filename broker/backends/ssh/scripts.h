@@ -13,9 +13,9 @@
 namespace spawnd::broker::ssh {
 
 // The command of a connection's control session. It says "ready", and then takes orders:
-//   keep GROUP            Kill this process group when the orders end.
-//   kill SIGNAL ID [ID]   Signal a process or -GROUP, or failing that the second.
-//   end WITNESS GROUP...  Kill these, and say "signal" if the witness was alive, or else "exit".
+//   keep GROUP             Kill this process group when the orders end.
+//   kill SIGNAL ID [ID]    Signal a process or -GROUP, or failing that the second.
+//   endN WITNESS GROUP...  Kill these. Say "endN signal" if the witness was alive, or "endN exit".
 std::string ControlCommand(const std::string& tag);
 
 // The command of a job's session, which holds nothing of the request. It says "GROUP WITNESS", on

@@ -1,0 +1,17 @@
+#ifndef SPAWND_BROKER_BACKENDS_SSH_OUTPUT_H_
+#define SPAWND_BROKER_BACKENDS_SSH_OUTPUT_H_
+
+#include <span>
+
+#include "broker/backends/ssh/connection.h"
+
+namespace spawnd::broker::ssh {
+
+// A worker's exit overtakes its output. This waits until ssh has written all of that to `streams`,
+// or until `killed`. `socket` is the session's. An error means that some of it may be lost.
+absl::Status AwaitOutput(Connection& connection, int socket, std::span<const UniqueFd> streams,
+                         const Event& killed);
+
+}  // namespace spawnd::broker::ssh
+
+#endif  // SPAWND_BROKER_BACKENDS_SSH_OUTPUT_H_
