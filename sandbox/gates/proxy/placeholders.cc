@@ -48,6 +48,9 @@ bool ReplaceInBasic(const std::vector<Swap>& swaps, Field& field, Hidden& hidden
 // What tokens are made of, and what stands in for them.
 bool InWord(char c) { return absl::ascii_isalnum(c) || absl::StrContains("+/=_-.~:|%*", c); }
 
+// No value has a line break.
+bool InLine(char c) { return c != '\n' && c != '\r'; }
+
 }  // namespace
 
 Swapped SwapPlaceholders(const std::vector<Swap>& swaps, Fields& fields, Hidden& hidden) {
@@ -72,6 +75,7 @@ Scrubber::Scrubber(const Hidden& hidden) {
   searches_.reserve(hidden.size());
   for (const std::string& value : hidden) {
     if (value.empty()) continue;
+    all_words_ = all_words_ && std::all_of(value.begin(), value.end(), InWord);
     Search search = {value, std::vector<uint32_t>(value.size() + 1)};
     for (size_t i = 1; i < value.size(); ++i) {
       search.Step(value[i]);
@@ -101,8 +105,9 @@ void Scrubber::Scrub(std::string& piece, bool last) {
     if (last) search.matched = 0;
     longest = std::max(longest, search.value.size());
   }
+  const auto in_value = all_words_ ? InWord : InLine;
   size_t hold = 0;
-  while (!last && hold < std::min(result.size(), longest - 1) && InWord(result.rbegin()[hold]))
+  while (!last && hold < std::min(result.size(), longest - 1) && in_value(result.rbegin()[hold]))
     ++hold;
   held_ = result.substr(result.size() - hold);
   result.resize(result.size() - hold);

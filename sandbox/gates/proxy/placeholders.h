@@ -35,9 +35,10 @@ class Scrubber {
 
   bool idle() const { return searches_.empty(); }
 
-  // Replaces `piece` with what may be passed on now. A word at its end is held back, unless this is
-  // the `last` piece, after which a new stream begins. What is held never depends on whether it
-  // begins a value, or a worker could learn one by seeing which of its guesses are.
+  // Replaces `piece` with what may be passed on now. A word at its end is held back, or the end of
+  // a line if a value is no word, unless this is the `last` piece, after which a new stream begins.
+  // What is held never depends on whether it begins a value, or a worker could learn one by seeing
+  // which of its guesses are.
   void Scrub(std::string& piece, bool last);
   bool holding() const { return !held_.empty(); }
   // Gives up what is held. If it began a value, the rest of that is still overwritten.
@@ -55,6 +56,7 @@ class Scrubber {
   };
 
   std::vector<Search> searches_;
+  bool all_words_ = true;
   std::string held_;
 };
 

@@ -22,6 +22,16 @@ TEST(Scrubber, FindsAValueWhereverItIsCut) {
   }
 }
 
+TEST(Scrubber, FindsAValueWithPunctuationWhereverItIsCut) {
+  const Hidden hidden = {"made up!value"};
+  const std::string text = "a made up!value\n";
+  for (size_t cut = 0; cut <= text.size(); ++cut) {
+    Scrubber scrubber(hidden);
+    const std::string first = Passed(scrubber, text.substr(0, cut));
+    EXPECT_EQ(first + Passed(scrubber, text.substr(cut)), "a *************\n");
+  }
+}
+
 TEST(Scrubber, HoldsBackARightGuessAndAWrongOneAlike) {
   for (const std::string guess : {"made-u", "made-x", "zzzzzz"}) {
     Scrubber scrubber(kHidden);
