@@ -1,5 +1,6 @@
 #include "broker/audit.h"
 
+#include <atomic>
 #include <nlohmann/json.hpp>
 
 #include "absl/algorithm/container.h"
@@ -117,6 +118,8 @@ std::shared_ptr<const PolicyVersion> AuditLog::VersionOf(const policy::Policy& p
                                                          const policy::BrokerFacts& facts,
                                                          absl::Time load_time) {
   auto version = std::make_shared<PolicyVersion>();
+  static std::atomic<uint64_t> loads = 0;
+  version->number = ++loads;
   version->hash = policy.hash;
   Json record = OwnFields(facts);
   record["event"] = "policy";

@@ -15,6 +15,7 @@ namespace spawnd::broker {
 
 // What the audit log keeps of one loaded policy. It lasts as long as the spawns that it decided.
 struct PolicyVersion {
+  uint64_t number = 0;  // Grows with each load.
   std::string hash;
   std::vector<std::string> texts;  // Blanked.
   std::string fields;              // Of its record, as JSON.

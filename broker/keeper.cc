@@ -71,6 +71,7 @@ void Keeper::Note(Tenant& tenant) {
   secrets_->Learn(*tenant.secrets);
   latest_.id = tenant.record.id;
   latest_.plan = tenant.record.plan;
+  latest_.policy = tenant.record.policy;
   latest_.sandbox_id = named() ? id_ : "";
   latest_.workspace = tenant.record.workspace;
   latest_.callers_secrets = tenant.record.callers_secrets;

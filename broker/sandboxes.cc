@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "broker/audit_store.h"
 #include "broker/broker.h"
 #include "broker/keeper.h"
 #include "policy/plan/sameness.h"
@@ -22,7 +23,13 @@ absl::StatusOr<std::unique_ptr<Lease>> Sandboxes::Enter(Tenant& tenant, size_t l
   const std::lock_guard lock(mutex_);
   std::string why;
   if (const auto found = current_.find(KeyOf(plan)); found != current_.end()) {
-    why = policy::WhyNotReusable(*found->second->state().latest.plan, plan);
+    const SpawnRecord latest = found->second->state().latest;
+    why = policy::WhyNotReusable(*latest.plan, plan);
+    if (!why.empty() && !plan.sandbox.empty() &&
+        tenant.record.policy->number < latest.policy->number) {
+      return Refuse(reason::kRevoked, "the policy changed while the spawn was starting, and sandbox ",
+                    Quoted(plan.sandbox), " already follows the new one. Try again.");
+    }
     if (why.empty() && found->second->Enter(tenant)) {
       return std::make_unique<Lease>(found->second, tenant);
     }

@@ -194,8 +194,7 @@ class Spawn {
     worker_spec_ = std::move(command.stdio);
     worker_spec_.mutable_argv()->Add(record_.plan->argv.begin(), record_.plan->argv.end());
     worker_spec_.set_cwd(record_.plan->cwd);
-    record_.start_time = absl::Now();
-    return broker_.audit.Spawn(record_);
+    return Record();
   }
 
   absl::Status Decide(const policy::Request& request) {
@@ -264,10 +263,18 @@ class Spawn {
       return Refuse(reason::kCannotEnforce,
                     "the sandbox has no proxy. Set network.mode = \"proxy\".");
     }
-    RETURN_IF_ERROR(network->Guard(environment_));
-    if (plan.publish.empty()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(record_.published, network->Publish(plan.publish));
-    return absl::OkStatus();
+    return network->Guard(environment_);
+  }
+
+  // A named sandbox keeps its ports, so none is opened without a record.
+  absl::Status Record() {
+    record_.start_time = absl::Now();
+    if (record_.plan->publish.empty()) return broker_.audit.Spawn(record_);
+    return lease_->keeper->network()->Publish(
+        record_.plan->publish, [this](std::vector<policy::Publication> ports) {
+          record_.published = std::move(ports);
+          return broker_.audit.Spawn(record_);
+        });
   }
 
   // For a reload that stopped revoked spawns before this one was listed.

@@ -53,8 +53,8 @@ class Job {
   // Readable when Wait() will not block for long.
   virtual int exit_fd() const = 0;
 
-  // Waits until the worker has ended, and so has what ends with it. After Kill() that takes a few
-  // seconds at most. An error means that its sandbox or connection was lost.
+  // Waits until the worker has ended, and so has what ends with it. After Kill() that takes a
+  // minute at most. An error means that its sandbox or connection was lost.
   virtual absl::StatusOr<WorkerExit> Wait() = 0;
 };
 

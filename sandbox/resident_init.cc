@@ -82,6 +82,7 @@ class Resident {
     // It may not have its group yet.
     kill(command.pid, SIGKILL);
     kill(-command.pid, SIGKILL);
+    SendMessage(command.socket.get(), Report()).IgnoreError();
   }
 
   void Reap(int flags) {

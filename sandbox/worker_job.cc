@@ -191,8 +191,10 @@ void WorkerJob::Kill() {
 absl::StatusOr<WorkerExit> WorkerJob::Wait() {
   pollfd reported = {control_.get(), POLLIN};
   const bool answered = TEMP_FAILURE_RETRY(poll(&reported, 1, killed_ ? kKillPatienceMs : -1)) > 0;
-  const absl::StatusOr<Report> report =
+  absl::StatusOr<Report> report =
       answered ? ReceiveReport(control_.get()) : absl::DeadlineExceededError("it does not answer");
+  // init is well, and has killed it. Dying may take a while, which the socket's timeout limits.
+  if (report.ok() && !report->has_exit()) report = ReceiveReport(control_.get());
   if (!report.ok() || !report->has_exit()) {
     return Refuse(reason::kSandboxFailed,
                   "the sandbox's init was lost: ", report.status().message());

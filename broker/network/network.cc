@@ -83,8 +83,9 @@ absl::Status Network::Guard(policy::Environment& environment) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<policy::Publication>> Network::Publish(
-    std::vector<policy::Publication> wanted) {
+absl::Status Network::Publish(
+    std::vector<policy::Publication> wanted,
+    absl::FunctionRef<absl::Status(std::vector<policy::Publication>)> approve) {
   const std::lock_guard lock(mutex_);
   if (closed_) return Refuse(reason::kCancelled, "the sandbox has ended");
   // All or none.
@@ -110,10 +111,11 @@ absl::StatusOr<std::vector<policy::Publication>> Network::Publish(
     for (UniqueFd& socket : *sockets) listeners.push_back({std::move(socket), one.port});
     all.push_back(one);
   }
+  RETURN_IF_ERROR(approve(std::move(wanted)));
   published_ = std::move(all);
   absl::c_move(listeners, std::back_inserter(news_.listeners));
   eventfd_write(news_fd_.get(), 1);
-  return wanted;
+  return absl::OkStatus();
 }
 
 std::vector<policy::Publication> Network::published() const {

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "broker/network/authority.h"
 #include "policy/environment.h"
 #include "policy/plan/plan.h"
@@ -38,8 +39,10 @@ class Network {
   // Takes each guarded value out of `environment`, and leaves its placeholder.
   absl::Status Guard(policy::Environment& environment);
 
-  // Returns `wanted` with the host's ports. One that is published already stays as it is.
-  absl::StatusOr<std::vector<policy::Publication>> Publish(std::vector<policy::Publication> wanted);
+  // Gives `approve` the `wanted` with the host's ports, and opens none unless it agrees. One that is
+  // published already stays as it is.
+  absl::Status Publish(std::vector<policy::Publication> wanted,
+                       absl::FunctionRef<absl::Status(std::vector<policy::Publication>)> approve);
   std::vector<policy::Publication> published() const;
 
   // For the gate. The descriptor is readable when there is news.
