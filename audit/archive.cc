@@ -88,21 +88,8 @@ absl::StatusOr<ArchivedPolicy> Retrieve(const Load& load) {
 
 }  // namespace
 
-absl::StatusOr<absl::Duration> ParseAge(absl::string_view text) {
-  const size_t d = text.find('d');
-  const absl::string_view rest = d == text.npos ? text : text.substr(d + 1);
-  uint32_t days = 0;
-  absl::Duration age;
-  if ((d == text.npos || absl::SimpleAtoi(text.substr(0, d), &days)) &&
-      (rest.empty() || absl::ParseDuration(rest, &age)) && age >= absl::ZeroDuration()) {
-    age += absl::Hours(24) * days;
-    if (age > absl::ZeroDuration() && age != absl::InfiniteDuration()) return age;
-  }
-  return absl::InvalidArgumentError(Quoted(text) + " is not a duration. Give one such as 90d.");
-}
-
 absl::StatusOr<absl::Time> ParseTime(absl::string_view text) {
-  if (const auto age = ParseAge(text); age.ok()) return absl::Now() - *age;
+  if (const auto age = ParseDuration(text)) return absl::Now() - *age;
   for (const char* format :
        {"%Y-%m-%d%ET%H:%M:%E*S%Ez", "%Y-%m-%d %H:%M:%E*S%Ez", "%Y-%m-%d%ET%H:%M:%E*S",
         "%Y-%m-%d %H:%M:%E*S", "%Y-%m-%d%ET%H:%M", "%Y-%m-%d %H:%M", "%Y-%m-%d"}) {

@@ -26,9 +26,6 @@ struct ArchivedPolicy {
 // RFC 3339, a local date or date and time, or an age such as 2h or 7d.
 absl::StatusOr<absl::Time> ParseTime(absl::string_view text);
 
-// A duration above zero, in which a number of days may lead: 90m, 7d, 1d12h.
-absl::StatusOr<absl::Duration> ParseAge(absl::string_view text);
-
 // For each host, owner and policy path in the logs in `directories`, the last policy loaded at or
 // before `time`, checked against its hash. The built-in policy is left out. It is an error if there
 // is none, or if a log has been pruned past `time`.

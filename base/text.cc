@@ -83,6 +83,19 @@ bool AnyGlobMatches(const std::vector<std::string>& patterns, absl::string_view 
                      [name](const std::string& pattern) { return GlobMatches(pattern, name); });
 }
 
+std::optional<absl::Duration> ParseDuration(absl::string_view text) {
+  if (text.find_first_of("+-") != text.npos) return std::nullopt;
+  absl::Duration days, rest;
+  if (const size_t d = text.find_first_not_of("0123456789."); d != text.npos && text[d] == 'd') {
+    if (!absl::ParseDuration(std::string(text.substr(0, d)) + "h", &days)) return std::nullopt;
+    text.remove_prefix(d + 1);
+  }
+  if (!text.empty() && !absl::ParseDuration(text, &rest)) return std::nullopt;
+  const absl::Duration all = days * 24 + rest;
+  if (all == absl::ZeroDuration() || all == absl::InfiniteDuration()) return std::nullopt;
+  return all;
+}
+
 std::string RandomHex(size_t bytes) {
   std::string raw(bytes, '\0');
   // Ids must be unguessable, so there is nothing to fall back on.

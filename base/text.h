@@ -1,10 +1,12 @@
 #ifndef SPAWND_BASE_TEXT_H_
 #define SPAWND_BASE_TEXT_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/strings/string_view.h"
+#include "absl/time/time.h"
 
 namespace spawnd {
 
@@ -23,6 +25,9 @@ std::string Quoted(absl::string_view text);
 bool GlobMatches(absl::string_view pattern, absl::string_view name);
 
 bool AnyGlobMatches(const std::vector<std::string>& patterns, absl::string_view name);
+
+// A finite duration above zero, in which a number of days may lead: 500ms, 1h30m, 2d, 1d12h.
+std::optional<absl::Duration> ParseDuration(absl::string_view text);
 
 // `bytes` random bytes from the kernel, in hexadecimal.
 std::string RandomHex(size_t bytes);

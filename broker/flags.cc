@@ -3,7 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "absl/strings/numbers.h"
-#include "audit/archive.h"
+#include "base/text.h"
 
 namespace spawnd::broker {
 
@@ -31,8 +31,8 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.add_option("--idle-exit", "With socket activation, exit after this long with no caller")
       ->type_name("DURATION")
       ->check([&flags](const std::string& text) {
-        const bool valid = absl::ParseDuration(text, &flags.idle_exit) &&
-                           flags.idle_exit >= absl::Milliseconds(10);
+        flags.idle_exit = ParseDuration(text).value_or(absl::ZeroDuration());
+        const bool valid = flags.idle_exit >= absl::Milliseconds(10);
         return valid ? "" : "give a duration of 10ms or more, such as 30s or 5m";
       });
   app.add_option("--prepared", flags.prepared,
@@ -46,9 +46,9 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   app.add_option("--audit-retention", "Prune audit records older than this; default: keep all")
       ->type_name("DURATION")
       ->check([&flags](const std::string& text) {
-        const absl::StatusOr<absl::Duration> age = audit::ParseAge(text);
-        if (age.ok()) flags.retention.age = *age;
-        return std::string(age.status().message());
+        const std::optional<absl::Duration> age = ParseDuration(text);
+        if (age) flags.retention.age = *age;
+        return age ? "" : Quoted(text) + " is not a duration. Give one such as 90d.";
       });
   app.add_option("--audit-max-size", flags.retention.bytes,
                  "Prune the oldest audit records beyond this size; default: keep all")

@@ -61,21 +61,6 @@ std::optional<std::string> LiteralPathText(const Value& value) {
   return text;
 }
 
-// Absl's syntax, after an optional number of days.
-bool ParseDurationWithDays(const std::string& text, absl::Duration& duration) {
-  if (text.find_first_of("+-") != std::string::npos) return false;
-  const size_t d = text.find('d');
-  if (d == std::string::npos) return absl::ParseDuration(text, &duration);
-  absl::Duration days;
-  if (text.find_first_not_of("0123456789.") != d ||
-      !absl::ParseDuration(text.substr(0, d) + "h", &days) ||
-      (d + 1 < text.size() && !absl::ParseDuration(text.substr(d + 1), &duration))) {
-    return false;
-  }
-  duration += days * 24;
-  return true;
-}
-
 std::optional<std::string> AnyString(const Value& value) { return value.String(); }
 
 // A program and its arguments.
@@ -120,12 +105,8 @@ std::optional<size_t> Count(const Value& value) {
 std::optional<absl::Duration> Duration(const Value& value) {
   const std::optional<std::string> text = value.IsString() ? value.String() : "";
   if (!text) return std::nullopt;
-  absl::Duration duration;
-  if (!ParseDurationWithDays(*text, duration) || duration <= absl::ZeroDuration() ||
-      duration == absl::InfiniteDuration()) {
-    return value.Fail(R"(expected a positive duration, such as "30s", "1h30m" or "2d")");
-  }
-  return duration;
+  if (const std::optional<absl::Duration> duration = ParseDuration(*text)) return duration;
+  return value.Fail(R"(expected a positive duration, such as "30s", "1h30m" or "2d")");
 }
 
 std::optional<std::string> HostPath(const Value& value) {

@@ -127,13 +127,11 @@ absl::Status AddPorts(const RunOptions& options, Command& command) {
 
 absl::Status SetTimeout(const RunOptions& options, Command& command) {
   if (!options.timeout) return absl::OkStatus();
-  absl::Duration timeout;
-  if (!absl::ParseDuration(*options.timeout, &timeout) || timeout <= absl::ZeroDuration() ||
-      timeout == absl::InfiniteDuration()) {
+  command.timeout = ParseDuration(*options.timeout);
+  if (!command.timeout) {
     return Misuse("--timeout ", Quoted(*options.timeout),
                   ": write a positive time with a unit, such as 500ms, 30s, 5m or 1h30m");
   }
-  command.timeout = timeout;
   return absl::OkStatus();
 }
 
