@@ -111,7 +111,7 @@ class Request:
         if os.path.isabs(agent) and agent.isprintable():
             command.ssh_auth_sock = agent
         for port in self.publish:
-            host_port = self.publish[port] if isinstance(self.publish, Mapping) else 0
+            host_port = self.publish[port] if isinstance(self.publish, Mapping) else port
             command.publish.add(port=port, host_port=host_port)
         stdio = command.stdio
         if self.terminal:
