@@ -3,6 +3,7 @@
 #include <array>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "policy/variable_names.h"
@@ -13,6 +14,7 @@ namespace {
 using Kind = Holding::Kind;
 
 constexpr size_t kMaxSteps = 12;
+constexpr char kFingerprint[] = "SHA256:";
 
 // From best to worst.
 enum Rank { kValue, kPossiblyValue, kUse, kPossiblyUse, kRanks };
@@ -20,6 +22,12 @@ enum Rank { kValue, kPossiblyValue, kUse, kPossiblyUse, kRanks };
 Rank RankOf(bool has_value, bool possibly) {
   return has_value ? (possibly ? kPossiblyValue : kValue) : (possibly ? kPossiblyUse : kUse);
 }
+
+std::string PublicHalf(const std::string& key) {
+  return key.ends_with(".pub") ? key : key + ".pub";
+}
+
+bool IsKey(const Holding& one) { return one.kind == Kind::kAgentKey || one.kind == Kind::kLogin; }
 
 class Finder {
  public:
@@ -69,20 +77,36 @@ class Finder {
     return entry->second;
   }
 
+  // Of the key with either half at `path`, or "". Only the public half is read.
+  std::string FingerprintOf(const std::string& path) const {
+    const Strings* keys = path.empty() ? nullptr : review_.KeysIn(PublicHalf(path));
+    return keys != nullptr && keys->size() == 1 ? keys->front() : "";
+  }
+
   // What a secret is, whatever a profile calls it. Empty for any other kind.
   std::string Identity(const Profile& profile, const Holding& one) {
     if (one.kind == Kind::kAgentKey) return one.name;
+    if (one.kind == Kind::kLogin) return wants_key_ ? FingerprintOf(one.source) : "";
     if (one.kind != Kind::kSecret && one.kind != Kind::kPlaceholder) return "";
     const SecretSource& secret = profile.secrets.at(one.name);
     if (!secret.file.empty()) return "file " + Real(secret.file);
     return absl::StrCat(secret.credential, "/", absl::StrJoin(secret.command, "\n"));
   }
 
+  bool IsAtPath(const Holding& one) {
+    if (one.source.empty()) return false;
+    const std::string& source = Real(one.source);
+    return IsKey(one) ? PublicHalf(source) == PublicHalf(real_path_) : source == real_path_;
+  }
+
   // Unset if it is not the secret; else whether it only may be.
   std::optional<bool> Match(const Profile& profile, const Holding& one) {
-    if (!one.source.empty() && Real(one.source) == real_path_)
-      return one.possibly && one.kind == Kind::kEnvFile;
+    if (IsAtPath(one)) return one.possibly && one.kind == Kind::kEnvFile;
     if (one.id == secret_ || one.name == secret_) return one.possibly;
+    if (one.kind == Kind::kLogin) {
+      // With no identity, it logs in with the usual key files or any key of the broker's agent.
+      return wants_key_ && FingerprintOf(one.source).empty() ? std::optional(true) : std::nullopt;
+    }
     if (one.kind == Kind::kAgentKey) {
       return one.name.empty() && wants_key_ ? std::optional(true) : std::nullopt;
     }
@@ -103,10 +127,12 @@ class Finder {
     for (const auto& [name, access] : review_.profiles()) {
       for (const Holding& one : reach_.HoldingsOf(name)) {
         if (!Match(access.profile, one).has_value()) continue;
+        wants_key_ = wants_key_ || one.kind == Kind::kAgentKey || (IsKey(one) && IsAtPath(one));
         identities.insert(Identity(access.profile, one));
-        wants_key_ = wants_key_ || one.kind == Kind::kAgentKey;
       }
     }
+    if (secret_.starts_with(kFingerprint)) identities.insert(secret_);
+    if (names_key_file_) identities.insert(FingerprintOf(real_path_));
     identities.erase("");
     for (const auto& [name, access] : review_.profiles()) {
       // Nothing ever runs under it.
@@ -178,7 +204,9 @@ class Finder {
   const std::string real_path_;
   const std::shared_ptr<const Holding> inherited_ = std::make_shared<Holding>(
       Holding{Kind::kInherited, secret_, "inherit:" + secret_, "", "env.inherit", true});
-  bool wants_key_ = secret_.starts_with("SHA256:");
+  const bool names_key_file_ = absl::StrContains(real_path_, "/.ssh/id_") ||
+                               review_.host().Resolve(PublicHalf(real_path_)).is_file();
+  bool wants_key_ = secret_.starts_with(kFingerprint) || names_key_file_;
   std::map<std::string, std::string> real_;
   std::array<std::map<std::string, const Holding*>, kRanks> holders_;
   std::array<std::map<std::string, Step>, kRanks> routes_;

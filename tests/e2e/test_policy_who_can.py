@@ -102,15 +102,23 @@ def test_a_variable_of_the_broker_is_possibly_held_by_whoever_inherits_it(accoun
 def test_a_key_is_found_by_its_fingerprint(account):
     key, other = ssh.make_key(account, "work"), ssh.make_key(account, "other")
     fingerprint = ssh.fingerprint(account, key)
+    remote = 'type = "ssh", host = "h.test", unconfined = true'
     account.write_policy(f"""
         [profiles]
         by_file.ssh_agent = {{ mode = "filter", keys = ["{key}.pub"] }}
         by_print.ssh_agent = {{ mode = "filter", keys = ["{fingerprint}"] }}
         other.ssh_agent = {{ mode = "filter", keys = ["{other}.pub"] }}
         every.ssh_agent.mode = "forward"
+        login.backend = {{ {remote}, user = "a", identity = "{key}" }}
+        other_login.backend = {{ {remote}, user = "b", identity = "{other}" }}
+        any_login.backend = {{ {remote}, user = "c" }}
     """)
-    expected = {"by_file": "use", "by_print": "use", "every": "possibly use"}
-    assert access(ask(account, fingerprint)) == access(ask(account, f"{key}.pub")) == expected
+    for name in (fingerprint, key, f"{key}.pub"):
+        assert access(ask(account, name)) == {
+            "by_file": "use", "by_print": "use", "login": "use",
+            "every": "possibly use", "any_login": "possibly use"}
+    assert access(ask(account, "ssh:a@h.test")) == {"login": "use"}
+    assert access(ask(account, "TOKEN")) == {}
 
 
 def test_a_shared_remote_account_and_a_long_chain_are_routes(account):
