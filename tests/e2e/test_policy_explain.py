@@ -109,3 +109,21 @@ def test_bad_input_is_named_and_not_echoed(explain):
     explain(profile="nope").failed(2, "no profile", "work")
     explain("--variable", f"A={canary()}").failed(2, "name alone")
     explain("--host", f"https://a:{canary()}@example.com").failed(2, "HOST[:PORT]")
+
+
+@pytest.mark.parametrize("question", [["--host", "a.test"], ["--command", "true"]])
+def test_nothing_is_allowed_to_a_spawn_that_would_be_refused(account, question):
+    account.write_policy("""
+        [[callers]]
+        users = ["ana"]
+        profiles = ["*"]
+        [profiles]
+        fine.network.mode = "host"
+        broken = { extends = "fine", filesystem.read = ["~/.ssh"] }""")
+
+    def ask(profile, user):
+        return account.run("spawnctl", "policy", "explain", profile, "--offline", "--as", user,
+                           *question)
+    assert ": allowed" in ask("fine", "ana").ok()
+    assert "does not grant it" in ask("fine", "ben").failed(1).out
+    assert "would be refused" in ask("broken", "ana").failed(1).out

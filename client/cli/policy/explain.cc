@@ -37,16 +37,20 @@ Json ToJson(const Origin& origin) {
 // Gathers the text and the JSON together, so that they say the same.
 class Explanation {
  public:
-  Explanation(const policy::Review& review, const policy::Access& access, policy::Request request)
+  // `granted` says whether the caller may use the profile.
+  Explanation(const policy::Review& review, const policy::Access& access, policy::Request request,
+              const absl::Status& granted)
       : review_(review),
         access_(access),
         profile_(access.profile),
         request_(std::move(request)),
         plan_(review.Plan(access, request_)),
-        refusal_(plan_.status()) {
-    if (ReasonOf(refusal_) == reason::kSourceUnavailable.name) {
+        refusal_(granted.ok() ? plan_.status() : granted) {
+    if (ReasonOf(plan_.status()) == reason::kSourceUnavailable.name) {
       plan_ = review.ImaginedPlan(access, request_);
+      if (plan_.ok()) review.Skip("this machine's files: all that the policy names is imagined");
     }
+    runs_ = granted.ok() && plan_.ok();
     json_ = {{"policy_path", review.path()}, {"profile", profile_.name}, {"refusal", nullptr}};
     text_ = absl::StrCat(Paint(Tone::kBold, "Profile " + profile_.name), " of ",
                          Printable(review.path()), "\n");
@@ -54,7 +58,6 @@ class Explanation {
     json_["refusal"] = {{"reason", ReasonOf(refusal_)},
                         {"message", std::string(refusal_.message())}};
     Section("A spawn would be refused", Indented(refusal_.message(), 2), Tone::kBad);
-    if (plan_.ok()) review.Skip("this machine's files: all that the policy names is imagined");
   }
 
   void AddEverything() {
@@ -70,22 +73,22 @@ class Explanation {
     if (flags.variable) {
       ASSIGN_OR_RETURN(const policy::Answer answer,
                        AskVariable(review_, plan_.value_or(SpawnPlan{access_}), *flags.variable));
-      Add("variable", *flags.variable, plan_.ok() ? answer : refused);
+      Add("variable", *flags.variable, runs_ ? answer : refused);
     }
     if (flags.path) {
       if (flags.path->empty()) return absl::InvalidArgumentError("--path is empty. Name a path.");
       ASSIGN_OR_RETURN(const std::string path,
                        AbsolutePath(policy::ExpandHome(*flags.path, access_.worker.home)));
       const bool named = !request_.cwd.empty() || !request_.workspace.empty();
-      Add("path", path, plan_.ok() ? AskPath(review_, *plan_, path, named) : refused);
+      Add("path", path, runs_ ? AskPath(review_, *plan_, path, named) : refused);
     }
     if (flags.host) {
       ASSIGN_OR_RETURN(const policy::Answer answer, AskHost(profile_, *flags.host));
-      Add("host", *flags.host, answer);
+      Add("host", *flags.host, runs_ ? answer : refused);
     }
     if (!flags.command.empty()) {
       Add("command", absl::StrJoin(policy::WithoutTokens(flags.command), " "),
-          AskCommand(profile_, flags.command));
+          runs_ ? AskCommand(profile_, flags.command) : refused);
     }
     return all_allowed_;
   }
@@ -208,6 +211,7 @@ class Explanation {
   const policy::Request request_;
   absl::StatusOr<SpawnPlan> plan_;
   const absl::Status refusal_;
+  bool runs_ = false;
   bool all_allowed_ = true;
   Json json_;
   std::string text_;
@@ -217,7 +221,14 @@ absl::StatusOr<int> Explain(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const auto review, LoadReview(arguments));
   ASSIGN_OR_RETURN(const policy::Access* access, review->Find(arguments.operand));
   ASSIGN_OR_RETURN(policy::Request request, RequestFor(arguments, *review, *access));
-  Explanation explanation(*review, *access, std::move(request));
+  // With no user named, the reviewer need not be among those who may use it.
+  const std::string& user = arguments.review.user;
+  const absl::Status granted =
+      user.empty() || MayUse(review->policy(), review->caller(), arguments.operand, review->facts())
+          ? absl::OkStatus()
+          : Refuse(reason::kUnknownProfile, "[[callers]] does not grant it to ", Quoted(user),
+                   ". Add that user or a group there, or leave out --as.");
+  Explanation explanation(*review, *access, std::move(request), granted);
   const PolicyFlags& flags = arguments.policy;
   if (!flags.variable && !flags.path && !flags.host && flags.command.empty()) {
     explanation.AddEverything();
