@@ -8,6 +8,8 @@
 #include "base/places.h"
 #include "base/socket.h"
 #include "base/status.h"
+#include "client/cli/commands.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::cli {
 namespace {
@@ -40,6 +42,37 @@ absl::Status AddPath(std::vector<std::string>& argv, const char* flag, const std
 
 absl::StatusOr<Client> ConnectToRunning(const GlobalOptions& options) {
   return options.socket.empty() ? Client::Connect() : Client::Connect(options.socket);
+}
+
+absl::Status FollowNamedSocket(Arguments& arguments) {
+  GlobalOptions& global = arguments.global;
+  const auto command = arguments.command;
+  const bool reads_log = command == AuditTailCommand || command == AuditQueryCommand ||
+                         command == AuditVerifyCommand || arguments.policy.at;
+  const bool reads_policy =
+      command == PolicyExplainCommand || command == PolicyWhoCanCommand ||
+      ((command == PolicyCheckCommand || command == PolicyReportCommand) &&
+       arguments.operand.empty());
+  const char* variable = getenv("SPAWND_SOCKET");
+  const bool named = !global.socket.empty() || (variable != nullptr && variable[0] != '\0');
+  const bool wanted =
+      reads_log ? global.state_dir.empty() && arguments.audit.directories.empty() : reads_policy;
+  if (!named || !wanted || !global.policy.empty() || arguments.review.system ||
+      arguments.review.offline) {
+    return absl::OkStatus();
+  }
+  const absl::StatusOr<Client> client = ConnectToRunning(global);
+  const absl::StatusOr<v1::ListResponse> list = client.ok() ? client->List() : client.status();
+  if (!list.ok()) {
+    return absl::Status(list.status().code(),
+                        absl::StrCat(list.status().message(), " With no broker, give ",
+                                     reads_log ? "--state-dir." : "--policy."));
+  }
+  if (global.state_dir.empty()) global.state_dir = list->broker().state_dir();
+  if (reads_log) return absl::OkStatus();
+  global.policy = list->broker().policy_path();
+  arguments.review.system = list->broker().system();
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::string> PrivatePolicyPath(const GlobalOptions& options) {

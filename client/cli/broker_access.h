@@ -15,6 +15,10 @@ namespace spawnd::cli {
 // Connects to the running broker that the options select.
 absl::StatusOr<Client> ConnectToRunning(const GlobalOptions& options);
 
+// For a command that reads a policy or a log and is given none: with a socket named, they are that
+// broker's.
+absl::Status FollowNamedSocket(Arguments& arguments);
+
 // The absolute path of the policy that a private broker would load, or "" for the built-in one.
 absl::StatusOr<std::string> PrivatePolicyPath(const GlobalOptions& options);
 

@@ -8,6 +8,8 @@
 
 #include "absl/synchronization/mutex.h"
 #include "client/cli/arguments.h"
+#include "client/cli/broker_access.h"
+#include "client/cli/console.h"
 
 namespace spawnd::cli {
 namespace {
@@ -30,9 +32,11 @@ int Main(int argc, char** argv) {
   // On in the distribution's build, where it slows each of gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 
-  const std::variant<Arguments, int> parsed = ParseArguments({argv + 1, argv + argc});
-  const Arguments* arguments = std::get_if<Arguments>(&parsed);
-  return arguments == nullptr ? *std::get_if<int>(&parsed) : arguments->command(*arguments);
+  std::variant<Arguments, int> parsed = ParseArguments({argv + 1, argv + argc});
+  Arguments* arguments = std::get_if<Arguments>(&parsed);
+  if (arguments == nullptr) return *std::get_if<int>(&parsed);
+  const absl::Status followed = FollowNamedSocket(*arguments);
+  return followed.ok() ? arguments->command(*arguments) : CouldNotRun(followed);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from harness.broker import Broker
 from harness.logs import chained, compact, write_log
 from harness.once import all_as_user  # noqa: F401
 
@@ -108,6 +109,28 @@ def test_query_filters(serve, account):
                   ("--label", "task", "--label", "more")):
         assert found(*flags) == ""
     assert re.search(r"spawn +\S+ +file +\w{16} +true \(with KEY\)", audit(account, "query").ok())
+
+
+def test_a_label_finds_what_its_spawn_did(account):
+    write_log(account, account.state / "audit", [("2026-01-01", [
+        ("01:00:00", compact(event=event, spawn_id=id, **more))
+        for event, id, more in [("spawn", "a", {"labels": {"task": "7"}}), ("spawn", "b", {}),
+                                ("denied", "b", {}), ("denied", "a", {}), ("signature", "a", {})]])])
+    assert [r["seq"] for r in records(account, "query", "--label", "task=7")] == [1, 4, 5]
+
+
+def test_a_named_socket_leads_to_its_brokers_log_and_policy(account, log):
+    policy = account.write("other/policy.toml", "version = 1\n[profiles.elsewhere]\n")
+    broker = Broker(account, ["spawnd", "--policy", policy, "--state-dir", account.home / "state"])
+    broker.run("elsewhere", "true").ok()
+    named = {"SPAWND_SOCKET": broker.socket}
+    assert records(account, "tail")[-1]["profile"] == "p"
+    assert records(account, "tail", env=named)[-1]["profile"] == "elsewhere"
+    assert broker.report("policy", "explain", "elsewhere")["policy_path"] == str(policy)
+    broker.stop()
+    broker.ctl("audit", "verify").failed(2, "--state-dir")
+    broker.ctl("policy", "check").failed(2, "--policy")
+    account.run("spawnctl", "policy", "check", policy, env=named).ok()
 
 
 def test_query_takes_local_times(account, log):

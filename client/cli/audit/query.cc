@@ -98,8 +98,11 @@ class Filter {
     if (flags_.secrets.empty() && flags_.labels.empty()) return true;
     const std::string id = Text(fields, "spawn_id").substr(0, kMaxIdBytes);
     if (event == "exit") return running_.erase(id) + running_long_.erase(id) > 0;
-    const bool wanted = (flags_.secrets.empty() || secrets_.Matches(fields)) &&
-                        absl::c_all_of(flags_.labels, std::bind_front(HasLabel, std::cref(fields)));
+    // A denial or a signature has the labels of its spawn.
+    const bool labelled =
+        running_.contains(id) || running_long_.contains(id) ||
+        absl::c_all_of(flags_.labels, std::bind_front(HasLabel, std::cref(fields)));
+    const bool wanted = labelled && (flags_.secrets.empty() || secrets_.Matches(fields));
     if (wanted && event == "spawn") {
       // Spawns of a killed broker never exit, so the oldest are forgotten.
       if (running_.size() == kMaxRunning) running_long_ = std::exchange(running_, {});
