@@ -160,6 +160,10 @@ class Dotenv::Parser {
     }
     if (name.size() + variable.value.size() + 2 > kMaxVariableBytes) variable.fault = TooLarge();
     if (!variable.fault.ok()) variable.value = Secret();
+    const size_t earlier = std::exchange(lines_[name], line_);
+    if (earlier != 0 && !dotenv_.repeat_ && !absl::StrContains(raw, absl::StrCat("${", name, "}"))) {
+      dotenv_.repeat_ = {line_, earlier};
+    }
     dotenv_.variables_[std::string(name)] = std::move(variable);
     return absl::OkStatus();
   }
@@ -248,6 +252,7 @@ class Dotenv::Parser {
   const std::string& path_;
   absl::string_view rest_;
   size_t line_ = 1;  // Where the assignment in hand starts.
+  std::map<absl::string_view, size_t> lines_;  // Where each name was last set.
 };
 
 absl::Status Dotenv::Add(const std::string& path, absl::string_view content) {
@@ -260,6 +265,7 @@ absl::Status Dotenv::Add(const std::string& path, absl::string_view content) {
     return Refuse(reason::kSourceUnavailable, "env file ", Printable(path),
                   " is marked as UTF-16 but is not; save it as UTF-8");
   }
+  repeat_.reset();
   return Parser(*this, path, text->Reveal()).Parse();
 }
 

@@ -2,6 +2,7 @@
 #define SPAWND_POLICY_DOTENV_H_
 
 #include <map>
+#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -25,10 +26,18 @@ class Dotenv {
 
   const std::map<std::string, Variable>& variables() const { return variables_; }
 
+  // The first line of the latest file that throws away what an earlier line of it set.
+  struct Repeat {
+    size_t line;
+    size_t earlier;
+  };
+  const std::optional<Repeat>& repeat() const { return repeat_; }
+
  private:
   class Parser;
 
   std::map<std::string, Variable> variables_;
+  std::optional<Repeat> repeat_;
   size_t expanded_bytes_ = 0;
 };
 

@@ -1,38 +1,18 @@
 #include <cstring>
 #include <set>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "base/files.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "policy/analysis/checks.h"
-#include "policy/dotenv.h"
 #include "policy/plan/backend.h"
 
 namespace spawnd::policy {
 namespace {
-
-// An env file's error reads "env file FILE:LINE: MESSAGE".
-Problem EnvProblem(const std::string& path, const absl::Status& error) {
-  Problem problem = {.file = path, .message = std::string(error.message())};
-  absl::string_view rest = error.message();
-  if (!absl::ConsumePrefix(&rest, "env file " + Printable(path) + ":")) return problem;
-  const size_t colon = rest.find(':');
-  if (int line;
-      colon != absl::string_view::npos && absl::SimpleAtoi(rest.substr(0, colon), &line)) {
-    problem.line = line;
-    problem.column = 1;
-    rest.remove_prefix(colon + 1);
-  }
-  problem.message = std::string(absl::StripLeadingAsciiWhitespace(rest));
-  return problem;
-}
 
 // The key that a refusal names, or "".
 std::string KeyIn(absl::string_view message, const Profile& profile) {
@@ -148,7 +128,6 @@ class SourceChecks {
                                     Who(profile), path, file.mode & ALLPERMS));
     }
     if (use >= kTrusted && review_.facts().system && owned_.insert(path).second) CheckOwner(path);
-    if (use == kEnvFile && parsed_.insert(path).second) CheckSyntax(path, file.path);
     return true;
   }
 
@@ -161,22 +140,9 @@ class SourceChecks {
                    .message = absl::StrCat("a system broker refuses this secret source: ", why)});
   }
 
-  void CheckSyntax(const std::string& path, const std::string& real) {
-    const absl::StatusOr<UniqueFd> fd = OpenRegularFile(real);
-    if (!fd.ok()) {
-      review_.Skip(absl::StrCat("env file ", Printable(path), ": ", fd.status().message()));
-      return;
-    }
-    const absl::StatusOr<Secret> content = ReadSecret(fd->get(), kMaxEnvFileBytes);
-    const absl::Status parsed =
-        content.ok() ? Dotenv().Add(path, content->Reveal()) : content.status();
-    if (!parsed.ok()) findings_.Add("invalid-env-file", EnvProblem(path, parsed));
-  }
-
   const Review& review_;
   Findings& findings_;
   std::set<std::string> owned_;
-  std::set<std::string> parsed_;
   std::set<std::string> reported_;
 };
 

@@ -53,6 +53,8 @@ void CheckProfiles(const Review& review, const Reach& reach, Findings& findings)
 void CheckRoutes(const Review& review, const Reach& reach, Findings& findings);
 // The files that the policy names, and what a broker would refuse.
 void CheckSources(const Review& review, Findings& findings);
+// What is in the env files.
+void CheckEnvFiles(const Review& review, Findings& findings);
 // Variables that name a file which the sandbox lacks.
 void CheckNamedFiles(const Review& review, Findings& findings);
 

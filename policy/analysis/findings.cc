@@ -61,6 +61,10 @@ constexpr Rule kRules[] = {
      "Grant the file in filesystem.read, or leave the variable out."},
     {"missing-source", Level::kLow, "A file that the policy names is missing here",
      "Create it, or correct the path. On another machine than the broker's, add --offline."},
+    {"missing-variable", Level::kLow, "The env files here lack a required variable",
+     "Set it there, or take it out of env.require."},
+    {"repeated-variable", Level::kLow, "An env file sets one name twice",
+     "Remove one of the two lines."},
     {"unmatched-pattern", Level::kLow, "A pattern matches no profile",
      "Correct or remove it: it will grant any profile that takes such a name later."},
 };
@@ -140,6 +144,7 @@ std::vector<Finding> Findings::Ranked() && {
 std::vector<Finding> FindRisks(const Review& review, const Reach& reach) {
   Findings findings(review);
   CheckSources(review, findings);
+  CheckEnvFiles(review, findings);
   CheckRoutes(review, reach, findings);
   CheckProfiles(review, reach, findings);
   CheckNamedFiles(review, findings);

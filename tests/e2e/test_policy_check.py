@@ -24,6 +24,10 @@ def pair(template, raising, sound):
 CASES = [(id, *pair(*rest)) for id, *rest in [
     ("invalid-policy", A + 'network.mode = "%" #!', "hots", "host"),
     ("invalid-env-file", A + 'env.files = ["%"]', "broken.env", "good.env"),
+    ("invalid-env-file", A + 'env.allow = ["%"]\nenv.files = ["unset.env"]', "B", "A"),
+    ("repeated-variable", A + 'env.files = ["%"]', "twice.env", "longer.env"),
+    ("missing-variable", A + 'env.files = ["good.env"]\nenv.allow = ["*"]\nenv.require = ["%"] #!',
+     "OTHER", "TOKEN"),
     ("unenforceable-key", A + SSH.format("ci") + "workspace.roots = [%] #!", '"~/src"', ""),
     ("refused-profile", A + 'filesystem.read = ["%"] #!', "~/.config", "~/tools"),
     ("refused-profile", A + ROOTS + 'filesystem.read = ["%"] #!', "~/src/link", "~/link"),
@@ -81,6 +85,9 @@ def ana(host, cleanup):
     account.write_token("token", "{}")
     account.write_token("good.env")
     account.write_token("broken.env", "A=1\n{}\n")
+    account.write_token("unset.env", "A={}\nB=${{UNSET}}\n")
+    account.write_token("twice.env", "A={}\nA=2\n")
+    account.write_token("longer.env", "A={}\nA=${{A}}2\n")
     account.write(account.config / "loose", canary(), 0o644)
     for path in ("tools/bin/tool", "tools/ca.pem", ".bashrc", "src/project/.env",
                  "src/project/.git/hooks/pre-push", "src/project/.github/notes"):
@@ -112,7 +119,8 @@ def test_a_finding_and_its_near_miss(ana, id, raising, sound):
     assert ids(findings) == [id], findings
     found, = findings
     marked = [n for n, line in enumerate(policy.read_text().splitlines(), 1) if "#!" in line]
-    place = (str(policy), *marked) if marked else (str(ana.config / "broken.env"), 2)
+    place = ((str(policy), *marked) if marked
+             else (str(ana.config / re.search(r"\w+\.env", raising)[0]), 2))
     assert (found["file"], found["line"]) == place and found["fix"]
     text = check(ana, "--fail-on", "low").failed(1).out
     assert text.startswith(f"{found['level']}  {id}  {place[0]}:{place[1]}:"), text
