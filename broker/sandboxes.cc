@@ -27,7 +27,8 @@ absl::StatusOr<std::unique_ptr<Lease>> Sandboxes::Enter(Tenant& tenant, size_t l
     why = policy::WhyNotReusable(*latest.plan, plan);
     if (!why.empty() && !plan.sandbox.empty() &&
         tenant.record.policy->number < latest.policy->number) {
-      return Refuse(reason::kRevoked, "the policy changed while the spawn was starting, and sandbox ",
+      return Refuse(reason::kRevoked,
+                    "the policy changed while the spawn was starting, and sandbox ",
                     Quoted(plan.sandbox), " already follows the new one. Try again.");
     }
     if (why.empty() && found->second->Enter(tenant)) {

@@ -270,11 +270,11 @@ class Spawn {
   absl::Status Record() {
     record_.start_time = absl::Now();
     if (record_.plan->publish.empty()) return broker_.audit.Spawn(record_);
-    return lease_->keeper->network()->Publish(
-        record_.plan->publish, [this](std::vector<policy::Publication> ports) {
-          record_.published = std::move(ports);
-          return broker_.audit.Spawn(record_);
-        });
+    return lease_->keeper->network()->Publish(record_.plan->publish,
+                                              [this](std::vector<policy::Publication> ports) {
+                                                record_.published = std::move(ports);
+                                                return broker_.audit.Spawn(record_);
+                                              });
   }
 
   // For a reload that stopped revoked spawns before this one was listed.

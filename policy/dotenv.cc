@@ -161,7 +161,8 @@ class Dotenv::Parser {
     if (name.size() + variable.value.size() + 2 > kMaxVariableBytes) variable.fault = TooLarge();
     if (!variable.fault.ok()) variable.value = Secret();
     const size_t earlier = std::exchange(lines_[name], line_);
-    if (earlier != 0 && !dotenv_.repeat_ && !absl::StrContains(raw, absl::StrCat("${", name, "}"))) {
+    if (earlier != 0 && !dotenv_.repeat_ &&
+        !absl::StrContains(raw, absl::StrCat("${", name, "}"))) {
       dotenv_.repeat_ = {line_, earlier};
     }
     dotenv_.variables_[std::string(name)] = std::move(variable);
@@ -251,7 +252,7 @@ class Dotenv::Parser {
   Dotenv& dotenv_;
   const std::string& path_;
   absl::string_view rest_;
-  size_t line_ = 1;  // Where the assignment in hand starts.
+  size_t line_ = 1;                            // Where the assignment in hand starts.
   std::map<absl::string_view, size_t> lines_;  // Where each name was last set.
 };
 

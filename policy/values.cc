@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/paths.h"
+#include "base/text.h"
 #include "policy/credentials.h"
 #include "policy/variable_names.h"
 

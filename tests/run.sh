@@ -6,6 +6,11 @@ cd "$(dirname "$0")/.."
 
 deploy/install-deps.sh --tests
 client/examples/install-deps.sh
+# Debian's Node is too old to use a proxy by itself.
+if [[ ! -x .cache/node/bin/node ]] && command -v micromamba >/dev/null; then
+  rm -rf .cache/node
+  micromamba create -y -q -p "$PWD/.cache/node" -c conda-forge 'nodejs>=24'
+fi
 cmake -B build -G Ninja -DSPAWND_BUILD_TESTS=ON -DSPAWND_WERROR=ON
 cmake --build build -j "$(nproc)"
 

@@ -39,8 +39,8 @@ class Network {
   // Takes each guarded value out of `environment`, and leaves its placeholder.
   absl::Status Guard(policy::Environment& environment);
 
-  // Gives `approve` the `wanted` with the host's ports, and opens none unless it agrees. One that is
-  // published already stays as it is.
+  // Gives `approve` the `wanted` with the host's ports, and opens none unless it agrees. One that
+  // is published already stays as it is.
   absl::Status Publish(std::vector<policy::Publication> wanted,
                        absl::FunctionRef<absl::Status(std::vector<policy::Publication>)> approve);
   std::vector<policy::Publication> published() const;

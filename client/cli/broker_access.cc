@@ -49,10 +49,9 @@ absl::Status FollowNamedSocket(Arguments& arguments) {
   const auto command = arguments.command;
   const bool reads_log = command == AuditTailCommand || command == AuditQueryCommand ||
                          command == AuditVerifyCommand || arguments.policy.at;
-  const bool reads_policy =
-      command == PolicyExplainCommand || command == PolicyWhoCanCommand ||
-      ((command == PolicyCheckCommand || command == PolicyReportCommand) &&
-       arguments.operand.empty());
+  const bool reads_policy = command == PolicyExplainCommand || command == PolicyWhoCanCommand ||
+                            ((command == PolicyCheckCommand || command == PolicyReportCommand) &&
+                             arguments.operand.empty());
   const char* variable = getenv("SPAWND_SOCKET");
   const bool named = !global.socket.empty() || (variable != nullptr && variable[0] != '\0');
   const bool wanted =

@@ -10,9 +10,9 @@ import pytest
 pytest.register_assert_rewrite("harness")
 # The tests start programs while gRPC has threads, and never use gRPC in the child.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-# A shell starts a background job with these ignored, and every program here would inherit that.
+# A shell's background job or nohup ignores these, and every program here would inherit that.
 # Through the C library, because xdist does not always load this on the main thread.
-for number in (signal.SIGINT, signal.SIGQUIT):
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTSTP):
     if signal.getsignal(number) == signal.SIG_IGN:
         ctypes.CDLL(None).signal(number, None)
 

@@ -1,10 +1,12 @@
 """Named sandboxes. What must hold on every backend is in test_backends.py."""
 
+import ctypes
 import fnmatch
 import json
 import os
 import shutil
 import signal
+import time
 
 import pytest
 
@@ -12,10 +14,12 @@ from harness import processes, ssh
 from harness.account import canaries_in
 from harness.broker import PLAIN, THREE_PROFILES, nested
 from harness.inside import INNER_SOCKET
+from harness.once import as_user
 from harness.waiting import PATIENCE, wait_for
 from harness.wire import Wire, refusal
 
 BOX = ["--sandbox", "box"]
+PTRACE_SEIZE = 0x4206
 LINGER = "sleep infinity >/dev/null 2>&1 &"
 P = '[profiles.p]\nextends = "plain"\n'
 AGENT = '[profiles.agent]\nextends = "plain"\nmay_spawn = ["plain"]\n'
@@ -356,3 +360,34 @@ def test_bad_names_and_private_brokers_are_refused(serve, account):
     broker.run("plain", "true", flags=["--sandbox", ""]).failed(125, "empty")
     broker.ctl("stop", "box").failed(2, "--profile")
     assert sandboxes(broker) == []
+
+
+@as_user
+def test_a_command_that_is_slow_to_die_leaves_its_sandbox(broker):
+    sh(broker, "plain", "echo kept >/tmp/file").ok()
+    client = broker.start("plain", flags=BOX)
+    pid, = processes.wait_until_running(broker.process.pid, "sleep")
+    # init cannot reap it until its tracer has.
+    assert ctypes.CDLL(None).ptrace(PTRACE_SEIZE, pid, None, None) == 0
+    client.kill()
+    os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+    time.sleep(2.5)
+    os.waitpid(pid, 0)
+    wait_for(lambda: len(broker.audit("exit")) == 2, "the exit")
+    assert sh(broker, "plain", "cat /tmp/file").ok() == "kept"
+
+
+@as_user
+def test_a_command_planned_before_a_reload_leaves_the_newer_sandbox(serve, account):
+    asked, go = account.home / "asked", account.home / "go"
+    script = f": >{asked}; until [ -e {go} ]; do sleep 0.02; done; echo made-up"
+    broker = serve(P + f'secrets.T.command = ["sh", "-c", "{script}"]')
+    late = account.start(*broker.run_argv("p", "true", flags=BOX))
+    wait_for(asked.exists, "the secret's command")
+    account.write_policy(PLAIN + P)
+    broker.ctl("reload").ok()
+    sh(broker, "p", "echo kept >/tmp/file").ok()
+    go.touch()
+    assert late.wait(PATIENCE) == 125 and broker.audit("refusal")[0]["reason"] == "REVOKED"
+    assert sh(broker, "p", "cat /tmp/file").ok() == "kept"
+    assert broker.audit("sandbox_start")[0]["policy"] == broker.audit("spawn")[0]["policy"]

@@ -16,7 +16,7 @@ from harness import processes, ssh, web
 from harness.account import canaries_in, canary
 from harness.engine import Engine
 from harness.once import as_user
-from harness.waiting import PATIENCE, wait_for
+from harness.waiting import PATIENCE, THOROUGH, wait_for
 
 pytestmark = pytest.mark.isolated
 KEY = 'secrets.KEY = { file = "key", hosts = ["api.test"] }'
@@ -182,7 +182,7 @@ def test_a_stream_is_passed_on_at_once_and_survives_silence(broker, internet):
                for profile, scheme in ROUTES.values()]
     for worker in workers:
         worker.output.expect("data: first\n\n")
-    time.sleep(3)
+    time.sleep(130 if THOROUGH else 3)
     for server in servers:
         server.go_on.set()
     for worker in workers:

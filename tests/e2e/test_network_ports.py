@@ -165,3 +165,16 @@ def test_both_work_in_a_container(serve, account, cleanup):
                  flags=["--publish", "0:8000"])
     assert (account.project / "got").read_text() == "hello\n"
     assert page(host_port(broker)) == "inside"
+
+
+@as_user
+def test_no_port_is_published_without_a_record(serve, account):
+    broker = serve(profile())
+    flags = [*BOX, "--publish", "3005"]
+    broker.run("p", "true", flags=BOX).ok()
+    account.run("prlimit", f"--pid={broker.process.pid}", "--fsize=0:").ok()
+    broker.run("p", "true", flags=flags).failed(125, "audit")
+    assert not listeners(3005)
+    account.run("prlimit", f"--pid={broker.process.pid}", "--fsize=unlimited:").ok()
+    broker.run("p", "true", flags=flags).ok()
+    assert listeners(3005)

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 import time
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from harness import processes, web
 from harness.account import CANARY_PATTERN, canaries_in
 from harness.engine import Engine
+from harness.host import CHECKOUT
 from harness.once import as_user
 from harness.waiting import PATIENCE
 
@@ -60,6 +62,21 @@ def test_real_clients_and_git_push_use_the_token(site, internet):
         git -C /tmp/copy log --format=%s""").ok() == "second\nfirst"
     assert caller.sh("git -C ~/origin log -1 --format=%s").ok() == "second"
     assert broker.denials() == []
+
+
+@as_user
+def test_a_current_node_needs_no_set_up(serve, account, internet, api):
+    prefix = CHECKOUT / ".cache/node"
+    if not (prefix / "bin/node").exists():
+        pytest.skip("NO CURRENT NODE: put micromamba on PATH, and run tests/run.sh")
+    # The user may be unable to read the checkout.
+    shown = account.mkdir("node")
+    subprocess.run(["mount", "--bind", "-o", "ro", prefix, shown], check=True)
+    account.cleanup.callback(subprocess.run, ["umount", "--lazy", shown], check=True)
+    broker = serve(profile(internet) + f'filesystem.read = ["{shown}"]')
+    script = """const headers = {Authorization: `Bearer ${process.env.KEY}`};
+        fetch("https://api.test/private", {headers}).then(reply => reply.text()).then(console.log)"""
+    assert broker.run("work", shown / "bin/node", "-e", script).ok() == "welcome"
 
 
 @as_user

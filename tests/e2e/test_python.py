@@ -325,3 +325,15 @@ def test_a_forked_child_makes_its_own_connection(account, broker, twin):
         assert cat.communicate(b"still here") == (b"still here", None) and cat.returncode == 0
         busy.join()
     """, twin)
+
+
+@pytest.mark.isolated
+def test_a_listed_port_keeps_its_number_on_the_host(serve, account):
+    serve('[profiles.web]\nextends = "plain"\nnetwork.publish = [3000]')
+    python(account, """
+        def host_port(publish):
+            with Popen(["true"], profile="web", publish=publish) as process:
+                return process.started.published[0].host_port
+        assert (host_port([3000]), host_port({3000: 3001})) == (3000, 3001)
+        assert host_port({3000: 0}) not in (0, 3000)
+    """)

@@ -9,12 +9,15 @@ import pytest
 
 from harness import ssh
 from harness.broker import Broker
+from harness.once import as_user
 from harness.processes import Watch, command_line, descendants, wait_until_running
 from harness.remote import Remote
+from harness.slow_link import SlowLink
 from harness.waiting import PATIENCE, wait_for
 
 ACCOUNT = {"HOME", "USER", "LOGNAME", "SHELL", "PATH", "PWD"}
 PLANNED = {"LANG", "TMPDIR", "SPAWND_PROFILE", "SPAWND_MANAGED"}
+BOX = ["--sandbox", "box"]
 EVERY_BYTE = os.fsdecode(bytes(range(1, 256)))
 
 
@@ -265,6 +268,58 @@ def test_output_that_is_read_late_is_whole(serve, account, remote, flags):
         "far", "sh", "-c", f"head -c 1000000 /dev/zero; : >{done}", flags=flags))
     wait_for(done.exists, "the worker")
     assert len(process.communicate(timeout=PATIENCE)[0]) == 1000000
+
+
+@pytest.fixture
+def link(account, remote):
+    link = SlowLink(account.cleanup, remote.server.port)
+    known = remote.known_hosts.read_text()
+    account.write(remote.known_hosts, known.replace(f":{remote.server.port} ", f":{link.port} "))
+    return link
+
+
+@as_user
+@pytest.mark.parametrize("flags, before", [([], ""), (BOX, "sleep infinity &")])
+def test_output_that_the_exit_overtakes_is_whole(serve, remote, link, flags, before):
+    broker = serve(profile(remote, port=link.port))
+    out = broker.sh("far", f"{before} head -c 1500000 /dev/zero", flags=flags).ok()
+    assert len(out) == 1500000
+
+
+@as_user
+def test_a_background_writer_does_not_keep_the_exit_back(serve, remote):
+    broker = serve(profile(remote))
+    argv = broker.run_argv("far", "sh", "-c", "yes & exit 3", flags=BOX)
+    assert broker.account.start(*argv, stdout=subprocess.DEVNULL).wait(PATIENCE) == 3
+
+
+@as_user
+def test_a_kill_on_a_stalled_link_spares_the_other_commands(serve, remote, link):
+    broker = serve(profile(remote, port=link.port))
+    bystander = broker.start("far", "echo ready; read line; exit 7", flags=BOX)
+    victim = broker.start("far", flags=BOX)
+    sleep = Watch(wait_until_running(remote.server.process.pid, "sleep"), broker.account.cleanup)
+    link.flowing.clear()
+    victim.kill()
+    assert wait_for(lambda: broker.audit("exit"), "the exit")[0]["cause"] == "cancelled"
+    link.flowing.set()
+    sleep.assert_all_end()
+    bystander.stdin.write(b"go\n")
+    bystander.stdin.flush()
+    assert bystander.wait(PATIENCE) == 7
+
+
+@as_user
+def test_output_that_a_stop_cuts_short_is_no_success(serve, account, remote):
+    broker = serve(profile(remote))
+    done = remote.home / "done"
+    process = account.start(*broker.run_argv(
+        "far", "sh", "-c", f"head -c 1000000 /dev/zero; echo $$ >{done}", flags=BOX))
+    pid = wait_for(lambda: done.exists() and done.read_text(), "the worker")
+    wait_for(lambda: not command_line(int(pid)), "the worker's end")
+    broker.ctl("stop", "-p", "far", "box").ok()
+    out = process.communicate(timeout=PATIENCE)[0]
+    assert process.returncode != 0 or len(out) == 1000000
 
 
 def test_the_agent_reaches_the_remote_only_through_the_filter(serve, account, remote):

@@ -1,5 +1,5 @@
 // usage: node web_client.js URL. Prints an https page, or the first message of a ws one.
-// Node before 22.21 ignores NODE_USE_ENV_PROXY, so this reads the proxy variables itself.
+// Debian's Node ignores NODE_USE_ENV_PROXY, so this reads the proxy variables itself.
 const http = require("http");
 const tls = require("tls");
 
