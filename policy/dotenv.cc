@@ -152,6 +152,11 @@ class Dotenv::Parser {
     }
     char quote = 0;
     ASSIGN_OR_RETURN(absl::string_view raw, TakeValue(quote));
+    const size_t earlier = std::exchange(lines_[name], line_);
+    if (earlier != 0 && !dotenv_.repeat_ &&
+        !absl::StrContains(raw, absl::StrCat("${", name, "}"))) {
+      dotenv_.repeat_ = {line_, earlier};
+    }
     Variable variable;
     variable.fault = quote == '\'' ? Append(raw, &variable.value)
                                    : Expand(raw, quote == '"', 0, &variable.value);
@@ -160,11 +165,6 @@ class Dotenv::Parser {
     }
     if (name.size() + variable.value.size() + 2 > kMaxVariableBytes) variable.fault = TooLarge();
     if (!variable.fault.ok()) variable.value = Secret();
-    const size_t earlier = std::exchange(lines_[name], line_);
-    if (earlier != 0 && !dotenv_.repeat_ &&
-        !absl::StrContains(raw, absl::StrCat("${", name, "}"))) {
-      dotenv_.repeat_ = {line_, earlier};
-    }
     dotenv_.variables_[std::string(name)] = std::move(variable);
     return absl::OkStatus();
   }
