@@ -82,27 +82,52 @@ class GrpcConnection final : public Connection {
   }
 
  private:
+  // Asking for an event makes gRPC write to the broker, so the next is asked for ahead of need.
   class Stream final : public EventStream {
    public:
     Stream(GrpcConnection& connection, const v1::SpawnRequest& request)
-        : connection_(connection), reader_(connection.stub_.Spawn(&context_, request)) {}
+        : connection_(connection),
+          reader_(connection.stub_.AsyncSpawn(&context_, request, &queue_, this)) {}
 
     ~Stream() override {
       if (end_.ok()) context_.TryCancel();
+      queue_.Shutdown();
+      Await(nullptr);
     }
 
     absl::StatusOr<v1::SpawnEvent> Next() override {
       RETURN_IF_ERROR(end_);
-      if (v1::SpawnEvent event; reader_->Read(&event)) return event;
-      end_ = connection_.Outcome(reader_->Finish(), context_);
+      if (!reading_) reader_->Read(&incoming_, &incoming_);
+      if (Await(&incoming_)) {
+        v1::SpawnEvent event = std::move(incoming_);
+        reading_ = !event.has_exited();
+        if (reading_) reader_->Read(&incoming_, &incoming_);
+        return event;
+      }
+      grpc::Status status;
+      reader_->Finish(&status, &status);
+      Await(&status);
+      end_ = connection_.Outcome(status, context_);
       if (end_.ok()) end_ = absl::InternalError("the broker ended the call without an exit status");
       return end_;
     }
 
    private:
+    // Whether the operation with this tag succeeded.
+    bool Await(const void* wanted) {
+      void* tag = nullptr;
+      for (bool ok = false; queue_.Next(&tag, &ok);) {
+        if (tag == wanted) return ok;
+      }
+      return false;
+    }
+
     GrpcConnection& connection_;
+    grpc::CompletionQueue queue_;
     grpc::ClientContext context_;
-    std::unique_ptr<grpc::ClientReader<v1::SpawnEvent>> reader_;
+    std::unique_ptr<grpc::ClientAsyncReader<v1::SpawnEvent>> reader_;
+    v1::SpawnEvent incoming_;
+    bool reading_ = false;
     absl::Status end_;
   };
 
