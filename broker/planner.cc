@@ -69,7 +69,7 @@ std::shared_ptr<const RememberedPlan> Planner::Recall(const policy::Access& acce
 
 absl::StatusOr<Planner::Decision> Planner::Plan(const policy::Access& access,
                                                 const policy::Request& request) {
-  const Watcher::View view(watcher_);
+  const Watcher::View view(watcher_, /*one_user=*/!facts_.system);
   Memo memo = {policy::WithoutCommand(request)};
   ASSIGN_OR_RETURN(memo.protected_paths, Surveyed(access, view));
   memo.remembered = Recall(access, memo, view.epoch());

@@ -21,6 +21,7 @@ namespace {
 // Watches come out of a quota that the user's other programs share.
 constexpr size_t kMaxWatches = 1024;
 constexpr size_t kMaxEntries = 65536;
+constexpr size_t kMaxAnswers = 512;
 // Closing an inotify descriptor takes milliseconds, which a broker for one command must not pay.
 constexpr unsigned kViewsBeforeWatching = 2;
 constexpr uint64_t kNever = UINT64_MAX;
@@ -45,7 +46,7 @@ bool Backtracks(absl::string_view path) {
 
 }  // namespace
 
-Watcher::View::View(Watcher& watcher) : watcher_(watcher) {
+Watcher::View::View(Watcher& watcher, bool one_user) : watcher_(watcher), one_user_(one_user) {
   const std::lock_guard lock(watcher.mutex_);
   const bool full = watcher.paths_.size() >= kMaxWatches || watcher.entries_.size() >= kMaxEntries;
   watcher.views_ = std::min(watcher.views_ + 1, kViewsBeforeWatching + 1);
@@ -75,6 +76,27 @@ absl::Status Watcher::View::CheckSawAll() const {
 }
 
 policy::Resolved Watcher::View::Resolve(const std::string& path) const {
+  if (!one_user_) return LookUp(path);
+  std::unique_lock lock(watcher_.mutex_);
+  auto& answers = watcher_.answers_;
+  if (const auto known = answers.find(path);
+      known != answers.end() && watcher_.answers_epoch_ == epoch_) {
+    return known->second;
+  }
+  lock.unlock();
+  const bool so_far = std::exchange(complete_, true);
+  policy::Resolved resolved = LookUp(path);
+  const bool lasts = std::exchange(complete_, complete_ && so_far);
+  lock.lock();
+  if (!lasts || watcher_.epoch_ != epoch_) return resolved;
+  if (std::exchange(watcher_.answers_epoch_, epoch_) != epoch_ || answers.size() >= kMaxAnswers) {
+    answers.clear();
+  }
+  answers.emplace(path, resolved);
+  return resolved;
+}
+
+policy::Resolved Watcher::View::LookUp(const std::string& path) const {
   policy::Resolved resolved = policy::LocalHost().Resolve(path);
   for (const policy::Resolved::Link& link : resolved.links) {
     Note(link.path, false);

@@ -20,7 +20,8 @@ class Watcher {
   // The machine, for one piece of planning. It watches what it is asked about.
   class View final : public policy::Host {
    public:
-    explicit View(Watcher& watcher);
+    // With `one_user`, all who ask have the same rights, so an answer can serve the next.
+    explicit View(Watcher& watcher, bool one_user = false);
 
     // Grows at each change. What was learnt at one epoch is true while that lasts, if complete().
     uint64_t epoch() const { return epoch_; }
@@ -40,9 +41,11 @@ class Watcher {
     bool MayBrowse(const std::string& path) const override;
 
    private:
+    policy::Resolved LookUp(const std::string& path) const;
     void Note(const std::string& path, bool content, const absl::Status& outcome = {}) const;
 
     Watcher& watcher_;
+    bool one_user_;
     uint64_t epoch_ = 0;
     uint64_t additions_ = 0;
     mutable bool complete_ = true;
@@ -69,6 +72,9 @@ class Watcher {
   UniqueFd mounts_;
   std::map<std::string, Entry> entries_;
   std::multimap<int, std::string> paths_;  // By watch.
+  // Look-ups that were complete at `answers_epoch_`.
+  std::map<std::string, policy::Resolved> answers_;
+  uint64_t answers_epoch_ = 0;
   uint64_t epoch_ = 0;
   uint64_t additions_ = 0;
   unsigned views_ = 0;
