@@ -194,6 +194,7 @@ class Spawn {
     worker_spec_ = std::move(command.stdio);
     worker_spec_.mutable_argv()->Add(record_.plan->argv.begin(), record_.plan->argv.end());
     worker_spec_.set_cwd(record_.plan->cwd);
+    job_->Announce(worker_spec_);
     return Record();
   }
 

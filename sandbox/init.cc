@@ -70,8 +70,8 @@ absl::Status KillAllAndReport(int control, pid_t worker, std::optional<int> work
   RETURN_IF_ERROR(Check(getrusage(RUSAGE_CHILDREN, &usage), "cannot read resource use"));
   RETURN_IF_ERROR(SendMessage(control, ExitReport(*worker_status, usage)));
   // Freeing the namespaces takes a processor for a while, so the broker chooses when.
-  for (char late[64]; TEMP_FAILURE_RETRY(read(control, late, sizeof(late))) > 0;) {
-  }
+  pollfd closed = {control, POLLRDHUP};
+  TEMP_FAILURE_RETRY(poll(&closed, 1, -1));
   return absl::OkStatus();
 }
 

@@ -40,6 +40,10 @@ class Job {
  public:
   virtual ~Job() = default;
 
+  // Lets it open its directory and streams meanwhile. Nothing runs before Run(), which must be
+  // given the same `spec`, and reports any failure.
+  virtual void Announce(const WorkerSpec& /*spec*/) {}
+
   // Starts the worker, once, and returns after its execve. `environment` is NAME=VALUE and a NUL
   // for each variable, and goes straight to the process that is about to become the worker.
   // Refusals include COMMAND_NOT_FOUND and COMMAND_NOT_EXECUTABLE.

@@ -84,7 +84,6 @@ absl::StatusOr<WorkerSpec> AwaitCommand(int socket) {
 absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
   RETURN_IF_ERROR(ResetSignals());
   ASSIGN_OR_RETURN(const WorkerSpec spec, AwaitCommand(socket.get()));
-  ASSIGN_OR_RETURN(Frame environment, ReceiveFrame(socket.get(), kMaxControlBytes));
   RETURN_IF_ERROR(EnterDirectory(spec.cwd()));
   // A failure closes the terminal, and the hang-up must not end this process before it says why.
   if (spec.has_terminal()) RETURN_IF_ERROR(BlockOnly({SIGHUP}));
@@ -93,6 +92,8 @@ absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
   streams.far.clear();
   RETURN_IF_ERROR(PlaceStreams(std::move(streams.near), socket));
   RETURN_IF_ERROR(SetLimits(sandbox));
+  // The broker sends this only once the spawn is on record.
+  ASSIGN_OR_RETURN(Frame environment, ReceiveFrame(socket.get(), kMaxControlBytes));
   if (spec.has_terminal()) RETURN_IF_ERROR(BlockOnly({}));
   if (!sandbox.filter_allows_setup()) RETURN_IF_ERROR(InstallFilter(sandbox.filter()));
   return Exec({spec.argv().begin(), spec.argv().end()}, environment.bytes);

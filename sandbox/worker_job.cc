@@ -74,14 +74,19 @@ std::vector<UniqueFd*> Slots(const WorkerSpec& spec, Worker& worker) {
   return slots;
 }
 
-absl::Status Start(int socket, const WorkerSpec& spec, const Secret& environment, Worker& worker) {
-  if (spec.ByteSizeLong() + environment.size() > kMaxControlBytes) {
+absl::Status CheckFits(const WorkerSpec& spec, size_t environment_bytes) {
+  if (spec.ByteSizeLong() + environment_bytes > kMaxControlBytes) {
     return Refuse(reason::kLimitExceeded, "the arguments and environment are too large to run");
   }
   if (spec.extra_fds_size() > kMaxExtraFds) {
     return Refuse(reason::kLimitExceeded, "at most ", kMaxExtraFds, " extra descriptors fit");
   }
-  absl::Status sent = SendMessage(socket, spec);
+  return absl::OkStatus();
+}
+
+// `sent` tells of the spec.
+absl::Status Start(int socket, absl::Status sent, const WorkerSpec& spec, const Secret& environment,
+                   Worker& worker) {
   if (sent.ok()) sent = SendFrame(socket, environment.Reveal());
   const std::vector<UniqueFd*> slots = Slots(spec, worker);
   // A successful execve closes the socket, and a failure is followed by an exit.
@@ -162,12 +167,19 @@ absl::Status WorkerJob::Furnish(const HomeFiles& files) {
   return Answer(worker_socket_.get(), SendMessage(worker_socket_.get(), spec), 0).status();
 }
 
+void WorkerJob::Announce(const WorkerSpec& spec) {
+  if (!announced_ && CheckFits(spec, 0).ok()) announced_ = SendMessage(worker_socket_.get(), spec);
+}
+
 absl::StatusOr<Worker> WorkerJob::Run(const WorkerSpec& spec, const Secret& environment) {
+  Announce(spec);
   const UniqueFd socket = std::move(worker_socket_);
   if (!socket.valid()) return Refuse(reason::kSandboxFailed, "a sandbox runs only one worker");
   if (cgroup_ != nullptr && !alone_) before_ = cgroup_->Usage();
   Worker worker = std::move(worker_);
-  RETURN_IF_ERROR(AsRefusal(Start(socket.get(), spec, environment, worker)));
+  RETURN_IF_ERROR(CheckFits(spec, environment.size()));
+  const absl::Status sent = announced_.value_or(absl::InternalError("the spec was not sent"));
+  RETURN_IF_ERROR(AsRefusal(Start(socket.get(), sent, spec, environment, worker)));
   return worker;
 }
 

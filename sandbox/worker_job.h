@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,7 @@ class WorkerJob : public Job {
   static absl::StatusOr<std::unique_ptr<WorkerJob>> Fork(int control, bool last,
                                                          const Cgroup* cgroup);
 
+  void Announce(const WorkerSpec& spec) override;
   absl::StatusOr<Worker> Run(const WorkerSpec& spec, const Secret& environment) override;
   absl::Status Signal(int signal, bool process_group) override;
   void Kill() override;
@@ -56,6 +58,7 @@ class WorkerJob : public Job {
   // Until Run().
   UniqueFd worker_socket_;
   Worker worker_;
+  std::optional<absl::Status> announced_;  // Whether the spec could be sent.
 };
 
 }  // namespace spawnd::sandbox

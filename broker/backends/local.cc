@@ -16,6 +16,7 @@ class OnlyJob final : public sandbox::Job {
   explicit OnlyJob(sandbox::Sandbox& sandbox) : sandbox_(sandbox) {}
   ~OnlyJob() override { sandbox_.KillInit(); }
 
+  void Announce(const sandbox::WorkerSpec& spec) override { sandbox_.Announce(spec); }
   absl::StatusOr<sandbox::Worker> Run(const sandbox::WorkerSpec& spec,
                                       const Secret& environment) override {
     return sandbox_.Run(spec, environment);
