@@ -9,6 +9,7 @@ import pytest
 from harness import wheel
 from harness.host import CHECKOUT
 from harness.once import all_as_user  # noqa: F401
+from harness.waiting import wait_for
 
 PRELUDE = """
 import asyncio, functools, gc, os, pickle, signal, subprocess, sys, threading, time
@@ -337,3 +338,47 @@ def test_a_listed_port_keeps_its_number_on_the_host(serve, account):
         assert (host_port([3000]), host_port({3000: 3001})) == (3000, 3001)
         assert host_port({3000: 0}) not in (0, 3000)
     """)
+
+
+def test_a_popen_that_is_collected_in_a_cycle_runs_on(account, broker):
+    python(account, """
+        cycle = [Popen("until [ -e go ]; do sleep 0.02; done; : >done", shell=True, stdin=DEVNULL,
+                       stdout=DEVNULL, stderr=DEVNULL)]
+        cycle.append(cycle)
+        del cycle
+        gc.collect()
+        run(["touch", "go"], check=True)
+        until(lambda: os.path.exists("done"))
+    """)
+
+
+def test_communicate_keeps_what_readline_buffered(account, broker):
+    python(account, r"""
+        process = Popen(["printf", "a\nb\nc\n"], stdout=PIPE, text=True)
+        assert process.stdout.readline() == "a\n"
+        assert (process.communicate(), process.returncode) == (("b\nc\n", None), 0)
+    """)
+
+
+def test_ctrl_c_at_the_end_of_a_with_block_kills_the_worker(account, broker):
+    python(account, """
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with raises(KeyboardInterrupt), Popen(["sleep", "infinity"]) as process:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+        assert process.wait(5) == -signal.SIGKILL
+    """)
+
+
+def test_workers_die_with_their_caller_although_its_forked_child_lives(account, broker):
+    argv, variables = program(account, """
+        worker = Popen(["sleep", "infinity"], stdin=DEVNULL)
+        if not os.fork():
+            print("forked")
+        sys.stdin.read()
+    """)
+    caller = account.start(*argv, env=variables)
+    caller.output.expect("forked\n")
+    assert broker.spawn_ids()
+    caller.kill()
+    wait_for(lambda: not broker.spawn_ids(), "the worker's end")
+    caller.stdin.close()

@@ -74,3 +74,17 @@ def test_changing_directory_keeps_the_workspace(account, broker):
             assert first.run("echo $A", stdout=PIPE).stdout == b"\n"
         asyncio.run(main())
     """)
+
+
+def test_a_shells_options_are_defaults_and_close_removes_the_state_from_anywhere(account):
+    places = Places(account)
+    places.serve(places.profile("p", "ssh"))
+    python(account, """
+        with spawnd.Shell("p", capture_output=True, check=True, timeout=60, text=True) as shell:
+            with raises(subprocess.CalledProcessError):
+                shell.run("false")
+            assert shell.run("false", check=False).returncode == 1
+            state = shell.run('mkdir ~/d; cd ~/d; rmdir ~/d; printf %s "$_spawnd_dir"').stdout
+            assert os.path.exists(state)
+        assert not os.path.exists(state)
+    """)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import array
 import contextlib
+import ctypes
 import errno
 import os
 import select
@@ -36,6 +37,7 @@ GRPC_OPTIONS = (
 )
 _MAX_FRAME = 64 << 10
 _MAX_FDS = 64
+_LIBC = ctypes.CDLL(None)
 
 Descriptors = dict[int, Fd]  # By role.
 
@@ -203,9 +205,26 @@ class Channel:
                         if not frame[1].isdisjoint(self._starting)}
 
 
+def _peer(number: int) -> object:
+    """The address that a Unix socket is connected to, or None."""
+    # Not through socket.socket, which under a default timeout changes the descriptor's mode.
+    address, size = ctypes.create_string_buffer(128), ctypes.c_uint(128)
+    if _LIBC.getpeername(number, address, ctypes.byref(size)) != 0:
+        return None
+    return address.raw if struct.unpack_from("H", address.raw)[0] == socket.AF_UNIX else None
+
+
 def _after_fork() -> None:
+    brokers = {_peer(channel.fileno()) for channel in list(_channels)} - {None}
     for channel in list(_channels):
         channel.close()
+    if not brokers:
+        return
+    # While this child holds gRPC's socket, the broker cannot see the parent die.
+    with contextlib.suppress(OSError), open(os.devnull) as null:
+        for number in map(int, os.listdir("/proc/self/fd")):
+            if _peer(number) in brokers:
+                os.dup2(null.fileno(), number, inheritable=False)
 
 
 _channels: weakref.WeakSet[Channel] = weakref.WeakSet()

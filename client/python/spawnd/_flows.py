@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import os
 import select
@@ -45,9 +46,13 @@ def duplicate(file: File) -> Fd:
     return Fd(os.dup(file.fileno()))
 
 
+def _renew_lock() -> None:
+    global _reading
+    _reading = threading.Lock()
+
+
 _reading = threading.Lock()
-os.register_at_fork(before=_reading.acquire, after_in_parent=_reading.release,
-                    after_in_child=_reading.release)
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def ready(file: File, events: int, seconds: float = 0) -> bool:
@@ -63,12 +68,12 @@ def last_output_bytes(file: File) -> int:
     return int.from_bytes(fcntl.ioctl(file.fileno(), termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
-def read_now(file: File, most: int = CHUNK) -> bytes | None:
+def read_now(file: File, shared: bool = False) -> bytes | None:
     """None if nothing is waiting, and b"" at the end."""
     try:
         # Of two threads that share a blocking stdin, the second would wait in read().
-        with _reading:
-            return os.read(file.fileno(), most) if ready(file, select.POLLIN) else None
+        with _reading if shared else contextlib.nullcontext():
+            return os.read(file.fileno(), CHUNK) if ready(file, select.POLLIN) else None
     except BlockingIOError:
         return None
     except OSError:  # A terminal ends with EIO.
@@ -131,7 +136,7 @@ class Flow:
     def _read(self) -> None:
         if not self._source:
             return
-        data = read_now(self._source)
+        data = read_now(self._source, shared=self.to_worker)
         if data and self._sink:
             self._pending = memoryview(data)
         elif data:

@@ -23,9 +23,12 @@ from spawnd._request import (ROLES, Args, CompletedProcess, Record, Request, Str
 from spawnd.v1 import broker_pb2
 from spawnd.v1.channel_pb2 import Descriptor
 
-# A call that is collected is cancelled, which kills its worker. These are of workers that may still
-# run though their Popen was dropped.
+# A call that is collected is cancelled, which kills its worker. So each is held here from the
+# start: in a cycle, it would be finalized along with its Popen.
+_running: set[_Worker] = set()
+# Those that nobody will wait for, because their Popen was dropped.
 _dropped: list[_Worker] = []
+os.register_at_fork(after_in_child=_running.clear)
 os.register_at_fork(after_in_child=_dropped.clear)
 
 
@@ -55,6 +58,7 @@ class _Worker:
         if self._threaded:
             self.ended, watching = map(Fd, os.pipe())
             threading.Thread(target=self._watch, args=[watching], daemon=True).start()
+        _running.add(self)
 
     def _watch(self, watching: Fd) -> None:
         try:
@@ -78,12 +82,14 @@ class _Worker:
     def cancel(self) -> None:
         if self._pid == os.getpid():
             self.call.cancel()
+        _running.discard(self)
 
     def finish(self) -> None:
         with self._lock:
             if self.ended and not self._threaded:
                 self._follow()
             self.ended = None
+        _running.discard(self)
 
     def status(self) -> int:
         if self.record.exited:
@@ -217,6 +223,12 @@ class Popen:
     def communicate(self, input: str | bytes | None = None,
                     timeout: float | None = None) -> tuple[Any, Any]:
         """A terminal stands in for a stdin or a stdout that is not a pipe."""
+        if self._flows is None and not input and timeout is None and (only := self._only_output()):
+            # As in subprocess, this way keeps what an earlier read has buffered.
+            with only:
+                rest = only.read()
+            self.wait()
+            return (rest, None) if only is self.stdout else (None, rest)
         if self._flows is None:
             self._flows = self._plan(self._request.encode(input))
         elif input:
@@ -228,6 +240,14 @@ class Popen:
         if self.terminal:
             self.terminal.close()
         return self._request.decode(out), self._request.decode(err)
+
+    def _only_output(self) -> IO[Any] | None:
+        """The one stream that there is, if it can simply be read to its end."""
+        if (self.stdin or self.terminal or bool(self.stdout) == bool(self.stderr)
+                or not self._relay_in_thread or self.started.HasField("sandbox")):
+            return None
+        only = self.stdout or self.stderr
+        return only if only and not only.closed else None
 
     def _plan(self, data: bytes) -> list[Flow]:
         flows = []
@@ -277,10 +297,14 @@ class Popen:
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self._close()
+        # A Ctrl-C does not reach the worker, so waiting might never end.
         if kind and not issubclass(kind, Exception):
-            self._abort()  # A Ctrl-C does not reach the worker, so waiting might never end.
-        else:
+            return self._abort()
+        try:
             self.wait()
+        except (KeyboardInterrupt, SystemExit):
+            self._abort()
+            raise
 
     def _abort(self) -> None:
         try:
@@ -291,7 +315,7 @@ class Popen:
             self._worker.cancel()
 
     def __del__(self) -> None:
-        if hasattr(self, "_worker") and self._worker.ended:
+        if hasattr(self, "_worker") and self._worker in _running:
             _dropped.append(self._worker)
 
 

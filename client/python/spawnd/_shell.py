@@ -23,6 +23,10 @@ _CHOOSE = ('if command -v bash >/dev/null; then exec bash --norc -c "$2" bash "$
            'exec /bin/sh -c "$2" sh "$1"')
 # On ssh, the sandbox's end does not take the state with it.
 FORGET = 'trap - EXIT; _spawnd_saved=1; command -p rm -rf -- "$_spawnd_dir"'
+QUIETLY: dict[str, Any] = dict(check=False, timeout=None, capture_output=True, stdout=None,
+                               stderr=None)
+# The wrapper's code if the last directory has gone. The next script does run.
+NOT_RUN = 125
 
 
 class ShellBase:
@@ -38,8 +42,9 @@ class ShellBase:
             if options.get(name) is not None:
                 self._options[name] = absolute(options[name])
 
-    def _prepare(self, script: str, input: str | bytes | None, capture_output: bool,
-                 options: dict[str, Any]) -> dict[str, Any]:
+    def _prepare(self, script: str, input: str | bytes | None, options: dict[str, Any]
+                 ) -> tuple[dict[str, Any], tuple[str | bytes | None, float | None, bool]]:
+        """The arguments to start the script with, and its input, timeout and check."""
         for name in ("cwd", "workspace", "no_workspace", "sandbox"):
             if name in options:
                 raise TypeError(f"{name} is the same for all of a Shell's commands. Give it there.")
@@ -47,9 +52,13 @@ class ShellBase:
         for name in ("stdin", "terminal", "shell"):
             if name in options:
                 raise TypeError(f"a Shell takes no {name}. Use run() with sandbox=.")
+        default_input = options.pop("input", None)
+        input = default_input if input is None else input
+        ending = input, options.pop("timeout", None), options.pop("check", False)
+        capture_output = options.pop("capture_output", False)
         return {**run_options(input, capture_output, options), "stdin": PIPE,
                 "args": ["/bin/sh", "-c", _CHOOSE, "sh", script, _WRAPPER],
-                "profile": self.profile, "sandbox": self.sandbox}
+                "profile": self.profile, "sandbox": self.sandbox}, ending
 
     def _first_line(self, started: broker_pb2.Started) -> bytes:
         """Names the state after the sandbox's id: /tmp may be shared, or outlast the sandbox."""
@@ -66,17 +75,18 @@ class Shell(ShellBase):
         super().__init__(profile, sandbox, options)
         self._client = client or _client.DEFAULT
 
-    def run(self, script: str, *, input: str | bytes | None = None, capture_output: bool = False,
-            timeout: float | None = None, check: bool = False, **options: Any) -> CompletedProcess:
-        process = _Run(client=self._client, **self._prepare(script, input, capture_output, options))
+    def run(self, script: str, *, input: str | bytes | None = None,
+            **options: Any) -> CompletedProcess:
+        arguments, ending = self._prepare(script, input, options)
+        process = _Run(client=self._client, **arguments)
         process.args = process._request.args = script
-        return process.complete(input, timeout, check, self._first_line(process.started))
+        return process.complete(*ending, self._first_line(process.started))
 
     def close(self) -> None:
         """Removes the state, and stops the sandbox."""
         try:
-            if self._used:
-                self.run(FORGET)
+            if self._used and self.run(FORGET, **QUIETLY).returncode == NOT_RUN:
+                self.run(FORGET, **QUIETLY)
         finally:
             self._used = False
             with contextlib.suppress(UnknownSandbox):

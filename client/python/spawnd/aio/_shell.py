@@ -7,7 +7,7 @@ from typing import Any
 
 from spawnd._errors import UnknownSandbox
 from spawnd._request import CompletedProcess
-from spawnd._shell import FORGET, ShellBase
+from spawnd._shell import FORGET, NOT_RUN, QUIETLY, ShellBase
 from spawnd.aio import _client
 from spawnd.aio._process import start
 
@@ -21,18 +21,17 @@ class Shell(ShellBase):
         self._client = client or _client.DEFAULT
 
     async def run(self, script: str, *, input: str | bytes | None = None,
-                  capture_output: bool = False, timeout: float | None = None, check: bool = False,
                   **options: Any) -> CompletedProcess:
-        process = await start(client=self._client,
-                              **self._prepare(script, input, capture_output, options))
+        arguments, ending = self._prepare(script, input, options)
+        process = await start(client=self._client, **arguments)
         process._request.args = script
-        return await process._complete(input, timeout, check, self._first_line(process.started))
+        return await process._complete(*ending, self._first_line(process.started))
 
     async def close(self) -> None:
         """Removes the state, and stops the sandbox."""
         try:
-            if self._used:
-                await self.run(FORGET)
+            if self._used and (await self.run(FORGET, **QUIETLY)).returncode == NOT_RUN:
+                await self.run(FORGET, **QUIETLY)
         finally:
             self._used = False
             with contextlib.suppress(UnknownSandbox):
