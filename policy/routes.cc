@@ -86,17 +86,20 @@ bool NamesHost(const HostRule& rule, const std::string& host) {
   return !IsAddress(host) && host.ends_with("." + rule.host);
 }
 
+std::span<const Login> AgentLogins(const Profile& profile) {
+  const SshAgent& agent = profile.ssh_agent;
+  if (agent.mode != SshAgent::Mode::kFilter || !agent.hosts) return {};
+  return *agent.hosts;
+}
+
 const char* KeyThatOpens(const Profile& profile, const std::string& host, int port) {
   const Network& network = profile.network;
   if (network.mode != Network::Mode::kProxy) return nullptr;
   for (const HostRule& rule : network.allow) {
     if (NamesHost(rule, host) && OpensPort(rule, port)) return "network.allow";
   }
-  const SshAgent& agent = profile.ssh_agent;
-  if (agent.mode == SshAgent::Mode::kFilter && agent.hosts) {
-    for (const Login& login : *agent.hosts) {
-      if (login.port == port && CanonicalHost(login.host) == host) return "ssh_agent.hosts";
-    }
+  for (const Login& login : AgentLogins(profile)) {
+    if (login.port == port && CanonicalHost(login.host) == host) return "ssh_agent.hosts";
   }
   const bool loopback = host == "localhost" || host == "127.0.0.1" || host == "::1";
   return loopback && absl::c_linear_search(network.local_ports, port) ? "network.local_ports"

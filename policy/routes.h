@@ -2,6 +2,7 @@
 #define SPAWND_POLICY_ROUTES_H_
 
 #include <optional>
+#include <span>
 #include <string>
 
 #include "absl/strings/string_view.h"
@@ -9,6 +10,9 @@
 
 // Where a profile's proxy may go. A host is a name or an address, as CanonicalHost() gives it.
 namespace spawnd::policy {
+
+// The logins that the profile's agent filter names.
+std::span<const Login> AgentLogins(const Profile& profile);
 
 // A name in lower case with no final dot, or an address as inet_ntop writes it, with an IPv4 one
 // never mapped into IPv6. Nothing for any other text, such as "127.1" or "0x7f000001", which a

@@ -63,6 +63,22 @@ void AddAgentKeys(const Review& review, const SshAgent& agent, std::vector<Holdi
   }
 }
 
+Strings IdentityOf(const Profile& profile, const Holding& holding) {
+  if (holding.kind == Kind::kLiteral)
+    return {"set", holding.name, profile.env.set.at(holding.name)};
+  if (holding.kind == Kind::kEnvFile) return {"env", holding.source, holding.name};
+  if (holding.kind == Kind::kAgentKey && !holding.name.empty()) return {"key", holding.name};
+  if (holding.kind == Kind::kAgentKey) {
+    return {"keys", holding.source, holding.source.empty() ? profile.ssh_agent.socket : ""};
+  }
+  if (holding.kind != Kind::kSecret && holding.kind != Kind::kPlaceholder) return {holding.id};
+  const SecretSource& source = profile.secrets.at(holding.name);
+  Strings identity = {"secret", source.file, source.credential};
+  identity.insert(identity.end(), source.command.begin(), source.command.end());
+  if (!source.command.empty()) identity.push_back(source.directory);
+  return identity;
+}
+
 using Words = absl::Span<const std::string>;
 
 bool IsOpen(const std::string& word) { return word == "*" || word == "..."; }
@@ -132,6 +148,7 @@ std::vector<Holding> HoldingsOf(const Review& review, const Access& access) {
     const std::string target = BackendTarget(access);
     found.push_back({Kind::kLogin, target, "ssh:" + target, profile.backend.identity, "backend"});
   }
+  for (Holding& holding : found) holding.identity = IdentityOf(profile, holding);
   return found;
 }
 

@@ -26,6 +26,8 @@ struct Holding {
   std::string source;     // A host path, or "".
   std::string key;        // In the policy, for Review::PlaceOf().
   bool possibly = false;  // A file that would tell could not be read.
+  // Equal for one credential, whatever a profile calls it. It can hold a value: never show it.
+  Strings identity;
 
   // Whether a worker has the value itself, and not only its use.
   bool has_value() const { return kind != Kind::kPlaceholder && kind < Kind::kAgentKey; }

@@ -4,9 +4,12 @@
 #include <set>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "policy/plan/backend.h"
+#include "policy/routes.h"
 
 namespace spawnd::policy {
 namespace {
@@ -18,16 +21,12 @@ constexpr size_t kExamples = 8;
 
 std::string Reversed(const std::string& text) { return {text.rbegin(), text.rend()}; }
 
-// Two profiles with equal ones have the same credential, the second at least as fully.
-bool IsAsGood(const Holding& own, const Holding& other) {
-  const bool same =
-      own.kind == Holding::Kind::kEnvFile ? own.source == other.source : own.id == other.id;
-  const bool variable = own.kind == Holding::Kind::kEnvFile || own.id.starts_with("command:");
+// Whether `own` gives the same credential as `other`, and at least as fully.
+bool IsAsGood(const Holding& own, const Holding& other, bool same_agent) {
   const bool every_key =
       own.kind == Holding::Kind::kAgentKey && own.name.empty() && own.source.empty();
-  if (every_key && other.kind == own.kind) return true;
-  return same && (!variable || own.name == other.name) && (own.has_value() || !other.has_value()) &&
-         (own.id != "ssh-agent" || own.source == other.source);
+  if (every_key && other.kind == own.kind) return same_agent;
+  return own.identity == other.identity && (own.has_value() || !other.has_value());
 }
 
 }  // namespace
@@ -108,6 +107,11 @@ class Reach::Graph {
     return {entry->second, is_new};
   }
 
+  // With no user, it is every account on that host.
+  size_t AccountPlace(const std::string& login) {
+    return PlaceFor({Kind::kAccount, kNone, absl::AsciiStrToLower(login)}).first;
+  }
+
   void Leads(size_t place, size_t profile) {
     if (!Runs(profile)) return;
     places[place].profiles.push_back(profile);
@@ -150,9 +154,16 @@ class Reach::Graph {
     }
     if (profile.backend.type == Backend::Type::kSsh) {
       const std::string account = BackendTarget(*nodes[i].access);
-      const size_t place = PlaceFor({Kind::kAccount, kNone, account}).first;
-      Leads(place, i);
-      Goes(i, place, Kind::kAccount, "backend", account);
+      Leads(AccountPlace(account), i);
+      Leads(AccountPlace(Login{"", profile.backend.host, profile.backend.port}.ToString()), i);
+      Goes(i, AccountPlace(account), Kind::kAccount, "backend", account);
+    }
+    if (profile.backend.type == Backend::Type::kSsh ||
+        profile.network.mode != Network::Mode::kNone) {
+      for (const Login& login : AgentLogins(profile)) {
+        Goes(i, AccountPlace(login.ToString()), Kind::kAccount, "ssh_agent.hosts",
+             login.ToString());
+      }
     }
     const Filesystem& files = profile.filesystem;
     for (const std::string& path : profile.env.path) Uses(i, Kind::kPath, path);
@@ -255,7 +266,7 @@ std::vector<Reach::Exposure> Reach::Exposures() const {
   std::vector<std::string> looks(graph.nodes.size());
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     for (const Holding& one : graph.nodes[i].holdings) {
-      absl::StrAppend(&looks[i], one.has_value(), one.name, " ", one.id, "\n");
+      absl::StrAppend(&looks[i], one.has_value(), absl::StrJoin(one.identity, "\t"), "\n");
     }
     if (!looks[i].empty()) order.push_back(i);
   }
@@ -281,9 +292,11 @@ std::vector<Reach::Exposure> Reach::Exposures() const {
     for (const Graph::Way& way : node.ways) {
       for (const size_t other : examples[way.place]) {
         const std::vector<Holding>& theirs = graph.nodes[other].holdings;
-        const auto lacked = absl::c_find_if(theirs, [&node](const Holding& one) {
-          return absl::c_none_of(node.holdings,
-                                 [&one](const Holding& own) { return IsAsGood(own, one); });
+        const bool same_agent = node.access->profile.ssh_agent.socket ==
+                                graph.nodes[other].access->profile.ssh_agent.socket;
+        const auto lacked = absl::c_find_if(theirs, [&](const Holding& one) {
+          return absl::c_none_of(
+              node.holdings, [&](const Holding& own) { return IsAsGood(own, one, same_agent); });
         });
         if (lacked == theirs.end()) continue;
         const Exposure exposure = {graph.StepTo(way, other), &*lacked};

@@ -36,6 +36,14 @@ CASES = [(id, *pair(*rest)) for id, *rest in [
     ("spawns-any-command", A + 'may_spawn = ["b"] #!\n' + B + SECRET + "%",
      "", 'commands = [["gh", "pr", "view", "*"]]'),
     ("spawns-any-command", A + 'may_spawn = ["b"] #!\n%' + B + SECRET, "", SECRET),
+    ("spawns-any-command", A + 'secrets.T.command = ["pass", "a"]\nmay_spawn = ["b"] #!\n'
+     + B + 'secrets.T.command = ["pass", "%"]', "b", "a"),
+    ("spawns-any-command", A + 'secrets.T = { file = "token", id = "x" }\nmay_spawn = ["b"] #!\n'
+     + B + 'secrets.T = { file = "%", id = "x" }', "good.env", "token"),
+    *(("shared-remote-account", A + 'network.mode = "proxy"\n'
+       + FILTER.format(', hosts = ["%"]')[:-1] + " #!\n" + B + SECRET + SSH.format("ci"), *logins)
+      for logins in [("ci@build.invalid", "git@build.invalid"),
+                     ("build.invalid", "build.invalid:2222")]),
     ("writes-program-path", A + 'filesystem.% = ["~/tools"] #!\n' + B + SECRET
      + 'env.path = ["~/tools/bin"]', "write", "read"),
     ("shared-remote-account", A + SSH.format("ci")[:-1] + " #!\n" + B + SECRET + SSH.format("%"),

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
+#include "policy/routes.h"
 
 namespace spawnd::cli {
 namespace {
@@ -38,6 +39,7 @@ std::set<std::string> HostsOf(const policy::Profile& profile) {
   for (const int port : network.local_ports) hosts.insert(absl::StrCat("localhost:", port));
   if (network.mode != policy::Network::Mode::kProxy) return hosts;
   for (const policy::HostRule& rule : network.allow) hosts.insert(rule.ToString());
+  for (const policy::Login& login : AgentLogins(profile)) hosts.insert("ssh " + login.host);
   return hosts;
 }
 
@@ -104,21 +106,6 @@ void AddCallers(const policy::Review& review, const policy::Reach& reach, Model&
   }
 }
 
-// Equal for one credential, whatever a profile calls it. It can hold a value: never show it.
-Strings IdentityOf(const policy::Profile& profile, const Holding& holding) {
-  if (holding.kind == Kind::kLiteral)
-    return {"set", holding.name, profile.env.set.at(holding.name)};
-  if (holding.kind == Kind::kEnvFile) return {"env", holding.source, holding.name};
-  if (holding.kind == Kind::kAgentKey)
-    return {"key", holding.name, holding.name.empty() ? holding.source : ""};
-  if (holding.kind != Kind::kSecret && holding.kind != Kind::kPlaceholder) return {holding.id};
-  const policy::SecretSource& source = profile.secrets.at(holding.name);
-  Strings identity = {"secret", source.file, source.credential};
-  identity.insert(identity.end(), source.command.begin(), source.command.end());
-  if (!source.command.empty()) identity.push_back(source.directory);
-  return identity;
-}
-
 // Whether `wide` is a pattern, or a whole agent, that may take in `other`.
 bool MayCover(const Holding& wide, const Holding& other) {
   if (wide.kind != other.kind) return false;
@@ -154,8 +141,7 @@ void AddSecrets(const policy::Reach& reach, Model& model) {
   std::vector<std::set<std::string>> names;
   for (Model::Profile& profile : model.profiles) {
     for (const Holding& holding : reach.HoldingsOf(profile.name())) {
-      const auto [entry, is_new] =
-          known.try_emplace(IdentityOf(profile.access->profile, holding), known.size());
+      const auto [entry, is_new] = known.try_emplace(holding.identity, known.size());
       if (is_new) examples.push_back(&holding);
       if (is_new) names.emplace_back();
       names[entry->second].insert(holding.ToString());
