@@ -281,6 +281,16 @@ class Gains {
     if (Shared(had, has) != Shared(has, had)) {
       Widens("env.path", "searches PATH in another order, so other programs may win");
     }
+    // What came after a dropped directory may now win, unless that is only the system's.
+    bool followed = LayersOf(b_, "PATH") != LayersOf(Profile(), "PATH") ||
+                    LetsIn(b_, b_.env.from_caller, "PATH");
+    for (auto dir = had.rbegin(); dir != had.rend(); ++dir) {
+      if (c_linear_search(has, *dir)) {
+        followed = true;
+      } else if (followed) {
+        Widens("env.path", "no longer searches ", *dir, " first, so other programs may win");
+      }
+    }
   }
 
   void Secrets() {

@@ -107,6 +107,10 @@ absl::StatusOr<std::unique_ptr<Review>> Review::Load(const std::string& path,
   for (const auto& [name, profile] : review->policy_.profiles) {
     ASSIGN_OR_RETURN(review->profiles_[name], AccessTo(profile, review->caller_, review->account_));
   }
+  for (const std::string& pattern : review->policy_.include_patterns) {
+    if (!options.offline || IsWithin(pattern, Dirname(NormalizePath(path)))) continue;
+    review->Skip(absl::StrCat("the broker's own ", Printable(pattern), ": this machine's is read"));
+  }
   review->imagined_ = ImagineHost(review->profiles_, facts);
   return review;
 }

@@ -141,3 +141,16 @@ def test_a_file_that_is_invalid_or_missing(account, run_diff):
     run_diff(P + "alow = 1", P).failed(2, "old/policy.toml:3:1", "alow")
     run_diff(P, P + "alow = 1").failed(2, "new/policy.toml:3:1")
     account.run("spawnctl", "policy", "diff", "absent.toml", "absent.toml").failed(2, "absent.toml")
+
+
+def test_a_dropped_directory_of_path_may_let_another_win(widenings):
+    both, offered = 'env.path = ["/opt/a", "/opt/b"]\n', 'env.from_caller = ["PATH"]\n'
+    assert widenings(P + both, P + 'env.path = ["/opt/a"]') == []
+    assert widenings(P + both, P + 'env.path = ["/opt/b"]') == [("p", "env.path")]
+    assert widenings(P + offered + 'env.path = ["/usr/bin"]', P + offered) == [("p", "env.path")]
+
+
+def test_an_include_that_both_read_from_one_place_is_not_passed_over(account, run_diff):
+    policy = f'include = ["{account.home}/more/*.toml"]\n'
+    assert "both policies include it" in run_diff(policy, policy).ok()
+    run_diff(policy, policy, "--offline").failed(2, "cannot compare", "more/*.toml")

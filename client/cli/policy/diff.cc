@@ -69,6 +69,24 @@ std::string ToText(const Review& old, const Review& now, const std::vector<Chang
       Count(changes, Direction::kNeutral), " neutral.\n", SkippedText(now));
 }
 
+// An include by a full path leads both versions to the same files, so no change there can show.
+absl::Status CheckIncludes(const Review& old, const Review& now) {
+  if (Dirname(NormalizePath(old.path())) == Dirname(NormalizePath(now.path()))) {
+    return absl::OkStatus();
+  }
+  for (const std::string& pattern : now.policy().include_patterns) {
+    if (!absl::c_linear_search(old.policy().include_patterns, pattern)) continue;
+    if (now.offline()) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("cannot compare ", Printable(pattern),
+                       ": both policies include it from this machine. Include it by a path that "
+                       "starts at the policy's directory."));
+    }
+    now.Skip(absl::StrCat("changes in ", Printable(pattern), ": both policies include it"));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<int> Diff(const Arguments& arguments) {
   if (arguments.operand.empty() || arguments.policy.new_file.empty()) {
     return absl::InvalidArgumentError("a policy's name is empty. Name two files.");
@@ -81,6 +99,7 @@ absl::StatusOr<int> Diff(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Review> now, Review::Load(new_path, options));
   options.directory = Dirname(NormalizePath(new_path));
   ASSIGN_OR_RETURN(const std::unique_ptr<Review> old, Review::Load(old_path, options));
+  RETURN_IF_ERROR(CheckIncludes(*old, *now));
 
   const std::vector<Change> changes = policy::ChangesBetween(*old, *now);
   const int code = arguments.global.json ? ReportJson(ToJson(*old, *now, changes))
