@@ -3,6 +3,7 @@
 #include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/refusal.h"
 #include "base/text.h"
@@ -131,18 +132,29 @@ class Spawn {
 
   void Decline(const absl::Status& why) {
     const v1::Command& command = call_->request().command();
-    const auto& argv = command.argv().empty() ? command.raw().argv() : command.argv();
-    broker_.audit.Refusal(
-        record_.policy.get(), caller_, Blank(command.profile()),
-        argv.empty() ? "" : policy::BlankTokens(Blank(argv[0]).substr(0, PATH_MAX)), Blank(why));
+    broker_.audit.Refusal(record_.policy.get(), caller_, Blank(command.profile()), ShownProgram(),
+                          Blank(why));
     Finish(why);
   }
 
  private:
   std::string Blank(const std::string& text) const { return broker::Blank(secrets_, text); }
 
+  std::string Program() const {
+    const v1::Command& command = call_->request().command();
+    const auto& argv = command.argv().empty() ? command.raw().argv() : command.argv();
+    return argv.empty() ? "" : argv[0];
+  }
+
+  std::string ShownProgram() const {
+    return policy::BlankTokens(Blank(Program()).substr(0, PATH_MAX));
+  }
+
   absl::Status Blank(const absl::Status& status) const {
-    return WithMessage(status, Blank(std::string(status.message())));
+    // The message may quote the program, which by a slip may be a whole command line.
+    return WithMessage(status,
+                       Blank(absl::StrReplaceAll(status.message(),
+                                                 {{Quoted(Program()), Quoted(ShownProgram())}})));
   }
 
   // Ends the sandbox, and gets ready for the next command.

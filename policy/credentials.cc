@@ -134,6 +134,8 @@ Strings WithoutTokens(Strings words) {
     if ((std::exchange(follows_option, named && equals == std::string::npos) && !pattern) ||
         (named && equals != std::string::npos) || HoldsToken(word)) {
       word = kBlank;
+    } else {
+      word = BlankTokens(word);
     }
   }
   return words;

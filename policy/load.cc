@@ -30,14 +30,28 @@ namespace {
 
 constexpr size_t kProblemsInRefusal = 5;
 
-// A line that was commented out may hold a token too.
+// Where the first "#" outside quotes is, or the line's end.
+size_t CommentStart(const std::string& line) {
+  size_t at = 0;
+  for (char quote = 0; at < line.size() && (quote != 0 || line[at] != '#'); ++at) {
+    if (quote == '"' && line[at] == '\\') {
+      ++at;
+    } else if (line[at] == quote) {
+      quote = 0;
+    } else if (quote == 0 && (line[at] == '"' || line[at] == '\'')) {
+      quote = line[at];
+    }
+  }
+  return at;
+}
+
+// A comment may hold a token too.
 std::string WithBlankedComments(const std::string& text) {
   Strings lines = absl::StrSplit(text, '\n');
   for (std::string& line : lines) {
-    if (!absl::StartsWith(absl::StripLeadingAsciiWhitespace(line), "#")) continue;
     // The mark stays even if a token touches it, or the line would no longer be a comment.
-    const size_t start = line.find('#') + 1;
-    line = line.substr(0, start) + BlankTokens(line.substr(start));
+    const size_t start = CommentStart(line) + 1;
+    if (start < line.size()) line = line.substr(0, start) + BlankTokens(line.substr(start));
   }
   return absl::StrJoin(lines, "\n");
 }

@@ -265,9 +265,16 @@ Backend ReadBackend(V table) {
   return backend;
 }
 
+// Words for people, which stay out of the archive if they hold a token.
+std::optional<std::string> Remark(V value) {
+  std::optional<std::string> text = value.String();
+  if (text && HoldsToken(*text)) value.Blank(kBlank);
+  return text;
+}
+
 void ReadAcceptances(V table, std::map<std::string, std::string>& reasons) {
   for (V entry : table.Entries()) {
-    const std::optional<std::string> why = entry.IsString() ? entry.String() : "";
+    const std::optional<std::string> why = entry.IsString() ? Remark(entry) : "";
     if (why && absl::StripAsciiWhitespace(*why).empty()) {
       entry.Fail("expected the reason for accepting this finding, in quotes");
     }
@@ -358,7 +365,7 @@ std::vector<CallerRule> ReadCallers(V list, Names& names) {
 
 void ReadProfile(V table, Names& names, Profile& profile) {
   ReadTable(table, "profile",
-            {{"description", [&](V v) { Set(profile.description, v.String()); }},
+            {{"description", [&](V v) { Set(profile.description, Remark(v)); }},
              {"extends", [](V) {}},  // Already followed, to find what `profile` inherits.
              {"commands", [&](V v) { profile.commands = ListOf(v, CommandPattern); }},
              {"may_spawn", [&](V v) { profile.may_spawn = names.ProfilePatterns(v); }},

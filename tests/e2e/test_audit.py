@@ -239,12 +239,19 @@ def test_after_sigkill_under_load_every_worker_that_ran_has_its_record(serve, ac
 
 def test_a_token_hides_nothing_else_of_a_command_and_is_not_archived(serve):
     token = "ghp_" + "madeUp00" * 4
-    broker = serve(f'# env.set.OLD = "{token}"\n')
+    broker = serve(f"""# env.set.OLD = "{token}"
+        [profiles.p]
+        description = "#1 uses {token}"
+        accept.agent-any-host = "{token}"
+        commands = [["sh", "-c", "deploy --password {token[4:12]}"]]  # was {token}""")
+    assert broker.refusal("p", argv=[f"GH_TOKEN={token}", "gh"]) == "COMMAND_NOT_ALLOWED"
     script = f"/bin/true\t{token};true # PRIVATE KEY-----"
     broker.sh("plain", script, flags=["--label", f"note={token}", "--label", "event=policy"]).ok()
     record, = broker.audit("spawn")
     assert record["argv"][-1] == script.replace(token, "[secret]")
-    assert not [path for path in broker.state.glob("audit/**/*.json*") if token in path.read_text()]
+    broker.run("plain", f"curl -u {token} a.test").failed(127)
+    files = broker.state.glob("audit/**/*.json*")
+    assert not [path for path in files if token[4:12] in path.read_text()]
 
 
 def test_long_commands_are_cut_once_their_caller_has_spent_its_budget(serve):
