@@ -38,18 +38,22 @@ absl::StatusOr<size_t> ReadAt(const std::string& path, uint64_t offset, size_t s
   return got;
 }
 
-absl::Status Collect(const std::string& directory, std::set<std::string>& files) {
+using Visited = std::set<std::pair<dev_t, ino_t>>;
+
+absl::Status Collect(const std::string& directory, Visited& visited, std::set<std::string>& files) {
   ASSIGN_OR_RETURN(const UniqueFd fd, Open(directory));
+  struct stat info;
+  RETURN_IF_ERROR(Check(fstat(fd.get(), &info), "cannot read ", directory));
+  if (!visited.emplace(info.st_dev, info.st_ino).second) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(fd.get()));
   for (const std::string& name : names) {
     // In a state directory, workers write there.
     if (name == "homes" && absl::c_linear_search(names, "audit")) continue;
     const std::string path = JoinPath(directory, name);
-    struct stat info;
-    if (lstat(path.c_str(), &info) == 0 && S_ISDIR(info.st_mode)) {
-      RETURN_IF_ERROR(Collect(path, files));
-    } else if (name.ends_with(".jsonl") &&
-               (stat(path.c_str(), &info) != 0 || S_ISREG(info.st_mode))) {
+    const bool exists = stat(path.c_str(), &info) == 0;
+    if (exists && S_ISDIR(info.st_mode)) {
+      RETURN_IF_ERROR(Collect(path, visited, files));
+    } else if (name.ends_with(".jsonl") && (!exists || S_ISREG(info.st_mode))) {
       files.insert(path);
     }
   }
@@ -60,6 +64,7 @@ absl::Status Collect(const std::string& directory, std::set<std::string>& files)
 
 absl::StatusOr<std::vector<Log>> FindLogs(const std::vector<std::string>& places) {
   std::set<std::string> files;
+  Visited visited;
   for (const std::string& place : places) {
     char* const real = realpath(place.c_str(), nullptr);
     if (real == nullptr) return ErrnoError("cannot read ", place);
@@ -69,7 +74,7 @@ absl::StatusOr<std::vector<Log>> FindLogs(const std::vector<std::string>& places
     if (stat(path.c_str(), &info) == 0 && S_ISREG(info.st_mode)) {
       files.insert(path);
     } else {
-      RETURN_IF_ERROR(Collect(path, files));
+      RETURN_IF_ERROR(Collect(path, visited, files));
     }
   }
   std::map<std::string, Log> chains;

@@ -9,6 +9,7 @@
 #include "base/socket.h"
 #include "base/status.h"
 #include "client/cli/commands.h"
+#include "client/cli/console.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::cli {
@@ -69,6 +70,9 @@ absl::Status FollowNamedSocket(Arguments& arguments) {
   }
   if (global.state_dir.empty()) global.state_dir = list->broker().state_dir();
   if (reads_log) return absl::OkStatus();
+  if (list->broker().policy_changed()) {
+    Complain("the broker has not loaded this policy as it is now. See `spawnctl reload`.");
+  }
   global.policy = list->broker().policy_path();
   arguments.review.system = list->broker().system();
   return absl::OkStatus();

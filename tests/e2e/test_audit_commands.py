@@ -119,6 +119,24 @@ def test_a_label_finds_what_its_spawn_did(account):
     assert [r["seq"] for r in records(account, "query", "--label", "task=7")] == [1, 4, 5]
 
 
+def test_a_spawn_that_ran_all_through_the_times_is_told_of(account):
+    held = compact(event="spawn", spawn_id="a", secrets=[{"name": "KEY"}])
+    write_log(account, account.state / "audit", [
+        ("2026-01-01", [("12:00:00", held)]),
+        ("2026-01-03", [("12:00:00", compact(event="exit", spawn_id="a"))])])
+    during = audit(account, "query", "--secret", "KEY", "--since", "2026-01-02", "--until",
+                   "2026-01-03")
+    assert during.ok() == "" and "had not ended by then: 1" in during.err
+    assert audit(account, "query", "--secret", "KEY", "--since", "2026-01-04").err == ""
+
+
+def test_a_linked_directory_of_logs_is_read_once(account, log):
+    account.symlink("all/web", account.state / "audit")
+    account.symlink("all/same", account.state / "audit")
+    account.symlink("all/loop", account.home / "all")
+    assert len(records(account, "query", account.home / "all")) == 9
+
+
 def test_a_named_socket_leads_to_its_brokers_log_and_policy(account, log):
     policy = account.write("other/policy.toml", "version = 1\n[profiles.elsewhere]\n")
     broker = Broker(account, ["spawnd", "--policy", policy, "--state-dir", account.home / "state"])

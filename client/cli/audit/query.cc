@@ -85,13 +85,19 @@ class Filter {
   bool Passes(const audit::Record& record) {
     const Value& fields = record.fields;
     const std::string event = Text(fields, "event");
-    return IsOfWantedSpawn(fields, event) && record.time >= since_ && record.time <= until_ &&
-           (flags_.events.empty() || absl::c_linear_search(flags_.events, event)) &&
-           (flags_.profiles.empty() || AnyGlobMatches(flags_.profiles, Text(fields, "profile"))) &&
-           (flags_.callers.empty() || IsCaller(Field(fields, "caller"), flags_.callers));
+    if (record.time >= since_ && !earlier_) earlier_ = Running();
+    return (flags_.profiles.empty() || AnyGlobMatches(flags_.profiles, Text(fields, "profile"))) &&
+           (flags_.callers.empty() || IsCaller(Field(fields, "caller"), flags_.callers)) &&
+           IsOfWantedSpawn(fields, event) && record.time >= since_ && record.time <= until_ &&
+           (flags_.events.empty() || absl::c_linear_search(flags_.events, event));
   }
 
+  // How many spawns with the secret or label had begun, and not ended, at the first time wanted.
+  size_t earlier() const { return earlier_.value_or(Running()); }
+
  private:
+  size_t Running() const { return running_.size() + running_long_.size(); }
+
   bool IsOfWantedSpawn(const Value& fields, const std::string& event) {
     constexpr size_t kMaxRunning = 16384;
     constexpr size_t kMaxIdBytes = 64;
@@ -117,6 +123,7 @@ class Filter {
   const absl::Time until_;
   std::set<std::string> running_;
   std::set<std::string> running_long_;
+  std::optional<size_t> earlier_;
 };
 
 absl::StatusOr<int> Query(const Arguments& arguments) {
@@ -142,6 +149,10 @@ absl::StatusOr<int> Query(const Arguments& arguments) {
     return filter.Passes(record) ? printer.Print(record, line) : absl::OkStatus();
   }));
   RETURN_IF_ERROR(printer.Flush());
+  if (filter.earlier() > 0) {
+    Complain(absl::StrCat("matching spawns that began before --since and had not ended by then: ",
+                          filter.earlier(), ". Give an earlier time to see them."));
+  }
   return stream.skipped_any() ? kExitFindings : 0;
 }
 
