@@ -58,7 +58,10 @@ absl::StatusOr<std::vector<UniqueFd>> Answer(int socket, const absl::Status& sen
   const absl::Status status = ReceiveReport(socket, &fds).status();
   if (IsClosed(status)) return absl::UnavailableError("the sandbox ended before its worker began");
   RETURN_IF_ERROR(status);
-  RETURN_IF_ERROR(sent);
+  if (!sent.ok()) {
+    absl::Status later = ReceiveReport(socket).status();
+    return later.ok() || IsClosed(later) ? sent : later;
+  }
   if (fds.size() != count) return absl::InternalError("the sandbox sent the wrong descriptors");
   return fds;
 }

@@ -230,7 +230,13 @@ absl::Status Connection::Order(const std::string& order) {
 
 absl::StatusOr<bool> Connection::End(const std::string& arguments, Patience patience) {
   patience.interruptions.push_back(&closed_);
-  const std::lock_guard lock(replies_mutex_);
+  std::unique_lock lock(replies_mutex_, std::defer_lock);
+  while (!lock.try_lock_for(std::chrono::milliseconds(50))) {
+    if (absl::Status waited = patience.Pause(); !waited.ok()) {
+      RETURN_IF_ERROR(Order("end " + arguments));
+      return waited;
+    }
+  }
   // Numbered, because nobody may have waited for an earlier one's reply.
   const std::string name = absl::StrCat("end", ++ends_);
   RETURN_IF_ERROR(Order(absl::StrCat(name, " ", arguments)));

@@ -70,7 +70,7 @@ class Connection {
   UniqueFd replies_;
   Event closed_;
 
-  std::mutex replies_mutex_;
+  std::timed_mutex replies_mutex_;
   uint64_t ends_ = 0;
   std::mutex sessions_mutex_;
   std::vector<std::shared_ptr<const UniqueFd>> sessions_;

@@ -268,11 +268,11 @@ class SshJob final : public Job {
     std::string victims = code > 128 ? absl::StrCat(session_->witness) : "none";
     if (plan_.sandbox.empty() || code < 0)
       absl::StrAppend(&victims, " ", session_->group, " ", pid_);
-    const bool killed = killed_.raised();
-    const absl::StatusOr<bool> signalled =
-        connection.End(victims, {MonotonicNow() + (killed ? kKillLimit : kStartLimit)});
+    const absl::StatusOr<bool> signalled = connection.End(
+        victims, killed_.raised() ? Patience{MonotonicNow() + kKillLimit}
+                                  : Patience{MonotonicNow() + kStartLimit, {&killed_}});
     // A stalled link is no reason to end the connection's other commands.
-    if (killed && absl::IsDeadlineExceeded(signalled.status())) return SIGKILL;
+    if (!signalled.ok() && killed_.raised() && connection.Alive()) return SIGKILL;
     if (!signalled.ok()) {
       connection.Close();
       return signalled.status();
