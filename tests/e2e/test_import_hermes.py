@@ -144,3 +144,10 @@ def test_bad_input_is_an_error_that_quotes_nothing(account):
         fails("config.yaml", words)
     account.write(".hermes/.env", f'A="{canary()}\n')
     fails(".env:1")
+
+
+def test_a_key_that_hermes_may_withhold_is_pointed_out(account):
+    hermes(account, env=f"OPENAI_API_KEY={canary()}\nMODE=1\n",
+           env_passthrough=["OPENAI_API_KEY", "MODE"])
+    listed = imported(account)[1]
+    assert "commands get OPENAI_API_KEY" in listed and "MODE" not in listed

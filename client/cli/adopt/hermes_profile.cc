@@ -136,6 +136,12 @@ class Translator {
 
   void Environment(bool docker) {
     Allow("env_passthrough");
+    // Hermes makes its list as it runs, so which names are on it cannot be told from here.
+    for (const std::string& name : allowed_) {
+      if (!name.ends_with("_API_KEY") && !name.ends_with("_TOKEN")) continue;
+      Note("commands get ", name, ". Hermes withholds its own providers' keys even if they are in ",
+           "env_passthrough: if this is one, take it out of env.allow.");
+    }
     std::map<std::string, std::string> literals;
     if (docker) {
       Allow("docker_forward_env");
