@@ -114,8 +114,9 @@ def test_query_filters(serve, account):
 def test_a_label_finds_what_its_spawn_did(account):
     write_log(account, account.state / "audit", [("2026-01-01", [
         ("01:00:00", compact(event=event, spawn_id=id, **more))
-        for event, id, more in [("spawn", "a", {"labels": {"task": "7"}}), ("spawn", "b", {}),
-                                ("denied", "b", {}), ("denied", "a", {}), ("signature", "a", {})]])])
+        for event, id, more in [
+            ("spawn", "a", {"labels": {"task": "7"}}), ("spawn", "b", {}), ("denied", "b", {}),
+            ("denied", "a", {}), ("signature", "a", {})]])])
     assert [r["seq"] for r in records(account, "query", "--label", "task=7")] == [1, 4, 5]
 
 

@@ -75,7 +75,7 @@ def test_a_current_node_needs_no_set_up(serve, account, internet, api):
     account.cleanup.callback(subprocess.run, ["umount", "--lazy", shown], check=True)
     broker = serve(profile(internet) + f'filesystem.read = ["{shown}"]')
     script = """const headers = {Authorization: `Bearer ${process.env.KEY}`};
-        fetch("https://api.test/private", {headers}).then(reply => reply.text()).then(console.log)"""
+        fetch("https://api.test/private", {headers}).then(got => got.text()).then(console.log)"""
     assert broker.run("work", shown / "bin/node", "-e", script).ok() == "welcome"
 
 
