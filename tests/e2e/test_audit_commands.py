@@ -132,6 +132,7 @@ def test_a_spawn_that_ran_all_through_the_times_is_told_of(account):
 
 
 def test_a_linked_directory_of_logs_is_read_once(account, log):
+    account.mkdir("all")
     account.symlink("all/web", account.state / "audit")
     account.symlink("all/same", account.state / "audit")
     account.symlink("all/loop", account.home / "all")

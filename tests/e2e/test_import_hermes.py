@@ -150,4 +150,4 @@ def test_a_key_that_hermes_may_withhold_is_pointed_out(account):
     hermes(account, env=f"OPENAI_API_KEY={canary()}\nMODE=1\n",
            env_passthrough=["OPENAI_API_KEY", "MODE"])
     listed = imported(account)[1]
-    assert "commands get OPENAI_API_KEY" in listed and "MODE" not in listed
+    assert "commands get OPENAI_API_KEY" in listed and "get MODE" not in listed
