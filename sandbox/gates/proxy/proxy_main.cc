@@ -53,7 +53,7 @@ absl::Status FilterCalls() {
   // That flag is connect() by another name.
   allow("sendmsg", {{2, SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0}});
   allow("setsockopt", {{1, SCMP_CMP_EQ, SOL_SOCKET}, {2, SCMP_CMP_EQ, SO_LINGER}});
-  for (const scmp_datum_t option : {TCP_NODELAY, TCP_NOTSENT_LOWAT, TCP_QUICKACK}) {
+  for (const scmp_datum_t option : {TCP_CONGESTION, TCP_NODELAY, TCP_NOTSENT_LOWAT, TCP_QUICKACK}) {
     allow("setsockopt", {{1, SCMP_CMP_EQ, IPPROTO_TCP}, {2, SCMP_CMP_EQ, option}});
   }
   if (made && seccomp_load(filter.get()) == 0) return absl::OkStatus();
@@ -100,6 +100,10 @@ class Proxy {
     const bool relay = sockets.size() == 2;
     const bool full = connections_.size() >= room_;
     if (full && (relay || turned_away_.size() >= kMaxTurnedAway)) return;
+    // The sandbox's loopback has no congestion, and pacing there, as BBR does, costs a timer for
+    // each packet. Anyone may choose this one.
+    constexpr absl::string_view kUnpaced = "reno";
+    setsockopt(sockets[0].get(), IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
     std::list<Connection> fresh;
     Connection& connection = fresh.emplace_back(executor_);
     connection.inside.Open(std::move(sockets[0]));
