@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import fcntl
 import os
 import select
@@ -72,7 +71,7 @@ def read_now(file: File, shared: bool = False) -> bytes | None:
     """None if nothing is waiting, and b"" at the end."""
     try:
         # Of two threads that share a blocking stdin, the second would wait in read().
-        with _reading if shared else contextlib.nullcontext():
+        with _reading if shared else threading.Lock():
             return os.read(file.fileno(), CHUNK) if ready(file, select.POLLIN) else None
     except BlockingIOError:
         return None
