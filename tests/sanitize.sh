@@ -21,7 +21,7 @@ case ${1-} in
   thread)
     sanitizers=thread
     linking=("-Wl,--wrap=grpc_"{call_start_batch,completion_queue_next}
-      "-Wl,--wrap=grpc_server_request_"{call,registered_call})
+      "-Wl,--wrap=grpc_server_request_"{call,registered_call} "-Wl,--wrap=pthread_mutex_clocklock")
     # Each must have one thread to confine itself, and the sanitizer would add another.
     plain+=(spawnd-launcher spawnd-gate spawnd-proxy)
     units="-UidZeroTest.*"

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <grpc/grpc.h>
+#include <pthread.h>
 #include <sanitizer/tsan_interface.h>
 #include <signal.h>
 #include <unistd.h>
@@ -39,6 +40,17 @@ const char* __ubsan_default_options(void) { return COMMON ":print_stacktrace=1";
 // to race.
 const char* __tsan_default_options(void) {
   return COMMON ":ignore_interceptors_accesses=1:atexit_sleep_ms=0";
+}
+
+// std::timed_mutex locks with this call, which GCC 12's sanitizer does not see.
+int __real_pthread_mutex_clocklock(pthread_mutex_t*, clockid_t, const struct timespec*);
+int __wrap_pthread_mutex_clocklock(pthread_mutex_t* mutex, clockid_t clock,
+                                   const struct timespec* deadline) {
+  __tsan_mutex_pre_lock(mutex, __tsan_mutex_try_lock);
+  const int error = __real_pthread_mutex_clocklock(mutex, clock, deadline);
+  const unsigned failed = error != 0 ? __tsan_mutex_try_lock_failed : 0;
+  __tsan_mutex_post_lock(mutex, __tsan_mutex_try_lock | failed, 0);
+  return error;
 }
 
 // What gRPC promises: the start of an operation comes before its tag leaves the queue.
