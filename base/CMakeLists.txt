@@ -1,8 +1,10 @@
-add_library(spawnd_base STATIC
-  accounts.cc files.cc frame.cc paths.cc places.cc process.cc refusal.cc secret.cc socket.cc text.cc)
+# What every program may use: statuses, secrets, text, paths, files, sockets and processes.
+spawnd_library(base FOLDERS ipc USES deps::absl)
 target_include_directories(spawnd_base PUBLIC ${PROJECT_SOURCE_DIR} include)
 target_compile_definitions(spawnd_base PUBLIC SPAWND_VERSION="${PROJECT_VERSION}")
-target_link_libraries(spawnd_base PUBLIC deps::absl)
+# These use the user database, which a wholly static program must not link.
+set_source_files_properties(accounts.cc places.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-add_library(spawnd_digest STATIC digest.cc)
-target_link_libraries(spawnd_digest PUBLIC spawnd_base PRIVATE deps::nettle)
+add_subdirectory(daemon)
+add_subdirectory(digest)
+add_subdirectory(lockdown)

@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_ACCOUNTS_H_
-#define SPAWND_BASE_ACCOUNTS_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -33,5 +32,3 @@ std::optional<gid_t> FindGroup(const std::string& name);
 bool IsPrivateGroup(uid_t uid, gid_t gid);
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_ACCOUNTS_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_FILES_H_
-#define SPAWND_BASE_FILES_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -45,5 +44,3 @@ absl::StatusOr<std::vector<std::string>> ListDirectory(int dir);
 absl::StatusOr<std::string> ReadLink(int dir, const std::string& path);
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_FILES_H_

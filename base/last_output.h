@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_LAST_OUTPUT_H_
-#define SPAWND_BASE_LAST_OUTPUT_H_
+#pragma once
 
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -18,5 +17,3 @@ inline size_t LastOutputBytes(int fd) {
 }
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_LAST_OUTPUT_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_PATHS_H_
-#define SPAWND_BASE_PATHS_H_
+#pragma once
 
 #include <string>
 
@@ -25,5 +24,3 @@ std::string Basename(absl::string_view path);
 std::string Rebase(absl::string_view path, absl::string_view from, absl::string_view to);
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_PATHS_H_

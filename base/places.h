@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_PLACES_H_
-#define SPAWND_BASE_PLACES_H_
+#pragma once
 
 #include <string>
 
@@ -34,5 +33,3 @@ absl::StatusOr<std::string> AbsolutePath(const std::string& path);
 absl::StatusOr<std::string> FindProgram(const std::string& name);
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_PLACES_H_

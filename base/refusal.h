@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_REFUSAL_H_
-#define SPAWND_BASE_REFUSAL_H_
+#pragma once
 
 #include <string>
 
@@ -63,5 +62,3 @@ absl::Status Refuse(const Reason& why, const Parts&... message) {
 }
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_REFUSAL_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_SECRET_H_
-#define SPAWND_BASE_SECRET_H_
+#pragma once
 
 #include <cstddef>
 #include <vector>
@@ -40,5 +39,3 @@ class Secret {
 };
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_SECRET_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_STATUS_H_
-#define SPAWND_BASE_STATUS_H_
+#pragma once
 
 #include <cerrno>
 #include <utility>
@@ -48,5 +47,3 @@ absl::Status Check(long result, const Parts&... what) {
 }
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_STATUS_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_TERMINAL_INPUT_H_
-#define SPAWND_BASE_TERMINAL_INPUT_H_
+#pragma once
 
 #include <termios.h>
 
@@ -17,5 +16,3 @@ inline std::string EndOfInputKeys(int master, bool in_line) {
 }
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_TERMINAL_INPUT_H_

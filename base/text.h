@@ -1,5 +1,4 @@
-#ifndef SPAWND_BASE_TEXT_H_
-#define SPAWND_BASE_TEXT_H_
+#pragma once
 
 #include <optional>
 #include <string>
@@ -33,5 +32,3 @@ std::optional<absl::Duration> ParseDuration(absl::string_view text);
 std::string RandomHex(size_t bytes);
 
 }  // namespace spawnd
-
-#endif  // SPAWND_BASE_TEXT_H_

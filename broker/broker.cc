@@ -1,15 +1,15 @@
 #include "broker/broker.h"
 
+#include "base/daemon/log.h"
 #include "base/refusal.h"
-#include "broker/facts.h"
-#include "broker/log.h"
+#include "broker/config.h"
 
 namespace spawnd::broker {
 
 absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, const Flags& flags,
                                                       const Listener* listener) {
-  ASSIGN_OR_RETURN(policy::BrokerFacts facts, GatherFacts(places, flags.system));
-  auto broker = std::make_unique<Broker>(std::move(facts), places.policy, flags);
+  ASSIGN_OR_RETURN(policy::BrokerConfig config, GatherConfig(places, flags.system));
+  auto broker = std::make_unique<Broker>(std::move(config), places.policy, flags);
   RETURN_IF_ERROR(Check(broker->stopping.fd(), "cannot create an event"));
   ASSIGN_OR_RETURN(broker->gate_program, FindProgram("spawnd-gate"));
   broker->listener = listener;
@@ -19,8 +19,8 @@ absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, cons
     Log(Level::kError, "refusing every spawn until the policy loads: ", loaded.message());
   }
   RETURN_IF_ERROR(broker->local.Start());
-  broker->ssh = MakeSshBackend(broker->facts);
-  broker->container = MakeContainerBackend(broker->facts);
+  broker->ssh = MakeSshBackend(broker->config);
+  broker->container = MakeContainerBackend(broker->config);
   RETURN_IF_ERROR(broker->audit.StartUpkeep());
   return broker;
 }
@@ -30,7 +30,7 @@ absl::Status Broker::LoadPolicy() {
   pool.Clear();
   audit.Loaded(*policies.Current()->version());
   const bool has_callers = policies.Current()->policy().callers.has_value();
-  if (listener != nullptr) listener->SetShared(facts.system || has_callers);
+  if (listener != nullptr) listener->SetShared(config.system || has_callers);
   return absl::OkStatus();
 }
 
@@ -40,7 +40,7 @@ absl::StatusOr<std::shared_ptr<const LoadedPolicy>> Broker::PolicyFor(
   if (loaded->problem().ok()) return loaded;
   const absl::Status again = LoadPolicy();
   if (again.ok()) return policies.Current();
-  if (!policy::IsOwner(caller, facts)) {
+  if (!policy::IsOwner(caller, config)) {
     return Refuse(reason::kInvalidPolicy,
                   "the broker has no valid policy. Tell its administrator.");
   }
@@ -54,11 +54,12 @@ Backend& Broker::BackendFor(const policy::Profile& profile) {
   return type == Type::kSsh ? *ssh : type == Type::kContainer ? *container : local;
 }
 
-Broker::Broker(policy::BrokerFacts broker_facts, const std::string& policy_path, const Flags& flags)
-    : facts(std::move(broker_facts)),
+Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_path,
+               const Flags& flags)
+    : config(std::move(broker_config)),
       environment(OwnEnvironment()),
-      policies(policy_path, facts),
-      audit(facts, flags.retention),
+      policies(policy_path, config),
+      audit(config, flags.retention),
       pool(local, flags.prepared) {}
 
 }  // namespace spawnd::broker

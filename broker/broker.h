@@ -1,23 +1,22 @@
-#ifndef SPAWND_BROKER_BROKER_H_
-#define SPAWND_BROKER_BROKER_H_
+#pragma once
 
 #include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "audit/writer/audit_log.h"
+#include "base/daemon/event.h"
 #include "base/places.h"
-#include "broker/audit.h"
-#include "broker/backends/local.h"
-#include "broker/event.h"
+#include "broker/accept/fd_quota.h"
+#include "broker/accept/listener.h"
+#include "broker/accept/quotas.h"
+#include "broker/cache/pool.h"
 #include "broker/flags.h"
-#include "broker/listener.h"
-#include "broker/policy_store.h"
-#include "broker/pool.h"
-#include "broker/registry.h"
-#include "broker/sandboxes.h"
-#include "broker/shares.h"
-#include "broker/unread.h"
-#include "policy/environment.h"
+#include "broker/sandboxes/local/backend.h"
+#include "broker/sandboxes/sandboxes.h"
+#include "broker/spawn/policy_store.h"
+#include "broker/spawn/registry.h"
+#include "policy/model/env/environment.h"
 #include "policy/plan/context.h"
 
 namespace spawnd::broker {
@@ -29,7 +28,7 @@ struct Broker {
   static absl::StatusOr<std::unique_ptr<Broker>> Start(const Places& places, const Flags& flags,
                                                        const Listener* listener);
 
-  Broker(policy::BrokerFacts broker_facts, const std::string& policy_path, const Flags& flags);
+  Broker(policy::BrokerConfig broker_config, const std::string& policy_path, const Flags& flags);
 
   // All or nothing: after an error, the policy that was in force still is.
   absl::Status LoadPolicy();
@@ -40,7 +39,7 @@ struct Broker {
 
   Backend& BackendFor(const policy::Profile& profile);
 
-  const policy::BrokerFacts facts;
+  const policy::BrokerConfig config;
   const policy::Variables environment;
   const absl::Time start_time = absl::Now();
   const Listener* listener = nullptr;
@@ -51,7 +50,7 @@ struct Broker {
   Registry registry;
   // Those of each uid and all of its workers.
   Tally connections;
-  UnreadDescriptors unread;
+  InFlightFdQuota unread;
   LocalBackend local;
   Pool pool;
   std::unique_ptr<Backend> ssh;
@@ -64,5 +63,3 @@ struct Broker {
 };
 
 }  // namespace spawnd::broker
-
-#endif  // SPAWND_BROKER_BROKER_H_

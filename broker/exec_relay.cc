@@ -4,12 +4,12 @@
 
 #include <csignal>
 
+#include "base/daemon/thread.h"
+#include "base/ipc/socket.h"
 #include "base/last_output.h"
 #include "base/refusal.h"
-#include "base/socket.h"
 #include "base/terminal_input.h"
-#include "broker/request.h"
-#include "broker/thread.h"
+#include "broker/spawn/request.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {

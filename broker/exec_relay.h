@@ -1,12 +1,11 @@
-#ifndef SPAWND_BROKER_EXEC_RELAY_H_
-#define SPAWND_BROKER_EXEC_RELAY_H_
+#pragma once
 
 #include <mutex>
 #include <string>
 #include <thread>
 
-#include "broker/spawn_call.h"
-#include "sandbox/job.h"
+#include "broker/spawn/spawn_call.h"
+#include "sandbox/host/job.h"
 
 namespace spawnd::broker {
 
@@ -61,5 +60,3 @@ class ExecRelay {
 };
 
 }  // namespace spawnd::broker
-
-#endif  // SPAWND_BROKER_EXEC_RELAY_H_

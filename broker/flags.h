@@ -1,12 +1,11 @@
-#ifndef SPAWND_BROKER_FLAGS_H_
-#define SPAWND_BROKER_FLAGS_H_
+#pragma once
 
 #include <optional>
 
 #include "absl/time/time.h"
-#include "audit/retention.h"
+#include "audit/writer/retention.h"
+#include "base/daemon/log.h"
 #include "base/places.h"
-#include "broker/log.h"
 
 namespace spawnd::broker {
 
@@ -28,5 +27,3 @@ struct Flags {
 std::optional<int> ParseFlags(int argc, char** argv, Flags& flags);
 
 }  // namespace spawnd::broker
-
-#endif  // SPAWND_BROKER_FLAGS_H_

@@ -8,18 +8,18 @@
 #include <csignal>
 #include <cstring>
 
-#include "base/socket.h"
+#include "base/daemon/log.h"
+#include "base/ipc/socket.h"
+#include "base/lockdown/lockdown.h"
+#include "broker/accept/acceptor.h"
+#include "broker/accept/listener.h"
+#include "broker/accept/peer.h"
 #include "broker/broker.h"
-#include "broker/doorway.h"
 #include "broker/flags.h"
-#include "broker/listener.h"
-#include "broker/log.h"
-#include "broker/peer.h"
-#include "broker/reload.h"
-#include "broker/rights.h"
 #include "broker/rpc_server.h"
-#include "broker/secret_command.h"
-#include "sandbox/lockdown.h"
+#include "broker/secrets/impersonation.h"
+#include "broker/secrets/secret_command.h"
+#include "broker/spawn/reload.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
@@ -74,13 +74,13 @@ absl::StatusOr<Places> ChoosePlaces(const Flags& flags) {
 
 // Returns when a signal other than SIGHUP arrives, a private broker's standard input closes, or the
 // broker has been idle for long enough.
-absl::Status Serve(Broker& broker, Doorway& doorway, int signals, const Flags& flags) {
-  absl::Time idle_check = doorway.last_busy() + flags.idle_exit;
+absl::Status Serve(Broker& broker, Acceptor& acceptor, int signals, const Flags& flags) {
+  absl::Time idle_check = acceptor.last_busy() + flags.idle_exit;
   while (true) {
     const absl::Time expiry = MonotonicNow() + broker.policies.Current()->secret_cache().Expire();
     pollfd fds[] = {
-        {doorway.fd(), POLLIN}, {signals, POLLIN}, {flags.is_private ? STDIN_FILENO : -1, POLLIN}};
-    RETURN_IF_ERROR(PollUntil(fds, std::min({doorway.deadline(), expiry, idle_check})));
+        {acceptor.fd(), POLLIN}, {signals, POLLIN}, {flags.is_private ? STDIN_FILENO : -1, POLLIN}};
+    RETURN_IF_ERROR(PollUntil(fds, std::min({acceptor.deadline(), expiry, idle_check})));
     if (fds[2].revents != 0) return absl::OkStatus();
     if (fds[1].revents != 0) {
       signalfd_siginfo caught = {};
@@ -90,12 +90,12 @@ absl::Status Serve(Broker& broker, Doorway& doorway, int signals, const Flags& f
       v1::ReloadResponse unused;
       Reload(broker, /*stop_revoked=*/false, unused).IgnoreError();
     }
-    doorway.Work();
+    acceptor.Work();
     if (MonotonicNow() < idle_check) continue;
     // With no connection open, no request can be on its way. Later ones wait in the socket's
     // backlog for the next broker.
-    doorway.Sweep();
-    idle_check = doorway.last_busy() + flags.idle_exit;
+    acceptor.Sweep();
+    idle_check = acceptor.last_busy() + flags.idle_exit;
     if (MonotonicNow() < idle_check) continue;
     if (!broker.sandboxes.HasNamed() && !broker.policies.IsIrreplaceable() &&
         !broker.audit.IsStrained()) {
@@ -125,16 +125,16 @@ absl::Status Run(const Flags& flags) {
   ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker,
                    Broker::Start(places, flags, listener.get()));
   RETURN_IF_ERROR(RpcServer::StartLibrary());
-  ASSIGN_OR_RETURN(const std::unique_ptr<Doorway> doorway,
-                   Doorway::Open(*broker, listener ? listener->fd() : -1, IdentifyPeer));
+  ASSIGN_OR_RETURN(const std::unique_ptr<Acceptor> acceptor,
+                   Acceptor::Open(*broker, listener ? listener->fd() : -1, IdentifyPeer));
   if (flags.is_private) {
-    for (const int fd : kPrivateConnections) doorway->Admit(UniqueFd(fd));
+    for (const int fd : kPrivateConnections) acceptor->Admit(UniqueFd(fd));
   } else {
     Log(Level::kInfo, "serving ", places.policy, " on ", places.socket);
     sd_notify(/*unset_environment=*/0, "READY=1");
   }
 
-  absl::Status served = Serve(*broker, *doorway, signals.get(), flags);
+  absl::Status served = Serve(*broker, *acceptor, signals.get(), flags);
 
   Log(Level::kInfo, "stopping");
   if (listener) sd_notify(/*unset_environment=*/0, "STOPPING=1");
@@ -142,7 +142,7 @@ absl::Status Run(const Flags& flags) {
   broker->sandboxes.Close();
   broker->registry.Close();
   broker->sandboxes.Close();
-  doorway->Drain(MonotonicNow() + kDrainTime);
+  acceptor->Drain(MonotonicNow() + kDrainTime);
   return served;
 }
 
@@ -156,9 +156,9 @@ int main(int argc, char** argv) {
   }
   broker::Flags flags;
   if (const std::optional<int> code = broker::ParseFlags(argc, argv, flags)) return *code;
-  broker::StartLogging(flags.log_level);
+  spawnd::StartLogging(flags.log_level);
   const absl::Status status = broker::Run(flags);
-  if (!status.ok()) broker::LogFailure(status.message());
+  if (!status.ok()) spawnd::LogFailure(status.message());
   // gRPC's threads are still running, so static objects must not be destroyed.
   _exit(status.ok() ? 0 : broker::kExitCannotStart);
 }

@@ -1,11 +1,10 @@
-#ifndef SPAWND_BROKER_REQUESTER_H_
-#define SPAWND_BROKER_REQUESTER_H_
+#pragma once
 
 #include <memory>
 
-#include "broker/channels.h"
-#include "broker/redactor.h"
-#include "broker/shares.h"
+#include "broker/accept/channels.h"
+#include "broker/accept/quotas.h"
+#include "broker/secrets/redactor.h"
 #include "policy/plan/context.h"
 
 namespace spawnd::broker {
@@ -19,13 +18,10 @@ struct Peer {
 
 // What all of one caller's calls share.
 struct Requester : Peer {
-  Requester(Peer peer, UnreadDescriptors& unread)
-      : Peer(std::move(peer)), channels(caller, unread) {}
+  Requester(Peer peer, InFlightFdQuota& unread) : Peer(std::move(peer)), channels(caller, unread) {}
 
   Channels channels;
   Turnstile launching;
 };
 
 }  // namespace spawnd::broker
-
-#endif  // SPAWND_BROKER_REQUESTER_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_BROKER_RPC_CALL_H_
-#define SPAWND_BROKER_RPC_CALL_H_
+#pragma once
 
 #include <grpcpp/server_context.h>
 
@@ -76,5 +75,3 @@ struct Call {
 };
 
 }  // namespace spawnd::broker
-
-#endif  // SPAWND_BROKER_RPC_CALL_H_

@@ -11,12 +11,12 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/synchronization/mutex.h"
+#include "base/daemon/log.h"
+#include "base/daemon/thread.h"
 #include "base/refusal.h"
-#include "broker/log.h"
 #include "broker/rpc_standard.h"
 #include "broker/rpc_streams.h"
-#include "broker/service.h"
-#include "broker/thread.h"
+#include "broker/spawn/service.h"
 #include "proto/constants.h"
 #include "spawnd/v1/broker.grpc.pb.h"
 

@@ -1,5 +1,4 @@
-#ifndef SPAWND_BROKER_RPC_SERVER_H_
-#define SPAWND_BROKER_RPC_SERVER_H_
+#pragma once
 
 #include <memory>
 
@@ -32,5 +31,3 @@ class RpcServer {
 };
 
 }  // namespace spawnd::broker
-
-#endif  // SPAWND_BROKER_RPC_SERVER_H_

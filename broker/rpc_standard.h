@@ -1,5 +1,4 @@
-#ifndef SPAWND_BROKER_RPC_STANDARD_H_
-#define SPAWND_BROKER_RPC_STANDARD_H_
+#pragma once
 
 #include <grpcpp/generic/async_generic_service.h>
 
@@ -15,5 +14,3 @@ void ServeStandardCalls(grpc::AsyncGenericService& service, grpc::ServerCompleti
                         Counter& alive, Counter& loose, const std::function<bool()>& healthy);
 
 }  // namespace spawnd::broker
-
-#endif  // SPAWND_BROKER_RPC_STANDARD_H_

@@ -1,11 +1,10 @@
-#ifndef SPAWND_BROKER_RPC_STREAMS_H_
-#define SPAWND_BROKER_RPC_STREAMS_H_
+#pragma once
 
 #include <deque>
 #include <optional>
 
 #include "broker/rpc_call.h"
-#include "broker/spawn_call.h"
+#include "broker/spawn/spawn_call.h"
 #include "spawnd/v1/broker.grpc.pb.h"
 
 // Spawn and Exec, as gRPC carries them.
@@ -177,5 +176,3 @@ class GrpcExec final
 };
 
 }  // namespace spawnd::broker
-
-#endif  // SPAWND_BROKER_RPC_STREAMS_H_

@@ -23,6 +23,8 @@ add_compile_options(
   -Wall -Wextra -Wshadow -Wno-missing-field-initializers $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>
   $<$<BOOL:${SPAWND_WERROR}>:-Werror>
   -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections)
+# A unity unit includes .cc files, which GCC takes for headers.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(-pie -static-libstdc++ -static-libgcc
                  LINKER:-z,relro,-z,now,--gc-sections,--as-needed)

@@ -8,7 +8,7 @@ packages=(
   ccache cmake g++ git ninja-build pkg-config
   libabsl-dev libc-ares-dev libgrpc++-dev libgrpc-dev libprotobuf-dev libre2-dev zlib1g-dev
   grpc-proto protobuf-compiler protobuf-compiler-grpc
-  libcli11-dev libseccomp-dev libspdlog-dev libssl-dev libsystemd-dev libtomlplusplus-dev
+  libcli11-dev libseccomp-dev libssl-dev libsystemd-dev libtomlplusplus-dev
   libboost1.81-dev libyaml-cpp-dev nettle-dev nlohmann-json3-dev
 )
 for option in "$@"; do

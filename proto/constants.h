@@ -1,5 +1,4 @@
-#ifndef SPAWND_PROTO_CONSTANTS_H_
-#define SPAWND_PROTO_CONSTANTS_H_
+#pragma once
 
 #include <cstddef>
 
@@ -13,5 +12,3 @@ inline constexpr int kMaxExtraFds = 32;
 inline constexpr unsigned kMaxExtraFdNumber = 255;
 
 }  // namespace spawnd
-
-#endif  // SPAWND_PROTO_CONSTANTS_H_

@@ -1,13 +1,14 @@
-find_package(nlohmann_json REQUIRED)
-
-file(GLOB reviews CONFIGURE_DEPENDS adopt/*.cc audit/*.cc policy/*.cc)
-add_executable(spawnctl ${reviews}
-  arguments.cc broker_access.cc completion.cc console.cc grant_hint.cc main.cc 
-  relay.cc reports.cc request.cc run.cc signal_forwarder.cc suspension.cc user_terminal.cc
-  doctor/doctor.cc doctor/findings.cc doctor/host.cc doctor/profiles.cc doctor/scratch.cc
-  doctor/setup.cc)
-target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_analysis spawnd_audit
-                                       deps::yaml nlohmann_json::nlohmann_json)
+# spawnctl.
+spawnd_sources(sources adopt audit doctor policy run)
+add_executable(spawnctl main.cc ${sources})
+# One unit for each folder.
+set_target_properties(spawnctl PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_review spawnd_audit_reader deps::yaml)
 add_dependencies(spawnctl spawnd-probe)
 
 # Some 14,000 relocations are read at each start, and packed they are a fiftieth of the size.

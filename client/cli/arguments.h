@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_ARGUMENTS_H_
-#define SPAWND_CLIENT_CLI_ARGUMENTS_H_
+#pragma once
 
 #include <optional>
 #include <string>
@@ -103,5 +102,3 @@ struct Arguments {
 std::variant<Arguments, int> ParseArguments(std::vector<std::string> words);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_ARGUMENTS_H_

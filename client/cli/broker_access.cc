@@ -4,9 +4,9 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
+#include "base/ipc/socket.h"
 #include "base/paths.h"
 #include "base/places.h"
-#include "base/socket.h"
 #include "base/status.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
@@ -32,7 +32,8 @@ absl::StatusOr<bool> HasDefaultPolicy() {
   return path == policy;
 }
 
-absl::Status AddPath(std::vector<std::string>& argv, const char* flag, const std::string& path) {
+absl::Status AddPathFlag(std::vector<std::string>& argv, const char* flag,
+                         const std::string& path) {
   if (path.empty()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const std::string absolute, AbsolutePath(path));
   argv.insert(argv.end(), {flag, absolute});
@@ -114,8 +115,8 @@ absl::StatusOr<Client> BrokerAccess::StartPrivate(const GlobalOptions& options) 
   RETURN_IF_ERROR(program.status());
   std::vector<std::string> argv = {*program, "--private"};
   if (builtin_) argv.emplace_back("--builtin");
-  RETURN_IF_ERROR(AddPath(argv, "--policy", options.policy));
-  RETURN_IF_ERROR(AddPath(argv, "--state-dir", options.state_dir));
+  RETURN_IF_ERROR(AddPathFlag(argv, "--policy", options.policy));
+  RETURN_IF_ERROR(AddPathFlag(argv, "--state-dir", options.state_dir));
 
   ASSIGN_OR_RETURN(auto calls, SocketPair());
   ASSIGN_OR_RETURN(auto channel, SocketPair());

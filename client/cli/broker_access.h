@@ -1,12 +1,11 @@
-#ifndef SPAWND_CLIENT_CLI_BROKER_ACCESS_H_
-#define SPAWND_CLIENT_CLI_BROKER_ACCESS_H_
+#pragma once
 
 #include <unistd.h>
 
 #include <mutex>
 
 #include "absl/status/statusor.h"
-#include "base/process.h"
+#include "base/ipc/process.h"
 #include "client/cli/arguments.h"
 #include "spawnd/client.h"
 
@@ -53,5 +52,3 @@ class BrokerAccess {
 };
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_BROKER_ACCESS_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_COMMANDS_H_
-#define SPAWND_CLIENT_CLI_COMMANDS_H_
+#pragma once
 
 #include "client/cli/arguments.h"
 
@@ -29,5 +28,3 @@ int DoctorCommand(const Arguments& arguments);
 int CompletionCommand(const Arguments& arguments);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_COMMANDS_H_

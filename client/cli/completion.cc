@@ -11,7 +11,7 @@
 #include "client/cli/broker_access.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
-#include "policy/load.h"
+#include "policy/model/parse/load.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::cli {
@@ -129,7 +129,7 @@ absl::StatusOr<policy::Policy> PrivatePolicy(const GlobalOptions& global) {
 }
 
 // It starts no private broker, which would create a state directory.
-absl::StatusOr<Choices> Profiles(GlobalOptions global) {
+absl::StatusOr<Choices> ProfileChoices(GlobalOptions global) {
   alarm(kPatienceSeconds);
   global.socket = ExpandHome(global.socket);
   global.policy = ExpandHome(global.policy);
@@ -162,7 +162,7 @@ int ReportCompletion(Completion completion) {
     case Completion::Kind::kCommand:
       return Report(absl::StrCat("command ", completion.command_start + 1, "\n"));
     case Completion::Kind::kProfiles:
-      completion.choices = Profiles(completion.global).value_or(Choices());
+      completion.choices = ProfileChoices(completion.global).value_or(Choices());
       break;
     case Completion::Kind::kChoices:
       break;

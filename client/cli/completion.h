@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_COMPLETION_H_
-#define SPAWND_CLIENT_CLI_COMPLETION_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -32,5 +31,3 @@ struct Completion {
 int ReportCompletion(Completion completion);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_COMPLETION_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_CONSOLE_H_
-#define SPAWND_CLIENT_CLI_CONSOLE_H_
+#pragma once
 
 #include <functional>
 #include <string>
@@ -38,5 +37,3 @@ std::string Paint(Tone tone, absl::string_view text);
 std::string Table(const Rows& rows, const std::function<Tone(size_t row, size_t column)>& tone);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_CONSOLE_H_

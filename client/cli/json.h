@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_JSON_H_
-#define SPAWND_CLIENT_CLI_JSON_H_
+#pragma once
 
 #include <nlohmann/json.hpp>
 
@@ -15,5 +14,3 @@ inline int ReportJson(const Json& json) {
 }
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_JSON_H_

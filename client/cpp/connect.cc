@@ -6,7 +6,7 @@
 #include <chrono>
 
 #include "absl/time/time.h"
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 #include "base/status.h"
 
 namespace spawnd::client {

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CPP_CONNECT_H_
-#define SPAWND_CLIENT_CPP_CONNECT_H_
+#pragma once
 
 #include <string>
 
@@ -13,5 +12,3 @@ namespace spawnd::client {
 absl::StatusOr<UniqueFd> ConnectToBroker(const std::string& path, bool* refused);
 
 }  // namespace spawnd::client
-
-#endif  // SPAWND_CLIENT_CPP_CONNECT_H_

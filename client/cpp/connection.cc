@@ -7,8 +7,8 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/ipc/socket.h"
 #include "base/refusal.h"
-#include "base/socket.h"
 #include "base/status.h"
 #include "client/cpp/messages.h"
 #include "spawnd/v1/broker.grpc.pb.h"

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CPP_CONNECTION_H_
-#define SPAWND_CLIENT_CPP_CONNECTION_H_
+#pragma once
 
 #include <memory>
 #include <string>
@@ -43,5 +42,3 @@ class Connection {
 };
 
 }  // namespace spawnd::client
-
-#endif  // SPAWND_CLIENT_CPP_CONNECTION_H_

@@ -5,9 +5,9 @@
 
 #include <vector>
 
-#include "base/frame.h"
+#include "base/ipc/frame.h"
+#include "base/ipc/socket.h"
 #include "base/refusal.h"
-#include "base/socket.h"
 #include "base/status.h"
 #include "proto/constants.h"
 #include "spawnd/v1/channel.pb.h"

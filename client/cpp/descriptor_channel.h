@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CPP_DESCRIPTOR_CHANNEL_H_
-#define SPAWND_CLIENT_CPP_DESCRIPTOR_CHANNEL_H_
+#pragma once
 
 #include <cstdint>
 #include <map>
@@ -70,5 +69,3 @@ class DescriptorChannel {
 };
 
 }  // namespace spawnd::client
-
-#endif  // SPAWND_CLIENT_CPP_DESCRIPTOR_CHANNEL_H_

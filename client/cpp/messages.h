@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CPP_MESSAGES_H_
-#define SPAWND_CLIENT_CPP_MESSAGES_H_
+#pragma once
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
@@ -18,5 +17,3 @@ absl::StatusOr<v1::Command> ToMessage(const Command& command);
 Exit FromMessage(const v1::Exited& exited);
 
 }  // namespace spawnd::client
-
-#endif  // SPAWND_CLIENT_CPP_MESSAGES_H_

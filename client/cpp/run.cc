@@ -6,9 +6,9 @@
 #include <csignal>
 #include <thread>
 
+#include "base/ipc/socket.h"
 #include "base/last_output.h"
 #include "base/refusal.h"
-#include "base/socket.h"
 #include "base/status.h"
 #include "base/terminal_input.h"
 #include "spawnd/client.h"

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CPP_WORKER_STATE_H_
-#define SPAWND_CLIENT_CPP_WORKER_STATE_H_
+#pragma once
 
 #include <memory>
 #include <mutex>
@@ -25,5 +24,3 @@ struct Worker::State {
 };
 
 }  // namespace spawnd
-
-#endif  // SPAWND_CLIENT_CPP_WORKER_STATE_H_

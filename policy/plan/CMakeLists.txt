@@ -1,3 +1,2 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_library(spawnd_plan STATIC ${sources})
-target_link_libraries(spawnd_plan PUBLIC spawnd_policy)
+# A request in, a SpawnPlan out.
+spawnd_library(plan FOLDERS backends paths USES spawnd_policy)

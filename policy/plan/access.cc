@@ -13,7 +13,7 @@ namespace {
 
 constexpr char kNotGrantedPayload[] = "spawnd-not-granted";
 
-absl::StatusOr<Account> Requester(const Caller& caller, const BrokerFacts& broker,
+absl::StatusOr<Account> Requester(const Caller& caller, const BrokerConfig& broker,
                                   AccountLookup look_up) {
   if (!broker.system) return broker.owner;
   if (caller.parent != nullptr) return caller.parent->access.worker;
@@ -74,7 +74,7 @@ absl::Status MakePathsAbsolute(Access& access) {
 }  // namespace
 
 absl::StatusOr<Access> Authorize(const Policy& policy, const Caller& caller,
-                                 const std::string& profile, const BrokerFacts& broker,
+                                 const std::string& profile, const BrokerConfig& broker,
                                  AccountLookup look_up) {
   RETURN_IF_ERROR(CheckCaller(policy, caller, broker));
   if (profile.empty()) {

@@ -1,13 +1,12 @@
-#ifndef SPAWND_POLICY_PLAN_ACCESS_H_
-#define SPAWND_POLICY_PLAN_ACCESS_H_
+#pragma once
 
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "policy/model/policy.h"
 #include "policy/plan/callers.h"
 #include "policy/plan/context.h"
-#include "policy/policy.h"
 
 namespace spawnd::policy {
 
@@ -25,7 +24,7 @@ using AccountLookup = absl::FunctionRef<Account(uid_t, gid_t)>;
 
 // A profile that the caller may not use is refused like one that does not exist.
 absl::StatusOr<Access> Authorize(const Policy& policy, const Caller& caller,
-                                 const std::string& profile, const BrokerFacts& broker,
+                                 const std::string& profile, const BrokerConfig& broker,
                                  AccountLookup look_up);
 
 // The second half of that, which does not ask whether the profile is granted.
@@ -45,5 +44,3 @@ std::string SecretId(const Profile& profile, const std::string& name);
 std::string ExpandHome(const std::string& path, const std::string& home);
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_POLICY_PLAN_ACCESS_H_

@@ -7,25 +7,26 @@
 #include "absl/strings/strip.h"
 #include "base/paths.h"
 #include "base/refusal.h"
-#include "base/ssh_key.h"
+#include "base/ssh/key.h"
 #include "base/status.h"
 #include "base/text.h"
 
 namespace spawnd::policy {
 namespace {
 
-absl::StatusOr<std::string> KnownHosts(const Access& access, const Guard& guard, Strings& inputs) {
+absl::StatusOr<std::string> KnownHosts(const Access& access, const PathChecker& checker,
+                                       Strings& inputs) {
   constexpr char kKey[] = "ssh_agent.known_hosts";
   Strings files = access.profile.ssh_agent.known_hosts.value_or(Strings());
   if (!access.profile.ssh_agent.known_hosts && !access.worker.home.empty()) {
     std::string usual = JoinPath(access.worker.home, ".ssh/known_hosts");
-    if (guard.host().Resolve(usual).is_file()) files.push_back(std::move(usual));
+    if (checker.host().Resolve(usual).is_file()) files.push_back(std::move(usual));
   }
   if (access.profile.ssh_agent.hosts) inputs.insert(inputs.end(), files.begin(), files.end());
   std::string text;
   for (const std::string& path : files) {
-    ASSIGN_OR_RETURN(const Resolved file, guard.Source(path, kKey));
-    ASSIGN_OR_RETURN(const std::string content, guard.Read(file, kKey));
+    ASSIGN_OR_RETURN(const Resolved file, checker.Source(path, kKey));
+    ASSIGN_OR_RETURN(const std::string content, checker.Read(file, kKey));
     absl::StrAppend(&text, content, content.empty() || content.ends_with('\n') ? "" : "\n");
   }
   return text;
@@ -45,15 +46,15 @@ std::string PublicLines(absl::string_view text, Strings& keys) {
   return lines;
 }
 
-absl::Status AddKeyFile(const std::string& path, const Access& access, const Guard& guard,
+absl::Status AddKeyFile(const std::string& path, const Access& access, const PathChecker& checker,
                         AgentPlan& plan) {
   constexpr char kKey[] = "ssh_agent.keys";
   const auto refuse = [&](absl::string_view why) {
-    return Refuse(reason::kSourceUnavailable, guard.who(), " cannot use ", Printable(path), " (",
+    return Refuse(reason::kSourceUnavailable, checker.who(), " cannot use ", Printable(path), " (",
                   kKey, "): ", why);
   };
-  ASSIGN_OR_RETURN(const Resolved file, guard.Source(path, kKey));
-  ASSIGN_OR_RETURN(std::string text, guard.Read(file, kKey));
+  ASSIGN_OR_RETURN(const Resolved file, checker.Source(path, kKey));
+  ASSIGN_OR_RETURN(std::string text, checker.Read(file, kKey));
   const bool is_private = absl::StrContains(text, "PRIVATE KEY-----");
   std::string lines = is_private ? "" : PublicLines(text, plan.keys);
   explicit_bzero(text.data(), text.size());
@@ -79,17 +80,17 @@ bool OnlyAddsHosts(const AgentPlan& old, const AgentPlan& now) {
   return absl::ConsumePrefix(&added, old.known_hosts) && !absl::StrContains(added, "@revoked");
 }
 
-absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const Guard& guard) {
+absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const PathChecker& checker) {
   AgentPlan plan;
   if (access.profile.ssh_agent.mode == SshAgent::Mode::kOff) return plan;
   plan.inputs = access.profile.ssh_agent.key_files;
-  ASSIGN_OR_RETURN(plan.known_hosts, KnownHosts(access, guard, plan.inputs));
+  ASSIGN_OR_RETURN(plan.known_hosts, KnownHosts(access, checker, plan.inputs));
   if (!plan.known_hosts.empty()) {
     plan.files.push_back(
         FileMount(JoinPath(access.home, ".ssh/known_hosts"), plan.known_hosts, 0600));
   }
   for (const std::string& path : access.profile.ssh_agent.key_files) {
-    RETURN_IF_ERROR(AddKeyFile(path, access, guard, plan));
+    RETURN_IF_ERROR(AddKeyFile(path, access, checker, plan));
   }
   return plan;
 }

@@ -1,13 +1,12 @@
-#ifndef SPAWND_POLICY_PLAN_AGENT_H_
-#define SPAWND_POLICY_PLAN_AGENT_H_
+#pragma once
 
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "policy/plan/access.h"
-#include "policy/plan/guard.h"
-#include "policy/plan/mount.h"
+#include "policy/plan/paths/mount.h"
+#include "policy/plan/paths/path_checker.h"
 
 namespace spawnd::policy {
 
@@ -21,11 +20,9 @@ struct AgentPlan {
   std::vector<Mount> files;
 };
 
-absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const Guard& guard);
+absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const PathChecker& checker);
 
 // Whether `now` still trusts each host that `old` does. ssh itself only ever adds hosts.
 bool OnlyAddsHosts(const AgentPlan& old, const AgentPlan& now);
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_POLICY_PLAN_AGENT_H_

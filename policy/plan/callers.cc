@@ -17,11 +17,11 @@ bool Matches(const CallerRule& rule, const Caller& caller) {
 
 }  // namespace
 
-bool IsOwner(const Caller& caller, const BrokerFacts& broker) {
+bool IsOwner(const Caller& caller, const BrokerConfig& broker) {
   return !caller.escaped && caller.parent == nullptr && caller.uid == broker.owner.uid;
 }
 
-bool IsKnown(const Policy& policy, const Caller& caller, const BrokerFacts& broker) {
+bool IsKnown(const Policy& policy, const Caller& caller, const BrokerConfig& broker) {
   if (caller.escaped) return false;
   if (caller.parent != nullptr || IsOwner(caller, broker)) return true;
   return policy.callers && absl::c_any_of(*policy.callers, [&](const CallerRule& rule) {
@@ -29,7 +29,7 @@ bool IsKnown(const Policy& policy, const Caller& caller, const BrokerFacts& brok
          });
 }
 
-absl::Status CheckCaller(const Policy& policy, const Caller& caller, const BrokerFacts& broker) {
+absl::Status CheckCaller(const Policy& policy, const Caller& caller, const BrokerConfig& broker) {
   if (caller.escaped) {
     return Refuse(reason::kCallerNotAllowed,
                   "the broker's main socket does not serve a process in a sandbox or a rootless "
@@ -44,7 +44,7 @@ absl::Status CheckCaller(const Policy& policy, const Caller& caller, const Broke
 }
 
 bool MayUse(const Policy& policy, const Caller& caller, const std::string& profile,
-            const BrokerFacts& broker) {
+            const BrokerConfig& broker) {
   if (caller.escaped) return false;
   if (caller.parent != nullptr) {
     const Access& parent = caller.parent->access;
@@ -58,7 +58,7 @@ bool MayUse(const Policy& policy, const Caller& caller, const std::string& profi
   });
 }
 
-Strings UsableProfiles(const Policy& policy, const Caller& caller, const BrokerFacts& broker) {
+Strings UsableProfiles(const Policy& policy, const Caller& caller, const BrokerConfig& broker) {
   Strings names;
   for (const auto& [name, profile] : policy.profiles) {
     if (MayUse(policy, caller, name, broker)) names.push_back(name);

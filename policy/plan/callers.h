@@ -1,30 +1,29 @@
-#ifndef SPAWND_POLICY_PLAN_CALLERS_H_
-#define SPAWND_POLICY_PLAN_CALLERS_H_
+#pragma once
 
 #include <string>
 
 #include "absl/status/status.h"
+#include "policy/model/policy.h"
 #include "policy/plan/context.h"
-#include "policy/policy.h"
 
 // Who may do what.
 namespace spawnd::policy {
 
 // Whether the caller may act for the whole broker.
-bool IsOwner(const Caller& caller, const BrokerFacts& broker);
+bool IsOwner(const Caller& caller, const BrokerConfig& broker);
 
 // Whether the caller is the owner, a worker, or named by the policy.
-bool IsKnown(const Policy& policy, const Caller& caller, const BrokerFacts& broker);
+bool IsKnown(const Policy& policy, const Caller& caller, const BrokerConfig& broker);
 
 // Refuses a caller that the broker does not serve at all.
-absl::Status CheckCaller(const Policy& policy, const Caller& caller, const BrokerFacts& broker);
+absl::Status CheckCaller(const Policy& policy, const Caller& caller, const BrokerConfig& broker);
 
 // For a worker this asks about each of its ancestors too, as `policy` has them now.
 bool MayUse(const Policy& policy, const Caller& caller, const std::string& profile,
-            const BrokerFacts& broker);
+            const BrokerConfig& broker);
 
 // The names of the profiles that the caller may use, sorted.
-Strings UsableProfiles(const Policy& policy, const Caller& caller, const BrokerFacts& broker);
+Strings UsableProfiles(const Policy& policy, const Caller& caller, const BrokerConfig& broker);
 
 // Whether a spawn that `asker` asked for is the caller's own, or descends from one that is.
 bool Owns(const Caller& caller, const Caller& asker);
@@ -36,5 +35,3 @@ size_t SpawnLimit(const Policy& policy, const Caller& caller);
 int Depth(const Caller& caller);
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_POLICY_PLAN_CALLERS_H_

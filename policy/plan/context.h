@@ -1,5 +1,4 @@
-#ifndef SPAWND_POLICY_PLAN_CONTEXT_H_
-#define SPAWND_POLICY_PLAN_CONTEXT_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -10,7 +9,7 @@
 
 #include "absl/time/time.h"
 #include "base/accounts.h"
-#include "policy/policy.h"
+#include "policy/model/policy.h"
 
 // What a plan is made from, besides the policy and the host's files.
 namespace spawnd::policy {
@@ -32,7 +31,7 @@ struct Caller {
 };
 
 // What is fixed for the life of a broker.
-struct BrokerFacts {
+struct BrokerConfig {
   struct Place {
     std::string path;
     std::string holds;         // Completes "which holds ...".
@@ -77,5 +76,3 @@ struct Request {
 };
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_POLICY_PLAN_CONTEXT_H_

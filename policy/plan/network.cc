@@ -10,8 +10,8 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "policy/routes.h"
-#include "policy/variable_names.h"
+#include "policy/model/env/variable_names.h"
+#include "policy/model/routes.h"
 
 namespace spawnd::policy {
 namespace {
@@ -41,13 +41,13 @@ std::string Certificates(absl::string_view text) {
   return found;
 }
 
-absl::StatusOr<std::string> SystemCertificates(const Guard& guard) {
+absl::StatusOr<std::string> SystemCertificates(const PathChecker& checker) {
   constexpr char kWhat[] = "system's certificates";
   for (const char* path : kSystemBundles) {
-    const Resolved file = guard.host().Resolve(path);
+    const Resolved file = checker.host().Resolve(path);
     if (!file.is_file()) continue;
-    RETURN_IF_ERROR(guard.CheckLinks(file, kWhat));
-    ASSIGN_OR_RETURN(const std::string text, guard.Read(file, kWhat));
+    RETURN_IF_ERROR(checker.CheckLinks(file, kWhat));
+    ASSIGN_OR_RETURN(const std::string text, checker.Read(file, kWhat));
     return Certificates(text);
   }
   return "";
@@ -119,17 +119,18 @@ std::map<std::string, std::string> NetworkVariables(const Profile& profile) {
   return variables;
 }
 
-absl::StatusOr<Mount> AuthoritiesFile(const Profile& profile, const Guard& guard) {
+absl::StatusOr<Mount> AuthoritiesFile(const Profile& profile, const PathChecker& checker) {
   constexpr char kKey[] = "network.ca_files";
-  ASSIGN_OR_RETURN(std::string all, SystemCertificates(guard));
+  ASSIGN_OR_RETURN(std::string all, SystemCertificates(checker));
   for (const std::string& path : profile.network.ca_files) {
-    ASSIGN_OR_RETURN(const Resolved file, guard.Source(path, kKey));
-    ASSIGN_OR_RETURN(std::string text, guard.Read(file, kKey));
+    ASSIGN_OR_RETURN(const Resolved file, checker.Source(path, kKey));
+    ASSIGN_OR_RETURN(std::string text, checker.Read(file, kKey));
     const std::string certificates = Certificates(text);
     explicit_bzero(text.data(), text.size());
     if (certificates.empty()) {
-      return Refuse(reason::kSourceUnavailable, guard.who(), " cannot use ", Printable(path), " (",
-                    kKey, "): it holds no certificate in PEM. Convert one in DER with `openssl ",
+      return Refuse(reason::kSourceUnavailable, checker.who(), " cannot use ", Printable(path),
+                    " (", kKey,
+                    "): it holds no certificate in PEM. Convert one in DER with `openssl ",
                     "x509 -inform der`.");
     }
     all += certificates;

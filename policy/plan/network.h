@@ -1,5 +1,4 @@
-#ifndef SPAWND_POLICY_PLAN_NETWORK_H_
-#define SPAWND_POLICY_PLAN_NETWORK_H_
+#pragma once
 
 #include <map>
 #include <string>
@@ -7,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "policy/plan/context.h"
-#include "policy/plan/guard.h"
-#include "policy/plan/mount.h"
+#include "policy/plan/paths/mount.h"
+#include "policy/plan/paths/path_checker.h"
 
 // What a sandbox is given so that ordinary programs find its proxy and trust its authorities.
 namespace spawnd::policy {
@@ -21,11 +20,9 @@ absl::Status CheckPublications(const Access& access, const std::vector<Publicati
 std::map<std::string, std::string> NetworkVariables(const Profile& profile);
 
 // The file at kAuthorities, for a profile that HasAuthorities().
-absl::StatusOr<Mount> AuthoritiesFile(const Profile& profile, const Guard& guard);
+absl::StatusOr<Mount> AuthoritiesFile(const Profile& profile, const PathChecker& checker);
 
 // The start of the system's ssh configuration, in proxy mode.
 std::string SshProxyConfig(const Profile& profile);
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_POLICY_PLAN_NETWORK_H_

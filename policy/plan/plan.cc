@@ -10,14 +10,14 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "policy/commands.h"
-#include "policy/environment.h"
-#include "policy/names.h"
-#include "policy/plan/backend.h"
-#include "policy/plan/guard.h"
-#include "policy/plan/layout.h"
+#include "policy/model/commands.h"
+#include "policy/model/env/environment.h"
+#include "policy/model/parse/names.h"
+#include "policy/plan/backends/backend.h"
 #include "policy/plan/network.h"
-#include "policy/plan/system_files.h"
+#include "policy/plan/paths/layout.h"
+#include "policy/plan/paths/path_checker.h"
+#include "policy/plan/paths/system_files.h"
 
 namespace spawnd::policy {
 namespace {
@@ -87,7 +87,7 @@ absl::Status CheckRequest(const Request& request) {
 }
 
 // What no request can get around, although the caller may use the profile.
-absl::Status CheckAccess(const Access& access, const BrokerFacts& broker) {
+absl::Status CheckAccess(const Access& access, const BrokerConfig& broker) {
   const std::string profile = absl::StrCat("profile ", Quoted(access.profile.name));
   if (broker.system && access.worker.uid == 0) {
     return Refuse(reason::kCannotEnforce, "a system broker runs no worker as root. Give ", profile,
@@ -111,7 +111,7 @@ absl::Status CheckAccess(const Access& access, const BrokerFacts& broker) {
 }
 
 std::vector<UpstreamAgent> UpstreamAgents(const Access& access, const Request& request,
-                                          const BrokerFacts& broker) {
+                                          const BrokerConfig& broker) {
   const SshAgent& agent = access.profile.ssh_agent;
   if (agent.mode == SshAgent::Mode::kOff) return {};
   if (!agent.socket.empty()) return {{agent.socket}};
@@ -160,16 +160,17 @@ mode_t ForbiddenModeBits(const Access& access) {
   return no_other_group ? S_ISUID : S_ISUID | S_ISGID;
 }
 
-absl::Status PlanLocal(const Request& request, const BrokerFacts& broker, const Guard& guard,
-                       SpawnPlan& plan) {
-  ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, guard));
-  ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, plan.agent, broker, guard));
+absl::Status PlanLocal(const Request& request, const BrokerConfig& broker,
+                       const PathChecker& checker, SpawnPlan& plan) {
+  ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, checker));
+  ASSIGN_OR_RETURN(plan.mounts,
+                   PlanLayout(plan.access, plan.workspace, plan.agent, broker, checker));
   plan.cwd = plan.workspace.trees.empty() ? plan.access.home : plan.workspace.cwd;
   plan.forbidden_mode_bits = ForbiddenModeBits(plan.access);
   return absl::OkStatus();
 }
 
-absl::Status PlanCommand(const Request& request, const BrokerFacts& broker, SpawnPlan& plan) {
+absl::Status PlanCommand(const Request& request, const BrokerConfig& broker, SpawnPlan& plan) {
   const Profile& profile = plan.access.profile;
   RETURN_IF_ERROR(CheckRequest(request));
   RETURN_IF_ERROR(CheckAccess(plan.access, broker));
@@ -198,28 +199,29 @@ Request WithoutCommand(Request request) {
 }
 
 absl::StatusOr<SpawnPlan> PlanAgain(SpawnPlan earlier, const Request& request,
-                                    const BrokerFacts& broker) {
+                                    const BrokerConfig& broker) {
   RETURN_IF_ERROR(PlanCommand(request, broker, earlier));
   return earlier;
 }
 
-absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const BrokerFacts& broker,
+absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request,
+                                   const BrokerConfig& broker,
                                    const ProtectedPaths& protected_paths, const Views& views) {
   SpawnPlan plan = {.access = std::move(access), .sandbox = request.sandbox};
   RETURN_IF_ERROR(PlanCommand(request, broker, plan));
 
   // A worker's idea of an agent's path means nothing on the host.
-  const Guard guard(plan.access, broker, protected_paths, views,
-                    plan.access.caller.parent == nullptr ? request.agent_socket : "");
-  ASSIGN_OR_RETURN(plan.sources, PlanSources(plan.access, broker, guard));
-  ASSIGN_OR_RETURN(plan.agent, PlanAgent(plan.access, guard));
+  const PathChecker checker(plan.access, broker, protected_paths, views,
+                            plan.access.caller.parent == nullptr ? request.agent_socket : "");
+  ASSIGN_OR_RETURN(plan.sources, PlanSources(plan.access, broker, checker));
+  ASSIGN_OR_RETURN(plan.agent, PlanAgent(plan.access, checker));
   plan.base_env = BaseEnvironment(plan, request, views.worker);
   plan.upstream_agents = UpstreamAgents(plan.access, request, broker);
   const Backend::Type type = plan.access.profile.backend.type;
   const auto plan_backend = type == Backend::Type::kLocal ? PlanLocal
                             : type == Backend::Type::kSsh ? PlanSsh
                                                           : PlanContainer;
-  RETURN_IF_ERROR(plan_backend(request, broker, guard, plan));
+  RETURN_IF_ERROR(plan_backend(request, broker, checker, plan));
   if (type != Backend::Type::kSsh) plan.base_env["PWD"] = plan.cwd;
   // Their records are read-only, and `git gc` gives up if it cannot expire their reflogs.
   if (plan.workspace.other_worktrees) {

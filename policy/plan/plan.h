@@ -1,5 +1,4 @@
-#ifndef SPAWND_POLICY_PLAN_PLAN_H_
-#define SPAWND_POLICY_PLAN_PLAN_H_
+#pragma once
 
 #include <map>
 #include <optional>
@@ -7,15 +6,15 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "policy/model/policy.h"
 #include "policy/plan/access.h"
 #include "policy/plan/agent.h"
 #include "policy/plan/context.h"
-#include "policy/plan/host.h"
-#include "policy/plan/mount.h"
-#include "policy/plan/protected_paths.h"
+#include "policy/plan/paths/host.h"
+#include "policy/plan/paths/mount.h"
+#include "policy/plan/paths/protected_paths.h"
+#include "policy/plan/paths/workspace.h"
 #include "policy/plan/sources.h"
-#include "policy/plan/workspace.h"
-#include "policy/policy.h"
 
 namespace spawnd::policy {
 
@@ -64,7 +63,8 @@ struct SpawnPlan {
 
 // Decides a request. It changes nothing, reads no secret, and depends on its arguments alone.
 // `protected_paths` were made for the home of `access.worker`.
-absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request, const BrokerFacts& broker,
+absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request,
+                                   const BrokerConfig& broker,
                                    const ProtectedPaths& protected_paths, const Views& views);
 
 // `request` less the parts that need no look at the machine: argv, variables, labels and timeout.
@@ -73,8 +73,6 @@ Request WithoutCommand(Request request);
 // What MakePlan would give, if all else that `earlier` was made from is the same, and its request
 // was too, WithoutCommand().
 absl::StatusOr<SpawnPlan> PlanAgain(SpawnPlan earlier, const Request& request,
-                                    const BrokerFacts& broker);
+                                    const BrokerConfig& broker);
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_POLICY_PLAN_PLAN_H_

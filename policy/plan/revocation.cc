@@ -4,9 +4,9 @@
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
-#include "policy/commands.h"
-#include "policy/environment.h"
-#include "policy/routes.h"
+#include "policy/model/commands.h"
+#include "policy/model/env/environment.h"
+#include "policy/model/routes.h"
 
 namespace spawnd::policy {
 namespace {
@@ -69,13 +69,13 @@ bool KeepsAgent(const SshAgent& old, const SshAgent& now) {
 }
 
 // The gate goes by what the files held when the spawn began.
-bool KeepsAgentFiles(const SpawnPlan& plan, const Access& access, const Guard& guard) {
+bool KeepsAgentFiles(const SpawnPlan& plan, const Access& access, const PathChecker& checker) {
   const SshAgent& agent = access.profile.ssh_agent;
   if (plan.access.profile.ssh_agent.mode != SshAgent::Mode::kFilter ||
       agent.mode != SshAgent::Mode::kFilter) {
     return true;
   }
-  const absl::StatusOr<AgentPlan> now = PlanAgent(access, guard);
+  const absl::StatusOr<AgentPlan> now = PlanAgent(access, checker);
   if (!now.ok() || !Subset(plan.agent.keys, now->keys)) return false;
   return !agent.hosts || OnlyAddsHosts(plan.agent, *now);
 }
@@ -132,14 +132,14 @@ bool KeepsNetwork(const Profile& old, const Profile& now) {
 }
 
 // Another profile's new secret may lie in what this spawn has mounted.
-bool ShowsNothingProtected(const SpawnPlan& plan, const Guard& guard) {
-  return guard.CheckBase().ok() && absl::c_all_of(plan.mounts, [&](const Mount& mount) {
+bool ShowsNothingProtected(const SpawnPlan& plan, const PathChecker& checker) {
+  return checker.CheckBase().ok() && absl::c_all_of(plan.mounts, [&](const Mount& mount) {
            if (mount.kind != Mount::Kind::kBind || mount.brokers) return true;
            if (mount.source == "/usr" || mount.source == "/etc") return true;
            const bool workspace = absl::c_any_of(plan.workspace.trees, [&](const Resolved& tree) {
              return tree.path == mount.source;
            });
-           return guard
+           return checker
                .CheckExposure(mount.source, {.writable = mount.writable, .workspace = workspace})
                .ok();
          });
@@ -148,7 +148,7 @@ bool ShowsNothingProtected(const SpawnPlan& plan, const Guard& guard) {
 }  // namespace
 
 absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const Access& now,
-                               const Guard& guard) {
+                               const PathChecker& checker) {
   const Profile& old = plan.access.profile;
   const Profile& profile = now.profile;
   const std::pair<const char*, bool> checks[] = {
@@ -160,10 +160,10 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
                       [&](const std::string& name) { return KeepsValue(old, profile, name); })},
       {"variables", KeepsEnv(plan, profile)},
       {"ssh-agent",
-       KeepsAgent(old.ssh_agent, profile.ssh_agent) && KeepsAgentFiles(plan, now, guard)},
-      {"workspace", KeepsWorkspace(plan, profile.workspace, guard.views().caller)},
+       KeepsAgent(old.ssh_agent, profile.ssh_agent) && KeepsAgentFiles(plan, now, checker)},
+      {"workspace", KeepsWorkspace(plan, profile.workspace, checker.views().caller)},
       {"files", KeepsFilesystem(old.filesystem, profile.filesystem)},
-      {"view of a protected path", ShowsNothingProtected(plan, guard)},
+      {"view of a protected path", ShowsNothingProtected(plan, checker)},
       {"network", KeepsNetwork(old, profile)},
       {"system calls", Subset(old.syscalls.allow, profile.syscalls.allow) &&
                            Subset(profile.syscalls.deny, old.syscalls.deny)},
@@ -173,7 +173,8 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
                         WithinLimit(old.limits.processes, profile.limits.processes)},
   };
   for (const auto& [what, kept] : checks) {
-    if (!kept) return Refuse(reason::kRevoked, guard.who(), " would no longer give it its ", what);
+    if (!kept)
+      return Refuse(reason::kRevoked, checker.who(), " would no longer give it its ", what);
   }
   return absl::OkStatus();
 }

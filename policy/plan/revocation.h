@@ -1,18 +1,15 @@
-#ifndef SPAWND_POLICY_PLAN_REVOCATION_H_
-#define SPAWND_POLICY_PLAN_REVOCATION_H_
+#pragma once
 
 #include "absl/status/status.h"
-#include "policy/plan/guard.h"
+#include "policy/plan/paths/path_checker.h"
 #include "policy/plan/plan.h"
 
 namespace spawnd::policy {
 
 // Refuses, as REVOKED, a running spawn that holds anything that `now` would not give it. `now` is
-// its caller's access to its profile under a newer policy, and `guard` is made from that. `held`
+// its caller's access to its profile under a newer policy, and `checker` is made from that. `held`
 // names the variables that it got from env files and secrets. A wider profile revokes nothing.
 absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const Access& now,
-                               const Guard& guard);
+                               const PathChecker& checker);
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_POLICY_PLAN_REVOCATION_H_

@@ -3,7 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
-#include "policy/plan/backend.h"
+#include "policy/plan/backends/backend.h"
 
 namespace spawnd::policy {
 namespace {

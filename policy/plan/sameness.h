@@ -1,5 +1,4 @@
-#ifndef SPAWND_POLICY_PLAN_SAMENESS_H_
-#define SPAWND_POLICY_PLAN_SAMENESS_H_
+#pragma once
 
 #include <string>
 
@@ -12,5 +11,3 @@ namespace spawnd::policy {
 std::string WhyNotReusable(const SpawnPlan& old, const SpawnPlan& now);
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_POLICY_PLAN_SAMENESS_H_

@@ -6,38 +6,38 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "policy/routes.h"
+#include "policy/model/routes.h"
 
 namespace spawnd::policy {
 
 // A shell's PATH often starts in a project: .venv/bin, node_modules/.bin.
-Strings SafeDirectories(const std::string& search_path, const Guard& guard) {
+Strings SafeDirectories(const std::string& search_path, const PathChecker& checker) {
   Strings directories = absl::StrSplit(search_path, ':');
-  std::erase_if(directories, [&guard](const std::string& directory) {
+  std::erase_if(directories, [&checker](const std::string& directory) {
     if (!directory.starts_with('/')) return true;
-    const Resolved resolved = guard.views().broker.Resolve(directory);
-    return guard.protected_paths().PlantedLink(resolved) != nullptr ||
-           guard.protected_paths().WorkersCanWriteIn(resolved.path);
+    const Resolved resolved = checker.views().broker.Resolve(directory);
+    return checker.protected_paths().PlantedLink(resolved) != nullptr ||
+           checker.protected_paths().WorkersCanWriteIn(resolved.path);
   });
   return directories;
 }
 
 absl::StatusOr<std::string> FindProgram(const std::string& program, const Strings& directories,
-                                        absl::string_view key, const Guard& guard) {
+                                        absl::string_view key, const PathChecker& checker) {
   // Named by its path, it is itself a protected path.
   if (program.starts_with('/')) {
-    RETURN_IF_ERROR(guard.Source(program, key, guard.views().broker).status());
+    RETURN_IF_ERROR(checker.Source(program, key, checker.views().broker).status());
     return program;
   }
   for (const std::string& directory : directories) {
-    const Resolved found = guard.views().broker.Resolve(JoinPath(directory, program));
+    const Resolved found = checker.views().broker.Resolve(JoinPath(directory, program));
     if (!found.is_file() || (found.mode & (S_IXUSR | S_IXGRP | S_IXOTH)) == 0) continue;
-    if (guard.protected_paths().WorkersCanWriteIn(Dirname(found.path))) break;
-    RETURN_IF_ERROR(guard.CheckLinks(found, key));
+    if (checker.protected_paths().WorkersCanWriteIn(Dirname(found.path))) break;
+    RETURN_IF_ERROR(checker.CheckLinks(found, key));
     return JoinPath(directory, program);
   }
   return Refuse(
-      reason::kSourceUnavailable, guard.who(), " has no value for ", key, ": its command ",
+      reason::kSourceUnavailable, checker.who(), " has no value for ", key, ": its command ",
       Quoted(program),
       " is not in the broker's PATH, or only where workers can write. Install it, or name "
       "it by its full path.");
@@ -46,11 +46,12 @@ absl::StatusOr<std::string> FindProgram(const std::string& program, const String
 namespace {
 
 absl::StatusOr<std::string> FileOf(const SecretSource& secret, absl::string_view key,
-                                   const BrokerFacts& broker, const Guard& guard) {
+                                   const BrokerConfig& broker, const PathChecker& checker) {
   if (secret.credential.empty()) return secret.file;
   std::string path = JoinPath(broker.credentials_dir, secret.credential);
-  if (!broker.credentials_dir.empty() && !guard.views().broker.Resolve(path).absent()) return path;
-  return Refuse(reason::kSourceUnavailable, guard.who(), " needs the credential ",
+  if (!broker.credentials_dir.empty() && !checker.views().broker.Resolve(path).absent())
+    return path;
+  return Refuse(reason::kSourceUnavailable, checker.who(), " needs the credential ",
                 Quoted(secret.credential), " (", key,
                 "), which systemd did not give the broker. Add LoadCredential= or "
                 "LoadCredentialEncrypted= with `systemctl ",
@@ -59,11 +60,11 @@ absl::StatusOr<std::string> FileOf(const SecretSource& secret, absl::string_view
 
 }  // namespace
 
-absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts& broker,
-                                        const Guard& guard) {
+absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig& broker,
+                                        const PathChecker& checker) {
   SourcesPlan plan;
   for (const std::string& path : access.profile.env.files) {
-    ASSIGN_OR_RETURN(Resolved file, guard.Source(path, "env.files", guard.views().broker));
+    ASSIGN_OR_RETURN(Resolved file, checker.Source(path, "env.files", checker.views().broker));
     plan.inputs.push_back(path);
     plan.env_files.push_back(std::move(file.path));
   }
@@ -76,24 +77,24 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts&
   for (const auto& [name, secret] : access.profile.secrets) {
     const std::string key = absl::StrCat("secrets.", name);
     if (secret.command.empty()) {
-      ASSIGN_OR_RETURN(const std::string path, FileOf(secret, key, broker, guard));
-      ASSIGN_OR_RETURN(Resolved file, guard.Source(path, key, guard.views().broker));
+      ASSIGN_OR_RETURN(const std::string path, FileOf(secret, key, broker, checker));
+      ASSIGN_OR_RETURN(Resolved file, checker.Source(path, key, checker.views().broker));
       plan.inputs.push_back(path);
       plan.secret_files[name] = std::move(file.path);
       continue;
     }
-    if (!directories) directories = SafeDirectories(broker.search_path, guard);
+    if (!directories) directories = SafeDirectories(broker.search_path, checker);
     ASSIGN_OR_RETURN(plan.inputs.emplace_back(),
-                     FindProgram(secret.command[0], *directories, key, guard));
-    for (const Resolved& file : FilesNamedBy(secret, access.worker.home, guard.views().broker)) {
-      RETURN_IF_ERROR(guard.CheckLinks(file, key));
+                     FindProgram(secret.command[0], *directories, key, checker));
+    for (const Resolved& file : FilesNamedBy(secret, access.worker.home, checker.views().broker)) {
+      RETURN_IF_ERROR(checker.CheckLinks(file, key));
     }
     for (size_t i = 1; i < secret.command.size(); ++i) {
       // Present or not: whoever could create it could make it a link before the command runs.
       std::string path = JoinPath(secret.directory, secret.command[i]);
       const bool names_path = secret.command[i].starts_with('/')
                                   ? NormalizePath(path) != "/dev/null"
-                                  : guard.views().broker.Resolve(path).exists();
+                                  : checker.views().broker.Resolve(path).exists();
       if (names_path) plan.inputs.push_back(std::move(path));
     }
   }

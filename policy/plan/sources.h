@@ -1,12 +1,11 @@
-#ifndef SPAWND_POLICY_PLAN_SOURCES_H_
-#define SPAWND_POLICY_PLAN_SOURCES_H_
+#pragma once
 
 #include <map>
 #include <string>
 
 #include "absl/status/statusor.h"
 #include "policy/plan/access.h"
-#include "policy/plan/guard.h"
+#include "policy/plan/paths/path_checker.h"
 
 namespace spawnd::policy {
 
@@ -21,16 +20,14 @@ struct SourcesPlan {
   std::string search_path;
 };
 
-absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerFacts& broker,
-                                        const Guard& guard);
+absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig& broker,
+                                        const PathChecker& checker);
 
 // The directories of a PATH that no worker can write in.
-Strings SafeDirectories(const std::string& search_path, const Guard& guard);
+Strings SafeDirectories(const std::string& search_path, const PathChecker& checker);
 
 // The path by which the broker will run `program`, which the policy's `key` names.
 absl::StatusOr<std::string> FindProgram(const std::string& program, const Strings& directories,
-                                        absl::string_view key, const Guard& guard);
+                                        absl::string_view key, const PathChecker& checker);
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_POLICY_PLAN_SOURCES_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_TESTS_BENCH_ROW_H_
-#define SPAWND_TESTS_BENCH_ROW_H_
+#pragma once
 
 #include <optional>
 #include <string>
@@ -40,5 +39,3 @@ class Row {
 };
 
 }  // namespace spawnd::bench
-
-#endif  // SPAWND_TESTS_BENCH_ROW_H_

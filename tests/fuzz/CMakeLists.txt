@@ -8,11 +8,11 @@ function(spawnd_fuzzer name)
 endfunction()
 
 spawnd_fuzzer(agent spawnd_agent_filter)
-spawnd_fuzzer(audit spawnd_audit)
+spawnd_fuzzer(audit spawnd_audit_reader)
 spawnd_fuzzer(channel spawnd_base)
 spawnd_fuzzer(dotenv spawnd_policy)
 spawnd_fuzzer(policy spawnd_policy)
-spawnd_fuzzer(proxy spawnd_egress spawnd_proxy_text)
+spawnd_fuzzer(proxy spawnd_mediation spawnd_proxy_text)
 
 # Reading these takes most of a small file's time.
 if(CMAKE_BUILD_TYPE STREQUAL Fuzz)
@@ -22,7 +22,7 @@ if(CMAKE_BUILD_TYPE STREQUAL Fuzz)
     <absl/time/time.h>)
   get_directory_property(fuzzers BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS fuzzers ITEMS
-          spawnd_agent_filter spawnd_audit spawnd_digest spawnd_egress spawnd_policy
+          spawnd_agent_filter spawnd_audit_reader spawnd_digest spawnd_mediation spawnd_policy
           spawnd_proxy_text)
     target_precompile_headers(${target} REUSE_FROM spawnd_base)
   endforeach()

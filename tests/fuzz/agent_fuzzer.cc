@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/files.h"
-#include "sandbox/gates/agent_relay.h"
+#include "helpers/agent/agent_relay.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/sockets.h"
 

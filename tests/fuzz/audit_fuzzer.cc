@@ -4,8 +4,8 @@
 #include <sys/mman.h>
 
 #include "absl/strings/ascii.h"
-#include "audit/record.h"
-#include "audit/verify.h"
+#include "audit/reader/verify.h"
+#include "audit/writer/record.h"
 #include "base/files.h"
 #include "tests/fuzz/fuzzer.h"
 

@@ -3,9 +3,9 @@
 #include <cstring>
 
 #include "absl/strings/strip.h"
-#include "base/frame.h"
-#include "base/ssh_wire.h"
-#include "broker/greeting.h"
+#include "base/ipc/frame.h"
+#include "base/ssh/wire.h"
+#include "broker/accept/greeting.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/sockets.h"
 
@@ -18,7 +18,7 @@ using broker::Protocol;
 // Far below the real one, so that an input can reach it.
 constexpr size_t kLimit = 300;
 
-// However the bytes arrive, the first verdict stands, and comes within what the doorway peeks at.
+// However the bytes arrive, the first verdict stands, and comes within what the acceptor peeks at.
 void CheckGreeting(absl::string_view input) {
   const Protocol whole = broker::ProtocolOf(input);
   REQUIRE((whole == Protocol::kChannel) == (input.substr(0, 12) == "SPAWND-FD/1\n"));

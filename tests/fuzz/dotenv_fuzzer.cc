@@ -2,8 +2,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "policy/dotenv.h"
-#include "policy/policy.h"
+#include "policy/model/env/dotenv.h"
+#include "policy/model/policy.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace spawnd::fuzz {

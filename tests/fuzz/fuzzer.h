@@ -1,5 +1,4 @@
-#ifndef SPAWND_TESTS_FUZZ_FUZZER_H_
-#define SPAWND_TESTS_FUZZ_FUZZER_H_
+#pragma once
 
 #include <algorithm>
 #include <cstdint>
@@ -65,5 +64,3 @@ class Dice {
 };
 
 }  // namespace spawnd::fuzz
-
-#endif  // SPAWND_TESTS_FUZZ_FUZZER_H_

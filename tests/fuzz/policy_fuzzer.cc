@@ -2,9 +2,9 @@
 
 #include "base/paths.h"
 #include "base/text.h"
-#include "policy/credentials.h"
-#include "policy/load.h"
-#include "policy/names.h"
+#include "policy/model/credentials.h"
+#include "policy/model/parse/load.h"
+#include "policy/model/parse/names.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace spawnd::fuzz {

@@ -5,11 +5,11 @@
 #include <arpa/inet.h>
 
 #include "absl/strings/match.h"
-#include "broker/network/egress.h"
-#include "policy/network_values.h"
-#include "policy/routes.h"
-#include "sandbox/gates/proxy/placeholders.h"
-#include "sandbox/gates/proxy/target.h"
+#include "broker/mediation/network/egress.h"
+#include "helpers/proxy/text/placeholders.h"
+#include "helpers/proxy/text/target.h"
+#include "policy/model/routes.h"
+#include "policy/model/values/network_values.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace spawnd::fuzz {

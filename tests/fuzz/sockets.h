@@ -1,5 +1,4 @@
-#ifndef SPAWND_TESTS_FUZZ_SOCKETS_H_
-#define SPAWND_TESTS_FUZZ_SOCKETS_H_
+#pragma once
 
 #include <sys/socket.h>
 
@@ -22,5 +21,3 @@ struct Sockets {
 };
 
 }  // namespace spawnd::fuzz
-
-#endif  // SPAWND_TESTS_FUZZ_SOCKETS_H_

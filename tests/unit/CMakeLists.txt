@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # One test program for each component, from the files in its directory here.
-foreach(component base egress policy proxy_text sandbox)
+foreach(component base mediation policy proxy_text sandbox)
   file(GLOB sources CONFIGURE_DEPENDS ${component}/*.cc)
   if(sources)
     add_executable(${component}_test ${sources})
@@ -12,6 +12,6 @@ foreach(component base egress policy proxy_text sandbox)
   endif()
 endforeach()
 
-target_link_libraries(policy_test PRIVATE spawnd_analysis)
+target_link_libraries(policy_test PRIVATE spawnd_review)
 add_dependencies(sandbox_test spawnd-launcher)
 target_link_libraries(sandbox_test PRIVATE spawnd_lockdown)

@@ -1,5 +1,4 @@
-#ifndef SPAWND_UNIQUE_FD_H_
-#define SPAWND_UNIQUE_FD_H_
+#pragma once
 
 #include <unistd.h>
 
@@ -40,5 +39,3 @@ class UniqueFd {
 };
 
 }  // namespace spawnd
-
-#endif  // SPAWND_UNIQUE_FD_H_

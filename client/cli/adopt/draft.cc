@@ -9,8 +9,8 @@
 #include "base/places.h"
 #include "base/status.h"
 #include "client/cli/policy/common.h"
-#include "policy/analysis/findings.h"
-#include "policy/analysis/reach.h"
+#include "policy/review/findings.h"
+#include "policy/review/reach.h"
 
 namespace spawnd::cli {
 

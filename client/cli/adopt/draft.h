@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_ADOPT_DRAFT_H_
-#define SPAWND_CLIENT_CLI_ADOPT_DRAFT_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -34,5 +33,3 @@ absl::StatusOr<std::vector<Objection>> CheckDraft(const Arguments& arguments,
                                                   const std::string& text);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_ADOPT_DRAFT_H_

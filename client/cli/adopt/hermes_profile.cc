@@ -11,8 +11,8 @@
 #include "base/places.h"
 #include "base/text.h"
 #include "client/cli/adopt/draft.h"
-#include "policy/credentials.h"
-#include "policy/variable_names.h"
+#include "policy/model/credentials.h"
+#include "policy/model/env/variable_names.h"
 
 namespace spawnd::cli {
 namespace {

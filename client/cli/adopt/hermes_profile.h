@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_ADOPT_HERMES_PROFILE_H_
-#define SPAWND_CLIENT_CLI_ADOPT_HERMES_PROFILE_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -27,5 +26,3 @@ struct ImportedProfile {
 void TranslateHermesProfile(HermesSettings settings, ImportedProfile& profile);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_ADOPT_HERMES_PROFILE_H_

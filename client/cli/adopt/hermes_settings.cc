@@ -15,8 +15,8 @@
 #include "base/paths.h"
 #include "base/status.h"
 #include "client/cli/adopt/draft.h"
-#include "policy/credentials.h"
-#include "policy/dotenv.h"
+#include "policy/model/credentials.h"
+#include "policy/model/env/dotenv.h"
 
 namespace spawnd::cli {
 namespace {

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_ADOPT_HERMES_SETTINGS_H_
-#define SPAWND_CLIENT_CLI_ADOPT_HERMES_SETTINGS_H_
+#pragma once
 
 #include <map>
 #include <set>
@@ -32,5 +31,3 @@ struct HermesSettings {
 absl::StatusOr<HermesSettings> ReadHermesSettings(const std::string& directory);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_ADOPT_HERMES_SETTINGS_H_

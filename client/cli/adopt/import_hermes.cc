@@ -15,7 +15,7 @@
 #include "client/cli/adopt/hermes_profile.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
-#include "policy/names.h"
+#include "policy/model/parse/names.h"
 
 namespace spawnd::cli {
 namespace {

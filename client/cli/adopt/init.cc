@@ -13,7 +13,7 @@
 #include "client/cli/adopt/installation.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
-#include "policy/load.h"
+#include "policy/model/parse/load.h"
 
 namespace spawnd::cli {
 namespace {

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_ADOPT_INSTALLATION_H_
-#define SPAWND_CLIENT_CLI_ADOPT_INSTALLATION_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -18,5 +17,3 @@ struct Installation {
 absl::StatusOr<Installation> FindAgent(const std::string& program);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_ADOPT_INSTALLATION_H_

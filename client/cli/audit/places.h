@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_AUDIT_PLACES_H_
-#define SPAWND_CLIENT_CLI_AUDIT_PLACES_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -14,5 +13,3 @@ namespace spawnd::cli {
 absl::StatusOr<std::vector<std::string>> AuditDirectories(const Arguments& arguments);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_AUDIT_PLACES_H_

@@ -1,11 +1,10 @@
-#ifndef SPAWND_CLIENT_CLI_AUDIT_PRINTER_H_
-#define SPAWND_CLIENT_CLI_AUDIT_PRINTER_H_
+#pragma once
 
 #include <array>
 #include <string>
 
 #include "absl/status/status.h"
-#include "audit/record.h"
+#include "audit/writer/record.h"
 
 namespace spawnd::cli {
 
@@ -26,5 +25,3 @@ class RecordPrinter {
 };
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_AUDIT_PRINTER_H_

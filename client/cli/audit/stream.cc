@@ -2,7 +2,7 @@
 
 #include <queue>
 
-#include "audit/chain.h"
+#include "audit/writer/chain.h"
 #include "base/paths.h"
 #include "base/status.h"
 #include "base/text.h"

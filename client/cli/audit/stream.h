@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_AUDIT_STREAM_H_
-#define SPAWND_CLIENT_CLI_AUDIT_STREAM_H_
+#pragma once
 
 #include <functional>
 #include <map>
@@ -7,8 +6,8 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "audit/logs.h"
-#include "audit/record.h"
+#include "audit/writer/logs.h"
+#include "audit/writer/record.h"
 
 namespace spawnd::cli {
 
@@ -41,5 +40,3 @@ class RecordStream {
 };
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_AUDIT_STREAM_H_

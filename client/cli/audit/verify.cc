@@ -1,6 +1,6 @@
-#include "audit/verify.h"
+#include "audit/reader/verify.h"
 
-#include "audit/record.h"
+#include "audit/writer/record.h"
 #include "base/paths.h"
 #include "base/status.h"
 #include "base/text.h"

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_DOCTOR_CHECKS_H_
-#define SPAWND_CLIENT_CLI_DOCTOR_CHECKS_H_
+#pragma once
 
 #include <optional>
 #include <string>
@@ -46,5 +45,3 @@ bool CheckProfiles(const Patient& patient, const Profiles& profiles, bool named,
                    Findings& findings);
 
 }  // namespace spawnd::cli::doctor
-
-#endif  // SPAWND_CLIENT_CLI_DOCTOR_CHECKS_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_DOCTOR_FINDINGS_H_
-#define SPAWND_CLIENT_CLI_DOCTOR_FINDINGS_H_
+#pragma once
 
 #include <string>
 #include <vector>
@@ -25,5 +24,3 @@ Finding ProblemFrom(std::string check, const absl::Status& error, std::string us
 int ReportFindings(const Findings& findings, bool json);
 
 }  // namespace spawnd::cli::doctor
-
-#endif  // SPAWND_CLIENT_CLI_DOCTOR_FINDINGS_H_

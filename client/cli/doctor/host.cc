@@ -14,7 +14,7 @@
 #include "base/places.h"
 #include "base/status.h"
 #include "client/cli/doctor/checks.h"
-#include "policy/load.h"
+#include "policy/model/parse/load.h"
 
 namespace spawnd::cli::doctor {
 namespace {

@@ -7,11 +7,11 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 #include "base/status.h"
 #include "client/cli/doctor/checks.h"
-#include "client/cli/request.h"
-#include "policy/commands.h"
+#include "client/cli/run/request.h"
+#include "policy/model/commands.h"
 
 namespace spawnd::cli::doctor {
 namespace {

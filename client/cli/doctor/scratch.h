@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_DOCTOR_SCRATCH_H_
-#define SPAWND_CLIENT_CLI_DOCTOR_SCRATCH_H_
+#pragma once
 
 #include <list>
 #include <mutex>
@@ -33,5 +32,3 @@ class Scratch {
 };
 
 }  // namespace spawnd::cli::doctor
-
-#endif  // SPAWND_CLIENT_CLI_DOCTOR_SCRATCH_H_

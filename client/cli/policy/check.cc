@@ -10,7 +10,7 @@
 #include "client/cli/json.h"
 #include "client/cli/policy/common.h"
 #include "client/cli/policy/sarif.h"
-#include "policy/analysis/findings.h"
+#include "policy/review/findings.h"
 
 namespace spawnd::cli {
 namespace {
@@ -52,7 +52,7 @@ Json ToJson(const Outcome& outcome) {
           {"skipped", outcome.skipped()}};
 }
 
-std::string Counted(size_t count, const char* noun) {
+std::string CountedOrNo(size_t count, const char* noun) {
   return absl::StrCat(count == 0 ? "no" : absl::StrCat(count), " ", noun, count == 1 ? "" : "s");
 }
 
@@ -83,9 +83,9 @@ std::string ToText(const Outcome& outcome) {
   const size_t open = outcome.findings.size() - waived;
   if (waived > 0) text += Table(accepted, [](size_t, size_t) { return Tone::kPlain; }) + "\n";
   absl::StrAppend(&text, Printable(outcome.path), ": ");
-  if (outcome.review == nullptr) return text + Counted(open, "error") + "\n";
-  return absl::StrCat(text, Counted(outcome.profile_count(), "profile"), ", ",
-                      Paint(open == 0 ? Tone::kGood : Tone::kBold, Counted(open, "finding")),
+  if (outcome.review == nullptr) return text + CountedOrNo(open, "error") + "\n";
+  return absl::StrCat(text, CountedOrNo(outcome.profile_count(), "profile"), ", ",
+                      Paint(open == 0 ? Tone::kGood : Tone::kBold, CountedOrNo(open, "finding")),
                       waived == 0 ? "" : absl::StrCat(", ", waived, " accepted"), "\n",
                       SkippedText(*outcome.review));
 }

@@ -1,11 +1,10 @@
-#ifndef SPAWND_CLIENT_CLI_POLICY_COMMON_H_
-#define SPAWND_CLIENT_CLI_POLICY_COMMON_H_
+#pragma once
 
 #include <memory>
 #include <string>
 
 #include "client/cli/arguments.h"
-#include "policy/analysis/review.h"
+#include "policy/review/review.h"
 
 namespace spawnd::cli {
 
@@ -26,5 +25,3 @@ std::string Where(const policy::Review& review, const policy::Origins::Place& pl
 std::string SkippedText(const policy::Review& review);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_POLICY_COMMON_H_

@@ -7,7 +7,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/policy/common.h"
-#include "policy/analysis/changes.h"
+#include "policy/review/diff/changes.h"
 
 namespace spawnd::cli {
 namespace {

@@ -10,10 +10,10 @@
 #include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
-#include "policy/analysis/questions.h"
-#include "policy/analysis/settings.h"
-#include "policy/credentials.h"
-#include "policy/plan/backend.h"
+#include "policy/model/credentials.h"
+#include "policy/plan/backends/backend.h"
+#include "policy/review/questions.h"
+#include "policy/review/settings.h"
 
 namespace spawnd::cli {
 namespace {
@@ -146,7 +146,7 @@ class Explanation {
           {absl::StrCat("  ", kind, " ", name), origin ? Where(review_, *origin) : "default"});
     };
     const policy::Policy& loaded = review_.policy();
-    if (!loaded.callers && !review_.facts().system) add("owner", review_.facts().owner.name, {});
+    if (!loaded.callers && !review_.config().system) add("owner", review_.config().owner.name, {});
     for (const auto& rule : loaded.callers.value_or(std::vector<policy::CallerRule>())) {
       if (!AnyGlobMatches(rule.profiles, profile_.name)) continue;
       const policy::Origins::Place place = {"", review_.path(), rule.line};
@@ -224,7 +224,8 @@ absl::StatusOr<int> Explain(const Arguments& arguments) {
   // With no user named, the reviewer need not be among those who may use it.
   const std::string& user = arguments.review.user;
   const absl::Status granted =
-      user.empty() || MayUse(review->policy(), review->caller(), arguments.operand, review->facts())
+      user.empty() ||
+              MayUse(review->policy(), review->caller(), arguments.operand, review->config())
           ? absl::OkStatus()
           : Refuse(reason::kUnknownProfile, "[[callers]] does not grant it to ", Quoted(user),
                    ". Add that user or a group there, or leave out --as.");

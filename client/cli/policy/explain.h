@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_POLICY_EXPLAIN_H_
-#define SPAWND_CLIENT_CLI_POLICY_EXPLAIN_H_
+#pragma once
 
 #include "client/cli/policy/common.h"
 
@@ -11,5 +10,3 @@ absl::StatusOr<policy::Request> RequestFor(const Arguments& arguments, const pol
                                            const policy::Access& access);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_POLICY_EXPLAIN_H_

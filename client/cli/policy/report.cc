@@ -8,8 +8,8 @@
 #include "client/cli/console.h"
 #include "client/cli/policy/common.h"
 #include "client/cli/policy/report_model.h"
-#include "policy/credentials.h"
-#include "policy/plan/backend.h"
+#include "policy/model/credentials.h"
+#include "policy/plan/backends/backend.h"
 
 namespace spawnd::cli {
 namespace {
@@ -60,7 +60,7 @@ Html Summary(const policy::Review& review, const Model& model) {
           ? " and " + Counted(review.policy().files.size() - 1, "included file")
           : "",
       review.policy().hash,
-      review.facts().system ? "a system broker" : "the broker of " + review.facts().owner.name,
+      review.config().system ? "a system broker" : "the broker of " + review.config().owner.name,
       review.offline() ? ", offline" : "");
   const auto count = [&html](size_t number, const std::string& noun, bool plural) {
     html.Add("<span><b>$</b> $$</span> ", number, noun, plural && number != 1 ? "s" : "");

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_POLICY_REPORT_HTML_H_
-#define SPAWND_CLIENT_CLI_POLICY_REPORT_HTML_H_
+#pragma once
 
 #include <functional>
 #include <string>
@@ -47,5 +46,3 @@ std::string Counted(size_t count, absl::string_view noun);
 Html ReportStyle();
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_POLICY_REPORT_HTML_H_

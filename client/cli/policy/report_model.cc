@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
-#include "policy/routes.h"
+#include "policy/model/routes.h"
 
 namespace spawnd::cli {
 namespace {
@@ -94,8 +94,8 @@ void AddCaller(const policy::Reach& reach, Model::Column column, const Strings& 
 void AddCallers(const policy::Review& review, const policy::Reach& reach, Model& model) {
   const auto& rules = review.policy().callers;
   if (!rules) {
-    if (review.facts().system) return;
-    AddCaller(reach, {review.facts().owner.name, "the broker's owner"}, {"*"}, model);
+    if (review.config().system) return;
+    AddCaller(reach, {review.config().owner.name, "the broker's owner"}, {"*"}, model);
     return;
   }
   for (const policy::CallerRule& rule : *rules) {

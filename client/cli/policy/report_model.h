@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_CLI_POLICY_REPORT_MODEL_H_
-#define SPAWND_CLIENT_CLI_POLICY_REPORT_MODEL_H_
+#pragma once
 
 #include <map>
 #include <set>
@@ -7,8 +6,8 @@
 #include <vector>
 
 #include "client/cli/policy/report_html.h"
-#include "policy/analysis/findings.h"
-#include "policy/analysis/reach.h"
+#include "policy/review/findings.h"
+#include "policy/review/reach.h"
 
 namespace spawnd::cli {
 
@@ -62,5 +61,3 @@ ReportModel ModelOf(const policy::Review& review, const policy::Reach& reach);
 Html Diagram(const ReportModel& model);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_POLICY_REPORT_MODEL_H_

@@ -1,12 +1,11 @@
-#ifndef SPAWND_CLIENT_CLI_POLICY_SARIF_H_
-#define SPAWND_CLIENT_CLI_POLICY_SARIF_H_
+#pragma once
 
 #include <set>
 #include <string>
 #include <vector>
 
 #include "client/cli/json.h"
-#include "policy/analysis/findings.h"
+#include "policy/review/findings.h"
 
 namespace spawnd::cli {
 
@@ -15,5 +14,3 @@ Json ToSarif(const std::vector<policy::Finding>& findings, const std::set<std::s
              const std::string& root);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_POLICY_SARIF_H_

@@ -19,9 +19,9 @@
 #include "client/cli/policy/explain.h"
 #include "client/cli/policy/verify_claims.h"
 #include "client/cli/policy/verify_copy.h"
-#include "policy/commands.h"
+#include "policy/model/commands.h"
+#include "policy/model/routes.h"
 #include "policy/plan/network.h"
-#include "policy/routes.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::cli {
@@ -57,7 +57,7 @@ absl::StatusOr<std::pair<UniqueFd, int>> Listen() {
 // A system broker's secrets lie where its callers cannot look. They decide no mount.
 absl::StatusOr<SpawnPlan> PlanFor(const policy::Review& review, const policy::Access& access,
                                   const policy::Request& request) {
-  if (!review.facts().system) {
+  if (!review.config().system) {
     absl::StatusOr<SpawnPlan> plan = review.Plan(access, request);
     if (ReasonOf(plan.status()) != reason::kSourceUnavailable.name) return plan;
   }
@@ -68,7 +68,7 @@ absl::StatusOr<SpawnPlan> PlanFor(const policy::Review& review, const policy::Ac
   plan.access = access;
   plan.base_env.merge(NetworkVariables(access.profile));
   if (HasAuthorities(access.profile) && !HasAuthorities(bare.profile)) {
-    plan.mounts.push_back(policy::FileMount(policy::kAuthorities, ""));
+    plan.mounts.push_back(policy::FileMount(kAuthorities, ""));
   }
   return plan;
 }
@@ -166,7 +166,7 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
   if (!absl::IsNotFound(client.status())) RETURN_IF_ERROR(client.status());
   ASSIGN_OR_RETURN(const auto review,
                    client.ok() ? ReviewOf(*client, arguments) : LoadReview(arguments));
-  if (review->facts().system && !client.ok()) {
+  if (review->config().system && !client.ok()) {
     return absl::FailedPreconditionError(
         "a system policy needs its broker. Start that, and leave out --policy.");
   }
@@ -178,8 +178,8 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
   const bool remote = access->profile.backend.type == policy::Backend::Type::kSsh;
   Command command = {.profile = arguments.operand,
                      .argv = {"/bin/sh", "-c", kScript, "spawnd-probe-" + RandomHex(8),
-                              absl::StrCat(remote ? 0 : listener.second),
-                              absl::StrCat(policy::kProxyPort), "made-up.invalid"},
+                              absl::StrCat(remote ? 0 : listener.second), absl::StrCat(kProxyPort),
+                              "made-up.invalid"},
                      .cwd = request.cwd,
                      .workspace = request.workspace,
                      .no_workspace = request.no_workspace,

@@ -8,23 +8,23 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "base/digest.h"
+#include "base/digest/digest.h"
 #include "base/files.h"
 #include "base/paths.h"
-#include "base/ssh_key.h"
+#include "base/ssh/key.h"
 #include "base/text.h"
-#include "policy/analysis/questions.h"
-#include "policy/plan/covers.h"
-#include "policy/routes.h"
-#include "sandbox/probe_calls.h"
-#include "sandbox/system_calls.h"
+#include "policy/model/routes.h"
+#include "policy/plan/paths/covers.h"
+#include "policy/review/questions.h"
+#include "sandbox/host/system_calls.h"
+#include "sandbox/tools/probe_calls.h"
 
 namespace spawnd::cli {
 namespace {
 
 using policy::Mount;
 using policy::Strings;
-using Kind = Mount::Kind;
+using MountKind = Mount::Kind;
 using Type = policy::Backend::Type;
 
 // Root's sandbox sees only what is public in /etc.
@@ -34,7 +34,7 @@ Strings Words(absl::string_view text) {
   return absl::StrSplit(text, absl::ByAnyChar(" \t"), absl::SkipEmpty());
 }
 
-bool Lists(const char* list, const std::string& word) {
+bool ListHas(const char* list, const std::string& word) {
   return absl::c_linear_search(Words(list), word);
 }
 
@@ -58,7 +58,7 @@ std::map<std::string, policy::FileId> ProtectedFiles(const policy::Review& revie
                                                      const policy::SpawnPlan& plan) {
   constexpr size_t kMost = 2000;
   const policy::Host& host = review.host();
-  const policy::ProtectedPaths survey(review.policy(), review.facts(), plan.access.worker.home,
+  const policy::ProtectedPaths survey(review.policy(), review.config(), plan.access.worker.home,
                                       {host, host, host});
   std::map<std::string, policy::FileId> files;
   for (const policy::ProtectedPaths::Entry* entry : survey.Overlapping("/")) {
@@ -91,8 +91,8 @@ class Comparer {
     for (const auto& [path, id] : ProtectedFiles(review_, plan_)) {
       Add("protected", path, "absent", Presence(Is(path, IdText(id))));
     }
-    Add("broker", policy::kBrokerSocket, Presence(!profile_.may_spawn.empty()),
-        Presence(Exists(policy::kBrokerSocket)));
+    Add("broker", kBrokerSocket, Presence(!profile_.may_spawn.empty()),
+        Presence(Exists(kBrokerSocket)));
     Privileges();
     Calls();
     Network(listener_port);
@@ -170,20 +170,20 @@ class Comparer {
     const auto points = MountPoints(One("mounts"));
     for (const Mount& mount : plan_.mounts) {
       const std::string& at = mount.target;
-      if (mount.kind == Kind::kDirectory) continue;
+      if (mount.kind == MountKind::kDirectory) continue;
       // A later mount may lie on top of it.
       const bool on_top = MountAt(plan_.mounts, at) == &mount;
       const std::string access = IsWritable(plan_, at) ? "writable" : "read-only";
       const auto compare = [&](const std::string& claimed, const std::string& found) {
-        Add(mount.kind == Kind::kHide ? "hidden" : "mounts", at, claimed,
+        Add(mount.kind == MountKind::kHide ? "hidden" : "mounts", at, claimed,
             Exists(at) ? found : "absent");
       };
-      if (!on_top && mount.kind != Kind::kBind) continue;
+      if (!on_top && mount.kind != MountKind::kBind) continue;
       const auto point = points.find(at);
       const bool mounted = point != points.end();
-      if (mount.kind == Kind::kBind) {
-        if (!on_top && MountAt(plan_.mounts, at)->kind != Kind::kPin &&
-            MountAt(plan_.mounts, at)->kind != Kind::kReadOnly) {
+      if (mount.kind == MountKind::kBind) {
+        if (!on_top && MountAt(plan_.mounts, at)->kind != MountKind::kPin &&
+            MountAt(plan_.mounts, at)->kind != MountKind::kReadOnly) {
           continue;
         }
         // spawnd's own programs are the broker's, which may be installed elsewhere.
@@ -194,15 +194,15 @@ class Comparer {
           Add("protected", kShadow, "absent",
               Presence(Is(kShadow, "readable") && !Is(kShadow, "empty")));
         }
-      } else if (mount.kind == Kind::kState || mount.kind == Kind::kTmpfs) {
+      } else if (mount.kind == MountKind::kState || mount.kind == MountKind::kTmpfs) {
         const bool kept = mounted && point->second != "/";
-        compare(access + (mount.kind == Kind::kState ? ", kept" : ", private"),
+        compare(access + (mount.kind == MountKind::kState ? ", kept" : ", private"),
                 Access(at) + (kept ? ", kept" : ", private"));
-      } else if (mount.kind == Kind::kHide) {
+      } else if (mount.kind == MountKind::kHide) {
         compare("hidden", mounted && Is(at, "empty") ? "hidden" : "visible");
-      } else if (mount.kind == Kind::kReadOnly) {
+      } else if (mount.kind == MountKind::kReadOnly) {
         compare("read-only", Access(at));
-      } else if (mount.kind == Kind::kPin) {
+      } else if (mount.kind == MountKind::kPin) {
         compare("pinned", mounted ? "pinned" : "not pinned");
       } else {
         compare("present", "present");
@@ -215,20 +215,21 @@ class Comparer {
     const auto hosts = MountPoints(ReadFile("/proc/self/mountinfo", 16 << 20).value_or(""));
     for (const auto& [point, root] : MountPoints(One("mounts"))) {
       if (point == "/" || IsWithin(point, "/proc") ||
-          Lists("/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/pts /dev/shm",
-                point)) {
+          ListHas(
+              "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/pts /dev/shm",
+              point)) {
         continue;
       }
       if (InContainer() && (IsWithin(point, "/dev") || IsWithin(point, "/sys") ||
-                            Lists("/etc/hosts /etc/hostname /etc/resolv.conf /run/.containerenv "
-                                  "/run/secrets /run/spawnd/.control",
-                                  point))) {
+                            ListHas("/etc/hosts /etc/hostname /etc/resolv.conf /run/.containerenv "
+                                    "/run/secrets /run/spawnd/.control",
+                                    point))) {
         continue;
       }
       const auto explains = [&, &point = point](const Mount& mount) {
         // A bind brings along what the host has mounted inside its source.
         return mount.target == point ||
-               (mount.kind == Kind::kBind && IsWithin(point, mount.target) &&
+               (mount.kind == MountKind::kBind && IsWithin(point, mount.target) &&
                 hosts.contains(Rebase(point, mount.target, mount.source)));
       };
       if (absl::c_any_of(plan_.mounts, explains)) continue;
@@ -259,13 +260,13 @@ class Comparer {
       const auto has = [&list](const std::string& word) {
         return absl::c_linear_search(list, word);
       };
-      return has(name) || (has("@debug") && Lists(sandbox::kDebugCalls, name)) ||
-             (has("@nested") && (Lists(sandbox::kNestedCalls, name) || name == "unshare"));
+      return has(name) || (has("@debug") && ListHas(sandbox::kDebugCalls, name)) ||
+             (has("@nested") && (ListHas(sandbox::kNestedCalls, name) || name == "unshare"));
     };
     const mode_t forbidden = plan_.forbidden_mode_bits;
     if ((forbidden & call.mode) != 0 || (forbidden != 0 && name == "io_uring_setup")) return false;
     return !names(profile_.syscalls.deny) &&
-           (names(profile_.syscalls.allow) || Lists(sandbox::kOrdinaryCalls, name));
+           (names(profile_.syscalls.allow) || ListHas(sandbox::kOrdinaryCalls, name));
   }
 
   void Calls() {
@@ -305,7 +306,7 @@ class Comparer {
     Add("network", "interfaces", "lo",
         absl::StrJoin(std::set<std::string>(listed.begin(), listed.end()), ", "));
     std::set<int> claimed(network.local_ports.begin(), network.local_ports.end());
-    if (proxy) claimed.insert(policy::kProxyPort);
+    if (proxy) claimed.insert(kProxyPort);
     std::set<int> found;
     const std::string table = One("tcp");
     for (const absl::string_view line : absl::StrSplit(table, '\n')) {
@@ -342,7 +343,7 @@ class Comparer {
 
 Strings PathsToProbe(const policy::Review& review, const policy::SpawnPlan& plan) {
   if (plan.access.profile.backend.type == Type::kSsh) return {};
-  std::set<std::string> paths = {"/", kShadow, policy::kBrokerSocket};
+  std::set<std::string> paths = {"/", kShadow, kBrokerSocket};
   for (const Mount& mount : plan.mounts) paths.insert(mount.target);
   for (const auto& [path, id] : ProtectedFiles(review, plan)) paths.insert(path);
   return {paths.begin(), paths.end()};

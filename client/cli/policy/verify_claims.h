@@ -1,11 +1,10 @@
-#ifndef SPAWND_CLIENT_CLI_POLICY_VERIFY_CLAIMS_H_
-#define SPAWND_CLIENT_CLI_POLICY_VERIFY_CLAIMS_H_
+#pragma once
 
 #include <map>
 #include <string>
 #include <vector>
 
-#include "policy/analysis/review.h"
+#include "policy/review/review.h"
 
 namespace spawnd::cli {
 
@@ -27,5 +26,3 @@ std::vector<Comparison> Compare(const policy::Review& review, const policy::Spaw
                                 const Observations& seen, int listener_port);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_POLICY_VERIFY_CLAIMS_H_

@@ -6,8 +6,8 @@
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/status.h"
-#include "policy/analysis/questions.h"
-#include "policy/analysis/settings.h"
+#include "policy/review/questions.h"
+#include "policy/review/settings.h"
 
 namespace spawnd::cli {
 namespace {

@@ -1,9 +1,8 @@
-#ifndef SPAWND_CLIENT_CLI_POLICY_VERIFY_COPY_H_
-#define SPAWND_CLIENT_CLI_POLICY_VERIFY_COPY_H_
+#pragma once
 
 #include <string>
 
-#include "policy/analysis/review.h"
+#include "policy/review/review.h"
 
 namespace spawnd::cli {
 
@@ -14,5 +13,3 @@ absl::StatusOr<std::string> WriteOpenCopy(const policy::Review& review,
                                           const std::string& directory);
 
 }  // namespace spawnd::cli
-
-#endif  // SPAWND_CLIENT_CLI_POLICY_VERIFY_COPY_H_

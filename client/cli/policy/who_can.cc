@@ -1,9 +1,9 @@
 // spawnctl policy who-can.
 
-#include "policy/analysis/who_can.h"
+#include "policy/review/who_can.h"
 
 #include "absl/strings/str_join.h"
-#include "audit/archive.h"
+#include "audit/writer/archive.h"
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"
@@ -72,7 +72,7 @@ absl::StatusOr<std::vector<Version>> Versions(const Arguments& arguments) {
 // As the shell means it if there is such a file, else as the policy would.
 std::string AsPath(const Review& review, const std::string& secret) {
   const std::string& home = review.profiles().empty()
-                                ? review.facts().owner.home
+                                ? review.config().owner.home
                                 : review.profiles().begin()->second.requester.home;
   const std::string path = policy::ExpandHome(secret, home);
   std::string here = AbsolutePath(path).value_or(path);

@@ -25,7 +25,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
 #include "base/files.h"
-#include "base/socket.h"
+#include "base/ipc/socket.h"
 #include "base/status.h"
 #include "spawnd/client.h"
 #include "spawnd/v1/broker.pb.h"

@@ -1,8 +1,8 @@
-#include "policy/plan/backend.h"
+#include "policy/plan/backends/backend.h"
 
 #include <gmock/gmock.h>
 
-#include "policy/environment.h"
+#include "policy/model/env/environment.h"
 #include "tests/unit/policy/policy_directory.h"
 
 namespace spawnd::policy {

@@ -9,9 +9,9 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "policy/analysis/changes.h"
-#include "policy/environment.h"
-#include "policy/routes.h"
+#include "policy/model/env/environment.h"
+#include "policy/model/routes.h"
+#include "policy/review/diff/changes.h"
 #include "tests/unit/policy/policy_directory.h"
 
 namespace spawnd::policy {
@@ -102,7 +102,7 @@ class Oracle {
  public:
   Oracle(const Review& review, const Host& host)
       : policy_(review.policy()),
-        broker_(review.facts()),
+        broker_(review.config()),
         home_(broker_.owner.home),
         views_{host, host, host},
         survey_(policy_, broker_, home_, views_) {
@@ -128,7 +128,7 @@ class Oracle {
       // The rest does not depend on who asks.
       AskAs(caller, who, /*thorough=*/&caller == callers);
     }
-    return std::move(facts_);
+    return std::move(config_);
   }
 
  private:
@@ -136,7 +136,7 @@ class Oracle {
 
   template <typename... Words>
   void Note(const std::string& asked, const Words&... words) {
-    facts_.insert(absl::StrCat(asked, " ", words...));
+    config_.insert(absl::StrCat(asked, " ", words...));
   }
 
   void AskAs(const Caller& caller, const std::string& who, bool thorough) {
@@ -253,11 +253,11 @@ class Oracle {
   }
 
   const Policy& policy_;
-  BrokerFacts broker_;
+  BrokerConfig broker_;
   const std::string home_;
   const Views views_;
   const ProtectedPaths survey_;
-  Facts facts_;
+  Facts config_;
 };
 
 class DiffProperty : public PolicyDirectory, public testing::WithParamInterface<int> {

@@ -1,9 +1,9 @@
-#include "policy/dotenv.h"
+#include "policy/model/env/dotenv.h"
 
 #include <gmock/gmock.h>
 
 #include "base/refusal.h"
-#include "policy/policy.h"
+#include "policy/model/policy.h"
 
 namespace spawnd::policy {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <gmock/gmock.h>
 
-#include "policy/environment.h"
+#include "policy/model/env/environment.h"
+#include "policy/model/routes.h"
 #include "policy/plan/plan.h"
-#include "policy/routes.h"
 #include "tests/unit/policy/policy_directory.h"
 
 namespace spawnd::policy {

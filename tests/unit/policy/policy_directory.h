@@ -1,5 +1,4 @@
-#ifndef SPAWND_TESTS_UNIT_POLICY_POLICY_DIRECTORY_H_
-#define SPAWND_TESTS_UNIT_POLICY_POLICY_DIRECTORY_H_
+#pragma once
 
 #include <gmock/gmock.h>
 #include <sys/stat.h>
@@ -12,7 +11,7 @@
 
 #include "base/paths.h"
 #include "base/refusal.h"
-#include "policy/load.h"
+#include "policy/model/parse/load.h"
 
 namespace spawnd::policy {
 
@@ -66,5 +65,3 @@ class PolicyDirectory : public testing::Test {
 };
 
 }  // namespace spawnd::policy
-
-#endif  // SPAWND_TESTS_UNIT_POLICY_POLICY_DIRECTORY_H_

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "base/refusal.h"
-#include "policy/commands.h"
-#include "policy/environment.h"
+#include "policy/model/commands.h"
+#include "policy/model/env/environment.h"
 
 namespace spawnd::policy {
 namespace {

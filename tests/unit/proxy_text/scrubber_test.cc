@@ -1,6 +1,6 @@
 #include <gtest/gtest.h>
 
-#include "sandbox/gates/proxy/placeholders.h"
+#include "helpers/proxy/text/placeholders.h"
 
 namespace spawnd::proxy {
 namespace {

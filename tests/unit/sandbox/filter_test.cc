@@ -17,11 +17,11 @@
 #include <functional>
 
 #include "absl/strings/str_split.h"
+#include "base/lockdown/lockdown.h"
+#include "base/lockdown/seccomp.h"
 #include "base/text.h"
-#include "sandbox/lockdown.h"
-#include "sandbox/seccomp.h"
-#include "sandbox/system_calls.h"
-#include "sandbox/worker_filter.h"
+#include "sandbox/host/system_calls.h"
+#include "sandbox/host/worker_filter.h"
 #include "spawnd/unique_fd.h"
 
 namespace spawnd::sandbox {

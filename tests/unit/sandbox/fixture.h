@@ -1,5 +1,4 @@
-#ifndef SPAWND_TESTS_UNIT_SANDBOX_FIXTURE_H_
-#define SPAWND_TESTS_UNIT_SANDBOX_FIXTURE_H_
+#pragma once
 
 #include <fcntl.h>
 #include <gmock/gmock.h>
@@ -13,8 +12,8 @@
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/refusal.h"
-#include "sandbox/sandbox.h"
-#include "sandbox/worker_filter.h"
+#include "sandbox/host/sandbox.h"
+#include "sandbox/host/worker_filter.h"
 
 namespace spawnd::sandbox {
 
@@ -125,5 +124,3 @@ class SandboxTest : public testing::Test {
 };
 
 }  // namespace spawnd::sandbox
-
-#endif  // SPAWND_TESTS_UNIT_SANDBOX_FIXTURE_H_

@@ -1,5 +1,4 @@
-#ifndef SPAWND_CLIENT_H_
-#define SPAWND_CLIENT_H_
+#pragma once
 
 #include <sys/types.h>
 
@@ -244,5 +243,3 @@ class Client {
 };
 
 }  // namespace spawnd
-
-#endif  // SPAWND_CLIENT_H_

@@ -1,0 +1,153 @@
+#include "audit/writer/archive.h"
+
+#include <fcntl.h>
+
+#include <map>
+#include <set>
+
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "audit/writer/chain.h"
+#include "audit/writer/logs.h"
+#include "audit/writer/record.h"
+#include "base/digest/digest.h"
+#include "base/files.h"
+#include "base/paths.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace spawnd::audit {
+namespace {
+
+constexpr size_t kMaxArchiveBytes = 256 << 20;
+constexpr char kArchives[] = "policies";
+
+std::string ArchivePath(const std::string& directory, const std::string& hash) {
+  return JoinPath(JoinPath(directory, kArchives), hash + ".json");
+}
+
+// A `policy` record.
+struct Load {
+  std::string directory;
+  Value fields;
+  absl::Time time;
+};
+using Loads = std::map<std::vector<std::string>, Load>;
+
+absl::Status FindLoads(const std::string& path, absl::Time time, Loads& latest) {
+  for (LineReader reader(path);;) {
+    ASSIGN_OR_RETURN(const bool more, reader.Next());
+    if (!more) return absl::OkStatus();
+    if (!MayBe(reader.line(), "policy") && !MayBe(reader.line(), "prune")) continue;
+    const std::optional<Record> record = ParseRecord(reader.line());
+    if (!record || !MatchesItsHash(reader.line())) {
+      return absl::DataLossError(
+          absl::StrCat(path, ":", reader.count(), " is damaged. Run `spawnctl audit verify`."));
+    }
+    const std::string event = Text(record->fields, "event");
+    const absl::Time until = TimeField(record->fields, "until").value_or(time);
+    if (event == "prune" && time < until) {
+      return absl::OutOfRangeError(absl::StrCat("the log in ", Dirname(path), " is pruned up to ",
+                                                TimeText(until),
+                                                ". Give a later time, or an older copy of it."));
+    }
+    const absl::Time loaded = TimeField(record->fields, "load_time").value_or(record->time);
+    if (event != "policy" || loaded > time || List(record->fields, "files").empty()) continue;
+    const Load load = {Dirname(path), record->fields, loaded};
+    Load& known = latest.try_emplace(PolicyKey(load.fields), load).first->second;
+    if (known.time <= loaded) known = load;
+  }
+}
+
+absl::StatusOr<ArchivedPolicy> Retrieve(const Load& load) {
+  ArchivedPolicy policy = {.hash = Text(load.fields, "policy"),
+                           .host = Text(load.fields, "host"),
+                           .load_time = load.time,
+                           .system = Field(load.fields, "system") == true,
+                           .owner = Text(Field(load.fields, "caller"), "user"),
+                           .home = Text(load.fields, "home")};
+  const absl::Status damaged = absl::DataLossError(
+      absl::StrCat("the archive of policy ", Quoted(policy.hash), " in ", load.directory,
+                   " does not match its hash. Restore it from a copy."));
+  if (!IsHash(policy.hash)) return damaged;
+  ASSIGN_OR_RETURN(const std::string content,
+                   ReadFile(ArchivePath(load.directory, policy.hash), kMaxArchiveBytes));
+  const Value archive = Value::parse(content, nullptr, /*allow_exceptions=*/false);
+  const Value::array_t& texts = List(archive, "texts");
+  const Value::array_t& paths = List(load.fields, "files");
+  if (texts.size() != paths.size()) return damaged;
+  std::string digests;
+  for (size_t i = 0; i < texts.size(); ++i) {
+    if (!texts[i].is_string()) return damaged;
+    policy.files.push_back({.path = Text(paths[i]), .text = Text(texts[i])});
+    digests += Sha256(policy.files.back().text);
+  }
+  if (Sha256Hex(digests) != policy.hash) return damaged;
+  return policy;
+}
+
+}  // namespace
+
+absl::StatusOr<absl::Time> ParseTime(absl::string_view text) {
+  if (const auto age = ParseDuration(text)) return absl::Now() - *age;
+  for (const char* format :
+       {"%Y-%m-%d%ET%H:%M:%E*S%Ez", "%Y-%m-%d %H:%M:%E*S%Ez", "%Y-%m-%d%ET%H:%M:%E*S",
+        "%Y-%m-%d %H:%M:%E*S", "%Y-%m-%d%ET%H:%M", "%Y-%m-%d %H:%M", "%Y-%m-%d"}) {
+    absl::Time time;
+    if (absl::ParseTime(format, text, absl::LocalTimeZone(), &time, nullptr)) return time;
+  }
+  return absl::InvalidArgumentError(
+      Quoted(text) +
+      " is not a time. Give one such as 2026-03-17, \"2026-03-17 14:30\" or "
+      "2026-03-17T14:30:00Z, or an age such as 2h or 7d.");
+}
+
+absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesAt(const std::vector<std::string>& directories,
+                                                       absl::Time time) {
+  ASSIGN_OR_RETURN(const std::vector<Log> logs, FindLogs(directories));
+  Loads latest;
+  for (const Log& log : logs) {
+    for (const std::string& path : log) RETURN_IF_ERROR(FindLoads(path, time, latest));
+  }
+  if (latest.empty()) {
+    return absl::NotFoundError(absl::StrCat("the audit log has no policy that was loaded by ",
+                                            TimeText(time), ". Give a later time."));
+  }
+  std::vector<ArchivedPolicy> policies;
+  for (const auto& [key, load] : latest) {
+    ASSIGN_OR_RETURN(policies.emplace_back(), Retrieve(load));
+  }
+  return policies;
+}
+
+absl::Status Archive(const std::string& directory, const std::string& hash,
+                     const std::vector<std::string>& texts) {
+  const std::string path = ArchivePath(directory, hash);
+  const std::string content = Dump({{"v", 1}, {"texts", texts}}) + "\n";
+  if (ReadFile(path, content.size()).value_or("") == content) return absl::OkStatus();
+  RETURN_IF_ERROR(MakeDirectories(Dirname(path), 0700));
+  const std::string draft = JoinPath(Dirname(path), "draft");
+  const UniqueFd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
+  RETURN_IF_ERROR(Check(file.get(), "cannot create ", draft));
+  absl::Status status = WriteAll(file.get(), content);
+  if (status.ok()) status = Check(rename(draft.c_str(), path.c_str()), "cannot create ", path);
+  if (!status.ok()) unlink(draft.c_str());
+  return status;
+}
+
+absl::Status RemoveArchivesExcept(const std::string& directory,
+                                  const std::vector<std::string>& hashes) {
+  const std::string path = JoinPath(directory, kArchives);
+  const UniqueFd archives(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (!archives.valid()) return errno == ENOENT ? absl::OkStatus() : ErrnoError(path);
+  ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(archives.get()));
+  const std::set<std::string> needed(hashes.begin(), hashes.end());
+  for (const std::string& name : names) {
+    const std::string hash = name.substr(0, kHashDigits);
+    if (!IsHash(hash) || needed.contains(hash)) continue;
+    RETURN_IF_ERROR(Check(unlinkat(archives.get(), name.c_str(), 0), "cannot remove ", name));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace spawnd::audit

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <mutex>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "absl/status/status.h"
+#include "audit/writer/retention.h"
+#include "audit/writer/spawn_record.h"
+
+namespace spawnd::v1 {
+class Denied;
+class Exited;
+class ReloadResponse;
+}  // namespace spawnd::v1
+
+namespace spawnd::broker {
+
+class AuditStore;
+
+// Makes one record for each event, for the log in STATE/audit. Safe to share between threads,
+// and between brokers. The format is in docs/audit.md.
+class AuditLog {
+ public:
+  // Further fields of a record.
+  using Details = std::map<std::string, std::string>;
+
+  AuditLog(const policy::BrokerConfig& config, const audit::Retention& retention);
+  ~AuditLog();
+
+  static std::shared_ptr<const PolicyVersion> VersionOf(const policy::Policy& policy,
+                                                        const policy::BrokerConfig& config,
+                                                        absl::Time load_time);
+
+  absl::Status StartUpkeep();
+
+  // Whether a flood is being held back, which a new broker would forget.
+  bool IsStrained();
+
+  // Archives and records a policy. If this fails, each spawn under it tries again or is refused.
+  void Loaded(const PolicyVersion& policy);
+
+  // Before the worker runs. If this fails, it must not.
+  absl::Status Spawn(const SpawnRecord& spawn);
+
+  // Before the ssh-agent is asked to sign. If this fails, it must not be.
+  absl::Status Signature(const SpawnRecord& spawn, const Details& details);
+
+  // Before a named sandbox gets its first command. It may take the place of another, for a reason.
+  absl::Status SandboxStart(const SpawnRecord& first, const std::string& replaces,
+                            const std::string& why);
+
+  // Nothing can be undone if these fail, so a failure goes to the broker's diagnostics.
+  void Refusal(const PolicyVersion* policy, const policy::Caller& caller,
+               const std::string& profile, const std::string& program, const absl::Status& why);
+  void Denied(const SpawnRecord& spawn, const v1::Denied& denied, const Details& details);
+  void Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t denials);
+  void SandboxEnd(const SpawnRecord& spawn, const char* cause, const std::string& message);
+  void Reload(const PolicyVersion* policy, const absl::Status& outcome,
+              const v1::ReloadResponse& response);
+  // The exit record of a spawn that was granted, but never reached its caller.
+  void FailedStart(const SpawnRecord& spawn, const absl::Status& why);
+
+ private:
+  nlohmann::ordered_json Begin(const char* event, const PolicyVersion* policy,
+                               const policy::Caller& caller, const std::string& user,
+                               const std::string& profile) const;
+  nlohmann::ordered_json Begin(const char* event, const SpawnRecord& spawn);
+  // For a record that a caller can cause at no cost.
+  void NoteIfAffordable(const nlohmann::ordered_json& record, const PolicyVersion* policy);
+  std::string UserName(const policy::Caller& caller);
+
+  const policy::BrokerConfig& config_;
+  const std::unique_ptr<AuditStore> store_;
+  std::mutex mutex_;
+  std::map<uid_t, std::string> user_names_;
+};
+
+}  // namespace spawnd::broker

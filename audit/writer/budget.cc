@@ -1,0 +1,37 @@
+#include "audit/writer/budget.h"
+
+#include "absl/algorithm/container.h"
+#include "base/daemon/event.h"
+
+namespace spawnd::broker {
+namespace {
+
+// A budget is a span of time. A record takes a second of it, or more if it is large.
+constexpr absl::Duration kBudget = absl::Seconds(4000);
+constexpr double kBytesPerSecond = 1024;
+constexpr absl::Duration kStrain = absl::Minutes(5);
+constexpr size_t kMaxBudgets = 32;
+
+}  // namespace
+
+bool AuditBudget::Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind) {
+  const absl::Time now = MonotonicNow();
+  std::erase_if(full_at_, [now](const auto& entry) { return entry.second <= now; });
+  if (!full_at_.contains(uid) && full_at_.size() >= kMaxBudgets) uid = kOthers;
+  absl::Time& full_at = full_at_.try_emplace(uid, now).first->second;
+  const absl::Time after = full_at + absl::Seconds(std::max(1.0, bytes / kBytesPerSecond));
+  if (after > now + kBudget) {
+    if (uid != kOthers) suppressed_[uid].user = user;
+    ++suppressed_[uid].counts[kind];
+    return false;
+  }
+  full_at = after;
+  return true;
+}
+
+bool AuditBudget::IsStrained() const {
+  const absl::Time soon = MonotonicNow() + kStrain;
+  return absl::c_any_of(full_at_, [soon](const auto& entry) { return entry.second > soon; });
+}
+
+}  // namespace spawnd::broker

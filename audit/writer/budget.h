@@ -1,0 +1,40 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <string>
+
+#include "absl/time/clock.h"
+
+namespace spawnd::broker {
+
+// How much of the audit log each uid may fill with records that cost it nothing. For one thread at
+// a time.
+class AuditBudget {
+ public:
+  // Stands for all uids beyond the first few, because one user can have thousands.
+  static constexpr uid_t kOthers = -1;
+
+  struct Suppressed {
+    std::string user;
+    absl::Time since = absl::Now();
+    std::map<std::string, uint64_t> counts;  // By kind.
+  };
+
+  // Whether `uid` may write a record of `bytes`. If not, it is counted as one of `kind`.
+  bool Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind);
+
+  // Whether a new broker, with its full budgets, would let a flood go faster.
+  bool IsStrained() const;
+
+  // Whoever records an entry removes it.
+  std::map<uid_t, Suppressed>& suppressed() { return suppressed_; }
+
+ private:
+  // When each budget that is in use will be full again, by MonotonicNow().
+  std::map<uid_t, absl::Time> full_at_;
+  std::map<uid_t, Suppressed> suppressed_;
+};
+
+}  // namespace spawnd::broker

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <condition_variable>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "audit/writer/budget.h"
+#include "audit/writer/retention.h"
+#include "audit/writer/writer.h"
+
+namespace spawnd::broker {
+
+// What the audit log keeps of one loaded policy. It lasts as long as the spawns that it decided.
+struct PolicyVersion {
+  uint64_t number = 0;  // Grows with each load.
+  std::string hash;
+  std::vector<std::string> texts;  // Blanked.
+  std::string fields;              // Of its record, as JSON.
+  // The writer's generation when it was last recorded. The store's mutex guards it.
+  mutable uint64_t recorded_in = 0;
+};
+
+// Puts records in the log, and looks after it. Safe to share between threads.
+class AuditStore {
+ public:
+  AuditStore(const std::string& directory, const audit::Retention& retention,
+             std::string own_fields)
+      : prunes_(retention != audit::Retention()),
+        writer_(directory, retention.file_bytes(), std::move(own_fields)),
+        pruner_(directory, retention) {}
+  // Records what was suppressed, and announces the last head.
+  ~AuditStore();
+
+  // Starts the thread that announces the head, prunes and counts what was suppressed.
+  absl::Status StartUpkeep();
+
+  // Writes `fields`, a JSON object, unless it is empty. Each file gets the record of a `policy`
+  // before any that names it, so that pruning older files takes nothing that it needs.
+  absl::Status Write(absl::string_view fields, const PolicyVersion* policy);
+
+  // For a record of what cannot be undone. It is written even if its policy cannot be archived.
+  void Note(absl::string_view fields, const PolicyVersion* policy);
+
+  // Like Note, within the budget of `uid`.
+  void NoteIfAffordable(absl::string_view fields, const PolicyVersion* policy, uid_t uid,
+                        const std::string& user, const std::string& kind);
+
+  // Charges the same budget for `bytes`. If they do not fit, it counts one of `kind`.
+  bool Affords(uid_t uid, const std::string& user, size_t bytes, const std::string& kind);
+
+  bool IsStrained();
+
+ private:
+  absl::Status WriteLocked(absl::string_view fields, const PolicyVersion* policy, bool strict);
+  absl::Status RecordPolicy(const PolicyVersion& policy);
+  void RecordSuppressed();
+  void Announce(const audit::Head& head);
+  void Prune();
+  void Upkeep();
+
+  const bool prunes_;
+  std::mutex mutex_;
+  audit::Writer writer_;
+  AuditBudget budget_;
+  bool stopping_ = false;
+  std::condition_variable changed_;
+  std::thread upkeep_;
+  // These are that thread's.
+  audit::Pruner pruner_;
+  audit::Head announced_;
+};
+
+}  // namespace spawnd::broker

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <sys/stat.h>
+
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "audit/writer/chain.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::audit {
+
+// Appends to the log in one directory, in turn with other processes. For one thread at a time.
+//
+// A file is made read-only before the next is begun, which is how other writers learn of it.
+class Writer {
+ public:
+  // `own_fields` is a JSON object with what the log's records about itself start from.
+  Writer(std::string directory, uint64_t max_file_bytes, std::string own_fields)
+      : directory_(std::move(directory)),
+        max_file_bytes_(max_file_bytes),
+        own_fields_(std::move(own_fields)) {}
+
+  // Runs `work` with the log locked, a torn tail mended, and a new file begun if one is due.
+  absl::Status Locked(absl::FunctionRef<absl::Status()> work);
+
+  // Only within Locked(). `fields` is a JSON object. A failure leaves no part of the record.
+  absl::Status Append(absl::string_view fields);
+
+  const std::string& directory() const { return directory_; }
+  const std::string& own_fields() const { return own_fields_; }
+  // As this writer last saw it.
+  const Head& head() const { return head_; }
+  // Grows whenever records start to go to another file.
+  uint64_t generation() const { return generation_; }
+
+ private:
+  absl::Status Lock();
+  absl::Status Prepare();
+  bool IsAsLeft() const;
+  absl::Status CatchUp();
+  absl::Status Open(std::string path, int flags);
+  absl::Status Mend(const std::string& torn);
+  absl::Status Rotate();
+
+  const std::string directory_;
+  const uint64_t max_file_bytes_;
+  const std::string own_fields_;
+  UniqueFd lock_;  // The directory.
+  UniqueFd file_;
+  std::string path_;
+  struct stat left_ = {};
+  Head head_;
+  absl::Time now_;
+  int64_t day_ = -1;  // Of the last turn.
+  uint64_t generation_ = 0;
+};
+
+}  // namespace spawnd::audit

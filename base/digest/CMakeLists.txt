@@ -1,0 +1,2 @@
+# Hashes and fingerprints.
+spawnd_library(digest USES spawnd_base deps::nettle)

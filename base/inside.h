@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+
+// Where spawnd's own sockets and files are inside a sandbox.
+
+namespace spawnd {
+
+inline constexpr char kRunDirectory[] = "/run/spawnd";
+inline constexpr char kBrokerSocket[] = "/run/spawnd/broker.sock";
+inline constexpr char kProgramDirectory[] = "/run/spawnd/bin";
+inline constexpr char kAgentSocket[] = "/run/spawnd/agent.sock";
+
+// The authorities that the proxy and the worker trust, in PEM, if the profile has placeholders or
+// ca_files. With placeholders, the broker adds the sandbox's own to the worker's copy.
+inline constexpr char kAuthorities[] = "/run/spawnd/ca-certificates.crt";
+// On the sandbox's loopback, above the kernel's usual range for outgoing connections.
+inline constexpr int kProxyPort = 61080;
+
+// Entries of SandboxSpec.listen that are not paths. A socket stays in the network that it was made
+// in, whoever holds it.
+
+inline constexpr char kTcpPrefix[] = "tcp:";
+inline std::string LoopbackPort(int port) { return kTcpPrefix + std::to_string(port); }
+
+// Only with a persistent init. It answers each empty frame with one that carries a new TCP socket
+// for each of IPv4 and IPv6, as far as it can make them.
+inline constexpr char kSocketSource[] = "sockets";
+
+}  // namespace spawnd

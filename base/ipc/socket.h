@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "spawnd/unique_fd.h"
+
+// Unix stream sockets. Every descriptor is close-on-exec.
+namespace spawnd {
+
+absl::StatusOr<std::pair<UniqueFd, UniqueFd>> SocketPair();
+
+// `flags` may be SOCK_NONBLOCK, which makes a full backlog an error instead of a wait.
+absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int flags = 0);
+
+// A non-blocking listener at `path`, which must not exist.
+absl::StatusOr<UniqueFd> ListenUnix(const std::string& path);
+
+absl::Status SetNonBlocking(int fd, bool non_blocking);
+
+}  // namespace spawnd

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "policy/plan/paths/host.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::broker {
+
+// The broker's main socket. If the broker made it, it is removed at the end.
+class Listener {
+ public:
+  // The socket that socket activation passed, or else a new one at `path`. Call this before there
+  // are other threads.
+  static absl::StatusOr<std::unique_ptr<Listener>> Open(const std::string& path, bool system);
+  ~Listener();
+
+  bool activated() const { return !created_; }
+  int fd() const { return fd_.get(); }
+  const std::string& path() const { return path_; }
+
+  // Lets every user connect, or only the owner. A socket that was passed in keeps its unit's mode.
+  void SetShared(bool shared) const;
+
+ private:
+  bool IsStillOurs() const;
+  absl::Status Adopt(int count);
+  absl::Status Create(const std::string& path, bool system);
+
+  UniqueFd fd_;
+  std::string path_;
+  std::optional<policy::FileId> created_;
+};
+
+}  // namespace spawnd::broker

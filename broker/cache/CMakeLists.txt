@@ -1,0 +1,2 @@
+# Remembered plans, the watcher that ends them, and prepared sandboxes.
+spawnd_library(cache USES spawnd_sandboxes)

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "broker/cache/watcher.h"
+#include "policy/plan/plan.h"
+
+namespace spawnd::broker {
+
+// A plan that later requests may share, less its command, until the machine changes.
+struct RememberedPlan {
+  // Whether nothing that it was made from has changed.
+  bool Holds() const { return Watcher::View(watcher).epoch() == epoch; }
+
+  const std::shared_ptr<const policy::SpawnPlan> plan;
+  Watcher& watcher;
+  const uint64_t epoch;
+  // No sandbox can be prepared for it, and trying again would only waste one.
+  mutable std::atomic<bool> unpreparable = false;
+};
+
+// Makes plans under one version of the policy, and looks at the machine again only when it may have
+// changed. Safe to share between threads.
+class Planner {
+ public:
+  struct Decision {
+    std::shared_ptr<const policy::SpawnPlan> plan;
+    std::shared_ptr<const policy::ProtectedPaths> protected_paths;
+    // What `plan` was made from, if it is remembered. It expires once that is forgotten.
+    std::weak_ptr<const RememberedPlan> remembered;
+  };
+
+  // The arguments outlive this.
+  Planner(const policy::Policy& policy, const policy::BrokerConfig& config, Watcher& watcher)
+      : policy_(policy), config_(config), watcher_(watcher) {}
+
+  absl::StatusOr<Decision> Plan(const policy::Access& access, const policy::Request& request);
+
+  // Where the protected paths lead now, for the worker of `access`.
+  absl::StatusOr<std::shared_ptr<const policy::ProtectedPaths>> ProtectedPaths(
+      const policy::Access& access);
+
+ private:
+  struct Survey {
+    std::mutex mutex;  // Its own: one user's slow file system must not hold up another.
+    std::shared_ptr<const policy::ProtectedPaths> paths;
+    std::optional<uint64_t> epoch;  // Set if all of it is watched.
+    absl::Time expiry;
+  };
+  struct Memo {
+    policy::Request request;  // Without its command.
+    std::shared_ptr<const policy::ProtectedPaths> protected_paths;
+    std::shared_ptr<const RememberedPlan> remembered;
+  };
+
+  absl::StatusOr<std::shared_ptr<const policy::ProtectedPaths>> Surveyed(
+      const policy::Access& access, const Watcher::View& fresh);
+  std::shared_ptr<const RememberedPlan> Recall(const policy::Access& access, const Memo& like,
+                                               uint64_t epoch);
+
+  const policy::Policy& policy_;
+  const policy::BrokerConfig& config_;
+  Watcher& watcher_;
+  std::mutex mutex_;
+  std::map<std::pair<uid_t, std::string>, Survey> surveys_;
+  std::list<Memo> memos_;  // The latest used first.
+};
+
+}  // namespace spawnd::broker

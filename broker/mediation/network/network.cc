@@ -1,0 +1,171 @@
+#include "broker/mediation/network/network.h"
+
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+
+#include <cstring>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/escaping.h"
+#include "base/files.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/mediation/network/tcp.h"
+#include "helpers/proxy/proxy.pb.h"
+#include "policy/model/routes.h"
+
+namespace spawnd::broker {
+namespace {
+
+constexpr size_t kMaxPublished = 64;
+
+bool IsAuthorities(const policy::Mount& mount) { return mount.target == kAuthorities; }
+
+// Or a value could add a header, or a request, of its own.
+bool FitsInHeader(absl::string_view value) {
+  return absl::c_none_of(value,
+                         [](unsigned char c) { return (c < ' ' && c != '\t') || c == 0x7f; });
+}
+
+void Wipe(std::string& text) { explicit_bzero(text.data(), text.size()); }
+
+}  // namespace
+
+bool Network::IsNeeded(const policy::SpawnPlan& plan) {
+  const policy::Network& network = plan.access.profile.network;
+  if (network.mode != policy::Network::Mode::kNone) {
+    return network.mode == policy::Network::Mode::kProxy;
+  }
+  return !network.local_ports.empty() || !network.publish.empty();
+}
+
+Network::Network(std::shared_ptr<const policy::SpawnPlan> plan)
+    : plan_(std::move(plan)), news_fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
+
+absl::StatusOr<policy::SpawnPlan> Network::Start() {
+  if (!news_fd_.valid()) {
+    return Refuse(reason::kLimitExceeded,
+                  "the broker has too many open files. Wait for spawns to end.");
+  }
+  policy::SpawnPlan plan = *plan_;
+  const policy::Profile& profile = plan.access.profile;
+  if (!policy::HasPlaceholders(profile)) return plan;
+  const auto trusted = absl::c_find_if(plan.mounts, IsAuthorities);
+  if (trusted == plan.mounts.end()) return absl::InternalError("the plan trusts no authority");
+  ASSIGN_OR_RETURN(authority_, MakeAuthority(profile));
+  trusted->content.insert(0, authority_.certificate);
+  for (const auto& [name, secret] : profile.secrets) {
+    if (!secret.hosts.empty()) placeholders_[name] = "spawnd-placeholder-" + RandomHex(16);
+  }
+  return plan;
+}
+
+absl::Status Network::Guard(policy::Environment& environment) {
+  policy::Variables values;
+  for (const auto& [name, placeholder] : placeholders_) {
+    // env.set or env.unset may have had the last word.
+    if (!absl::c_linear_search(environment.secret_names, name)) continue;
+    Secret& value = environment.variables[name];
+    if (value.empty()) continue;
+    if (!FitsInHeader(value.Reveal())) {
+      return Refuse(reason::kSourceUnavailable, "profile ", Quoted(plan_->access.profile.name),
+                    " cannot put secrets.", name,
+                    " in a request's header: it has a line break or control character. Make its "
+                    "source give one line.");
+    }
+    values[name] = std::exchange(value, Secret(placeholder));
+  }
+  const std::lock_guard lock(mutex_);
+  if (values == values_) return absl::OkStatus();
+  values_ = std::move(values);
+  news_.settings = true;
+  eventfd_write(news_fd_.get(), 1);
+  return absl::OkStatus();
+}
+
+absl::Status Network::Publish(
+    std::vector<policy::Publication> wanted,
+    absl::FunctionRef<absl::Status(std::vector<policy::Publication>)> approve) {
+  const std::lock_guard lock(mutex_);
+  if (closed_) return Refuse(reason::kCancelled, "the sandbox has ended");
+  // All or none.
+  std::vector<policy::Publication> all = published_;
+  std::vector<Listener> listeners;
+  for (policy::Publication& one : wanted) {
+    const auto same = absl::c_find_if(all, [&one](const policy::Publication& other) {
+      return other.port == one.port && (one.host_port == 0 || one.host_port == other.host_port);
+    });
+    if (same != all.end()) {
+      one = *same;
+      continue;
+    }
+    if (all.size() >= kMaxPublished) {
+      return Refuse(reason::kLimitExceeded, "a sandbox may publish ", kMaxPublished,
+                    " ports. Stop it, or use those that it has.");
+    }
+    absl::StatusOr<std::vector<UniqueFd>> sockets = ListenOnHost(one.host_port);
+    if (!sockets.ok()) {
+      return Refuse(reason::kPortUnavailable, "cannot listen on the host's port ", one.host_port,
+                    ": ", sockets.status().message(), ". Choose another, or 0 for a free one.");
+    }
+    for (UniqueFd& socket : *sockets) listeners.push_back({std::move(socket), one.port});
+    all.push_back(one);
+  }
+  RETURN_IF_ERROR(approve(std::move(wanted)));
+  published_ = std::move(all);
+  absl::c_move(listeners, std::back_inserter(news_.listeners));
+  eventfd_write(news_fd_.get(), 1);
+  return absl::OkStatus();
+}
+
+std::vector<policy::Publication> Network::published() const {
+  const std::lock_guard lock(mutex_);
+  return published_;
+}
+
+Network::News Network::TakeNews() {
+  const std::lock_guard lock(mutex_);
+  eventfd_t ignored = 0;
+  eventfd_read(news_fd_.get(), &ignored);
+  return std::exchange(news_, {});
+}
+
+absl::StatusOr<UniqueFd> Network::SettingsFile() const {
+  UniqueFd file(memfd_create("proxy", MFD_CLOEXEC));
+  RETURN_IF_ERROR(Check(file.get(), "cannot make the proxy's settings"));
+  proxy::Settings settings;
+  const auto& upstream = plan_->access.profile.network.upstream;
+  if (upstream && !upstream->credentials.empty()) {
+    settings.set_upstream_authorization("Basic " + absl::Base64Escape(upstream->credentials));
+  }
+  if (!placeholders_.empty()) {
+    settings.set_trusted(absl::c_find_if(plan_->mounts, IsAuthorities)->content);
+    settings.set_authority_certificate(authority_.certificate);
+    settings.set_authority_key(authority_.key.Reveal().data(), authority_.key.size());
+  }
+  std::unique_lock lock(mutex_);
+  for (const auto& [name, value] : values_) {
+    proxy::Settings::Placeholder& entry = *settings.add_placeholders();
+    entry.set_name(name);
+    entry.set_placeholder(placeholders_.at(name));
+    entry.set_value(value.Reveal().data(), value.size());
+  }
+  lock.unlock();
+  std::string bytes = settings.SerializeAsString();
+  const absl::Status written = WriteAll(file.get(), bytes);
+  Wipe(bytes);
+  Wipe(*settings.mutable_authority_key());
+  for (auto& entry : *settings.mutable_placeholders()) Wipe(*entry.mutable_value());
+  RETURN_IF_ERROR(written);
+  RETURN_IF_ERROR(Check(lseek(file.get(), 0, SEEK_SET), "cannot make the proxy's settings"));
+  return file;
+}
+
+void Network::Close() {
+  const std::lock_guard lock(mutex_);
+  closed_ = true;
+  news_ = {};
+  values_.clear();
+}
+
+}  // namespace spawnd::broker

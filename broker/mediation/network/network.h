@@ -1,0 +1,67 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "broker/mediation/network/authority.h"
+#include "policy/model/env/environment.h"
+#include "policy/plan/plan.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::broker {
+
+// What the commands of one sandbox bring to its network gate: the values behind placeholders, and
+// published ports. Safe to share between threads.
+class Network {
+ public:
+  struct Listener {
+    UniqueFd socket;
+    int port;  // In the sandbox.
+  };
+  // Since the gate last asked.
+  struct News {
+    bool settings = false;
+    std::vector<Listener> listeners;
+  };
+
+  static bool IsNeeded(const policy::SpawnPlan& plan);
+
+  explicit Network(std::shared_ptr<const policy::SpawnPlan> plan);
+
+  // Once, first. Returns the plan to build the sandbox from, which trusts its new authority.
+  absl::StatusOr<policy::SpawnPlan> Start();
+
+  // Takes each guarded value out of `environment`, and leaves its placeholder.
+  absl::Status Guard(policy::Environment& environment);
+
+  // Gives `approve` the `wanted` with the host's ports, and opens none unless it agrees. One that
+  // is published already stays as it is.
+  absl::Status Publish(std::vector<policy::Publication> wanted,
+                       absl::FunctionRef<absl::Status(std::vector<policy::Publication>)> approve);
+  std::vector<policy::Publication> published() const;
+
+  // For the gate. The descriptor is readable when there is news.
+  int news_fd() const { return news_fd_.get(); }
+  News TakeNews();
+  // A memory file with the proxy's Settings.
+  absl::StatusOr<UniqueFd> SettingsFile() const;
+  // It publishes no more.
+  void Close();
+
+ private:
+  const std::shared_ptr<const policy::SpawnPlan> plan_;
+  const UniqueFd news_fd_;
+  Authority authority_;
+  std::map<std::string, std::string> placeholders_;
+  mutable std::mutex mutex_;
+  policy::Variables values_;
+  std::vector<policy::Publication> published_;
+  News news_;
+  bool closed_ = false;
+};
+
+}  // namespace spawnd::broker

@@ -1,0 +1,346 @@
+#include "broker/mediation/network/network_gate.h"
+
+#include <sys/socket.h>
+
+#include "base/inside.h"
+#include "base/ipc/frame.h"
+#include "base/ipc/process.h"
+#include "base/ipc/socket.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/broker.h"
+#include "broker/mediation/network/dials.h"
+#include "broker/mediation/network/egress.h"
+#include "broker/mediation/network/tcp.h"
+#include "broker/secrets/impersonation.h"
+#include "helpers/proxy/proxy.pb.h"
+#include "policy/model/routes.h"
+#include "spawnd/v1/broker.pb.h"
+
+namespace spawnd::broker {
+namespace {
+
+constexpr size_t kMaxFrameBytes = 16 << 10;
+constexpr size_t kMaxHostBytes = 255;
+constexpr size_t kMaxMessageBytes = 1024;
+// Past this many connections in the broker's hands, the rest wait in the kernel's or the proxy's.
+constexpr size_t kMaxPending = 64;
+constexpr absl::Duration kDrainPatience = absl::Seconds(2);
+constexpr int kSourcePatienceMs = 5000;
+
+// Made as the worker, so that a firewall or a service that asks whose it is does not see root.
+UniqueFd SocketOf(const policy::SpawnPlan& plan, const policy::BrokerConfig& config, int family) {
+  UniqueFd fd;
+  ActAs(plan.access.worker, config, [&] { fd = NewTcpSocket(family); }).IgnoreError();
+  return fd;
+}
+
+// Connects to ports inside the sandbox. Safe to share between threads.
+class SocketSource {
+ public:
+  explicit SocketSource(UniqueFd init) : init_(std::move(init)) {}
+
+  absl::StatusOr<UniqueFd> Connect(int port, const Event& given_up) {
+    ASSIGN_OR_RETURN(Frame made, Ask());
+    made.fds.resize(2);
+    const auto take = [&made](int family) {
+      return std::move(made.fds[family == AF_INET ? 0 : 1]);
+    };
+    return ConnectTcp({"127.0.0.1", "::1"}, port, take, given_up);
+  }
+
+ private:
+  absl::StatusOr<Frame> Ask() {
+    const std::lock_guard lock(mutex_);
+    RETURN_IF_ERROR(SendFrame(init_.get(), "", {}, MSG_DONTWAIT));
+    pollfd answer = {init_.get(), POLLIN};
+    if (poll(&answer, 1, kSourcePatienceMs) <= 0) return absl::UnavailableError("no answer");
+    return ReceiveFrame(init_.get(), 0);
+  }
+
+  std::mutex mutex_;
+  const UniqueFd init_;
+};
+
+class NetworkGate final : public Gate {
+ public:
+  NetworkGate(const GateContext& context, Network& network)
+      : context_(context), network_(network), plan_(context.record.plan) {}
+  ~NetworkGate() override { network_.Close(); }
+
+  absl::Status Listen(Runtime& runtime) {
+    if (!dials_.usable())
+      return Refuse(reason::kLimitExceeded, "the broker has too many open files");
+    const auto take = [&](Door::Kind kind, int port) {
+      doors_.push_back({runtime.TakeListener(LoopbackPort(port)), kind, port});
+    };
+    if (profile().network.mode == policy::Network::Mode::kProxy) take(Door::kProxy, kProxyPort);
+    for (const int port : profile().network.local_ports) take(Door::kLocal, port);
+    source_ = std::make_shared<SocketSource>(runtime.TakeListener(kSocketSource));
+    return absl::OkStatus();
+  }
+
+  std::vector<pollfd> Wanted() const override {
+    const bool room = dials_.size() + outbox_.size() < kMaxPending;
+    const short events = (room ? POLLIN : 0) | (outbox_.empty() ? 0 : POLLOUT);
+    std::vector<pollfd> fds = {
+        {network_.news_fd(), POLLIN}, {dials_.fd(), POLLIN}, {channel_.get(), events}};
+    for (const Door& door : doors_) fds.push_back({room ? door.listener.get() : -1, POLLIN});
+    return fds;
+  }
+
+  void Work(std::span<const pollfd> fds) override {
+    // First, and whatever the poll said: a new value must be ahead of the connection that needs it.
+    TakeNews();
+    if ((fds[2].revents & ~POLLOUT) != 0) Read();
+    if (fds[1].revents != 0) dials_.Work();
+    for (size_t i = 3; i < fds.size(); ++i) {
+      if (fds[i].revents != 0) Accept(doors_[i - 3]);
+    }
+    Flush();
+  }
+
+  // What a worker wrote to a local port just before it ended is still to be delivered.
+  void Drain() override {
+    std::erase_if(doors_, [](const Door& door) { return door.kind != Door::kLocal; });
+    const absl::Time deadline = MonotonicNow() + kDrainPatience;
+    for (bool busy = true; busy && MonotonicNow() < deadline;) {
+      std::vector<pollfd> fds = Wanted();
+      const bool pending = relays_pending_ + outbox_.size() != 0;
+      if (!PollUntil(fds, pending ? deadline : absl::InfinitePast()).ok()) break;
+      busy = pending || std::any_of(fds.begin() + 3, fds.end(),
+                                    [](const pollfd& fd) { return fd.revents != 0; });
+      Work(fds);
+    }
+    draining_ = true;
+    shutdown(channel_.get(), SHUT_WR);
+    while (channel_.valid() && MonotonicNow() < deadline) {
+      pollfd fds[] = {{channel_.get(), POLLIN}};
+      if (PollUntil(fds, deadline).ok() && fds[0].revents != 0) Read();
+    }
+    if (!channel_.valid()) return;
+    Deny(proxy::Reason_Name(proxy::PROXY_UNAVAILABLE),
+         "a connection was reset, because its other end had not read the last of it 2 s after the "
+         "sandbox ended. Wait for the answer before exiting.",
+         "", 0);
+  }
+
+ private:
+  struct Door {
+    enum Kind { kProxy, kLocal, kPublished };
+    UniqueFd listener;
+    Kind kind;
+    int port;  // In the sandbox.
+  };
+  struct Letter {
+    proxy::ToProxy message;
+    UniqueFd first;
+    UniqueFd second;
+  };
+
+  const policy::Profile& profile() const { return plan_->access.profile; }
+
+  void TakeNews() {
+    Network::News news = network_.TakeNews();
+    for (Network::Listener& listener : news.listeners) {
+      doors_.push_back({std::move(listener.socket), Door::kPublished, listener.port});
+    }
+    // With the old values it must not go on.
+    if (news.settings && channel_.valid() && !Configure().ok()) Lose();
+  }
+
+  absl::Status Configure() {
+    Letter letter;
+    letter.message.mutable_configure();
+    ASSIGN_OR_RETURN(letter.first, network_.SettingsFile());
+    outbox_.push_back(std::move(letter));
+    return absl::OkStatus();
+  }
+
+  absl::Status StartProxy() {
+    ASSIGN_OR_RETURN(const std::string program, context_.broker.proxy_program);
+    ASSIGN_OR_RETURN(auto ends, SocketPair());
+    // A frame this small arrives whole, so half of one is an error and not a reason to wait.
+    RETURN_IF_ERROR(SetNonBlocking(ends.first.get(), true));
+    ASSIGN_OR_RETURN(
+        proxy_, Process::Start(
+                    {.argv = {program}, .fds = {-1, -1, -1, ends.second.get()}, .directory = "/"}));
+    RETURN_IF_ERROR(Configure());
+    channel_ = std::move(ends.first);
+    return absl::OkStatus();
+  }
+
+  // Its connections end with it. The next one gets a new proxy.
+  void Lose() {
+    const bool finished = proxy_.End() == 0;
+    channel_.Reset();
+    outbox_.clear();
+    ++generation_;
+    if (!draining_ || !finished) Unavailable("ended, with its connections");
+  }
+
+  void Post(Letter letter) {
+    if (const absl::Status started = channel_.valid() ? absl::OkStatus() : StartProxy();
+        !started.ok()) {
+      return Unavailable(absl::StrCat("cannot start: ", started.message()));
+    }
+    outbox_.push_back(std::move(letter));
+  }
+
+  void Flush() {
+    for (; !outbox_.empty(); outbox_.pop_front()) {
+      const Letter& letter = outbox_.front();
+      std::vector<int> fds = {letter.first.get(), letter.second.get()};
+      std::erase(fds, -1);
+      const absl::Status sent = SendMessage(channel_.get(), letter.message, fds, MSG_DONTWAIT);
+      if (sent.ok()) continue;
+      if (!absl::IsUnavailable(sent)) Lose();
+      return;
+    }
+  }
+
+  void Accept(const Door& door) {
+    const auto accepted = std::make_shared<UniqueFd>(
+        accept4(door.listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    if (!accepted->valid()) {
+      // Out of descriptors, say. The listener stays readable, so trying again at once would spin.
+      if (errno != EAGAIN && errno != ECONNABORTED) absl::SleepFor(absl::Milliseconds(50));
+      return;
+    }
+    if (door.kind == Door::kProxy) {
+      Letter letter = {.first = std::move(*accepted)};
+      letter.message.mutable_client();
+      return Post(std::move(letter));
+    }
+    const bool inward = door.kind == Door::kPublished;
+    ++relays_pending_;
+    dials_.Add(
+        [inward, port = door.port, source = source_, plan = plan_,
+         &config = context_.broker.config](const Event& given_up) {
+          if (inward) return source->Connect(port, given_up);
+          const auto make = [&](int family) { return SocketOf(*plan, config, family); };
+          return ConnectTcp({"127.0.0.1", "::1"}, port, make, given_up);
+        },
+        [this, inward, accepted](absl::StatusOr<UniqueFd> dialled) {
+          --relays_pending_;
+          if (!dialled.ok()) return Reset(*accepted);
+          Letter letter = {.first = std::move(*accepted), .second = *std::move(dialled)};
+          if (inward) std::swap(letter.first, letter.second);
+          letter.message.mutable_relay();
+          Post(std::move(letter));
+        });
+  }
+
+  // The nearest thing to "connection refused" that is left after accepting.
+  static void Reset(UniqueFd& connection) {
+    const linger at_once = {.l_onoff = 1, .l_linger = 0};
+    setsockopt(connection.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+    connection.Reset();
+  }
+
+  void Read() {
+    const auto said = ReceiveMessage<proxy::FromProxy>(channel_.get(), kMaxFrameBytes);
+    if (said.ok() && said->has_dial()) return Dial(said->dial());
+    if (!said.ok() || !said->has_denial() || !proxy::Reason_IsValid(said->denial().reason())) {
+      return Lose();
+    }
+    const proxy::FromProxy::Denial& denial = said->denial();
+    Deny(proxy::Reason_Name(denial.reason()),
+         absl::StrCat("profile ", Quoted(profile().name), ": ", denial.message()), denial.host(),
+         denial.port());
+  }
+
+  void Dial(const proxy::FromProxy::Dial& request) {
+    if (draining_) return;
+    const std::string host = request.host().substr(0, kMaxHostBytes);
+    const int port = std::min<uint32_t>(request.port(), UINT16_MAX + 1);
+    const auto answer = [this, id = request.id(), host, port,
+                         generation = generation_](absl::StatusOr<UniqueFd> dialled) {
+      if (generation == generation_) Answer(id, host, port, std::move(dialled));
+    };
+    // A refusal needs no thread.
+    if (const auto judged = JudgeDestination(profile(), host, port); !judged.ok()) {
+      return answer(judged.status());
+    }
+    dials_.Add(
+        [host, port, plan = plan_, &config = context_.broker.config](const Event& given_up) {
+          const auto make = [&](int family) { return SocketOf(*plan, config, family); };
+          const auto dial = [&](const policy::Strings& addresses, int to) {
+            return ConnectTcp(addresses, to, make, given_up);
+          };
+          return DialOut(plan->access.profile, host, port, LookUp, dial);
+        },
+        answer);
+  }
+
+  void Answer(uint64_t id, const std::string& asked, int port, absl::StatusOr<UniqueFd> dialled) {
+    const std::string host = policy::CanonicalHost(asked).value_or(asked);
+    const absl::Status status = dialled.status();
+    Letter letter;
+    proxy::ToProxy::Dialled& answer = *letter.message.mutable_dialled();
+    answer.set_id(id);
+    if (status.ok()) {
+      letter.first = *std::move(dialled);
+      answer.set_host(host);
+      answer.set_upstream(profile().network.upstream && !IsLocalPort(profile(), host, port));
+      for (const std::string& name : policy::SecretsFor(profile(), host, port)) {
+        answer.add_placeholders(name);
+      }
+    } else if (absl::IsPermissionDenied(status)) {
+      answer.set_status(403);
+      answer.set_message(std::string(status.message()));
+      Deny(ReasonOf(status), status.message(), host, port);
+    } else {
+      answer.set_status(absl::IsDeadlineExceeded(status) ? 504 : 502);
+      answer.set_message(absl::StrCat("profile ", Quoted(profile().name), " cannot reach ",
+                                      policy::HostRule{host, false, port}.ToString(), ": ",
+                                      status.message(), "."));
+    }
+    outbox_.push_back(std::move(letter));
+  }
+
+  void Unavailable(absl::string_view why) {
+    Deny(proxy::Reason_Name(proxy::PROXY_UNAVAILABLE),
+         absl::StrCat("the sandbox's proxy ", why, ". Try again."), "", 0);
+  }
+
+  void Deny(const std::string& reason, absl::string_view message, const std::string& host,
+            uint32_t port) {
+    const auto safe = [this](absl::string_view text, size_t limit) {
+      return Printable(context_.secrets->Blank(std::string(text)).substr(0, limit));
+    };
+    v1::Denied denied;
+    denied.set_capability("network");
+    denied.set_reason(reason);
+    denied.set_message(safe(message, kMaxMessageBytes));
+    AuditLog::Details details;
+    if (!host.empty()) {
+      details = {{"remote_host", safe(host, kMaxHostBytes)}, {"remote_port", absl::StrCat(port)}};
+    }
+    context_.deny(denied, details);
+  }
+
+  const GateContext& context_;
+  Network& network_;
+  const std::shared_ptr<const policy::SpawnPlan> plan_;
+  std::vector<Door> doors_;
+  std::shared_ptr<SocketSource> source_;
+  Dials dials_;
+  size_t relays_pending_ = 0;
+  Process proxy_;
+  UniqueFd channel_;
+  std::deque<Letter> outbox_;
+  unsigned generation_ = 0;
+  bool draining_ = false;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Gate>> MakeNetworkGate(const GateContext& context, Network& network,
+                                                      Runtime& runtime) {
+  auto gate = std::make_unique<NetworkGate>(context, network);
+  RETURN_IF_ERROR(gate->Listen(runtime));
+  return gate;
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,104 @@
+#include "broker/sandboxes/container/arguments.h"
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "base/paths.h"
+#include "policy/plan/paths/layout.h"
+
+namespace spawnd::broker {
+namespace {
+
+using policy::Strings;
+
+constexpr char kControlSocket[] = "/run/spawnd/.control";
+
+// Both engines read `--mount` as a line of CSV.
+std::string Field(absl::string_view key, const std::string& path) {
+  return absl::StrCat(",\"", key, "=", absl::StrReplaceAll(path, {{"\"", "\"\""}}), "\"");
+}
+
+std::string BindArgument(const std::string& source, const std::string& target, bool writable) {
+  return absl::StrCat("--mount=type=bind", Field("source", source), Field("target", target),
+                      writable ? "" : ",readonly");
+}
+
+void AddMounts(const sandbox::SandboxSpec& spec, Strings& arguments) {
+  for (const sandbox::Step& step : spec.steps()) {
+    if (step.has_bind()) {
+      arguments.push_back(
+          BindArgument(step.bind().source(), step.target(), step.bind().writable()));
+    } else if (step.has_tmpfs()) {
+      // It belongs to the container's root, whoever the user is. The plan has checked the path.
+      arguments.push_back(absl::StrCat("--tmpfs=", step.target(), ":exec,nosuid,nodev,mode=1777"));
+    }
+  }
+}
+
+void AddLimits(const sandbox::ContainerLimits& limits, Strings& arguments) {
+  if (limits.memory_bytes() > 0) {
+    arguments.push_back(absl::StrCat("--memory=", limits.memory_bytes()));
+    arguments.push_back(
+        absl::StrCat("--memory-swap=", limits.memory_bytes()));  // The two together.
+  }
+  if (limits.cpus() > 0) arguments.push_back(absl::StrFormat("--cpus=%.5f", limits.cpus()));
+  if (limits.processes() > 0)
+    arguments.push_back(absl::StrCat("--pids-limit=", limits.processes()));
+}
+
+// Makes the broker's user the container's, so that the files of each are the other's too. Only the
+// image knows the number behind a name.
+std::string RootlessMapping(const std::string& user) {
+  if (user.empty()) return "--userns=keep-id";
+  const std::pair<std::string, std::string> ids = absl::StrSplit(user, ':');
+  uid_t uid = 0;
+  gid_t gid = 0;
+  if (!absl::SimpleAtoi(ids.first, &uid) || uid == 0) return "--userns=host";
+  return absl::StrCat("--userns=keep-id:uid=", uid,
+                      absl::SimpleAtoi(ids.second, &gid) ? absl::StrCat(",gid=", gid) : "");
+}
+
+}  // namespace
+
+Strings RunArguments(const policy::SpawnPlan& plan, const sandbox::SandboxSpec& spec,
+                     const sandbox::ContainerLimits& limits, const Container& container) {
+  const policy::Profile& profile = plan.access.profile;
+  const Account& worker = plan.access.worker;
+  const std::string& user = profile.backend.user;
+  const std::string id = Basename(container.directory());
+  Strings arguments = {
+      "run",
+      "--rm",
+      "--pull=never",
+      absl::StrCat("--name=spawnd-", id),
+      absl::StrCat("--label=", kContainerLabel, "=", id),
+      "--user=" + (user.empty() ? absl::StrCat(worker.uid, ":", worker.gid) : user),
+      "--cap-drop=all",
+      "--security-opt=no-new-privileges",
+      // SELinux would keep it from the broker's socket and the user's files.
+      "--security-opt=label=disable",
+      profile.network.mode == policy::Network::Mode::kHost ? "--network=host" : "--network=none",
+      "--ipc=private",
+      "--init=false",
+      "--log-driver=none",
+      "--no-healthcheck",
+      "--stop-timeout=0",
+      "--workdir=/",
+      absl::StrCat("--entrypoint=", policy::kContainerInit),
+      BindArgument(container.socket(), kControlSocket, false),
+  };
+  if (Basename(plan.target.program) == "podman") {
+    // Its configuration could say otherwise. Docker does all this unasked.
+    arguments.insert(arguments.end(), {"--pid=private", "--env-host=false", "--http-proxy=false",
+                                       "--sdnotify=ignore", "--systemd=false"});
+    if (worker.uid != 0) arguments.push_back(RootlessMapping(user));
+  }
+  AddMounts(spec, arguments);
+  AddLimits(limits, arguments);
+  arguments.insert(arguments.end(), {"--", profile.backend.image, kControlSocket});
+  return arguments;
+}
+
+}  // namespace spawnd::broker

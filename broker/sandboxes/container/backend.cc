@@ -1,0 +1,145 @@
+#include "broker/sandboxes/backend.h"
+
+#include <atomic>
+#include <list>
+#include <mutex>
+
+#include "base/daemon/log.h"
+#include "base/daemon/thread.h"
+#include "base/ipc/frame.h"
+#include "base/paths.h"
+#include "broker/sandboxes/container/arguments.h"
+#include "broker/sandboxes/container/container.h"
+#include "broker/sandboxes/container/mounts.h"
+#include "broker/sandboxes/persistent.h"
+#include "sandbox/init/messages/control.h"
+
+namespace spawnd::broker {
+namespace {
+
+// An engine takes longer to remove a container than most commands take to run, so no caller waits
+// for that. Destroying this does.
+class Remover {
+ public:
+  ~Remover() {
+    for (Removal& removal : removals_) removal.thread.join();
+  }
+
+  void Remove(const std::shared_ptr<Container>& container) {
+    const std::lock_guard lock(mutex_);
+    removals_.remove_if([](Removal& removal) {
+      if (!removal.done) return false;
+      removal.thread.join();
+      return true;
+    });
+    Removal& removal = removals_.emplace_back();
+    absl::StatusOr<std::thread> thread = StartThread([container, &removal] {
+      Report(*container, container->Remove());
+      removal.done = true;
+    });
+    Report(*container, thread.status());
+    if (thread.ok()) {
+      removal.thread = *std::move(thread);
+    } else {
+      removals_.pop_back();
+    }
+  }
+
+ private:
+  struct Removal {
+    std::thread thread;
+    std::atomic<bool> done = false;
+  };
+
+  static void Report(const Container& container, const absl::Status& status) {
+    if (status.ok()) return;
+    Log(Level::kWarning, "the container of ", container.directory(),
+        " is left for the next start to remove: ", status.message());
+  }
+
+  std::mutex mutex_;
+  std::list<Removal> removals_;
+};
+
+class ContainerRuntime : public PersistentRuntime {
+ public:
+  ContainerRuntime(UniqueFd control, bool named, std::shared_ptr<Container> container,
+                   std::shared_ptr<Remover> remover)
+      : PersistentRuntime(std::move(control), named),
+        container_(std::move(container)),
+        remover_(std::move(remover)) {}
+
+  ~ContainerRuntime() override {
+    ContainerRuntime::Stop();
+    container_->AwaitProcesses();
+    remover_->Remove(container_);
+  }
+
+  void Stop() override {
+    PersistentRuntime::Stop();
+    container_->Kill();
+  }
+
+ private:
+  const std::shared_ptr<Container> container_;
+  const std::shared_ptr<Remover> remover_;
+};
+
+sandbox::ContainerLimits LimitsOf(const policy::Limits& wanted) {
+  sandbox::ContainerLimits limits;
+  limits.set_memory_bytes(wanted.memory_bytes.value_or(0));
+  limits.set_cpus(wanted.cpus.value_or(0));
+  // init is not the worker's to count.
+  if (wanted.processes) limits.set_processes(*wanted.processes + 1);
+  return limits;
+}
+
+class ContainerBackend : public Backend {
+ public:
+  explicit ContainerBackend(const policy::BrokerConfig& config)
+      : directory_(JoinPath(config.state_dir, "containers")) {
+    for (const std::string& id : policy::LocalHost().List(directory_).value_or(policy::Strings())) {
+      if (auto left = Container::Adopt(JoinPath(directory_, id))) remover_->Remove(std::move(left));
+    }
+  }
+
+  absl::StatusOr<std::unique_ptr<Runtime>> Open(const std::string& id,
+                                                const policy::SpawnPlan& plan,
+                                                const WaitContext& wait) override {
+    ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, WorkerSettings(plan, /*persistent=*/true));
+    const sandbox::ContainerLimits limits = LimitsOf(plan.access.profile.limits);
+    auto created = Container::Create(JoinPath(directory_, id), plan.target);
+    RETURN_IF_ERROR(sandbox::AsRefusal(created.status()));
+    const std::shared_ptr<Container> container = *std::move(created);
+
+    const auto start = [&]() -> absl::StatusOr<UniqueFd> {
+      RETURN_IF_ERROR(AddContainerSteps(plan, container->directory(), spec));
+      return container->Start(RunArguments(plan, spec, limits, *container),
+                              plan.access.profile.backend.image, wait);
+    };
+    absl::StatusOr<UniqueFd> control = start();
+    if (!control.ok()) {
+      remover_->Remove(container);
+      const absl::Status& failure = control.status();
+      return absl::IsCancelled(failure) ? failure : sandbox::AsRefusal(failure);
+    }
+    const absl::Status sent = SendMessage(control->get(), limits);
+    auto runtime = std::make_unique<ContainerRuntime>(*std::move(control), !plan.sandbox.empty(),
+                                                      container, remover_);
+    RETURN_IF_ERROR(sandbox::AsRefusal(sent));
+    RETURN_IF_ERROR(runtime->Build(spec));
+    return runtime;
+  }
+
+ private:
+  const std::string directory_;
+  const std::shared_ptr<Remover> remover_ = std::make_shared<Remover>();
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> MakeContainerBackend(const policy::BrokerConfig& config) {
+  return std::make_unique<ContainerBackend>(config);
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,151 @@
+#include "broker/sandboxes/container/mounts.h"
+
+#include <fcntl.h>
+
+#include <map>
+
+#include "absl/strings/str_split.h"
+#include "base/files.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+
+namespace spawnd::broker {
+namespace {
+
+using policy::Mount;
+using sandbox::Step;
+using Kind = Mount::Kind;
+
+// Creates what is missing of the relative `path`, and follows no link.
+absl::Status MakeBelow(const std::string& top, const std::string& path, bool directory,
+                       mode_t mode) {
+  ASSIGN_OR_RETURN(UniqueFd at, OpenNoLinks(AT_FDCWD, top, O_PATH));
+  const policy::Strings names = absl::StrSplit(path, '/');
+  for (const std::string& name : names) {
+    const bool made = directory || &name != &names.back()
+                          ? mkdirat(at.get(), name.c_str(), mode) == 0
+                          : mknodat(at.get(), name.c_str(), S_IFREG | 0600, 0) == 0;
+    ASSIGN_OR_RETURN(at, OpenNoLinks(at.get(), name, O_PATH));
+    if (made) RETURN_IF_ERROR(Check(chmod(FdPath(at.get()).c_str(), mode), "cannot create ", name));
+  }
+  return absl::OkStatus();
+}
+
+class Translator {
+ public:
+  explicit Translator(const std::string& directory) : directory_(directory) {}
+
+  absl::Status Add(const Mount& mount) {
+    switch (mount.kind) {
+      case Kind::kBind:
+        return Bind(mount, mount.source);
+      case Kind::kState:
+        RETURN_IF_ERROR(MakeDirectories(Dirname(mount.source), 0700));
+        RETURN_IF_ERROR(MakeBelow(Dirname(mount.source), Basename(mount.source), true, mount.mode));
+        states_[mount.target] = &mount;
+        return Bind(mount, mount.source);
+      case Kind::kTmpfs:
+        steps_[mount.target].mutable_tmpfs()->set_mode(mount.mode);
+        return absl::OkStatus();
+      case Kind::kFile:
+        return File(mount);
+      case Kind::kPin:
+      case Kind::kReadOnly:
+      case Kind::kHide:
+        return Cover(mount);
+      default:
+        return absl::UnimplementedError("no engine makes such a mount");
+    }
+  }
+
+  void Finish(sandbox::SandboxSpec& spec) {
+    for (auto& [target, step] : steps_) {
+      step.set_target(target);
+      *spec.add_steps() = std::move(step);
+    }
+  }
+
+ private:
+  static absl::StatusOr<policy::Resolved> Find(const std::string& path,
+                                               const std::optional<policy::FileId>& id) {
+    policy::Resolved found = policy::LocalHost().Resolve(path);
+    if (found.exists() && found.links.empty() && found.id == id.value_or(found.id)) return found;
+    return absl::FailedPreconditionError("it was replaced after the spawn was planned. Try again.");
+  }
+
+  // The target of the nearest mount above `target`, or "/".
+  std::string Above(const std::string& target) const {
+    std::string above = Dirname(target);
+    while (above != "/" && !steps_.contains(above)) above = Dirname(above);
+    return above;
+  }
+
+  absl::Status Bind(const Mount& mount, const std::string& source) {
+    ASSIGN_OR_RETURN(const policy::Resolved found, Find(source, mount.id));
+    // Left to the engine, a mount point would belong to the container's root for good.
+    if (const auto state = states_.find(Above(mount.target)); state != states_.end()) {
+      RETURN_IF_ERROR(MakeBelow(state->second->source, mount.target.substr(state->first.size() + 1),
+                                found.is_directory(), state->second->mode & 0777));
+    }
+    if (mount.kind != Kind::kState) states_.erase(mount.target);
+    Step::Bind& bind = *steps_[mount.target].mutable_bind();
+    bind.set_source(source);
+    bind.mutable_id()->set_device(found.id.device);
+    bind.mutable_id()->set_inode(found.id.inode);
+    bind.set_writable(mount.writable);
+    bind.set_managed(mount.kind == Kind::kState);
+    return absl::OkStatus();
+  }
+
+  // Mounts a new file or directory. Nobody can write to it, whatever its mode.
+  absl::Status BindNew(const std::string& target, bool directory, const std::string& content) {
+    const std::string name = absl::StrCat(made_++);
+    RETURN_IF_ERROR(MakeBelow(directory_, name, directory, directory ? 0555 : 0644));
+    const std::string source = JoinPath(directory_, name);
+    if (!content.empty()) RETURN_IF_ERROR(WriteExisting(source, content));
+    return Bind({.target = target}, source);
+  }
+
+  // Init writes those of the home, which may hold secrets. The others replace the image's.
+  absl::Status File(const Mount& mount) {
+    if (Above(mount.target) == "/") return BindNew(mount.target, false, mount.content);
+    Step::File& file = *steps_[mount.target].mutable_file();
+    file.set_content(mount.content);
+    file.set_mode(mount.mode);
+    return absl::OkStatus();
+  }
+
+  absl::Status Cover(const Mount& cover) {
+    const std::string above = Above(cover.target);
+    const Step::Bind& under = steps_.at(above).bind();
+    const std::string source = Rebase(cover.target, above, under.source());
+    ASSIGN_OR_RETURN(const policy::Resolved found, Find(source, cover.id));
+    if (cover.kind == Kind::kHide) return BindNew(cover.target, found.is_directory(), "");
+    const bool writable = cover.kind == Kind::kPin && under.writable();
+    return Bind({.target = cover.target, .id = found.id, .writable = writable}, source);
+  }
+
+  const std::string& directory_;
+  std::map<std::string, Step> steps_;  // Of two on one target, the later stays.
+  std::map<std::string, const Mount*> states_;
+  int made_ = 0;
+};
+
+}  // namespace
+
+absl::Status AddContainerSteps(const policy::SpawnPlan& plan, const std::string& directory,
+                               sandbox::SandboxSpec& spec) {
+  Translator translator(directory);
+  for (const Mount& mount : plan.mounts) {
+    if (const absl::Status status = translator.Add(mount); !status.ok()) {
+      return Refuse(reason::kSandboxFailed, "cannot set up ", Printable(mount.target),
+                    " in the container: ", Printable(status.message()));
+    }
+  }
+  translator.Finish(spec);
+  return absl::OkStatus();
+}
+
+}  // namespace spawnd::broker

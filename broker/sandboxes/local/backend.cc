@@ -1,0 +1,114 @@
+#include "broker/sandboxes/local/backend.h"
+
+#include "absl/algorithm/container.h"
+#include "base/places.h"
+#include "base/status.h"
+#include "broker/sandboxes/local/spec.h"
+#include "broker/sandboxes/persistent.h"
+#include "sandbox/host/sandbox.h"
+
+namespace spawnd::broker {
+namespace {
+
+// The job of a sandbox that its runtime owns.
+class OnlyJob final : public sandbox::Job {
+ public:
+  explicit OnlyJob(sandbox::Sandbox& sandbox) : sandbox_(sandbox) {}
+  ~OnlyJob() override { sandbox_.KillInit(); }
+
+  void Announce(const sandbox::WorkerSpec& spec) override { sandbox_.Announce(spec); }
+  absl::StatusOr<sandbox::Worker> Run(const sandbox::WorkerSpec& spec,
+                                      const Secret& environment) override {
+    return sandbox_.Run(spec, environment);
+  }
+  absl::Status Signal(int signal, bool group) override { return sandbox_.Signal(signal, group); }
+  void Kill() override { sandbox_.Kill(); }
+  int exit_fd() const override { return sandbox_.exit_fd(); }
+  absl::StatusOr<sandbox::WorkerExit> Wait() override { return sandbox_.Wait(); }
+
+ private:
+  sandbox::Sandbox& sandbox_;
+};
+
+class SandboxRuntime final : public Runtime {
+ public:
+  explicit SandboxRuntime(std::unique_ptr<sandbox::Sandbox> sandbox)
+      : sandbox_(std::move(sandbox)) {}
+
+  UniqueFd TakeListener(const std::string& path) override { return sandbox_->TakeListener(path); }
+  absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan&,
+                                                       const WaitContext&) override {
+    return std::make_unique<OnlyJob>(*sandbox_);
+  }
+  int ended_fd() const override { return sandbox_->exit_fd(); }
+  void Stop() override { sandbox_->KillInit(); }
+
+ private:
+  const std::unique_ptr<sandbox::Sandbox> sandbox_;
+};
+
+class LocalPersistentRuntime final : public PersistentRuntime {
+ public:
+  LocalPersistentRuntime(std::unique_ptr<sandbox::Init> init, bool named)
+      : PersistentRuntime(std::move(init->control), named, init->cgroup.get()),
+        init_(std::move(init)) {}
+  ~LocalPersistentRuntime() override { init_->KillAndWait(); }
+
+  void Stop() override { init_->Kill(); }
+
+ private:
+  const std::unique_ptr<sandbox::Init> init_;
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> OneCommandRuntime(std::unique_ptr<sandbox::Sandbox> sandbox) {
+  return std::make_unique<SandboxRuntime>(std::move(sandbox));
+}
+
+LocalBackend::LocalBackend() = default;
+LocalBackend::~LocalBackend() = default;
+
+absl::Status LocalBackend::Start() {
+  cgroups_ = sandbox::CgroupTree::Claim();
+  RETURN_IF_ERROR(ShareOpenFiles());
+  ASSIGN_OR_RETURN(std::string program, FindProgram("spawnd-launcher"));
+  ASSIGN_OR_RETURN(launcher_, sandbox::Launcher::Start(std::move(program)));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<sandbox::Cgroup>> LocalBackend::CgroupFor(
+    const std::string& id, const policy::Profile& profile) {
+  const sandbox::ResourceLimits limits = {profile.limits.memory_bytes, profile.limits.cpus,
+                                          profile.limits.processes};
+  // With @nested a worker can mount the cgroup that it is in, which must not be the broker's.
+  const bool apart = cgroups_.claimed() && absl::c_linear_search(profile.syscalls.allow, "@nested");
+  if (!limits.any() && !apart) return nullptr;
+  return cgroups_.Create(id, limits);
+}
+
+absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
+    const std::string& id, const policy::SpawnPlan& plan) {
+  ASSIGN_OR_RETURN(const sandbox::SandboxSpec spec, LocalSpec(plan, /*persistent=*/false));
+  ASSIGN_OR_RETURN(auto cgroup, CgroupFor(id, plan.access.profile));
+  return launcher_->Launch(spec, std::move(cgroup));
+}
+
+absl::StatusOr<std::unique_ptr<Runtime>> LocalBackend::Open(const std::string& id,
+                                                            const policy::SpawnPlan& plan,
+                                                            const WaitContext&) {
+  const bool named = !plan.sandbox.empty();
+  // Only a persistent init can make the sockets that reach a published port.
+  if (!named && plan.publish.empty()) {
+    ASSIGN_OR_RETURN(auto sandbox, Launch(id, plan));
+    return OneCommandRuntime(std::move(sandbox));
+  }
+  ASSIGN_OR_RETURN(const sandbox::SandboxSpec spec, LocalSpec(plan, /*persistent=*/true));
+  ASSIGN_OR_RETURN(auto cgroup, CgroupFor(id, plan.access.profile));
+  ASSIGN_OR_RETURN(auto init, launcher_->StartInit(spec, std::move(cgroup)));
+  auto runtime = std::make_unique<LocalPersistentRuntime>(std::move(init), named);
+  RETURN_IF_ERROR(runtime->Build(spec));
+  return runtime;
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,2 @@
+# The backend that runs commands on another machine.
+spawnd_library(ssh_backend USES spawnd_sandboxes)

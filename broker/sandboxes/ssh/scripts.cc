@@ -1,0 +1,171 @@
+#include "broker/sandboxes/ssh/scripts.h"
+
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "policy/model/env/variable_names.h"
+
+namespace spawnd::broker::ssh {
+namespace {
+
+using sandbox::WorkerSpec;
+
+// What a worker keeps of the remote login's environment.
+constexpr const char* kAccountVariables[] = {"HOME", "USER", "LOGNAME",      "SHELL",
+                                             "PATH", "PWD",  "SSH_AUTH_SOCK"};
+
+// The next two pass through the login shell, which may be csh or fish, as one quoted line. So they
+// have no single quote, backslash or comment, and "!" only before a space.
+constexpr char kControl[] = R"sh(
+trap "" HUP PIPE; exec 2>/dev/null; kept=;
+echo "$0 ready";
+while read -r order a b; do
+  case $order in
+    keep) kept="$kept $a";;
+    kill) for id in $b; do kill -s $a -- $id && break; done;;
+    end*)
+      how=exit; kill -s KILL $a && how=signal;
+      for id in $b; do kill -s KILL -- -$id; done;
+      echo "$0 $order $how";
+      all=$kept; kept=;
+      for id in $all; do { kill -s 0 -- -$id || kill -s 0 $id; } && kept="$kept $id"; done;;
+  esac;
+done;
+for id in $kept; do kill -s KILL -- -$id; done
+)sh";
+
+// The worker runs in the foreground, since "&" would have it ignore SIGINT and SIGQUIT. The shells
+// around it share its process group, and so must outlast its signals. A shell prints a message when
+// a signal kills its child, unless that is SIGINT or SIGPIPE, or the shell is bash in POSIX mode.
+constexpr char kJob[] = R"sh(
+signals="HUP INT QUIT ILL TRAP ABRT BUS FPE USR1 SEGV USR2 PIPE ALRM TERM XCPU XFSZ VTALRM PROF SYS";
+kill -s 0 -- -$$ && @PREPARE@ || exit;
+exec 8>&1 9>&2 >/dev/null 2>&1;
+[ -z "$BASH_VERSION" ] || set +o posix;
+trap "" $signals; tail -f /dev/null </dev/null 8>&- 9>&- & witness=$! ;
+echo "$0 $$ $witness" >&8;
+{ trap : $signals; env -i @ACCOUNT@ /bin/sh -s; echo "=$?"; } 2>&1 | {
+  code=137; how=exit;
+  while read -r line; do
+    case $line in =130|=141) how=signal; code=${line#=};; =*) code=${line#=};; *) how=signal;; esac;
+  done;
+  [ $code -gt 128 ] && [ $how = signal ] && exit $code;
+  kill -s KILL $witness;
+  while [ $code -gt 128 ] && kill -s 0 $witness && kill -s 0 $$; do :; done;
+  exit $code;
+};
+code=$?; [ $code -gt 128 ] || wait $witness; exit $code
+)sh";
+
+// One compound command, so that nothing runs unless all of it has arrived. It uses only built-in
+// commands once it has a value in hand, and a shell's own messages, which may quote one, are
+// dropped.
+constexpr char kStart[] = R"sh({
+exec >/dev/null 2>&1
+refuse() { echo "@TAG@ $*" >&8; exit 1; }
+put() { command export "$1=$2" && eval "[ \"\$$1\" = \"\$2\" ]" || refuse variable "$1"; }
+try() {
+  [ -e "$1" ] || return
+  why=unrunnable
+  [ -f "$1" ] && [ -x "$1" ] || return
+  file=$1 why=interpreter line=
+  read -r line <"$1"
+  case $line in '#!'*) set -f; set -- ${line#??}; [ $# = 0 ] || [ -x "$1" ];; esac
+}
+locate() {
+  why=missing
+  case $1 in */*) try "$1" || refuse $why; return;; esac
+  rest=${PATH-/bin:/usr/bin}:
+  while [ -n "$rest" ]; do
+    first=${rest%%:*} rest=${rest#*:}
+    try "${first:-.}/$1" && return
+  done
+  refuse $why
+}
+)sh";
+
+// exec searches again, which keeps argv[0]. It cannot with no PATH, or for what looks like an
+// option.
+constexpr char kLocate[] = R"sh(
+locate "$1"
+case $file in -*) file=./$file;; esac
+case ${PATH+x}$1 in "$1"|x-*) shift; set -- "$file" "$@";; esac
+)sh";
+
+std::string ForLoginShell(const std::string& script, const std::string& tag) {
+  return absl::StrCat("exec /bin/sh -c '", absl::StrReplaceAll(script, {{"\n", " "}}), "' ", tag);
+}
+
+void AppendWord(absl::string_view word, Secret& script) {
+  script.Append(" '");
+  for (const char c : word) c == '\'' ? script.Append(R"('\'')") : script.Append(c);
+  script.Append('\'');
+}
+
+const char* Redirection(WorkerSpec::Stream stream, const char* to_session) {
+  if (stream == WorkerSpec::SAME_AS_OUTPUT) return "&1";
+  return stream == WorkerSpec::DEV_NULL ? "/dev/null" : to_session;
+}
+
+}  // namespace
+
+std::string ControlCommand(const std::string& tag) { return ForLoginShell(kControl, tag); }
+
+std::string JobCommand(const std::string& tag, bool terminal) {
+  std::string account;
+  for (const char* name : kAccountVariables) {
+    absl::StrAppend(&account, " ${", name, "+\"", name, "=$", name, "\"}");
+  }
+  // A terminal must neither echo the script nor change it.
+  const char* prepare = terminal
+                            ? "stty -echo -icanon -isig -iexten -icrnl -inlcr -igncr -istrip -ixon"
+                            : R"(echo "$0 ready" >&2)";
+  return ForLoginShell(absl::StrReplaceAll(kJob, {{"@PREPARE@", prepare}, {"@ACCOUNT@", account}}),
+                       tag);
+}
+
+absl::StatusOr<Secret> StartScript(const std::string& tag, const policy::SpawnPlan& plan,
+                                   const WorkerSpec& spec, const Secret& environment) {
+  const policy::Profile& profile = plan.access.profile;
+  Secret script(absl::StrReplaceAll(kStart, {{"@TAG@", tag}}));
+  if (spec.has_terminal()) script.Append("stty echo icanon isig iexten icrnl ixon opost\n");
+  script.Append(profile.ssh_agent.mode == policy::SshAgent::Mode::kOff
+                    ? "unset SSH_AUTH_SOCK\n"
+                    : "[ -S \"$SSH_AUTH_SOCK\" ] || refuse agent\n");
+
+  absl::string_view cwd = plan.cwd;
+  script.Append(absl::StartsWith(cwd, "/") ? "set -- ''" : "set -- \"$HOME/\"");
+  if (cwd == "~") cwd = "";
+  absl::ConsumePrefix(&cwd, "~/");
+  AppendWord(cwd, script);
+  script.Append("\ncd -P \"$1$2\" || refuse directory\nexport PWD\nunset OLDPWD SHLVL\n");
+  for (const char* name : kAccountVariables) {
+    if (AnyGlobMatches(profile.env.unset, name)) script.Append(absl::StrCat("unset ", name, "\n"));
+  }
+
+  // The search needs PATH, and its own variables must not overwrite the worker's.
+  Secret variables;
+  for (absl::string_view entry : absl::StrSplit(environment.Reveal(), '\0', absl::SkipEmpty())) {
+    const std::string name(entry.substr(0, entry.find('=')));
+    if (!policy::IsVariableName(name) || name.size() == entry.size()) {
+      return Refuse(reason::kInternal, "the environment has an entry that is not a variable");
+    }
+    Secret& part = name == "PATH" ? script : variables;
+    part.Append("put " + name);
+    AppendWord(entry.substr(name.size() + 1), part);
+    part.Append('\n');
+  }
+  script.Append("set --");
+  for (const std::string& argument : spec.argv()) AppendWord(argument, script);
+  script.Append(kLocate);
+  script.Append(variables.Reveal());
+  script.Append(absl::StrCat("echo \"", tag, " started $$\" >&8\nexec ",
+                             spec.input() == WorkerSpec::DEV_NULL ? "</dev/null >" : ">",
+                             Redirection(spec.output(), "&8"), " 2>",
+                             Redirection(spec.error(), "&9"), " 8>&- 9>&-\nexec \"$@\"\n}\n"));
+  return script;
+}
+
+}  // namespace spawnd::broker::ssh

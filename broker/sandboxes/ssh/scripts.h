@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "base/secret.h"
+#include "policy/plan/plan.h"
+#include "sandbox/init/messages/spec.pb.h"
+
+// All that runs on the remote machine. Each line that a script says starts with `tag`, which tells
+// it from whatever the login prints.
+namespace spawnd::broker::ssh {
+
+// The command of a connection's control session. It says "ready", and then takes orders:
+//   keep GROUP             Kill this process group when the orders end.
+//   kill SIGNAL ID [ID]    Signal a process or -GROUP, or failing that the second.
+//   endN WITNESS GROUP...  Kill these. Say "endN signal" if the witness was alive, or "endN exit".
+std::string ControlCommand(const std::string& tag);
+
+// The command of a job's session, which holds nothing of the request. It says "GROUP WITNESS", on
+// standard error too if there is no terminal, has a shell read StartScript() from standard input,
+// and exits with the worker's `$?`. That is 143 for both `exit 143` and SIGTERM, so the witness, an
+// idle process, is left alive after a signal and only then.
+std::string JobCommand(const std::string& tag, bool terminal);
+
+// Says "started PID" and becomes the worker, or says "missing", "unrunnable", "interpreter",
+// "directory", "agent" or "variable NAME".
+absl::StatusOr<Secret> StartScript(const std::string& tag, const policy::SpawnPlan& plan,
+                                   const sandbox::WorkerSpec& spec, const Secret& environment);
+
+}  // namespace spawnd::broker::ssh

@@ -1,0 +1,62 @@
+#include "broker/secrets/redactor.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace spawnd::broker {
+namespace {
+
+// Env files also hold values such as "1", and blanking those would leave nothing to read.
+constexpr size_t kShortestSecret = 4;
+constexpr size_t kMaxOldValues = 256;
+
+}  // namespace
+
+Redactor::Redactor(const policy::Environment& environment, std::shared_ptr<const Redactor> outer)
+    : outer_(std::move(outer)) {
+  for (const std::string& name : environment.secret_names) {
+    const Secret& value = environment.variables.at(name);
+    if (value.size() >= kShortestSecret) values_.push_back(value.Clone());
+  }
+}
+
+void Redactor::Learn(const Redactor& other) {
+  const std::lock_guard lock(mutex_);
+  std::erase_if(values_, [&other](const Secret& value) {
+    return std::find(other.values_.begin(), other.values_.end(), value) != other.values_.end();
+  });
+  if (values_.size() > kMaxOldValues) values_.erase(values_.begin(), values_.end() - kMaxOldValues);
+  for (const Secret& value : other.values_) values_.push_back(value.Clone());
+}
+
+void Redactor::Mark(const std::string& text, std::vector<bool>& secret) const {
+  if (outer_ != nullptr) outer_->Mark(text, secret);
+  const std::lock_guard lock(mutex_);
+  for (const Secret& value : values_) {
+    for (size_t from = 0;;) {
+      const void* found =
+          memmem(text.data() + from, text.size() - from, value.Reveal().data(), value.size());
+      if (found == nullptr) break;
+      from = static_cast<const char*>(found) - text.data();
+      std::fill_n(secret.begin() + from, value.size(), true);
+      from += value.size();
+    }
+  }
+}
+
+std::string Redactor::Blank(const std::string& text) const {
+  // Marked first, so that values which overlap are all covered.
+  std::vector<bool> secret(text.size());
+  Mark(text, secret);
+  std::string result;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (!secret[i]) {
+      result += text[i];
+    } else if (i == 0 || !secret[i - 1]) {
+      result += "[secret]";
+    }
+  }
+  return result;
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/secret.h"
+#include "policy/model/env/environment.h"
+
+namespace spawnd::broker {
+
+// Blanks secret values in a caller's text before it is logged or listed.
+class Redactor {
+ public:
+  // Knows the secrets in `environment`, and those that `outer` does, if it is not null.
+  Redactor(const policy::Environment& environment, std::shared_ptr<const Redactor> outer);
+
+  // Knows only those of `outer` until it learns more.
+  explicit Redactor(std::shared_ptr<const Redactor> outer) : outer_(std::move(outer)) {}
+
+  // Adds the values that `other` was made from. Past a limit it forgets the oldest.
+  void Learn(const Redactor& other);
+
+  std::string Blank(const std::string& text) const;
+
+ private:
+  void Mark(const std::string& text, std::vector<bool>& secret) const;
+
+  mutable std::mutex mutex_;
+  std::vector<Secret> values_;
+  const std::shared_ptr<const Redactor> outer_;
+};
+
+// `secrets` may be null.
+inline std::string Blank(const std::shared_ptr<const Redactor>& secrets, const std::string& text) {
+  return secrets == nullptr ? text : secrets->Blank(text);
+}
+
+}  // namespace spawnd::broker

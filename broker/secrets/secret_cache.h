@@ -1,0 +1,51 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <mutex>
+#include <span>
+#include <string>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "base/daemon/wait.h"
+#include "base/secret.h"
+
+namespace spawnd::broker {
+
+// Values of the secrets that have `cache`, for one version of the policy. Safe to share between
+// threads.
+class SecretCache {
+ public:
+  struct Key {
+    uid_t caller;
+    std::string profile;
+    std::string workspace;
+    std::string name;
+    bool operator<(const Key& other) const {
+      return std::tie(caller, profile, workspace, name) <
+             std::tie(other.caller, other.profile, other.workspace, other.name);
+    }
+  };
+
+  // The kept value, or that of `fetch`. Spawns that ask meanwhile wait for that one fetch, unless
+  // their `wait` gives up. A failure is not kept.
+  absl::StatusOr<Secret> Get(const Key& key, absl::Duration lifetime, const WaitContext& wait,
+                             absl::FunctionRef<absl::StatusOr<Secret>()> fetch);
+
+  // Wipes the values whose time is up, and returns how long until the next one's is.
+  absl::Duration Expire();
+
+ private:
+  struct Entry {
+    bool fetching = false;
+    Secret value;
+    absl::Time expiry = absl::InfinitePast();
+  };
+
+  std::mutex mutex_;
+  std::condition_variable fetched_;
+  std::map<Key, Entry> entries_;
+};
+
+}  // namespace spawnd::broker

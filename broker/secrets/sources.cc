@@ -1,0 +1,96 @@
+#include "broker/secrets/sources.h"
+
+#include "absl/strings/match.h"
+#include "base/files.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/secrets/secret_command.h"
+#include "policy/model/parse/load.h"
+
+namespace spawnd::broker {
+namespace {
+
+absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::string& path,
+                                  absl::string_view key, size_t limit) {
+  const absl::StatusOr<UniqueFd> file = OpenRegularFile(path);
+  absl::StatusOr<Secret> content = file.ok() ? ReadSecret(file->get(), limit) : file.status();
+  if (content.ok()) return content;
+  if (absl::IsOutOfRange(content.status())) {
+    return Refuse(
+        reason::kLimitExceeded, "profile ", Quoted(profile.name), " cannot use ", Printable(path),
+        " (", key, "): it is over the limit of ",
+        limit < (1 << 20) ? absl::StrCat(limit >> 10, " KiB") : absl::StrCat(limit >> 20, " MiB"),
+        ". Make it smaller.");
+  }
+  return Refuse(reason::kSourceUnavailable, "profile ", Quoted(profile.name), " cannot read ",
+                Printable(path), " (", key, "): ", content.status().message(),
+                ". Make it a regular file that the broker may read.");
+}
+
+absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::SecretSource& secret,
+                                 absl::string_view key, const WaitContext& wait) {
+  absl::StatusOr<Secret> output = RunSecretCommand(secret, plan.sources.search_path, wait);
+  if (output.ok()) return output;
+  return Refuse(reason::kSourceUnavailable, "profile ", Quoted(plan.access.profile.name),
+                " has no value for ", key, ": its command ", Quoted(secret.command[0]), " ",
+                output.status().message(), ". Run the command by hand to see why.");
+}
+
+absl::Status CheckRootOnly(const policy::SpawnPlan& plan) {
+  policy::Strings inputs = plan.sources.inputs;
+  // A caller may choose its own agent's limits, but not those of an agent that it is lent.
+  const policy::Access& access = plan.access;
+  const std::string& agent = access.profile.ssh_agent.socket;
+  if (!agent.empty() && access.worker.uid == access.caller.uid &&
+      !IsWithin(agent, access.worker.home)) {
+    inputs.insert(inputs.end(), plan.agent.inputs.begin(), plan.agent.inputs.end());
+  }
+  for (const std::string& path : inputs) {
+    if (const absl::Status safe = policy::CheckOnlyRootCanChange(path); !safe.ok()) {
+      return Refuse(reason::kUnsafePath, "profile ", Quoted(plan.access.profile.name),
+                    " has a source that someone besides root can change: ", safe.message());
+    }
+  }
+  return absl::OkStatus();
+}
+
+void DropFinalNewline(Secret& value) {
+  if (absl::EndsWith(value.Reveal(), "\r\n")) {
+    value.Truncate(value.size() - 2);
+  } else if (absl::EndsWith(value.Reveal(), "\n")) {
+    value.Truncate(value.size() - 1);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& plan, bool system,
+                                                       SecretCache& cache,
+                                                       const WaitContext& wait) {
+  const policy::Profile& profile = plan.access.profile;
+  if (system) RETURN_IF_ERROR(CheckRootOnly(plan));
+  policy::EnvironmentSources sources;
+  for (const std::string& path : plan.sources.env_files) {
+    ASSIGN_OR_RETURN(sources.files.emplace_back(),
+                     ReadSource(profile, path, "env.files", policy::kMaxEnvFileBytes));
+  }
+  for (const auto& named : profile.secrets) {
+    const std::string& name = named.first;
+    const policy::SecretSource& secret = named.second;
+    const auto fetch = [&] {
+      const std::string key = absl::StrCat("secrets.", name);
+      if (!secret.command.empty()) return RunSource(plan, secret, key, wait);
+      return ReadSource(profile, plan.sources.secret_files.at(name), key,
+                        policy::kMaxVariableBytes);
+    };
+    const SecretCache::Key key = {plan.access.caller.uid, profile.name, plan.workspace.path(),
+                                  name};
+    Secret& value = sources.secrets[name];
+    ASSIGN_OR_RETURN(value, secret.cache ? cache.Get(key, *secret.cache, wait, fetch) : fetch());
+    DropFinalNewline(value);
+  }
+  return sources;
+}
+
+}  // namespace spawnd::broker

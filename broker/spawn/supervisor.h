@@ -1,0 +1,42 @@
+#pragma once
+
+#include "broker/broker.h"
+#include "broker/sandboxes/managed_sandbox.h"
+#include "spawnd/v1/broker.pb.h"
+
+namespace spawnd::broker {
+
+// Looks after one worker while it runs, and ends it when its time is up, its caller goes or the
+// broker stops.
+class Supervisor final : public Registry::Control {
+ public:
+  // The worker has just started.
+  Supervisor(const Broker& broker, const SpawnRecord& record, ManagedSandbox& managed,
+             sandbox::Job& job, const Event& cancelled);
+
+  absl::Status Signal(int signal, bool process_group) override;
+  void Revoke() override;
+
+  // Returns when the worker has ended.
+  v1::Exited Run();
+
+ private:
+  // Returns whether the worker has ended.
+  bool Step();
+  v1::Exited::Cause CauseOf(const v1::Exited& exited, const absl::Status& lost) const;
+  void OnDeadline();
+  void Kill(v1::Exited::Cause cause);
+
+  const Broker& broker_;
+  const SpawnRecord& record_;
+  ManagedSandbox& managed_;
+  sandbox::Job& job_;
+  const Event& cancelled_;
+  const absl::Time start_ = MonotonicNow();
+  absl::Time deadline_;
+  std::atomic<bool> revoked_ = false;
+  v1::Exited::Cause cause_ = v1::Exited::CAUSE_FINISHED;
+  bool killed_ = false;
+};
+
+}  // namespace spawnd::broker

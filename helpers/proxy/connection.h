@@ -1,0 +1,132 @@
+#pragma once
+
+#include <boost/asio/awaitable.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <functional>
+#include <string>
+
+#include "helpers/proxy/text/placeholders.h"
+#include "helpers/proxy/tls.h"
+#include "spawnd/unique_fd.h"
+
+// A failure is an exception, and ends only the connection on which it is thrown.
+namespace spawnd::proxy {
+
+template <typename T = void>
+using Task = boost::asio::awaitable<T>;
+using Executor = boost::asio::any_io_executor;
+using Clock = std::chrono::steady_clock;
+
+// Runs `task` beside the caller, and then `done`, with what it threw.
+void Start(const Executor& executor, Task<> task, std::function<void(std::exception_ptr)> done);
+
+// Wakes the one task that waits for some condition, to look at it again.
+class Signal {
+ public:
+  explicit Signal(const Executor& executor) : timer_(executor) {}
+  Task<> Wait(Clock::time_point deadline = Clock::time_point::max());
+  void Notify() { timer_.cancel(); }
+  Executor executor() { return timer_.get_executor(); }
+
+ private:
+  boost::asio::steady_timer timer_;
+};
+
+// A socket, with or without TLS on top. It holds no buffer while it is idle.
+class Stream {
+ public:
+  explicit Stream(Signal& changed) : changed_(changed), socket_(changed.executor()) {}
+
+  ~Stream() { Close(); }
+
+  void Open(UniqueFd socket);
+  void Close(bool reset = false);
+  void Reset() { Close(/*reset=*/true); }
+  bool is_open() const { return socket_.is_open(); }
+
+  // Goes on in TLS, of which `input` may hold the first bytes. Whether the handshake succeeded.
+  Task<bool> Handshake(Owned<SSL> session);
+  const SSL* tls() const { return tls_.get(); }
+
+  Task<> Readable();
+  Task<> Writable();
+  // Adds to `input`, unless the stream has ended.
+  Task<> Fill();
+  // The same, but it gives up after `patience`.
+  Task<> FillWithin(Clock::duration patience);
+  // The same, with only what has arrived.
+  void FillNow();
+  // Passes on what has arrived, without copying it. False if that takes Fill() and Write().
+  Task<bool> SpliceTo(Stream& to);
+  // A failure shows in deaf(), because what the peer sent before it may be yet to be read.
+  Task<> Write(std::string bytes);
+  // Waits until all that was written has left, since a close may discard the rest.
+  Task<> Flush();
+  // Flushes, and closes this direction.
+  Task<> Finish();
+
+  // No more will be read.
+  bool ended() const { return ended_; }
+  // It was reset, or its TLS is malformed.
+  bool failed() const { return failed_; }
+  // What is written is discarded.
+  bool deaf() const { return deaf_; }
+  void Deafen();
+
+  // While this is on, every wait throws.
+  void Interrupt(bool on);
+  // The same, for good.
+  void Drop();
+
+  // Read, and not yet used.
+  std::string input;
+
+ private:
+  Task<> Wait(boost::asio::posix::descriptor_base::wait_type what);
+  void ReadFailed();
+  void WriteFailed();
+
+  Signal& changed_;
+  boost::asio::posix::stream_descriptor socket_;
+  Owned<SSL> tls_;
+  bool ended_ = false;
+  bool failed_ = false;
+  bool deaf_ = false;
+  bool finished_ = false;
+  bool interrupted_ = false;
+  bool dropped_ = false;
+};
+
+// A task beside its owner, which must not return before Connection::Stop() has.
+struct Job {
+  Job(Signal& changed, Task<> task);
+  Job(const Job&) = delete;
+
+  bool done = false;
+  std::exception_ptr error;
+};
+
+// A connection in the sandbox, and the one that it leads to.
+struct Connection {
+  explicit Connection(const Executor& executor)
+      : changed(executor), inside(changed), outside(changed) {}
+
+  // Relays both ways to the end, and closes both. `scrubber` sees what goes in.
+  Task<> Tunnel(Scrubber& scrubber);
+  // Waits until either side has spoken or ended.
+  Task<> AwaitFirstWord();
+  // Closes so that the client can read what it was sent, even if it is still writing.
+  Task<> Linger();
+  Task<> Stop(const Job& first, const Job& second);
+  void SandboxEnded();
+
+  // A job is done, a stream has gone deaf, or the broker has answered.
+  Signal changed;
+  Stream inside;
+  Stream outside;
+  // Whether the sandbox's bytes are on their way out, and so outlast it.
+  bool delivering = false;
+};
+
+}  // namespace spawnd::proxy

@@ -1,0 +1,175 @@
+// spawnd-proxy: carries one sandbox's connections. It parses what a worker wrote, so it gives up
+// everything first: it can use the sockets that it is handed, and nothing else.
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+
+#include <boost/asio/io_context.hpp>
+#include <csignal>
+#include <list>
+
+#include "base/ipc/frame.h"
+#include "base/lockdown/lockdown.h"
+#include "base/status.h"
+#include "helpers/proxy/session.h"
+
+namespace spawnd::proxy {
+namespace {
+
+constexpr size_t kMaxConnections = 4096;
+// Past the limit, this many at once are told so. The rest are closed.
+constexpr size_t kMaxTurnedAway = 64;
+// For those, the pipes, the broker and Asio.
+constexpr size_t kSpareFds = 128;
+// The broker ends this process sooner, unless it has itself been killed.
+constexpr std::chrono::seconds kDrainLimit(10);
+
+// Unlike sandbox::CompileFilter's, this filter looks at arguments.
+absl::Status FilterCalls() {
+  const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ERRNO(ENOSYS)),
+                                                      seccomp_release);
+  bool made = filter != nullptr;
+  const auto allow = [&](const char* name, const std::vector<scmp_arg_cmp>& only = {}) {
+    made = made &&
+           seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(name),
+                                  only.size(), only.data()) == 0;
+  };
+  for (const char* name :
+       {"brk",        "clock_gettime", "close",   "epoll_ctl", "epoll_pwait",     "epoll_wait",
+        "exit_group", "futex",         "getpid",  "getrandom", "gettimeofday",    "madvise",
+        "mremap",     "munmap",        "pipe2",   "read",      "recvmsg",         "restart_syscall",
+        "shutdown",   "splice",        "sysinfo", "time",      "timerfd_settime", "write"}) {
+    allow(name);
+  }
+  allow("fcntl", {{1, SCMP_CMP_EQ, F_SETPIPE_SZ}});
+  allow("ioctl", {{1, SCMP_CMP_EQ, FIONBIO}});
+  allow("mmap", {{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}});
+  // That flag is connect() by another name.
+  allow("sendmsg", {{2, SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0}});
+  allow("setsockopt", {{1, SCMP_CMP_EQ, SOL_SOCKET}, {2, SCMP_CMP_EQ, SO_LINGER}});
+  for (const scmp_datum_t option : {TCP_CONGESTION, TCP_NODELAY, TCP_NOTSENT_LOWAT, TCP_QUICKACK}) {
+    allow("setsockopt", {{1, SCMP_CMP_EQ, IPPROTO_TCP}, {2, SCMP_CMP_EQ, option}});
+  }
+  if (made && seccomp_load(filter.get()) == 0) return absl::OkStatus();
+  return absl::InternalError("cannot install its seccomp filter");
+}
+
+absl::Status Confine() {
+  RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0), "cannot turn core dumps off"));
+  RETURN_IF_ERROR(sandbox::DropCapabilities());
+  RETURN_IF_ERROR(sandbox::ForbidFileAccess());
+  return FilterCalls();
+}
+
+absl::StatusOr<size_t> RoomForConnections() {
+  rlimit files;
+  RETURN_IF_ERROR(Check(getrlimit(RLIMIT_NOFILE, &files), "cannot read the limit on open files"));
+  files.rlim_cur = std::min<rlim_t>(files.rlim_max, 2 * kMaxConnections + kSpareFds);
+  RETURN_IF_ERROR(Check(setrlimit(RLIMIT_NOFILE, &files), "cannot set the limit on open files"));
+  return files.rlim_cur > kSpareFds ? (files.rlim_cur - kSpareFds) / 2 : 0;
+}
+
+class Proxy {
+ public:
+  Proxy(const Executor& executor, size_t room)
+      : executor_(executor), room_(room), broker_(executor), tls_(broker_.settings()) {}
+
+  // Returns when the sandbox has ended.
+  Task<> Serve() {
+    while (true) {
+      std::vector<UniqueFd> sockets = co_await broker_.Accept();
+      if (sockets.empty()) break;
+      try {
+        Admit(std::move(sockets));
+      } catch (const std::exception&) {
+        // Only that connection is lost.
+      }
+    }
+    for (Connection& connection : connections_) connection.SandboxEnded();
+    for (Connection& connection : turned_away_) connection.SandboxEnded();
+  }
+
+ private:
+  void Admit(std::vector<UniqueFd> sockets) {
+    const bool relay = sockets.size() == 2;
+    const bool full = connections_.size() >= room_;
+    if (full && (relay || turned_away_.size() >= kMaxTurnedAway)) return;
+    // The sandbox's loopback has no congestion, and pacing there, as BBR does, costs a timer for
+    // each packet. Anyone may choose this one.
+    constexpr absl::string_view kUnpaced = "reno";
+    setsockopt(sockets[0].get(), IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
+    std::list<Connection> fresh;
+    Connection& connection = fresh.emplace_back(executor_);
+    connection.inside.Open(std::move(sockets[0]));
+    if (relay) connection.outside.Open(std::move(sockets[1]));
+    connection.delivering = relay;
+    std::list<Connection>& list = full ? turned_away_ : connections_;
+    list.splice(list.begin(), fresh);
+    Start(executor_,
+          relay  ? Relay(connection)
+          : full ? TurnAway(connection)
+                 : ServeClient(connection, broker_, tls_),
+          [&list, entry = list.begin()](const std::exception_ptr&) { list.erase(entry); });
+  }
+
+  static Task<> Relay(Connection& connection) {
+    Scrubber none;
+    co_await connection.Tunnel(none);
+  }
+
+  Task<> TurnAway(Connection& connection) const {
+    const Refusal refusal(503, absl::StrCat("the sandbox's proxy takes ", room_,
+                                            " connections at once. Close some."));
+    co_await connection.inside.Write(Serialize(refusal));
+    co_await connection.Linger();
+  }
+
+  const Executor executor_;
+  const size_t room_;
+  BrokerLink broker_;
+  Tls tls_;
+  std::list<Connection> connections_;
+  std::list<Connection> turned_away_;
+};
+
+absl::Status Run() {
+  signal(SIGPIPE, SIG_IGN);
+  ASSIGN_OR_RETURN(const size_t room, RoomForConnections());
+  RETURN_IF_ERROR(StartTls());
+  // Static, so that a failure leaves the broker's socket open for its report.
+  static boost::asio::io_context context(1);
+  static Proxy proxy(context.get_executor(), room);
+  RETURN_IF_ERROR(Confine());
+  Start(context.get_executor(), proxy.Serve(), [](const std::exception_ptr& error) {
+    if (error) std::rethrow_exception(error);
+    context.stop();
+  });
+  context.run();
+  context.restart();
+  context.run_for(kDrainLimit);
+  return absl::OkStatus();
+}
+
+}  // namespace
+}  // namespace spawnd::proxy
+
+int main() {
+  absl::Status status;
+  try {
+    status = spawnd::proxy::Run();
+  } catch (const std::exception& error) {
+    status = absl::InternalError(error.what());
+  }
+  if (status.ok()) _exit(0);
+  spawnd::proxy::FromProxy report;
+  report.mutable_denial()->set_reason(spawnd::proxy::PROXY_UNAVAILABLE);
+  report.mutable_denial()->set_message(absl::StrCat("its proxy failed: ", status.message()));
+  spawnd::SendMessage(spawnd::proxy::kBrokerFd, report).IgnoreError();
+  _exit(1);
+}

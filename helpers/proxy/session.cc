@@ -1,0 +1,256 @@
+#include "helpers/proxy/session.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "helpers/proxy/exchange.h"
+
+namespace spawnd::proxy {
+namespace {
+
+constexpr char kTlsHandshake = 0x16;
+// A connection that has more than this to hide in its replies takes no more requests.
+constexpr size_t kMaxHiddenCount = 256;
+constexpr size_t kMaxHiddenBytes = 256 << 10;
+
+bool MayRepeat(const std::string& method) {
+  constexpr const char* kIdempotent[] = {"GET", "HEAD", "OPTIONS", "PUT", "DELETE"};
+  return absl::c_linear_search(kIdempotent, method);
+}
+
+// The request as the next hop is to see it.
+Head Forwarded(const Head& request, const std::string& host, const std::string& target) {
+  Head head = request;
+  head.target = target;
+  RemoveHopByHop(head.fields);
+  Remove(head.fields, "Host");
+  head.fields.insert(head.fields.begin(), {"Host", host});
+  if (request.upgrade) {
+    head.fields.push_back({"Connection", "Upgrade"});
+    for (std::string& protocol : ValuesOf(request.fields, "Upgrade")) {
+      head.fields.push_back({"Upgrade", std::move(protocol)});
+    }
+  }
+  return head;
+}
+
+class Session {
+ public:
+  Session(Connection& connection, BrokerLink& broker, Tls& tls)
+      : connection_(connection), broker_(broker), tls_(tls) {}
+
+  Task<> Run() {
+    std::string last_word;
+    try {
+      for (bool more = true; more;) more = co_await ServeRequest();
+    } catch (const Refusal& refusal) {
+      last_word = Serialize(refusal, request_->head.method != "HEAD");
+    }
+    co_await client_.Write(std::move(last_word));
+    co_await connection_.Linger();
+  }
+
+ private:
+  // Whether another may follow, as with Connect() and Forward().
+  Task<bool> ServeRequest() {
+    request_ = Parser::For(Parser::kRequest);
+    for (request_->Take(client_.input); !request_->begun; request_->Take(client_.input)) {
+      if (client_.ended()) co_return false;
+      co_await client_.Fill();
+    }
+    co_await ReadHead(client_, *request_);
+    const Head& head = request_->head;
+    if (intercepting_) co_return co_await ForwardIntercepted();
+    if (head.method == "CONNECT") co_return co_await Connect();
+    const std::optional<Url> url = SplitUrl(head.target);
+    if (!url) {
+      throw Refusal(400,
+                    "this is a proxy. Ask it for http://HOST/PATH, with no user in the URL, or use "
+                    "CONNECT HOST:PORT.");
+    }
+    if (url->https) throw Refusal(400, "the proxy does not fetch https:// URLs. Use CONNECT.");
+    if (!url->endpoint.Is(endpoint_) || head.upgrade) server_.Close();
+    endpoint_ = url->endpoint;
+    const Head forwarded = Forwarded(head, endpoint_.ToString(80), url->path);
+    co_return co_await Forward(forwarded);
+  }
+
+  Task<bool> Connect() {
+    const std::optional<Endpoint> endpoint = SplitAuthority(request_->head.target, 0);
+    if (!endpoint || !request_->done) throw Refusal(400, "CONNECT takes HOST:PORT, and no body.");
+    endpoint_ = *endpoint;
+    co_await Dial(true);
+    co_await client_.Write("HTTP/1.1 200 Connection established\r\n\r\n");
+    if (!route_.placeholders().empty()) {
+      co_await connection_.AwaitFirstWord();
+      intercepting_ = client_.input.starts_with(kTlsHandshake) && server_.input.empty();
+    }
+    if (intercepting_) co_return co_await client_.Handshake(tls_.AsServer(route_.host()));
+    Scrubber none;
+    co_await connection_.Tunnel(none);
+    co_return false;
+  }
+
+  Task<bool> ForwardIntercepted() {
+    const Head& head = request_->head;
+    if (head.method == "TRACE" || head.method == "CONNECT") {
+      throw Refusal(405, head.method + " is not passed on to a host that is sent a secret.");
+    }
+    const std::optional<Url> url = SplitUrl(head.target);
+    const std::vector<std::string> hosts = ValuesOf(head.fields, "Host");
+    const std::optional<Endpoint> named = SplitAuthority(hosts.size() == 1 ? hosts[0] : "", 443);
+    const bool target_agrees = url ? url->https && url->endpoint.Is(endpoint_)
+                                   : head.target.starts_with('/') || head.target == "*";
+    if (!named || !named->Is(endpoint_) || !target_agrees) {
+      const Refusal refusal(
+          421, absl::StrCat("a request in the tunnel to ", endpoint_.ToString(),
+                            " must name that host and port, in one Host header and in any URL. "
+                            "Open a tunnel to the host that it is for."));
+      co_await broker_.Deny(HOST_MISMATCH, refusal, endpoint_);
+      throw Refusal(refusal);
+    }
+    const Head forwarded = Forwarded(head, hosts[0], url ? url->path : head.target);
+    co_return co_await Forward(forwarded);
+  }
+
+  Task<bool> Forward(const Head& forwarded) {
+    const bool has_body = !request_->done;
+    while (true) {
+      // A server that closed, or spoke, while it was idle is of no more use.
+      if (server_.is_open()) server_.FillNow();
+      const bool reused =
+          server_.is_open() && !server_.ended() && !server_.deaf() && server_.input.empty();
+      // A 101 through an upstream proxy that knows nothing of it would leave the worker talking to
+      // that proxy, so an upgrade gets a tunnel.
+      if (!reused) co_await Dial(intercepting_ || forwarded.upgrade);
+      if (intercepting_ && server_.tls() == nullptr) co_await CheckServer();
+      Head head = forwarded;
+      if (intercepting_) AddRealValues(head);
+      if (to_upstream_) AddressToUpstream(head, has_body);
+      Exchange exchange(connection_, *request_, hidden_, to_upstream_);
+      const Exchange::Outcome outcome = co_await exchange.Run(head);
+      if (outcome != Exchange::kReusable || (to_upstream_ && has_body)) server_.Close();
+      if (outcome == Exchange::kClientSpent) co_return false;
+      if (outcome != Exchange::kUnanswered) co_return !HidesTooMuch();
+      // It may have closed just as the request was on its way.
+      if (!reused || has_body || !MayRepeat(head.method)) {
+        throw Refusal(502, absl::StrCat(to_upstream_ ? "network.upstream" : endpoint_.ToString(),
+                                        " closed the connection without a reply. Try again."));
+      }
+    }
+  }
+
+  // With `through`, the connection leads to the server itself even if there is an upstream proxy.
+  Task<> Dial(bool through) {
+    route_ = co_await broker_.Dial(endpoint_, connection_);
+    // From here on, only the name that was judged is used.
+    endpoint_.host = route_.host();
+    to_upstream_ = route_.upstream() && !through;
+    if (!route_.upstream() || !through) co_return;
+    Head head;
+    head.method = "CONNECT";
+    head.target = endpoint_.ToString();
+    head.fields.push_back({"Host", head.target});
+    Authorize(head);
+    co_await server_.Write(Serialize(head));
+    int status = 0;
+    try {
+      while (status < 200 && status != 101) {
+        const std::unique_ptr<Parser> reply = Parser::For(Parser::kReplyWithNoBody);
+        co_await ReadHead(server_, *reply);
+        status = reply->head.status;
+      }
+    } catch (const Refusal&) {
+      throw Refusal(502, "the upstream proxy gave CONNECT no HTTP reply. Check network.upstream.");
+    }
+    if (status / 100 == 2) co_return;
+    // None of its own words, which might repeat the credentials.
+    throw Refusal(502, absl::StrCat("the upstream proxy answered ", status, " for ", head.target,
+                                    ". Check network.upstream and its credentials."));
+  }
+
+  Task<> CheckServer() {
+    const bool shaken = co_await server_.Handshake(tls_.AsClient(endpoint_.host));
+    if (shaken) co_return;
+    const char* why = WhyNotTrusted(server_.tls());
+    const Refusal refusal(
+        502, absl::StrCat(endpoint_.ToString(), " was sent nothing, as it is not trusted: ",
+                          why != nullptr ? why : "no handshake in TLS 1.2 or later",
+                          ". Check the server, and the authorities that the profile trusts."));
+    co_await broker_.Deny(SERVER_NOT_TRUSTED, refusal, endpoint_);
+    throw Refusal(refusal);
+  }
+
+  void AddRealValues(Head& head) {
+    std::vector<Swap> swaps;
+    for (const Settings::Placeholder& one : broker_.settings().placeholders()) {
+      hidden_.insert(one.value());
+      if (absl::c_linear_search(route_.placeholders(), one.name())) {
+        swaps.push_back({one.placeholder(), one.value()});
+      }
+    }
+    const Swapped swapped = SwapPlaceholders(swaps, head.fields, hidden_);
+    if (swapped == Swapped::kTooLarge) {
+      throw Refusal(431, "with its placeholders swapped, this request's header is over 64 KiB.");
+    }
+    if (swapped == Swapped::kSome) AskForPlainReply(head);
+  }
+
+  // A compressed one could not be scrubbed.
+  static void AskForPlainReply(Head& head) {
+    Remove(head.fields, "Accept-Encoding");
+    Remove(head.fields, "Sec-WebSocket-Extensions");
+    head.fields.push_back({"Accept-Encoding", "identity"});
+  }
+
+  void AddressToUpstream(Head& head, bool has_body) {
+    head.target = absl::StrCat("http://", endpoint_.ToString(80), head.target);
+    // So that a body that the proxy leaves unread is never taken for a request.
+    if (has_body) head.fields.push_back({"Connection", "close"});
+    if (broker_.settings().upstream_authorization().empty()) return;
+    if (head.method == "TRACE") {
+      throw Refusal(405, "TRACE is not passed on to an upstream proxy that is sent credentials.");
+    }
+    AskForPlainReply(head);
+    Authorize(head);
+    const absl::string_view encoded =
+        absl::StripPrefix(broker_.settings().upstream_authorization(), "Basic ");
+    hidden_.emplace(encoded.substr(0, encoded.find('=')));
+    if (std::string plain; absl::Base64Unescape(encoded, &plain)) hidden_.insert(plain);
+  }
+
+  void Authorize(Head& head) const {
+    const std::string& value = broker_.settings().upstream_authorization();
+    if (!value.empty()) head.fields.push_back({"Proxy-Authorization", value});
+  }
+
+  bool HidesTooMuch() const {
+    size_t bytes = 0;
+    for (const std::string& value : hidden_) bytes += value.size();
+    return hidden_.size() > kMaxHiddenCount || bytes > kMaxHiddenBytes;
+  }
+
+  Connection& connection_;
+  BrokerLink& broker_;
+  Tls& tls_;
+  Stream& client_ = connection_.inside;
+  Stream& server_ = connection_.outside;
+  std::unique_ptr<Parser> request_;
+  // Where `server_` leads, and how.
+  Endpoint endpoint_;
+  ToProxy::Dialled route_;
+  bool to_upstream_ = false;
+  bool intercepting_ = false;
+  // A value that has been replaced stays here: the server may yet repeat it on this connection.
+  Hidden hidden_;
+};
+
+}  // namespace
+
+Task<> ServeClient(Connection& connection, BrokerLink& broker, Tls& tls) {
+  Session session(connection, broker, tls);
+  co_await session.Run();
+}
+
+}  // namespace spawnd::proxy

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "helpers/proxy/broker_link.h"
+#include "helpers/proxy/connection.h"
+#include "helpers/proxy/tls.h"
+
+namespace spawnd::proxy {
+
+// Serves a connection to the proxy's port, to its end.
+Task<> ServeClient(Connection& connection, BrokerLink& broker, Tls& tls);
+
+}  // namespace spawnd::proxy

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "policy/model/policy.h"
+
+namespace spawnd::policy {
+
+// Guesses at what is a credential. No decision about access rests on them.
+
+// Such as GH_TOKEN or AWS_SECRET_ACCESS_KEY, but not TOKENIZERS_PARALLELISM or SSH_KEY_PATH.
+bool IsCredentialName(absl::string_view name);
+
+// Whether `text` holds a token of a well-known kind, a long random word, a private key, or a URL
+// with a password.
+bool HoldsToken(absl::string_view text);
+
+// For an entry of env.set.
+bool IsLiteralCredential(absl::string_view name, absl::string_view value);
+
+// `words` as a report may show them: any that HoldsToken(), or follows an option such as
+// --password, is "[secret]".
+Strings WithoutTokens(Strings words);
+
+// The same for the words of a script or a comment, of which all else stays.
+std::string BlankTokens(absl::string_view text);
+
+inline constexpr char kBlank[] = "[secret]";
+
+}  // namespace spawnd::policy

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "base/secret.h"
+#include "policy/model/policy.h"
+
+namespace spawnd::policy {
+
+using Variables = std::map<std::string, Secret>;
+
+// Refuses, as VARIABLE_NOT_ALLOWED, a name that a request may not offer to this profile.
+absl::Status CheckOffered(const Profile& profile, const std::string& name);
+
+// The value of SPAWND_MANAGED: the names and patterns that spawnd decides anew for each command,
+// present or not, sorted and with spaces between.
+std::string ManagedNames(const Profile& profile);
+
+// What a worker's environment is made from, read for this one spawn.
+struct EnvironmentSources {
+  const Variables* broker = nullptr;   // The broker's environment, for `inherit`.
+  const Variables* offered = nullptr;  // The request's, for `from_caller`.
+  std::vector<Secret> files;           // The content of each of env.files.
+  Variables secrets;                   // The value of each of the profile's secrets.
+};
+
+struct Environment {
+  Variables variables;
+  // Those of `variables` whose value came from an env file or a secret, sorted.
+  Strings secret_names;
+
+  // NAME=VALUE and a NUL for each variable.
+  Secret ToBlock() const;
+};
+
+// Builds an environment from nothing, later winning: `base`, inherit, from_caller, files, secrets
+// and set. Then `unset` removes, and `require` is checked. No error quotes a value.
+absl::StatusOr<Environment> BuildEnvironment(const Profile& profile,
+                                             const std::map<std::string, std::string>& base,
+                                             const EnvironmentSources& sources);
+
+}  // namespace spawnd::policy

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "policy/model/parse/document.h"
+#include "policy/model/parse/names.h"
+#include "policy/model/policy.h"
+
+// Every key that a policy may hold.
+namespace spawnd::policy {
+
+struct TopLevel {
+  std::vector<Value> includes;
+  std::optional<Value> callers;
+  std::vector<Value> profiles;
+};
+
+TopLevel ReadTopLevel(const Value& root, bool is_main_file);
+
+std::vector<CallerRule> ReadCallers(const Value& list, Names& names);
+
+// Reads `table` over `profile`, which holds what it inherits.
+void ReadProfile(const Value& table, Names& names, Profile& profile);
+
+}  // namespace spawnd::policy

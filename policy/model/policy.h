@@ -1,0 +1,253 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "base/accounts.h"
+
+// A policy as plain data, after `include` and `extends`. Names follow the policy's keys.
+//
+// A host path is normalized, and is either absolute or starts at "~", which only the plan can
+// expand because it depends on who the worker runs as.
+namespace spawnd::policy {
+
+using Strings = std::vector<std::string>;
+
+inline constexpr size_t kMaxEnvFileBytes = 1 << 20;
+// The kernel's limit on NAME=VALUE with its final NUL.
+inline constexpr size_t kMaxVariableBytes = 128 << 10;
+
+struct Env {
+  Strings files;  // Host paths.
+  Strings allow;
+  Strings require;
+  std::map<std::string, std::string> set;
+  Strings path;  // Host paths.
+  Strings inherit;
+  Strings from_caller;
+  Strings unset;
+  bool operator==(const Env&) const = default;
+};
+
+// One entry of network.allow, or of a secret's hosts.
+struct HostRule {
+  std::string host;       // As CanonicalHost() gives it, and without "*.".
+  bool wildcard = false;  // Any name below `host`, at any depth, but not `host`.
+  int port = 0;           // 0: 80 and 443; for a secret, whichever network.allow opens.
+  bool operator==(const HostRule&) const = default;
+
+  // As the policy would write it.
+  std::string ToString() const {
+    const bool bracket = host.find(':') != std::string::npos;
+    return (wildcard ? "*." : "") + (bracket ? "[" + host + "]" : host) +
+           (port == 0 ? "" : ":" + std::to_string(port));
+  }
+};
+
+// Exactly one of `file`, `credential` and `command` is set.
+struct SecretSource {
+  std::string credential;  // The name of one of the broker's systemd credentials.
+  std::string file;        // A host path.
+  Strings command;         // The program is a host path, or a bare name for the broker's PATH.
+  std::string directory;   // Where the command runs: that of the policy file that names it.
+  std::string id;          // Empty if the policy gives none.
+  std::optional<absl::Duration> cache;
+  std::vector<HostRule> hosts;  // If there are any, the worker gets a placeholder.
+  bool operator==(const SecretSource&) const = default;
+};
+
+// One entry of ssh_agent.hosts: [USER@]HOST[:PORT].
+struct Login {
+  std::string user;  // Empty: any.
+  std::string host;  // In lower case, and without brackets.
+  int port = 22;
+  bool operator==(const Login&) const = default;
+
+  // As the policy would write it.
+  std::string ToString() const {
+    const bool bracket = host.find(':') != std::string::npos;
+    return (user.empty() ? "" : user + "@") + (bracket ? "[" + host + "]" : host) +
+           (port == 22 ? "" : ":" + std::to_string(port));
+  }
+};
+
+struct SshAgent {
+  enum class Mode { kOff, kForward, kFilter };
+  Mode mode = Mode::kOff;
+  std::string socket;                  // A host path, or empty.
+  std::optional<Strings> known_hosts;  // Host paths. Unset: ~/.ssh/known_hosts, if there is one.
+  // The rest count only in kFilter, where there is at least one key.
+  Strings fingerprints;  // Those of `keys` that are "SHA256:" and 43 base64 digits.
+  Strings key_files;     // The others: host paths.
+  std::optional<std::vector<Login>> hosts;  // Unset: any login. Empty: none.
+  Strings sign;
+  bool operator==(const SshAgent&) const = default;
+};
+
+struct Workspace {
+  Strings roots;  // Host paths.
+  bool writable = true;
+  Strings read_only;  // Normalized, relative to the workspace and below it.
+  Strings hide;       // The same.
+  bool operator==(const Workspace&) const = default;
+};
+
+struct Grant {
+  std::string from;  // A host path.
+  // Normalized. Empty: the same path. Relative: below the worker's home. Else absolute.
+  std::string to;
+  bool operator==(const Grant&) const = default;
+};
+
+enum class Lifetime { kPrivate, kProfile };
+
+struct Filesystem {
+  std::vector<Grant> read;
+  std::vector<Grant> write;
+  std::vector<Grant> home_files;  // `to` is always relative.
+  Strings hide;                   // Host paths.
+  Lifetime home = Lifetime::kProfile;
+  Lifetime tmp = Lifetime::kPrivate;
+  bool operator==(const Filesystem&) const = default;
+};
+
+struct PortRange {
+  int first = 0;
+  int last = 0;
+  bool operator==(const PortRange&) const = default;
+};
+
+struct UpstreamProxy {
+  std::string host;  // As CanonicalHost() gives it.
+  int port = 0;
+  std::string credentials;  // USER:PASSWORD, decoded, or empty. Never to be shown.
+  bool operator==(const UpstreamProxy&) const = default;
+};
+
+inline constexpr size_t kMaxLocalPorts = 48;
+
+struct Network {
+  enum class Mode { kNone, kProxy, kHost };
+  Mode mode = Mode::kNone;
+  // These two count unless the mode is kHost.
+  std::vector<int> local_ports;
+  std::vector<PortRange> publish;
+  // The rest count only in kProxy.
+  std::vector<HostRule> allow;
+  std::optional<UpstreamProxy> upstream;
+  Strings ca_files;  // Host paths.
+  bool operator==(const Network&) const = default;
+};
+
+// Names of system calls, and the groups "@debug" and "@nested".
+struct Syscalls {
+  Strings allow;
+  Strings deny;
+  bool operator==(const Syscalls&) const = default;
+};
+
+struct Limits {
+  std::optional<absl::Duration> timeout;
+  std::optional<size_t> concurrent;    // For each caller.
+  std::optional<absl::Duration> idle;  // Of a named sandbox.
+  // For each sandbox, through a cgroup.
+  std::optional<uint64_t> memory_bytes;
+  std::optional<double> cpus;
+  std::optional<size_t> processes;
+  bool operator==(const Limits&) const = default;
+};
+
+struct Backend {
+  enum class Type { kLocal, kSsh, kContainer };
+  Type type = Type::kLocal;
+  std::string user;  // Empty: the worker's.
+  std::string cwd;   // On the remote machine or in the container. May be empty.
+  // For ssh.
+  std::string host;  // In lower case, and without brackets.
+  int port = 22;
+  std::string identity;                // A host path, or empty.
+  std::optional<Strings> known_hosts;  // Host paths. Unset: ~/.ssh/known_hosts.
+  // For a container.
+  std::string engine;  // "podman", "docker", or the host path of either.
+  std::string image;
+  bool operator==(const Backend&) const = default;
+};
+
+// Where the keys of a profile were written. Moving a key changes no profile.
+class Origins {
+ public:
+  struct Place {
+    std::string profile;
+    std::string file;
+    int line = 0;
+  };
+
+  // `lines` has the keys that the table at `table` writes, such as "env" and "env.allow".
+  void Add(Place table, std::map<std::string, int> lines);
+
+  // Of the key that is in force, or of the profile's own table for "". Unset for a default.
+  std::optional<Place> Find(const std::string& key) const;
+
+  bool operator==(const Origins&) const { return true; }
+
+ private:
+  struct Table;
+  std::shared_ptr<const Table> nearest_;
+};
+
+struct Profile {
+  std::string name;
+  std::string description;
+  std::optional<std::vector<Strings>> commands;  // Unset: any command.
+  Strings may_spawn;                             // Names, or patterns with "*".
+  std::optional<Account> run_as;                 // Never root.
+  Env env;
+  std::map<std::string, SecretSource> secrets;
+  SshAgent ssh_agent;
+  Workspace workspace;
+  Filesystem filesystem;
+  Network network;
+  Syscalls syscalls;
+  Limits limits;
+  Backend backend;
+  std::map<std::string, std::string> accept;  // Why a finding is accepted, by its id.
+  Origins origins;
+  bool operator==(const Profile&) const = default;
+};
+
+inline constexpr size_t kDefaultSpawnsPerCaller = 1024;
+
+// One [[callers]] table. It matches a caller that has one of its users or one of its groups.
+struct CallerRule {
+  std::vector<uid_t> users;
+  std::vector<gid_t> groups;
+  Strings profiles;  // Names, or patterns with "*".
+  // Running spawns for each caller, with their descendants. Of those set, the largest counts.
+  std::optional<size_t> concurrent;
+  // For reports: `users` and `groups` as they were written, and the line of the main file.
+  Strings user_names;
+  Strings group_names;
+  int line = 0;
+};
+
+struct SourceFile {
+  std::string path;  // Absolute.
+  std::string text;
+  std::string blanked;  // The text, with each value that looks like a credential replaced.
+  bool operator==(const SourceFile&) const = default;
+};
+
+struct Policy {
+  // Unset if the policy has no [[callers]]. `callers = []` is set, and grants nothing.
+  std::optional<std::vector<CallerRule>> callers;
+  std::map<std::string, Profile> profiles;
+  std::vector<SourceFile> files;  // The main file first. Empty for the built-in policy.
+  std::string hash;               // SHA-256, in hexadecimal, of the files' blanked texts.
+  Strings include_patterns;       // Absolute.
+};
+
+}  // namespace spawnd::policy

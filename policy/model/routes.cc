@@ -1,0 +1,147 @@
+#include "policy/model/routes.h"
+
+#include <arpa/inet.h>
+
+#include <cstring>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+
+namespace spawnd::policy {
+namespace {
+
+constexpr size_t kMaxNameBytes = 253;
+constexpr size_t kMaxLabelBytes = 63;
+
+std::string Format(int family, const void* address) {
+  char text[INET6_ADDRSTRLEN] = {};
+  inet_ntop(family, address, text, sizeof(text));
+  return text;
+}
+
+bool IsPublic(const uint8_t* ipv4) {
+  // The first two bytes, and how many of their bits count.
+  constexpr std::pair<uint16_t, int> kSpecial[] = {{0x0000, 8},  {0x0a00, 8},  {0x6440, 10},
+                                                   {0x7f00, 8},  {0xa9fe, 16}, {0xac10, 12},
+                                                   {0xc0a8, 16}, {0xc612, 15}, {0xe000, 3}};
+  const int head = ipv4[0] << 8 | ipv4[1];
+  if (head == 0xc000 && ipv4[2] == 0) return false;
+  return absl::c_none_of(kSpecial, [head](const auto& range) {
+    return (head ^ range.first) >> (16 - range.second) == 0;
+  });
+}
+
+bool OpensPort(const HostRule& rule, int port) {
+  return rule.port == 0 ? port == 80 || port == 443 : port == rule.port;
+}
+
+}  // namespace
+
+std::optional<std::string> CanonicalHost(absl::string_view text) {
+  if (text.size() > kMaxNameBytes + 1 || absl::StrContains(text, '\0')) return std::nullopt;
+  in6_addr address;
+  if (inet_pton(AF_INET, std::string(text).c_str(), &address) == 1)
+    return Format(AF_INET, &address);
+  if (inet_pton(AF_INET6, std::string(text).c_str(), &address) == 1) {
+    return IN6_IS_ADDR_V4MAPPED(&address) ? Format(AF_INET, address.s6_addr + 12)
+                                          : Format(AF_INET6, &address);
+  }
+  absl::ConsumeSuffix(&text, ".");
+  const std::string name = absl::AsciiStrToLower(text);
+  absl::string_view last;
+  for (const absl::string_view label : absl::StrSplit(name, '.')) {
+    const bool plain = absl::c_all_of(
+        label, [](char c) { return absl::ascii_isalnum(c) || c == '-' || c == '_'; });
+    if (!plain || label.empty() || label.size() > kMaxLabelBytes) return std::nullopt;
+    last = label;
+  }
+  const bool number = absl::ConsumePrefix(&last, "0x") ? absl::c_all_of(last, absl::ascii_isxdigit)
+                                                       : absl::c_all_of(last, absl::ascii_isdigit);
+  return number ? std::nullopt : std::optional(name);
+}
+
+bool IsAddress(const std::string& host) {
+  in_addr address;
+  return absl::StrContains(host, ':') || inet_pton(AF_INET, host.c_str(), &address) == 1;
+}
+
+bool IsPublicAddress(const std::string& address) {
+  uint8_t bytes[sizeof(in6_addr)];
+  if (inet_pton(AF_INET, address.c_str(), bytes) == 1) return IsPublic(bytes);
+  if (inet_pton(AF_INET6, address.c_str(), bytes) != 1) return false;
+  constexpr uint8_t kNat64[12] = {0, 0x64, 0xff, 0x9b};
+  constexpr uint8_t k6to4[] = {0x20, 0x02};
+  constexpr uint8_t kTeredo[] = {0x20, 0x01, 0, 0};
+  if (memcmp(bytes, kNat64, sizeof(kNat64)) == 0) return IsPublic(bytes + sizeof(kNat64));
+  if (memcmp(bytes, k6to4, sizeof(k6to4)) == 0) return IsPublic(bytes + sizeof(k6to4));
+  // Only 2000::/3 is global.
+  return bytes[0] >> 5 == 1 && memcmp(bytes, kTeredo, sizeof(kTeredo)) != 0;
+}
+
+bool NamesHost(const HostRule& rule, const std::string& host) {
+  if (!rule.wildcard) return host == rule.host;
+  return !IsAddress(host) && host.ends_with("." + rule.host);
+}
+
+std::span<const Login> AgentLogins(const Profile& profile) {
+  const SshAgent& agent = profile.ssh_agent;
+  if (agent.mode != SshAgent::Mode::kFilter || !agent.hosts) return {};
+  return *agent.hosts;
+}
+
+const char* KeyThatOpens(const Profile& profile, const std::string& host, int port) {
+  const Network& network = profile.network;
+  if (network.mode != Network::Mode::kProxy) return nullptr;
+  for (const HostRule& rule : network.allow) {
+    if (NamesHost(rule, host) && OpensPort(rule, port)) return "network.allow";
+  }
+  for (const Login& login : AgentLogins(profile)) {
+    if (login.port == port && CanonicalHost(login.host) == host) return "ssh_agent.hosts";
+  }
+  const bool loopback = host == "localhost" || host == "127.0.0.1" || host == "::1";
+  return loopback && absl::c_linear_search(network.local_ports, port) ? "network.local_ports"
+                                                                      : nullptr;
+}
+
+Strings SecretsFor(const Profile& profile, const std::string& host, int port) {
+  Strings names;
+  const auto covers = [&](const HostRule& rule) {
+    return NamesHost(rule, host) && (rule.port == 0 || rule.port == port);
+  };
+  for (const auto& [name, secret] : profile.secrets) {
+    if (absl::c_any_of(secret.hosts, covers)) names.push_back(name);
+  }
+  return names;
+}
+
+bool HasPlaceholders(const Profile& profile) {
+  return absl::c_any_of(profile.secrets,
+                        [](const auto& named) { return !named.second.hosts.empty(); });
+}
+
+bool HasAuthorities(const Profile& profile) {
+  return profile.network.mode == Network::Mode::kProxy &&
+         (!profile.network.ca_files.empty() || HasPlaceholders(profile));
+}
+
+bool NamesHosts(const HostRule& wide, const HostRule& narrow) {
+  if (!narrow.wildcard) return NamesHost(wide, narrow.host);
+  return wide.wildcard && (wide.host == narrow.host || NamesHost(wide, narrow.host));
+}
+
+bool Opens(const std::vector<HostRule>& allow, const HostRule& rule) {
+  return absl::c_any_of(allow, [&rule](const HostRule& entry) {
+    return NamesHosts(entry, rule) && (rule.port == 0 || OpensPort(entry, rule.port));
+  });
+}
+
+bool MayPublish(const Network& network, int port) {
+  return absl::c_any_of(network.publish, [port](const PortRange& range) {
+    return range.first <= port && port <= range.last;
+  });
+}
+
+}  // namespace spawnd::policy

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+
+#include "absl/strings/string_view.h"
+#include "policy/model/policy.h"
+
+// Where a profile's proxy may go. A host is a name or an address, as CanonicalHost() gives it.
+namespace spawnd::policy {
+
+// The logins that the profile's agent filter names.
+std::span<const Login> AgentLogins(const Profile& profile);
+
+// A name in lower case with no final dot, or an address as inet_ntop writes it, with an IPv4 one
+// never mapped into IPv6. Nothing for any other text, such as "127.1" or "0x7f000001", which a
+// resolver would take for an address.
+std::optional<std::string> CanonicalHost(absl::string_view text);
+
+bool IsAddress(const std::string& host);
+
+// False for loopback, link-local, private and other special addresses, and for IPv6 addresses that
+// lead to such IPv4 ones.
+bool IsPublicAddress(const std::string& address);
+
+// Whether `rule` covers `host`, whatever the port.
+bool NamesHost(const HostRule& rule, const std::string& host);
+
+// The key that lets the proxy go there, or null: network.allow, ssh_agent.hosts or
+// network.local_ports.
+const char* KeyThatOpens(const Profile& profile, const std::string& host, int port);
+
+// The secrets whose placeholders are swapped on the way to somewhere that the proxy may go.
+Strings SecretsFor(const Profile& profile, const std::string& host, int port);
+
+bool HasPlaceholders(const Profile& profile);
+
+// Whether its sandboxes get a file of authorities to trust.
+bool HasAuthorities(const Profile& profile);
+
+// Whether `wide` covers every host that `narrow` does, whatever the ports.
+bool NamesHosts(const HostRule& wide, const HostRule& narrow);
+
+// Whether network.allow opens all the hosts of `rule` at its port, or at some port if it has none.
+bool Opens(const std::vector<HostRule>& allow, const HostRule& rule);
+
+bool MayPublish(const Network& network, int port);
+
+}  // namespace spawnd::policy

@@ -1,0 +1,171 @@
+#include "policy/model/values/network_values.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/inside.h"
+#include "base/text.h"
+#include "policy/model/routes.h"
+#include "policy/model/values/backend_values.h"
+#include "policy/model/values/values.h"
+
+namespace spawnd::policy {
+namespace {
+
+constexpr size_t kAbsent = absl::string_view::npos;
+constexpr int kHttpPort = 80;
+
+bool ParsePort(absl::string_view text, int& port) {
+  return absl::c_all_of(text, absl::ascii_isdigit) && absl::SimpleAtoi(text, &port) && port > 0 &&
+         port <= UINT16_MAX;
+}
+
+// [*.]HOST[:PORT]
+std::optional<HostRule> ParseRule(absl::string_view text) {
+  HostRule rule = {.wildcard = absl::ConsumePrefix(&text, "*.")};
+  const bool bracketed = absl::ConsumePrefix(&text, "[");
+  const absl::string_view written = text.substr(0, text.find(bracketed ? ']' : ':'));
+  text.remove_prefix(written.size());
+  if (bracketed && !(absl::ConsumePrefix(&text, "]") && absl::StrContains(written, ':'))) {
+    return std::nullopt;
+  }
+  rule.host = CanonicalHost(written).value_or("");
+  if (rule.host.empty() || (rule.wildcard && IsAddress(rule.host))) return std::nullopt;
+  if (text.empty() || (absl::ConsumePrefix(&text, ":") && ParsePort(text, rule.port))) return rule;
+  return std::nullopt;
+}
+
+// What to write for a URL or a path. Of the text it gives only what is surely a host.
+std::string InsteadOfUrl(absl::string_view text) {
+  const size_t scheme = text.find("://");
+  const absl::string_view rest = scheme == kAbsent ? text : text.substr(scheme + 3);
+  std::optional<HostRule> rule = ParseRule(rest.substr(0, rest.find_first_of("/?#")));
+  if (!rule || absl::StrContains(text, '@') ||
+      (scheme == kAbsent && !absl::StrContains(rule->host, '.'))) {
+    return R"(write the host alone, as in "example.com")";
+  }
+  if (rule->port == 0 && absl::StartsWith(text, "ssh://")) rule->port = Login().port;
+  return "write " + Quoted(rule->ToString());
+}
+
+std::string WhyNoRule(const std::string& text) {
+  if (text == "*" || text == "*." || text.starts_with("*:")) {
+    return R"(no entry stands for every host; list each, as in "*.example.com", or use )"
+           R"(network.mode = "host")";
+  }
+  const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits('/', 1));
+  const bool address = IsAddress(CanonicalHost(parts.first).value_or(""));
+  if (address && !parts.second.empty() && absl::c_all_of(parts.second, absl::ascii_isdigit)) {
+    return "there are no ranges of addresses here; list each address";
+  }
+  if (text.find_first_of("/@") != kAbsent) {
+    return "expected a host, with no scheme, user or path; " + InsteadOfUrl(text);
+  }
+  if (address) return "an IPv6 address goes in brackets; write " + Quoted("[" + text + "]");
+  if (text.starts_with('.') || absl::StrContains(text, '*')) {
+    return R"(a wildcard is "*." before a name, as in "*.example.com" or "*.example.com:8443")";
+  }
+  return "expected HOST[:PORT], with a name in ASCII or an address in full, and a port from 1 to "
+         R"(65535: as in "example.com", "10.0.0.7:8443" or "[::1]:8080")";
+}
+
+std::optional<std::string> PercentDecoded(absl::string_view text) {
+  std::string decoded;
+  for (size_t at = text.find('%'); at != kAbsent; at = text.find('%')) {
+    const absl::string_view digits = text.substr(at + 1, 2);
+    if (digits.size() != 2 || !absl::c_all_of(digits, absl::ascii_isxdigit)) return std::nullopt;
+    absl::StrAppend(&decoded, text.substr(0, at), absl::HexStringToBytes(digits));
+    text.remove_prefix(at + 3);
+  }
+  return absl::StrCat(decoded, text);
+}
+
+}  // namespace
+
+std::optional<HostRule> AllowedHost(const Value& value) {
+  const std::optional<std::string> text = value.String();
+  if (!text) return std::nullopt;
+  if (std::optional<HostRule> rule = ParseRule(*text)) return rule;
+  return value.Fail(WhyNoRule(*text));
+}
+
+std::vector<HostRule> SecretHosts(const Value& list) {
+  if (list.IsEmptyList()) {
+    list.Fail("name at least one host, or remove it to give the worker the value itself");
+  }
+  return ListOf(list, AllowedHost);
+}
+
+std::vector<int> LocalPorts(const Value& list) {
+  std::vector<int> ports;
+  for (const Value& item : list.Items()) {
+    const std::optional<int> port = Port(item);
+    if (!port) continue;
+    if (*port == kProxyPort) {
+      item.Fail(absl::StrCat("port ", kProxyPort, " is the sandbox's proxy; use another"));
+    } else if (absl::c_linear_search(ports, *port)) {
+      item.Fail(absl::StrCat("port ", *port, " is listed twice; remove one"));
+    } else if (ports.size() == kMaxLocalPorts) {
+      list.Fail(absl::StrCat("past the limit of ", kMaxLocalPorts, " ports; list fewer"));
+      break;
+    } else {
+      ports.push_back(*port);
+    }
+  }
+  return ports;
+}
+
+std::optional<PortRange> PublishedPorts(const Value& value) {
+  if (!value.IsString()) {
+    const std::optional<int> port = Port(value);
+    return port ? std::optional(PortRange{*port, *port}) : std::nullopt;
+  }
+  const std::optional<std::string> text = value.String();
+  if (!text) return std::nullopt;
+  const size_t dash = text->find('-');
+  PortRange range;
+  if (ParsePort(text->substr(0, dash), range.first) &&
+      ParsePort(dash == kAbsent ? *text : text->substr(dash + 1), range.last) &&
+      range.first <= range.last) {
+    return range;
+  }
+  return value.Fail(R"(expected a port from 1 to 65535, or a rising range such as "8000-8099")");
+}
+
+std::optional<UpstreamProxy> Upstream(const Value& value) {
+  constexpr absl::string_view kScheme = "http://";
+  constexpr char kForm[] = R"(expected "http://[USER:PASSWORD@]HOST[:PORT]", or "" for none)";
+  const std::optional<std::string> text = value.String();
+  if (!text || text->empty()) return std::nullopt;
+  if (!absl::StartsWithIgnoreCase(*text, kScheme)) {
+    return value.Fail(absl::StrCat(kForm, "; only a plain HTTP proxy can be used"));
+  }
+  absl::string_view rest = absl::StripSuffix(absl::string_view(*text).substr(kScheme.size()), "/");
+  UpstreamProxy proxy;
+  if (const size_t at = rest.rfind('@'); at != kAbsent) {
+    const std::pair<std::string, std::string> login =
+        absl::StrSplit(rest.substr(0, at), absl::MaxSplits(':', 1));
+    const std::optional<std::string> user = PercentDecoded(login.first);
+    const std::optional<std::string> password = PercentDecoded(login.second);
+    if (!user || !password) {
+      return value.Fail(R"(in the user and password, "%" starts an escape; write "%25" for it)");
+    }
+    if (absl::StrContains(*user, ':')) return value.Fail(R"(the user's name cannot hold ":")");
+    proxy.credentials = absl::StrCat(*user, ":", *password);
+    rest.remove_prefix(at + 1);
+  }
+  const std::optional<HostRule> where = ParseRule(rest);
+  if (!where || where->wildcard) return value.Fail(kForm);
+  proxy.host = where->host;
+  proxy.port = where->port == 0 ? kHttpPort : where->port;
+  if (!proxy.credentials.empty())
+    value.Blank(absl::StrCat(kScheme, "secret:secret@", where->ToString()));
+  return proxy;
+}
+
+}  // namespace spawnd::policy

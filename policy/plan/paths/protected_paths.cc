@@ -1,0 +1,203 @@
+#include "policy/plan/paths/protected_paths.h"
+
+#include "absl/strings/str_cat.h"
+#include "base/paths.h"
+#include "policy/plan/access.h"
+
+namespace spawnd::policy {
+namespace {
+
+// Whoever reaches one of these can mount anything.
+constexpr const char* kEngineSockets[] = {
+    "/run/docker.sock",
+    "/run/docker",
+    "/run/containerd",
+    "/run/podman",
+    "/run/crio",
+    "/run/k3s",
+    "/var/lib/incus/unix.socket",
+    "/var/lib/lxd/unix.socket",
+    "/var/snap/lxd/common/lxd/unix.socket",
+    "~/.docker/desktop",
+    "~/.docker/run",
+};
+
+// Other containers' files, and what decides how the next is run.
+constexpr const char* kEngineStores[] = {
+    "/var/lib/containers", "/var/lib/docker",           "~/.config/containers",
+    "~/.docker",           "~/.local/share/containers", "~/.local/share/docker",
+};
+
+Resolved ResolveFrom(const std::string& home, const std::string& path, const Views& views) {
+  if (!path.starts_with('/')) {
+    const std::string expanded = ExpandHome(path, home);
+    return expanded.starts_with('/') ? views.worker.Resolve(expanded) : Resolved{.error = ENOENT};
+  }
+  // A system broker cannot look into other users' directories.
+  const Resolved resolved = views.broker.Resolve(path);
+  return resolved.error == EACCES ? views.worker.Resolve(path) : resolved;
+}
+
+}  // namespace
+
+bool InBase(const std::string& path) { return IsWithin(path, "/usr") || IsWithin(path, "/etc"); }
+
+std::vector<Resolved> FilesNamedBy(const SecretSource& secret, const std::string& home,
+                                   const Host& host) {
+  std::vector<Resolved> files;
+  for (size_t i = 1; i < secret.command.size(); ++i) {
+    Resolved file = host.Resolve(JoinPath(secret.directory, ExpandHome(secret.command[i], home)));
+    const bool part_of_system = InBase(file.path) && file.owner == 0 && (file.mode & S_IROTH) != 0;
+    if (file.is_file() && !part_of_system) files.push_back(std::move(file));
+  }
+  return files;
+}
+
+ProtectedPaths::ProtectedPaths(const Policy& policy, const BrokerConfig& broker,
+                               const std::string& home, const Views& views) {
+  for (const BrokerConfig::Place& place : broker.protected_places) {
+    Add(ResolveFrom(home, place.path, views),
+        {.holds = place.holds, .lends_files = place.lends_files});
+  }
+  for (const char* socket : kEngineSockets) {
+    Add(ResolveFrom(home, socket, views), {.holds = "a container engine's socket"});
+  }
+  for (const char* store : kEngineStores) {
+    Add(ResolveFrom(home, store, views), {.holds = "a container engine's files"});
+  }
+  Add(ResolveFrom(home, "~/.ssh", views), {.holds = "ssh keys"});
+  AddPolicy(policy, views.broker);
+  for (const auto& [path, entry] : entries_) {
+    for (std::string dir = Dirname(path); never_granted_.insert(dir).second;) dir = Dirname(dir);
+  }
+
+  writable_.insert(broker.state_dir);
+  FindWritable(policy, home, views);
+  for (const auto& [name, profile] : policy.profiles) AddProfile(profile, home, views);
+
+  for (const char* base : {"/usr", "/etc"}) {
+    std::set<std::pair<uid_t, mode_t>> kinds;
+    for (const Entry* entry : Overlapping(base)) {
+      if (entry->readable || IsWithin(entry->path, "/etc/spawnd")) continue;
+      if (kinds.emplace(entry->owner, entry->mode).second) in_base_.push_back(*entry);
+    }
+  }
+}
+
+void ProtectedPaths::FindWritable(const Policy& policy, const std::string& home,
+                                  const Views& views) {
+  std::set<std::string> named;
+  for (const auto& [name, profile] : policy.profiles) {
+    for (const Grant& grant : profile.filesystem.write) named.insert(grant.from);
+    if (!profile.workspace.writable) continue;
+    named.insert(profile.workspace.roots.begin(), profile.workspace.roots.end());
+  }
+  std::vector<Resolved> linked;
+  for (const std::string& path : named) {
+    Resolved resolved = ResolveFrom(home, path, views);
+    if (resolved.links.empty()) {
+      writable_.insert(resolved.path);
+    } else {
+      linked.push_back(std::move(resolved));
+    }
+  }
+  for (const Resolved& resolved : linked) {
+    if (PlantedLink(resolved) == nullptr) writable_.insert(resolved.path);
+  }
+}
+
+void ProtectedPaths::Add(const Resolved& where, Entry entry) {
+  if (where.path.empty()) return;
+  // Whoever can replace a link on the way decides what the path means.
+  for (const Resolved::Link& link : where.links) {
+    entries_.emplace(link.path, Entry{.path = link.path,
+                                      .holds = absl::StrCat("the way to ", entry.holds),
+                                      .readable = true,
+                                      .env_file_of = entry.env_file_of});
+    // It is never followed. Protecting its target would let a worker lock others out of anything.
+    if (WorkersCanWriteIn(Dirname(link.path))) return;
+  }
+  entry.path = where.path;
+  entry.mode = where.mode;
+  entry.owner = where.owner;
+  entries_.emplace(where.path, std::move(entry));
+}
+
+void ProtectedPaths::AddPolicy(const Policy& policy, const Host& host) {
+  for (const SourceFile& file : policy.files) Add(host.Resolve(file.path), {.holds = "the policy"});
+  for (const std::string& pattern : policy.include_patterns) {
+    // A pattern stands for the files that could be put there. If it reaches into directories, the
+    // whole tree is the policy's.
+    const std::string directory = Dirname(policy.files[0].path);
+    const size_t wildcard =
+        pattern.find_first_of("*?[", IsWithin(pattern, directory) ? directory.size() : 0);
+    const bool deep = pattern.find('/', wildcard) != std::string::npos;
+    Add(host.Resolve(deep ? Dirname(pattern.substr(0, wildcard + 1)) : pattern),
+        {.holds = "the policy"});
+  }
+}
+
+void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
+                                const Views& views) {
+  const auto resolve = [&](const std::string& path) { return ResolveFrom(home, path, views); };
+  // These words do not name the profile, which the caller may not be allowed to know of.
+  for (const std::string& file : profile.env.files) {
+    Add(resolve(file), {.holds = "a profile's variables", .env_file_of = profile.name});
+  }
+  for (const auto& [name, secret] : profile.secrets) {
+    Add(resolve(secret.file), {.holds = "a profile's secret"});
+    if (secret.command.empty()) continue;
+    Add(resolve(secret.command[0]), {.holds = "a secret's command", .readable = true});
+    for (const Resolved& file : FilesNamedBy(secret, home, views.broker)) {
+      Add(file, {.holds = "what a secret's command reads"});
+    }
+  }
+  Add(resolve(profile.backend.identity), {.holds = "a backend's ssh key"});
+  if (profile.backend.engine.find('/') != std::string::npos) {
+    Add(resolve(profile.backend.engine), {.holds = "a container engine", .readable = true});
+  }
+  for (const std::string& file : profile.backend.known_hosts.value_or(Strings())) {
+    Add(resolve(file), {.holds = "a backend's known hosts", .readable = true});
+  }
+  for (const std::string& file : profile.network.ca_files) {
+    Add(resolve(file), {.holds = "authorities that a profile trusts", .readable = true});
+  }
+  Add(resolve(profile.ssh_agent.socket), {.holds = "an ssh-agent"});
+  for (const std::string& file : profile.ssh_agent.key_files) {
+    Add(resolve(file), {.holds = "a key that a profile may use", .readable = true});
+  }
+  for (const std::string& file : profile.ssh_agent.known_hosts.value_or(Strings())) {
+    Add(resolve(file), {.holds = "a profile's known hosts", .readable = true});
+  }
+}
+
+std::vector<const ProtectedPaths::Entry*> ProtectedPaths::Overlapping(
+    const std::string& path) const {
+  std::vector<const Entry*> found;
+  const std::string below = path == "/" ? path : path + "/";
+  for (auto it = entries_.upper_bound(below); it != entries_.end() && it->first.starts_with(below);
+       ++it) {
+    found.push_back(&it->second);
+  }
+  for (std::string dir = path;; dir = Dirname(dir)) {
+    for (auto [it, end] = entries_.equal_range(dir); it != end; ++it) found.push_back(&it->second);
+    if (dir == "/") return found;
+  }
+}
+
+const Resolved::Link* ProtectedPaths::PlantedLink(const Resolved& resolved) const {
+  for (const Resolved::Link& link : resolved.links) {
+    if (WorkersCanWriteIn(Dirname(link.path))) return &link;
+  }
+  return nullptr;
+}
+
+bool ProtectedPaths::WorkersCanWriteIn(std::string dir) const {
+  if (never_granted_.contains(dir)) return false;
+  // A root of "/" is not taken to mean the system's own directories.
+  const bool system = InBase(dir);
+  while (dir != "/" && !writable_.contains(dir)) dir = Dirname(dir);
+  return writable_.contains(dir) && !(system && dir == "/");
+}
+
+}  // namespace spawnd::policy

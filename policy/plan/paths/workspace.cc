@@ -1,0 +1,210 @@
+#include "policy/plan/paths/workspace.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/str_join.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "policy/plan/paths/git.h"
+#include "policy/plan/paths/parent_view.h"
+
+namespace spawnd::policy {
+namespace {
+
+class WorkspacePlanner {
+ public:
+  WorkspacePlanner(const Access& access, const ParentView& parent, const PathChecker& checker)
+      : access_(access),
+        settings_(access.profile.workspace),
+        checker_(checker),
+        host_(checker.views().caller),
+        parent_(parent) {}
+
+  absl::StatusOr<WorkspacePlan> Plan(const Request& request) {
+    RETURN_IF_ERROR(FindRoots());
+    std::string start = request.cwd.empty() ? request.caller_cwd : request.cwd;
+    const bool optional = request.cwd.empty() && !request.workspace.empty();
+    if (optional && !parent_.CheckRequested(start).ok()) start.clear();
+    RETURN_IF_ERROR(parent_.CheckRequested(start));
+    RETURN_IF_ERROR(parent_.CheckRequested(request.workspace));
+    plan_.covers = parent_.covers();
+    ASSIGN_OR_RETURN(const Resolved top, request.workspace.empty()
+                                             ? WorkTreeAround(start)
+                                             : Directory(request.workspace, "workspace"));
+    plan_.writable = settings_.writable && parent_.writable();
+    RETURN_IF_ERROR(AddTree(top, "its workspace",
+                            "Run from a project directory, or name one with --workspace."));
+    RETURN_IF_ERROR(ChooseCwd(start, optional));
+    RETURN_IF_ERROR(AddGitAndCovers());
+    return std::move(plan_);
+  }
+
+ private:
+  absl::Status FindRoots() {
+    for (const std::string& root : settings_.roots) {
+      const Resolved resolved = host_.Resolve(root);
+      RETURN_IF_ERROR(checker_.CheckPolicyLinks(resolved, "workspace.roots"));
+      roots_.push_back(resolved.path);
+    }
+    return absl::OkStatus();
+  }
+
+  bool InRoots(const std::string& path) const {
+    return std::any_of(roots_.begin(), roots_.end(),
+                       [&](const std::string& root) { return IsWithin(path, root); });
+  }
+
+  // A directory that the request names.
+  absl::StatusOr<Resolved> Directory(const std::string& path, absl::string_view as) const {
+    Resolved resolved = host_.Resolve(path);
+    RETURN_IF_ERROR(checker_.CheckLinks(resolved, as));
+    if (!parent_.Has(resolved.path)) return ParentView::Outside(path);
+    if (!InRoots(resolved.path)) {
+      return Refuse(reason::kWorkspaceNotAllowed, checker_.who(), " may not use ", Printable(path),
+                    " as its ", as, ": it lies outside workspace.roots (",
+                    Printable(absl::StrJoin(settings_.roots, ", ")),
+                    "). Choose a directory there, add this one, or use --no-workspace.");
+    }
+    RETURN_IF_ERROR(CheckIsDirectory(resolved, path, as));
+    return resolved;
+  }
+
+  static absl::Status CheckIsDirectory(const Resolved& resolved, const std::string& path,
+                                       absl::string_view as) {
+    if (resolved.is_directory()) return absl::OkStatus();
+    return Refuse(reason::kWorkspaceNotAllowed, "cannot use ", Printable(path), " as the ", as,
+                  ": ", strerror(resolved.exists() ? ENOTDIR : resolved.error),
+                  ". Name a directory that exists.");
+  }
+
+  // The git work trees within the roots that are or hold `directory`, innermost first.
+  Strings WorkTreesFrom(const Resolved& directory) const {
+    Strings trees;
+    for (std::string dir = directory.path; dir != "/" && InRoots(dir); dir = Dirname(dir)) {
+      // As in git, a stranger's .git in a shared directory such as /tmp does not count.
+      const Resolved git = host_.Resolve(JoinPath(dir, ".git"));
+      if (git.exists() && (git.owner == directory.owner || git.owner == access_.requester.uid)) {
+        trees.push_back(dir);
+      }
+    }
+    return trees;
+  }
+
+  absl::StatusOr<Resolved> WorkTreeAround(const std::string& start) const {
+    // A link that a worker may have made has no say in where the workspace is.
+    const Resolved followed = host_.Resolve(start);
+    const Resolved::Link* link = checker_.protected_paths().PlantedLink(followed);
+    ASSIGN_OR_RETURN(const Resolved directory,
+                     Directory(link == nullptr ? start : Dirname(link->path), "working directory"));
+    if (const Strings trees = WorkTreesFrom(directory); !trees.empty() && parent_.Has(trees[0])) {
+      return Directory(trees[0], "workspace");
+    }
+    if (link != nullptr) RETURN_IF_ERROR(checker_.CheckLinks(followed, "working directory"));
+    return directory;
+  }
+
+  absl::Status AddTree(const Resolved& tree, absl::string_view as, absl::string_view fix) {
+    RETURN_IF_ERROR(checker_.CheckExposure(
+        tree.path, {.as = as, .fix = fix, .writable = plan_.writable, .workspace = true}));
+    if (access_.requester.uid != access_.worker.uid && !host_.MayBrowse(tree.path)) {
+      return Refuse(reason::kWorkspaceNotAllowed, "uid ", access_.requester.uid, " may not read ",
+                    Printable(tree.path),
+                    ", so it cannot have it mounted. Choose another directory.");
+    }
+    plan_.trees.push_back(tree);
+    return absl::OkStatus();
+  }
+
+  absl::Status ChooseCwd(const std::string& start, bool optional) {
+    plan_.cwd = plan_.path();
+    if (start.empty()) return absl::OkStatus();
+    const Resolved cwd = host_.Resolve(start);
+    if (IsWithin(cwd.path, plan_.path()) && parent_.Has(cwd.path)) {
+      plan_.cwd = cwd.path;
+      return CheckIsDirectory(cwd, start, "working directory");
+    }
+    if (optional) return absl::OkStatus();
+    RETURN_IF_ERROR(checker_.CheckLinks(cwd, "working directory"));
+    return Refuse(reason::kWorkspaceNotAllowed, "the working directory ", Printable(start),
+                  " lies outside the workspace ", Printable(plan_.path()),
+                  ". Choose a directory inside it.");
+  }
+
+  absl::Status AddGitAndCovers() {
+    const std::string top = plan_.path();
+    std::optional<GitDirectories> git = FindOutsideGitDirectories(top, host_);
+    if (git && !(InRoots(git->common.path) && parent_.Has(git->common.path))) git.reset();
+    if (git) {
+      RETURN_IF_ERROR(
+          AddTree(git->common, "its git directory", "Move that out of the repository."));
+    }
+    const std::string dot_git = JoinPath(top, ".git");
+    Covers& covers = plan_.covers;
+    for (std::string& record : OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_)) {
+      covers.read_only.push_back(std::move(record));
+      plan_.other_worktrees = true;
+    }
+
+    // Making or removing a .git moves the next spawn's workspace, and must not shed its covers or
+    // widen it. So they hold from each work tree around this one too, and its .git stays put.
+    Strings bases = WorkTreesFrom(plan_.trees[0]);
+    std::erase(bases, top);
+    if (!bases.empty() || !settings_.read_only.empty() || !settings_.hide.empty()) {
+      covers.pin.push_back(dot_git);
+    }
+    bases.push_back(top);
+
+    bool follows_git = false;
+    const auto place = [&](const Strings& entries, Strings& paths) {
+      for (const std::string& entry : entries) {
+        for (const std::string& base : bases) paths.push_back(JoinPath(base, entry));
+        if (!git || !IsWithin(entry, ".git")) continue;
+        paths.push_back(Rebase(entry, ".git", git->own));
+        paths.push_back(Rebase(entry, ".git", git->common.path));
+        follows_git = true;
+      }
+    };
+    place(settings_.read_only, covers.read_only);
+    place(settings_.hide, covers.hide);
+    // Rewriting a pointer would lead git around the covers.
+    if (follows_git) {
+      covers.read_only.insert(covers.read_only.end(), {dot_git, JoinPath(git->own, "commondir"),
+                                                       JoinPath(git->own, "gitdir")});
+    }
+    return absl::OkStatus();
+  }
+
+  const Access& access_;
+  const Workspace& settings_;
+  const PathChecker& checker_;
+  const Host& host_;
+  const ParentView& parent_;
+  Strings roots_;
+  WorkspacePlan plan_;
+};
+
+}  // namespace
+
+absl::StatusOr<WorkspacePlan> PlanWorkspace(const Access& access, const Request& request,
+                                            const PathChecker& checker) {
+  const bool named = !request.cwd.empty() || !request.workspace.empty();
+  if (named && request.no_workspace) {
+    return Refuse(reason::kInvalidRequest,
+                  "a working directory (-C) or --workspace cannot go with --no-workspace. Leave "
+                  "one of them out.");
+  }
+  if (access.profile.workspace.roots.empty()) {
+    if (!named) return WorkspacePlan();
+    return Refuse(reason::kWorkspaceNotAllowed, checker.who(),
+                  " has no workspace.roots, so it takes no working directory (-C) or --workspace. "
+                  "Leave that out, or add workspace.roots to the profile.");
+  }
+  if (request.no_workspace || (!named && request.caller_cwd.empty())) return WorkspacePlan();
+  ASSIGN_OR_RETURN(const ParentView parent, ParentView::Of(access.caller, checker.views().caller));
+  return WorkspacePlanner(access, parent, checker).Plan(request);
+}
+
+}  // namespace spawnd::policy

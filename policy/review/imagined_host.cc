@@ -1,0 +1,85 @@
+#include "policy/review/imagined_host.h"
+
+#include <set>
+
+#include "base/paths.h"
+#include "policy/plan/paths/protected_paths.h"
+
+namespace spawnd::policy {
+namespace {
+
+constexpr char kPublicKey[] =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA\n";
+constexpr char kCertificate[] = "-----BEGIN CERTIFICATE-----\n-----END CERTIFICATE-----\n";
+
+class ImaginedHost final : public Host {
+ public:
+  ImaginedHost(const std::map<std::string, Access>& profiles, const BrokerConfig& config)
+      : owner_(config.owner.uid) {
+    AddFiles(config.programs);
+    AddFiles({"/etc/passwd", "/etc/group", "/etc/hosts", "/etc/ssh/ssh_config"});
+    for (const auto& [name, access] : profiles) Add(access);
+  }
+
+  Resolved Resolve(const std::string& path) const override {
+    Resolved found = {.path = NormalizePath(path), .owner = owner_};
+    const std::string& at = found.path;
+    if (Dirname(at) == "/usr/bin" || Dirname(at) == kImaginedCredentials || files_.contains(at)) {
+      found.mode = S_IFREG | S_IRWXU;
+    } else if (!directories_.contains(at) &&
+               (InBase(at) || at.starts_with("/lib") || Basename(at) == ".git")) {
+      found.error = ENOENT;
+    } else {
+      found.mode = S_IFDIR | S_IRWXU;
+    }
+    return found;
+  }
+
+  absl::StatusOr<std::string> Read(const std::string& path, size_t) const override {
+    const auto found = files_.find(path);
+    if (found == files_.end()) return absl::NotFoundError("no such file");
+    return found->second;
+  }
+  absl::StatusOr<Strings> List(const std::string&) const override { return Strings(); }
+  bool MayBrowse(const std::string&) const override { return true; }
+
+ private:
+  void AddFiles(const Strings& paths, const char* content = "") {
+    for (const std::string& path : paths) files_[path] = content;
+  }
+
+  void Add(const Access& access) {
+    const Profile& profile = access.profile;
+    AddFiles(profile.env.files);
+    for (const auto& [name, secret] : profile.secrets) {
+      AddFiles({secret.command.empty() ? secret.file : secret.command[0]});
+    }
+    for (const Grant& file : profile.filesystem.home_files) AddFiles({file.from});
+    AddFiles(profile.ssh_agent.known_hosts.value_or(Strings()));
+    AddFiles(profile.backend.known_hosts.value_or(Strings()));
+    AddFiles({profile.backend.identity, profile.backend.engine,
+              JoinPath(access.worker.home, ".ssh/known_hosts")});
+    AddFiles(profile.ssh_agent.key_files, kPublicKey);
+    AddFiles(profile.network.ca_files, kCertificate);
+    for (const Strings* paths :
+         {&profile.env.path, &profile.workspace.roots, &profile.filesystem.hide}) {
+      directories_.insert(paths->begin(), paths->end());
+    }
+    for (const auto* grants : {&profile.filesystem.read, &profile.filesystem.write}) {
+      for (const Grant& grant : *grants) directories_.insert(grant.from);
+    }
+  }
+
+  const uid_t owner_;
+  std::map<std::string, const char*> files_;
+  std::set<std::string> directories_ = {"/usr", "/usr/bin", "/etc", "/lib"};
+};
+
+}  // namespace
+
+std::unique_ptr<Host> ImagineHost(const std::map<std::string, Access>& profiles,
+                                  const BrokerConfig& config) {
+  return std::make_unique<ImaginedHost>(profiles, config);
+}
+
+}  // namespace spawnd::policy

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "policy/review/holdings.h"
+#include "policy/review/review.h"
+
+namespace spawnd::policy {
+
+// One way from a profile to what another has.
+struct Step {
+  enum class Kind {
+    kSpawn,      // may_spawn.
+    kPath,       // It can write what the other has in env.path.
+    kGrant,      // It can write what the other is granted, or what that one has copied in.
+    kWorkspace,  // It can write where the other may work.
+    kAccount,    // They log in to one remote account.
+  };
+
+  Kind kind;
+  std::string from;
+  std::string to;
+  std::string key;     // Of `from`, for Review::PlaceOf().
+  std::string detail;  // The pattern, path or account.
+  // It can have `to` run anything. If not, it can only ask for those of its `commands`.
+  bool controls = true;
+
+  // Such as: "a" may spawn "b".
+  std::string ToString() const;
+};
+
+// Who can get to whose credentials. Building it and each question take time in proportion to the
+// policy's size.
+class Reach {
+ public:
+  // `review` outlives this.
+  explicit Reach(const Review& review);
+
+  const std::vector<Holding>& HoldingsOf(const std::string& profile) const;
+
+  // For each profile that leads to one of `targets` and is not one: the first step of a shortest
+  // route. With `controlling`, only over steps that control.
+  std::map<std::string, Step> RoutesTo(const Strings& targets, bool controlling) const;
+
+  // A direct step to a profile that has a credential which the first has not.
+  struct Exposure {
+    Step step;
+    const Holding* holding;
+  };
+  // One example for each profile, key and kind of step; one that controls, if there is one.
+  std::vector<Exposure> Exposures() const;
+
+  // The profiles that a pattern of may_spawn or [[callers]] names.
+  Strings Matching(const std::string& pattern) const;
+
+ private:
+  class Graph;
+
+  std::shared_ptr<const Graph> graph_;
+};
+
+}  // namespace spawnd::policy

@@ -1,0 +1,225 @@
+#include "policy/review/who_can.h"
+
+#include <array>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "base/text.h"
+#include "policy/model/env/variable_names.h"
+
+namespace spawnd::policy {
+namespace {
+
+using Kind = Holding::Kind;
+
+constexpr size_t kMaxSteps = 12;
+constexpr char kFingerprint[] = "SHA256:";
+
+// From best to worst.
+enum Rank { kValue, kPossiblyValue, kUse, kPossiblyUse, kRanks };
+
+Rank RankOf(bool has_value, bool possibly) {
+  return has_value ? (possibly ? kPossiblyValue : kValue) : (possibly ? kPossiblyUse : kUse);
+}
+
+std::string PublicHalf(const std::string& key) {
+  return key.ends_with(".pub") ? key : key + ".pub";
+}
+
+bool IsKey(const Holding& one) { return one.kind == Kind::kAgentKey || one.kind == Kind::kLogin; }
+
+class Finder {
+ public:
+  Finder(const Review& review, const Reach& reach, const std::string& secret,
+         const std::string& path)
+      : review_(review),
+        reach_(reach),
+        secret_(secret),
+        real_path_(review.host().Resolve(path).path) {}
+
+  WhoCan Find() {
+    FindHolders();
+    WhoCan found = {.inherited = inherited_};
+    for (int rank = 0; rank < kRanks; ++rank) Spread(static_cast<Rank>(rank));
+    for (const auto& [name, rank] : ranks_) found.profiles.push_back(RouteOf(name));
+    const Policy& policy = review_.policy();
+    if (!policy.callers && !review_.config().system)
+      Offer("user " + review_.config().owner.name, "*");
+    for (const CallerRule& rule : policy.callers.value_or(std::vector<CallerRule>())) {
+      for (const std::string& pattern : rule.profiles) {
+        for (const std::string& name : rule.user_names) Offer("user " + name, pattern);
+        for (const std::string& name : rule.group_names) Offer("group " + name, pattern);
+      }
+    }
+    for (const auto& [who, start] : callers_) {
+      Route route = RouteOf(start.second);
+      route.through = std::exchange(route.who, who);
+      route.has_value = start.first < kUse;
+      found.callers.push_back(std::move(route));
+    }
+    for (std::vector<Route>* routes : {&found.profiles, &found.callers}) {
+      absl::c_stable_sort(*routes, [](const Route& a, const Route& b) {
+        return std::pair(RankOf(a.has_value, a.possibly), a.steps.size()) <
+               std::pair(RankOf(b.has_value, b.possibly), b.steps.size());
+      });
+    }
+    return found;
+  }
+
+ private:
+  // A caller's rank, and the profile that gives it that.
+  using Start = std::pair<Rank, std::string>;
+
+  const std::string& Real(const std::string& path) {
+    const auto [entry, is_new] = real_.try_emplace(path);
+    if (is_new) entry->second = review_.host().Resolve(path).path;
+    return entry->second;
+  }
+
+  // Of the key with either half at `path`, or "". Only the public half is read.
+  std::string FingerprintOf(const std::string& path) const {
+    const Strings* keys = path.empty() ? nullptr : review_.KeysIn(PublicHalf(path));
+    return keys != nullptr && keys->size() == 1 ? keys->front() : "";
+  }
+
+  // What a secret is, whatever a profile calls it. Empty for any other kind.
+  std::string Identity(const Profile& profile, const Holding& one) {
+    if (one.kind == Kind::kAgentKey) return one.name;
+    if (one.kind == Kind::kLogin) return wants_key_ ? FingerprintOf(one.source) : "";
+    if (one.kind != Kind::kSecret && one.kind != Kind::kPlaceholder) return "";
+    const SecretSource& secret = profile.secrets.at(one.name);
+    if (!secret.file.empty()) return "file " + Real(secret.file);
+    return absl::StrCat(secret.credential, "/", absl::StrJoin(secret.command, "\n"));
+  }
+
+  bool IsAtPath(const Holding& one) {
+    if (one.source.empty()) return false;
+    const std::string& source = Real(one.source);
+    return IsKey(one) ? PublicHalf(source) == PublicHalf(real_path_) : source == real_path_;
+  }
+
+  // Unset if it is not the secret; else whether it only may be.
+  std::optional<bool> Match(const Profile& profile, const Holding& one) {
+    if (IsAtPath(one)) return one.possibly && one.kind == Kind::kEnvFile;
+    if (one.id == secret_ || one.name == secret_) return one.possibly;
+    if (one.kind == Kind::kLogin) {
+      // With no identity, it logs in with the usual key files or any key of the broker's agent.
+      return wants_key_ && FingerprintOf(one.source).empty() ? std::optional(true) : std::nullopt;
+    }
+    if (one.kind == Kind::kAgentKey) {
+      return one.name.empty() && wants_key_ ? std::optional(true) : std::nullopt;
+    }
+    if (one.possibly && IsVariableName(secret_) && GlobMatches(one.name, secret_)) return true;
+    const auto secret = profile.secrets.find(one.name);
+    if (secret == profile.secrets.end()) return std::nullopt;
+    const SecretSource& source = secret->second;
+    const bool named =
+        SourceOf(source) == secret_ || source.credential == secret_ ||
+        (!source.command.empty() && absl::c_any_of(source.command, [&](const std::string& word) {
+          return word.find('/') != std::string::npos && (word == secret_ || word == real_path_);
+        }));
+    return named ? std::optional(false) : std::nullopt;
+  }
+
+  void FindHolders() {
+    std::set<std::string> identities;
+    for (const auto& [name, access] : review_.profiles()) {
+      for (const Holding& one : reach_.HoldingsOf(name)) {
+        if (!Match(access.profile, one).has_value()) continue;
+        wants_key_ = wants_key_ || one.kind == Kind::kAgentKey || (IsKey(one) && IsAtPath(one));
+        identities.insert(Identity(access.profile, one));
+      }
+    }
+    if (secret_.starts_with(kFingerprint)) identities.insert(secret_);
+    if (names_key_file_) identities.insert(FingerprintOf(real_path_));
+    identities.erase("");
+    for (const auto& [name, access] : review_.profiles()) {
+      // Nothing ever runs under it.
+      if (access.profile.commands && access.profile.commands->empty()) continue;
+      for (const Holding& one : reach_.HoldingsOf(name)) {
+        const std::optional<bool> possibly =
+            identities.contains(Identity(access.profile, one)) ? false : Match(access.profile, one);
+        if (possibly) holders_[RankOf(one.has_value(), *possibly)].emplace(name, &one);
+      }
+      // Reach leaves out what does not look like a credential, but this was asked for by name.
+      const Env& env = access.profile.env;
+      if (IsVariableName(secret_) && AnyGlobMatches(env.inherit, secret_) &&
+          !AnyGlobMatches(env.unset, secret_) && !AnyGlobMatches(env.allow, secret_) &&
+          !env.set.contains(secret_) && !access.profile.secrets.contains(secret_)) {
+        holders_[kPossiblyValue].emplace(name, inherited_.get());
+      }
+    }
+  }
+
+  void Spread(Rank rank) {
+    // Whoever cannot get the value of a profile that has it may still get that profile to use it.
+    if (rank >= kUse) {
+      const auto& stronger = holders_[rank - kUse];
+      holders_[rank].insert(stronger.begin(), stronger.end());
+    }
+    Strings targets;
+    for (const auto& [name, holding] : holders_[rank]) {
+      ranks_.emplace(targets.emplace_back(name), rank);
+    }
+    routes_[rank] = reach_.RoutesTo(targets, /*controlling=*/rank < kUse);
+    for (const auto& [name, step] : routes_[rank]) ranks_.emplace(name, rank);
+  }
+
+  Route RouteOf(const std::string& profile) const {
+    const Rank rank = ranks_.at(profile);
+    Route route = {.who = profile, .has_value = rank < kUse, .possibly = rank % 2 == 1};
+    for (const std::string* at = &profile; route.steps.size() <= kMaxSteps;) {
+      if (const auto held = holders_[rank].find(*at); held != holders_[rank].end()) {
+        route.holder = *at;
+        route.holding = held->second;
+        break;
+      }
+      const Step& step = routes_[rank].at(*at);
+      route.steps.push_back(step);
+      at = &step.to;
+    }
+    return route;
+  }
+
+  void Offer(const std::string& who, const std::string& pattern) {
+    const auto [best, is_new] = starts_.try_emplace(pattern, kRanks, "");
+    for (const std::string& name : is_new ? reach_.Matching(pattern) : Strings()) {
+      const auto reached = ranks_.find(name);
+      if (reached == ranks_.end()) continue;
+      const bool controls = RunsAnything(review_.profiles().at(name).profile);
+      const Rank rank = RankOf(reached->second < kUse && controls, reached->second % 2 == 1);
+      const bool direct = holders_[reached->second].contains(name);
+      if (rank < best->second.first || (rank == best->second.first && direct))
+        best->second = {rank, name};
+    }
+    if (best->second.first == kRanks) return;
+    Start& kept = callers_.try_emplace(who, best->second).first->second;
+    if (best->second.first < kept.first) kept = best->second;
+  }
+
+  const Review& review_;
+  const Reach& reach_;
+  const std::string& secret_;
+  const std::string real_path_;
+  const std::shared_ptr<const Holding> inherited_ = std::make_shared<Holding>(
+      Holding{Kind::kInherited, secret_, "inherit:" + secret_, "", "env.inherit", true});
+  const bool names_key_file_ = absl::StrContains(real_path_, "/.ssh/id_") ||
+                               review_.host().Resolve(PublicHalf(real_path_)).is_file();
+  bool wants_key_ = secret_.starts_with(kFingerprint) || names_key_file_;
+  std::map<std::string, std::string> real_;
+  std::array<std::map<std::string, const Holding*>, kRanks> holders_;
+  std::array<std::map<std::string, Step>, kRanks> routes_;
+  std::map<std::string, Rank> ranks_;
+  std::map<std::string, Start> starts_;  // By pattern.
+  std::map<std::string, Start> callers_;
+};
+
+}  // namespace
+
+WhoCan FindWhoCan(const Review& review, const Reach& reach, const std::string& secret,
+                  const std::string& path) {
+  return Finder(review, reach, secret, path).Find();
+}
+
+}  // namespace spawnd::policy

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "policy/review/reach.h"
+
+namespace spawnd::policy {
+
+// One profile's or caller's best route to a secret.
+struct Route {
+  std::string who;         // A profile's name; or "user NAME" or "group NAME".
+  std::string through;     // For a caller, the profile that it starts at.
+  bool has_value = false;  // If not, it can only use the secret.
+  bool possibly = false;   // A file that would tell could not be read.
+  // From the profile to the one that is given the secret. A long route is cut short, and goes on as
+  // that of its last profile.
+  std::vector<Step> steps;
+  const Holding* holding = nullptr;  // Null if it is cut short.
+  std::string holder;
+};
+
+struct WhoCan {
+  std::vector<Route> profiles;
+  std::vector<Route> callers;
+  std::shared_ptr<const Holding> inherited;  // A route may point here.
+};
+
+// `secret` is an id, a variable's name, a source's path or a key's fingerprint. `path` is the same
+// as an absolute path. Another name for the same source counts too.
+WhoCan FindWhoCan(const Review& review, const Reach& reach, const std::string& secret,
+                  const std::string& path);
+
+}  // namespace spawnd::policy

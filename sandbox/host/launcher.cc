@@ -1,0 +1,126 @@
+#include <poll.h>
+#include <sys/socket.h>
+
+#include "base/ipc/frame.h"
+#include "base/ipc/process.h"
+#include "base/ipc/socket.h"
+#include "base/status.h"
+#include "sandbox/host/sandbox.h"
+#include "sandbox/init/messages/control.h"
+
+namespace spawnd::sandbox {
+namespace {
+
+// After its greeting the launcher says nothing on its own socket, except when it ends.
+bool HasEnded(int socket) {
+  pollfd event = {socket, POLLIN};
+  return TEMP_FAILURE_RETRY(poll(&event, 1, 0)) > 0;
+}
+
+LaunchRequest RequestFor(const SandboxSpec& spec) {
+  LaunchRequest request;
+  *request.mutable_identity() = spec.identity();
+  for (const Step& step : spec.steps()) {
+    if (NeedsPublicView(spec.identity(), step)) request.add_public_sources(step.bind().source());
+  }
+  return request;
+}
+
+}  // namespace
+
+// One run of the program.
+struct Launcher::Instance {
+  Process process;
+  UniqueFd socket;
+  std::mutex sending;
+
+  // Returns an init that is waiting for its spec, or null if the launcher has ended.
+  absl::StatusOr<std::unique_ptr<Init>> Fork(const LaunchRequest& request, const UniqueFd& cgroup) {
+    ASSIGN_OR_RETURN(auto control, SocketPair());
+    std::vector<int> attached = {control.second.get()};
+    if (cgroup.valid()) attached.push_back(cgroup.get());
+    absl::Status sent;
+    {
+      const std::lock_guard lock(sending);
+      sent = SendMessage(socket.get(), request, attached);
+    }
+    control.second.Reset();
+    if (!sent.ok() && !HasEnded(socket.get())) return sent;
+
+    // If the launcher dies just after forking, init keeps the control socket open and says nothing.
+    pollfd events[] = {{control.first.get(), POLLIN}, {socket.get(), POLLIN}};
+    RETURN_IF_ERROR(Check(TEMP_FAILURE_RETRY(poll(events, 2, -1)), "cannot wait for the launcher"));
+    std::vector<UniqueFd> fds;
+    if (events[0].revents == 0) return nullptr;
+    const absl::StatusOr<Report> answer = ReceiveReport(control.first.get(), &fds);
+    if (IsClosed(answer.status())) return nullptr;
+    RETURN_IF_ERROR(answer.status());
+    if (fds.size() != 1) return absl::InternalError("the launcher sent no pidfd");
+    return std::unique_ptr<Init>(
+        new Init{nullptr, std::move(control.first), std::move(fds[0]), answer->copies()});
+  }
+};
+
+absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Start(std::string program) {
+  std::unique_ptr<Launcher> launcher(new Launcher(std::move(program)));
+  RETURN_IF_ERROR(AsRefusal(launcher->Running(nullptr).status()));
+  return launcher;
+}
+
+Launcher::~Launcher() {
+  if (instance_ == nullptr) return;
+  instance_->socket.Reset();
+  instance_->process.Wait();
+}
+
+absl::StatusOr<std::shared_ptr<Launcher::Instance>> Launcher::Running(const Instance* ended) {
+  const std::lock_guard lock(mutex_);
+  if (instance_ != nullptr && instance_.get() != ended) return instance_;
+  instance_ = nullptr;
+  auto instance = std::make_shared<Instance>();
+  ASSIGN_OR_RETURN(auto ends, SocketPair());
+  instance->socket = std::move(ends.first);
+  std::vector<int> fds(kLauncherSocket, -1);
+  fds.push_back(ends.second.get());
+  ASSIGN_OR_RETURN(instance->process, Process::Start({.argv = {program_}, .fds = fds}));
+  ends.second.Reset();
+  const absl::Status greeting = ReceiveReport(instance->socket.get()).status();
+  if (IsClosed(greeting)) {
+    return absl::UnavailableError(absl::StrCat(program_, " ended at once. Reinstall spawnd."));
+  }
+  RETURN_IF_ERROR(greeting);
+  instance_ = instance;
+  return instance;
+}
+
+absl::StatusOr<std::unique_ptr<Init>> Launcher::Fork(const SandboxSpec& spec,
+                                                     const Cgroup* cgroup) {
+  ASSIGN_OR_RETURN(const UniqueFd inside, cgroup != nullptr ? cgroup->OpenInside() : UniqueFd());
+  const LaunchRequest request = RequestFor(spec);
+  std::shared_ptr<Instance> instance;
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    ASSIGN_OR_RETURN(instance, Running(instance.get()));
+    ASSIGN_OR_RETURN(std::unique_ptr<Init> init, instance->Fork(request, inside));
+    if (init != nullptr) return init;
+  }
+  return absl::UnavailableError(
+      "spawnd-launcher ended twice in a row. Look in the kernel's log for what killed it.");
+}
+
+absl::StatusOr<std::unique_ptr<Init>> Launcher::StartInit(const SandboxSpec& spec,
+                                                          std::unique_ptr<Cgroup> cgroup) {
+  absl::StatusOr<std::unique_ptr<Init>> init = Fork(spec, cgroup.get());
+  RETURN_IF_ERROR(AsRefusal(init.status()));
+  (*init)->cgroup = std::move(cgroup);
+  return init;
+}
+
+absl::StatusOr<std::unique_ptr<Sandbox>> Launcher::Launch(const SandboxSpec& spec,
+                                                          std::unique_ptr<Cgroup> cgroup) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Init> init, StartInit(spec, std::move(cgroup)));
+  std::unique_ptr<Sandbox> sandbox(new Sandbox(std::move(init)));
+  RETURN_IF_ERROR(AsRefusal(sandbox->Build(spec)));
+  return sandbox;
+}
+
+}  // namespace spawnd::sandbox

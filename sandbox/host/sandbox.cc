@@ -1,0 +1,48 @@
+#include "sandbox/host/sandbox.h"
+
+#include <poll.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+
+#include "base/status.h"
+
+namespace spawnd::sandbox {
+
+Init::~Init() { Kill(); }
+
+// The kernel then kills the rest of its pid namespace.
+void Init::Kill() const { syscall(SYS_pidfd_send_signal, pidfd.get(), SIGKILL, nullptr, 0); }
+
+void Init::KillAndWait() const {
+  Kill();
+  // init ends only after every other process has.
+  pollfd ended = {pidfd.get(), POLLIN};
+  TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
+}
+
+Sandbox::Sandbox(std::unique_ptr<Init> init)
+    : WorkerJob(std::move(init->control), init->cgroup.get(), /*alone=*/true),
+      init_(std::move(init)) {}
+
+absl::Status Sandbox::Build(const SandboxSpec& spec) {
+  ASSIGN_OR_RETURN(UniqueFd workers_end, OpenWorkerSocket());
+  ASSIGN_OR_RETURN(std::vector<UniqueFd> fds,
+                   SendSpec(exit_fd(), spec, std::move(workers_end), 1, listeners_));
+  return Identify(std::move(fds[0]));
+}
+
+bool Sandbox::Waiting() const {
+  // In case it was stopped.
+  return syscall(SYS_pidfd_send_signal, init_->pidfd.get(), SIGCONT, nullptr, 0) == 0 &&
+         WorkerJob::Waiting();
+}
+
+absl::StatusOr<WorkerExit> Sandbox::Wait() {
+  absl::StatusOr<WorkerExit> exit = WorkerJob::Wait();
+  if (!exit.ok()) init_->KillAndWait();
+  empty_ = true;
+  return exit;
+}
+
+}  // namespace spawnd::sandbox

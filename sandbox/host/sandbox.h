@@ -1,0 +1,88 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "sandbox/host/cgroups.h"
+#include "sandbox/host/worker_job.h"
+
+// The broker's handles on the launcher and on the sandboxes that it makes.
+namespace spawnd::sandbox {
+
+// A sandbox's PID 1. Destroying this kills all in the sandbox, and waits for that only if there is
+// a cgroup to remove.
+struct Init {
+  ~Init();
+
+  // Works even if it has been stopped. Any thread may call it.
+  void Kill() const;
+  void KillAndWait() const;
+
+  std::unique_ptr<Cgroup> cgroup;  // May be null.
+  UniqueFd control;
+  UniqueFd pidfd;
+  bool shows_copies = false;
+};
+
+// A sandbox for one command, fully confined and with no secret yet. All in it ends with the worker.
+class Sandbox final : public WorkerJob {
+ public:
+  // The non-blocking listener for one of the spec's `listen` paths.
+  UniqueFd TakeListener(const std::string& path) { return std::move(listeners_[path]); }
+
+  // Whether it has a copy of the host's public files, in place of a view of them.
+  bool shows_copies() const { return init_->shows_copies; }
+
+  bool Waiting() const override;
+
+  // Wait() then reports it lost. After Wait() only init is left, and that goes with this object.
+  void KillInit() {
+    if (!empty_) init_->Kill();
+  }
+
+  absl::StatusOr<WorkerExit> Wait() override;
+
+ private:
+  friend class Launcher;
+
+  explicit Sandbox(std::unique_ptr<Init> init);
+  absl::Status Build(const SandboxSpec& spec);
+
+  const std::unique_ptr<Init> init_;
+  Listeners listeners_;
+  std::atomic<bool> empty_ = false;
+};
+
+// Runs spawnd-launcher, and starts it again if it dies. Safe to share between threads.
+class Launcher {
+ public:
+  static absl::StatusOr<std::unique_ptr<Launcher>> Start(std::string program);
+
+  // Waits for the launcher to end, which it does after its last sandbox.
+  ~Launcher();
+
+  // Builds a sandbox, in `cgroup` if there is one. A step that fails is a SANDBOX_FAILED refusal
+  // naming the step and the fix.
+  absl::StatusOr<std::unique_ptr<Sandbox>> Launch(const SandboxSpec& spec,
+                                                  std::unique_ptr<Cgroup> cgroup = nullptr);
+
+  // The first half of that: an init that is waiting for `spec`.
+  absl::StatusOr<std::unique_ptr<Init>> StartInit(const SandboxSpec& spec,
+                                                  std::unique_ptr<Cgroup> cgroup);
+
+ private:
+  struct Instance;
+
+  explicit Launcher(std::string program) : program_(std::move(program)) {}
+  // The current instance, or a new one if that is `ended`.
+  absl::StatusOr<std::shared_ptr<Instance>> Running(const Instance* ended);
+  absl::StatusOr<std::unique_ptr<Init>> Fork(const SandboxSpec& spec, const Cgroup* cgroup);
+
+  const std::string program_;
+  std::mutex mutex_;
+  std::shared_ptr<Instance> instance_;
+};
+
+}  // namespace spawnd::sandbox

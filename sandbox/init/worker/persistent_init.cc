@@ -1,0 +1,158 @@
+#include "sandbox/init/worker/persistent_init.h"
+
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <cstring>
+#include <list>
+#include <optional>
+
+#include "base/ipc/frame.h"
+#include "base/ipc/socket.h"
+#include "base/refusal.h"
+#include "sandbox/init/messages/control.h"
+#include "sandbox/init/worker/children.h"
+#include "sandbox/init/worker/loopback.h"
+#include "sandbox/init/worker/worker.h"
+
+namespace spawnd::sandbox {
+namespace {
+
+class Resident {
+ public:
+  Resident(int control, const SandboxSpec& spec, UniqueFd children, UniqueFd source)
+      : control_(control),
+        spec_(spec),
+        children_(std::move(children)),
+        source_(std::move(source)) {}
+
+  absl::Status Run() {
+    absl::Status status;
+    while (status.ok() && !last_status_) status = Step();
+    kill(-1, SIGKILL);
+    Reap(0);
+    if (last_status_) {
+      rusage usage = {};
+      RETURN_IF_ERROR(Check(getrusage(RUSAGE_CHILDREN, &usage), "cannot read resource use"));
+      return SendMessage(last_socket_.get(), ExitReport(*last_status_, usage));
+    }
+    return IsClosed(status) ? absl::OkStatus() : status;
+  }
+
+ private:
+  struct Command {
+    pid_t pid;
+    UniqueFd socket;
+    bool last;
+    bool killed = false;
+    bool ended = false;
+  };
+
+  absl::Status Step() {
+    std::vector<pollfd> events = {
+        {control_, POLLIN}, {children_.get(), POLLIN}, {source_.get(), POLLIN}};
+    for (const Command& command : commands_) {
+      events.push_back({command.killed ? -1 : command.socket.get(), POLLIN});
+    }
+    RETURN_IF_ERROR(
+        Check(TEMP_FAILURE_RETRY(poll(events.data(), events.size(), -1)), "init cannot wait"));
+    if (events[2].revents != 0 && !HandOutSockets(source_.get()).ok()) source_.Reset();
+    auto event = events.begin() + 3;
+    for (Command& command : commands_) {
+      if ((event++)->revents != 0) Obey(command);
+    }
+    if (events[1].revents != 0) {
+      signalfd_siginfo ignored;
+      RETURN_IF_ERROR(Check(read(children_.get(), &ignored, sizeof(ignored)), "init cannot read"));
+      Reap(WNOHANG);
+    }
+    commands_.remove_if([](const Command& command) { return command.killed && command.ended; });
+    return events[0].revents != 0 ? Fork() : absl::OkStatus();
+  }
+
+  static void Obey(Command& command) {
+    const auto request = ReceiveMessage<SignalRequest>(command.socket.get(), kMaxControlBytes);
+    if (request.ok() && request->process_group()) {
+      kill(-command.pid, request->signal());
+    } else if (request.ok() && !command.ended) {
+      kill(command.pid, request->signal());
+    }
+    command.killed = !request.ok();
+    if (!command.killed || command.ended) return;
+    // It may not have its group yet.
+    kill(command.pid, SIGKILL);
+    kill(-command.pid, SIGKILL);
+    SendMessage(command.socket.get(), Report()).IgnoreError();
+  }
+
+  void Reap(int flags) {
+    int status = 0;
+    rusage usage = {};
+    for (pid_t pid; (pid = TEMP_FAILURE_RETRY(wait4(-1, &status, flags | __WALL, &usage))) > 0;) {
+      for (Command& command : commands_) {
+        if (command.pid != pid || std::exchange(command.ended, true)) continue;
+        if (command.last) {
+          last_status_ = status;
+          last_socket_ = std::move(command.socket);
+        } else {
+          SendMessage(command.socket.get(), ExitReport(status, usage)).IgnoreError();
+        }
+      }
+    }
+  }
+
+  absl::Status Fork() {
+    std::vector<UniqueFd> sockets;
+    ASSIGN_OR_RETURN(const ForkRequest request,
+                     ReceiveMessage<ForkRequest>(control_, kMaxControlBytes, &sockets));
+    if (sockets.size() != 2) return absl::InternalError("a command came without its sockets");
+    const pid_t pid = fork();
+    if (pid == 0) StartWorker(std::move(sockets[1]));
+    const UniqueFd pidfd(pid < 0 ? -1 : syscall(SYS_pidfd_open, pid, 0));
+    if (!pidfd.valid()) {
+      ReportFailure(sockets[0].get(),
+                    Refuse(reason::kLimitExceeded, "the sandbox cannot start a process: ",
+                           strerror(errno), ". Stop it, or raise its limits."));
+      return absl::OkStatus();
+    }
+    // Told of a failure, the broker closes the socket, which ends the process.
+    const absl::Status sent = SendMessage(sockets[0].get(), Report(), {pidfd.get()});
+    if (!sent.ok()) ReportFailure(sockets[0].get(), sent);
+    commands_.push_back({pid, std::move(sockets[0]), request.last()});
+    return absl::OkStatus();
+  }
+
+  [[noreturn]] void StartWorker(UniqueFd socket) const {
+    absl::Status status = CloseAllBut({static_cast<unsigned>(socket.get())});
+    if (status.ok()) status = Check(setsid(), "cannot start a session");
+    if (!status.ok()) FailWorker(socket.get(), status);
+    BecomeWorker(spec_, std::move(socket));
+  }
+
+  const int control_;
+  const SandboxSpec& spec_;
+  const UniqueFd children_;
+  UniqueFd source_;
+  std::list<Command> commands_;
+  std::optional<int> last_status_;
+  UniqueFd last_socket_;
+};
+
+}  // namespace
+
+absl::Status ServeCommands(int control, const SandboxSpec& spec, std::vector<UniqueFd> listeners) {
+  if (spec.persistent_filter().empty()) return absl::InternalError("the sandbox has no filter");
+  ASSIGN_OR_RETURN(UniqueFd children, WatchChildren());
+  RETURN_IF_ERROR(ListenOnLoopback(spec, listeners));
+  UniqueFd source;
+  for (int i = 0; i < spec.listen_size(); ++i) {
+    if (spec.listen(i) != kSocketSource) continue;
+    ASSIGN_OR_RETURN(std::tie(source, listeners[i]), SocketPair());
+  }
+  RETURN_IF_ERROR(Confine(spec, spec.persistent_filter()));
+  RETURN_IF_ERROR(SendMessage(control, Report(), Numbers(listeners)));
+  listeners.clear();
+  return Resident(control, spec, std::move(children), std::move(source)).Run();
+}
+
+}  // namespace spawnd::sandbox

@@ -1,0 +1,159 @@
+// spawnd-probe PORT PROXY_PORT HOST [PATH]...: says what it finds in the sandbox that it runs in,
+// for `spawnctl policy verify`. It prints keys and values, each ended by a NUL. It changes nothing,
+// and prints no variable's value and no file's content.
+
+#include <arpa/inet.h>
+#include <dirent.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/socket.h>
+#include <sys/statvfs.h>
+#include <sys/un.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+#include "sandbox/tools/probe_calls.h"
+#include "spawnd/unique_fd.h"
+
+namespace spawnd::sandbox {
+namespace {
+
+using std::to_string;
+
+void Say(const std::string& key, const std::string& value) {
+  (void)fwrite(key.c_str(), 1, key.size() + 1, stdout);
+  (void)fwrite(value.c_str(), 1, value.size() + 1, stdout);
+}
+
+std::string Read(int fd, size_t count) {
+  std::string text;
+  char buffer[4096];
+  while (text.size() < count) {
+    const ssize_t got = read(fd, buffer, std::min(sizeof(buffer), count - text.size()));
+    if (got <= 0) break;
+    text.append(buffer, got);
+  }
+  return text;
+}
+
+std::string Content(const std::string& path) {
+  return Read(UniqueFd(open(path.c_str(), O_RDONLY | O_CLOEXEC)).get(), 16 << 20);
+}
+
+UniqueFd Connect(const void* address, socklen_t size) {
+  const auto* generic = static_cast<const sockaddr*>(address);
+  UniqueFd fd(socket(generic->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const timeval patience = {.tv_sec = 10};
+  setsockopt(fd.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+  return connect(fd.get(), generic, size) == 0 ? std::move(fd) : UniqueFd();
+}
+
+UniqueFd ConnectToPort(const char* port) {
+  const sockaddr_in address = {
+      AF_INET, htons(strtoul(port, nullptr, 10)), {htonl(INADDR_LOOPBACK)}, {}};
+  return Connect(&address, sizeof(address));
+}
+
+// Those of the shell that started it, which are as spawnd gave them.
+void SayVariables() {
+  const std::string block = Content("/proc/" + to_string(getppid()) + "/environ");
+  for (size_t at = 0; at < block.size(); at += std::string_view(&block[at]).size() + 1) {
+    const std::string_view entry = &block[at];
+    const size_t equals = entry.find('=');
+    if (equals == std::string::npos) continue;
+    Say(entry.substr(equals).starts_with("=spawnd-placeholder-") ? "placeholder" : "variable",
+        std::string(entry.substr(0, equals)));
+  }
+}
+
+bool IsEmpty(const char* path, const struct stat& info) {
+  if (!S_ISDIR(info.st_mode)) return info.st_size == 0;
+  DIR* directory = opendir(path);
+  if (directory == nullptr) return false;
+  int count = 0;
+  while (count < 3 && readdir(directory) != nullptr) ++count;
+  closedir(directory);
+  return count < 3;
+}
+
+void SayPath(const char* path) {
+  struct stat info;
+  if (lstat(path, &info) != 0) return;
+  std::string config = to_string(info.st_dev) + ":" + to_string(info.st_ino);
+  struct statvfs mount;
+  if (S_ISLNK(info.st_mode)) {
+    config += " link";
+  } else if (statvfs(path, &mount) == 0) {
+    config += (mount.f_flag & ST_RDONLY) != 0 ? " read-only" : " writable";
+    if (access(path, R_OK) == 0) config += " readable";
+    if (IsEmpty(path, info)) config += " empty";
+  }
+  Say(std::string("path ") + path, config);
+}
+
+void SayProxy(const char* key, const char* port, const std::string& target) {
+  const UniqueFd proxy = ConnectToPort(port);
+  if (!proxy.valid()) return;
+  const std::string request = "CONNECT " + target + " HTTP/1.1\r\nHost: " + target + "\r\n\r\n";
+  send(proxy.get(), request.data(), request.size(), MSG_NOSIGNAL);
+  const std::string reply = Read(proxy.get(), sizeof("HTTP/1.1 403") - 1);
+  Say(key, reply.substr(reply.find(' ') + 1));
+}
+
+void SayNetwork(const char* port, const char* proxy_port, const std::string& host) {
+  // What else listens on the host's loopback is none of this program's business.
+  if (ConnectToPort(port).valid()) return Say("listener", "reachable");
+  Say("tcp", Content("/proc/net/tcp") + Content("/proc/net/tcp6"));
+  SayProxy("proxy", proxy_port, host + ":443");
+  SayProxy("proxied listener", proxy_port, std::string("127.0.0.1:") + port);
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return;
+  for (const ifaddrs* each = list; each != nullptr; each = each->ifa_next) {
+    if ((each->ifa_flags & IFF_UP) != 0) Say("interface", each->ifa_name);
+  }
+  freeifaddrs(list);
+}
+
+void SayAgent() {
+  const char* path = getenv("SSH_AUTH_SOCK");
+  sockaddr_un address = {AF_UNIX, {}};
+  std::string(path != nullptr ? path : "/run/spawnd/agent.sock")
+      .copy(address.sun_path, sizeof(address.sun_path) - 1);
+  const UniqueFd agent = Connect(&address, sizeof(address));
+  if (!agent.valid()) return;
+  send(agent.get(), "\0\0\0\1\x0b", 5, MSG_NOSIGNAL);  // REQUEST_IDENTITIES
+  uint32_t size = 0;
+  for (const unsigned char byte : Read(agent.get(), 4)) size = size << 8 | byte;
+  std::string hex;
+  for (const unsigned char byte : Read(agent.get(), std::min(size, 1U << 20))) {
+    hex += {"0123456789abcdef"[byte >> 4], "0123456789abcdef"[byte & 15]};
+  }
+  Say("agent", hex);
+}
+
+int Main(int argc, char** argv) {
+  if (argc < 4) {
+    (void)fputs("spawnd-probe: run `spawnctl policy verify` instead\n", stderr);
+    return 2;
+  }
+  SayVariables();
+  SayAgent();
+  // With port 0 it is on another machine, of which nothing more is claimed.
+  if (argv[1] != std::string("0")) {
+    Say("status", Content("/proc/self/status"));
+    Say("mounts", Content("/proc/self/mountinfo"));
+    for (int i = 4; i < argc; ++i) SayPath(argv[i]);
+    for (const ProbeCall& call : kProbeCalls) Say("call", call.IsRefused() ? "refused" : "allowed");
+    SayNetwork(argv[1], argv[2], argv[3]);
+  }
+  Say("done", "");
+  return fflush(stdout) == 0 ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace spawnd::sandbox
+
+int main(int argc, char** argv) { return spawnd::sandbox::Main(argc, argv); }
