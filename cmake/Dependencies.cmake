@@ -1,38 +1,70 @@
-# The distribution's libraries. gRPC, Protocol Buffers and Abseil are linked from their static
-# archives: loading them as some fifty shared objects takes longer than a whole spawn.
+# The distribution's libraries. Those in deps:: are linked from their static archives if there are
+# any, because loading gRPC, Protocol Buffers and Abseil as some fifty shared objects takes longer
+# than a whole spawn.
 
 find_package(Threads REQUIRED)
 find_program(PROTOC protoc REQUIRED)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
-# Defines deps::NAME from static archives that may refer to each other in any order.
-function(spawnd_static_dependency name)
-  cmake_parse_arguments(ARG "" "" "ARCHIVES;FILES;NEEDS" ${ARGN})
-  set(files ${ARG_FILES})
-  foreach(archive IN LISTS ARG_ARCHIVES)
-    find_library(ARCHIVE_${archive} lib${archive}.a REQUIRED)
-    list(APPEND files ${ARCHIVE_${archive}})
+set(grpc_archives grpc++_unsecure grpc_unsecure gpr upb address_sorting re2 cares)
+set(archive_missing OFF)
+foreach(name IN LISTS grpc_archives ITEMS absl_base nettle nghttp2 protobuf seccomp yaml-cpp z)
+  find_library(ARCHIVE_${name} lib${name}.a)
+  if(NOT ARCHIVE_${name})
+    set(archive_missing ON)
+  endif()
+endforeach()
+option(SPAWND_SHARED_LIBRARIES "Link shared libraries, and build no spawnd-init" ${archive_missing})
+
+# The file of each library that is named: its archive or its shared object, as the option says.
+function(spawnd_find_libraries out)
+  set(files "")
+  foreach(name IN LISTS ARGN)
+    if(SPAWND_SHARED_LIBRARIES)
+      find_library(SHARED_${name} lib${name}.so REQUIRED)
+      list(APPEND files ${SHARED_${name}})
+    else()
+      find_library(ARCHIVE_${name} lib${name}.a REQUIRED)
+      list(APPEND files ${ARCHIVE_${name}})
+    endif()
   endforeach()
-  list(JOIN files "," group)
-  add_library(deps::${name} INTERFACE IMPORTED)
-  target_link_libraries(deps::${name} INTERFACE
-                        "-Wl,--start-group,${group},--end-group" ${ARG_NEEDS} Threads::Threads)
+  set(${out} ${files} PARENT_SCOPE)
 endfunction()
 
-find_library(ARCHIVE_absl_base libabsl_base.a REQUIRED)
-cmake_path(GET ARCHIVE_absl_base PARENT_PATH absl_directory)
-file(GLOB absl_archives ${absl_directory}/libabsl_*.a)
-list(FILTER absl_archives EXCLUDE REGEX "libabsl_(flags|.*test)[^/]*$")
+# Defines deps::NAME, which has HEADER, from libraries that may refer to each other in any order.
+function(spawnd_dependency name header)
+  cmake_parse_arguments(ARG "" "" "LIBRARIES;FILES;NEEDS" ${ARGN})
+  spawnd_find_libraries(files ${ARG_LIBRARIES})
+  list(APPEND files ${ARG_FILES})
+  if(NOT SPAWND_SHARED_LIBRARIES)
+    list(JOIN files "," files)
+    set(files "-Wl,--start-group,${files},--end-group")
+  endif()
+  find_path(INCLUDE_DIR_${name} ${header} REQUIRED)
+  add_library(deps::${name} INTERFACE IMPORTED)
+  target_include_directories(deps::${name} INTERFACE ${INCLUDE_DIR_${name}})
+  target_link_libraries(deps::${name} INTERFACE ${files} ${ARG_NEEDS} Threads::Threads)
+endfunction()
 
-spawnd_static_dependency(absl FILES ${absl_archives})
-spawnd_static_dependency(protobuf ARCHIVES protobuf z)
-spawnd_static_dependency(nettle ARCHIVES nettle)
-spawnd_static_dependency(seccomp ARCHIVES seccomp)
-spawnd_static_dependency(yaml ARCHIVES yaml-cpp)
-spawnd_static_dependency(grpc
-  ARCHIVES grpc++_unsecure grpc_unsecure gpr upb address_sorting re2 cares z protobuf
-  FILES ${absl_archives}
-  NEEDS resolv)
+# Abseil is about a hundred libraries, which differ from release to release.
+spawnd_find_libraries(absl_base absl_base)
+string(REPLACE libabsl_base libabsl_* absl_pattern ${absl_base})
+file(GLOB absl_files ${absl_pattern})
+list(FILTER absl_files EXCLUDE REGEX "libabsl_(flags|log_flags|.*test|.*mock|.*matchers)[^/]*$")
+
+spawnd_dependency(absl absl/status/status.h FILES ${absl_files})
+spawnd_dependency(nettle nettle/sha2.h LIBRARIES nettle)
+spawnd_dependency(nghttp2 nghttp2/nghttp2.h LIBRARIES nghttp2)
+spawnd_dependency(seccomp seccomp.h LIBRARIES seccomp)
+spawnd_dependency(yaml yaml-cpp/yaml.h LIBRARIES yaml-cpp)
+if(SPAWND_SHARED_LIBRARIES)
+  spawnd_dependency(protobuf google/protobuf/message.h LIBRARIES protobuf NEEDS deps::absl)
+  spawnd_dependency(grpc grpcpp/grpcpp.h LIBRARIES grpc++ grpc gpr NEEDS deps::protobuf)
+else()
+  spawnd_dependency(protobuf google/protobuf/message.h LIBRARIES protobuf z)
+  spawnd_dependency(grpc grpcpp/grpcpp.h
+                    LIBRARIES ${grpc_archives} z protobuf FILES ${absl_files} NEEDS resolv)
+endif()
 
 # Generates C++ for PROTO, a path below ROOT, and adds it to TARGET. GRPC adds the service stubs.
 function(spawnd_add_proto target root proto)

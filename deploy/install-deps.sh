@@ -1,15 +1,16 @@
 #!/bin/bash
-# usage: deploy/install-deps.sh [--package] [--tests] [--vm] [--fuzz] [--lint]
-# Installs the Debian 12 packages that are missing: those to build spawnd, and on request those to
-# package it, test it, test it in a virtual machine, fuzz it or lint it.
+# usage: deploy/install-deps.sh [--package] [--tests] [--vm] [--distros] [--fuzz] [--lint]
+# Installs the Debian packages that are missing: those to build spawnd, and on request those to
+# package it, test it, test it in a virtual machine or another distribution's root, fuzz it or lint
+# it. It never removes a package.
 set -euo pipefail
 
 packages=(
   ccache cmake g++ git ninja-build pkg-config
   libabsl-dev libc-ares-dev libgrpc++-dev libgrpc-dev libprotobuf-dev libre2-dev zlib1g-dev
-  grpc-proto protobuf-compiler protobuf-compiler-grpc
+  protobuf-compiler protobuf-compiler-grpc
   libcli11-dev libseccomp-dev libssl-dev libsystemd-dev libtomlplusplus-dev
-  libboost1.81-dev libyaml-cpp-dev nettle-dev nlohmann-json3-dev
+  libnghttp2-dev libyaml-cpp-dev nettle-dev nlohmann-json3-dev
 )
 for option in "$@"; do
   case $option in
@@ -29,13 +30,14 @@ for option in "$@"; do
       ;;
     --package) packages+=(dpkg-dev file) ;;
     --vm) packages+=(debootstrap e2fsprogs qemu-system-x86) ;;
+    --distros) packages+=(debootstrap) ;;
     --fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     --lint)
       packages+=(clang-format clang-tidy flake8 libgmock-dev libgtest-dev shellcheck)
       packages+=(mypy python3-typeshed)
       ;;
     *)
-      echo "usage: $0 [--package] [--tests] [--vm] [--fuzz] [--lint]" >&2
+      echo "usage: $0 [--package] [--tests] [--vm] [--distros] [--fuzz] [--lint]" >&2
       exit 2
       ;;
   esac
@@ -47,13 +49,17 @@ fail() {
 }
 
 command -v dpkg-query >/dev/null ||
-  fail "this is not Debian. Install the equivalents of these, then run cmake: ${packages[*]}"
+  fail "this is not Debian. Install the equivalents of these, then run cmake:" \
+    "${packages[*]} libboost-dev"
+
+is_installed() {
+  [[ " $(dpkg-query -W -f '${db:Status-Status} ' "$1" 2>/dev/null)" == *" installed "* ]]
+}
 
 missing=()
-for package in "${packages[@]}"; do
-  status=$(dpkg-query -W -f '${db:Status-Status} ' "$package" 2>/dev/null || true)
-  [[ " $status" == *" installed "* ]] || missing+=("$package")
-done
+for package in "${packages[@]}"; do is_installed "$package" || missing+=("$package"); done
+# Boost's versions conflict with each other, and any of them will do.
+is_installed 'libboost[0-9]*[0-9]-dev' || missing+=(libboost-dev)
 ((${#missing[@]} > 0)) || exit 0
 
 as_root=()
@@ -75,7 +81,9 @@ fi
 echo "Installing ${missing[*]}" >&2
 "${as_root[@]}" apt-get update -qq
 "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-  apt-get install -y -qq --no-install-recommends "${missing[@]}"
+  apt-get install -y -qq --no-install-recommends --no-remove "${missing[@]}" ||
+  fail "apt-get failed, and removed nothing. To see what it would take, run:" \
+    "apt-get install --simulate --no-install-recommends ${missing[*]}"
 
 if $new_sshd; then
   # For SysV init and for systemd, whichever this machine boots with.
