@@ -59,11 +59,11 @@ class Terminal(Reader):
 
 
 class Account:
-    def __init__(self, host, user, cleanup):
+    def __init__(self, host, user, cleanup, root=None):
         self.host = host
         self.user = user
         self.cleanup = cleanup
-        self.root = pathlib.Path(tempfile.mkdtemp(prefix="", dir=host.scratch))
+        self.root = pathlib.Path(root or tempfile.mkdtemp(prefix="", dir=host.scratch))
         cleanup.callback(remove_tree, self.root)
         self.root.chmod(0o755)
         self._own(self.root)

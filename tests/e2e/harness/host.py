@@ -14,8 +14,6 @@ import stat
 import subprocess
 import tempfile
 
-PROGRAMS = ("spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy", "spawnd-init", "spawnctl",
-            "spawnd-connect", "spawnd-probe")
 SUBJECTS = pathlib.Path(__file__).resolve().parents[1] / "subjects"
 CHECKOUT = SUBJECTS.parents[2]
 CLONE_NEWNS = 0x00020000
@@ -39,16 +37,21 @@ AGENTS = 61010
 SYSTEM_USERS = (User("sshd", 61000, 61000), User("nobody", 65534, 65534))
 
 
+def programs_in(directory):
+    return [path for name in ("spawnctl", "spawnd", "spawnd-*") for path in directory.glob(name)]
+
+
 class Host:
-    def __init__(self, programs, test_programs):
+    def __init__(self, programs, test_programs=None):
         # Not in /tmp, which a sandbox replaces, and short enough for the paths of sockets.
         self.scratch = pathlib.Path(tempfile.mkdtemp(prefix="spawnd-", dir="/var/tmp"))
         self.scratch.chmod(0o755)
         self.isolated = os.geteuid() == 0
         self.bin = self._publish_programs(programs)
-        self.programs = {name: self._find(name) for name in PROGRAMS}
+        helpers = programs_in(self.bin.parent / "libexec/spawnd")
+        self.programs = {path.name: path for path in (*helpers, *programs_in(self.bin))}
         self.subjects = shutil.copytree(SUBJECTS, self.scratch / "subjects")
-        for name in ("client_driver", "spawn_bench"):
+        for name in ("client_driver", "spawn_bench") if test_programs else ():
             shutil.copy(test_programs / name, self.subjects)
         subprocess.run(["chmod", "-R", "a+rX", self.scratch], check=True)
         if self.isolated:
@@ -72,13 +75,9 @@ class Host:
             return programs
         copies = self.scratch / "bin"
         copies.mkdir()
-        for name in PROGRAMS:
-            shutil.copy(programs / name, copies)
+        for path in programs_in(programs):
+            shutil.copy(path, copies)
         return copies
-
-    def _find(self, name):
-        beside = self.bin / name
-        return beside if beside.exists() else self.bin.parent / "libexec/spawnd" / name
 
     def _isolate(self):
         libc = ctypes.CDLL(None, use_errno=True)
