@@ -4,15 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-deploy/install-deps.sh --tests
-client/examples/install-deps.sh
-# Debian's Node is too old to use a proxy by itself.
-if [[ ! -x .cache/node/bin/node ]] && command -v micromamba >/dev/null; then
-  rm -rf .cache/node
-  micromamba create -y -q -p "$PWD/.cache/node" -c conda-forge 'nodejs>=24'
-fi
-cmake -B build -G Ninja -DSPAWND_BUILD_TESTS=ON -DSPAWND_WERROR=ON
-cmake --build build -j "$(nproc)"
+tests/build.sh
 
 failed=()
 skipped=()
@@ -62,8 +54,9 @@ while read -r name; do
 done < <(comm -23 <(unit_tests_marked SKIPPED) <(unit_tests_marked OK))
 
 echo "== end-to-end tests"
-"${as_root[@]}" env -C tests/e2e /usr/bin/python3 -B -m pytest -q -n "$(nproc)" "$@" ||
-  failed+=("end-to-end tests")
+# More processes than processors, because many tests wait.
+"${as_root[@]}" env -C tests/e2e /usr/bin/python3 -B -m pytest -q -n "$(($(nproc) + 1))" \
+  --dist=loadgroup --durations=10 "$@" || failed+=("end-to-end tests")
 
 for name in "${skipped[@]}"; do
   echo "SKIPPED: $name" >&2

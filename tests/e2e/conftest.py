@@ -30,13 +30,32 @@ def pytest_addoption(parser):
                      help="the directory that holds spawnd and spawnctl")
     parser.addoption("--test-programs", type=directory, default=hosts.CHECKOUT / "build/test-bin",
                      help="the directory that holds the tests' own programs and Python stubs")
+    parser.addoption("--all-variants", action="store_true",
+                     help="run tests as root and with a system broker, even if not marked `also`")
 
 
 def pytest_configure(config):
     sys.path.append(str(config.getoption("test_programs") / "python"))
 
 
-def pytest_collection_modifyitems(items):
+def variant(name):
+    """A fixture's value that only a test marked also(name) gets, or any with --all-variants."""
+    return pytest.param(name, marks=[pytest.mark.isolated, pytest.mark.variant(name)])
+
+
+def is_wanted(item):
+    also = {name for mark in item.iter_markers("also") for name in mark.args}
+    assert also <= {"root", "system"}, item.nodeid
+    return {mark.args[0] for mark in item.iter_markers("variant")} <= also
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("all_variants"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+        items[:] = filter(is_wanted, items)
+    # So that no process is left with a long test when the others have finished.
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
     for item in items:
         item.add_marker(pytest.mark.timeout(12 * PATIENCE))
         if item.get_closest_marker("isolated") and os.geteuid() != 0:
@@ -56,9 +75,9 @@ def cleanup():
         yield stack
 
 
-@pytest.fixture(params=["user", pytest.param("root", marks=pytest.mark.isolated)])
+@pytest.fixture(params=["user", variant("root")])
 def account(request, host, cleanup):
-    """Runs the test twice: as an ordinary user, and as root."""
+    """An ordinary user's. A test that is marked also("root") runs again as root."""
     return Account(host, hosts.ROOT if request.param == "root" else host.user, cleanup)
 
 
@@ -83,10 +102,9 @@ def system(account_of):
     return System(*map(account_of, (hosts.ROOT, hosts.ANA, hosts.BEN)))
 
 
-@pytest.fixture(params=["user", pytest.param("root", marks=pytest.mark.isolated),
-                        pytest.param("system", marks=pytest.mark.isolated)])
+@pytest.fixture(params=["user", variant("root"), variant("system")])
 def site(request, host, account_of):
-    """Runs the test three times: with a user's broker, root's own, and a system broker."""
+    """A user's broker. also("root", "system") adds runs with root's own and a system broker."""
     if request.param == "system":
         return request.getfixturevalue("system")
     return PerUser(account_of(hosts.ROOT if request.param == "root" else host.user))

@@ -1,6 +1,10 @@
 """The ssh-agent is off unless the profile turns it on, and then it works."""
 
+import pytest
+
 from harness import ssh
+
+pytestmark = pytest.mark.also("root")
 
 POLICY = """
 [profiles.off]

@@ -37,6 +37,7 @@ def assert_denied(broker, result, reason, *words):
 
 
 @pytest.mark.parametrize("kind", ["ed25519", "ecdsa", "rsa-2048", "cert in agent", "cert on disk"])
+@pytest.mark.also("root")
 def test_push_and_signed_commit_work_and_nothing_else_does(serve, account, kind):
     certified = kind.startswith("cert")
     key = ssh.make_key(account, "work", "ed25519" if certified else kind)
@@ -106,6 +107,7 @@ def test_only_the_named_key_and_its_certificates_are_listed(serve, account, key)
     assert "personal" in account.run("ssh-add", "-L", env=agent.env).ok()
 
 
+@pytest.mark.also("root")
 def test_the_workers_ssh_directory_holds_the_public_files_alone(serve, account, key):
     known = account.write(".ssh/known_hosts", f"example.invalid {ssh.public_key(key)}\n")
     broker = serve(profile("work"))

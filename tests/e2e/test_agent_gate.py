@@ -38,6 +38,7 @@ def finish(worker):
     return worker.output.rest()
 
 
+@pytest.mark.also("root")
 def test_the_gate_is_confined(broker):
     def status(pid):
         lines = pathlib.Path(f"/proc/{pid}/status").read_text().splitlines()

@@ -33,6 +33,7 @@ def archives(broker):
     return {path.stem for path in broker.state.glob("audit/policies/*")}
 
 
+@pytest.mark.also("root")
 def test_each_record_names_the_archived_policy_that_decided_it(serve, account):
     broker = serve(f'[profiles.p]\nenv.set = {{ API_TOKEN = "{account.ambient_token}" }}')
     worker = broker.start("plain", "echo ready; cat")
@@ -52,6 +53,7 @@ def test_each_record_names_the_archived_policy_that_decided_it(serve, account):
     assert verify(account)["last_seq"] == 6
 
 
+@pytest.mark.also("root")
 def test_nothing_runs_under_a_policy_that_cannot_be_archived(serve, account):
     obstacle = account.write(account.state / "audit/policies", "not a directory")
     broker = serve()
@@ -208,6 +210,7 @@ def test_a_flood_of_refusals_is_counted_and_not_written(serve, account):
 
 
 @pytest.mark.isolated
+@pytest.mark.also("root")
 def test_spawns_are_refused_while_the_disk_is_full(serve, account, cleanup):
     disk = account.mkdir(account.state / "audit")
     subprocess.run(["mount", "-t", "tmpfs", "-o", f"size=64k,mode=700,uid={account.user.uid}",

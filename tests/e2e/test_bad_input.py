@@ -46,6 +46,7 @@ def test_a_broken_policy(account, case):
     assert_policy_is_rejected(account, *words)
 
 
+@pytest.mark.also("root")
 def test_a_policy_that_others_can_write(account):
     account.write_policy("[profiles.p]").chmod(0o666)
     assert_policy_is_rejected(account, "policy.toml", "chmod")

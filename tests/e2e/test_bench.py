@@ -30,6 +30,7 @@ def assert_has(report, rows, targets):
 
 @pytest.mark.parametrize("flags", [[], pytest.param(["--as-root"], marks=pytest.mark.isolated)],
                          ids=["user", "root"])
+@pytest.mark.long
 def test_the_benchmark_prints_every_row(pytestconfig, tmp_path, flags):
     report = run_tables(pytestconfig, "local named python ssh container network review audit",
                         "--chart", tmp_path / "chart.svg", *flags)
@@ -49,6 +50,7 @@ def test_the_benchmark_prints_every_row(pytestconfig, tmp_path, flags):
         assert float(drawn) == pytest.approx(float(median), abs=0.06)
 
 
+@pytest.mark.long
 def test_the_benchmark_measures_under_load(pytestconfig):
     report = run_tables(pytestconfig, "throughput pipes scale")
     is_root = os.geteuid() == 0

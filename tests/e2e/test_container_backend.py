@@ -14,7 +14,7 @@ from harness.once import as_user
 from harness.processes import command_line
 from harness.waiting import PATIENCE, wait_for
 
-pytestmark = pytest.mark.isolated
+pytestmark = [pytest.mark.isolated, pytest.mark.also("root")]
 as_root = pytest.mark.parametrize("account", ["root"], indirect=True)
 NAMED = ["--sandbox", "kept"]
 

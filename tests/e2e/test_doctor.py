@@ -58,6 +58,7 @@ def after(script):
     return [*UNSHARE, "sh", "-ec", f'{script}\n{DROP} "$@"', "sh"]
 
 
+@pytest.mark.also("root")
 def test_a_new_user_is_healthy_and_nothing_is_left(account):
     before = set(account.root.rglob("*"))
     report = Report(account).healthy().has("ok", "sandbox", "seccomp")
@@ -87,6 +88,7 @@ def test_a_private_broker_tries_the_policy_and_keeps_no_state(account):
     assert not account.state.exists()
 
 
+@pytest.mark.also("root")
 def test_user_namespaces_that_are_off(account):
     report = Report(account, wrapper=after("echo 0 >/proc/sys/user/max_user_namespaces"))
     report.only_problem("sandbox", "cannot create a user namespace", "user.max_user_namespaces")
@@ -102,6 +104,7 @@ def test_a_caller_needs_no_namespaces_if_its_broker_has_them(broker, account):
     ("apparmor_restrict_unprivileged_userns", 1, "/usr/share/spawnd/apparmor/"),
     ("unprivileged_userns_clone", 0, "kernel.unprivileged_userns_clone"),
 ])
+@pytest.mark.also("root")
 def test_a_refused_user_namespace_is_explained_by_its_sysctl(account, sysctl, value, fix):
     # The sysctl is a made-up file. The refusal is real: a process with no uid mapping gets EPERM.
     cover = f"mount -t tmpfs none /proc/sys/kernel; echo {value} >/proc/sys/kernel/{sysctl}"
@@ -110,6 +113,7 @@ def test_a_refused_user_namespace_is_explained_by_its_sysctl(account, sysctl, va
     Report(account, wrapper=wrapper).has("problem", "sandbox", "user namespace", fix)
 
 
+@pytest.mark.also("root")
 def test_a_covered_proc(account):
     wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec",
                'mount --bind /dev/null /proc/uptime; exec "$@"', "sh"]
@@ -174,6 +178,7 @@ def test_an_activated_broker_with_no_policy(account):
     account.run("spawnctl", "run", "true").failed(125, "policy.toml")
 
 
+@pytest.mark.also("root")
 def test_an_unusable_state_directory(account):
     account.mkdir(account.state, 0o777)
     Report(account).only_problem("state", account.state, "chmod 700")

@@ -1,5 +1,9 @@
 """A worker's environment is built from nothing."""
 
+import pytest
+
+pytestmark = pytest.mark.also("root")
+
 BASE = {"PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "TMPDIR", "PWD", "SPAWND_PROFILE",
         "SPAWND_MANAGED"}
 PROXY = {"HTTP_PROXY": "http://proxy.invalid", "https_proxy": "http://proxy.invalid"}

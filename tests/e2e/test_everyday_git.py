@@ -60,6 +60,7 @@ def git_broker(serve, repository):
 
 @pytest.mark.parametrize("profile", ["open", "guarded"])
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.also("root")
 def test_a_days_work(git_broker, account, layout, profile):
     tree = account.sh(f"{LAYOUTS[layout]}\ntouch .env; pwd").ok()
     result = git_broker.sh(profile, A_DAYS_WORK, cwd=tree)
@@ -102,6 +103,7 @@ def test_the_built_in_profile_makes_a_repository_and_then_guards_its_configurati
 
 
 @pytest.mark.isolated
+@pytest.mark.also("root")
 def test_another_users_repository_needs_safe_directory_as_it_does_outside(
         broker, account, account_of):
     ben = account_of(BEN)

@@ -9,6 +9,8 @@ import pytest
 from harness.broker import PLAIN, Broker
 from harness.host import ROOT, User
 
+pytestmark = pytest.mark.also("root")
+
 HOST_NETWORK = '[profiles.host]\nnetwork.mode = "host"\n'
 
 

@@ -1,5 +1,7 @@
 """A worker's terminal behaves like any other."""
 
+import pytest
+
 
 def test_an_interactive_bash_has_job_control(broker):
     terminal = broker.start_on_terminal("plain", "env", "PS1=prompt> ", "bash", "--norc", "-i")
@@ -19,6 +21,7 @@ def test_an_interactive_bash_has_job_control(broker):
     assert terminal.process.wait() == 130
 
 
+@pytest.mark.also("root")
 def test_a_terminal_has_a_name_a_size_and_a_type(broker):
     script = ": </dev/tty; test -c $(tty); echo $TERM $(stty size)"
     assert broker.start_on_terminal("plain", "sh", "-ec", script).rest() == "vt100 30 90\r\n"

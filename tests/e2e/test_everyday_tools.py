@@ -79,6 +79,7 @@ def test_cargo_builds_threads_that_count_the_processors(broker, account):
     assert broker.sh("plain", script).ok() == account.run("nproc").ok()
 
 
+@pytest.mark.also("root")
 def test_debuggers_work_with_the_debug_group(serve, account):
     write(account, {"hello.c": HELLO})
     broker = serve(DEBUG)
@@ -110,6 +111,7 @@ COMMANDS = {
 }
 
 
+@pytest.mark.also("root")
 def test_ordinary_commands(broker):
     results = {script: broker.sh("plain", script, flags=["-n"]) for script in COMMANDS}
     assert {script: (result.code, result.out + result.err) for script, result in results.items()
@@ -121,6 +123,7 @@ def test_var_tmp_is_the_sandboxs_own_tmp(broker):
     assert broker.sh("plain", script, flags=["--no-workspace"]).ok() == "text\nfile"
 
 
+@pytest.mark.also("root")
 def test_tar_extracts_another_users_files(broker, account):
     broker.sh("plain", "echo text >f; tar --owner=1234 -cf t.tar f; rm f").ok()
     if account.user.uid == 0:

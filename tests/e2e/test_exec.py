@@ -337,6 +337,7 @@ def test_a_sandbox_can_be_stopped_while_its_reader_is_stalled(run, broker):
 
 
 @pytest.mark.memory
+@pytest.mark.long
 def test_a_gibibyte_each_way_reaches_a_slow_reader_and_the_broker_stays_small(run, wire, broker):
     def memory(field):
         return 1024 * processes.status(broker.process.pid, field)

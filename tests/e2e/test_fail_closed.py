@@ -8,6 +8,8 @@ import pytest
 from harness import processes
 from harness.broker import PLAIN, Broker
 
+pytestmark = pytest.mark.also("root")
+
 
 def test_an_unknown_profile_is_refused_by_name(broker):
     broker.assert_refuses("plian", "UNKNOWN_PROFILE", "plian")

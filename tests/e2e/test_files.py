@@ -4,6 +4,8 @@ import pytest
 
 from harness.broker import PLAIN, Broker
 
+pytestmark = pytest.mark.also("root")
+
 
 def test_the_workspace_is_the_work_tree_around_the_working_directory(broker, account):
     account.write(account.project / "top", "top")

@@ -47,6 +47,7 @@ def assert_clean(account):
 
 
 @pytest.mark.parametrize("start", ["src/project", "."])
+@pytest.mark.also("root")
 def test_the_policy_is_private_clean_and_spawns(account, start):
     init(account, cwd=account.home / start).ok()
     assert account.config.stat().st_mode & 0o777 == 0o700
@@ -57,6 +58,7 @@ def test_the_policy_is_private_clean_and_spawns(account, start):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.also("root")
 def test_an_agent_runs_with_a_login_of_its_own(account, layout):
     agent = install(account, layout)
     login = account.write(f".{agent}/auth.json", canary())

@@ -6,6 +6,8 @@ from harness.broker import PLAIN, Broker
 from harness.host import ANA, BEN
 from harness.wire import Wire, refusal
 
+pytestmark = pytest.mark.also("root")
+
 
 def test_the_audit_log_has_the_kernels_uid_whatever_the_caller_claims(broker, account):
     uid = broker.run("plain", "id", "-u", flags=["--label", "uid=4242"],

@@ -7,6 +7,8 @@ import pytest
 from harness.account import canaries_in, canary
 from harness.waiting import wait_for
 
+pytestmark = pytest.mark.also("root", "system")
+
 HIDING = '[profiles.p]\nextends = "plain"\nworkspace.hide = [".env", "deploy/prod.env"]\n'
 
 

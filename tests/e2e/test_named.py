@@ -43,6 +43,7 @@ def causes(broker, count=1):
     return [record["cause"] for record in broker.audit("sandbox_end")]
 
 
+@pytest.mark.also("system")
 def test_a_server_started_by_one_command_answers_the_next(site):
     broker = site.serve()
     sh(broker, "plain", """echo hello >/tmp/page; mkfifo /tmp/up
@@ -80,6 +81,7 @@ def test_the_name_is_private_to_its_user(system):
     assert [box["caller_uid"] for box in everyones] == [system.ana.user.uid, system.ben.user.uid]
 
 
+@pytest.mark.also("system")
 def test_a_workers_sandbox_is_its_own_and_ends_with_it(site):
     broker = site.serve(AGENT)
     sh(broker, "plain", "touch /tmp/users").ok()
@@ -116,6 +118,7 @@ def test_a_snapshot_can_leave_out_what_the_profile_owns(broker):
         assert "PATH" in kept and not canaries_in(json.dumps(kept))
 
 
+@pytest.mark.also("root")
 def test_a_later_command_is_confined_as_an_unnamed_one_is(serve, account, host):
     account.run("cc", "-o", "syscalls", host.subjects / "syscalls.c").ok()
     broker = serve()
@@ -130,6 +133,7 @@ def test_a_later_command_is_confined_as_an_unnamed_one_is(serve, account, host):
 
 @pytest.mark.isolated
 @pytest.mark.memory
+@pytest.mark.also("root")
 def test_no_token_stays_in_the_sandbox_between_commands(broker, tokens):
     for _ in range(2):
         sh(broker, "a", "true").ok()
@@ -144,6 +148,7 @@ def test_no_token_stays_in_the_sandbox_between_commands(broker, tokens):
 
 
 @pytest.mark.parametrize("name", ["KILL", "STOP", "TERM"])
+@pytest.mark.also("root")
 def test_signalling_everything_inside_does_not_break_the_next_command(broker, name):
     sh(broker, "plain", f"touch /tmp/kept; {LINGER}").ok()
     for _ in range(3):
@@ -247,6 +252,7 @@ def test_it_ends_when_idle_and_not_while_a_command_runs(serve):
     sh(broker, "p", "true").ok()
 
 
+@pytest.mark.also("system")
 def test_stop_returns_once_everything_is_gone(site):
     broker = site.serve()
     caller = broker.start("plain", f"touch /tmp/old; setsid {LINGER} echo ready; exec sleep inf",
@@ -279,6 +285,7 @@ def test_the_agent_serves_later_commands_and_they_hear_of_denials(serve, account
     sh(broker, "plain", "ssh-add -L", env=agent.env).failed(2)
 
 
+@pytest.mark.also("system")
 def test_later_commands_may_spawn_and_the_children_end_with_the_sandbox(site):
     broker = site.serve(AGENT)
     for _ in range(2):
@@ -318,6 +325,7 @@ def test_stop_revoked_counts_every_command_that_a_sandbox_has_run(serve, account
 
 
 @pytest.mark.parametrize("change", ["rm -r vendor; mkdir vendor", "rm hooks; ln -s real hooks"])
+@pytest.mark.also("root")
 def test_a_mount_that_has_fallen_off_replaces_the_sandbox(serve, account, change):
     account.sh("mkdir vendor real; ln -s real hooks").ok()
     broker = serve(f'[profiles.p]\nextends = "plain"\nworkspace.read_only = ["hooks"]\n'

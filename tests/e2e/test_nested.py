@@ -13,6 +13,8 @@ from harness.inside import INNER_SOCKET
 from harness.waiting import PATIENCE, readable, wait_for
 from harness.wire import Wire, refusal
 
+pytestmark = pytest.mark.also("system")
+
 FAMILY = """
 [profiles.agent]
 extends = "plain"
@@ -37,6 +39,7 @@ def test_only_may_spawn_brings_a_socket_and_spawnctl(site):
     broker.run("agent", *nested("child", "test", "-e", INNER_SOCKET)).failed(1)
 
 
+@pytest.mark.also("root")
 def test_a_worker_uses_the_profiles_in_may_spawn_and_no_other(site):
     broker = site.serve(FAMILY)
     agent = broker.enter("agent")
@@ -50,6 +53,7 @@ def test_a_worker_uses_the_profiles_in_may_spawn_and_no_other(site):
     assert agent.run("other", "true").err == agent.run("nope", "true").err.replace("nope", "other")
 
 
+@pytest.mark.also("root")
 def test_a_worker_is_refused_at_the_main_socket(site):
     broker = site.serve(FAMILY)
     link = site.caller.project / "main.sock"
@@ -69,6 +73,7 @@ def test_a_worker_is_refused_at_the_main_socket(site):
         assert len(broker.audit("spawn")) == before
 
 
+@pytest.mark.also("root")
 def test_a_worker_is_refused_at_another_brokers_socket(site, account_of):
     second = account_of(site.caller.user)
     second.write_policy(PLAIN)
@@ -82,6 +87,7 @@ def test_a_worker_is_refused_at_another_brokers_socket(site, account_of):
     assert len(other.audit("spawn")) == 1
 
 
+@pytest.mark.also("root")
 def test_a_worker_cannot_see_or_signal_anothers_spawns(site):
     broker = site.serve(FAMILY)
     broker.start("other")
@@ -152,6 +158,7 @@ def test_a_repository_around_the_parents_workspace_is_not_brought_in(site):
     assert agent.run("child", "ls", "-A", "..").ok() == "sub"
 
 
+@pytest.mark.also("root")
 def test_a_child_keeps_its_parents_hidden_and_read_only_paths(site):
     caller, project = site.caller, site.caller.project
     for name in ("deploy/prod.env", "vault/inner/key"):
@@ -183,6 +190,7 @@ def test_a_child_keeps_its_parents_hidden_and_read_only_paths(site):
     control.run("child", *write).ok()
 
 
+@pytest.mark.also("root")
 def test_a_child_can_write_only_if_its_parent_can(site):
     broker = site.serve(FAMILY + """
         [profiles.reader]

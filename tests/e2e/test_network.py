@@ -62,6 +62,7 @@ def test_the_variables_name_the_proxy_in_both_cases(serve):
     assert not [name for name in broker.environment("plain") if "proxy" in name.lower()]
 
 
+@pytest.mark.also("root", "system")
 def test_real_clients_reach_an_allowed_host_and_no_other(site, internet):
     plain, other = internet.http("api.test"), internet.https("other.test")
     internet.https("api.test")
@@ -75,6 +76,7 @@ def test_real_clients_reach_an_allowed_host_and_no_other(site, internet):
     assert (broker.denials(), other.connections) == (["HOST_NOT_ALLOWED"], 0)
 
 
+@pytest.mark.also("root")
 def test_a_container_has_the_same_proxy(serve, account, internet):
     engine = Engine(account)
     internet.https("api.test")
@@ -138,6 +140,7 @@ def test_a_url_in_allow_is_rejected_with_the_right_spelling(account):
     assert result.code != 0 and '"demo.invalid"' in result.out + result.err, result
 
 
+@pytest.mark.also("root", "system")
 def test_there_is_no_direct_way_out(site, internet):
     server = internet.http("api.test")
     broker = site.serve(web.profile("work", "api.test")
@@ -151,6 +154,7 @@ def test_there_is_no_direct_way_out(site, internet):
     assert internet.looked_up == {"leak.invalid"}
 
 
+@pytest.mark.also("root")
 def test_git_over_ssh_needs_no_set_up(serve, account, internet):
     key = ssh.make_key(account, "work")
     sshd = ssh.Server(account, key)
@@ -299,6 +303,7 @@ def test_upstream_serves_its_profile_alone_and_keeps_its_password(serve, account
 
 
 @pytest.mark.memory
+@pytest.mark.also("root", "system")
 def test_the_proxy_is_confined_and_runs_only_from_first_use_to_the_end(site, internet, cleanup):
     internet.http("api.test")
     broker = site.serve(web.profile("work", "api.test"))

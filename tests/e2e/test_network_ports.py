@@ -54,6 +54,7 @@ def listeners(port):
 
 
 @pytest.mark.parametrize("mode", ["none", "proxy"])
+@pytest.mark.also("system")
 def test_a_local_port_reaches_the_host_and_the_others_stay_inside(site, cleanup, mode):
     listed, unlisted = web.Http(cleanup), web.Http(cleanup)
     broker = site.serve(profile(mode, [listed.port]))
@@ -114,6 +115,7 @@ def test_what_is_written_to_a_published_port_just_before_the_exit_arrives(serve)
 
 
 @pytest.mark.parametrize("mode, address", [("none", "127.0.0.1"), ("proxy", "::1")])
+@pytest.mark.also("system")
 def test_a_published_port_is_on_the_hosts_loopback_until_the_end(site, mode, address):
     broker = site.serve(profile(mode))
     worker = broker.start("p", server(address, 3005), flags=["--publish", "0:3005"],
@@ -157,6 +159,7 @@ def test_a_named_sandbox_keeps_its_published_port(serve):
     wait_for(lambda: not listeners(port), "the port to close")
 
 
+@pytest.mark.also("root")
 def test_both_work_in_a_container(serve, account, cleanup):
     engine = Engine(account)
     port = web.Http(cleanup).port

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.also("root")
+
 
 def test_a_changed_env_file_takes_effect_with_no_reload(broker, account, tokens):
     assert broker.environment("a")["TOKEN"] == tokens["a"]

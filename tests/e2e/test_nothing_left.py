@@ -9,6 +9,8 @@ import pytest
 from harness import processes, ssh
 from harness.waiting import PATIENCE, wait_for
 
+pytestmark = pytest.mark.also("root")
+
 # Three sleeps that a signal to the worker or its process group would not end.
 STUBBORN = """trap '' TERM HUP INT
     setsid sleep infinity & (sleep infinity &); echo ready; exec sleep infinity"""

@@ -2,7 +2,11 @@
 
 import datetime
 
+import pytest
+
 from harness.wire import Wire
+
+pytestmark = pytest.mark.also("root")
 
 
 def test_describe_list_the_audit_log_and_the_worker_agree(serve, account):

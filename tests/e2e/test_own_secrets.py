@@ -11,6 +11,8 @@ from harness.account import CANARY_PATTERN, canaries_in
 from harness.broker import THREE_PROFILES
 from harness.waiting import PATIENCE
 
+pytestmark = pytest.mark.also("root")
+
 SCATTER = 'for d in ~ /tmp /dev/shm; do echo "$TOKEN" >$d/kept; done; echo ready; sleep infinity'
 
 

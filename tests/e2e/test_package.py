@@ -19,7 +19,8 @@ from harness.broker import PLAIN, THREE_PROFILES, Broker, write_three_profiles
 from harness.host import ANA, CHECKOUT, ROOT
 from harness.waiting import PATIENCE
 
-pytestmark = pytest.mark.isolated
+# In one process, which makes the package once.
+pytestmark = [pytest.mark.isolated, pytest.mark.long, pytest.mark.xdist_group("package")]
 
 # For a test that compiles spawnd, perhaps with an empty cache.
 BUILD_TIME = 120 * PATIENCE

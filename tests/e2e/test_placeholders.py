@@ -48,6 +48,7 @@ def profile(internet, name="work", keys=KEY):
     return web.profile(name, "api.test", "other.test", trust=internet.authority, keys=keys)
 
 
+@pytest.mark.also("root", "system")
 def test_real_clients_and_git_push_use_the_token(site, internet):
     api, caller = internet.https("api.test"), site.caller
     api.token, api.git_account = site.owner.write_token("key", "{}\n"), caller
@@ -115,6 +116,7 @@ def test_no_command_line_environment_or_state_holds_the_token(broker, account, a
         account.config / "key")
 
 
+@pytest.mark.also("root")
 def test_a_container_uses_the_token_too(serve, account, internet, api):
     engine = Engine(account)
     broker = serve(profile(internet, keys=KEY + web.in_container(engine)), env=engine.env)

@@ -55,6 +55,7 @@ def passed(report):
     return report
 
 
+@pytest.mark.also("root", "system")
 def test_sound_sandboxes_pass_and_nothing_is_left(site):
     furnish(site.owner, site.caller)
     broker = site.serve(profile(LOCAL) + profile(LOCAL + RESTRICTED, "narrow")
@@ -152,6 +153,7 @@ def test_the_workers_user_is_compared(system):
 
 
 @pytest.mark.isolated
+@pytest.mark.also("root")
 def test_a_container_is_verified(serve, account):
     furnish(account, account)
     engine = Engine(account)

@@ -98,6 +98,7 @@ def look_in_prepared(broker, profile, script="true"):
 
 
 @pytest.mark.parametrize("profile", ["p", "private"])
+@pytest.mark.also("root")
 def test_it_looks_like_a_fresh_one(broker, profile):
     fresh, prepared = look(broker, profile, PORTRAIT)
     assert not prepared and "/opt/tools" in fresh and "Seccomp:\t2" in fresh
@@ -113,6 +114,7 @@ def test_it_is_used_once(broker):
 
 @pytest.mark.isolated
 @pytest.mark.memory
+@pytest.mark.also("root")
 def test_it_holds_no_secret(broker, account, token):
     note, argument = canary(), "argument-" + os.urandom(8).hex()
     account.write("note", note)
@@ -174,6 +176,7 @@ def test_a_replaced_mount_point_discards_it(broker, account):
 
 
 @pytest.mark.isolated
+@pytest.mark.also("root")
 def test_a_new_mount_discards_it(broker, account, account_of):
     root, point = account_of(ROOT), account.mkdir(account.project / "disk")
     prepare(broker)

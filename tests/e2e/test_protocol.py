@@ -17,6 +17,7 @@ def wire(account, broker):
     return Wire(account, broker.socket)
 
 
+@pytest.mark.also("root")
 def test_pipes_and_a_pidfd_arrive_as_real_descriptors(wire):
     spawn = wire.spawn(wire.open_channel(), "sh", "-c", "read word; echo $word; echo e >&2; exit 3",
                        stdio={"input": Stdio.MODE_PIPE})
@@ -41,6 +42,7 @@ def test_bytes_flow_while_the_broker_is_stopped(wire, broker):
         broker.process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.also("root")
 def test_a_terminal_and_extra_sockets_arrive(wire):
     spawn = wire.spawn(wire.open_channel(), "sh", "-c", "echo $TERM; echo extra >&7; cat",
                        stdio={"terminal": {"rows": 11, "columns": 22}, "extra_fds": [7]})

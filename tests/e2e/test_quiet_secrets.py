@@ -9,6 +9,8 @@ from harness import processes
 from harness.account import canaries_in
 from harness.broker import PLAIN, THREE_PROFILES, Broker
 
+pytestmark = pytest.mark.also("root")
+
 
 def test_no_file_report_or_command_line_holds_a_secret(serve, account, tokens):
     sources = {account.config / name for name in ("a.env", "b.env", "c.env", "file", "vault")}

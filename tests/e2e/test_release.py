@@ -62,8 +62,8 @@ def test_its_profiles_spawn_with_what_they_name(stage, account):
     assert env.items() >= {**stage.secrets, "EDITOR": "vi", "FROM_BROKER": "inherited",
                            "FROM_CALLER": "offered"}.items()
     assert "LOGNAME" not in env
-    seen = broker.sh("work", f"greet; cat .env {account.home}/docs/*; git config --global user.name;"
-                     "touch ~/.cache/shared/made")
+    seen = broker.sh("work", f"greet; cat .env {account.home}/docs/*;"
+                     "git config --global user.name; touch ~/.cache/shared/made")
     assert seen.ok().split() == ["hello", "public", "Ana"]
     assert (account.home / "cache/made").exists()
     broker.run("work", "touch", ".git/hooks/new").failed(1, "Read-only")

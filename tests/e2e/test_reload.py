@@ -12,6 +12,7 @@ from harness.waiting import PATIENCE, wait_for
 SLEEP = ("sh", "-c", "echo ready; exec sleep infinity")
 
 
+@pytest.mark.also("system")
 def test_spawnctl_and_sighup_load_the_policy_again(site):
     broker = site.serve("[profiles.first]")
     owners = broker.called_by(site.owner)
@@ -27,6 +28,7 @@ def test_spawnctl_and_sighup_load_the_policy_again(site):
     wait_for(lambda: len(broker.audit("reload")) == 2, "a record of each reload")
 
 
+@pytest.mark.also("root")
 def test_a_bad_policy_leaves_the_last_good_one_whole(serve, account):
     broker = serve("[profiles.old]")
     worker = broker.start("old")
@@ -66,6 +68,7 @@ def test_status_says_when_the_files_differ_from_what_is_loaded(serve, account):
         assert broker.report("status")["policy_load_time"] != before["policy_load_time"]
 
 
+@pytest.mark.also("system")
 def test_running_spawns_go_on_and_their_requests_meet_the_new_policy(site):
     children = "[profiles.a]\n[profiles.b]\n"
     broker = site.serve(children + '[profiles.agent]\nmay_spawn = ["a"]')
@@ -180,6 +183,7 @@ def fetched(broker, profile="p", **options):
     return int(broker.run(profile, "printenv", "N", **options).ok())
 
 
+@pytest.mark.also("system")
 def test_a_secret_is_cached_by_profile_and_workspace_until_a_reload(site):
     broker = site.serve(counting("1h"))
     beside = site.caller.mkdir("src/beside")

@@ -10,6 +10,8 @@ import pytest
 from harness import processes
 from harness.account import canary
 
+pytestmark = pytest.mark.also("root")
+
 
 def test_every_namespace_is_new(broker, account):
     script = "cd /proc/self/ns; readlink user mnt pid ipc uts cgroup net"

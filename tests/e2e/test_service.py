@@ -94,6 +94,7 @@ def test_an_activated_broker_explains_a_missing_or_broken_policy(account, activa
     broker.assert_serving()
 
 
+@pytest.mark.also("root")
 def test_a_credential_is_a_secret_and_its_directory_is_protected(serve, account):
     token = canary()
     directory = account.write("src/credentials/api", token + "\n").parent
@@ -124,6 +125,7 @@ def test_lines_have_priorities_only_on_the_journal(account, journal):
 
 
 @pytest.mark.parametrize("setting", ['memory = "1G"', "cpus = 1", "processes = 64"])
+@pytest.mark.also("root")
 def test_limits_are_refused_without_a_delegated_cgroup(serve, setting):
     # This broker shares its cgroup with the tests.
     broker = serve(f"[profiles.p]\nlimits.{setting}")

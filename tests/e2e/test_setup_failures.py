@@ -10,7 +10,7 @@ import pytest
 from harness import faults, processes
 from harness.waiting import PATIENCE, THOROUGH, wait_for
 
-pytestmark = pytest.mark.isolated
+pytestmark = [pytest.mark.isolated, pytest.mark.also("root")]
 
 POLICY = """
 [profiles.rich]
@@ -49,6 +49,7 @@ SILENT = {"getrandom", "mmap", "poll", "ppoll", "read", "recvmsg", "sendmsg"}
 
 
 @pytest.mark.timeout(PATIENCE * (120 if THOROUGH else 24))
+@pytest.mark.long
 def test_a_worker_runs_fully_confined_or_not_at_all(serve, account, host):
     for name in (".env", "private/key", ".git/hooks/pre-commit"):
         account.write(account.project / name, "text\n")

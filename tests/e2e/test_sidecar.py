@@ -10,7 +10,8 @@ from harness.account import canary
 from harness.pod import Pod
 from harness.podman import DEPLOY, Podman
 
-pytestmark = pytest.mark.isolated
+# In one process, which makes the image once.
+pytestmark = [pytest.mark.isolated, pytest.mark.long, pytest.mark.xdist_group("sidecar")]
 
 BROKER, AGENT = 10001, 10002
 POLICY = (DEPLOY / "policy.toml").read_text()

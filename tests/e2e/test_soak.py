@@ -136,6 +136,7 @@ def check_audit(broker, steps):
 
 
 @pytest.mark.timeout(PATIENCE * (12 + SPAWNS / 300))
+@pytest.mark.long
 def test_a_soak(serve, account, drive, capfd):
     agent = ssh.Agent(account, *(ssh.make_key(account, name) for name in ("granted", "other")))
     broker = serve(policy(PROFILES))

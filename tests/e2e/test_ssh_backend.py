@@ -109,6 +109,7 @@ def test_a_terminal_is_resized_interrupted_and_hung_up(serve, remote):
     assert broker.audit("exit")[-1]["signal"] == signal.SIGHUP
 
 
+@pytest.mark.also("root")
 def test_no_command_line_ever_holds_a_value(serve, account, remote):
     """strace shows each execve on the remote, however short its process's life."""
     token, control = account.write_token("value", "{}"), f"control-{os.urandom(8).hex()}"
@@ -165,12 +166,14 @@ def test_each_failure_to_log_in_says_which_it_is(serve, account, remote):
     assert broker.run("far", "echo", "in").ok() == "in"
 
 
+@pytest.mark.also("root")
 def test_an_ssh_that_workers_could_have_written_is_not_run(serve, account, remote):
     planted = account.write(account.project / "bin/ssh", "#!/bin/sh\n", 0o755)
     broker = serve(profile(remote), env={"PATH": f"{planted.parent}:{account.host.bin}"})
     assert broker.refusal("far", "needs ssh", "Install") == "BACKEND_UNAVAILABLE"
 
 
+@pytest.mark.also("root")
 def test_with_no_identity_the_usual_keys_and_the_agent_log_in(serve, account, remote):
     usual = Remote(account, "usual")
     usual.identity.rename(account.home / ".ssh/id_ed25519")

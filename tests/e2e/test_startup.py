@@ -28,6 +28,7 @@ def test_options_choose_the_policy_socket_and_state(account):
     assert not account.socket.exists() and not account.state.exists()
 
 
+@pytest.mark.also("root")
 def test_an_activated_broker_serves_a_waiting_caller_and_leaves_the_socket(account, cleanup):
     account.write_policy("[profiles.p]")
     path = account.runtime / "activated.sock"
@@ -45,6 +46,7 @@ def test_an_activated_broker_serves_a_waiting_caller_and_leaves_the_socket(accou
 
 
 @pytest.mark.parametrize("named", [True, False], ids=["named-policy", "default-policy"])
+@pytest.mark.also("root")
 def test_with_no_broker_run_starts_a_private_one(account, tokens, no_system_broker, named):
     policy = account.write_policy(THREE_PROFILES + PLAIN)
     run = ["spawnctl", *(["--policy", policy] if named else []), "run"]
@@ -60,6 +62,7 @@ def test_a_named_policy_that_is_missing_is_an_error(account):
     account.run("spawnd").failed(2, account.config / "policy.toml")
 
 
+@pytest.mark.also("root")
 def test_the_built_in_profile_gives_the_project_and_nothing_else(account, no_system_broker):
     agent = ssh.Agent(account)
     notes = account.write("notes", "")

@@ -166,6 +166,7 @@ def test_1024_running_spawns_with_their_descendants(serve, account):
     assert_unharmed(broker, 256)
 
 
+@pytest.mark.also("system")
 def test_spawns_nest_8_deep_and_all_end_with_the_first(site, cleanup):
     broker = site.serve(AGENT)
     caller = site.caller.start(*broker.run_argv("agent", *nested("agent") * 8, *SLEEP))
@@ -218,6 +219,7 @@ def check_10_s_for_the_first_bytes(anas, bens):
 
 
 @pytest.mark.isolated
+@pytest.mark.long
 def test_30_s_for_a_secret_command_and_10_s_for_the_first_bytes(system, cleanup):
     """One test, so that the waits overlap."""
     anas, bens = system.serve_both(f"""

@@ -5,12 +5,16 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
+targets=(tests/fuzz/*_fuzzer.cc)
+targets=("${targets[@]##*/}")
+targets=("${targets[@]%_fuzzer.cc}")
 # The inputs of a brief run: a few seconds' worth.
-declare -A runs=([agent]=5000 [audit]=5000 [channel]=10000 [dotenv]=10000 [policy]=3000 [proxy]=5000)
+usual_runs=5000
+declare -A runs=([channel]=10000 [dotenv]=10000 [policy]=3000)
 build="build-fuzz"
 
 usage() {
-  echo "usage: $0 [--seconds N] [TARGET]...   The targets are: ${!runs[*]}" >&2
+  echo "usage: $0 [--seconds N] [TARGET]...   The targets are: ${targets[*]}" >&2
   exit 2
 }
 
@@ -20,8 +24,8 @@ if [[ ${1-} == --seconds ]]; then
   seconds=$2
   shift 2
 fi
-(($# > 0)) || set -- "${!runs[@]}"
-for target in "$@"; do [[ $target && ${runs[$target]-} ]] || usage; done
+(($# > 0)) || set -- "${targets[@]}"
+for target in "$@"; do [[ -f tests/fuzz/${target}_fuzzer.cc ]] || usage; done
 
 deploy/install-deps.sh --fuzz
 cmake -B $build -G Ninja --log-level=WARNING -DSPAWND_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Fuzz \
@@ -42,14 +46,16 @@ for target in "$@"; do
     options=(-max_total_time="$seconds")
   else
     corpus=$build/brief/$target
-    options=(-seed=1 -runs="${runs[$target]}")
+    options=(-seed=1 -runs="${runs[$target]-$usual_runs}")
     rm -rf "$corpus"
   fi
   mkdir -p "$corpus"
+  dictionary=tests/fuzz/dictionaries/$target
+  if [[ -f $dictionary ]]; then options+=(-dict="$dictionary"); fi
   log=$build/logs/$target.log
   if "${wrapper[@]}" "$build/test-bin/${target}_fuzzer" "${options[@]}" -max_len=4096 -timeout=60 \
-    -reload=0 -print_funcs=0 -dict="tests/fuzz/dictionaries/$target" \
-    -artifact_prefix="$build/findings/$target-" "$corpus" "tests/fuzz/seeds/$target" 2>"$log"; then
+    -reload=0 -print_funcs=0 -artifact_prefix="$build/findings/$target-" \
+    "$corpus" "tests/fuzz/seeds/$target" 2>"$log"; then
     echo "$target: $(grep -w DONE "$log")"
   else
     grep -v '^#[0-9]' "$log" >&2

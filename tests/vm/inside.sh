@@ -17,9 +17,23 @@ loginctl enable-linger ana ben
 export CI=true SPAWND_TEST_TIME_SCALE=4 HOME=/root LANG=C.UTF-8
 pytest=(python3 -m pytest -v --no-header --tb=short --color=no --durations=5)
 e2e=(--programs=/usr/bin -n 2)
-guarantees=(e2e/test_{empty_start,own_secrets,known_caller,one_answer,no_stale_state}.py
-  e2e/test_{agent_by_choice,fail_closed,quiet_secrets,nothing_left}.py)
 mapfile -d '' arguments <arguments
+# For each guarantee, a test that depends on the kernel or the installed files.
+guarantees=(
+  e2e/test_empty_start.py::test_the_callers_descriptors_and_signal_settings_stay_outside
+  e2e/test_own_secrets.py::test_a_probe_in_b_finds_its_own_canary_and_never_that_of_a
+  e2e/test_known_caller.py::test_a_caller_in_namespaces_like_a_workers_is_not_taken_for_the_owner
+  e2e/test_one_answer.py::test_describe_list_the_audit_log_and_the_worker_agree
+  e2e/test_no_stale_state.py::test_a_changed_env_file_takes_effect_with_no_reload
+  e2e/test_agent_by_choice.py::test_a_forwarded_agent_cannot_be_changed
+  e2e/test_fail_closed.py::test_nothing_runs_where_user_namespaces_are_off
+  e2e/test_quiet_secrets.py::test_the_broker_is_not_dumpable
+  e2e/test_nothing_left.py::test_killing_the_broker_leaves_no_process
+)
+if [[ ${arguments[*]} == --full ]]; then
+  guarantees=("${guarantees[@]%::*}")
+  arguments=()
+fi
 cd tests
 
 status=0

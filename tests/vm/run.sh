@@ -1,6 +1,7 @@
 #!/bin/bash
-# usage: tests/vm/run.sh [PYTEST ARGUMENT]...
-# Installs the package in an emulated Debian 12, and tests it there. See docs/testing.md.
+# usage: tests/vm/run.sh [--full | PYTEST ARGUMENT...]
+# Installs the package in an emulated Debian 12, and tests it there. --full runs all of the
+# guarantees' tests, in place of one for each. See docs/testing.md.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
@@ -17,22 +18,9 @@ cmake -B build -G Ninja -DSPAWND_BUILD_TESTS=ON
 cmake --build build -j "$(nproc)" --target client_driver spawn_bench python_stubs
 package=$(deploy/build-deb.sh)
 
-mkdir -p .cache/vm
+image=$(tests/vm/image.sh) || fail "cannot make the image"
 work=$(mktemp -d -p .cache/vm run-XXXXXX)
 trap 'rm -rf "$work"' EXIT
-
-# The list of packages is in that script.
-image=.cache/vm/image-$(sha256sum <tests/vm/make-image.sh | cut -c-12)
-if [[ ! -d $image ]]; then
-  echo "== making the image"
-  as_root=()
-  if ((EUID != 0)); then as_root=(sudo); fi
-  mkdir "$work/image"
-  "${as_root[@]}" timeout --foreground --signal=KILL "${minutes}m" \
-    tests/vm/make-image.sh "$PWD/$work/image" || fail "cannot make the image"
-  rm -rf .cache/vm/image-*
-  mv "$work/image" "$image"
-fi
 
 cp "$package" "$work/spawnd.deb"
 for argument in "$@"; do printf '%s\0' "$argument"; done >"$work/arguments"

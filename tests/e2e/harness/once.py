@@ -1,4 +1,4 @@
-"""For tests that gain nothing from running again as root, as those that use `account` do."""
+"""For tests that never run as root, even with --all-variants."""
 
 import pytest
 
