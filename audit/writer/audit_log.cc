@@ -38,7 +38,7 @@ Json Shortened(const policy::Strings& argv) {
 }
 
 void AddBackend(const policy::Access& access, Json& record) {
-  record["backend"] = policy::BackendType(access.profile);
+  record["backend"] = policy::BackendOf(access.profile).name;
   record["target"] = policy::BackendTarget(access);
 }
 

@@ -133,7 +133,7 @@ v1::Profile DescribeProfile(const policy::Access& access) {
   Copy(profile.filesystem, out.mutable_filesystem());
   Copy(profile.network, out.mutable_network());
   // A remote command has its machine's network, home and /tmp, whatever the defaults are.
-  const bool remote = profile.backend.type == policy::Backend::Type::kSsh;
+  const bool remote = policy::BackendOf(profile).remote;
   if (remote) {
     out.mutable_filesystem()->clear_home();
     out.mutable_filesystem()->clear_tmp();
@@ -156,7 +156,7 @@ v1::Profile DescribeProfile(const policy::Access& access) {
 
 v1::Backend DescribeBackend(const policy::Access& access) {
   v1::Backend backend;
-  backend.set_type(policy::BackendType(access.profile));
+  backend.set_type(policy::BackendOf(access.profile).name);
   backend.set_target(ToUtf8(policy::BackendTarget(access)));
   return backend;
 }

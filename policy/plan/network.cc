@@ -10,6 +10,7 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/routes.h"
 
@@ -73,7 +74,7 @@ absl::Status CheckPublication(const Access& access, const Publication& one) {
                   " may not publish port ", one.port, why);
   };
   const Network& network = profile.network;
-  if (profile.backend.type == Backend::Type::kSsh || network.mode == Network::Mode::kHost) {
+  if (BackendOf(profile).remote || network.mode == Network::Mode::kHost) {
     return refuse(": its commands have their machine's own network. Connect to the port directly.");
   }
   if (one.port == kProxyPort) return refuse(", which is kept for the proxy. Use another.");

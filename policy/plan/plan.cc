@@ -10,6 +10,7 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/commands.h"
 #include "policy/model/env/environment.h"
 #include "policy/model/parse/names.h"
@@ -170,6 +171,15 @@ absl::Status PlanLocal(const Request& request, const BrokerConfig& broker,
   return absl::OkStatus();
 }
 
+absl::Status PlanBackend(const Request& request, const BrokerConfig& broker,
+                         const PathChecker& checker, SpawnPlan& plan) {
+  // In the order of Backend::Type.
+  constexpr decltype(&PlanLocal) kPlanners[] = {PlanLocal, PlanSsh, PlanContainer};
+  static_assert(std::size(kPlanners) == std::size(kBackends));
+  const auto type = static_cast<size_t>(plan.access.profile.backend.type);
+  return kPlanners[type](request, broker, checker, plan);
+}
+
 absl::Status PlanCommand(const Request& request, const BrokerConfig& broker, SpawnPlan& plan) {
   const Profile& profile = plan.access.profile;
   RETURN_IF_ERROR(CheckRequest(request));
@@ -217,12 +227,8 @@ absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request,
   ASSIGN_OR_RETURN(plan.agent, PlanAgent(plan.access, checker));
   plan.base_env = BaseEnvironment(plan, request, views.worker);
   plan.upstream_agents = UpstreamAgents(plan.access, request, broker);
-  const Backend::Type type = plan.access.profile.backend.type;
-  const auto plan_backend = type == Backend::Type::kLocal ? PlanLocal
-                            : type == Backend::Type::kSsh ? PlanSsh
-                                                          : PlanContainer;
-  RETURN_IF_ERROR(plan_backend(request, broker, checker, plan));
-  if (type != Backend::Type::kSsh) plan.base_env["PWD"] = plan.cwd;
+  RETURN_IF_ERROR(PlanBackend(request, broker, checker, plan));
+  if (!BackendOf(plan.access.profile).remote) plan.base_env["PWD"] = plan.cwd;
   // Their records are read-only, and `git gc` gives up if it cannot expire their reflogs.
   if (plan.workspace.other_worktrees) {
     plan.base_env["GIT_CONFIG_PARAMETERS"] =

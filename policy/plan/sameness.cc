@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/plan/backends/backend.h"
 
 namespace spawnd::policy {
@@ -10,7 +11,7 @@ namespace {
 
 std::string Where(const Access& access) {
   const std::string target = BackendTarget(access);
-  return absl::StrCat(BackendType(access.profile), target.empty() ? "" : " ", target);
+  return absl::StrCat(BackendOf(access.profile).name, target.empty() ? "" : " ", target);
 }
 
 std::string WorkspaceOf(const SpawnPlan& plan) {

@@ -8,6 +8,7 @@
 #include "absl/types/span.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/credentials.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/plan/backends/backend.h"
@@ -144,7 +145,7 @@ std::vector<Holding> HoldingsOf(const Review& review, const Access& access) {
     found.push_back({Kind::kInherited, pattern, "inherit:" + pattern, "", "env.inherit", glob});
   }
   AddAgentKeys(review, profile.ssh_agent, found);
-  if (profile.backend.type == Backend::Type::kSsh) {
+  if (BackendOf(profile).logs_in) {
     const std::string target = BackendTarget(access);
     found.push_back({Kind::kLogin, target, "ssh:" + target, profile.backend.identity, "backend"});
   }

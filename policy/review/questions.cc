@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/commands.h"
 #include "policy/model/credentials.h"
 #include "policy/model/env/environment.h"
@@ -101,7 +102,7 @@ std::string Signed(const Profile& profile, const std::string& host, int port) {
 
 Answer RouteAnswer(const Profile& profile, const std::string& host, int port) {
   const Network& network = profile.network;
-  if (profile.backend.type == Backend::Type::kSsh) {
+  if (BackendOf(profile).remote) {
     return {true, "it has the remote machine's network", "backend.type"};
   }
   if (network.mode == Network::Mode::kHost) {
@@ -228,7 +229,7 @@ absl::StatusOr<Answer> AskVariable(const Review& review, const SpawnPlan& plan,
   if (AnyGlobMatches(profile.env.allow, name)) {
     return Answer{false, "only an env file may supply it, and none does", "env.allow"};
   }
-  if (profile.backend.type == Backend::Type::kSsh &&
+  if (BackendOf(profile).remote &&
       absl::c_linear_search(Strings{"HOME", "USER", "LOGNAME", "SHELL", "PATH"}, name)) {
     return Answer{true, "the remote account's own", "backend.type"};
   }
@@ -237,7 +238,7 @@ absl::StatusOr<Answer> AskVariable(const Review& review, const SpawnPlan& plan,
 
 Answer AskPath(const Review& review, const SpawnPlan& plan, const std::string& path, bool named) {
   const Profile& profile = plan.access.profile;
-  if (profile.backend.type == Backend::Type::kSsh) {
+  if (BackendOf(profile).remote) {
     return {false, "it runs on another machine, with all of that account's files", "backend.type"};
   }
   const Host& host = review.host();

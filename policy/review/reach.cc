@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/routes.h"
 #include "policy/plan/backends/backend.h"
 
@@ -153,14 +154,13 @@ class Reach::Graph {
         Leads(place, other);
       Goes(i, place, StepKind::kSpawn, "may_spawn", pattern);
     }
-    if (profile.backend.type == Backend::Type::kSsh) {
+    if (BackendOf(profile).logs_in) {
       const std::string account = BackendTarget(*nodes[i].access);
       Leads(AccountPlace(account), i);
       Leads(AccountPlace(Login{"", profile.backend.host, profile.backend.port}.ToString()), i);
       Goes(i, AccountPlace(account), StepKind::kAccount, "backend", account);
     }
-    if (profile.backend.type == Backend::Type::kSsh ||
-        profile.network.mode != Network::Mode::kNone) {
+    if (BackendOf(profile).remote || profile.network.mode != Network::Mode::kNone) {
       for (const Login& login : AgentLogins(profile)) {
         Goes(i, AccountPlace(login.ToString()), StepKind::kAccount, "ssh_agent.hosts",
              login.ToString());

@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/credentials.h"
 #include "policy/plan/backends/backend.h"
 
@@ -82,7 +83,7 @@ class Lister {
     Add("run_as", IfAny(profile_.run_as ? profile_.run_as->name : ""), "the caller");
     AddEnvironment();
     AddAgent();
-    if (profile_.backend.type != Backend::Type::kSsh) AddConfinement();
+    if (!BackendOf(profile_).remote) AddConfinement();
     const Limits& limits = profile_.limits;
     Add("limits.timeout", limits.timeout);
     Add("limits.concurrent", limits.concurrent);
@@ -194,7 +195,7 @@ class Lister {
 
   void AddBackend() {
     const Backend& backend = profile_.backend;
-    Add("backend.type", Word(BackendType(profile_)));
+    Add("backend.type", Word(BackendOf(profile_).name));
     if (backend.type == Backend::Type::kLocal) return;
     Add("backend.user", IfAny(backend.user), "the worker's");
     Add("backend.cwd", IfAny(backend.cwd), "the home");

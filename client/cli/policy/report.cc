@@ -263,7 +263,8 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
   const auto text_of = [](const auto& item) { return item.ToString(); };
   const auto source = [](const policy::Grant& grant) { return grant.from; };
   row("Defined at", {Where(review, review.PlaceOf(profile, ""))});
-  row("Backend", {absl::StrCat(policy::BackendType(profile), " ", BackendTarget(*entry.access))});
+  row("Backend",
+      {absl::StrCat(policy::BackendOf(profile).name, " ", BackendTarget(*entry.access))});
   if (profile.run_as) row("Runs as", {profile.run_as->name});
   row("Commands", !profile.commands           ? Strings{"any"}
                   : profile.commands->empty() ? Strings{"none"}

@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/routes.h"
 
 namespace spawnd::cli {
@@ -30,8 +31,7 @@ bool Raise(Model::Cell& cell, Model::Cell to) {
 std::set<std::string> HostsOf(const policy::Profile& profile) {
   const policy::Network& network = profile.network;
   std::set<std::string> hosts;
-  if (profile.backend.type == policy::Backend::Type::kSsh)
-    hosts.insert("ssh " + profile.backend.host);
+  if (policy::BackendOf(profile).logs_in) hosts.insert("ssh " + profile.backend.host);
   if (network.mode == policy::Network::Mode::kHost) {
     hosts.insert("any host");
     return hosts;

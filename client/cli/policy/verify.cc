@@ -19,6 +19,7 @@
 #include "client/cli/policy/explain.h"
 #include "client/cli/policy/verify_claims.h"
 #include "client/cli/policy/verify_copy.h"
+#include "policy/model/backends.h"
 #include "policy/model/commands.h"
 #include "policy/model/routes.h"
 #include "policy/plan/network.h"
@@ -175,7 +176,7 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
   ASSIGN_OR_RETURN(SpawnPlan plan, PlanFor(*review, *access, request));
 
   ASSIGN_OR_RETURN(const auto listener, Listen());
-  const bool remote = access->profile.backend.type == policy::Backend::Type::kSsh;
+  const bool remote = policy::BackendOf(access->profile).remote;
   Command command = {.profile = arguments.operand,
                      .argv = {"/bin/sh", "-c", kScript, "spawnd-probe-" + RandomHex(8),
                               absl::StrCat(remote ? 0 : listener.second), absl::StrCat(kProxyPort),

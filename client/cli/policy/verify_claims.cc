@@ -13,6 +13,7 @@
 #include "base/paths.h"
 #include "base/ssh/key.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/routes.h"
 #include "policy/plan/paths/covers.h"
 #include "policy/review/questions.h"
@@ -25,7 +26,6 @@ namespace {
 using policy::Mount;
 using policy::Strings;
 using MountKind = Mount::Kind;
-using Type = policy::Backend::Type;
 
 // Root's sandbox sees only what is public in /etc.
 constexpr char kShadow[] = "/etc/shadow";
@@ -82,7 +82,7 @@ class Comparer {
   std::vector<Comparison> Run(int listener_port) {
     Variables();
     Agent();
-    if (profile_.backend.type == Type::kSsh) {
+    if (policy::BackendOf(profile_).remote) {
       review_.Skip("files, privileges, system calls and network: ssh confines none of them");
       return std::move(all_);
     }
@@ -113,13 +113,13 @@ class Comparer {
   bool Is(const std::string& path, const std::string& fact) const {
     return absl::c_linear_search(Words(One("path " + path)), fact);
   }
-  bool InContainer() const { return profile_.backend.type == Type::kContainer; }
+  bool InContainer() const { return policy::BackendOf(profile_).has_image; }
 
   void Variables() {
     std::map<std::string, std::string> found;
     for (const std::string& name : All("variable")) found[name] = "a value";
     for (const std::string& name : All("placeholder")) found[name] = "a placeholder";
-    if (profile_.backend.type == Type::kSsh) {
+    if (policy::BackendOf(profile_).remote) {
       // The remote account's and its shell's.
       for (const std::string& name : Words("HOME USER LOGNAME SHELL PATH PWD SHLVL")) {
         if (!profile_.env.set.contains(name) && !profile_.secrets.contains(name)) found.erase(name);
@@ -342,7 +342,7 @@ class Comparer {
 }  // namespace
 
 Strings PathsToProbe(const policy::Review& review, const policy::SpawnPlan& plan) {
-  if (plan.access.profile.backend.type == Type::kSsh) return {};
+  if (policy::BackendOf(plan.access.profile).remote) return {};
   std::set<std::string> paths = {"/", kShadow, kBrokerSocket};
   for (const Mount& mount : plan.mounts) paths.insert(mount.target);
   for (const auto& [path, id] : ProtectedFiles(review, plan)) paths.insert(path);

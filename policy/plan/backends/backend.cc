@@ -17,7 +17,7 @@ class Refusals {
     if (!used) return;
     found_.push_back(
         {key, absl::StrCat("profile ", Quoted(profile_.name), " sets ", key, ", which the ",
-                           BackendType(profile_), " backend cannot enforce. ", fix, ".")});
+                           BackendOf(profile_).name, " backend cannot enforce. ", fix, ".")});
   }
   void Unless(bool empty, const char* key) {
     If(!empty, key, "Remove it, or set it empty if it is inherited");
@@ -79,14 +79,9 @@ void CheckContainer(const Profile& profile, bool system, Refusals& refuse) {
 
 }  // namespace
 
-const char* BackendType(const Profile& profile) {
-  const Type type = profile.backend.type;
-  return type == Type::kLocal ? "local" : type == Type::kSsh ? "ssh" : "container";
-}
-
 std::string BackendTarget(const Access& access) {
   const Backend& backend = access.profile.backend;
-  if (backend.type != Type::kSsh) return backend.image;
+  if (!BackendOf(access.profile).logs_in) return backend.image;
   return Login{backend.user.empty() ? access.worker.name : backend.user, backend.host, backend.port}
       .ToString();
 }
@@ -102,7 +97,7 @@ Strings Guarantees(const Profile& profile) {
   Strings names = {"Empty start", "Own secrets",    "Known caller",
                    "One answer",  "No stale state", "Agent by choice",
                    "Fail closed", "Quiet secrets",  "Nothing left"};
-  if (profile.backend.type == Type::kSsh) {
+  if (BackendOf(profile).remote) {
     // Nothing parts two workers in one remote account, or holds one that leaves its process group.
     std::erase(names, "Own secrets");
     std::erase(names, "Nothing left");

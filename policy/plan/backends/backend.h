@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "policy/model/backends.h"
 #include "policy/model/policy.h"
 #include "policy/plan/access.h"
 
@@ -12,9 +13,6 @@ namespace spawnd::policy {
 
 struct SpawnPlan;
 class PathChecker;
-
-// "local", "ssh" or "container".
-const char* BackendType(const Profile& profile);
 
 // USER@HOST[:PORT] for ssh, the image for a container, and "" for local.
 std::string BackendTarget(const Access& access);

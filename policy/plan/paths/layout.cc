@@ -6,6 +6,7 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/routes.h"
 #include "policy/plan/network.h"
 #include "policy/plan/paths/covers.h"
@@ -67,7 +68,7 @@ class Layout {
                    std::move(mount));
   }
 
-  bool InContainer() const { return profile_.backend.type == Backend::Type::kContainer; }
+  bool InContainer() const { return BackendOf(profile_).has_image; }
 
   bool Nested() const {
     const Strings& allowed = profile_.syscalls.allow;

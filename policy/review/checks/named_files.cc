@@ -5,6 +5,7 @@
 #include "absl/strings/str_split.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/routes.h"
 #include "policy/review/checks/checks.h"
@@ -58,7 +59,7 @@ void CheckNamedFiles(const Review& review, Findings& findings) {
     const Access& access = entry.second;
     const Profile& profile = access.profile;
     // An image or another machine has files of its own.
-    if (profile.backend.type != Backend::Type::kLocal) continue;
+    if (!BackendOf(profile).uses_launcher) continue;
     const auto check = [&](const std::string& key, const std::string& name,
                            const std::string& value) {
       std::string path = NormalizePath(value);

@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/credentials.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/review/checks/checks.h"
@@ -111,8 +112,7 @@ class ProfileChecks {
           "has a user and password in network.upstream.");
     }
     // Another machine's network is not the policy's to limit.
-    if (profile.network.mode != Network::Mode::kHost || profile.backend.type == Backend::Type::kSsh)
-      return;
+    if (profile.network.mode != Network::Mode::kHost || BackendOf(profile).remote) return;
     for (const Holding& holding : reach_.HoldingsOf(profile.name)) {
       if (!holding.has_value()) continue;
       Add("secret-with-host-network", profile, "network.mode", "", "holds ", holding.ToString(),

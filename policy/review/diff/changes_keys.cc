@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/credentials.h"
 #include "policy/model/env/environment.h"
 #include "policy/model/env/variable_names.h"
@@ -404,7 +405,7 @@ class Gains {
   // As the layout has them when there is no workspace.
   Binds BindsOf(const Access& access) const {
     const Profile& profile = access.profile;
-    const bool container = profile.backend.type == Backend::Type::kContainer;
+    const bool container = BackendOf(profile).has_image;
     Binds binds;
     if (!container) {
       binds["/usr"] = {"/usr", "/usr"};
@@ -585,7 +586,7 @@ class Gains {
     }
     const Backend& had = a_.backend;
     const Backend& has = b_.backend;
-    differs("backend.type", BackendType(a_), BackendType(b_));
+    differs("backend.type", BackendOf(a_).name, BackendOf(b_).name);
     differs("backend.user", had.user, has.user);
     differs("backend.cwd", had.cwd, has.cwd);
     differs("backend.host", had.host, has.host);
@@ -593,7 +594,7 @@ class Gains {
     differs("backend.identity", had.identity, has.identity);
     differs("backend.engine", had.engine, has.engine);
     differs("backend.image", had.image, has.image);
-    if (has.type == Backend::Type::kSsh &&
+    if (BackendOf(b_).logs_in &&
         KnownHosts(had.known_hosts, before_) != KnownHosts(has.known_hosts, after_)) {
       Widens("backend.known_hosts", "trusts other files of host keys");
     }

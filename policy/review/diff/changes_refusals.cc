@@ -7,6 +7,7 @@
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/review/diff/changes_parts.h"
 #include "policy/review/imagined_host.h"
@@ -197,7 +198,7 @@ class Refusals {
         const Access& was = old_.profiles().at(name);
         const Access& is = now_.profiles().at(name);
         // A backend also refuses some keys for being written at all.
-        if (same_ground && was == is && is.profile.backend.type == Backend::Type::kLocal) continue;
+        if (same_ground && was == is && BackendOf(is.profile).uses_launcher) continue;
         ComparePlans(was, is, same_ground);
       }
     }
