@@ -16,10 +16,9 @@ import tempfile
 from xml.etree import ElementTree
 
 CHECKOUT = pathlib.Path(__file__).resolve().parents[1]
-PYTEST = ("/usr/bin/python3", "-B", "-m", "pytest", "-q", "--tb=short")
+PYTEST = ("/usr/bin/python3", "-B", "-m", "pytest", "-q", "--tb=short", "--all-variants")
 # What the harness copies or imports.
-TARGETS = ("spawnd", "spawnd-init", "spawnd-probe", "spawnctl", "client_driver", "spawn_bench",
-           "python_stubs")
+TARGETS = ("installable", "client_driver", "spawn_bench", "python_stubs")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,7 +169,7 @@ class Copy:
             if (CHECKOUT / name).is_file():
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(CHECKOUT / name, root / name)
-        # As tests/run.sh does, so that ccache has every object.
+        # As tests/build.sh does, so that ccache has every object.
         output_of("cmake", "-B", "build", "-G", "Ninja", "-DSPAWND_BUILD_TESTS=ON",
                   "-DSPAWND_WERROR=ON", cwd=root)
         self.build(*TARGETS)

@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 # These run where there may be no C library, so they cannot have a sanitizer's.
-plain=(spawnd-init spawnd-connect spawnd-probe)
+plain=(build/bin/spawnd-{init,connect,probe})
 # These install programs of their own, or count on their memory, descriptors or system calls.
 left_out=(-m "not memory" --ignore=test_{bench,mutations,package,sidecar}.py
   --ignore=test_{exhaustion,setup_failures,stated_limits}.py)
@@ -21,9 +21,9 @@ case ${1-} in
   thread)
     sanitizers=thread
     linking=("-Wl,--wrap=grpc_"{call_start_batch,completion_queue_next}
-      "-Wl,--wrap=grpc_server_request_"{call,registered_call} "-Wl,--wrap=pthread_mutex_clocklock")
-    # Each must have one thread to confine itself, and the sanitizer would add another.
-    plain+=(spawnd-launcher spawnd-gate spawnd-proxy)
+      "-Wl,--wrap=pthread_mutex_clocklock")
+    # Each helper must have one thread to confine itself, and the sanitizer would add another.
+    plain=(build/bin/spawnd-*)
     units="-UidZeroTest.*"
     ;;
   *)
@@ -51,7 +51,7 @@ cmake -B "$build" -G Ninja --log-level=WARNING -DSPAWND_BUILD_TESTS=ON -DCMAKE_B
 # With addresses as random as newer kernels make them, GCC 12's sanitizers crash at start.
 setarch -R cmake --build "$build" -j "$(nproc)"
 cp -r "$build"/{bin,test-bin} "$scratch"
-cp "${plain[@]/#/build/bin/}" "$scratch/bin"
+cp "${plain[@]}" "$scratch/bin"
 chmod -R a+rX "$scratch"/{bin,test-bin}
 
 status=0

@@ -61,26 +61,6 @@ grpc_call_error __wrap_grpc_call_start_batch(grpc_call* call, const grpc_op* ope
   return __real_grpc_call_start_batch(call, operations, count, tag, reserved);
 }
 
-__typeof__(grpc_server_request_call) __real_grpc_server_request_call;
-grpc_call_error __wrap_grpc_server_request_call(grpc_server* server, grpc_call** call,
-                                                grpc_call_details* details,
-                                                grpc_metadata_array* metadata,
-                                                grpc_completion_queue* bound,
-                                                grpc_completion_queue* notified, void* tag) {
-  __tsan_release(tag);
-  return __real_grpc_server_request_call(server, call, details, metadata, bound, notified, tag);
-}
-
-__typeof__(grpc_server_request_registered_call) __real_grpc_server_request_registered_call;
-grpc_call_error __wrap_grpc_server_request_registered_call(
-    grpc_server* server, void* method, grpc_call** call, gpr_timespec* deadline,
-    grpc_metadata_array* metadata, grpc_byte_buffer** payload, grpc_completion_queue* bound,
-    grpc_completion_queue* notified, void* tag) {
-  __tsan_release(tag);
-  return __real_grpc_server_request_registered_call(server, method, call, deadline, metadata,
-                                                    payload, bound, notified, tag);
-}
-
 __typeof__(grpc_completion_queue_next) __real_grpc_completion_queue_next;
 grpc_event __wrap_grpc_completion_queue_next(grpc_completion_queue* queue, gpr_timespec deadline,
                                              void* reserved) {

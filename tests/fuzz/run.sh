@@ -27,10 +27,14 @@ fi
 (($# > 0)) || set -- "${targets[@]}"
 for target in "$@"; do [[ -f tests/fuzz/${target}_fuzzer.cc ]] || usage; done
 
+# A brief run would spend longer optimizing than it saved.
+level=-O0
+if [[ $seconds ]]; then level=-O1; fi
+sanitizers="-fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
+
 deploy/install-deps.sh --fuzz
 cmake -B $build -G Ninja --log-level=WARNING -DSPAWND_BUILD_TESTS=ON -DCMAKE_BUILD_TYPE=Fuzz \
-  -DCMAKE_CXX_COMPILER=clang++ \
-  -DCMAKE_CXX_FLAGS_FUZZ="-O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all"
+  -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_FUZZ="$level $sanitizers"
 cmake --build $build -j "$(nproc)" --target "${@/%/_fuzzer}"
 
 # Fixed addresses make a run repeatable, and clang 14's sanitizers crash at start on kernels that

@@ -1,11 +1,13 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# One test program for each component, from the files in its directory here.
+# One test program for each component, from the files in its directory here. As in a library,
+# they are one unit, so two of them cannot use the same private name.
 foreach(component base mediation policy proxy_text sandbox)
   file(GLOB sources CONFIGURE_DEPENDS ${component}/*.cc)
   if(sources)
     add_executable(${component}_test ${sources})
+    set_target_properties(${component}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
     target_compile_options(${component}_test PRIVATE -O0 -U_FORTIFY_SOURCE)
     target_link_libraries(${component}_test PRIVATE spawnd_${component} GTest::gmock_main)
     gtest_discover_tests(${component}_test DISCOVERY_MODE PRE_TEST)
