@@ -1,13 +1,11 @@
 // spawnd-gate: stands between one sandbox and the real ssh-agent. It parses what a worker wrote, so
 // it gives up everything first: it can use the sockets that it is handed, and nothing else.
 
-#include <sys/prctl.h>
-
 #include <list>
 
 #include "base/files.h"
 #include "base/ipc/frame.h"
-#include "base/lockdown/lockdown.h"
+#include "base/lockdown/helper.h"
 #include "base/status.h"
 #include "helpers/agent/agent_relay.h"
 #include "helpers/agent/crypto.h"
@@ -23,15 +21,9 @@ constexpr size_t kMaxConfigBytes = 32 << 20;
 constexpr size_t kMaxConnections = 256;
 
 absl::Status Confine() {
-  RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0), "cannot turn core dumps off"));
-  ASSIGN_OR_RETURN(
-      const std::string filter,
-      sandbox::CompileFilter({"brk", "clock_gettime", "close", "exit_group", "futex", "madvise",
-                              "mmap", "mremap", "munmap", "poll", "ppoll", "recvfrom", "recvmsg",
-                              "restart_syscall", "sendmsg", "sendto"}));
-  RETURN_IF_ERROR(sandbox::DropCapabilities());
-  RETURN_IF_ERROR(sandbox::ForbidFileAccess());
-  return sandbox::InstallFilter(filter);
+  return sandbox::ConfineHelper(sandbox::Allow(
+      {"brk", "clock_gettime", "close", "exit_group", "futex", "madvise", "mmap", "mremap",
+       "munmap", "poll", "ppoll", "recvfrom", "recvmsg", "restart_syscall", "sendmsg", "sendto"}));
 }
 
 bool Report(const GateReport& report) {

@@ -4,10 +4,8 @@
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <seccomp.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <boost/asio/io_context.hpp>
@@ -15,7 +13,7 @@
 #include <list>
 
 #include "base/ipc/frame.h"
-#include "base/lockdown/lockdown.h"
+#include "base/lockdown/helper.h"
 #include "base/status.h"
 #include "helpers/proxy/session.h"
 
@@ -30,23 +28,15 @@ constexpr size_t kSpareFds = 128;
 // The broker ends this process sooner, unless it has itself been killed.
 constexpr std::chrono::seconds kDrainLimit(10);
 
-// Unlike sandbox::CompileFilter's, this filter looks at arguments.
-absl::Status FilterCalls() {
-  const std::unique_ptr<void, void (*)(void*)> filter(seccomp_init(SCMP_ACT_ERRNO(ENOSYS)),
-                                                      seccomp_release);
-  bool made = filter != nullptr;
-  const auto allow = [&](const char* name, const std::vector<scmp_arg_cmp>& only = {}) {
-    made = made &&
-           seccomp_rule_add_array(filter.get(), SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(name),
-                                  only.size(), only.data()) == 0;
+absl::Status Confine() {
+  std::vector<sandbox::Rule> rules = sandbox::Allow(
+      {"brk",        "clock_gettime", "close",   "epoll_ctl", "epoll_pwait",     "epoll_wait",
+       "exit_group", "futex",         "getpid",  "getrandom", "gettimeofday",    "madvise",
+       "mremap",     "munmap",        "pipe2",   "read",      "recvmsg",         "restart_syscall",
+       "shutdown",   "splice",        "sysinfo", "time",      "timerfd_settime", "write"});
+  const auto allow = [&rules](const char* call, std::vector<scmp_arg_cmp> conditions) {
+    rules.push_back({.call = call, .conditions = std::move(conditions)});
   };
-  for (const char* name :
-       {"brk",        "clock_gettime", "close",   "epoll_ctl", "epoll_pwait",     "epoll_wait",
-        "exit_group", "futex",         "getpid",  "getrandom", "gettimeofday",    "madvise",
-        "mremap",     "munmap",        "pipe2",   "read",      "recvmsg",         "restart_syscall",
-        "shutdown",   "splice",        "sysinfo", "time",      "timerfd_settime", "write"}) {
-    allow(name);
-  }
   allow("fcntl", {{1, SCMP_CMP_EQ, F_SETPIPE_SZ}});
   allow("ioctl", {{1, SCMP_CMP_EQ, FIONBIO}});
   allow("mmap", {{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}});
@@ -56,15 +46,7 @@ absl::Status FilterCalls() {
   for (const scmp_datum_t option : {TCP_CONGESTION, TCP_NODELAY, TCP_NOTSENT_LOWAT, TCP_QUICKACK}) {
     allow("setsockopt", {{1, SCMP_CMP_EQ, IPPROTO_TCP}, {2, SCMP_CMP_EQ, option}});
   }
-  if (made && seccomp_load(filter.get()) == 0) return absl::OkStatus();
-  return absl::InternalError("cannot install its seccomp filter");
-}
-
-absl::Status Confine() {
-  RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0), "cannot turn core dumps off"));
-  RETURN_IF_ERROR(sandbox::DropCapabilities());
-  RETURN_IF_ERROR(sandbox::ForbidFileAccess());
-  return FilterCalls();
+  return sandbox::ConfineHelper(rules);
 }
 
 absl::StatusOr<size_t> RoomForConnections() {
