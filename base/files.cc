@@ -11,6 +11,8 @@
 #include <cstring>
 #include <memory>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "base/paths.h"
 #include "base/status.h"
 
@@ -65,6 +67,16 @@ absl::StatusOr<std::string> ReadFile(const std::string& path, size_t limit) {
   if (content.ok()) return content;
   return absl::Status(content.status().code(),
                       absl::StrCat(path, ": ", content.status().message()));
+}
+
+std::optional<uint64_t> ReadNumber(const std::string& path, absl::string_view key) {
+  const std::vector<std::string> words = absl::StrSplit(
+      ReadFile(path, 1 << 20).value_or(""), absl::ByAnyChar(" \t\n"), absl::SkipEmpty());
+  const size_t at =
+      key.empty() ? 0 : std::find(words.begin(), words.end(), key) - words.begin() + 1;
+  uint64_t number = 0;
+  if (at < words.size() && absl::SimpleAtoi(words[at], &number)) return number;
+  return std::nullopt;
 }
 
 absl::Status WriteAll(int fd, absl::string_view bytes) {

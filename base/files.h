@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,9 @@ std::string FdPath(int fd);
 absl::StatusOr<Secret> ReadSecret(int fd, size_t limit);
 absl::StatusOr<std::string> ReadAll(int fd, size_t limit);
 absl::StatusOr<std::string> ReadFile(const std::string& path, size_t limit);
+
+// The number after the word `key` in one of the kernel's files; with no key, the first word.
+std::optional<uint64_t> ReadNumber(const std::string& path, absl::string_view key = "");
 
 absl::Status WriteAll(int fd, absl::string_view bytes);
 

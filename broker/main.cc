@@ -18,7 +18,7 @@
 #include "broker/flags.h"
 #include "broker/rpc_server.h"
 #include "broker/secrets/impersonation.h"
-#include "broker/secrets/secret_command.h"
+#include "broker/secrets/tether.h"
 #include "broker/spawn/reload.h"
 #include "spawnd/v1/broker.pb.h"
 

@@ -1,5 +1,6 @@
 #include "audit/reader/verify.h"
 
+#include "audit/writer/lines.h"
 #include "audit/writer/record.h"
 #include "base/paths.h"
 #include "base/status.h"

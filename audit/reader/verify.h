@@ -5,8 +5,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "audit/reader/logs.h"
 #include "audit/writer/chain.h"
-#include "audit/writer/logs.h"
 
 namespace spawnd::audit {
 

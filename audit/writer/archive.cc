@@ -2,122 +2,23 @@
 
 #include <fcntl.h>
 
-#include <map>
 #include <set>
 
-#include "absl/strings/numbers.h"
-#include "absl/time/clock.h"
 #include "audit/writer/chain.h"
-#include "audit/writer/logs.h"
 #include "audit/writer/record.h"
-#include "base/digest/digest.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/status.h"
-#include "base/text.h"
 
 namespace spawnd::audit {
 namespace {
 
-constexpr size_t kMaxArchiveBytes = 256 << 20;
 constexpr char kArchives[] = "policies";
-
-std::string ArchivePath(const std::string& directory, const std::string& hash) {
-  return JoinPath(JoinPath(directory, kArchives), hash + ".json");
-}
-
-// A `policy` record.
-struct Load {
-  std::string directory;
-  Value fields;
-  absl::Time time;
-};
-using Loads = std::map<std::vector<std::string>, Load>;
-
-absl::Status FindLoads(const std::string& path, absl::Time time, Loads& latest) {
-  for (LineReader reader(path);;) {
-    ASSIGN_OR_RETURN(const bool more, reader.Next());
-    if (!more) return absl::OkStatus();
-    if (!MayBe(reader.line(), "policy") && !MayBe(reader.line(), "prune")) continue;
-    const std::optional<Record> record = ParseRecord(reader.line());
-    if (!record || !MatchesItsHash(reader.line())) {
-      return absl::DataLossError(
-          absl::StrCat(path, ":", reader.count(), " is damaged. Run `spawnctl audit verify`."));
-    }
-    const std::string event = Text(record->fields, "event");
-    const absl::Time until = TimeField(record->fields, "until").value_or(time);
-    if (event == "prune" && time < until) {
-      return absl::OutOfRangeError(absl::StrCat("the log in ", Dirname(path), " is pruned up to ",
-                                                TimeText(until),
-                                                ". Give a later time, or an older copy of it."));
-    }
-    const absl::Time loaded = TimeField(record->fields, "load_time").value_or(record->time);
-    if (event != "policy" || loaded > time || List(record->fields, "files").empty()) continue;
-    const Load load = {Dirname(path), record->fields, loaded};
-    Load& known = latest.try_emplace(PolicyKey(load.fields), load).first->second;
-    if (known.time <= loaded) known = load;
-  }
-}
-
-absl::StatusOr<ArchivedPolicy> Retrieve(const Load& load) {
-  ArchivedPolicy policy = {.hash = Text(load.fields, "policy"),
-                           .host = Text(load.fields, "host"),
-                           .load_time = load.time,
-                           .system = Field(load.fields, "system") == true,
-                           .owner = Text(Field(load.fields, "caller"), "user"),
-                           .home = Text(load.fields, "home")};
-  const absl::Status damaged = absl::DataLossError(
-      absl::StrCat("the archive of policy ", Quoted(policy.hash), " in ", load.directory,
-                   " does not match its hash. Restore it from a copy."));
-  if (!IsHash(policy.hash)) return damaged;
-  ASSIGN_OR_RETURN(const std::string content,
-                   ReadFile(ArchivePath(load.directory, policy.hash), kMaxArchiveBytes));
-  const Value archive = Value::parse(content, nullptr, /*allow_exceptions=*/false);
-  const Value::array_t& texts = List(archive, "texts");
-  const Value::array_t& paths = List(load.fields, "files");
-  if (texts.size() != paths.size()) return damaged;
-  std::string digests;
-  for (size_t i = 0; i < texts.size(); ++i) {
-    if (!texts[i].is_string()) return damaged;
-    policy.files.push_back({.path = Text(paths[i]), .text = Text(texts[i])});
-    digests += Sha256(policy.files.back().text);
-  }
-  if (Sha256Hex(digests) != policy.hash) return damaged;
-  return policy;
-}
 
 }  // namespace
 
-absl::StatusOr<absl::Time> ParseTime(absl::string_view text) {
-  if (const auto age = ParseDuration(text)) return absl::Now() - *age;
-  for (const char* format :
-       {"%Y-%m-%d%ET%H:%M:%E*S%Ez", "%Y-%m-%d %H:%M:%E*S%Ez", "%Y-%m-%d%ET%H:%M:%E*S",
-        "%Y-%m-%d %H:%M:%E*S", "%Y-%m-%d%ET%H:%M", "%Y-%m-%d %H:%M", "%Y-%m-%d"}) {
-    absl::Time time;
-    if (absl::ParseTime(format, text, absl::LocalTimeZone(), &time, nullptr)) return time;
-  }
-  return absl::InvalidArgumentError(
-      Quoted(text) +
-      " is not a time. Give one such as 2026-03-17, \"2026-03-17 14:30\" or "
-      "2026-03-17T14:30:00Z, or an age such as 2h or 7d.");
-}
-
-absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesAt(const std::vector<std::string>& directories,
-                                                       absl::Time time) {
-  ASSIGN_OR_RETURN(const std::vector<Log> logs, FindLogs(directories));
-  Loads latest;
-  for (const Log& log : logs) {
-    for (const std::string& path : log) RETURN_IF_ERROR(FindLoads(path, time, latest));
-  }
-  if (latest.empty()) {
-    return absl::NotFoundError(absl::StrCat("the audit log has no policy that was loaded by ",
-                                            TimeText(time), ". Give a later time."));
-  }
-  std::vector<ArchivedPolicy> policies;
-  for (const auto& [key, load] : latest) {
-    ASSIGN_OR_RETURN(policies.emplace_back(), Retrieve(load));
-  }
-  return policies;
+std::string ArchivePath(const std::string& directory, const std::string& hash) {
+  return JoinPath(JoinPath(directory, kArchives), hash + ".json");
 }
 
 absl::Status Archive(const std::string& directory, const std::string& hash,

@@ -5,7 +5,7 @@
 
 #include "absl/time/clock.h"
 #include "audit/writer/archive.h"
-#include "audit/writer/logs.h"
+#include "audit/writer/lines.h"
 #include "audit/writer/record.h"
 #include "audit/writer/writer.h"
 #include "base/files.h"

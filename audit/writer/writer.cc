@@ -5,7 +5,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
-#include "audit/writer/logs.h"
+#include "audit/writer/lines.h"
 #include "audit/writer/record.h"
 #include "base/digest/digest.h"
 #include "base/files.h"

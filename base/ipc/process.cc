@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -78,6 +79,10 @@ int Process::Wait() {
   if (pid_ > 0) TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
   pid_ = 0;
   return status;
+}
+
+bool SignalPidfd(int pidfd, int signal) {
+  return syscall(SYS_pidfd_send_signal, pidfd, signal, nullptr, 0) == 0;
 }
 
 }  // namespace spawnd

@@ -43,4 +43,7 @@ class Process {
   pid_t pid_ = 0;
 };
 
+// Whether the signal was sent. A failure leaves its errno.
+bool SignalPidfd(int pidfd, int signal);
+
 }  // namespace spawnd

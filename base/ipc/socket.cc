@@ -38,6 +38,12 @@ absl::StatusOr<std::pair<UniqueFd, UniqueFd>> SocketPair() {
   return std::pair(UniqueFd(fds[0]), UniqueFd(fds[1]));
 }
 
+absl::StatusOr<std::pair<UniqueFd, UniqueFd>> MakePipe() {
+  int fds[2];
+  RETURN_IF_ERROR(Check(pipe2(fds, O_CLOEXEC), "cannot create a pipe"));
+  return std::pair(UniqueFd(fds[0]), UniqueFd(fds[1]));
+}
+
 absl::StatusOr<UniqueFd> ConnectUnix(const std::string& path, int flags) {
   return SocketAt(path, flags, connect, "cannot connect to ");
 }
@@ -47,6 +53,8 @@ absl::StatusOr<UniqueFd> ListenUnix(const std::string& path) {
   RETURN_IF_ERROR(Check(listen(fd.get(), SOMAXCONN), "cannot listen on ", path));
   return fd;
 }
+
+bool IsReady(pollfd fd) { return TEMP_FAILURE_RETRY(poll(&fd, 1, 0)) > 0; }
 
 absl::Status SetNonBlocking(int fd, bool non_blocking) {
   const int flags = fcntl(fd, F_GETFL);

@@ -33,15 +33,6 @@ constexpr std::pair<absl::string_view, int> kRecentCalls[] = {
     {"file_setattr", 469},
 };
 
-// __NR_SCMP_ERROR for an unknown name, and another negative number for another architecture's call.
-int NumberOf(const std::string& name) {
-  for (const auto& [recent, number] : kRecentCalls) {
-    if (recent == name) return number;
-  }
-  if (name.find('\0') != std::string::npos) return __NR_SCMP_ERROR;
-  return seccomp_syscall_resolve_name(name.c_str());
-}
-
 // libseccomp returns a negated errno.
 absl::Status Checked(int result, absl::string_view what) {
   if (result >= 0) return absl::OkStatus();
@@ -49,7 +40,7 @@ absl::Status Checked(int result, absl::string_view what) {
 }
 
 absl::StatusOr<int> KnownNumber(const std::string& call) {
-  if (const int number = NumberOf(call); number != __NR_SCMP_ERROR) return number;
+  if (const int number = SystemCallNumber(call); number != __NR_SCMP_ERROR) return number;
   return absl::InvalidArgumentError(absl::StrCat("unknown system call ", Quoted(call)));
 }
 
@@ -132,9 +123,16 @@ std::string Dispatch(const std::map<uint32_t, Code>& calls) {
 
 }  // namespace
 
-int SystemCallNumber(const std::string& name) { return NumberOf(name); }
+// __NR_SCMP_ERROR for an unknown name, and another negative number for another architecture's call.
+int SystemCallNumber(const std::string& name) {
+  for (const auto& [recent, number] : kRecentCalls) {
+    if (recent == name) return number;
+  }
+  if (name.find('\0') != std::string::npos) return __NR_SCMP_ERROR;
+  return seccomp_syscall_resolve_name(name.c_str());
+}
 
-bool IsSystemCall(const std::string& name) { return NumberOf(name) != __NR_SCMP_ERROR; }
+bool IsSystemCall(const std::string& name) { return SystemCallNumber(name) != __NR_SCMP_ERROR; }
 
 absl::StatusOr<std::string> CompileRules(const std::vector<Rule>& rules, const Choices& choices) {
   constexpr uint32_t kBinaryTree = 2;

@@ -14,11 +14,4 @@ namespace spawnd::broker {
 absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
                                         const std::string& search_path, const WaitContext& wait);
 
-// The command runs under a fresh copy of this program, started as `spawnd --tether PATH
-// COMMAND...`, which ends the command's whole process group even if the broker is killed.
-inline constexpr char kTetherFlag[] = "--tether";
-int TetherMain(const char* search_path, char** command);
-// How the command ended, once the far end of the tether's descriptor 3 is readable.
-absl::Status ReadTetherOutcome(int tether);
-
 }  // namespace spawnd::broker

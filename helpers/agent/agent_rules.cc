@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "helpers/agent/crypto.h"
+#include "base/digest/digest.h"
 
 namespace spawnd::gates {
 namespace {
@@ -18,7 +18,7 @@ AgentRules::AgentRules(const GateConfig& config)
     : config_(config),
       known_hosts_(config.known_hosts()),
       fingerprints_(config.fingerprints().begin(), config.fingerprints().end()) {
-  for (const std::string& key : config.keys()) fingerprints_.insert(Fingerprint(key));
+  for (const std::string& key : config.keys()) fingerprints_.insert(SshFingerprint(key));
   for (const GateConfig::Host& host : config.hosts()) {
     hosts_.push_back({&host, known_hosts_.Find(host)});
   }
@@ -26,7 +26,7 @@ AgentRules::AgentRules(const GateConfig& config)
 
 bool AgentRules::NamesKey(absl::string_view blob) const {
   const std::optional<SshKey> key = ParseKey(blob);
-  return key && fingerprints_.contains(Fingerprint(key->plain));
+  return key && fingerprints_.contains(SshFingerprint(key->plain));
 }
 
 GateReport AgentRules::Judge(absl::string_view key, absl::string_view data,
@@ -36,7 +36,7 @@ GateReport AgentRules::Judge(absl::string_view key, absl::string_view data,
   const std::optional<absl::string_view> name = ParseSshsig(data);
   GateReport report;
   AgentUse& use = *report.mutable_use();
-  use.set_key(Fingerprint(signer ? signer->plain : key));
+  use.set_key(SshFingerprint(signer ? signer->plain : key));
   use.set_purpose(login ? "login" : name ? "sign" : "other");
   if (login) use.set_user(Claim(login->user));
   if (name) use.set_sign_namespace(Claim(*name));
@@ -72,7 +72,7 @@ AgentRules::Objection AgentRules::CheckLogin(const LoginData& login, const Bindi
   // Each host on the way must be allowed. The last is the one to log in to.
   std::vector<const GateConfig::Host*> hosts;
   for (const Binding& binding : bindings.verified) {
-    use.set_host_key(Fingerprint(binding.host_key.plain));
+    use.set_host_key(SshFingerprint(binding.host_key.plain));
     hosts = HostsOf(binding.host_key);
     if (hosts.empty()) return DenyHost(binding.host_key, use);
   }

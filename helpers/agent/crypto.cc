@@ -8,9 +8,8 @@
 
 #include <memory>
 
-#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "base/ssh/wire.h"
 
 namespace spawnd::gates {
@@ -118,28 +117,6 @@ absl::Status StartCrypto() {
       OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr) == 1 &&
       OSSL_PROVIDER_available(nullptr, "default") == 1;
   return started ? absl::OkStatus() : absl::InternalError("cannot start OpenSSL");
-}
-
-std::string Fingerprint(absl::string_view plain_key) {
-  unsigned char hash[EVP_MAX_MD_SIZE];
-  size_t size = 0;
-  // No answer would be safe to compare.
-  if (EVP_Q_digest(nullptr, "SHA256", nullptr, plain_key.data(), plain_key.size(), hash, &size) !=
-      1) {
-    abort();
-  }
-  const std::string text = absl::Base64Escape(std::string(hash, hash + size));
-  return absl::StrCat("SHA256:", absl::StripSuffix(text, "="));
-}
-
-std::string HmacSha1(absl::string_view secret, absl::string_view data) {
-  unsigned char hash[EVP_MAX_MD_SIZE];
-  size_t size = 0;
-  if (EVP_Q_mac(nullptr, "HMAC", nullptr, "SHA1", nullptr, secret.data(), secret.size(),
-                Bytes(data), data.size(), hash, sizeof(hash), &size) == nullptr) {
-    abort();
-  }
-  return {hash, hash + size};
 }
 
 bool Verify(absl::string_view plain_key, absl::string_view signature, absl::string_view data) {

@@ -11,11 +11,6 @@ namespace spawnd::gates {
 // Call it before the process gives up its files. It reads no configuration.
 absl::Status StartCrypto();
 
-// "SHA256:...", as ssh-keygen -l prints it.
-std::string Fingerprint(absl::string_view plain_key);
-
-std::string HmacSha1(absl::string_view secret, absl::string_view data);
-
 // Takes Ed25519, ECDSA, and RSA with SHA-2. Any other signature is false.
 bool Verify(absl::string_view plain_key, absl::string_view signature, absl::string_view data);
 

@@ -9,7 +9,6 @@
 #include <cmath>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
@@ -33,14 +32,6 @@ constexpr std::pair<const char*, const char*> kControllers[] = {
 std::vector<std::string> Words(const std::string& path) {
   return absl::StrSplit(ReadFile(path, kMaxFileBytes).value_or(""), absl::ByAnyChar(" \n"),
                         absl::SkipEmpty());
-}
-
-// The number after `key` in a file of pairs; with no key, the file's only number.
-uint64_t Count(const std::string& path, absl::string_view key = "") {
-  const std::vector<std::string> words = Words(path);
-  const size_t at = key.empty() ? 0 : absl::c_find(words, key) - words.begin() + 1;
-  uint64_t count = 0;
-  return at < words.size() && absl::SimpleAtoi(words[at], &count) ? count : 0;
 }
 
 absl::StatusOr<std::string> OwnCgroup() {
@@ -104,11 +95,12 @@ absl::StatusOr<UniqueFd> Cgroup::OpenInside() const {
 }
 
 CgroupUsage Cgroup::Usage() const {
-  return {.user_time = absl::Microseconds(Count(path_ + "/cpu.stat", "user_usec")),
-          .system_time = absl::Microseconds(Count(path_ + "/cpu.stat", "system_usec")),
-          .peak_memory_bytes = Count(path_ + "/memory.peak"),
-          .memory_limit_kills = Count(path_ + "/memory.events", "oom_kill"),
-          .process_limit_hits = Count(path_ + "/pids.events", "max")};
+  return {
+      .user_time = absl::Microseconds(ReadNumber(path_ + "/cpu.stat", "user_usec").value_or(0)),
+      .system_time = absl::Microseconds(ReadNumber(path_ + "/cpu.stat", "system_usec").value_or(0)),
+      .peak_memory_bytes = ReadNumber(path_ + "/memory.peak").value_or(0),
+      .memory_limit_kills = ReadNumber(path_ + "/memory.events", "oom_kill").value_or(0),
+      .process_limit_hits = ReadNumber(path_ + "/pids.events", "max").value_or(0)};
 }
 
 CgroupTree CgroupTree::Claim() {

@@ -11,12 +11,6 @@
 namespace spawnd::sandbox {
 namespace {
 
-// After its greeting the launcher says nothing on its own socket, except when it ends.
-bool HasEnded(int socket) {
-  pollfd event = {socket, POLLIN};
-  return TEMP_FAILURE_RETRY(poll(&event, 1, 0)) > 0;
-}
-
 LaunchRequest RequestFor(const SandboxSpec& spec) {
   LaunchRequest request;
   *request.mutable_identity() = spec.identity();
@@ -45,7 +39,8 @@ struct Launcher::Instance {
       sent = SendMessage(socket.get(), request, attached);
     }
     control.second.Reset();
-    if (!sent.ok() && !HasEnded(socket.get())) return sent;
+    // After its greeting, the launcher's socket is readable only when it has ended.
+    if (!sent.ok() && !IsReady({socket.get(), POLLIN})) return sent;
 
     // If the launcher dies just after forking, init keeps the control socket open and says nothing.
     pollfd events[] = {{control.first.get(), POLLIN}, {socket.get(), POLLIN}};

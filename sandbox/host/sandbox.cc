@@ -1,10 +1,10 @@
 #include "sandbox/host/sandbox.h"
 
 #include <poll.h>
-#include <sys/syscall.h>
 
 #include <csignal>
 
+#include "base/ipc/process.h"
 #include "base/status.h"
 
 namespace spawnd::sandbox {
@@ -12,7 +12,7 @@ namespace spawnd::sandbox {
 Init::~Init() { Kill(); }
 
 // The kernel then kills the rest of its pid namespace.
-void Init::Kill() const { syscall(SYS_pidfd_send_signal, pidfd.get(), SIGKILL, nullptr, 0); }
+void Init::Kill() const { SignalPidfd(pidfd.get(), SIGKILL); }
 
 void Init::KillAndWait() const {
   Kill();
@@ -34,8 +34,7 @@ absl::Status Sandbox::Build(const SandboxSpec& spec) {
 
 bool Sandbox::Waiting() const {
   // In case it was stopped.
-  return syscall(SYS_pidfd_send_signal, init_->pidfd.get(), SIGCONT, nullptr, 0) == 0 &&
-         WorkerJob::Waiting();
+  return SignalPidfd(init_->pidfd.get(), SIGCONT) && WorkerJob::Waiting();
 }
 
 absl::StatusOr<WorkerExit> Sandbox::Wait() {

@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 
 #include <csignal>
 
@@ -11,6 +10,7 @@
 #include "absl/strings/strip.h"
 #include "base/files.h"
 #include "base/ipc/frame.h"
+#include "base/ipc/process.h"
 #include "base/ipc/socket.h"
 #include "base/refusal.h"
 #include "base/status.h"
@@ -156,8 +156,7 @@ absl::Status WorkerJob::Identify(UniqueFd pidfd) {
 
 bool WorkerJob::Waiting() const {
   // In case it was stopped.
-  if (syscall(SYS_pidfd_send_signal, worker_.pidfd.get(), SIGCONT, nullptr, 0) != 0 &&
-      errno == ESRCH) {
+  if (!SignalPidfd(worker_.pidfd.get(), SIGCONT) && errno == ESRCH) {
     return false;
   }
   pollfd ended[] = {{worker_socket_.get(), POLLIN}, {control_.get(), POLLIN}};

@@ -10,6 +10,7 @@
 #include <cstdio>
 
 #include "base/ipc/frame.h"
+#include "base/ipc/process.h"
 #include "base/status.h"
 #include "sandbox/init/init.h"
 #include "sandbox/init/messages/control.h"
@@ -45,7 +46,7 @@ absl::Status Launch(const LaunchRequest& request, int control, int cgroup,
   ASSIGN_OR_RETURN(const Child init, ForkIntoNamespaces(run_init, cgroup));
   absl::Status status = MapIds(init, request.identity());
   if (status.ok()) status = SendMessage(control, report, {init.pidfd.get()});
-  if (!status.ok()) KillByPidfd(init.pidfd.get());
+  if (!status.ok()) SignalPidfd(init.pidfd.get(), SIGKILL);
   return status;
 }
 

@@ -99,8 +99,6 @@ absl::Status ChangeUser(const Identity& identity) {
   return Check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "cannot turn core dumps off");
 }
 
-void KillByPidfd(int pidfd) { syscall(SYS_pidfd_send_signal, pidfd, SIGKILL, nullptr, 0); }
-
 absl::Status UnshareNamespaces() {
   return Explain(Check(unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP),
                        "cannot create the sandbox's namespaces"));

@@ -33,8 +33,6 @@ absl::Status TakeGroups(const Identity& identity);
 // is not mapped in the namespace.
 absl::Status ChangeUser(const Identity& identity);
 
-void KillByPidfd(int pidfd);
-
 // Moves to new mount, ipc, uts and cgroup namespaces.
 absl::Status UnshareNamespaces();
 

@@ -12,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/files.h"
+#include "base/ipc/process.h"
 #include "base/ipc/socket.h"
 #include "base/paths.h"
 #include "base/refusal.h"
@@ -119,7 +120,7 @@ absl::StatusOr<UniqueFd> Container::Accept(int listener, const std::string& imag
   return control;
 }
 
-void Container::Kill() const { syscall(SYS_pidfd_send_signal, init_.get(), SIGKILL, nullptr, 0); }
+void Container::Kill() const { SignalPidfd(init_.get(), SIGKILL); }
 
 void Container::AwaitProcesses() const {
   pollfd ended[] = {{init_.get(), POLLIN}};

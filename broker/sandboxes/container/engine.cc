@@ -2,14 +2,10 @@
 
 #include <sys/mman.h>
 
-#include <csignal>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "base/daemon/event.h"
-#include "base/ipc/socket.h"
 #include "base/text.h"
-#include "broker/secrets/secret_command.h"
 
 namespace spawnd::broker {
 namespace {
@@ -27,33 +23,26 @@ std::string Tail(int file) {
 absl::StatusOr<std::unique_ptr<EngineCall>> EngineCall::Start(const policy::TargetPlan& engine,
                                                               const policy::Strings& arguments) {
   auto call = std::make_unique<EngineCall>();
-  ASSIGN_OR_RETURN(auto tether, SocketPair());
-  call->tether_ = std::move(tether.first);
   // Files, which nobody has to drain. No worker can write to them.
   for (UniqueFd* file : {&call->output_, &call->errors_}) {
     *file = UniqueFd(memfd_create("engine", MFD_CLOEXEC));
     RETURN_IF_ERROR(Check(file->get(), "cannot make a file for the engine's output"));
   }
-  ProcessOptions options = {
-      .argv = {"/proc/self/exe", kTetherFlag, engine.search_path, engine.program},
-      .fds = {-1, call->output_.get(), call->errors_.get(), tether.second.get()},
-      .inherit_environment = true,
-      .directory = "/"};
+  ProcessOptions options = {.argv = {engine.program},
+                            .fds = {-1, call->output_.get(), call->errors_.get()},
+                            .inherit_environment = true,
+                            .directory = "/"};
   options.argv.insert(options.argv.end(), arguments.begin(), arguments.end());
-  ASSIGN_OR_RETURN(call->process_, Process::Start(options));
+  ASSIGN_OR_RETURN(call->tether_, Tether::Start(std::move(options), engine.search_path));
   return call;
 }
 
-EngineCall::~EngineCall() {
-  if (process_.pid() > 0) kill(-process_.pid(), SIGKILL);
-}
-
 absl::Status EngineCall::Wait(absl::Duration patience) {
-  pollfd ended[] = {{tether_.get(), POLLIN}};
+  pollfd ended[] = {{ended_fd(), POLLIN}};
   RETURN_IF_ERROR(PollUntil(ended, MonotonicNow() + patience));
   absl::Status outcome =
       ended[0].revents != 0
-          ? ReadTetherOutcome(tether_.get())
+          ? tether_->Outcome()
           : absl::DeadlineExceededError("did not answer in " + absl::FormatDuration(patience));
   const std::string said = Printable(absl::StrReplaceAll(Tail(errors_.get()), {{"\n", " "}}));
   if (outcome.ok() || said.empty()) return outcome;

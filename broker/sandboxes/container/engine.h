@@ -4,7 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "base/ipc/process.h"
+#include "broker/secrets/tether.h"
 #include "policy/plan/plan.h"
 #include "spawnd/unique_fd.h"
 
@@ -16,21 +16,19 @@ class EngineCall {
  public:
   static absl::StatusOr<std::unique_ptr<EngineCall>> Start(const policy::TargetPlan& engine,
                                                            const policy::Strings& arguments);
-  ~EngineCall();
 
   // Readable once it has ended.
-  int ended_fd() const { return tether_.get(); }
+  int ended_fd() const { return tether_->ended_fd(); }
 
-  // Once. An error has the end of what the engine printed.
+  // Call it once. An error quotes the last 1,024 bytes of the engine's standard error.
   absl::Status Wait(absl::Duration patience);
 
   std::string Output() const;
 
  private:
-  UniqueFd tether_;
   UniqueFd output_;
   UniqueFd errors_;
-  Process process_;
+  std::unique_ptr<Tether> tether_;
 };
 
 }  // namespace spawnd::broker

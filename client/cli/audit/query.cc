@@ -2,7 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
-#include "audit/writer/archive.h"
+#include "audit/reader/policies.h"
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"

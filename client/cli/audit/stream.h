@@ -6,7 +6,8 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "audit/writer/logs.h"
+#include "audit/reader/logs.h"
+#include "audit/writer/lines.h"
 #include "audit/writer/record.h"
 
 namespace spawnd::cli {

@@ -3,7 +3,7 @@
 #include "policy/review/who_can.h"
 
 #include "absl/strings/str_join.h"
-#include "audit/writer/archive.h"
+#include "audit/reader/policies.h"
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"

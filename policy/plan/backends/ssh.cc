@@ -2,12 +2,12 @@
 #include <span>
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "base/digest/digest.h"
 #include "base/paths.h"
 #include "base/refusal.h"
+#include "base/ssh/known_hosts.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/plan/backends/backend.h"
@@ -43,20 +43,11 @@ bool MayConcern(absl::string_view line, const Backend& backend) {
   line = absl::StripAsciiWhitespace(line);
   if (absl::StartsWith(line, "@")) return true;
   const absl::string_view hosts = line.substr(0, line.find_first_of(" \t"));
-  const std::vector<absl::string_view> hashed = absl::StrSplit(hosts, '|');
-  std::string salt;
-  if (hashed.size() == 4 && absl::Base64Unescape(hashed[2], &salt)) {
-    const auto is = [&](const std::string& name) {
-      return absl::Base64Escape(HmacSha1(salt, name)) == hashed[3];
-    };
-    return is(backend.host) || is(absl::StrCat("[", backend.host, "]:", backend.port));
-  }
-  for (const absl::string_view name : absl::StrSplit(hosts, ',')) {
-    if (name.find_first_of("*?!") != absl::string_view::npos ||
-        absl::EqualsIgnoreCase(name, backend.host) ||
-        absl::EqualsIgnoreCase(name, absl::StrCat("[", backend.host, "]:", backend.port))) {
-      return true;
-    }
+  const std::string host = absl::AsciiStrToLower(backend.host);
+  // Off port 22, ssh falls back to the bare name.
+  if (HostsMatch(hosts, KnownHostsName(host, backend.port)) || HostsMatch(hosts, host) ||
+      hosts.find_first_of("*?!") != absl::string_view::npos) {
+    return true;
   }
   // ssh rewrites an address in its usual form before it looks it up.
   return absl::StrContains(backend.host, ':') && absl::StrContains(hosts, ':');

@@ -4,41 +4,16 @@
 #include <linux/close_range.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
-#include <termios.h>
 
 #include <climits>
+#include <tuple>
 
 #include "base/ipc/socket.h"
+#include "base/ipc/terminal.h"
 #include "base/status.h"
 
 namespace spawnd::sandbox {
 namespace {
-
-struct Terminal {
-  UniqueFd master;
-  UniqueFd slave;
-};
-
-absl::StatusOr<Terminal> OpenTerminal(const WorkerSpec::Terminal& size) {
-  constexpr int kFlags = O_RDWR | O_NOCTTY | O_CLOEXEC;
-  constexpr char kFailure[] = "cannot set up the terminal";
-  UniqueFd master(open("/dev/ptmx", kFlags));
-  RETURN_IF_ERROR(Check(master.get(), "cannot open a terminal"));
-  const int locked = 0;
-  RETURN_IF_ERROR(Check(ioctl(master.get(), TIOCSPTLCK, &locked), kFailure));
-  UniqueFd slave(ioctl(master.get(), TIOCGPTPEER, kFlags));
-  RETURN_IF_ERROR(Check(slave.get(), kFailure));
-
-  const winsize window = {static_cast<uint16_t>(size.rows()),
-                          static_cast<uint16_t>(size.columns())};
-  RETURN_IF_ERROR(Check(ioctl(slave.get(), TIOCSWINSZ, &window), kFailure));
-  termios modes = {};
-  RETURN_IF_ERROR(Check(tcgetattr(slave.get(), &modes), kFailure));
-  modes.c_iflag |= IUTF8;
-  RETURN_IF_ERROR(Check(tcsetattr(slave.get(), TCSANOW, &modes), kFailure));
-  RETURN_IF_ERROR(Check(ioctl(slave.get(), TIOCSCTTY, 0), kFailure));
-  return Terminal{std::move(master), std::move(slave)};
-}
 
 absl::Status AddStandard(Streams& streams, int number, WorkerSpec::Stream kind, int terminal) {
   UniqueFd& near = streams.near[number];
@@ -46,10 +21,9 @@ absl::Status AddStandard(Streams& streams, int number, WorkerSpec::Stream kind, 
   if (kind == WorkerSpec::DEV_NULL) {
     near.Reset(open("/dev/null", O_RDWR | O_CLOEXEC));
   } else if (kind == WorkerSpec::PIPE) {
-    int ends[2];
-    RETURN_IF_ERROR(Check(pipe2(ends, O_CLOEXEC), "cannot create a pipe"));
-    near.Reset(ends[input ? 0 : 1]);
-    streams.far.emplace_back(ends[input ? 1 : 0]);
+    ASSIGN_OR_RETURN(auto pipe, MakePipe());
+    near = std::move(input ? pipe.first : pipe.second);
+    streams.far.push_back(std::move(input ? pipe.second : pipe.first));
   } else if (kind == WorkerSpec::TERMINAL && terminal >= 0) {
     near.Reset(fcntl(terminal, F_DUPFD_CLOEXEC, 0));
   } else if (kind == WorkerSpec::SAME_AS_OUTPUT && number == STDERR_FILENO) {
@@ -73,15 +47,18 @@ absl::Status MoveAside(UniqueFd& fd, const std::map<int, UniqueFd>& wanted) {
 }  // namespace
 
 absl::StatusOr<Streams> OpenStreams(const WorkerSpec& spec) {
-  Terminal terminal;
+  UniqueFd slave;
+  UniqueFd master;
   if (spec.has_terminal()) {
-    ASSIGN_OR_RETURN(terminal, OpenTerminal(spec.terminal()));
+    ASSIGN_OR_RETURN(std::tie(slave, master),
+                     OpenTerminal(spec.terminal().rows(), spec.terminal().columns()));
+    RETURN_IF_ERROR(Check(ioctl(slave.get(), TIOCSCTTY, 0), "cannot set up the terminal"));
   }
   Streams streams;
-  RETURN_IF_ERROR(AddStandard(streams, STDIN_FILENO, spec.input(), terminal.slave.get()));
-  RETURN_IF_ERROR(AddStandard(streams, STDOUT_FILENO, spec.output(), terminal.slave.get()));
-  RETURN_IF_ERROR(AddStandard(streams, STDERR_FILENO, spec.error(), terminal.slave.get()));
-  if (spec.has_terminal()) streams.far.push_back(std::move(terminal.master));
+  RETURN_IF_ERROR(AddStandard(streams, STDIN_FILENO, spec.input(), slave.get()));
+  RETURN_IF_ERROR(AddStandard(streams, STDOUT_FILENO, spec.output(), slave.get()));
+  RETURN_IF_ERROR(AddStandard(streams, STDERR_FILENO, spec.error(), slave.get()));
+  if (spec.has_terminal()) streams.far.push_back(std::move(master));
   for (const uint32_t number : spec.extra_fds()) {
     if (number > INT_MAX || streams.near.contains(number)) {
       return absl::InvalidArgumentError("extra descriptors need distinct numbers above 2");

@@ -2,20 +2,16 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "spawnd/unique_fd.h"
 
-// Finding logs, and reading their lines.
+// Reads the lines of a log's file. The broker needs that to continue a chain and to prune.
 namespace spawnd::audit {
 
-// The paths of one chain's files, oldest first. Never empty.
-using Log = std::vector<std::string>;
-
-// The logs in `places`, which are files, or directories that hold them at any depth. A *.jsonl that
-// is not named as a broker would name it is a log by itself. Finding none is a NotFound error.
-absl::StatusOr<std::vector<Log>> FindLogs(const std::vector<std::string>& places);
+// It never blocks, even on a FIFO.
+absl::StatusOr<UniqueFd> OpenToRead(const std::string& path);
 
 // The offset of the `count`th whole line from the end of a file. If it has fewer, 0. `count` goes
 // down by the lines found.

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+
+// Finds audit logs.
+namespace spawnd::audit {
+
+// The paths of one chain's files, oldest first. Never empty.
+using Log = std::vector<std::string>;
+
+// The logs in `places`, which are files, or directories that hold them at any depth. A *.jsonl that
+// is not named as a broker would name it is a log by itself. Finding none is a NotFound error.
+absl::StatusOr<std::vector<Log>> FindLogs(const std::vector<std::string>& places);
+
+}  // namespace spawnd::audit
