@@ -27,7 +27,7 @@ constexpr char kSuccess[] = "\x06";
 constexpr char kKeyList[] = "\x0c";
 // OpenSSH's own limit.
 constexpr size_t kMaxBindings = 16;
-// The gate keeps each one. OpenSSH makes none that comes near.
+// Bounds the gate's memory, since it keeps each binding. OpenSSH's are far smaller.
 constexpr size_t kMaxHostKeyBytes = 32 << 10;
 
 }  // namespace
@@ -44,7 +44,7 @@ AgentFilter::Verdict AgentFilter::Check(absl::string_view request) {
     case kExtension:
       return Extension(reader);
     case kListVersion1:
-      // Old clients ask as a matter of course, and no agent of today has an answer.
+      // Old clients always ask for SSH-1 keys, so this fails without a report.
       return Verdict::kRefuse;
     case kAddKey:
     case kAddSmartcard:

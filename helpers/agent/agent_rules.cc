@@ -7,7 +7,7 @@
 namespace spawnd::gates {
 namespace {
 
-// A worker's own words are cut to this in a report.
+// The most bytes of a worker's own text that a report quotes.
 constexpr size_t kMaxClaimBytes = 200;
 
 std::string Claim(absl::string_view text) { return std::string(text.substr(0, kMaxClaimBytes)); }

@@ -22,7 +22,7 @@ struct Binding {
 // What one connection has proved.
 struct Bindings {
   std::vector<Binding> verified;
-  bool failed = false;  // For good: ssh carries on after a failure.
+  bool failed = false;  // Never cleared, because ssh carries on after a failed binding.
 };
 
 // What a profile lets the agent sign. docs/ssh-agent.md gives the reasons for each rule.
@@ -39,7 +39,7 @@ class AgentRules {
   // The report has a denial unless `key` may sign `data`.
   GateReport Judge(absl::string_view key, absl::string_view data, const Bindings& bindings) const;
 
-  // The message goes on from `profile "NAME" `.
+  // The broker puts `profile "NAME" ` before the message.
   template <typename... Parts>
   Denial Deny(Reason reason, const Parts&... message) const {
     Denial denial;

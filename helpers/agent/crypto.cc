@@ -101,7 +101,7 @@ bool VerifyEcdsa(WireReader key, absl::string_view bits, const char* digest,
   const absl::string_view point = key.String();
   const std::string group = absl::StrCat("P-", bits);
   const Owned<OSSL_PARAM_BLD> fields(OSSL_PARAM_BLD_new(), OSSL_PARAM_BLD_free);
-  // Uncompressed: again, one spelling for each key.
+  // Only uncompressed points, so that a revoked key has no second spelling.
   return key.done() && same_curve && absl::StartsWith(point, "\x04") && fields &&
          OSSL_PARAM_BLD_push_utf8_string(fields.get(), OSSL_PKEY_PARAM_GROUP_NAME, group.c_str(),
                                          0) == 1 &&

@@ -60,7 +60,7 @@ absl::string_view CertificateFault(const Certificate& certificate, absl::string_
   const time_t now = std::chrono::system_clock::to_time_t(std::chrono::system_clock::now());
   if (now < 0 || static_cast<uint64_t>(now) < certificate.valid_after) return "is not valid yet";
   if (static_cast<uint64_t>(now) >= certificate.valid_before) return "has expired";
-  // None is defined for hosts.
+  // OpenSSH defines no critical option for host certificates.
   if (certificate.has_critical_options) return "has an unknown critical option";
   // An empty list does not count as "any": it would make its holder every allowed host.
   for (WireReader names(certificate.principals); names.ok() && !names.done();) {

@@ -27,7 +27,7 @@ absl::Status Confine() {
 }
 
 bool Report(const GateReport& report) {
-  // Nothing goes on unrecorded.
+  // If the broker cannot record the report, the gate must not carry on.
   if (!SendMessage(kReportsFd, report).ok()) _exit(1);
   const absl::StatusOr<Receipt> receipt = ReceiveMessage<Receipt>(kReportsFd, kMaxReceiptBytes);
   if (!receipt.ok()) _exit(1);

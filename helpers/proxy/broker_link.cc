@@ -61,7 +61,7 @@ Task<> BrokerLink::Send(const FromProxy& message) {
   }
 }
 
-Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& endpoint, Connection& connection) {
+Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& endpoint, ProxyConnection& connection) {
   connection.outside.Close();
   const uint64_t id = ++next_id_;
   Answer& answer = answers_.emplace(id, Answer{connection.changed}).first->second;

@@ -22,7 +22,7 @@ class BrokerLink {
   Task<std::vector<UniqueFd>> Accept();
 
   // Opens `connection.outside`, or throws the broker's Refusal.
-  Task<ToProxy::Dialled> Dial(const Endpoint& endpoint, Connection& connection);
+  Task<ToProxy::Dialled> Dial(const Endpoint& endpoint, ProxyConnection& connection);
 
   Task<> Deny(Reason reason, const Refusal& refusal, const Endpoint& endpoint);
 

@@ -54,7 +54,7 @@ bool SetOption(int socket, int level, int name, const T& value) {
 Task<> Pump(Stream& from, Stream& to, Scrubber& scrubber) {
   while (true) {
     scrubber.Scrub(from.input, from.ended());
-    // A frame may end in a word, and its answer cannot wait.
+    // Holds nothing back: a frame may end in a word, and the peer waits for all of it.
     from.input += scrubber.Release();
     if (!from.input.empty()) co_await to.Write(std::exchange(from.input, {}));
     if (from.ended()) break;
@@ -288,7 +288,7 @@ void Stream::Drop() {
   Interrupt(true);
 }
 
-Job::Job(Signal& changed, Task<> task) {
+Subtask::Subtask(Signal& changed, Task<> task) {
   Start(changed.executor(), std::move(task), [this, &changed](std::exception_ptr thrown) {
     done = true;
     error = std::move(thrown);
@@ -296,11 +296,11 @@ Job::Job(Signal& changed, Task<> task) {
   });
 }
 
-Task<> Connection::Tunnel(Scrubber& scrubber) {
+Task<> ProxyConnection::Tunnel(Scrubber& scrubber) {
   delivering = true;
   Scrubber none;
-  const Job out(changed, Pump(inside, outside, none));
-  const Job in(changed, Pump(outside, inside, scrubber));
+  const Subtask out(changed, Pump(inside, outside, none));
+  const Subtask in(changed, Pump(outside, inside, scrubber));
   // A side is over when it has no more to say and can be told no more.
   while (!(out.done && (in.done || inside.deaf())) && !(in.done && outside.deaf()) && !out.error &&
          !in.error) {
@@ -311,26 +311,26 @@ Task<> Connection::Tunnel(Scrubber& scrubber) {
   for (Stream* stream : {&inside, &outside}) reset ? stream->Reset() : stream->Close();
 }
 
-Task<> Connection::AwaitFirstWord() {
+Task<> ProxyConnection::AwaitFirstWord() {
   if (!inside.input.empty() || !outside.input.empty()) co_return;
-  const Job client(changed, inside.Fill());
-  const Job server(changed, outside.Fill());
+  const Subtask client(changed, inside.Fill());
+  const Subtask server(changed, outside.Fill());
   while (!client.done && !server.done) co_await changed.Wait();
   co_await Stop(client, server);
 }
 
-Task<> Connection::Linger() {
+Task<> ProxyConnection::Linger() {
   outside.Close();
   if (!inside.is_open()) co_return;
-  const Job reading(changed, Discard(inside));
-  const Job writing(changed, inside.Finish());
+  const Subtask reading(changed, Discard(inside));
+  const Subtask writing(changed, inside.Finish());
   while (!writing.done) co_await changed.Wait();
   const Clock::time_point deadline = Clock::now() + kLingerLimit;
   while (!reading.done && Clock::now() < deadline) co_await changed.Wait(deadline);
   co_await Stop(reading, writing);
 }
 
-Task<> Connection::Stop(const Job& first, const Job& second) {
+Task<> ProxyConnection::Stop(const Subtask& first, const Subtask& second) {
   inside.Interrupt(true);
   outside.Interrupt(true);
   while (!first.done || !second.done) co_await changed.Wait();
@@ -338,7 +338,7 @@ Task<> Connection::Stop(const Job& first, const Job& second) {
   outside.Interrupt(false);
 }
 
-void Connection::SandboxEnded() {
+void ProxyConnection::SandboxEnded() {
   inside.Deafen();
   if (delivering) return;
   inside.Drop();

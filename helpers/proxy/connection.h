@@ -76,7 +76,7 @@ class Stream {
 
   // While this is on, every wait throws.
   void Interrupt(bool on);
-  // The same, for good.
+  // The same, permanently.
   void Drop();
 
   // Read, and not yet used.
@@ -98,18 +98,18 @@ class Stream {
   bool dropped_ = false;
 };
 
-// A task beside its owner, which must not return before Connection::Stop() has.
-struct Job {
-  Job(Signal& changed, Task<> task);
-  Job(const Job&) = delete;
+// A task beside its owner, which must not return before ProxyConnection::Stop() has.
+struct Subtask {
+  Subtask(Signal& changed, Task<> task);
+  Subtask(const Subtask&) = delete;
 
   bool done = false;
   std::exception_ptr error;
 };
 
 // A connection in the sandbox, and the one that it leads to.
-struct Connection {
-  explicit Connection(const Executor& executor)
+struct ProxyConnection {
+  explicit ProxyConnection(const Executor& executor)
       : changed(executor), inside(changed), outside(changed) {}
 
   // Relays both ways to the end, and closes both. `scrubber` sees what goes in.
@@ -118,14 +118,14 @@ struct Connection {
   Task<> AwaitFirstWord();
   // Closes so that the client can read what it was sent, even if it is still writing.
   Task<> Linger();
-  Task<> Stop(const Job& first, const Job& second);
+  Task<> Stop(const Subtask& first, const Subtask& second);
   void SandboxEnded();
 
-  // A job is done, a stream has gone deaf, or the broker has answered.
+  // A subtask is done, a stream has gone deaf, or the broker has answered.
   Signal changed;
   Stream inside;
   Stream outside;
-  // Whether the sandbox's bytes are on their way out, and so outlast it.
+  // Whether the sandbox's bytes are being sent on. If so, that continues after the sandbox ends.
   bool delivering = false;
 };
 

@@ -9,7 +9,7 @@ namespace {
 // How long a word at the end of a streamed piece waits for what follows it.
 constexpr std::chrono::milliseconds kHoldLimit(200);
 
-// Else the server may take that body for a request, which could swallow the next one's header.
+// Otherwise the server may read that body as a request, and swallow the next request's header.
 bool MustHaveReadBody(const Head& request, int status) {
   const bool has_body = request.chunked || request.length.value_or(0) != 0;
   const std::string& method = request.method;
@@ -141,8 +141,8 @@ Task<Exchange::Outcome> Exchange::Run(const Head& head) {
   Stream& client = connection_.inside;
   Stream& server = connection_.outside;
   connection_.delivering = true;
-  const Job upload(connection_.changed, Upload(head));
-  const Job download(connection_.changed, Download());
+  const Subtask upload(connection_.changed, Upload(head));
+  const Subtask download(connection_.changed, Download());
   while (true) {
     if (upload.done && (client.deaf() || (upload.error && !replying_))) break;
     // A server that has replied may still be reading. A dead client's last bytes are still to

@@ -21,7 +21,7 @@ class Exchange {
   };
 
   // `request` has read its head. `to_upstream`: it goes to the upstream proxy, not through it.
-  Exchange(Connection& connection, Parser& request, const Hidden& hidden, bool to_upstream)
+  Exchange(ProxyConnection& connection, Parser& request, const Hidden& hidden, bool to_upstream)
       : connection_(connection), request_(request), scrubber_(hidden), to_upstream_(to_upstream) {}
 
   // Sends `head` in place of the request's own. After a 101 it is a tunnel to its end. Throws a
@@ -33,7 +33,7 @@ class Exchange {
   Task<> Download();
   Head HeadForClient(const Head& reply);
 
-  Connection& connection_;
+  ProxyConnection& connection_;
   Parser& request_;
   Scrubber scrubber_;
   const bool to_upstream_;

@@ -15,7 +15,7 @@
 #include "base/ipc/frame.h"
 #include "base/lockdown/helper.h"
 #include "base/status.h"
-#include "helpers/proxy/session.h"
+#include "helpers/proxy/client_handler.h"
 
 namespace spawnd::proxy {
 namespace {
@@ -23,7 +23,7 @@ namespace {
 constexpr size_t kMaxConnections = 4096;
 // Past the limit, this many at once are told so. The rest are closed.
 constexpr size_t kMaxTurnedAway = 64;
-// For those, the pipes, the broker and Asio.
+// Descriptors kept for turned-away connections, pipes, the broker's socket and Asio.
 constexpr size_t kSpareFds = 128;
 // The broker ends this process sooner, unless it has itself been killed.
 constexpr std::chrono::seconds kDrainLimit(10);
@@ -40,7 +40,7 @@ absl::Status Confine() {
   allow("fcntl", {{1, SCMP_CMP_EQ, F_SETPIPE_SZ}});
   allow("ioctl", {{1, SCMP_CMP_EQ, FIONBIO}});
   allow("mmap", {{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}});
-  // That flag is connect() by another name.
+  // MSG_FASTOPEN would connect a socket.
   allow("sendmsg", {{2, SCMP_CMP_MASKED_EQ, MSG_FASTOPEN, 0}});
   allow("setsockopt", {{1, SCMP_CMP_EQ, SOL_SOCKET}, {2, SCMP_CMP_EQ, SO_LINGER}});
   for (const scmp_datum_t option : {TCP_CONGESTION, TCP_NODELAY, TCP_NOTSENT_LOWAT, TCP_QUICKACK}) {
@@ -73,8 +73,8 @@ class Proxy {
         // Only that connection is lost.
       }
     }
-    for (Connection& connection : connections_) connection.SandboxEnded();
-    for (Connection& connection : turned_away_) connection.SandboxEnded();
+    for (ProxyConnection& connection : connections_) connection.SandboxEnded();
+    for (ProxyConnection& connection : turned_away_) connection.SandboxEnded();
   }
 
  private:
@@ -83,15 +83,15 @@ class Proxy {
     const bool full = connections_.size() >= room_;
     if (full && (relay || turned_away_.size() >= kMaxTurnedAway)) return;
     // The sandbox's loopback has no congestion, and pacing there, as BBR does, costs a timer for
-    // each packet. Anyone may choose this one.
+    // each packet. Any user may choose reno.
     constexpr absl::string_view kUnpaced = "reno";
     setsockopt(sockets[0].get(), IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
-    std::list<Connection> fresh;
-    Connection& connection = fresh.emplace_back(executor_);
+    std::list<ProxyConnection> fresh;
+    ProxyConnection& connection = fresh.emplace_back(executor_);
     connection.inside.Open(std::move(sockets[0]));
     if (relay) connection.outside.Open(std::move(sockets[1]));
     connection.delivering = relay;
-    std::list<Connection>& list = full ? turned_away_ : connections_;
+    std::list<ProxyConnection>& list = full ? turned_away_ : connections_;
     list.splice(list.begin(), fresh);
     Start(executor_,
           relay  ? Relay(connection)
@@ -100,12 +100,12 @@ class Proxy {
           [&list, entry = list.begin()](const std::exception_ptr&) { list.erase(entry); });
   }
 
-  static Task<> Relay(Connection& connection) {
+  static Task<> Relay(ProxyConnection& connection) {
     Scrubber none;
     co_await connection.Tunnel(none);
   }
 
-  Task<> TurnAway(Connection& connection) const {
+  Task<> TurnAway(ProxyConnection& connection) const {
     const Refusal refusal(503, absl::StrCat("the sandbox's proxy takes ", room_,
                                             " connections at once. Close some."));
     co_await connection.inside.Write(Serialize(refusal));
@@ -116,8 +116,8 @@ class Proxy {
   const size_t room_;
   BrokerLink broker_;
   Tls tls_;
-  std::list<Connection> connections_;
-  std::list<Connection> turned_away_;
+  std::list<ProxyConnection> connections_;
+  std::list<ProxyConnection> turned_away_;
 };
 
 absl::Status Run() {

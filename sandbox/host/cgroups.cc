@@ -74,7 +74,7 @@ absl::Status Apply(const std::string& path, const ResourceLimits& limits) {
     RETURN_IF_ERROR(set("cpu.max", std::llround(*limits.cpus * kCpuPeriodMicroseconds), " ",
                         kCpuPeriodMicroseconds));
   }
-  // init is not the worker's to count.
+  // One more, for init.
   if (limits.processes) RETURN_IF_ERROR(set("pids.max", *limits.processes + 1));
   return MakeDirectories(JoinPath(path, "inside"), 0700);
 }
@@ -122,11 +122,11 @@ CgroupTree CgroupTree::Claim() {
 
 absl::Status CgroupTree::TakeOver() {
   ASSIGN_OR_RETURN(std::string own, OwnCgroup());
-  // Whoever shares it did not mean to give it away, and the kernel would refuse anyway.
+  // A cgroup that has other processes was not delegated to the broker.
   if (Words(JoinPath(own, "cgroup.procs")) != std::vector{absl::StrCat(getpid())}) {
     return absl::FailedPreconditionError(absl::StrCat("it shares ", own, " with other processes"));
   }
-  // Started again where an earlier broker was.
+  // A restarted broker can begin in the `broker` cgroup that the last one made.
   if (Basename(own) == "broker" && access(JoinPath(Dirname(own), "sandboxes").c_str(), F_OK) == 0) {
     own = Dirname(own);
   }

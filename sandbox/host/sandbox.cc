@@ -33,7 +33,7 @@ absl::Status Sandbox::Build(const SandboxSpec& spec) {
 }
 
 bool Sandbox::Waiting() const {
-  // In case it was stopped.
+  // SIGCONT, because another process of its uid may have stopped init.
   return SignalPidfd(init_->pidfd.get(), SIGCONT) && WorkerJob::Waiting();
 }
 

@@ -37,7 +37,8 @@ class Sandbox final : public WorkerJob {
 
   bool Waiting() const override;
 
-  // Wait() then reports it lost. After Wait() only init is left, and that goes with this object.
+  // Makes Wait() report the sandbox lost. After Wait() only init is left, which the destructor
+  // kills.
   void KillInit() {
     if (!empty_) init_->Kill();
   }
@@ -68,7 +69,7 @@ class Launcher {
   absl::StatusOr<std::unique_ptr<Sandbox>> Launch(const SandboxSpec& spec,
                                                   std::unique_ptr<Cgroup> cgroup = nullptr);
 
-  // The first half of that: an init that is waiting for `spec`.
+  // The first half of Launch(): an init that is waiting for `spec`.
   absl::StatusOr<std::unique_ptr<Init>> StartInit(const SandboxSpec& spec,
                                                   std::unique_ptr<Cgroup> cgroup);
 

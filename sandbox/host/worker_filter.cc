@@ -43,7 +43,7 @@ void AddNamespaceChoices(Choices& choices, bool nested) {
   constexpr uint32_t kFlags = CLONE_NEWCGROUP | CLONE_NEWIPC | CLONE_NEWNET | CLONE_NEWNS |
                               CLONE_NEWPID | CLONE_NEWUSER | CLONE_NEWUTS;
   choices["clone"] = {0, nested ? 0 : kFlags, {0}, kAllow, kNotPermitted};
-  // To clone, this bit is part of the exit signal.
+  // In clone's flags this bit belongs to the exit signal, so only unshare can ask for it.
   choices["unshare"] = {0, nested ? 0 : kFlags | CLONE_NEWTIME, {0}, kAllow, kNotPermitted};
 }
 

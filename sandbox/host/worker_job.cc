@@ -19,7 +19,7 @@
 namespace spawnd::sandbox {
 namespace {
 
-// One frame carries these, three pipes and a terminal.
+// They share one frame with three pipes and a terminal.
 constexpr int kMaxExtraFds = kMaxFrameFds - 4;
 
 // Any process with the worker's uid can stop init or the worker-to-be from outside.
@@ -49,7 +49,7 @@ absl::StatusOr<pid_t> PidOf(int pidfd) {
 absl::StatusOr<std::vector<UniqueFd>> Answer(int socket, const absl::Status& sent, size_t count,
                                              short awaited = POLLIN) {
   if (!sent.ok()) shutdown(socket, SHUT_WR);
-  // A blocked read would be woken each time that the peer takes a frame, at the peer's cost.
+  // poll, because a blocked read is woken whenever the peer reads, which slows the peer.
   pollfd answered = {socket, awaited};
   if (TEMP_FAILURE_RETRY(poll(&answered, 1, kSetUpPatience.tv_sec * 1000)) == 0) {
     return absl::DeadlineExceededError("the sandbox does not answer. Something has stopped it.");
@@ -87,7 +87,8 @@ absl::Status CheckFits(const WorkerSpec& spec, size_t environment_bytes) {
   return absl::OkStatus();
 }
 
-// `sent` tells of the spec.
+// Sends the environment, and waits for execve. `sent` is the result of sending the spec: after a
+// failure no environment is sent, and the worker's own report is returned if it made one.
 absl::Status Start(int socket, absl::Status sent, const WorkerSpec& spec, const Secret& environment,
                    Worker& worker) {
   if (sent.ok()) sent = SendFrame(socket, environment.Reveal());
@@ -145,7 +146,7 @@ absl::Status WorkerJob::Identify(UniqueFd pidfd) {
   // Now, because a pidfd forgets the id once its process is reaped.
   const absl::StatusOr<pid_t> pid = PidOf(pidfd.get());
   if (absl::IsUnavailable(pid.status())) {
-    // It may have ended because it could not confine itself, and have said so.
+    // If the worker-to-be could not confine itself, its report has the cause.
     absl::Status told = ReceiveReport(worker_socket_.get()).status();
     if (!told.ok() && !IsClosed(told)) return told;
   }
@@ -155,7 +156,7 @@ absl::Status WorkerJob::Identify(UniqueFd pidfd) {
 }
 
 bool WorkerJob::Waiting() const {
-  // In case it was stopped.
+  // SIGCONT, because another process of its uid may have stopped it.
   if (!SignalPidfd(worker_.pidfd.get(), SIGCONT) && errno == ESRCH) {
     return false;
   }
@@ -196,7 +197,7 @@ absl::Status WorkerJob::Signal(int signal, bool process_group) {
   return SendMessage(control_.get(), request, {}, MSG_DONTWAIT);
 }
 
-// Unlike a message, this cannot find the socket full.
+// shutdown works even when the socket is too full for a message.
 void WorkerJob::Kill() {
   killed_ = true;
   shutdown(control_.get(), SHUT_WR);
@@ -207,7 +208,8 @@ absl::StatusOr<WorkerExit> WorkerJob::Wait() {
   const bool answered = TEMP_FAILURE_RETRY(poll(&reported, 1, killed_ ? kKillPatienceMs : -1)) > 0;
   absl::StatusOr<Report> report =
       answered ? ReceiveReport(control_.get()) : absl::DeadlineExceededError("it does not answer");
-  // init is well, and has killed it. Dying may take a while, which the socket's timeout limits.
+  // A report with no exit means that init has sent SIGKILL. The socket's timeout limits the wait
+  // for the exit.
   if (report.ok() && !report->has_exit()) report = ReceiveReport(control_.get());
   if (!report.ok() || !report->has_exit()) {
     return Refuse(reason::kSandboxFailed,

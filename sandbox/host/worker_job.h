@@ -14,7 +14,7 @@ namespace spawnd::sandbox {
 using Listeners = std::map<std::string, UniqueFd>;
 
 // Sends `spec` to an init, and waits until it is confined. Returns the `leading` descriptors of its
-// answer. With `attached`, it takes one to send.
+// answer. `attached`, if valid, is sent with the spec.
 absl::StatusOr<std::vector<UniqueFd>> SendSpec(int control, const SandboxSpec& spec,
                                                UniqueFd attached, size_t leading,
                                                Listeners& listeners);
@@ -37,7 +37,7 @@ class WorkerJob : public Job {
   // Whether it is still there to be Run(). Other workers in its sandbox can kill it.
   virtual bool Waiting() const;
 
-  // Has it write `files`, before Run(). After a failure it is of no use.
+  // Has the worker-to-be write `files`, before Run(). After a failure, discard the job.
   absl::Status Furnish(const HomeFiles& files);
 
  protected:
@@ -51,7 +51,7 @@ class WorkerJob : public Job {
  private:
   const UniqueFd control_;
   const Cgroup* const cgroup_;
-  const bool alone_;  // All that the cgroup counts is this worker's.
+  const bool alone_;  // The cgroup holds no other worker.
   CgroupUsage before_;
   std::atomic<bool> killed_ = false;
   // Until Run().

@@ -75,7 +75,8 @@ absl::Status KillAllAndReport(int control, pid_t worker, std::optional<int> work
   return absl::OkStatus();
 }
 
-// What init waits for before it calls the sandbox ready.
+// Gives the worker-to-be its ids, session and network, and tells init. Until then the sandbox is
+// not ready.
 absl::Status Separate(const SandboxSpec& sandbox, int init) {
   RETURN_IF_ERROR(ChangeUser(sandbox.identity()));
   RETURN_IF_ERROR(Check(setsid(), "cannot start a session"));
@@ -117,7 +118,8 @@ absl::Status ReportReady(int control, pid_t worker, std::vector<UniqueFd>& liste
   return SendMessage(control, Report(), fds);
 }
 
-absl::Status RunResident(int control, const SandboxSpec& spec, std::vector<UniqueFd> public_views) {
+absl::Status RunPersistent(int control, const SandboxSpec& spec,
+                           std::vector<UniqueFd> public_views) {
   if (!spec.host_network()) RETURN_IF_ERROR(UnshareNetwork().status());
   const mode_t workers_mask = umask(0);
   ASSIGN_OR_RETURN(std::vector<UniqueFd> listeners, EnterNewRoot(spec, std::move(public_views)));
@@ -143,7 +145,8 @@ absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std:
   RETURN_IF_ERROR(Check(chdir("/"), "cannot enter /"));
   RETURN_IF_ERROR(UnshareNamespaces());
   RETURN_IF_ERROR(EmptyBoundingSet());
-  if (!spec.persistent_filter().empty()) return RunResident(control, spec, std::move(public_views));
+  if (!spec.persistent_filter().empty())
+    return RunPersistent(control, spec, std::move(public_views));
   if (worker_socket.size() != 1) return absl::InternalError("no socket came for the worker");
 
   // Forked first, so that it makes the network and loads its filter, a millisecond each, while init

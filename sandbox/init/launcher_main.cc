@@ -20,8 +20,8 @@
 namespace spawnd::sandbox {
 namespace {
 
-// One for all sandboxes, since one each would use up the user's quota of keys. Workers cannot make
-// keyring calls, so they cannot meet in it.
+// All sandboxes share one new keyring, since one each would use up the user's quota of keys.
+// Workers cannot make keyring calls, so they cannot meet in it.
 absl::Status LeaveSessionKeyring() {
   if (syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, nullptr) >= 0) return absl::OkStatus();
   // The kernel has no keyrings, or a filter that workers inherit forbids them.

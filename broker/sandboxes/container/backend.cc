@@ -89,7 +89,7 @@ sandbox::ContainerLimits LimitsOf(const policy::Limits& wanted) {
   sandbox::ContainerLimits limits;
   limits.set_memory_bytes(wanted.memory_bytes.value_or(0));
   limits.set_cpus(wanted.cpus.value_or(0));
-  // init is not the worker's to count.
+  // One more, for init.
   if (wanted.processes) limits.set_processes(*wanted.processes + 1);
   return limits;
 }

@@ -18,9 +18,9 @@
 namespace spawnd::sandbox {
 namespace {
 
-class Resident {
+class PersistentInit {
  public:
-  Resident(int control, const SandboxSpec& spec, UniqueFd children, UniqueFd source)
+  PersistentInit(int control, const SandboxSpec& spec, UniqueFd children, UniqueFd source)
       : control_(control),
         spec_(spec),
         children_(std::move(children)),
@@ -79,7 +79,7 @@ class Resident {
     }
     command.killed = !request.ok();
     if (!command.killed || command.ended) return;
-    // It may not have its group yet.
+    // The worker may not have made its process group yet.
     kill(command.pid, SIGKILL);
     kill(-command.pid, SIGKILL);
     SendMessage(command.socket.get(), Report()).IgnoreError();
@@ -115,7 +115,7 @@ class Resident {
                            strerror(errno), ". Stop it, or raise its limits."));
       return absl::OkStatus();
     }
-    // Told of a failure, the broker closes the socket, which ends the process.
+    // After a failure report the broker closes the worker's socket, and the worker-to-be exits.
     const absl::Status sent = SendMessage(sockets[0].get(), Report(), {pidfd.get()});
     if (!sent.ok()) ReportFailure(sockets[0].get(), sent);
     commands_.push_back({pid, std::move(sockets[0]), request.last()});
@@ -152,7 +152,7 @@ absl::Status ServeCommands(int control, const SandboxSpec& spec, std::vector<Uni
   RETURN_IF_ERROR(Confine(spec, spec.persistent_filter()));
   RETURN_IF_ERROR(SendMessage(control, Report(), Numbers(listeners)));
   listeners.clear();
-  return Resident(control, spec, std::move(children), std::move(source)).Run();
+  return PersistentInit(control, spec, std::move(children), std::move(source)).Run();
 }
 
 }  // namespace spawnd::sandbox

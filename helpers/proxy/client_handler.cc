@@ -1,4 +1,4 @@
-#include "helpers/proxy/session.h"
+#include "helpers/proxy/client_handler.h"
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/escaping.h"
@@ -35,9 +35,9 @@ Head Forwarded(const Head& request, const std::string& host, const std::string& 
   return head;
 }
 
-class Session {
+class ClientHandler {
  public:
-  Session(Connection& connection, BrokerLink& broker, Tls& tls)
+  ClientHandler(ProxyConnection& connection, BrokerLink& broker, Tls& tls)
       : connection_(connection), broker_(broker), tls_(tls) {}
 
   Task<> Run() {
@@ -52,7 +52,7 @@ class Session {
   }
 
  private:
-  // Whether another may follow, as with Connect() and Forward().
+  // Like Connect() and Forward(), it returns whether another request may follow.
   Task<bool> ServeRequest() {
     request_ = Parser::For(Parser::kRequest);
     for (request_->Take(client_.input); !request_->begun; request_->Take(client_.input)) {
@@ -165,7 +165,7 @@ class Session {
       throw Refusal(502, "the upstream proxy gave CONNECT no HTTP reply. Check network.upstream.");
     }
     if (status / 100 == 2) co_return;
-    // None of its own words, which might repeat the credentials.
+    // The upstream proxy's text is left out, because it might repeat the credentials.
     throw Refusal(502, absl::StrCat("the upstream proxy answered ", status, " for ", head.target,
                                     ". Check network.upstream and its credentials."));
   }
@@ -197,7 +197,7 @@ class Session {
     if (swapped == Swapped::kSome) AskForPlainReply(head);
   }
 
-  // A compressed one could not be scrubbed.
+  // A compressed reply could not be scrubbed.
   static void AskForPlainReply(Head& head) {
     Remove(head.fields, "Accept-Encoding");
     Remove(head.fields, "Sec-WebSocket-Extensions");
@@ -231,7 +231,7 @@ class Session {
     return hidden_.size() > kMaxHiddenCount || bytes > kMaxHiddenBytes;
   }
 
-  Connection& connection_;
+  ProxyConnection& connection_;
   BrokerLink& broker_;
   Tls& tls_;
   Stream& client_ = connection_.inside;
@@ -248,9 +248,9 @@ class Session {
 
 }  // namespace
 
-Task<> ServeClient(Connection& connection, BrokerLink& broker, Tls& tls) {
-  Session session(connection, broker, tls);
-  co_await session.Run();
+Task<> ServeClient(ProxyConnection& connection, BrokerLink& broker, Tls& tls) {
+  ClientHandler handler(connection, broker, tls);
+  co_await handler.Run();
 }
 
 }  // namespace spawnd::proxy

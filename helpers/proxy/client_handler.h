@@ -7,6 +7,6 @@
 namespace spawnd::proxy {
 
 // Serves a connection to the proxy's port, to its end.
-Task<> ServeClient(Connection& connection, BrokerLink& broker, Tls& tls);
+Task<> ServeClient(ProxyConnection& connection, BrokerLink& broker, Tls& tls);
 
 }  // namespace spawnd::proxy
