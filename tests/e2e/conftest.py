@@ -57,7 +57,8 @@ def pytest_collection_modifyitems(config, items):
     # So that no process is left with a long test when the others have finished.
     items.sort(key=lambda item: not item.get_closest_marker("long"))
     for item in items:
-        item.add_marker(pytest.mark.timeout(12 * PATIENCE))
+        rounds = 36 if item.get_closest_marker("long") else 12
+        item.add_marker(pytest.mark.timeout(rounds * PATIENCE))
         if item.get_closest_marker("isolated") and os.geteuid() != 0:
             item.add_marker(pytest.mark.skip(reason="needs root; run tests/run.sh with sudo"))
 

@@ -106,6 +106,7 @@ def test_the_gateway_answers_bad_requests_and_goes_on(examples, account, broker)
         "id": 1, "backend": "local", "code": 3, "output": "e\n"}
 
 
+@pytest.mark.long
 def test_the_gateway_serves_twenty_profiles_and_never_holds_a_token(examples, account, serve):
     remote, engine = Remote(account), Engine(account)
     tables = {"local": '{ type = "local" }', "ssh": remote.backend, "container": engine.backend}

@@ -169,6 +169,7 @@ class Load:
 
 @pytest.mark.timeout(PATIENCE * KILLS)
 @pytest.mark.parametrize("victim", ERRORS)
+@pytest.mark.long
 def test_every_caller_gets_an_answer_and_nothing_is_left(strays, serve, account, victim):
     print(f"SPAWND_TEST_SEED={SEED}")
     chance = random.Random(SEED)

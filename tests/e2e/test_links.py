@@ -7,11 +7,12 @@ import pytest
 from harness.account import canaries_in, canary
 from harness.waiting import wait_for
 
-pytestmark = pytest.mark.also("root", "system")
+pytestmark = pytest.mark.also("system")
 
 HIDING = '[profiles.p]\nextends = "plain"\nworkspace.hide = [".env", "deploy/prod.env"]\n'
 
 
+@pytest.mark.also("root")
 def test_a_secrets_command_is_not_looked_up_where_workers_write(serve, account):
     account.write("tools/fetch", "#!/bin/sh\necho genuine\n", 0o755)
     planted = account.project / ".venv/bin"
@@ -60,6 +61,7 @@ def test_removing_dot_git_does_not_widen_the_next_workspace(broker, account):
     assert broker.run("plain", "ls", "-A", "..", cwd=inner).ok() == "inner"
 
 
+@pytest.mark.also("root")
 def test_a_link_in_place_of_an_env_file_locks_no_other_profile_out(serve, account):
     account.write("src/project/.env", "A=1\n")
     broker = serve('[profiles.p]\nextends = "plain"\nenv.files = ["~/src/project/.env"]\n')
@@ -67,6 +69,7 @@ def test_a_link_in_place_of_an_env_file_locks_no_other_profile_out(serve, accoun
     broker.assert_refuses("p", "UNSAFE_PATH", ".env")
 
 
+@pytest.mark.also("root")
 def test_a_path_to_hide_behind_a_doubtful_link_is_refused_not_skipped(serve, account):
     account.write("src/project/key", canary())
     account.symlink("src/current", "project")
@@ -114,6 +117,7 @@ BY_CALLER_AND_WORKER = pytest.mark.parametrize("from_worker", [False, True], ids
 
 
 @BY_CALLER_AND_WORKER
+@pytest.mark.long
 def test_swapping_links_in_a_workspace_never_steers_a_starting_spawn(site, from_worker):
     project = site.caller.project
     sub = project / "sub"

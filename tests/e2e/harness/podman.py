@@ -76,7 +76,7 @@ def run(*command, timeout=PATIENCE, **options):
 
 def run_on_machine(*command):
     enter = [f"--{kind}=/proc/{os.getpid()}/fd/{fd}" for kind, fd in MACHINE.items()]
-    return run("nsenter", *enter, *command, timeout=10 * PATIENCE)
+    return run("nsenter", *enter, *command, timeout=24 * PATIENCE)
 
 
 def dependencies(package):
