@@ -1,5 +1,5 @@
 #include <fcntl.h>
-#include <google/protobuf/stubs/logging.h>
+#include <google/protobuf/stubs/common.h>
 #include <grpc/support/log.h>
 #include <malloc.h>
 #include <unistd.h>
@@ -10,6 +10,15 @@
 #include "client/cli/arguments.h"
 #include "client/cli/broker_access.h"
 #include "client/cli/console.h"
+
+#if __has_include(<grpcpp/version_info.h>)
+#include <grpcpp/version_info.h>
+#endif
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+#include "absl/log/globals.h"
+#else
+#include <google/protobuf/stubs/logging.h>
+#endif
 
 namespace spawnd::cli {
 namespace {
@@ -22,13 +31,24 @@ bool FillStandardDescriptors() {
   return true;
 }
 
+// Standard error is the worker's. Since gRPC 1.65 and protobuf 22, they log through Abseil.
+void SilenceLibraries() {
+#if GRPC_CPP_VERSION_MAJOR * 1000 + GRPC_CPP_VERSION_MINOR < 1065
+  gpr_set_log_function([](gpr_log_func_args*) {});
+#endif
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kInfinity);
+#else
+  google::protobuf::SetLogHandler(nullptr);
+#endif
+}
+
 int Main(int argc, char** argv) {
   if (!FillStandardDescriptors()) return kExitRunFailed;
   // An arena for each of gRPC's threads would take longer to map than they ever spend in it.
   mallopt(M_ARENA_MAX, 1);
   signal(SIGCHLD, SIG_DFL);  // If it is ignored, a private broker's status is lost.
-  gpr_set_log_function([](gpr_log_func_args*) {});
-  google::protobuf::SetLogHandler(nullptr);
+  SilenceLibraries();
   // On in the distribution's build, where it slows each of gRPC's locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
 

@@ -24,7 +24,11 @@ namespace {
 // The standard JSON form of the message, so that the protocol documents the fields.
 absl::StatusOr<Json> ToJson(const google::protobuf::Message& message) {
   google::protobuf::util::JsonPrintOptions options;
+#if GOOGLE_PROTOBUF_VERSION >= 5026000
+  options.always_print_fields_with_no_presence = true;
+#else
   options.always_print_primitive_fields = true;
+#endif
   options.preserve_proto_field_names = true;
   std::string text;
   const bool printed = google::protobuf::util::MessageToJsonString(message, &text, options).ok();

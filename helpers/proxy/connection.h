@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+// After <utility>, which Boost 1.74 uses here and does not include.
 #include <boost/asio/awaitable.hpp>
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>

@@ -5,6 +5,8 @@
 #include <boost/beast/http/chunk_encode.hpp>
 #include <boost/beast/http/fields.hpp>
 #include <boost/beast/http/message.hpp>
+#include <boost/version.hpp>
+#include <cstdint>
 #include <set>
 
 #include "absl/strings/ascii.h"
@@ -29,7 +31,7 @@ class BeastParser final : public Parser, private http::basic_parser<kIsRequest> 
  public:
   explicit BeastParser(bool no_body) {
     this->header_limit(kMaxHeadBytes);
-    this->body_limit(boost::none);
+    this->body_limit(UINT64_MAX);  // Boost 1.74 takes "none" for a limit below every length.
     this->skip(no_body);
   }
 
@@ -111,6 +113,11 @@ class BeastParser final : public Parser, private http::basic_parser<kIsRequest> 
     if (has_head) trailer_bytes_ += name.size() + value.size();
     if (trailer_bytes_ > kMaxHeadBytes) error = http::error::header_limit;
   }
+#if BOOST_VERSION >= 109000  // Earlier versions give trailers to on_field_impl().
+  void on_trailer_field_impl(http::field field, Text name, Text value, Error& error) override {
+    on_field_impl(field, name, value, error);
+  }
+#endif
   size_t on_body_impl(Text bytes, Error&) override {
     body.append(bytes.data(), bytes.size());
     return bytes.size();
