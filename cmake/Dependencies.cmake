@@ -15,6 +15,11 @@ foreach(name IN LISTS grpc_archives ITEMS absl_base nettle nghttp2 protobuf secc
   endif()
 endforeach()
 option(SPAWND_SHARED_LIBRARIES "Link shared libraries, and build no spawnd-init" ${archive_missing})
+if(SPAWND_SHARED_LIBRARIES)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+else()
+  add_link_options(-static-libstdc++ -static-libgcc)
+endif()
 
 # The file of each library that is named: its archive or its shared object, as the option says.
 function(spawnd_find_libraries out)

@@ -8,8 +8,11 @@ add_dependencies(installable
   spawnd-probe spawnd_client)
 
 install(TARGETS spawnd spawnctl DESTINATION bin)
-install(TARGETS spawnd-launcher spawnd-gate spawnd-proxy spawnd-init spawnd-connect spawnd-probe
+install(TARGETS spawnd-launcher spawnd-gate spawnd-proxy spawnd-connect spawnd-probe
         DESTINATION libexec/spawnd)
+if(NOT SPAWND_SHARED_LIBRARIES)
+  install(TARGETS spawnd-init DESTINATION libexec/spawnd)
+endif()
 
 # Installs a text file that names paths in /usr, with the prefix in their place. That waits until
 # installation, because `cmake --install --prefix` can still change the prefix.

@@ -24,18 +24,20 @@ foreach(script postinst prerm postrm)
 endforeach()
 
 # One file of each library that is compiled into the programs, for Built-Using.
-get_cmake_property(archives CACHE_VARIABLES)
-list(FILTER archives INCLUDE REGEX "^ARCHIVE_")
-foreach(archive IN LISTS archives)
-  list(APPEND CPACK_SPAWND_EMBEDDED ${${archive}})
-endforeach()
+if(NOT SPAWND_SHARED_LIBRARIES)
+  get_cmake_property(archives CACHE_VARIABLES)
+  list(FILTER archives INCLUDE REGEX "^ARCHIVE_")
+  foreach(archive IN LISTS archives)
+    list(APPEND CPACK_SPAWND_EMBEDDED ${${archive}})
+  endforeach()
+endif()
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.a
                 OUTPUT_VARIABLE libstdcxx OUTPUT_STRIP_TRAILING_WHITESPACE)
 execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libc.a
                 OUTPUT_VARIABLE libc OUTPUT_STRIP_TRAILING_WHITESPACE)
 list(APPEND CPACK_SPAWND_EMBEDDED ${libstdcxx} ${libc}
-     /usr/include/CLI/CLI.hpp /usr/include/nlohmann/json.hpp /usr/include/toml++/toml.h
-     ${BEAST_INCLUDE_DIR}/boost/version.hpp)
+     /usr/include/CLI/CLI.hpp /usr/include/nlohmann/json.hpp
+     ${TOML_INCLUDE_DIR}/toml++/toml.h ${BEAST_INCLUDE_DIR}/boost/version.hpp)
 set(CPACK_PROJECT_CONFIG_FILE ${PROJECT_SOURCE_DIR}/cmake/BuiltUsing.cmake)
 
 include(CPack)

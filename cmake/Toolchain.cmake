@@ -26,5 +26,4 @@ add_compile_options(
 # A unity unit includes .cc files, which GCC takes for headers.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
-add_link_options(-pie -static-libstdc++ -static-libgcc
-                 LINKER:-z,relro,-z,now,--gc-sections,--as-needed)
+add_link_options(-pie LINKER:-z,relro,-z,now,--gc-sections,--as-needed)

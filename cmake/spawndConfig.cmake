@@ -6,7 +6,11 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 find_dependency(absl CONFIG)
-find_dependency(Protobuf)
+# Only the package of Protocol Buffers' own says what it needs of Abseil, but Debian lacks that one.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_dependency(Protobuf MODULE)
+endif()
 
 # gRPC's own CMake package would also demand its code generators for every language.
 find_library(spawnd_GRPCPP_LIBRARY grpc++)

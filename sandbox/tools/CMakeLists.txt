@@ -2,6 +2,8 @@
 # `spawnctl policy verify`.
 foreach(tool connect probe)
   add_executable(spawnd-${tool} ${tool}_main.cc)
-  target_link_libraries(spawnd-${tool} PRIVATE spawnd_base)
+  # Only headers of base/, because Abseil may have no static archives.
+  target_include_directories(spawnd-${tool} PRIVATE
+                             ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/base/include)
   spawnd_link_statically(spawnd-${tool})
 endforeach()
