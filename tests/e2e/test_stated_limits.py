@@ -62,6 +62,7 @@ def test_a_policy_of_8_mib(broker, account):
     assert_unharmed(broker, 128)
 
 
+@pytest.mark.long
 def test_a_policy_of_10000_profiles(broker, account):
     def write(count):
         others = "".join(f"{n:x}={{}}\n" for n in range(1, count))
@@ -137,6 +138,7 @@ def test_a_request_of_2_mib(serve, account):
     assert_unharmed(broker, 384)
 
 
+@pytest.mark.long
 def test_1024_running_spawns_with_their_descendants(serve, account):
     broker = serve(AGENT)
     agent = broker.enter("agent")
