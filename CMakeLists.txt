@@ -20,6 +20,7 @@ add_subdirectory(sandbox/host)
 add_subdirectory(sandbox/tools)
 add_subdirectory(helpers/agent)
 add_subdirectory(helpers/proxy)
+add_subdirectory(helpers/rpc)
 add_subdirectory(broker)
 add_subdirectory(client)
 

@@ -1,65 +1,85 @@
 #include "broker/broker.h"
 
-#include "base/daemon/log.h"
-#include "base/refusal.h"
+#include "broker/accept/acceptor.h"
 #include "broker/config.h"
 
 namespace spawnd::broker {
+namespace {
 
-absl::StatusOr<std::unique_ptr<Broker>> Broker::Start(const Places& places, const Flags& flags,
-                                                      const Listener* listener) {
-  ASSIGN_OR_RETURN(policy::BrokerConfig config, GatherConfig(places, flags.system));
-  auto broker = std::make_unique<Broker>(std::move(config), places.policy, flags);
-  RETURN_IF_ERROR(Check(broker->stopping.fd(), "cannot create an event"));
-  ASSIGN_OR_RETURN(broker->gate_program, FindProgram("spawnd-gate"));
-  broker->listener = listener;
-  if (const absl::Status loaded = broker->LoadPolicy(); !loaded.ok()) {
-    // Under socket activation a caller is waiting, and to exit would tell it nothing.
-    if (listener == nullptr || !listener->activated()) return loaded;
-    Log(Level::kError, "refusing every spawn until the policy loads: ", loaded.message());
+// The broker's own socket inside a sandbox whose profile has may_spawn.
+class NestedAcceptor final : public Gate {
+ public:
+  static absl::StatusOr<std::unique_ptr<Gate>> Open(Broker& broker, UniqueFd listener,
+                                                    const Peer& worker) {
+    ASSIGN_OR_RETURN(auto acceptor, Acceptor::Open(broker.sessions, listener.get(),
+                                                   [worker](int) { return worker; }));
+    return std::make_unique<NestedAcceptor>(broker, worker.caller.parent_id, std::move(listener),
+                                            std::move(acceptor));
   }
-  RETURN_IF_ERROR(broker->local.Start());
-  broker->ssh = MakeSshBackend(broker->config);
-  broker->container = MakeContainerBackend(broker->config);
-  RETURN_IF_ERROR(broker->audit.StartUpkeep());
-  return broker;
-}
 
-absl::Status Broker::LoadPolicy() {
-  RETURN_IF_ERROR(policies.Load());
-  pool.Clear();
-  audit.Loaded(*policies.Current()->version());
-  const bool has_callers = policies.Current()->policy().callers.has_value();
-  if (listener != nullptr) listener->SetShared(config.system || has_callers);
-  return absl::OkStatus();
-}
+  NestedAcceptor(Broker& broker, std::string id, UniqueFd listener,
+                 std::unique_ptr<Acceptor> acceptor)
+      : pool_(broker.pool),
+        sandboxes_(broker.sandboxes),
+        id_(std::move(id)),
+        listener_(std::move(listener)),
+        acceptor_(std::move(acceptor)) {}
 
-absl::StatusOr<std::shared_ptr<const LoadedPolicy>> Broker::PolicyFor(
-    const policy::Caller& caller) {
-  std::shared_ptr<const LoadedPolicy> loaded = policies.Current();
-  if (loaded->problem().ok()) return loaded;
-  const absl::Status again = LoadPolicy();
-  if (again.ok()) return policies.Current();
-  if (!policy::IsOwner(caller, config)) {
-    return Refuse(reason::kInvalidPolicy,
-                  "the broker has no valid policy. Tell its administrator.");
+  ~NestedAcceptor() override {
+    acceptor_.reset();
+    pool_.Discard([this](const policy::Caller& caller) { return caller.parent_id == id_; });
+    sandboxes_.EndChildrenOf(id_);
   }
-  return Refuse(reason::kInvalidPolicy, "the broker has no valid policy: ", again.message(),
-                ". Write or mend it (see spawnd-policy(5)), and try again.");
-}
 
-Backend& Broker::BackendFor(const policy::Profile& profile) {
+  std::vector<pollfd> Wanted() const override { return {{acceptor_->fd(), POLLIN}}; }
+  absl::Time deadline() const override { return acceptor_->deadline(); }
+  void Work(std::span<const pollfd>) override { acceptor_->Work(); }
+  void Drain() override {}
+
+ private:
+  Pool& pool_;
+  Sandboxes& sandboxes_;
+  const std::string id_;
+  const UniqueFd listener_;
+  std::unique_ptr<Acceptor> acceptor_;
+};
+
+Sandboxes::Backends MakeBackends(const policy::BrokerConfig& config,
+                                 std::shared_ptr<LocalBackend> local) {
   using Type = policy::Backend::Type;
-  const Type type = profile.backend.type;
-  return type == Type::kSsh ? *ssh : type == Type::kContainer ? *container : local;
+  return {{Type::kLocal, std::move(local)},
+          {Type::kSsh, MakeSshBackend(config)},
+          {Type::kContainer, MakeContainerBackend(config)}};
 }
+
+}  // namespace
 
 Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_path,
-               const Flags& flags)
+               const Flags& flags, StartHelper start_helper, std::function<void(bool)> share_socket)
     : config(std::move(broker_config)),
-      environment(OwnEnvironment()),
-      policies(policy_path, config),
       audit(config, flags.retention),
-      pool(local, flags.prepared) {}
+      policies(policy_path, config,
+               [this, share = std::move(share_socket)](const LoadedPolicy& loaded) {
+                 pool.Clear();
+                 audit.Loaded(*loaded.version());
+                 share(config.system || loaded.policy().callers.has_value());
+               }),
+      pool(*local, flags.prepared),
+      sandboxes({config, audit, start_helper}, MakeBackends(config, local),
+                std::bind_front(&NestedAcceptor::Open, std::ref(*this))),
+      rpc_helpers(std::move(start_helper)),
+      spawner{config, OwnEnvironment(), policies, registry, pool, sandboxes, audit, stopping},
+      reloader{policies, registry, sandboxes, audit, !flags.is_private},
+      queries{config, policies, registry, sandboxes, pool, local->cgroups(), reloader, stopping},
+      sessions{spawner, queries, rpc_helpers} {}
+
+void Broker::Stop() {
+  stopping.Raise();
+  // Before the spawns, since one may be stuck in a sandbox that is starting.
+  sandboxes.Close();
+  registry.Close();
+  // Those that the last spawns made.
+  sandboxes.Close();
+}
 
 }  // namespace spawnd::broker

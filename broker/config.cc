@@ -37,6 +37,20 @@ absl::StatusOr<policy::BrokerConfig> GatherConfig(const Places& places, bool sys
   return config;
 }
 
+absl::StatusOr<StartHelper> FindHelpers() {
+  std::map<std::string, absl::StatusOr<std::string>> programs;
+  for (const char* name : {"spawnd-gate", "spawnd-launcher", "spawnd-rpc"}) {
+    ASSIGN_OR_RETURN(programs[name], FindProgram(name));
+  }
+  // Only a profile with a proxy or ports misses it.
+  programs["spawnd-proxy"] = FindProgram("spawnd-proxy");
+  return [programs](const std::string& name, std::vector<int> fds) -> absl::StatusOr<Process> {
+    ASSIGN_OR_RETURN(const std::string program, programs.at(name));
+    fds.insert(fds.begin(), {-1, -1, -1});
+    return Process::Start({.argv = {program}, .fds = std::move(fds), .directory = "/"});
+  };
+}
+
 policy::Variables OwnEnvironment() {
   policy::Variables variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {

@@ -2,6 +2,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/places.h"
+#include "broker/mediation/gate.h"
 #include "policy/model/env/environment.h"
 #include "policy/plan/context.h"
 
@@ -9,6 +10,9 @@ namespace spawnd::broker {
 
 // Learns what plans need to know about this broker, and creates its state directory.
 absl::StatusOr<policy::BrokerConfig> GatherConfig(const Places& places, bool system);
+
+// Finds the helpers' programs now, since only those that are there at the start are protected.
+absl::StatusOr<StartHelper> FindHelpers();
 
 // This process's environment, for profiles that name a variable in `inherit`.
 policy::Variables OwnEnvironment();

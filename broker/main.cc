@@ -15,12 +15,15 @@
 #include "broker/accept/listener.h"
 #include "broker/accept/peer.h"
 #include "broker/broker.h"
+#include "broker/config.h"
 #include "broker/flags.h"
-#include "broker/rpc_server.h"
+#include "broker/sandboxes/persistent.h"
 #include "broker/secrets/impersonation.h"
 #include "broker/secrets/tether.h"
-#include "broker/spawn/reload.h"
-#include "spawnd/v1/broker.pb.h"
+
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+#include "absl/log/globals.h"
+#endif
 
 namespace spawnd::broker {
 namespace {
@@ -28,6 +31,14 @@ namespace {
 constexpr int kPrivateConnections[] = {3, 4};
 // How long the last answers may take to leave when the broker stops.
 constexpr absl::Duration kDrainTime = absl::Seconds(1);
+
+void SilenceProtobuf() {
+#if GOOGLE_PROTOBUF_VERSION < 4022000
+  google::protobuf::SetLogHandler(nullptr);
+#else
+  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kInfinity);
+#endif
+}
 
 absl::Status HardenProcess() {
   // No core dump, and no other process of this user can read the secrets in this one.
@@ -37,6 +48,8 @@ absl::Status HardenProcess() {
   for (int fd = 0; fd <= STDERR_FILENO; ++fd) {
     if (fcntl(fd, F_GETFD) < 0) RETURN_IF_ERROR(Check(open("/dev/null", O_RDWR), "/dev/null"));
   }
+  // Its complaints are about what a helper sent, and a caller must not fill the log.
+  SilenceProtobuf();
   signal(SIGPIPE, SIG_IGN);
   signal(SIGXFSZ, SIG_IGN);
   // An ignored SIGCHLD is inherited, and would let a child's id be reused before it is waited for.
@@ -87,8 +100,7 @@ absl::Status Serve(Broker& broker, Acceptor& acceptor, int signals, const Flags&
       RETURN_IF_ERROR(Check(read(signals, &caught, sizeof(caught)), "cannot read a signal"));
       if (caught.ssi_signo != SIGHUP) return absl::OkStatus();
       // Here and now, so that a connection made after the signal meets the new policy.
-      v1::ReloadResponse unused;
-      Reload(broker, /*stop_revoked=*/false, unused).IgnoreError();
+      broker.reloader.Reload(/*stop_revoked=*/false).IgnoreError();
     }
     acceptor.Work();
     if (MonotonicNow() < idle_check) continue;
@@ -103,6 +115,29 @@ absl::Status Serve(Broker& broker, Acceptor& acceptor, int signals, const Flags&
     }
     idle_check = MonotonicNow() + flags.idle_exit;
   }
+}
+
+absl::StatusOr<std::unique_ptr<Broker>> StartBroker(const Places& places, const Flags& flags,
+                                                    const Listener* listener) {
+  ASSIGN_OR_RETURN(policy::BrokerConfig config, GatherConfig(places, flags.system));
+  ASSIGN_OR_RETURN(StartHelper start_helper, FindHelpers());
+  RETURN_IF_ERROR(ShareOpenFiles());
+  const auto share_socket = [listener](bool shared) {
+    if (listener != nullptr) listener->SetShared(shared);
+  };
+  auto broker = std::make_unique<Broker>(std::move(config), places.policy, flags,
+                                         std::move(start_helper), share_socket);
+  RETURN_IF_ERROR(Check(broker->stopping.fd(), "cannot create an event"));
+  // It starts while the policy loads.
+  broker->rpc_helpers.KeepSpare();
+  if (const absl::Status loaded = broker->policies.Load(); !loaded.ok()) {
+    // Under socket activation a caller is waiting, and to exit would tell it nothing.
+    if (listener == nullptr || !listener->activated()) return loaded;
+    Log(Level::kError, "refusing every spawn until the policy loads: ", loaded.message());
+  }
+  RETURN_IF_ERROR(broker->local->Start());
+  RETURN_IF_ERROR(broker->audit.StartUpkeep());
+  return broker;
 }
 
 absl::Status Run(const Flags& flags) {
@@ -123,10 +158,10 @@ absl::Status Run(const Flags& flags) {
   }
   ASSIGN_OR_RETURN(const UniqueFd signals, CatchSignals());
   ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker,
-                   Broker::Start(places, flags, listener.get()));
-  RETURN_IF_ERROR(RpcServer::StartLibrary());
+                   StartBroker(places, flags, listener.get()));
+
   ASSIGN_OR_RETURN(const std::unique_ptr<Acceptor> acceptor,
-                   Acceptor::Open(*broker, listener ? listener->fd() : -1, IdentifyPeer));
+                   Acceptor::Open(broker->sessions, listener ? listener->fd() : -1, IdentifyPeer));
   if (flags.is_private) {
     for (const int fd : kPrivateConnections) acceptor->Admit(UniqueFd(fd));
   } else {
@@ -138,10 +173,7 @@ absl::Status Run(const Flags& flags) {
 
   Log(Level::kInfo, "stopping");
   if (listener) sd_notify(/*unset_environment=*/0, "STOPPING=1");
-  broker->stopping.Raise();
-  broker->sandboxes.Close();
-  broker->registry.Close();
-  broker->sandboxes.Close();
+  broker->Stop();
   acceptor->Drain(MonotonicNow() + kDrainTime);
   return served;
 }
@@ -159,6 +191,6 @@ int main(int argc, char** argv) {
   spawnd::StartLogging(flags.log_level);
   const absl::Status status = broker::Run(flags);
   if (!status.ok()) spawnd::LogFailure(status.message());
-  // gRPC's threads are still running, so static objects must not be destroyed.
+  // Spare threads may still be running, so static objects must not be destroyed.
   _exit(status.ok() ? 0 : broker::kExitCannotStart);
 }

@@ -71,7 +71,8 @@ else()
                     LIBRARIES ${grpc_archives} z protobuf FILES ${absl_files} NEEDS resolv)
 endif()
 
-# Generates C++ for PROTO, a path below ROOT, and adds it to TARGET. GRPC adds the service stubs.
+# Generates C++ for PROTO, a path below ROOT, and adds it to TARGET. With GRPC, it makes the
+# service stubs in place of the messages.
 function(spawnd_add_proto target root proto)
   cmake_parse_arguments(ARG "GRPC" "" "" ${ARGN})
   set(out ${PROJECT_BINARY_DIR}/generated)
@@ -79,12 +80,13 @@ function(spawnd_add_proto target root proto)
   set(files ${stem}.pb.cc ${stem}.pb.h)
   set(options --cpp_out=${out})
   if(ARG_GRPC)
-    list(APPEND files ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
-    list(APPEND options --grpc_out=${out} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
+    set(files ${stem}.grpc.pb.cc ${stem}.grpc.pb.h)
+    set(options --grpc_out=${out} --plugin=protoc-gen-grpc=${GRPC_CPP_PLUGIN})
   endif()
   file(MAKE_DIRECTORY ${out})
   add_custom_command(OUTPUT ${files} DEPENDS ${root}/${proto}
-                     COMMAND ${PROTOC} -I ${root} ${options} ${root}/${proto})
+                     COMMAND ${PROTOC} -I ${root} -I ${PROJECT_SOURCE_DIR}/proto ${options}
+                             ${root}/${proto})
   set_source_files_properties(${files} PROPERTIES COMPILE_OPTIONS -w)
   target_sources(${target} PRIVATE ${files})
   target_include_directories(${target} SYSTEM PUBLIC $<BUILD_INTERFACE:${out}>)

@@ -63,14 +63,15 @@ MUTATIONS = (
         "Result(code=0, out='ran"),
     Mutation(
         "plan", "One answer", "the audit log reads the plan, not the request",
-        "broker/spawn/spawn.cc",
-        "record_.cwd = Blank(plan.cwd);", "record_.cwd = Blank(call_->request().command().cwd());",
+        "broker/spawn/spawner.cc",
+        "record_->cwd = Blank(plan().cwd);",
+        "record_->cwd = Blank(call_->request.command().cwd());",
         "test_one_answer.py::test_describe_list_the_audit_log_and_the_worker_agree[user]",
         "shortcut"),
     Mutation(
         "fetch", "No stale state", "a secret without `cache` is read at each spawn",
         "broker/secrets/sources.cc",
-        ": fetch());", ": cache.Get(key, absl::Hours(1), interruptions, fetch));",
+        ": fetch());", ": cache.Get(key, absl::Hours(1), wait, fetch));",
         'test_no_stale_state.py::test_a_secret_is_fetched_for_each_spawn[user-file = "token"]',
         "assert 'canary-"),
     Mutation(
@@ -118,6 +119,12 @@ MUTATIONS = (
         "sandbox.filter_allows_setup() ? sandbox.filter() : std::string()", "std::string()",
         "test_sandbox.py::test_the_filter_returns_errors_and_does_not_kill[user]",
         "Differing items", program="spawnd-launcher"),
+    Mutation(
+        "rpc", "The sandbox", "spawnd-rpc is confined",
+        "helpers/rpc/main.cc",
+        "return sandbox::ConfineHelper(AllowedCalls());", "AllowedCalls();\nreturn {};",
+        "test_rpc_helper.py::test_it_can_open_no_file_or_socket[user]",
+        "Extra items in the left set", program="spawnd-rpc"),
     Mutation(
         "allowlist", "The sandbox", "the proxy reaches only the hosts in network.allow",
         "policy/model/routes.cc",

@@ -12,10 +12,11 @@
 #include "base/digest/digest.h"
 #include "base/paths.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/plan/backends/backend.h"
 #include "spawnd/v1/broker.pb.h"
 
-namespace spawnd::broker {
+namespace spawnd::audit {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -89,7 +90,7 @@ void AddKeys(const policy::SpawnPlan& plan, Json& record) {
     for (const std::string& key : plan.agent.keys) keys.push_back(SshFingerprint(key));
     record["ssh_agent"] = {{"mode", "filter"}, {"keys", keys}, {"files", Paths(agent.key_files)}};
   }
-  if (profile.backend.type == policy::Backend::Type::kSsh) {
+  if (policy::BackendOf(profile).logs_in) {
     policy::Strings named;
     if (!profile.backend.identity.empty()) named.push_back(profile.backend.identity);
     record["login"] = {{"id", "ssh:" + policy::BackendTarget(plan.access)},
@@ -107,7 +108,7 @@ Json OwnFields(const policy::BrokerConfig& config) {
 
 }  // namespace
 
-AuditLog::AuditLog(const policy::BrokerConfig& config, const audit::Retention& retention)
+AuditLog::AuditLog(const policy::BrokerConfig& config, const Retention& retention)
     : config_(config),
       store_(std::make_unique<AuditStore>(JoinPath(config.state_dir, "audit"), retention,
                                           DumpAscii(OwnFields(config)))) {}
@@ -124,7 +125,7 @@ std::shared_ptr<const PolicyVersion> AuditLog::VersionOf(const policy::Policy& p
   Json record = OwnFields(config);
   record["event"] = "policy";
   record["policy"] = policy.hash;
-  record["load_time"] = audit::TimeText(load_time);
+  record["load_time"] = TimeText(load_time);
   record["system"] = config.system;
   record["home"] = ToUtf8(config.owner.home);
   record["files"] = Json::array();
@@ -142,7 +143,7 @@ bool AuditLog::IsStrained() { return store_->IsStrained(); }
 
 void AuditLog::Loaded(const PolicyVersion& policy) { store_->Write("", &policy).IgnoreError(); }
 
-absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
+absl::StatusOr<Recorded> AuditLog::Spawn(const SpawnRecord& spawn) {
   const policy::SpawnPlan& plan = *spawn.plan;
   Json record = Begin("spawn", spawn);
   AddBackend(plan.access, record);
@@ -170,7 +171,8 @@ absl::Status AuditLog::Spawn(const SpawnRecord& spawn) {
     record["shortened"] = true;
     line = DumpAscii(record);
   }
-  return store_->Write(line, spawn.policy.get());
+  RETURN_IF_ERROR(store_->Write(line, spawn.policy.get()));
+  return Recorded();
 }
 
 absl::Status AuditLog::Signature(const SpawnRecord& spawn, const Details& details) {
@@ -301,14 +303,14 @@ void AuditLog::NoteIfAffordable(const Json& record, const PolicyVersion* policy)
 // Remembered, so that a flood of refusals does not become one of look-ups.
 std::string AuditLog::UserName(const policy::Caller& caller) {
   constexpr size_t kMaxNames = 1024;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (const auto known = user_names_.find(caller.uid); known != user_names_.end())
     return known->second;
-  lock.unlock();
+  lock.Unlock();
   const std::string name = LookUpAccount(caller.uid, caller.gid).name;
-  lock.lock();
+  lock.Lock();
   if (user_names_.size() >= kMaxNames) user_names_.clear();
   return user_names_[caller.uid] = name;
 }
 
-}  // namespace spawnd::broker
+}  // namespace spawnd::audit

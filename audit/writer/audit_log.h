@@ -1,12 +1,12 @@
 #pragma once
 
-#include <mutex>
 #include <nlohmann/json_fwd.hpp>
 #include <string>
 
 #include "absl/status/status.h"
 #include "audit/writer/retention.h"
 #include "audit/writer/spawn_record.h"
+#include "base/daemon/mutex.h"
 
 namespace spawnd::v1 {
 class Denied;
@@ -14,9 +14,15 @@ class Exited;
 class ReloadResponse;
 }  // namespace spawnd::v1
 
-namespace spawnd::broker {
+namespace spawnd::audit {
 
 class AuditStore;
+
+// Proof that a spawn's record is in the log. No worker starts without one.
+class Recorded {
+  friend class AuditLog;
+  explicit Recorded() = default;
+};
 
 // Makes one record for each event, for the log in STATE/audit. Safe to share between threads,
 // and between brokers. The format is in docs/audit.md.
@@ -25,7 +31,7 @@ class AuditLog {
   // Further fields of a record.
   using Details = std::map<std::string, std::string>;
 
-  AuditLog(const policy::BrokerConfig& config, const audit::Retention& retention);
+  AuditLog(const policy::BrokerConfig& config, const Retention& retention);
   ~AuditLog();
 
   static std::shared_ptr<const PolicyVersion> VersionOf(const policy::Policy& policy,
@@ -41,7 +47,7 @@ class AuditLog {
   void Loaded(const PolicyVersion& policy);
 
   // Before the worker runs. If this fails, it must not.
-  absl::Status Spawn(const SpawnRecord& spawn);
+  absl::StatusOr<Recorded> Spawn(const SpawnRecord& spawn);
 
   // Before the ssh-agent is asked to sign. If this fails, it must not be.
   absl::Status Signature(const SpawnRecord& spawn, const Details& details);
@@ -72,8 +78,8 @@ class AuditLog {
 
   const policy::BrokerConfig& config_;
   const std::unique_ptr<AuditStore> store_;
-  std::mutex mutex_;
-  std::map<uid_t, std::string> user_names_;
+  Mutex mutex_;
+  std::map<uid_t, std::string> user_names_ ABSL_GUARDED_BY(mutex_);
 };
 
-}  // namespace spawnd::broker
+}  // namespace spawnd::audit

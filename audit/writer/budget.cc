@@ -3,7 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "base/daemon/event.h"
 
-namespace spawnd::broker {
+namespace spawnd::audit {
 namespace {
 
 // A budget is a span of time. A record takes a second of it, or more if it is large.
@@ -34,4 +34,4 @@ bool AuditBudget::IsStrained() const {
   return absl::c_any_of(full_at_, [soon](const auto& entry) { return entry.second > soon; });
 }
 
-}  // namespace spawnd::broker
+}  // namespace spawnd::audit

@@ -7,7 +7,7 @@
 
 #include "absl/time/clock.h"
 
-namespace spawnd::broker {
+namespace spawnd::audit {
 
 // How much of the audit log each uid may fill with records that cost it nothing. For one thread at
 // a time.
@@ -37,4 +37,4 @@ class AuditBudget {
   std::map<uid_t, Suppressed> suppressed_;
 };
 
-}  // namespace spawnd::broker
+}  // namespace spawnd::audit

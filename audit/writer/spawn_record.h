@@ -5,10 +5,9 @@
 #include <string>
 
 #include "absl/time/time.h"
-#include "broker/secrets/redactor.h"
 #include "policy/plan/plan.h"
 
-namespace spawnd::broker {
+namespace spawnd::audit {
 
 struct PolicyVersion;
 
@@ -25,11 +24,10 @@ struct SpawnRecord {
   std::map<std::string, std::string> labels;
   // The variables that hold a value from an env file or a secret.
   policy::Strings secret_names;
-  // Those of the worker that asked for it, or null.
-  std::shared_ptr<const Redactor> callers_secrets;
+
   std::vector<policy::Publication> published;
   absl::Time start_time;
   pid_t pid = 0;
 };
 
-}  // namespace spawnd::broker
+}  // namespace spawnd::audit

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -9,8 +7,9 @@
 #include "audit/writer/budget.h"
 #include "audit/writer/retention.h"
 #include "audit/writer/writer.h"
+#include "base/daemon/mutex.h"
 
-namespace spawnd::broker {
+namespace spawnd::audit {
 
 // What the audit log keeps of one loaded policy. It lasts as long as the spawns that it decided.
 struct PolicyVersion {
@@ -25,9 +24,9 @@ struct PolicyVersion {
 // Puts records in the log, and looks after it. Safe to share between threads.
 class AuditStore {
  public:
-  AuditStore(const std::string& directory, const audit::Retention& retention,
-             std::string own_fields)
-      : prunes_(retention != audit::Retention()),
+  AuditStore(const std::string& directory, const Retention& retention, std::string own_fields)
+      : prunes_(retention != Retention()),
+        directory_(directory),
         writer_(directory, retention.file_bytes(), std::move(own_fields)),
         pruner_(directory, retention) {}
   // Records what was suppressed, and announces the last head.
@@ -53,23 +52,26 @@ class AuditStore {
   bool IsStrained();
 
  private:
-  absl::Status WriteLocked(absl::string_view fields, const PolicyVersion* policy, bool strict);
-  absl::Status RecordPolicy(const PolicyVersion& policy);
-  void RecordSuppressed();
-  void Announce(const audit::Head& head);
+  absl::Status WriteLocked(absl::string_view fields, const PolicyVersion* policy, bool strict)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status RecordPolicy(const PolicyVersion& policy) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void RecordSuppressed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Announce(const Head& head);
   void Prune();
   void Upkeep();
 
   const bool prunes_;
-  std::mutex mutex_;
-  audit::Writer writer_;
-  AuditBudget budget_;
-  bool stopping_ = false;
-  std::condition_variable changed_;
+  const std::string directory_;
+  // Held over each write, because it gives the records their order.
+  Mutex mutex_;
+  Writer writer_ ABSL_GUARDED_BY(mutex_);
+  AuditBudget budget_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  CondVar changed_;
   std::thread upkeep_;
   // These are that thread's.
-  audit::Pruner pruner_;
-  audit::Head announced_;
+  Pruner pruner_;
+  Head announced_;
 };
 
-}  // namespace spawnd::broker
+}  // namespace spawnd::audit

@@ -1,25 +1,24 @@
 #include "base/daemon/thread.h"
 
-#include <condition_variable>
-#include <mutex>
 #include <vector>
 
+#include "base/daemon/mutex.h"
 #include "base/status.h"
 
 namespace spawnd {
 namespace {
 
 constexpr size_t kMaxSpareThreads = 8;
-constexpr std::chrono::seconds kPatience(2);
+constexpr absl::Duration kSpareTime = absl::Seconds(2);
 
 struct Spare {
-  std::condition_variable woken;
+  CondVar woken;
   std::function<void()> task;
 };
 
 struct Spares {
-  std::mutex mutex;
-  std::vector<std::shared_ptr<Spare>> waiting;
+  Mutex mutex;
+  std::vector<std::shared_ptr<Spare>> waiting ABSL_GUARDED_BY(mutex);
 };
 
 Spares& TheSpares() {
@@ -31,10 +30,10 @@ void Work(const std::shared_ptr<Spare>& self) {
   Spares& spares = TheSpares();
   while (self->task) {
     std::exchange(self->task, nullptr)();
-    std::unique_lock lock(spares.mutex);
+    MutexLock lock(spares.mutex);
     if (spares.waiting.size() >= kMaxSpareThreads) return;
     spares.waiting.push_back(self);
-    self->woken.wait_for(lock, kPatience, [&self] { return self->task != nullptr; });
+    self->woken.Wait(spares.mutex, kSpareTime);
     std::erase(spares.waiting, self);
   }
 }
@@ -43,14 +42,14 @@ void Work(const std::shared_ptr<Spare>& self) {
 
 absl::Status RunOnSpareThread(std::function<void()> task) {
   Spares& spares = TheSpares();
-  std::unique_lock lock(spares.mutex);
+  MutexLock lock(spares.mutex);
   const bool fresh = spares.waiting.empty();
   const std::shared_ptr<Spare> spare = fresh ? std::make_shared<Spare>() : spares.waiting.back();
   if (!fresh) spares.waiting.pop_back();
   spare->task = std::move(task);
-  lock.unlock();
+  lock.Unlock();
   if (!fresh) {
-    spare->woken.notify_one();
+    spare->woken.Signal();
     return absl::OkStatus();
   }
   ASSIGN_OR_RETURN(std::thread thread, StartThread([spare] { Work(spare); }));

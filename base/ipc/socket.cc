@@ -1,6 +1,7 @@
 #include "base/ipc/socket.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -55,6 +56,14 @@ absl::StatusOr<UniqueFd> ListenUnix(const std::string& path) {
 }
 
 bool IsReady(pollfd fd) { return TEMP_FAILURE_RETRY(poll(&fd, 1, 0)) > 0; }
+
+absl::StatusOr<ucred> PeerCredentials(int socket) {
+  ucred peer;
+  socklen_t size = sizeof(peer);
+  RETURN_IF_ERROR(Check(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size),
+                        "cannot identify a connection's peer"));
+  return peer;
+}
 
 absl::Status SetNonBlocking(int fd, bool non_blocking) {
   const int flags = fcntl(fd, F_GETFL);

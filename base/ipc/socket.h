@@ -1,6 +1,7 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <string>
 #include <utility>
@@ -26,5 +27,11 @@ absl::StatusOr<UniqueFd> ListenUnix(const std::string& path);
 bool IsReady(pollfd fd);
 
 absl::Status SetNonBlocking(int fd, bool non_blocking);
+
+// The ids that the process at the other end had when it connected or listened.
+absl::StatusOr<ucred> PeerCredentials(int socket);
+
+// Whether the other end has closed, or either has shut the socket down.
+inline bool HungUp(int socket) { return IsReady({socket}); }
 
 }  // namespace spawnd

@@ -7,8 +7,6 @@
 #include "base/daemon/log.h"
 #include "base/refusal.h"
 #include "broker/accept/greeting.h"
-#include "broker/accept/session.h"
-#include "broker/broker.h"
 
 namespace spawnd::broker {
 namespace {
@@ -59,19 +57,19 @@ UniqueFd Copy(int fd) { return UniqueFd(fcntl(fd, F_DUPFD_CLOEXEC, 0)); }
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Acceptor>> Acceptor::Open(Broker& broker, int listener,
+absl::StatusOr<std::unique_ptr<Acceptor>> Acceptor::Open(SessionSetup& setup, int listener,
                                                          Identify identify) {
-  std::unique_ptr<Acceptor> acceptor(new Acceptor(broker, listener, std::move(identify)));
+  std::unique_ptr<Acceptor> acceptor(new Acceptor(setup, listener, std::move(identify)));
   RETURN_IF_ERROR(Check(acceptor->fd(), "cannot watch for connections"));
   if (listener < 0) return acceptor;
-  acceptor->spare_ = Copy(listener);
-  RETURN_IF_ERROR(Check(acceptor->spare_.get(), "cannot watch for connections"));
+  acceptor->spare_fd_ = Copy(listener);
+  RETURN_IF_ERROR(Check(acceptor->spare_fd_.get(), "cannot watch for connections"));
   RETURN_IF_ERROR(acceptor->Watch(listener, EPOLLIN, kListenerKey));
   return acceptor;
 }
 
-Acceptor::Acceptor(Broker& broker, int listener, Identify identify)
-    : broker_(broker),
+Acceptor::Acceptor(SessionSetup& setup, int listener, Identify identify)
+    : setup_(setup),
       listener_(listener),
       identify_(std::move(identify)),
       epoll_(epoll_create1(EPOLL_CLOEXEC)) {}
@@ -100,11 +98,14 @@ void Acceptor::Work() {
     const bool resumed = Watch(listener_, EPOLLIN, kListenerKey).ok();
     resume_accepting_ = resumed ? absl::InfiniteFuture() : now + kAcceptBackoff;
   }
-  if (now >= next_sweep_) Sweep();
+  if (now < next_sweep_) return;
+  Sweep();
+  // Now, and not when the spare was taken, which would slow that caller's first request.
+  if (listener_ >= 0) setup_.helpers.KeepSpare();
 }
 
 void Acceptor::Accept() {
-  if (!spare_.valid()) spare_ = Copy(listener_);
+  if (!spare_fd_.valid()) spare_fd_ = Copy(listener_);
   UniqueFd connection = AcceptOn(listener_);
   if (connection.valid()) {
     failing_ = false;
@@ -125,7 +126,7 @@ void Acceptor::Accept() {
 
 // Fails if another thread takes the spare's place first.
 bool Acceptor::TurnAway() {
-  spare_.Reset();
+  spare_fd_.Reset();
   UniqueFd connection = AcceptOn(listener_);
   if (!connection.valid()) return false;
   Decline(
@@ -133,7 +134,7 @@ bool Acceptor::TurnAway() {
       Refuse(reason::kLimitExceeded,
              "the broker has too many open files. Wait for spawns to end, or raise its limit."));
   connection.Reset();
-  spare_ = Copy(listener_);
+  spare_fd_ = Copy(listener_);
   return true;
 }
 
@@ -162,12 +163,12 @@ absl::StatusOr<Session*> Acceptor::SessionFor(int socket) {
     visitor.last_seen = now;
     return visitor.session.get();
   }
-  const bool welcome =
-      policy::IsKnown(broker_.policies.Current()->policy(), peer.caller, broker_.config);
+  const bool welcome = policy::IsKnown(setup_.queries.policies.Current()->policy(), peer.caller,
+                                       setup_.queries.config);
   if (!welcome && unwelcome >= kMaxUnwelcome) {
     return Refuse(reason::kCallerNotAllowed, "this caller may use no profile of this broker");
   }
-  visitors_.push_back({std::make_unique<Session>(broker_, std::move(peer)), welcome, now});
+  visitors_.push_back({std::make_unique<Session>(setup_, std::move(peer)), welcome, now});
   return visitors_.back().session.get();
 }
 
@@ -213,7 +214,12 @@ void Acceptor::Sweep() {
 }
 
 void Acceptor::Drain(absl::Time deadline) {
-  for (const Visitor& visitor : visitors_) visitor.session->Drain(deadline);
+  for (const Visitor& visitor : visitors_) {
+    for (RpcLink& link : visitor.session->links()) link.Drain();
+  }
+  for (const Visitor& visitor : visitors_) {
+    for (RpcLink& link : visitor.session->links()) link.AwaitLost(deadline);
+  }
 }
 
 }  // namespace spawnd::broker

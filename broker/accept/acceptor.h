@@ -8,13 +8,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "broker/requester.h"
+#include "broker/accept/session.h"
 #include "spawnd/unique_fd.h"
 
 namespace spawnd::broker {
-
-struct Broker;
-class Session;
 
 // Accepts connections, learns who each is from and what it speaks, and hands it to that caller's
 // session. It never blocks and has no thread: its owner polls fd() and calls Work().
@@ -23,7 +20,7 @@ class Acceptor {
   using Identify = std::function<absl::StatusOr<Peer>(int socket)>;
 
   // `listener` is non-blocking and stays the owner's. It may be -1.
-  static absl::StatusOr<std::unique_ptr<Acceptor>> Open(Broker& broker, int listener,
+  static absl::StatusOr<std::unique_ptr<Acceptor>> Open(SessionSetup& setup, int listener,
                                                         Identify identify);
   // Ends every spawn that came through it.
   ~Acceptor();
@@ -46,9 +43,10 @@ class Acceptor {
   void Drain(absl::Time deadline);
 
  private:
+  // A caller that has connected lately.
   struct Visitor {
     std::unique_ptr<Session> session;
-    bool welcome;  // The policy knew it when it first came.
+    bool welcome;  // The policy knew this caller when it first came.
     absl::Time last_seen;
   };
   // A connection that has not yet said what it is.
@@ -58,7 +56,7 @@ class Acceptor {
     absl::Time deadline;
   };
 
-  Acceptor(Broker& broker, int listener, Identify identify);
+  Acceptor(SessionSetup& setup, int listener, Identify identify);
   absl::Status Watch(int fd, uint32_t events, uint64_t key);
   void Accept();
   bool TurnAway();
@@ -66,12 +64,12 @@ class Acceptor {
   void Greet(uint64_t key);
   UniqueFd EndGreeting(uint64_t key);
 
-  Broker& broker_;
+  SessionSetup& setup_;
   const int listener_;
   const Identify identify_;
   const UniqueFd epoll_;
   // Given up for a moment when there is no other descriptor, to tell a caller so.
-  UniqueFd spare_;
+  UniqueFd spare_fd_;
   bool failing_ = false;  // The last accept failed, and the log has been told.
   std::list<Visitor> visitors_;
   std::map<uint64_t, Greeting> greetings_;  // Keys grow, so the first is the oldest.

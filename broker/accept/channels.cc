@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "base/ipc/frame.h"
+#include "base/ipc/socket.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "spawnd/v1/channel.pb.h"
@@ -12,11 +13,6 @@ namespace {
 
 constexpr absl::Duration kPatience = absl::Seconds(10);
 constexpr absl::Duration kRetryInterval = absl::Milliseconds(20);
-
-bool HungUp(int socket) {
-  pollfd state = {.fd = socket};
-  return poll(&state, 1, 0) > 0;
-}
 
 absl::Status UnknownChannel() {
   return Refuse(reason::kUnknownChannel,
@@ -28,7 +24,7 @@ absl::Status UnknownChannel() {
 
 Channels::~Channels() {
   for (const auto& [id, socket] : channels_) shutdown(socket->get(), SHUT_RDWR);
-  unread_.Recount(caller_.uid);
+  quota_.Recount(caller_.uid);
 }
 
 void Channels::Open(UniqueFd socket) {
@@ -37,9 +33,9 @@ void Channels::Open(UniqueFd socket) {
   message.mutable_opened()->set_channel_id(id);
   shutdown(socket.get(), SHUT_RD);
   // Locked first, because the id may come back in a request at once.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (SendMessage(socket.get(), message, {}, MSG_DONTWAIT).ok()) {
-    channels_[id] = std::make_shared<UniqueFd>(std::move(socket));
+    channels_[id] = Share(std::move(socket));
   }
 }
 
@@ -50,8 +46,8 @@ void Channels::Decline(int socket, const absl::Status& why) {
   SendMessage(socket, message, {}, MSG_DONTWAIT).IgnoreError();
 }
 
-InFlightFdQuota::Socket Channels::Find(const std::string& id) const {
-  const std::lock_guard lock(mutex_);
+SharedFd Channels::Find(const std::string& id) const {
+  const MutexLock lock(mutex_);
   const auto found = channels_.find(id);
   return found == channels_.end() || HungUp(found->second->get()) ? nullptr : found->second;
 }
@@ -60,17 +56,13 @@ absl::Status Channels::Check(const std::string& id) const {
   return Find(id) == nullptr ? UnknownChannel() : absl::OkStatus();
 }
 
-absl::Status Channels::Send(const std::string& id, const v1::ChannelMessage& message,
-                            const std::vector<int>& fds, const Event& cancelled) {
+absl::StatusOr<std::unique_ptr<InFlightFdQuota::Reservation>> Channels::Reserve(
+    const std::string& id, size_t count, const WaitContext& wait) {
   for (const absl::Time deadline = MonotonicNow() + kPatience; MonotonicNow() < deadline;) {
-    const InFlightFdQuota::Socket socket = Find(id);
-    if (socket == nullptr) return UnknownChannel();
-    absl::Status sent = unread_.Send(caller_, socket, message.SerializeAsString(), fds);
-    if (sent.ok()) return sent;
-    if (!absl::IsUnavailable(sent)) return HungUp(socket->get()) ? UnknownChannel() : sent;
-    pollfd wake[] = {{.fd = cancelled.fd(), .events = POLLIN}};
-    RETURN_IF_ERROR(PollUntil(wake, MonotonicNow() + kRetryInterval));
-    if (cancelled.raised()) return Refuse(reason::kCancelled, "the call was cancelled");
+    const SharedFd channel = Find(id);
+    if (channel == nullptr) return UnknownChannel();
+    if (auto room = quota_.Reserve(caller_, channel, count)) return room;
+    RETURN_IF_ERROR(wait.Poll({}, kRetryInterval));
   }
   return Refuse(reason::kLimitExceeded,
                 "this caller has left too many descriptors unread on its channels for ",
@@ -78,13 +70,13 @@ absl::Status Channels::Send(const std::string& id, const v1::ChannelMessage& mes
 }
 
 void Channels::Prune() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   std::erase_if(channels_, [](const auto& keyed) { return HungUp(keyed.second->get()); });
-  unread_.Recount(caller_.uid);
+  quota_.Recount(caller_.uid);
 }
 
 size_t Channels::size() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return channels_.size();
 }
 

@@ -1,18 +1,14 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/status/status.h"
-#include "base/daemon/event.h"
+#include "base/daemon/mutex.h"
+#include "base/daemon/wait.h"
 #include "broker/accept/fd_quota.h"
 #include "spawnd/unique_fd.h"
-
-namespace spawnd::v1 {
-class ChannelMessage;
-}
 
 namespace spawnd::broker {
 
@@ -20,8 +16,7 @@ namespace spawnd::broker {
 class Channels {
  public:
   // Both arguments must outlive this.
-  Channels(const policy::Caller& caller, InFlightFdQuota& unread)
-      : caller_(caller), unread_(unread) {}
+  Channels(const policy::Caller& caller, InFlightFdQuota& quota) : caller_(caller), quota_(quota) {}
   ~Channels();
 
   // Takes a connection whose preamble has been read, and tells it its id.
@@ -33,9 +28,10 @@ class Channels {
   // Refuses an id that is not one of this caller's open channels.
   absl::Status Check(const std::string& id) const;
 
-  // Waits a while for a caller that is behind with its reading, unless `cancelled` is raised.
-  absl::Status Send(const std::string& id, const v1::ChannelMessage& message,
-                    const std::vector<int>& fds, const Event& cancelled);
+  // Makes room on one for `count` descriptors. It waits a while for a caller that is behind.
+  absl::StatusOr<std::unique_ptr<InFlightFdQuota::Reservation>> Reserve(const std::string& id,
+                                                                        size_t count,
+                                                                        const WaitContext& wait);
 
   // Forgets the channels that have closed.
   void Prune();
@@ -44,12 +40,12 @@ class Channels {
 
  private:
   // Null unless it is open.
-  InFlightFdQuota::Socket Find(const std::string& id) const;
+  SharedFd Find(const std::string& id) const;
 
   const policy::Caller& caller_;
-  InFlightFdQuota& unread_;
-  mutable std::mutex mutex_;
-  std::map<std::string, InFlightFdQuota::Socket> channels_;
+  InFlightFdQuota& quota_;
+  mutable Mutex mutex_;
+  std::map<std::string, SharedFd> channels_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace spawnd::broker

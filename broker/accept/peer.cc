@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_split.h"
 #include "base/files.h"
+#include "base/ipc/socket.h"
 #include "base/refusal.h"
 #include "base/status.h"
 
@@ -89,14 +90,6 @@ absl::StatusOr<std::vector<gid_t>> PeerGroups(int socket) {
 }
 
 }  // namespace
-
-absl::StatusOr<ucred> PeerCredentials(int socket) {
-  ucred peer;
-  socklen_t size = sizeof(peer);
-  RETURN_IF_ERROR(Check(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size),
-                        "cannot identify a connection's peer"));
-  return peer;
-}
 
 absl::StatusOr<Peer> IdentifyPeer(int socket) {
   ASSIGN_OR_RETURN(const ucred peer, PeerCredentials(socket));

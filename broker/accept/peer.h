@@ -3,12 +3,9 @@
 #include <sys/socket.h>
 
 #include "absl/status/statusor.h"
-#include "broker/requester.h"
+#include "broker/sandboxes/peer.h"
 
 namespace spawnd::broker {
-
-// The ids that the process at the other end had when it connected or listened.
-absl::StatusOr<ucred> PeerCredentials(int socket);
 
 // Asks the kernel who is at the other end of a connection to the main socket.
 absl::StatusOr<Peer> IdentifyPeer(int socket);

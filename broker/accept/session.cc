@@ -1,10 +1,8 @@
 #include "broker/accept/session.h"
 
-#include <fcntl.h>
-#include <sys/socket.h>
+#include <algorithm>
 
 #include "base/refusal.h"
-#include "broker/broker.h"
 
 namespace spawnd::broker {
 namespace {
@@ -14,32 +12,19 @@ constexpr ssize_t kMaxConnectionsPerUid = 8192;
 // A caller at its limit must not make the acceptor count again for every attempt.
 constexpr absl::Duration kRecountInterval = absl::Milliseconds(20);
 
-uint64_t Cookie(int socket) {
-  uint64_t cookie = 0;
-  socklen_t size = sizeof(cookie);
-  getsockopt(socket, SOL_SOCKET, SO_COOKIE, &cookie, &size);
-  return cookie;
-}
-
 }  // namespace
 
-Session::Session(Broker& broker, Peer peer)
-    : tally_(broker.connections),
-      requester_(std::move(peer), broker.unread),
-      service_(broker, requester_) {}
-
-Session::~Session() {
-  // gRPC would wait for ever on a write to a caller that has stopped reading.
-  for (const RpcConnection& known : rpc_connections_) {
-    const UniqueFd same(fcntl(known.fd, F_DUPFD_CLOEXEC, 0));
-    if (Cookie(same.get()) == known.cookie) shutdown(same.get(), SHUT_RDWR);
-  }
-  tally_.Add(caller().uid, -tallied_);
+ssize_t Tally::Add(uid_t uid, ssize_t change) {
+  const MutexLock lock(mutex_);
+  const ssize_t count = counts_[uid] += change;
+  if (count == 0) counts_.erase(uid);
+  return count;
 }
 
 ssize_t Session::Retally() {
-  const ssize_t own = Connections();
-  return tally_.Add(caller().uid, own - std::exchange(tallied_, own));
+  ssize_t own = greeting_ + requester_.channels.size();
+  for (const RpcLink& link : links_) own += link.connections();
+  return setup_.connections.Add(caller().uid, own - std::exchange(tallied_, own));
 }
 
 bool Session::HasRoom() {
@@ -57,29 +42,29 @@ absl::Status Session::BeginGreeting() {
                   " with all of its workers. Close some, or share one client.");
   }
   // Now, while a refusal can still reach the caller on its channel.
-  if (server_ == nullptr) {
-    ASSIGN_OR_RETURN(server_, RpcServer::Start(service_));
+  if (links_.empty() || links_.back().lost()) {
+    ASSIGN_OR_RETURN(RpcHelper helper, setup_.helpers.Take());
+    absl::Status started =
+        links_.emplace_back(std::move(helper), requester_, setup_.spawner, setup_.queries).Start();
+    if (!started.ok()) {
+      links_.pop_back();
+      return started;
+    }
   }
   ++greeting_;
   return absl::OkStatus();
 }
 
-void Session::AddRpc(UniqueFd connection) {
-  rpc_connections_.push_back({connection.get(), Cookie(connection.get())});
-  server_->Serve(std::move(connection));
-}
-
 bool Session::Sweep() {
   last_sweep_ = MonotonicNow();
-  std::erase_if(rpc_connections_,
-                [](const RpcConnection& known) { return Cookie(known.fd) != known.cookie; });
+  // A connection that has yet to say what it is will be given to the last.
+  links_.remove_if([this](const RpcLink& link) {
+    return link.lost() && !link.has_calls() && (greeting_ == 0 || &link != &links_.back());
+  });
+  for (RpcLink& link : links_) link.Prune();
   requester_.channels.Prune();
   Retally();
-  return Connections() == 0 && (server_ == nullptr || server_->Drained(absl::ZeroDuration()));
-}
-
-void Session::Drain(absl::Time deadline) {
-  if (server_ != nullptr) server_->Drained(deadline - MonotonicNow());
+  return tallied_ == 0 && std::ranges::none_of(links_, &RpcLink::has_calls);
 }
 
 }  // namespace spawnd::broker

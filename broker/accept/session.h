@@ -1,63 +1,68 @@
 #pragma once
 
-#include <cstdint>
-#include <memory>
-#include <vector>
+#include <list>
+#include <map>
 
 #include "absl/status/status.h"
-#include "broker/requester.h"
-#include "broker/rpc_server.h"
-#include "broker/spawn/service.h"
+#include "broker/accept/rpc_link.h"
 
 namespace spawnd::broker {
+
+// A count for each uid. Safe to share between threads.
+class Tally {
+ public:
+  // Returns the new count.
+  ssize_t Add(uid_t uid, ssize_t change);
+
+ private:
+  Mutex mutex_;
+  std::map<uid_t, ssize_t> counts_ ABSL_GUARDED_BY(mutex_);
+};
+
+// What the sessions of the main socket and of every sandbox's share.
+struct SessionSetup {
+  const Spawner& spawner;
+  const Queries& queries;
+  RpcHelpers& helpers;
+  // Of each uid with all of its workers.
+  Tally connections;
+  InFlightFdQuota descriptors;
+};
 
 // All of one caller's connections. Only its acceptor's thread uses it.
 class Session {
  public:
-  Session(Broker& broker, Peer peer);
-  ~Session();
+  Session(SessionSetup& setup, Peer peer)
+      : setup_(setup), requester_(std::move(peer), setup.descriptors) {}
+  ~Session() { setup_.connections.Add(caller().uid, -tallied_); }
 
-  const policy::Caller& caller() const { return requester_.caller; }
+  const policy::Caller& caller() const { return requester_.peer.caller; }
 
   // Counts a connection that has yet to say what it is, unless it cannot be served.
   absl::Status BeginGreeting();
   void EndGreeting() { --greeting_; }
 
-  void AddRpc(UniqueFd connection);
+  void AddRpc(UniqueFd connection) { links_.back().Serve(std::move(connection)); }
   void AddChannel(UniqueFd connection) { requester_.channels.Open(std::move(connection)); }
 
   // Forgets closed connections, and says whether nothing is left.
   bool Sweep();
 
-  // Gives answers that are on their way until `deadline` to leave.
-  void Drain(absl::Time deadline);
+  std::list<RpcLink>& links() { return links_; }
 
  private:
-  // gRPC owns the descriptor and does not say when it closes it. The number may be reused; the
-  // socket's cookie never is.
-  struct RpcConnection {
-    int fd;
-    uint64_t cookie;
-  };
-
-  size_t Connections() const {
-    return greeting_ + rpc_connections_.size() + requester_.channels.size();
-  }
-
-  // Brings the uid's tally up to date, and returns it.
+  // Brings the uid's count of connections up to date, and returns it.
   ssize_t Retally();
   // For one more connection.
   bool HasRoom();
 
-  Tally& tally_;
+  SessionSetup& setup_;
   ssize_t tallied_ = 0;
   size_t greeting_ = 0;
-  std::vector<RpcConnection> rpc_connections_;
   absl::Time last_sweep_ = absl::InfinitePast();
   Requester requester_;
-  Service service_;
-  // Last: its end waits for the spawns that use the members above.
-  std::unique_ptr<RpcServer> server_;
+  // The last is in use. The others were lost, and their spawns are ending.
+  std::list<RpcLink> links_;
 };
 
 }  // namespace spawnd::broker

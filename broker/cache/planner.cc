@@ -2,6 +2,7 @@
 
 #include "base/daemon/event.h"
 #include "broker/secrets/impersonation.h"
+#include "policy/model/backends.h"
 
 namespace spawnd::broker {
 namespace {
@@ -35,10 +36,10 @@ absl::StatusOr<std::shared_ptr<const policy::ProtectedPaths>> Planner::Protected
 
 absl::StatusOr<std::shared_ptr<const policy::ProtectedPaths>> Planner::Surveyed(
     const policy::Access& access, const Watcher::View& fresh) {
-  std::unique_lock all(mutex_);
+  MutexLock all(mutex_);
   Survey& survey = surveys_[{access.worker.uid, access.worker.home}];
-  all.unlock();
-  const std::lock_guard lock(survey.mutex);
+  all.Unlock();
+  const MutexLock lock(survey.mutex);
   if (survey.paths == nullptr ||
       (survey.epoch != fresh.epoch() && MonotonicNow() > survey.expiry)) {
     const Watcher::View view = fresh.Another();
@@ -55,7 +56,7 @@ absl::StatusOr<std::shared_ptr<const policy::ProtectedPaths>> Planner::Surveyed(
 
 std::shared_ptr<const RememberedPlan> Planner::Recall(const policy::Access& access,
                                                       const Memo& like, uint64_t epoch) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   memos_.remove_if([epoch](const Memo& memo) { return memo.remembered->epoch < epoch; });
   for (auto memo = memos_.begin(); memo != memos_.end(); ++memo) {
     if (memo->protected_paths == like.protected_paths && memo->request == like.request &&
@@ -82,9 +83,9 @@ absl::StatusOr<Planner::Decision> Planner::Plan(const policy::Access& access,
   const auto plan = std::make_shared<const policy::SpawnPlan>(*std::move(made));
   // Other backends' plans look at more than a Host shows.
   if (memo.remembered == nullptr && view.complete() && IsSmall(*plan) &&
-      access.profile.backend.type == policy::Backend::Type::kLocal) {
+      policy::BackendOf(access.profile).uses_launcher) {
     memo.remembered.reset(new RememberedPlan{plan, watcher_, view.epoch()});
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     memos_.push_front(memo);
     if (memos_.size() > kMaxMemos) memos_.pop_back();
   }

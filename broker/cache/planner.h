@@ -4,9 +4,9 @@
 #include <list>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 
+#include "base/daemon/mutex.h"
 #include "broker/cache/watcher.h"
 #include "policy/plan/plan.h"
 
@@ -47,10 +47,12 @@ class Planner {
 
  private:
   struct Survey {
-    std::mutex mutex;  // Its own: one user's slow file system must not hold up another.
-    std::shared_ptr<const policy::ProtectedPaths> paths;
-    std::optional<uint64_t> epoch;  // Set if all of it is watched.
-    absl::Time expiry;
+    // Held while surveying, so that spawns which need the same survey share one. Each user has its
+    // own, so one's slow file system holds up no other.
+    Mutex mutex;
+    std::shared_ptr<const policy::ProtectedPaths> paths ABSL_GUARDED_BY(mutex);
+    std::optional<uint64_t> epoch ABSL_GUARDED_BY(mutex);  // Set if all of it is watched.
+    absl::Time expiry ABSL_GUARDED_BY(mutex);
   };
   struct Memo {
     policy::Request request;  // Without its command.
@@ -66,9 +68,9 @@ class Planner {
   const policy::Policy& policy_;
   const policy::BrokerConfig& config_;
   Watcher& watcher_;
-  std::mutex mutex_;
-  std::map<std::pair<uid_t, std::string>, Survey> surveys_;
-  std::list<Memo> memos_;  // The latest used first.
+  Mutex mutex_;
+  std::map<std::pair<uid_t, std::string>, Survey> surveys_ ABSL_GUARDED_BY(mutex_);
+  std::list<Memo> memos_ ABSL_GUARDED_BY(mutex_);  // The latest used first.
 };
 
 }  // namespace spawnd::broker

@@ -18,8 +18,8 @@ constexpr absl::Duration kLifetime = absl::Seconds(5);
 
 Pool::~Pool() {
   Clear();
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return !expiring_; });
+  MutexLock lock(mutex_);
+  while (expiring_) changed_.Wait(mutex_);
 }
 
 Pool::Entries Pool::Remove(const std::function<bool(const Entry&)>& chosen) {
@@ -46,14 +46,14 @@ Pool::Entries Pool::MakeRoom() {
 std::unique_ptr<PreparedSandbox> Pool::Take(const Plan& plan) {
   const std::shared_ptr<const RememberedPlan> wanted = plan.lock();
   while (wanted != nullptr) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     const auto found = absl::c_find_if(entries_, [&wanted](const Entry& entry) {
       return entry.sandbox != nullptr && entry.plan.lock() == wanted;
     });
     if (found == entries_.end()) break;
     std::unique_ptr<PreparedSandbox> sandbox = std::move(found->sandbox);
     entries_.erase(found);
-    lock.unlock();
+    lock.Unlock();
     // Again, because a secret's command may have run for long since the request was planned.
     if (wanted->Holds() && sandbox->Claim()) return sandbox;
   }
@@ -62,7 +62,7 @@ std::unique_ptr<PreparedSandbox> Pool::Take(const Plan& plan) {
 
 uint64_t Pool::Reserve(const std::shared_ptr<const RememberedPlan>& plan) {
   Entries stale;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   stale = Remove([](const Entry& entry) { return entry.plan.expired(); });
   const size_t alike =
       absl::c_count_if(entries_, [&plan](const Entry& entry) { return entry.plan.lock() == plan; });
@@ -89,7 +89,7 @@ void Pool::Refill(const Plan& plan) {
     if (const auto still = plan.lock()) still->unpreparable = true;
   }
 
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const auto place =
       absl::c_find_if(entries_, [number](const Entry& entry) { return entry.number == number; });
   if (place == entries_.end()) return;
@@ -102,9 +102,9 @@ void Pool::Refill(const Plan& plan) {
 
 void Pool::Discard(const Chooser& chosen) {
   Entries discarded;
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   discarded = Remove([&chosen](const Entry& entry) { return chosen(entry.caller); });
-  if (entries_.empty()) changed_.notify_all();
+  if (entries_.empty()) changed_.SignalAll();
 }
 
 void Pool::Clear() {
@@ -112,24 +112,24 @@ void Pool::Clear() {
 }
 
 size_t Pool::Count(const Chooser& chosen) const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return absl::c_count_if(entries_, [&chosen](const Entry& entry) {
     return entry.sandbox != nullptr && chosen(entry.caller);
   });
 }
 
 void Pool::ExpireUntilEmpty() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!entries_.empty()) {
-    changed_.wait_for(lock, absl::ToChronoMicroseconds(entries_.front().expiry - MonotonicNow()));
+    changed_.Wait(mutex_, entries_.front().expiry - MonotonicNow());
     const absl::Time now = MonotonicNow();
     Entries expired = Remove([now](const Entry& entry) { return entry.expiry <= now; });
-    lock.unlock();
+    lock.Unlock();
     expired.clear();
-    lock.lock();
+    lock.Lock();
   }
   expiring_ = false;
-  changed_.notify_all();
+  changed_.SignalAll();
 }
 
 }  // namespace spawnd::broker

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 #include <list>
 #include <memory>
-#include <mutex>
 #include <string>
 
+#include "base/daemon/mutex.h"
 #include "broker/cache/planner.h"
 #include "broker/cache/prepared.h"
 #include "broker/sandboxes/local/backend.h"
@@ -49,9 +48,9 @@ class Pool {
   // Ending a sandbox may wait, so one that is taken out is destroyed after the lock is released.
   using Entries = std::list<Entry>;
 
-  // These are called with `mutex_` held.
-  Entries Remove(const std::function<bool(const Entry&)>& chosen);
-  Entries MakeRoom();
+  Entries Remove(const std::function<bool(const Entry&)>& chosen)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Entries MakeRoom() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Returns the number of a new entry, or 0.
   uint64_t Reserve(const std::shared_ptr<const RememberedPlan>& plan);
@@ -59,11 +58,11 @@ class Pool {
 
   LocalBackend& backend_;
   const size_t size_;
-  mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  Entries entries_;  // Oldest first.
-  uint64_t numbers_ = 0;
-  bool expiring_ = false;
+  mutable Mutex mutex_;
+  CondVar changed_;
+  Entries entries_ ABSL_GUARDED_BY(mutex_);  // Oldest first.
+  uint64_t numbers_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool expiring_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace spawnd::broker

@@ -37,6 +37,25 @@ bool ReportsEveryChange(const std::string& path) {
          absl::c_linear_search(kLocal, static_cast<uint32_t>(info.f_type));
 }
 
+// Returns the watch, or a negated errno.
+int AddWatch(int events, const std::string& path, bool room) {
+  struct stat info;
+  if (lstat(path.c_str(), &info) != 0) return -errno;
+  if (S_ISLNK(info.st_mode) || !room || !ReportsEveryChange(path)) return -ENOTSUP;
+  // Not writes to a directory's files, which would fill the queue.
+  const uint32_t changes = S_ISDIR(info.st_mode) ? IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR
+                                                 : IN_MODIFY | IN_CLOSE_WRITE;
+  const int watch =
+      inotify_add_watch(events, path.c_str(), changes | IN_ATTRIB | IN_DONT_FOLLOW | IN_MASK_ADD);
+  return watch < 0 ? -errno : watch;
+}
+
+// Whether nothing below `path` can be reached until its own entry changes.
+bool IsDeadEnd(const std::string& path, int error) {
+  return error == ENOENT || error == ENOTDIR ||
+         (error == EACCES && faccessat(AT_FDCWD, path.c_str(), X_OK, AT_EACCESS) != 0);
+}
+
 // "x/.." depends on x, of which the result does not tell.
 bool Backtracks(absl::string_view path) {
   while (absl::ConsumePrefix(&path, "../")) {
@@ -47,7 +66,7 @@ bool Backtracks(absl::string_view path) {
 }  // namespace
 
 Watcher::View::View(Watcher& watcher, bool one_user) : watcher_(watcher), one_user_(one_user) {
-  const std::lock_guard lock(watcher.mutex_);
+  const MutexLock lock(watcher.mutex_);
   const bool full = watcher.paths_.size() >= kMaxWatches || watcher.entries_.size() >= kMaxEntries;
   watcher.views_ = std::min(watcher.views_ + 1, kViewsBeforeWatching + 1);
   if (watcher.views_ > kViewsBeforeWatching && (full || !watcher.events_.valid()) &&
@@ -65,7 +84,6 @@ void Watcher::View::Note(const std::string& path, bool content, const absl::Stat
   // Any other failure may pass with no change to a file.
   const bool lasting = outcome.ok() || absl::IsNotFound(outcome) ||
                        absl::IsPermissionDenied(outcome) || absl::IsFailedPrecondition(outcome);
-  const std::lock_guard lock(watcher_.mutex_);
   if (!lasting || watcher_.Watch(path, content) > additions_) complete_ = false;
 }
 
@@ -77,17 +95,17 @@ absl::Status Watcher::View::CheckSawAll() const {
 
 policy::Resolved Watcher::View::Resolve(const std::string& path) const {
   if (!one_user_) return LookUp(path);
-  std::unique_lock lock(watcher_.mutex_);
+  MutexLock lock(watcher_.mutex_);
   auto& answers = watcher_.answers_;
   if (const auto known = answers.find(path);
       known != answers.end() && watcher_.answers_epoch_ == epoch_) {
     return known->second;
   }
-  lock.unlock();
+  lock.Unlock();
   const bool so_far = std::exchange(complete_, true);
   policy::Resolved resolved = LookUp(path);
   const bool lasts = std::exchange(complete_, complete_ && so_far);
-  lock.lock();
+  lock.Lock();
   if (!lasts || watcher_.epoch_ != epoch_) return resolved;
   if (std::exchange(watcher_.answers_epoch_, epoch_) != epoch_ || answers.size() >= kMaxAnswers) {
     answers.clear();
@@ -171,45 +189,40 @@ void Watcher::Forget(const std::string& path) {
   while (it != entries_.end() && it->first.starts_with(below)) it = entries_.erase(it);
 }
 
-// Returns 0, or an errno.
-int Watcher::AddWatch(const std::string& path) {
-  struct stat info;
-  if (lstat(path.c_str(), &info) != 0) return errno;
-  if (S_ISLNK(info.st_mode) || paths_.size() >= kMaxWatches || !ReportsEveryChange(path)) {
-    return ENOTSUP;
-  }
-  // Not writes to a directory's files, which would fill the queue.
-  const uint32_t changes = S_ISDIR(info.st_mode) ? IN_CREATE | IN_DELETE | IN_MOVE | IN_ONLYDIR
-                                                 : IN_MODIFY | IN_CLOSE_WRITE;
-  const int watch = inotify_add_watch(events_.get(), path.c_str(),
-                                      changes | IN_ATTRIB | IN_DONT_FOLLOW | IN_MASK_ADD);
-  if (watch < 0) return errno;
+void Watcher::Remember(int watch, const std::string& path) {
   const auto [first, last] = paths_.equal_range(watch);
   if (std::none_of(first, last, [&path](const auto& known) { return known.second == path; })) {
     paths_.emplace(watch, path);
   }
-  return 0;
 }
 
 uint64_t Watcher::Watch(const std::string& path, bool content) {
+  MutexLock lock(mutex_);
   if (!events_.valid() || entries_.size() >= kMaxEntries || path != NormalizePath(path)) {
     return kNever;
   }
   uint64_t latest = 0;
-  const auto need = [&](uint64_t& since) {
+  const auto need = [&](uint64_t& since) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     if (since == 0) since = ++additions_;
     latest = std::max(latest, since);
   };
   // From the root down, so that each step's replacement is reported by the one above it.
   for (std::string here = "/";; here = path.substr(0, path.find('/', here.size() + 1))) {
-    Entry& entry = entries_[here];
-    need(entry.named);
+    need(entries_[here].named);
     if (here == path && !content) return latest;
-    if (const int error = entry.watched != 0 ? 0 : AddWatch(here); error != 0) {
-      // Nothing below it can be reached until it changes.
-      const bool shut = error == EACCES && faccessat(AT_FDCWD, here.c_str(), X_OK, AT_EACCESS) != 0;
-      return here != path && (shut || error == ENOENT || error == ENOTDIR) ? latest : kNever;
+    if (entries_[here].watched == 0) {
+      const uint64_t epoch = epoch_;
+      const int events = events_.get();
+      const bool room = paths_.size() < kMaxWatches;
+      lock.Unlock();
+      const int watch = AddWatch(events, here, room);
+      if (watch < 0) return here != path && IsDeadEnd(here, -watch) ? latest : kNever;
+      lock.Lock();
+      Remember(watch, here);
+      // After a change meanwhile, the watch may be on a file that is no longer there.
+      if (epoch_ != epoch) return kNever;
     }
+    Entry& entry = entries_[here];
     need(entry.watched);
     if (here != path) continue;
     need(entry.read);

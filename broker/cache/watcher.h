@@ -2,10 +2,10 @@
 
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <string>
 
 #include "absl/time/time.h"
+#include "base/daemon/mutex.h"
 #include "policy/plan/paths/host.h"
 #include "spawnd/unique_fd.h"
 
@@ -59,25 +59,28 @@ class Watcher {
     uint64_t read = 0;     // All that is in it counts.
   };
 
-  void Restart();
-  void TakeEvents();
-  void Forget(const std::string& path);
-  // Returns the latest addition that it takes, or UINT64_MAX if `path` cannot be watched.
-  uint64_t Watch(const std::string& path, bool content);
-  int AddWatch(const std::string& path);
+  void Restart() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TakeEvents() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Forget(const std::string& path) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Watches `path`, and with `content` what is in it. Returns the number of the latest addition
+  // that
+  // this depends on, or UINT64_MAX if it cannot be watched.
+  uint64_t Watch(const std::string& path, bool content) ABSL_LOCKS_EXCLUDED(mutex_);
+  void Remember(int watch, const std::string& path) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  std::mutex mutex_;
-  UniqueFd events_;
-  UniqueFd mounts_;
-  std::map<std::string, Entry> entries_;
-  std::multimap<int, std::string> paths_;  // By watch.
+  // Never held over a call that takes a path, which a slow file system could make wait.
+  Mutex mutex_;
+  UniqueFd events_ ABSL_GUARDED_BY(mutex_);
+  UniqueFd mounts_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  std::multimap<int, std::string> paths_ ABSL_GUARDED_BY(mutex_);  // By watch.
   // Look-ups that were complete at `answers_epoch_`.
-  std::map<std::string, policy::Resolved> answers_;
-  uint64_t answers_epoch_ = 0;
-  uint64_t epoch_ = 0;
-  uint64_t additions_ = 0;
-  unsigned views_ = 0;
-  absl::Time next_restart_ = absl::InfinitePast();
+  std::map<std::string, policy::Resolved> answers_ ABSL_GUARDED_BY(mutex_);
+  uint64_t answers_epoch_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t epoch_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t additions_ ABSL_GUARDED_BY(mutex_) = 0;
+  unsigned views_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Time next_restart_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
 };
 
 }  // namespace spawnd::broker

@@ -6,12 +6,12 @@
 
 #include <cstring>
 
+#include "base/daemon/event.h"
 #include "base/files.h"
 #include "base/ipc/frame.h"
 #include "base/ipc/socket.h"
 #include "base/refusal.h"
 #include "base/text.h"
-#include "broker/broker.h"
 #include "broker/mediation/agent_upstream.h"
 #include "helpers/agent/gate.pb.h"
 #include "spawnd/v1/broker.pb.h"
@@ -81,13 +81,8 @@ void AgentGate::Work(std::span<const pollfd> fds) {
 }
 
 void AgentGate::Accept() {
-  const UniqueFd worker(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-  if (!worker.valid()) {
-    // Out of descriptors, say. The listener stays readable, so trying again at once would spin.
-    if (errno != EAGAIN) absl::SleepFor(absl::Milliseconds(50));
-    return;
-  }
-  if (context_.vacant) return;
+  const UniqueFd worker = AcceptOrPause(listener_.get(), 0);
+  if (!worker.valid() || context_.vacant) return;
   if (const absl::Status connected = Connect(worker); !connected.ok()) {
     Deny(kUnavailable, connected.message());
   }
@@ -96,7 +91,7 @@ void AgentGate::Accept() {
 absl::Status AgentGate::Connect(const UniqueFd& worker) {
   if (!reports_.valid()) RETURN_IF_ERROR(StartGate());
   const absl::StatusOr<UniqueFd> upstream =
-      DialAgent(plan(), context_.broker.config, *context_.protected_paths);
+      DialAgent(plan(), context_.setup.config, *context_.protected_paths);
   // With no agent the gate still answers, with failures: a hang-up could kill the client.
   std::vector<int> sockets = {worker.get()};
   if (upstream.ok()) sockets.push_back(upstream->get());
@@ -113,10 +108,9 @@ absl::Status AgentGate::StartGate() {
   // A frame this small arrives whole, so half of one is an error and not a reason to wait.
   RETURN_IF_ERROR(SetNonBlocking(connections.first.get(), true));
   RETURN_IF_ERROR(SetNonBlocking(reports.first.get(), true));
-  ASSIGN_OR_RETURN(gate_, Process::Start({.argv = {context_.broker.gate_program},
-                                          .fds = {-1, -1, -1, connections.second.get(),
-                                                  reports.second.get(), config.get()},
-                                          .directory = "/"}));
+  ASSIGN_OR_RETURN(
+      gate_, context_.setup.start_helper(
+                 "spawnd-gate", {connections.second.get(), reports.second.get(), config.get()}));
   connections_ = std::move(connections.first);
   reports_ = std::move(reports.first);
   return absl::OkStatus();
@@ -149,7 +143,7 @@ bool AgentGate::Record(const gates::GateReport& report) {
     return false;
   }
   if (draining_ || context_.vacant) return false;
-  const absl::Status audited = context_.broker.audit.Signature(context_.record, details);
+  const absl::Status audited = context_.setup.audit.Signature(context_.record, details);
   if (audited.ok()) return true;
   Deny(reason::kAuditFailed.name,
        absl::StrCat("profile ", Quoted(plan().access.profile.name),

@@ -8,7 +8,6 @@
 #include "base/ipc/socket.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "broker/accept/peer.h"
 #include "broker/secrets/impersonation.h"
 #include "policy/model/parse/load.h"
 

@@ -1,23 +1,39 @@
 #pragma once
 
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <functional>
 #include <memory>
 #include <span>
 #include <vector>
 
+#include "absl/time/clock.h"
 #include "audit/writer/audit_log.h"
 #include "audit/writer/spawn_record.h"
+#include "base/ipc/process.h"
+#include "broker/secrets/redactor.h"
 #include "spawnd/unique_fd.h"
 
 namespace spawnd::broker {
 
-struct Broker;
+using audit::AuditLog;
+using audit::SpawnRecord;
+
+// Starts one of spawnd's confined programs, with `fds` as its descriptors from 3 up.
+using StartHelper =
+    std::function<absl::StatusOr<Process>(const std::string& name, std::vector<int> fds)>;
+
+// What the gates of all sandboxes share.
+struct GateSetup {
+  const policy::BrokerConfig& config;
+  AuditLog& audit;
+  StartHelper start_helper;
+};
 
 // What a sandbox's gates go by. It changes only between their calls.
 struct GateContext {
-  Broker& broker;
+  const GateSetup& setup;
   // The id and plan of the sandbox's latest command.
   SpawnRecord record;
   std::shared_ptr<const policy::ProtectedPaths> protected_paths;
@@ -36,10 +52,21 @@ class Gate {
 
   // What to wait for. Work() gets the same, with `revents` filled in.
   virtual std::vector<pollfd> Wanted() const = 0;
+  // When Work() is due even if all of those stay quiet, by MonotonicNow().
+  virtual absl::Time deadline() const { return absl::InfiniteFuture(); }
   virtual void Work(std::span<const pollfd> fds) = 0;
 
   // The workers have ended. Collects the refusals of their last requests, and stops.
   virtual void Drain() = 0;
 };
+
+// After a failure such as a lack of descriptors the listener stays readable, so this pauses, or its
+// caller would spin.
+inline UniqueFd AcceptOrPause(int listener, int flags) {
+  UniqueFd accepted(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | flags));
+  if (!accepted.valid() && errno != EAGAIN && errno != ECONNABORTED)
+    absl::SleepFor(absl::Milliseconds(50));
+  return accepted;
+}
 
 }  // namespace spawnd::broker

@@ -4,7 +4,6 @@
 #include "base/daemon/thread.h"
 #include "base/refusal.h"
 #include "base/text.h"
-#include "broker/broker.h"
 
 namespace spawnd::broker {
 namespace {
@@ -32,19 +31,21 @@ absl::Duration IdleLimit(const policy::SpawnPlan& plan) {
 
 }  // namespace
 
-ManagedSandbox::ManagedSandbox(Broker& broker, Tenant& first, bool kept)
-    : broker_(broker),
-      kept_(kept),
-      id_(kept ? RandomHex(8) : first.record.id),
+ManagedSandbox::ManagedSandbox(const GateSetup& setup, SandboxRequest& first,
+                               std::function<void(const ManagedSandbox&)> on_closed)
+    : audit_(setup.audit),
+      on_closed_(std::move(on_closed)),
+      id_(kept() ? RandomHex(8) : first.record.id),
       plan_(first.record.plan),
       idle_limit_(IdleLimit(*plan_)),
-      secrets_(std::make_shared<Redactor>(first.record.callers_secrets)),
+      secrets_(std::make_shared<Redactor>(first.callers_secrets)),
       network_(Network::IsNeeded(*plan_) ? std::make_unique<Network>(plan_) : nullptr),
       prepared_(std::move(first.prepared)),
-      context_{.broker = broker,
+      context_{.setup = setup,
                .secrets = secrets_,
                .deny = std::bind_front(&ManagedSandbox::Deny, this)} {
-  if (kept || SandboxSockets::AreNeeded(*plan_)) ended_.emplace();
+  if (kept() || SandboxSockets::AreNeeded(*plan_)) ended_.emplace();
+  const MutexLock lock(mutex_);
   Note(first);
   context_.record = latest_;
   context_.protected_paths = protected_paths_;
@@ -56,54 +57,59 @@ ManagedSandbox::~ManagedSandbox() {
 }
 
 ManagedSandbox::State ManagedSandbox::state() const {
-  const std::lock_guard lock(mutex_);
-  return {latest_,           {offered_.begin(), offered_.end()}, last_use_,
-          listening_.size(), opened_ && opened_->ok(),           ending_.has_value()};
+  const MutexLock lock(mutex_);
+  return {.latest = latest_,
+          .callers_secrets = callers_secrets_,
+          .offered = {offered_.begin(), offered_.end()},
+          .last_use = last_use_,
+          .running = listening_.size(),
+          .open = opened_ && opened_->ok(),
+          .ending = ending_.has_value()};
 }
 
 std::optional<Ending> ManagedSandbox::ending() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return ending_;
 }
 
-void ManagedSandbox::Note(Tenant& tenant) {
-  tenants_.insert(&tenant);
-  listening_.insert(&tenant);
-  secrets_->Learn(*tenant.secrets);
-  latest_.id = tenant.record.id;
-  latest_.plan = tenant.record.plan;
-  latest_.policy = tenant.record.policy;
+void ManagedSandbox::Note(const SandboxRequest& request) {
+  ++users_;
+  listening_[request.record.id] = request.on_denied;
+  if (SandboxSockets::CarryText(*plan_)) secrets_->Learn(*request.secrets);
+  latest_.id = request.record.id;
+  latest_.plan = request.record.plan;
+  latest_.policy = request.record.policy;
   latest_.sandbox_id = named() ? id_ : "";
-  latest_.workspace = tenant.record.workspace;
-  latest_.callers_secrets = tenant.record.callers_secrets;
-  for (const std::string& name : tenant.record.secret_names) {
+  latest_.workspace = request.record.workspace;
+  callers_secrets_ = request.callers_secrets;
+  for (const std::string& name : request.record.secret_names) {
     if (!absl::c_linear_search(latest_.secret_names, name)) latest_.secret_names.push_back(name);
   }
-  for (const std::string& name : tenant.record.plan->offered) {
+  for (const std::string& name : request.record.plan->offered) {
     if (offered_.size() < kMaxOffered) offered_.insert(name);
   }
-  protected_paths_ = tenant.protected_paths;
+  protected_paths_ = request.protected_paths;
   last_use_ = absl::Now();
 }
 
-absl::Status ManagedSandbox::Open(Backend& backend, const WaitContext& wait,
-                                  const ManagedSandbox* replaced, const std::string& why) {
+absl::Status ManagedSandbox::Open(Backend& backend, const ServeNested& serve_nested,
+                                  const WaitContext& wait, const std::string& replaces,
+                                  const std::string& why) {
   absl::StatusOr<std::unique_ptr<Runtime>> runtime = OpenRuntime(backend, wait);
   absl::Status status = ending() ? Stopped() : runtime.status();
   if (status.ok() && named()) {
-    status = broker_.audit.SandboxStart(context_.record, replaced != nullptr ? replaced->id() : "",
-                                        secrets_->Blank(why));
+    status = audit_.SandboxStart(context_.record, replaces, why);
   }
-  if (status.ok()) status = StartServing(*std::move(runtime));
+  if (status.ok()) status = StartServing(*std::move(runtime), serve_nested);
   if (!status.ok()) {
     End(Ending::kLost);
-    services_.reset();
-    broker_.sandboxes.Forget(*this);
+    sockets_.reset();
+    if (kept()) on_closed_(*this);
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   opened_ = status;
   closed_ = closed_ || !status.ok();
-  changed_.notify_all();
+  changed_.SignalAll();
   return status;
 }
 
@@ -118,62 +124,66 @@ absl::StatusOr<std::unique_ptr<Runtime>> ManagedSandbox::OpenRuntime(Backend& ba
   return backend.Open(id_, completed ? *completed : *plan_, until_ended);
 }
 
-absl::Status ManagedSandbox::StartServing(std::unique_ptr<Runtime> runtime) {
-  if (ended_) RETURN_IF_ERROR(services_.emplace(context_, id_).Listen(*runtime, network_.get()));
-  const std::lock_guard lock(mutex_);
+absl::Status ManagedSandbox::StartServing(std::unique_ptr<Runtime> runtime,
+                                          const ServeNested& serve_nested) {
+  if (ended_) {
+    RETURN_IF_ERROR(
+        sockets_.emplace().Listen(*runtime, context_, network_.get(), serve_nested, id_));
+  }
+  const MutexLock lock(mutex_);
   if (ending_) return Stopped();
   runtime_ = std::move(runtime);
   if (!ended_) return absl::OkStatus();
   RETURN_IF_ERROR(Check(ended_->fd(), "cannot create an event"));
-  // The thread of one that is kept owns it. Any other is joined by its tenant.
+  // The thread of one that is kept owns it. Any other is joined by its command.
   ASSIGN_OR_RETURN(thread_,
-                   StartThread([this, self = kept_ ? shared_from_this() : nullptr] { Serve(); }));
-  if (kept_) thread_.detach();
+                   StartThread([this, self = kept() ? shared_from_this() : nullptr] { Serve(); }));
+  if (kept()) thread_.detach();
   return absl::OkStatus();
 }
 
-bool ManagedSandbox::Enter(Tenant& tenant) {
-  const std::lock_guard lock(mutex_);
+bool ManagedSandbox::Enter(const SandboxRequest& request) {
+  const MutexLock lock(mutex_);
   if (ending_ || retired_) return false;
-  Note(tenant);
+  Note(request);
   return true;
 }
 
 absl::Status ManagedSandbox::AwaitOpen(const WaitContext& wait) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (!opened_) {
     RETURN_IF_ERROR(wait.Check());
-    changed_.wait_for(lock, std::chrono::milliseconds(100));
+    changed_.Wait(mutex_, absl::Milliseconds(100));
   }
   return *opened_;
 }
 
-void ManagedSandbox::Silence(Tenant& tenant) {
-  if (!kept_) {
+void ManagedSandbox::Silence(const std::string& spawn_id) {
+  if (!kept()) {
     End(Ending::kFinished);
     if (thread_.joinable()) thread_.join();
   }
-  const std::lock_guard lock(mutex_);
-  if (listening_.erase(&tenant) != 0) last_use_ = absl::Now();
+  const MutexLock lock(mutex_);
+  if (listening_.erase(spawn_id) != 0) last_use_ = absl::Now();
 }
 
-void ManagedSandbox::Leave(Tenant& tenant) {
-  Silence(tenant);
-  const std::lock_guard lock(mutex_);
-  tenants_.erase(&tenant);
+void ManagedSandbox::Leave(const std::string& spawn_id) {
+  Silence(spawn_id);
+  const MutexLock lock(mutex_);
+  --users_;
   idle_since_ = MonotonicNow();
-  if (tenants_.empty() && retired_) EndLocked(Ending::kReplaced, *retired_);
-  changed_.notify_all();
+  if (users_ == 0 && retired_) EndLocked(Ending::kReplaced, *retired_);
+  changed_.SignalAll();
 }
 
 void ManagedSandbox::Retire(const std::string& why) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   retired_ = secrets_->Blank(why);
-  if (tenants_.empty()) EndLocked(Ending::kReplaced, *retired_);
+  if (users_ == 0) EndLocked(Ending::kReplaced, *retired_);
 }
 
 void ManagedSandbox::End(Ending why, const std::string& message) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   EndLocked(why, message);
 }
 
@@ -186,31 +196,31 @@ void ManagedSandbox::EndLocked(Ending why, const std::string& message) {
 }
 
 void ManagedSandbox::AwaitEnd() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return closed_; });
+  MutexLock lock(mutex_);
+  while (!closed_) changed_.Wait(mutex_);
 }
 
 void ManagedSandbox::Serve() {
   while (Step()) {
   }
-  services_->Drain();
-  services_.reset();
-  if (kept_) Close();
+  sockets_->Drain();
+  sockets_.reset();
+  if (kept()) Close();
 }
 
 bool ManagedSandbox::Step() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const absl::Time now = MonotonicNow();
   // While a command runs, the earliest that it could be idle for long enough.
-  const absl::Time deadline = (tenants_.empty() ? idle_since_ : now) + idle_limit_;
-  if (kept_ && now >= deadline) EndLocked(Ending::kIdle, "");
+  const absl::Time deadline = (users_ == 0 ? idle_since_ : now) + idle_limit_;
+  if (kept() && now >= deadline) EndLocked(Ending::kIdle, "");
   if (ending_) return false;
-  lock.unlock();
+  lock.Unlock();
 
-  pollfd fds[] = {{ended_->fd(), POLLIN}, {kept_ ? runtime_->ended_fd() : -1, POLLIN}};
-  if (!services_->Wait(fds, deadline).ok() || fds[1].revents != 0) End(Ending::kLost);
+  pollfd fds[] = {{ended_->fd(), POLLIN}, {kept() ? runtime_->ended_fd() : -1, POLLIN}};
+  if (!sockets_->Wait(fds, deadline).ok() || fds[1].revents != 0) End(Ending::kLost);
 
-  lock.lock();
+  lock.Lock();
   if (ending_) return false;
   if (context_.record.id != latest_.id) {
     context_.record = latest_;
@@ -219,31 +229,32 @@ bool ManagedSandbox::Step() {
   }
   // With no name, nothing may act for a command that has ended.
   context_.vacant = !named() && listening_.empty();
-  lock.unlock();
-  services_->Work();
+  lock.Unlock();
+  sockets_->Work();
   return true;
 }
 
 void ManagedSandbox::Close() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return tenants_.empty(); });
+  MutexLock lock(mutex_);
+  while (users_ != 0) changed_.Wait(mutex_);
   std::unique_ptr<Runtime> runtime = std::move(runtime_);
   const Ending why = ending_.value_or(Ending::kLost);
-  lock.unlock();
+  const std::string message = message_;
+  lock.Unlock();
   runtime.reset();
-  if (named()) broker_.audit.SandboxEnd(context_.record, NameOf(why), message_);
-  broker_.sandboxes.Forget(*this);
-  lock.lock();
+  if (named()) audit_.SandboxEnd(context_.record, NameOf(why), message);
+  on_closed_(*this);
+  lock.Lock();
   closed_ = true;
-  changed_.notify_all();
+  changed_.SignalAll();
 }
 
 void ManagedSandbox::Deny(const v1::Denied& denied, const AuditLog::Details& details) {
   if (++audited_denials_ <= kMaxAuditedDenials) {
-    broker_.audit.Denied(context_.record, denied, details);
+    audit_.Denied(context_.record, denied, details);
   }
-  const std::lock_guard lock(mutex_);
-  for (const Tenant* tenant : listening_) tenant->on_denied(denied);
+  const MutexLock lock(mutex_);
+  for (const auto& [spawn_id, on_denied] : listening_) on_denied(denied);
 }
 
 }  // namespace spawnd::broker

@@ -1,26 +1,27 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
+#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
 #include <thread>
 
+#include "base/daemon/mutex.h"
 #include "broker/mediation/network/network.h"
 #include "broker/sandboxes/backend.h"
 #include "broker/sandboxes/sandbox_sockets.h"
 
 namespace spawnd::broker {
 
-// One command, as its sandbox knows it.
-struct Tenant {
+// What a command brings to its sandbox.
+struct SandboxRequest {
   const SpawnRecord& record;
   std::shared_ptr<const policy::ProtectedPaths> protected_paths;
   std::shared_ptr<const Redactor> secrets;
-  // Called from another thread, and never after ManagedSandbox::Leave().
+  std::shared_ptr<const Redactor> callers_secrets;  // Null unless a worker asked for it.
+  // Called from another thread, and never after ManagedSandbox::Silence().
   std::function<void(const v1::Denied&)> on_denied;
   // A runtime that was made for its plan beforehand, or null.
   std::unique_ptr<Runtime> prepared;
@@ -34,45 +35,49 @@ enum class Ending { kFinished, kStopped, kIdle, kReplaced, kRevoked, kShutdown, 
 class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
  public:
   struct State {
-    SpawnRecord latest;       // With the secret names of all its commands.
-    policy::Strings offered;  // By any of them.
+    SpawnRecord latest;  // With the secret names of all its commands.
+    std::shared_ptr<const Redactor> callers_secrets;
+    policy::Strings offered;  // By any of its commands.
     absl::Time last_use;
     size_t running = 0;
     bool open = false;
     bool ending = false;
   };
 
-  // `first` has entered it. If it is `kept`, it outlasts its commands.
-  ManagedSandbox(Broker& broker, Tenant& first, bool kept);
+  // `first` has entered it. With `on_closed` it is kept: it outlasts its commands, and calls that
+  // once
+  // nothing is left of it. `setup` outlives this.
+  ManagedSandbox(const GateSetup& setup, SandboxRequest& first,
+                 std::function<void(const ManagedSandbox&)> on_closed);
   ~ManagedSandbox();
 
   const std::string& id() const { return id_; }
   const policy::SpawnPlan& plan() const { return *plan_; }
   bool named() const { return !plan_->sandbox.empty(); }
-  bool kept() const { return kept_; }
+  bool kept() const { return on_closed_ != nullptr; }
   absl::Time start_time() const { return start_time_; }
   State state() const;
   std::optional<Ending> ending() const;
 
-  // For the first tenant, once. It takes the place of `replaced`, if that is not null.
-  absl::Status Open(Backend& backend, const WaitContext& wait, const ManagedSandbox* replaced,
-                    const std::string& why);
+  // For the first command, once. It takes the place of the sandbox with the id `replaces`, if any.
+  absl::Status Open(Backend& backend, const ServeNested& serve_nested, const WaitContext& wait,
+                    const std::string& replaces, const std::string& why);
 
   // For later ones. False if it is ending, or has been retired.
-  bool Enter(Tenant& tenant);
+  bool Enter(const SandboxRequest& request);
   // Waits for Open(), and gives its result.
   absl::Status AwaitOpen(const WaitContext& wait);
 
-  // Only for a tenant, after it has opened.
+  // Only for a command that has entered, after it has opened.
   Runtime& runtime() const { return *runtime_; }
   // Null unless the profile has a proxy or ports.
   Network* network() const { return network_.get(); }
 
-  // The tenant's worker has ended. Unless it is kept, this waits for its gates' last refusals and
-  // for the spawns that it asked for.
-  void Silence(Tenant& tenant);
-  // The tenant has no job left.
-  void Leave(Tenant& tenant);
+  // The spawn's worker has ended. Unless the sandbox is kept, this waits for its gates' last
+  // refusals and for the spawns that it asked for.
+  void Silence(const std::string& spawn_id);
+  // The spawn has no job left.
+  void Leave(const std::string& spawn_id);
 
   // It takes no more commands, and ends when those in it have.
   void Retire(const std::string& why);
@@ -83,20 +88,21 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
 
  private:
   absl::StatusOr<std::unique_ptr<Runtime>> OpenRuntime(Backend& backend, const WaitContext& wait);
-  absl::Status StartServing(std::unique_ptr<Runtime> runtime);
+  absl::Status StartServing(std::unique_ptr<Runtime> runtime, const ServeNested& serve_nested);
   void Serve();
   bool Step();
   void Close();
   void Deny(const v1::Denied& denied, const AuditLog::Details& details);
-  void Note(Tenant& tenant);
-  void EndLocked(Ending why, const std::string& message);
+  void Note(const SandboxRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndLocked(Ending why, const std::string& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  Broker& broker_;
-  const bool kept_;
+  AuditLog& audit_;
+  const std::function<void(const ManagedSandbox&)> on_closed_;
   const std::string id_;
   const std::shared_ptr<const policy::SpawnPlan> plan_;
   const absl::Time start_time_ = absl::Now();
   const absl::Duration idle_limit_;
+  // It learns its commands' secrets only if its gates will need to blank them.
   const std::shared_ptr<Redactor> secrets_;
   const std::unique_ptr<Network> network_;
   std::unique_ptr<Runtime> prepared_;  // Until Open().
@@ -105,24 +111,27 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   // The thread's own.
   GateContext context_;
   size_t audited_denials_ = 0;
-  std::optional<SandboxSockets> services_;
+  std::optional<SandboxSockets> sockets_;
   std::optional<Event> ended_;  // Set if it has a thread.
   std::thread thread_;
 
-  mutable std::mutex mutex_;
-  std::condition_variable changed_;
-  std::optional<absl::Status> opened_;
-  std::set<Tenant*> tenants_;
-  std::set<Tenant*> listening_;
-  SpawnRecord latest_;
-  std::set<std::string> offered_;
-  std::shared_ptr<const policy::ProtectedPaths> protected_paths_;
-  absl::Time last_use_;
-  absl::Time idle_since_;
-  std::optional<std::string> retired_;
-  std::optional<Ending> ending_;
-  std::string message_;
-  bool closed_ = false;
+  mutable Mutex mutex_;
+  CondVar changed_;
+  std::optional<absl::Status> opened_ ABSL_GUARDED_BY(mutex_);
+  size_t users_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Those whose workers are running, by spawn id.
+  std::map<std::string, std::function<void(const v1::Denied&)>> listening_ ABSL_GUARDED_BY(mutex_);
+
+  std::shared_ptr<const Redactor> callers_secrets_ ABSL_GUARDED_BY(mutex_);
+  SpawnRecord latest_ ABSL_GUARDED_BY(mutex_);
+  std::set<std::string> offered_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<const policy::ProtectedPaths> protected_paths_ ABSL_GUARDED_BY(mutex_);
+  absl::Time last_use_ ABSL_GUARDED_BY(mutex_);
+  absl::Time idle_since_ ABSL_GUARDED_BY(mutex_);
+  std::optional<std::string> retired_ ABSL_GUARDED_BY(mutex_);
+  std::optional<Ending> ending_ ABSL_GUARDED_BY(mutex_);
+  std::string message_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace spawnd::broker

@@ -60,9 +60,9 @@ absl::Status PersistentRuntime::Build(const sandbox::SandboxSpec& spec) {
 
 absl::StatusOr<std::unique_ptr<sandbox::Job>> PersistentRuntime::NewJob(const policy::SpawnPlan&,
                                                                         const WaitContext&) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   std::unique_ptr<sandbox::WorkerJob> standby = std::move(standby_);
-  lock.unlock();
+  lock.Unlock();
   if (standby != nullptr && standby->Waiting()) return standby;
   auto job = sandbox::WorkerJob::Fork(control_.get(), /*last=*/!named_, cgroup_);
   RETURN_IF_ERROR(sandbox::AsRefusal(job.status()));
@@ -70,7 +70,7 @@ absl::StatusOr<std::unique_ptr<sandbox::Job>> PersistentRuntime::NewJob(const po
 }
 
 void PersistentRuntime::Prepare() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!named_ || standby_ != nullptr) return;
   standby_ = sandbox::WorkerJob::Fork(control_.get(), /*last=*/false, cgroup_).value_or(nullptr);
 }

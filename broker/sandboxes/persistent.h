@@ -1,7 +1,6 @@
 #pragma once
 
-#include <mutex>
-
+#include "base/daemon/mutex.h"
 #include "broker/sandboxes/backend.h"
 #include "sandbox/host/worker_job.h"
 
@@ -38,8 +37,8 @@ class PersistentRuntime : public Runtime {
   const bool named_;
   const sandbox::Cgroup* const cgroup_;
   sandbox::Listeners listeners_;
-  std::mutex mutex_;
-  std::unique_ptr<sandbox::WorkerJob> standby_;
+  Mutex mutex_;
+  std::unique_ptr<sandbox::WorkerJob> standby_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace spawnd::broker

@@ -1,45 +1,38 @@
 #include "broker/sandboxes/sandbox_sockets.h"
 
-#include "broker/accept/acceptor.h"
-#include "broker/broker.h"
 #include "broker/mediation/agent_gate.h"
 #include "broker/mediation/network/network_gate.h"
 
 namespace spawnd::broker {
 
-bool SandboxSockets::AreNeeded(const policy::SpawnPlan& plan) {
+bool SandboxSockets::CarryText(const policy::SpawnPlan& plan) {
   const policy::Profile& profile = plan.access.profile;
-  return Network::IsNeeded(plan) || profile.ssh_agent.mode != policy::SshAgent::Mode::kOff ||
-         !profile.may_spawn.empty();
+  return profile.network.mode == policy::Network::Mode::kProxy ||
+         profile.ssh_agent.mode != policy::SshAgent::Mode::kOff || !profile.may_spawn.empty();
 }
 
-SandboxSockets::SandboxSockets(const GateContext& context, std::string id)
-    : context_(context), id_(std::move(id)) {}
-
-SandboxSockets::~SandboxSockets() {
-  if (nested_ == nullptr) return;
-  nested_.reset();
-  context_.broker.sandboxes.EndChildrenOf(id_);
+bool SandboxSockets::AreNeeded(const policy::SpawnPlan& plan) {
+  return CarryText(plan) || Network::IsNeeded(plan);
 }
 
-absl::Status SandboxSockets::Listen(Runtime& runtime, Network* network) {
+absl::Status SandboxSockets::Listen(Runtime& runtime, const GateContext& context, Network* network,
+                                    const ServeNested& serve_nested, const std::string& id) {
+  const auto take = [&runtime](const std::string& name) { return runtime.TakeListener(name); };
   if (network != nullptr) {
-    ASSIGN_OR_RETURN(auto gate, MakeNetworkGate(context_, *network, runtime));
+    ASSIGN_OR_RETURN(auto gate, MakeNetworkGate(context, *network, take));
     gates_.push_back(std::move(gate));
   }
-  const policy::Access& access = context_.record.plan->access;
+  const policy::Access& access = context.record.plan->access;
   if (access.profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) {
-    gates_.push_back(std::make_unique<AgentGate>(context_, runtime.TakeListener(kAgentSocket)));
+    gates_.push_back(std::make_unique<AgentGate>(context, take(kAgentSocket)));
   }
   if (access.profile.may_spawn.empty()) return absl::OkStatus();
   // Only this sandbox has the socket, so whoever connects is one of its workers.
-  Peer worker = {.caller = access.caller, .secrets = context_.secrets};
-  worker.caller.parent = context_.record.plan;
-  worker.caller.parent_id = id_;
-  nested_listener_ = runtime.TakeListener(kBrokerSocket);
-  ASSIGN_OR_RETURN(nested_,
-                   Acceptor::Open(context_.broker, nested_listener_.get(),
-                                  [worker](int) -> absl::StatusOr<Peer> { return worker; }));
+  Peer worker = {.caller = access.caller, .secrets = context.secrets};
+  worker.caller.parent = context.record.plan;
+  worker.caller.parent_id = id;
+  ASSIGN_OR_RETURN(auto nested, serve_nested(take(kBrokerSocket), std::move(worker)));
+  gates_.push_back(std::move(nested));
   return absl::OkStatus();
 }
 
@@ -49,10 +42,7 @@ absl::Status SandboxSockets::Wait(std::span<pollfd> others, absl::Time deadline)
   for (const auto& gate : gates_) {
     const std::vector<pollfd>& wanted = events_.emplace_back(gate->Wanted());
     fds.insert(fds.end(), wanted.begin(), wanted.end());
-  }
-  if (nested_ != nullptr) {
-    fds.push_back({nested_->fd(), POLLIN});
-    deadline = std::min(deadline, nested_->deadline());
+    deadline = std::min(deadline, gate->deadline());
   }
   RETURN_IF_ERROR(PollUntil(fds, deadline));
   auto next = fds.begin();
@@ -65,7 +55,6 @@ absl::Status SandboxSockets::Wait(std::span<pollfd> others, absl::Time deadline)
 
 void SandboxSockets::Work() {
   for (size_t i = 0; i < events_.size(); ++i) gates_[i]->Work(events_[i]);
-  if (nested_ != nullptr) nested_->Work();
 }
 
 void SandboxSockets::Drain() {

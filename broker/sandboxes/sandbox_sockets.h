@@ -1,44 +1,45 @@
 #pragma once
 
 #include <memory>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "broker/mediation/gate.h"
+#include "broker/mediation/network/network.h"
 #include "broker/sandboxes/backend.h"
+#include "broker/sandboxes/peer.h"
 
 namespace spawnd::broker {
 
-class Acceptor;
-class Network;
+// Serves the broker's own protocol on a listener inside a sandbox, where whoever connects is
+// `worker`. Destroying the result ends every spawn and named sandbox that it asked for, and waits
+// for that.
+using ServeNested =
+    std::function<absl::StatusOr<std::unique_ptr<Gate>>(UniqueFd listener, Peer worker)>;
 
-// Serves the sockets in one sandbox: its gates, and the broker itself for a profile with may_spawn.
-// One thread uses it at a time.
+// Serves the sockets in one sandbox: the proxy's, the ssh-agent's and, with may_spawn, the
+// broker's. One thread uses it at a time.
 class SandboxSockets {
  public:
+  // Whether a worker's own words can come back through them, and so into a log.
+  static bool CarryText(const policy::SpawnPlan& plan);
   static bool AreNeeded(const policy::SpawnPlan& plan);
 
-  // `id` stands for the sandbox as a caller. `context` outlives this.
-  SandboxSockets(const GateContext& context, std::string id);
-  // Ends every spawn and named sandbox that the workers asked for, and waits for that.
-  ~SandboxSockets();
-
-  // `network` may be null, and outlives this.
-  absl::Status Listen(Runtime& runtime, Network* network);
+  // `id` stands for the sandbox as a caller. `context` and `network`, which may be null, outlive
+  // this.
+  absl::Status Listen(Runtime& runtime, const GateContext& context, Network* network,
+                      const ServeNested& serve_nested, const std::string& id);
 
   // Waits for `others`, whose `revents` it fills in, and for its own, until `deadline` at most.
   absl::Status Wait(std::span<pollfd> others, absl::Time deadline);
   // Does what the last Wait() found to do.
   void Work();
-
   void Drain();
 
  private:
-  const GateContext& context_;
-  const std::string id_;
   std::vector<std::unique_ptr<Gate>> gates_;
   std::vector<std::vector<pollfd>> events_;  // For each gate.
-  UniqueFd nested_listener_;
-  std::unique_ptr<Acceptor> nested_;
 };
 
 }  // namespace spawnd::broker

@@ -21,17 +21,19 @@ Redactor::Redactor(const policy::Environment& environment, std::shared_ptr<const
 }
 
 void Redactor::Learn(const Redactor& other) {
-  const std::lock_guard lock(mutex_);
-  std::erase_if(values_, [&other](const Secret& value) {
-    return std::find(other.values_.begin(), other.values_.end(), value) != other.values_.end();
-  });
+  std::vector<Secret> added;
+  MutexLock theirs(other.mutex_);
+  for (const Secret& value : other.values_) added.push_back(value.Clone());
+  theirs.Unlock();
+  const MutexLock lock(mutex_);
+  for (const Secret& value : added) std::erase(values_, value);
   if (values_.size() > kMaxOldValues) values_.erase(values_.begin(), values_.end() - kMaxOldValues);
-  for (const Secret& value : other.values_) values_.push_back(value.Clone());
+  std::ranges::move(added, std::back_inserter(values_));
 }
 
 void Redactor::Mark(const std::string& text, std::vector<bool>& secret) const {
   if (outer_ != nullptr) outer_->Mark(text, secret);
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   for (const Secret& value : values_) {
     for (size_t from = 0;;) {
       const void* found =

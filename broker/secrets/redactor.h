@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "base/daemon/mutex.h"
 #include "base/secret.h"
 #include "policy/model/env/environment.h"
 
@@ -27,8 +27,8 @@ class Redactor {
  private:
   void Mark(const std::string& text, std::vector<bool>& secret) const;
 
-  mutable std::mutex mutex_;
-  std::vector<Secret> values_;
+  mutable Mutex mutex_;
+  std::vector<Secret> values_ ABSL_GUARDED_BY(mutex_);
   const std::shared_ptr<const Redactor> outer_;
 };
 

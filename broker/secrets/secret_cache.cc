@@ -5,7 +5,7 @@
 namespace spawnd::broker {
 namespace {
 
-constexpr std::chrono::milliseconds kInterruptionCheck(50);
+constexpr absl::Duration kCancellationCheck = absl::Milliseconds(50);
 
 // Goes on while the machine sleeps, as a token's own lifetime does.
 absl::Time Now() {
@@ -19,25 +19,25 @@ absl::Time Now() {
 absl::StatusOr<Secret> SecretCache::Get(const Key& key, absl::Duration lifetime,
                                         const WaitContext& wait,
                                         absl::FunctionRef<absl::StatusOr<Secret>()> fetch) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (entries_[key].fetching) {
     RETURN_IF_ERROR(wait.Check());
-    fetched_.wait_for(lock, kInterruptionCheck);
+    fetched_.Wait(mutex_, kCancellationCheck);
   }
   // Expire() leaves an entry alone while it is being fetched.
   Entry& entry = entries_[key];
   if (Now() < entry.expiry) return entry.value.Clone();
   entry = {.fetching = true};
-  lock.unlock();
+  lock.Unlock();
   absl::StatusOr<Secret> value = fetch();
-  lock.lock();
+  lock.Lock();
   entry = value.ok() ? Entry{.value = value->Clone(), .expiry = Now() + lifetime} : Entry();
-  fetched_.notify_all();
+  fetched_.SignalAll();
   return value;
 }
 
 absl::Duration SecretCache::Expire() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const absl::Time now = Now();
   absl::Time next = absl::InfiniteFuture();
   std::erase_if(entries_, [&](const auto& keyed) {

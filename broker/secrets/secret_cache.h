@@ -1,13 +1,12 @@
 #pragma once
 
-#include <condition_variable>
 #include <map>
-#include <mutex>
 #include <span>
 #include <string>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/daemon/mutex.h"
 #include "base/daemon/wait.h"
 #include "base/secret.h"
 
@@ -43,9 +42,9 @@ class SecretCache {
     absl::Time expiry = absl::InfinitePast();
   };
 
-  std::mutex mutex_;
-  std::condition_variable fetched_;
-  std::map<Key, Entry> entries_;
+  Mutex mutex_;
+  CondVar fetched_;
+  std::map<Key, Entry> entries_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace spawnd::broker

@@ -1,7 +1,11 @@
 #include "broker/spawn/policy_store.h"
 
+#include "base/refusal.h"
 #include "base/status.h"
+#include "base/text.h"
+#include "broker/secrets/impersonation.h"
 #include "policy/model/parse/load.h"
+#include "policy/plan/revocation.h"
 
 namespace spawnd::broker {
 
@@ -12,13 +16,43 @@ absl::StatusOr<policy::Policy> PolicyStore::Read() const {
 }
 
 absl::Status PolicyStore::Load() {
-  // Or an older text could be the last to be put in force.
-  const std::lock_guard one_at_a_time(loading_);
+  const MutexLock one_at_a_time(loading_);
   auto loaded = std::make_shared<const LoadedPolicy>(Read(), config_, watcher_);
-  absl::Status problem = loaded->problem();
-  const std::lock_guard lock(mutex_);
-  if (problem.ok() || current_ == nullptr || !current_->problem().ok()) current_.swap(loaded);
-  return problem;
+  MutexLock lock(mutex_);
+  // The old one is freed after the lock is released, since that can take long.
+  std::shared_ptr<const LoadedPolicy> old = current_;
+  if (loaded->problem().ok() || old == nullptr || !old->problem().ok()) current_ = loaded;
+  lock.Unlock();
+  if (loaded->problem().ok()) on_load_(*loaded);
+  return loaded->problem();
+}
+
+absl::StatusOr<std::shared_ptr<const LoadedPolicy>> PolicyStore::For(const policy::Caller& caller) {
+  if (auto loaded = Current(); loaded->problem().ok()) return loaded;
+  const absl::Status again = Load();
+  if (again.ok()) return Current();
+  if (!policy::IsOwner(caller, config_)) {
+    return Refuse(reason::kInvalidPolicy,
+                  "the broker has no valid policy. Tell its administrator.");
+  }
+  return Refuse(reason::kInvalidPolicy, "the broker has no valid policy: ", again.message(),
+                ". Write or mend it (see spawnd-policy(5)), and try again.");
+}
+
+absl::Status PolicyStore::CheckStillGranted(const audit::SpawnRecord& spawn) const {
+  const policy::Access& old = spawn.plan->access;
+  const std::shared_ptr<const LoadedPolicy> loaded = Current();
+  const absl::StatusOr<policy::Access> now =
+      policy::Authorize(loaded->policy(), old.caller, old.profile.name, config_, LookUpAccount);
+  if (absl::IsResourceExhausted(now.status())) return now.status();
+  if (!now.ok()) {
+    return Refuse(reason::kRevoked, "its caller may no longer use profile ",
+                  Quoted(old.profile.name));
+  }
+  const Impersonation rights(*now, config_);
+  ASSIGN_OR_RETURN(const auto protected_paths, loaded->planner().ProtectedPaths(*now));
+  const policy::PathChecker checker(*now, config_, *protected_paths, rights.views(), "");
+  return policy::CheckStillGranted(*spawn.plan, spawn.secret_names, *now, checker);
 }
 
 bool PolicyStore::IsIrreplaceable() const {
@@ -27,7 +61,7 @@ bool PolicyStore::IsIrreplaceable() const {
 }
 
 std::shared_ptr<const LoadedPolicy> PolicyStore::Current() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return current_;
 }
 

@@ -5,16 +5,16 @@
 
 namespace spawnd::broker {
 
-Registry::Ticket::~Ticket() {
-  const std::lock_guard lock(registry_.mutex_);
+Registry::Place::~Place() {
+  const MutexLock lock(registry_.mutex_);
   registry_.Release(entry_->uid, "");
   if (!entry_->profile.empty()) registry_.Release(entry_->uid, entry_->profile);
   registry_.entries_.erase(entry_);
-  if (registry_.entries_.empty()) registry_.emptied_.notify_all();
+  if (registry_.entries_.empty()) registry_.emptied_.SignalAll();
 }
 
-absl::Status Registry::Ticket::Claim(const policy::Profile& profile) {
-  const std::lock_guard lock(registry_.mutex_);
+absl::Status Registry::Place::Claim(const policy::Profile& profile) {
+  const MutexLock lock(registry_.mutex_);
   size_t& running = registry_.counts_[{entry_->uid, profile.name}];
   if (profile.limits.concurrent && running >= *profile.limits.concurrent) {
     return Refuse(reason::kLimitExceeded, "a caller may run ", *profile.limits.concurrent,
@@ -26,20 +26,14 @@ absl::Status Registry::Ticket::Claim(const policy::Profile& profile) {
   return absl::OkStatus();
 }
 
-void Registry::Ticket::Publish(const SpawnRecord& record, Control& control) {
-  const std::lock_guard lock(registry_.mutex_);
-  entry_->record = &record;
-  entry_->control = &control;
+void Registry::Place::Publish(Running running, Supervisor& supervisor) {
+  const MutexLock lock(registry_.mutex_);
+  entry_->running = std::move(running);
+  entry_->supervisor = &supervisor;
 }
 
-void Registry::Ticket::Withdraw() {
-  const std::lock_guard lock(registry_.mutex_);
-  entry_->record = nullptr;
-  entry_->control = nullptr;
-}
-
-absl::StatusOr<std::unique_ptr<Registry::Ticket>> Registry::Admit(uid_t uid, size_t limit) {
-  const std::lock_guard lock(mutex_);
+absl::StatusOr<std::unique_ptr<Registry::Place>> Registry::Admit(uid_t uid, size_t limit) {
+  const MutexLock lock(mutex_);
   if (closed_) return Refuse(reason::kShuttingDown, "the broker is stopping. Try again.");
   size_t& running = counts_[{uid, ""}];
   if (running >= limit) {
@@ -48,24 +42,35 @@ absl::StatusOr<std::unique_ptr<Registry::Ticket>> Registry::Admit(uid_t uid, siz
                   "`concurrent` in [[callers]].");
   }
   ++running;
-  return std::make_unique<Ticket>(*this, entries_.insert(entries_.end(), {uid}));
+  return std::make_unique<Place>(*this, entries_.insert(entries_.end(), {uid}));
 }
 
 void Registry::Release(uid_t uid, const std::string& profile) {
   if (--counts_[{uid, profile}] == 0) counts_.erase({uid, profile});
 }
 
-void Registry::ForEach(const std::function<void(const Entry&)>& visit) const {
-  const std::lock_guard lock(mutex_);
+std::vector<Registry::Running> Registry::List() const {
+  std::vector<Running> running;
+  const MutexLock lock(mutex_);
   for (const Entry& entry : entries_) {
-    if (entry.record != nullptr) visit(entry);
+    if (entry.supervisor != nullptr) running.push_back(entry.running);
+  }
+  return running;
+}
+
+void Registry::With(const std::string& spawn_id,
+                    absl::FunctionRef<void(const SpawnRecord&, Supervisor&)> act) const {
+  const MutexLock lock(mutex_);
+  for (const Entry& entry : entries_) {
+    if (entry.supervisor == nullptr || entry.running.record->id != spawn_id) continue;
+    return act(*entry.running.record, *entry.supervisor);
   }
 }
 
 void Registry::Close() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   closed_ = true;
-  emptied_.wait(lock, [this] { return entries_.empty(); });
+  while (!entries_.empty()) emptied_.Wait(mutex_);
 }
 
 }  // namespace spawnd::broker

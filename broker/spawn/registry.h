@@ -1,76 +1,78 @@
 #pragma once
 
-#include <condition_variable>
-#include <functional>
+#include <atomic>
 #include <list>
+#include <map>
 #include <memory>
-#include <mutex>
 #include <string>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "audit/writer/spawn_record.h"
+#include "base/daemon/mutex.h"
+#include "broker/spawn/supervisor.h"
 
 namespace spawnd::broker {
 
 // Every spawn from its request to its end. Safe to share between threads.
 class Registry {
+  struct Entry;
+
  public:
-  // How other threads reach a running worker. Neither call blocks.
-  class Control {
-   public:
-    virtual absl::Status Signal(int signal, bool process_group) = 0;
-    virtual void Revoke() = 0;
-
-   protected:
-    ~Control() = default;
+  struct Running {
+    std::shared_ptr<const SpawnRecord> record;
+    std::shared_ptr<const Redactor> callers_secrets;  // Null unless a worker asked for it.
   };
 
-  struct Entry {
-    uid_t uid;
-    std::string profile;  // Empty until it is known.
-    // Set while the worker runs.
-    const SpawnRecord* record = nullptr;
-    Control* control = nullptr;
-  };
-
-  // A place in the caller's share, given up when this is destroyed.
-  class Ticket {
+  // One of the spawns that a caller may have at once, given up when this is destroyed.
+  class Place {
    public:
-    Ticket(Registry& registry, std::list<Entry>::iterator entry)
+    Place(Registry& registry, std::list<Entry>::iterator entry)
         : registry_(registry), entry_(entry) {}
-    Ticket(const Ticket&) = delete;
-    ~Ticket();
+    Place(const Place&) = delete;
+    ~Place();
 
-    // Takes a place in the caller's share of the profile too.
+    // Counts it against the profile's limit too.
     absl::Status Claim(const policy::Profile& profile);
-
-    // Lets List and Signal find the spawn. Both arguments must work until the ticket is destroyed.
-    void Publish(const SpawnRecord& record, Control& control);
-    // Undoes that, and keeps the place.
-    void Withdraw();
+    // Lets others find the spawn. `supervisor` must work until this is destroyed.
+    void Publish(Running running, Supervisor& supervisor);
 
    private:
     Registry& registry_;
     const std::list<Entry>::iterator entry_;
   };
 
-  absl::StatusOr<std::unique_ptr<Ticket>> Admit(uid_t uid, size_t limit);
+  absl::StatusOr<std::unique_ptr<Place>> Admit(uid_t uid, size_t limit);
 
-  // Calls `visit` for each running spawn, oldest first. None can end meanwhile.
-  void ForEach(const std::function<void(const Entry&)>& visit) const;
+  // Oldest first.
+  std::vector<Running> List() const;
+  // Calls `act`, which must not block, if the spawn is still running. It cannot end meanwhile.
+  void With(const std::string& spawn_id,
+            absl::FunctionRef<void(const SpawnRecord&, Supervisor&)> act) const;
 
   // Admits no more, and waits for every spawn to end.
   void Close();
 
- private:
-  void Release(uid_t uid, const std::string& profile);
+  // How many reloads have stopped revoked spawns. One that was not yet listed then checks itself.
+  std::atomic<unsigned> revocations = 0;
 
-  mutable std::mutex mutex_;
-  std::condition_variable emptied_;
-  std::list<Entry> entries_;
+ private:
+  struct Entry {
+    uid_t uid;
+    std::string profile;  // Empty until it is known.
+    // Set while the worker runs.
+    Running running;
+    Supervisor* supervisor = nullptr;
+  };
+
+  void Release(uid_t uid, const std::string& profile) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  mutable Mutex mutex_;
+  CondVar emptied_;
+  std::list<Entry> entries_ ABSL_GUARDED_BY(mutex_);
   // By uid and profile, and under "" for all of a uid's.
-  std::map<std::pair<uid_t, std::string>, size_t> counts_;
-  bool closed_ = false;
+  std::map<std::pair<uid_t, std::string>, size_t> counts_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace spawnd::broker

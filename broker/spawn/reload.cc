@@ -5,10 +5,6 @@
 #include "base/daemon/log.h"
 #include "base/refusal.h"
 #include "base/text.h"
-#include "broker/sandboxes/managed_sandbox.h"
-#include "broker/secrets/impersonation.h"
-#include "policy/plan/revocation.h"
-#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
 namespace {
@@ -20,79 +16,66 @@ void AddStopped(const std::string& id, const policy::SpawnPlan& plan, const absl
   stopped.set_message(ToUtf8(verdict.message()));
 }
 
-// What earlier commands left running in one holds what they did.
-void StopRevokedSandboxes(Broker& broker, v1::ReloadResponse& response) {
-  for (const std::shared_ptr<ManagedSandbox>& managed : broker.sandboxes.All()) {
-    ManagedSandbox::State state = managed->state();
+// What a sandbox's earlier commands left running still has the access that they had.
+void StopRevokedSandboxes(const PolicyStore& policies, const Sandboxes& sandboxes,
+                          v1::ReloadResponse& response) {
+  for (const std::shared_ptr<ManagedSandbox>& sandbox : sandboxes.All()) {
+    ManagedSandbox::State state = sandbox->state();
     auto plan = std::make_shared<policy::SpawnPlan>(*state.latest.plan);
     plan->offered = std::move(state.offered);
     state.latest.plan = std::move(plan);
-    const absl::Status verdict = CheckStillGranted(broker, state.latest);
+    const absl::Status verdict = policies.CheckStillGranted(state.latest);
     if (verdict.ok()) continue;
-    if (!managed->named()) {
-      managed->Retire("");
+    if (!sandbox->named()) {
+      sandbox->Retire("");
       continue;
     }
-    managed->End(Ending::kRevoked, std::string(verdict.message()));
+    sandbox->End(Ending::kRevoked, std::string(verdict.message()));
     v1::RevokedSpawn& stopped = *response.add_stopped();
-    AddStopped(managed->id(), managed->plan(), verdict, stopped);
-    stopped.set_sandbox(managed->plan().sandbox);
+    AddStopped(sandbox->id(), sandbox->plan(), verdict, stopped);
+    stopped.set_sandbox(sandbox->plan().sandbox);
   }
 }
 
-void StopRevoked(Broker& broker, v1::ReloadResponse& response) {
+void StopRevokedSpawns(const PolicyStore& policies, Registry& registry,
+                       v1::ReloadResponse& response) {
   // First: a spawn that is not listed yet will see this, and check itself.
-  ++broker.revocations;
-  std::vector<SpawnRecord> running;
-  broker.registry.ForEach([&](const Registry::Entry& entry) {
-    const SpawnRecord& spawn = *entry.record;
-    running.push_back({.id = spawn.id, .plan = spawn.plan, .secret_names = spawn.secret_names});
-  });
-  // Outside the registry's lock, because this looks at the file system.
-  std::map<std::string, absl::Status> verdicts;
-  for (const SpawnRecord& spawn : running) verdicts[spawn.id] = CheckStillGranted(broker, spawn);
-  broker.registry.ForEach([&](const Registry::Entry& entry) {
-    const absl::Status& verdict = verdicts[entry.record->id];
-    if (verdict.ok()) return;
-    entry.control->Revoke();
-    AddStopped(entry.record->id, *entry.record->plan, verdict, *response.add_stopped());
-  });
-  StopRevokedSandboxes(broker, response);
+  ++registry.revocations;
+  // All are judged before any is stopped, since a spawn's children end with it.
+  std::vector<std::pair<std::shared_ptr<const SpawnRecord>, absl::Status>> revoked;
+  for (const Registry::Running& running : registry.List()) {
+    absl::Status verdict = policies.CheckStillGranted(*running.record);
+    if (!verdict.ok()) revoked.emplace_back(running.record, std::move(verdict));
+  }
+  // Children first, so that each is told the true cause.
+  for (auto next = revoked.rbegin(); next != revoked.rend(); ++next) {
+    registry.With(next->first->id,
+                  [](const SpawnRecord&, Supervisor& supervisor) { supervisor.Revoke(); });
+  }
+  for (const auto& [spawn, verdict] : revoked)
+    AddStopped(spawn->id, *spawn->plan, verdict, *response.add_stopped());
 }
 
 }  // namespace
 
-absl::Status Reload(Broker& broker, bool stop_revoked, v1::ReloadResponse& response) {
-  // A private broker's notification socket, if it has one, is its caller's.
-  const bool supervised = broker.listener != nullptr;
+absl::StatusOr<v1::ReloadResponse> Reloader::Reload(bool stop_revoked) const {
+  v1::ReloadResponse response;
   if (supervised) sd_notify(/*unset_environment=*/0, "RELOADING=1");
-  absl::Status loaded = broker.LoadPolicy();
+  absl::Status loaded = policies.Load();
   if (supervised) sd_notify(/*unset_environment=*/0, "READY=1");
   if (loaded.ok()) {
-    response.set_profile_count(broker.policies.Current()->policy().profiles.size());
-    if (stop_revoked) StopRevoked(broker, response);
+    response.set_profile_count(policies.Current()->policy().profiles.size());
+    if (stop_revoked) {
+      StopRevokedSpawns(policies, registry, response);
+      StopRevokedSandboxes(policies, sandboxes, response);
+    }
     Log(Level::kInfo, "reloaded the policy: ", response.profile_count(), " profiles");
   } else {
     Log(Level::kError, "keeping the last good policy: ", loaded.message());
   }
-  broker.audit.Reload(broker.policies.Current()->version().get(), loaded, response);
-  return loaded;
-}
-
-absl::Status CheckStillGranted(const Broker& broker, const SpawnRecord& spawn) {
-  const policy::Access& old = spawn.plan->access;
-  const std::shared_ptr<const LoadedPolicy> loaded = broker.policies.Current();
-  const absl::StatusOr<policy::Access> now = policy::Authorize(
-      loaded->policy(), old.caller, old.profile.name, broker.config, LookUpAccount);
-  if (absl::IsResourceExhausted(now.status())) return now.status();
-  if (!now.ok()) {
-    return Refuse(reason::kRevoked, "its caller may no longer use profile ",
-                  Quoted(old.profile.name));
-  }
-  const Impersonation rights(*now, broker.config);
-  ASSIGN_OR_RETURN(const auto protected_paths, loaded->planner().ProtectedPaths(*now));
-  const policy::PathChecker checker(*now, broker.config, *protected_paths, rights.views(), "");
-  return policy::CheckStillGranted(*spawn.plan, spawn.secret_names, *now, checker);
+  audit.Reload(policies.Current()->version().get(), loaded, response);
+  RETURN_IF_ERROR(loaded);
+  return response;
 }
 
 }  // namespace spawnd::broker

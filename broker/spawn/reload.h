@@ -1,19 +1,24 @@
 #pragma once
 
-#include "absl/status/status.h"
-#include "audit/writer/spawn_record.h"
-#include "broker/broker.h"
-
-namespace spawnd::v1 {
-class ReloadResponse;
-}
+#include "absl/status/statusor.h"
+#include "broker/sandboxes/sandboxes.h"
+#include "broker/spawn/policy_store.h"
+#include "broker/spawn/registry.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
 
-// Loads the policy again for the broker's owner, all or nothing, and records the outcome.
-absl::Status Reload(Broker& broker, bool stop_revoked, v1::ReloadResponse& response);
+// Loads the policy again, all or nothing, and records the outcome.
+struct Reloader {
+  absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked) const;
 
-// Refuses, as REVOKED, a spawn that the policy now in force would not grant as it stands.
-absl::Status CheckStillGranted(const Broker& broker, const SpawnRecord& spawn);
+  PolicyStore& policies;
+  Registry& registry;
+  Sandboxes& sandboxes;
+  AuditLog& audit;
+  // Whether to tell systemd. A private broker's notification socket, if it has one, is its
+  // caller's.
+  bool supervised;
+};
 
 }  // namespace spawnd::broker

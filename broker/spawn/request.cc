@@ -1,12 +1,12 @@
 #include "broker/spawn/request.h"
 
-#include <csignal>
 #include <set>
 
 #include "base/daemon/proto_time.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "proto/checks.h"
 #include "proto/constants.h"
 
 namespace spawnd::broker {
@@ -123,28 +123,6 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command) {
   RETURN_IF_ERROR(ParseVariables(command, parsed));
   ASSIGN_OR_RETURN(parsed.stdio, ParseStdio(command.stdio()));
   return parsed;
-}
-
-absl::Status CheckSignal(int signal) {
-  if (signal >= 1 && signal < NSIG) return absl::OkStatus();
-  return Refuse(reason::kInvalidRequest, signal, " is not a signal. Give a number from 1 to ",
-                NSIG - 1, ".");
-}
-
-absl::Status CheckKnownFields(const google::protobuf::Message& request) {
-  const google::protobuf::Reflection& reflection = *request.GetReflection();
-  if (const auto& unknown = reflection.GetUnknownFields(request); !unknown.empty()) {
-    return Refuse(reason::kInvalidRequest, "this broker does not know field ",
-                  unknown.field(0).number(), " of ", request.GetTypeName(),
-                  ". Leave it out, or upgrade spawnd.");
-  }
-  std::vector<const google::protobuf::FieldDescriptor*> fields;
-  reflection.ListFields(request, &fields);
-  for (const auto* field : fields) {
-    if (field->message_type() == nullptr || field->is_repeated()) continue;
-    RETURN_IF_ERROR(CheckKnownFields(reflection.GetMessage(request, field)));
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace spawnd::broker

@@ -17,9 +17,4 @@ struct ParsedCommand {
 
 absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command);
 
-// Refuses a field that this broker does not know, at any depth. It could be a restriction.
-absl::Status CheckKnownFields(const google::protobuf::Message& request);
-
-absl::Status CheckSignal(int signal);
-
 }  // namespace spawnd::broker

@@ -1,56 +1,63 @@
 #pragma once
 
-#include <memory>
+#include <algorithm>
+#include <thread>
 
 #include "absl/status/status.h"
-#include "base/daemon/event.h"
-
-namespace spawnd::v1 {
-class ExecEvent;
-class ExecRequest;
-class SpawnEvent;
-class SpawnRequest;
-}  // namespace spawnd::v1
+#include "base/daemon/mutex.h"
+#include "base/daemon/wait.h"
+#include "broker/sandboxes/peer.h"
+#include "sandbox/host/job.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
 
-// What an Exec call has beyond a Spawn. One thread at a time uses it, and no method blocks.
-class ExecStream {
+// Lets a few of one caller's spawns build their sandboxes at a time. The rest wait here, not ahead
+// of other callers at the launcher or on the processors.
+class Turnstile {
  public:
-  // Readable when Take() or CanWrite() may have a new answer.
-  virtual int wake_fd() const = 0;
+  // Named for std::unique_lock.
+  void lock() {
+    const MutexLock held(mutex_);
+    while (free_ == 0) freed_.Wait(mutex_);
+    --free_;
+  }
 
-  // The caller's next message, or null. Only after this is the one behind it read.
-  virtual std::unique_ptr<v1::ExecRequest> Take() = 0;
-  // Whether the caller has closed its side, and all is taken.
-  virtual bool Closed() = 0;
+  void unlock() {
+    const MutexLock held(mutex_);
+    ++free_;
+    freed_.Signal();
+  }
 
-  // Whether the caller has kept up; with `last`, so well that nothing is waiting for it.
-  virtual bool CanWrite(bool last) = 0;
-  virtual void Write(v1::ExecEvent event) = 0;
-
- protected:
-  ~ExecStream() = default;
+ private:
+  Mutex mutex_;
+  CondVar freed_;
+  unsigned free_ ABSL_GUARDED_BY(mutex_) = 2 * std::max(2U, std::thread::hardware_concurrency());
 };
 
-// One Spawn or Exec call, without gRPC. No method blocks, whatever the caller does.
+// One Spawn or Exec call, however it came. Only Reserve() waits, whatever the caller does.
 class SpawnCall {
  public:
+  // `from` and `turnstile` outlive this.
+  SpawnCall(const Peer& from, Turnstile& turnstile) : peer(from), launching(turnstile) {}
   virtual ~SpawnCall() = default;
 
-  virtual v1::SpawnRequest& request() = 0;
-
-  // Null for Spawn.
-  virtual ExecStream* stream() = 0;
-
-  // Raised when the caller cancels or goes away.
-  virtual const Event& cancelled() const = 0;
-
-  // Denied events are dropped while the caller is far behind. Exited leaves with Finish().
-  virtual void Send(const v1::SpawnEvent& event) = 0;
-
+  // Refuses at once a request whose descriptors could never reach the caller.
+  virtual absl::Status CheckDeliverable() const = 0;
+  // Makes sure that there is room for them, so that no command is refused after it has run.
+  virtual absl::Status Reserve(const WaitContext& wait) = 0;
+  // Gives the caller the worker's descriptors, and keeps no copy. It fails if the caller has gone.
+  virtual absl::Status Start(v1::Started started, sandbox::Worker worker) = 0;
+  // From any thread. Dropped while the caller is far behind.
+  virtual void Deny(const v1::Denied& denied) = 0;
   // Once, last.
-  virtual void Finish(const absl::Status& status) = 0;
+  virtual void Finish(const absl::StatusOr<v1::Exited>& outcome) = 0;
+
+  const Peer& peer;
+  Turnstile& launching;
+  v1::SpawnRequest request;
+  // Raised when the caller cancels or goes away.
+  Event cancelled;
 };
 
 }  // namespace spawnd::broker

@@ -25,23 +25,19 @@ v1::Usage UsageOf(const sandbox::WorkerExit& end) {
 
 }  // namespace
 
-Supervisor::Supervisor(const Broker& broker, const SpawnRecord& record, ManagedSandbox& managed,
-                       sandbox::Job& job, const Event& cancelled)
-    : broker_(broker),
-      record_(record),
-      managed_(managed),
+Supervisor::Supervisor(const SpawnRecord& record, ManagedSandbox& sandbox, sandbox::Job& job,
+                       const Event& cancelled, const Event& stopping)
+    : record_(record),
+      sandbox_(sandbox),
       job_(job),
       cancelled_(cancelled),
+      stopping_(stopping),
       deadline_(start_ + record.plan->timeout.value_or(absl::InfiniteDuration())) {}
-
-absl::Status Supervisor::Signal(int signal, bool process_group) {
-  return job_.Signal(signal, process_group);
-}
 
 void Supervisor::Revoke() {
   revoked_ = true;
-  // In a named sandbox, what it has started holds the same.
-  if (managed_.named() || !managed_.kept()) managed_.End(Ending::kRevoked);
+  // What it has left running in a named sandbox has the same access.
+  if (sandbox_.named() || !sandbox_.kept()) sandbox_.End(Ending::kRevoked);
   job_.Kill();
 }
 
@@ -50,7 +46,7 @@ v1::Exited Supervisor::Run() {
   }
   const absl::StatusOr<sandbox::WorkerExit> end = job_.Wait();
   // It may have obeyed SIGTERM where others in its group did not.
-  if (cause_ == v1::Exited::CAUSE_TIMEOUT && managed_.named()) {
+  if (cause_ == v1::Exited::CAUSE_TIMEOUT && sandbox_.named()) {
     job_.Signal(SIGKILL, /*process_group=*/true).IgnoreError();
   }
 
@@ -66,12 +62,12 @@ v1::Exited Supervisor::Run() {
   ToProto(MonotonicNow() - start_, exited.mutable_usage()->mutable_wall_time());
   exited.set_cause(CauseOf(exited, end.status()));
   // Nothing says that the worker is gone, so its sandbox must go.
-  if (!end.ok() && managed_.named()) managed_.End(Ending::kLost);
+  if (!end.ok() && sandbox_.named()) sandbox_.End(Ending::kLost);
   return exited;
 }
 
 v1::Exited::Cause Supervisor::CauseOf(const v1::Exited& exited, const absl::Status& lost) const {
-  const Ending ending = exited.signal() == SIGKILL ? managed_.ending().value_or(Ending::kFinished)
+  const Ending ending = exited.signal() == SIGKILL ? sandbox_.ending().value_or(Ending::kFinished)
                                                    : Ending::kFinished;
   if (ending == Ending::kRevoked || (revoked_ && exited.signal() == SIGKILL)) {
     return v1::Exited::CAUSE_REVOKED;
@@ -89,13 +85,12 @@ v1::Exited::Cause Supervisor::CauseOf(const v1::Exited& exited, const absl::Stat
 }
 
 bool Supervisor::Step() {
-  pollfd fds[] = {
-      {job_.exit_fd(), POLLIN}, {cancelled_.fd(), POLLIN}, {broker_.stopping.fd(), POLLIN}};
+  pollfd fds[] = {{job_.exit_fd(), POLLIN}, {cancelled_.fd(), POLLIN}, {stopping_.fd(), POLLIN}};
   const bool waited = PollUntil(fds, deadline_).ok();
   if (waited && fds[0].revents != 0) return true;
   if (!waited) {
     Kill(v1::Exited::CAUSE_SANDBOX_LOST);
-  } else if (broker_.stopping.raised()) {
+  } else if (stopping_.raised()) {
     Kill(v1::Exited::CAUSE_SHUTDOWN);
   } else if (cancelled_.raised()) {
     Kill(v1::Exited::CAUSE_CANCELLED);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "broker/broker.h"
 #include "broker/sandboxes/managed_sandbox.h"
 #include "spawnd/v1/broker.pb.h"
 
@@ -8,14 +7,15 @@ namespace spawnd::broker {
 
 // Looks after one worker while it runs, and ends it when its time is up, its caller goes or the
 // broker stops.
-class Supervisor final : public Registry::Control {
+class Supervisor {
  public:
   // The worker has just started.
-  Supervisor(const Broker& broker, const SpawnRecord& record, ManagedSandbox& managed,
-             sandbox::Job& job, const Event& cancelled);
+  Supervisor(const SpawnRecord& record, ManagedSandbox& sandbox, sandbox::Job& job,
+             const Event& cancelled, const Event& stopping);
 
-  absl::Status Signal(int signal, bool process_group) override;
-  void Revoke() override;
+  // These two never block, and are for other threads.
+  absl::Status Signal(int signal, bool process_group) { return job_.Signal(signal, process_group); }
+  void Revoke();
 
   // Returns when the worker has ended.
   v1::Exited Run();
@@ -27,11 +27,11 @@ class Supervisor final : public Registry::Control {
   void OnDeadline();
   void Kill(v1::Exited::Cause cause);
 
-  const Broker& broker_;
   const SpawnRecord& record_;
-  ManagedSandbox& managed_;
+  ManagedSandbox& sandbox_;
   sandbox::Job& job_;
   const Event& cancelled_;
+  const Event& stopping_;
   const absl::Time start_ = MonotonicNow();
   absl::Time deadline_;
   std::atomic<bool> revoked_ = false;

@@ -2,6 +2,7 @@
 
 from figures import Samples, megabytes, report, report_ratio, report_target
 from harness.account import Account
+from harness.processes import rpc_helpers
 from stopwatch import (CLIENT, PAUSE_MS, bubblewrap, measure, serve, settled, unprepared_row,
                        warm_up)
 
@@ -21,13 +22,13 @@ def first_request(account):
 
 
 def idle_memory(broker):
-    """The RSS and PSS of the broker with its launcher, once no sandbox is prepared."""
-    pids = [broker.process.pid, *settled(broker)]
+    """The RSS and PSS of the broker with its launcher and helpers, once no sandbox is prepared."""
+    pids = [broker.process.pid, *settled(broker), *rpc_helpers(broker.process.pid)]
     return megabytes(pids, "status", "VmRSS"), megabytes(pids, "smaps_rollup", "Pss")
 
 
 def report_memory(memory):
-    print(f"\n{'An idle broker and its launcher':32}{'RSS MB':>10}{'PSS MB':>12}")
+    print(f"\n{'An idle broker and its helpers':32}{'RSS MB':>10}{'PSS MB':>12}")
     for name, (rss, pss) in memory.items():
         print(f"{'after ' + name:32}{rss:10.1f}{'needs root' if pss is None else f'{pss:.1f}':>12}")
     report_target(f"their RSS is under {MEMORY_TARGET_MB} MB",

@@ -340,7 +340,8 @@ def test_a_sandbox_can_be_stopped_while_its_reader_is_stalled(run, broker):
 @pytest.mark.long
 def test_a_gibibyte_each_way_reaches_a_slow_reader_and_the_broker_stays_small(run, wire, broker):
     def memory(field):
-        return 1024 * processes.status(broker.process.pid, field)
+        return 1024 * sum(processes.status(pid, field) for pid in (broker.process.pid, helper))
+    helper, = processes.rpc_helpers(broker.process.pid)
     total, block = 1 << 30, os.urandom((1 << 20) - 8)
     sent = received = sent_sum = received_sum = 0
 

@@ -102,12 +102,10 @@ def test_descriptors_that_a_uids_workers_never_take_hold_up_nobody(system):
         opened = ChannelMessage.FromString((system.ana.project / "frame").read_bytes()).opened
         request = spawn_request(opened.channel_id, "true", stdio={"extra_fds": range(3, 35)})
         requests.append((Wire(system.ana, agent.socket, agent), request))
-    calls = []
-    for wire, request in requests * 42:
-        calls.append(wire.spawn_bytes(request))
-        wait_for(lambda: len(anas.audit("spawn")) + len(anas.audit("refusal")) >= 3 + len(calls),
-                 "the request to be taken up")
-    assert first_answer(calls[0]) == "started"
+    calls = [wire.spawn_bytes(request) for wire, request in requests * 42]
+    wait_for(lambda: len(anas.audit("spawn")) >= 6, "a spawn of each worker's")
+    bens.assert_serving()
+    assert set(map(first_answer, calls)) == {"started", "RESOURCE_EXHAUSTED"}
     bens.assert_serving()
 
 

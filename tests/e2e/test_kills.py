@@ -43,6 +43,7 @@ ERRORS = {
     "worker": {125: LOST, 128 + signal.SIGKILL: "^$"},
     "gate": {GATE_FAILED: "agent"},
     "proxy": {GATE_FAILED: "proxy"},
+    "rpc": {125: "lost the connection to the broker|cannot start spawnd-rpc"},
     "client": {-signal.SIGKILL: ""},
     "broker": {125: "Start spawnd|lost the connection to the broker|broker closed the connection"},
 }
@@ -52,7 +53,7 @@ ERRORS = {
 def strays(account):
     """strays() lists what the test has started since and still runs, orphans included."""
     def running():
-        return {pid for pid in processes.descendants(os.getpid()) if processes.command_line(pid)}
+        return set(filter(processes.command_line, processes.descendants(os.getpid(), True)))
 
     def adopt(orphans):
         assert ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, int(orphans), 0, 0, 0) == 0
@@ -152,6 +153,8 @@ class Load:
             return max(self.clients.copy(), default=None)
         if self.victim == "launcher":
             return max(processes.helpers(broker, "spawnd-launcher"), default=None)
+        if self.victim == "rpc":  # The older is the callers', and the other is the spare.
+            return min(processes.rpc_helpers(broker), default=None)
         # The next to start, so that its set-up can be hit too.
         depth = {"init": 1, "worker": 2}.get(self.victim, 0)
         program = "spawnd-launcher" if depth else f"spawnd-{self.victim}"
@@ -200,7 +203,8 @@ def test_every_caller_gets_an_answer_and_nothing_is_left(strays, serve, account,
     broker.ctl("reload").ok()  # Which empties the pool of prepared sandboxes.
     launcher, = processes.helpers(broker.process.pid, "spawnd-launcher")
     bystanders |= {load.ways.agent.process.pid, broker.process.pid, launcher}
-    wait_for(lambda: strays() <= bystanders, "every other process to end")
+    wait_for(lambda: strays() <= bystanders | set(processes.rpc_helpers(broker.process.pid)),
+             "every other process to end")
     wait_for(lambda: processes.descendants(broker.process.pid) == [launcher], "zombies to go")
     assert (mounts.read_text(), os.listdir(account.project)) == (mounted, [])
     account.run("spawnctl", "audit", "verify").ok()

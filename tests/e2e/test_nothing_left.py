@@ -41,7 +41,7 @@ def test_killing_the_caller_leaves_no_process(busy, cleanup):
 
 def test_killing_the_broker_leaves_no_process(busy, cleanup):
     broker, _, caller = busy
-    watch = processes.Watch(processes.descendants(broker.process.pid), cleanup)
+    watch = processes.Watch(processes.descendants(broker.process.pid, with_rpc=True), cleanup)
     broker.kill()
     watch.assert_all_end()
     assert caller.wait(PATIENCE) == 125
@@ -49,7 +49,7 @@ def test_killing_the_broker_leaves_no_process(busy, cleanup):
 
 def test_stopping_the_broker_leaves_no_process_and_no_socket(busy, cleanup):
     broker, _, caller = busy
-    watch = processes.Watch(processes.descendants(broker.process.pid), cleanup)
+    watch = processes.Watch(processes.descendants(broker.process.pid, with_rpc=True), cleanup)
     broker.stop()
     watch.assert_all_end()
     assert caller.wait(PATIENCE) != 0
@@ -73,7 +73,7 @@ def test_killing_spawnctl_ends_its_private_broker_too(account, cleanup):
     caller = account.start("spawnctl", "--policy", account.config / "policy.toml", "run",
                            "-p", "p", "--", "sh", "-c", STUBBORN)
     processes.wait_until_running(caller.pid, "sleep", 3)
-    watch = processes.Watch(processes.descendants(caller.pid), cleanup)
+    watch = processes.Watch(processes.descendants(caller.pid, with_rpc=True), cleanup)
     caller.kill()
     watch.assert_all_end()
 

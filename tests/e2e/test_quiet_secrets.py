@@ -8,6 +8,7 @@ import pytest
 from harness import processes
 from harness.account import canaries_in
 from harness.broker import PLAIN, THREE_PROFILES, Broker
+from harness.waiting import wait_for
 
 pytestmark = pytest.mark.also("root")
 
@@ -64,3 +65,28 @@ def test_the_broker_is_not_dumpable(host, account_of):
 def test_the_state_is_closed_to_other_users(broker, part):
     broker.assert_serving()
     assert not broker.state.stat().st_mode & (broker.state / part).stat().st_mode & 0o077
+
+
+@pytest.mark.isolated
+@pytest.mark.memory
+@pytest.mark.parametrize("flags", [[], ["--sandbox", "box"]], ids=["plain", "named"])
+def test_the_broker_keeps_no_value_of_a_running_workers_that_it_does_not_need(
+        serve, account, tokens, flags):
+    values = {tokens["a"], account.write_token("file", "{}"), account.write_token("vault", "{}")}
+    broker = serve(THREE_PROFILES + """
+        [profiles.p]
+        extends = "a"
+        secrets.F.file = "file"
+        secrets.C.command = ["cat", "vault"]
+        [profiles.parent]
+        extends = "p"
+        may_spawn = ["plain"]
+    """)
+
+    def held():
+        return canaries_in(processes.read_memory(broker.process.pid)) & values
+    broker.start("p", flags=flags)
+    wait_for(lambda: not held(), "the values to be wiped")
+    # The control: it must blank these in whatever this worker asks for.
+    broker.start("parent", flags=flags)
+    assert held() == values

@@ -2,7 +2,6 @@
 
 import collections
 import os
-import pathlib
 import shutil
 import subprocess
 import sys
@@ -19,11 +18,8 @@ from harness.wire import Channel, connect_as
 
 SPAWNS = int(os.environ.get("SPAWND_SOAK_SPAWNS") or 1500)
 WARM_UP = 400
-# The allocator keeps some of what is freed: this is 84 bytes for each of 100,000 spawns. gRPC may
-# add a thread to one of its pools at any time, and keeps it.
-SPARE = collections.Counter(rss_kib=int(os.environ.get("SPAWND_SOAK_SPARE_MIB", 8)) << 10,
-                            grpc_threads=4)
-GRPC_THREADS = ("default-executo", "resolver-execut", "grpc_", "event_engine", "timer_manager")
+# The allocator keeps some of what is freed: this is 84 bytes for each of 100,000 spawns.
+SPARE = collections.Counter(rss_kib=int(os.environ.get("SPAWND_SOAK_SPARE_MIB", 8)) << 10)
 KINDS = {"exit", "own-signal", "signal", "timeout", "cancel", "gate", "hang-up", "refusal",
          "reconnect", "rotation", "reload"}
 
@@ -89,14 +85,12 @@ def drive(account, pytestconfig):
 def census(broker):
     """What the broker and all of its descendants hold."""
     held = collections.Counter()
-    for pid in [broker.process.pid, *processes.descendants(broker.process.pid)]:
+    for pid in [broker.process.pid, *processes.descendants(broker.process.pid, with_rpc=True)]:
         held["processes"] += 1
         try:
             held.update(descriptors=len(os.listdir(f"/proc/{pid}/fd")),
+                        threads=processes.status(pid, "Threads"),
                         rss_kib=processes.status(pid, "VmRSS"))
-            for thread in pathlib.Path(f"/proc/{pid}/task").iterdir():
-                pooled = (thread / "comm").read_text().startswith(GRPC_THREADS)
-                held["grpc_threads" if pooled else "threads"] += 1
         except OSError:  # It has just ended.
             pass
     return held
@@ -153,6 +147,7 @@ def test_a_soak(serve, account, drive, capfd):
 
     # While this is open the caller's session lasts, so its end cannot clear away a leak.
     Channel(connect_as(account, broker.socket), account.cleanup)
+    wait_for(lambda: len(processes.rpc_helpers(broker.process.pid)) == 2, "a new spare helper")
     idle_processes = census(broker)["processes"]
     warm_up = soak(WARM_UP)
     before = at_rest(broker, idle_processes)

@@ -132,10 +132,9 @@ def test_a_request_of_2_mib(serve, account):
     for too_much in (argv_for(2 * MIB + 1), argv * 100):
         code, _, message = refusal(lambda: wire.spawn(channel, *too_much))
         assert code == "RESOURCE_EXHAUSTED" and str(2 * MIB) in message
-    # gRPC reads a request whole before it judges its size, but gives up at 256 MiB.
     assert refusal(lambda: next(wire.spawn_bytes(bytes(400 * MIB))))[0] == "RESOURCE_EXHAUSTED"
     assert len(broker.audit("spawn")) == 1
-    assert_unharmed(broker, 384)
+    assert_unharmed(broker)
 
 
 @pytest.mark.long

@@ -71,7 +71,7 @@ def test_it_keeps_three_capabilities_and_can_gain_no_more(system):
     assert broker.report("status")["system"] is True
     kept = 1 << 0 | 1 << 6 | 1 << 7  # CHOWN, SETGID and SETUID.
     own_namespace = os.readlink("/proc/self/ns/user")
-    for pid in (broker.process.pid, *processes.descendants(broker.process.pid)):
+    for pid in (broker.process.pid, *processes.descendants(broker.process.pid, with_rpc=True)):
         for task in pathlib.Path(f"/proc/{pid}/task").glob("*"):
             try:
                 if os.readlink(task / "ns/user") != own_namespace:

@@ -20,6 +20,8 @@ git -c safe.directory="$PWD" -c tar.umask=022 archive "$release:tests/e2e" | tar
 # That harness copies the programs by name, and there are more helpers now.
 programs=$(find build/bin -type f -name 'spawn*' -printf '"%f", ')
 echo "PROGRAMS = ($programs)" >>"$old/harness/host.py"
+# Its tests count the broker's processes, which now include each caller's spawnd-rpc.
+cp tests/e2e/harness/processes.py "$old/harness/"
 
 mapfile -t left_out < <(sed -E '/^(#|$)/d; s/^/--deselect=/' tests/release/left-out.txt)
 

@@ -19,7 +19,7 @@ void Dials::StartSome() {
     const uint64_t id = next_++;
     running_[id] = std::move(waiting_.front().second);
     const auto finish = [id, shared = shared_](absl::StatusOr<UniqueFd> result) {
-      const std::lock_guard lock(shared->mutex);
+      const MutexLock lock(shared->mutex);
       shared->done.emplace_back(id, std::move(result));
       eventfd_write(shared->ready.get(), 1);
     };
@@ -32,11 +32,11 @@ void Dials::StartSome() {
 }
 
 void Dials::Work() {
-  std::unique_lock lock(shared_->mutex);
+  MutexLock lock(shared_->mutex);
   eventfd_t ignored = 0;
   eventfd_read(shared_->ready.get(), &ignored);
   auto done = std::exchange(shared_->done, {});
-  lock.unlock();
+  lock.Unlock();
   for (auto& [id, result] : done) running_.extract(id).mapped()(std::move(result));
   StartSome();
 }

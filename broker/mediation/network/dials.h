@@ -4,11 +4,11 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "base/daemon/event.h"
+#include "base/daemon/mutex.h"
 
 namespace spawnd::broker {
 
@@ -35,8 +35,8 @@ class Dials {
   struct Shared {
     Event given_up;
     const UniqueFd ready{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-    std::mutex mutex;
-    std::vector<std::pair<uint64_t, absl::StatusOr<UniqueFd>>> done;
+    Mutex mutex;
+    std::vector<std::pair<uint64_t, absl::StatusOr<UniqueFd>>> done ABSL_GUARDED_BY(mutex);
   };
 
   void StartSome();

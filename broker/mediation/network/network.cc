@@ -75,7 +75,7 @@ absl::Status Network::Guard(policy::Environment& environment) {
     }
     values[name] = std::exchange(value, Secret(placeholder));
   }
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (values == values_) return absl::OkStatus();
   values_ = std::move(values);
   news_.settings = true;
@@ -86,10 +86,12 @@ absl::Status Network::Guard(policy::Environment& environment) {
 absl::Status Network::Publish(
     std::vector<policy::Publication> wanted,
     absl::FunctionRef<absl::Status(std::vector<policy::Publication>)> approve) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock turn(publishing_);
+  MutexLock lock(mutex_);
   if (closed_) return Refuse(reason::kCancelled, "the sandbox has ended");
   // All or none.
   std::vector<policy::Publication> all = published_;
+  lock.Unlock();
   std::vector<Listener> listeners;
   for (policy::Publication& one : wanted) {
     const auto same = absl::c_find_if(all, [&one](const policy::Publication& other) {
@@ -112,6 +114,9 @@ absl::Status Network::Publish(
     all.push_back(one);
   }
   RETURN_IF_ERROR(approve(std::move(wanted)));
+  lock.Lock();
+  // Its command is recorded, and will find the sandbox gone.
+  if (closed_) return absl::OkStatus();
   published_ = std::move(all);
   absl::c_move(listeners, std::back_inserter(news_.listeners));
   eventfd_write(news_fd_.get(), 1);
@@ -119,12 +124,12 @@ absl::Status Network::Publish(
 }
 
 std::vector<policy::Publication> Network::published() const {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   return published_;
 }
 
 Network::News Network::TakeNews() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   eventfd_t ignored = 0;
   eventfd_read(news_fd_.get(), &ignored);
   return std::exchange(news_, {});
@@ -143,14 +148,14 @@ absl::StatusOr<UniqueFd> Network::SettingsFile() const {
     settings.set_authority_certificate(authority_.certificate);
     settings.set_authority_key(authority_.key.Reveal().data(), authority_.key.size());
   }
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   for (const auto& [name, value] : values_) {
     proxy::Settings::Placeholder& entry = *settings.add_placeholders();
     entry.set_name(name);
     entry.set_placeholder(placeholders_.at(name));
     entry.set_value(value.Reveal().data(), value.size());
   }
-  lock.unlock();
+  lock.Unlock();
   std::string bytes = settings.SerializeAsString();
   const absl::Status written = WriteAll(file.get(), bytes);
   Wipe(bytes);
@@ -162,7 +167,7 @@ absl::StatusOr<UniqueFd> Network::SettingsFile() const {
 }
 
 void Network::Close() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   closed_ = true;
   news_ = {};
   values_.clear();

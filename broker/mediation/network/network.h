@@ -2,11 +2,11 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "base/daemon/mutex.h"
 #include "broker/mediation/network/authority.h"
 #include "policy/model/env/environment.h"
 #include "policy/plan/plan.h"
@@ -57,11 +57,14 @@ class Network {
   const UniqueFd news_fd_;
   Authority authority_;
   std::map<std::string, std::string> placeholders_;
-  mutable std::mutex mutex_;
-  policy::Variables values_;
-  std::vector<policy::Publication> published_;
-  News news_;
-  bool closed_ = false;
+  // Lets one command publish at a time. The gate never takes it, so a slow audit log holds up no
+  // connection.
+  Mutex publishing_ ABSL_ACQUIRED_BEFORE(mutex_);
+  mutable Mutex mutex_;
+  policy::Variables values_ ABSL_GUARDED_BY(mutex_);
+  std::vector<policy::Publication> published_ ABSL_GUARDED_BY(mutex_);
+  News news_ ABSL_GUARDED_BY(mutex_);
+  bool closed_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace spawnd::broker

@@ -8,7 +8,6 @@
 #include "base/ipc/socket.h"
 #include "base/refusal.h"
 #include "base/text.h"
-#include "broker/broker.h"
 #include "broker/mediation/network/dials.h"
 #include "broker/mediation/network/egress.h"
 #include "broker/mediation/network/tcp.h"
@@ -51,14 +50,14 @@ class SocketSource {
 
  private:
   absl::StatusOr<Frame> Ask() {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     RETURN_IF_ERROR(SendFrame(init_.get(), "", {}, MSG_DONTWAIT));
     pollfd answer = {init_.get(), POLLIN};
     if (poll(&answer, 1, kSourcePatienceMs) <= 0) return absl::UnavailableError("no answer");
     return ReceiveFrame(init_.get(), 0);
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   const UniqueFd init_;
 };
 
@@ -68,15 +67,15 @@ class NetworkGate final : public Gate {
       : context_(context), network_(network), plan_(context.record.plan) {}
   ~NetworkGate() override { network_.Close(); }
 
-  absl::Status Listen(Runtime& runtime) {
+  absl::Status Listen(TakeListener take_listener) {
     if (!dials_.usable())
       return Refuse(reason::kLimitExceeded, "the broker has too many open files");
-    const auto take = [&](Door::Kind kind, int port) {
-      doors_.push_back({runtime.TakeListener(LoopbackPort(port)), kind, port});
+    const auto take = [&](Port::Kind kind, int port) {
+      ports_.push_back({take_listener(LoopbackPort(port)), kind, port});
     };
-    if (profile().network.mode == policy::Network::Mode::kProxy) take(Door::kProxy, kProxyPort);
-    for (const int port : profile().network.local_ports) take(Door::kLocal, port);
-    source_ = std::make_shared<SocketSource>(runtime.TakeListener(kSocketSource));
+    if (profile().network.mode == policy::Network::Mode::kProxy) take(Port::kProxy, kProxyPort);
+    for (const int port : profile().network.local_ports) take(Port::kLocal, port);
+    source_ = std::make_shared<SocketSource>(take_listener(kSocketSource));
     return absl::OkStatus();
   }
 
@@ -85,7 +84,7 @@ class NetworkGate final : public Gate {
     const short events = (room ? POLLIN : 0) | (outbox_.empty() ? 0 : POLLOUT);
     std::vector<pollfd> fds = {
         {network_.news_fd(), POLLIN}, {dials_.fd(), POLLIN}, {channel_.get(), events}};
-    for (const Door& door : doors_) fds.push_back({room ? door.listener.get() : -1, POLLIN});
+    for (const Port& entry : ports_) fds.push_back({room ? entry.listener.get() : -1, POLLIN});
     return fds;
   }
 
@@ -95,14 +94,14 @@ class NetworkGate final : public Gate {
     if ((fds[2].revents & ~POLLOUT) != 0) Read();
     if (fds[1].revents != 0) dials_.Work();
     for (size_t i = 3; i < fds.size(); ++i) {
-      if (fds[i].revents != 0) Accept(doors_[i - 3]);
+      if (fds[i].revents != 0) Accept(ports_[i - 3]);
     }
-    Flush();
+    if (!outbox_.Flush(channel_.get()).ok()) Lose();
   }
 
   // What a worker wrote to a local port just before it ended is still to be delivered.
   void Drain() override {
-    std::erase_if(doors_, [](const Door& door) { return door.kind != Door::kLocal; });
+    std::erase_if(ports_, [](const Port& entry) { return entry.kind != Port::kLocal; });
     const absl::Time deadline = MonotonicNow() + kDrainPatience;
     for (bool busy = true; busy && MonotonicNow() < deadline;) {
       std::vector<pollfd> fds = Wanted();
@@ -126,16 +125,11 @@ class NetworkGate final : public Gate {
   }
 
  private:
-  struct Door {
+  struct Port {
     enum Kind { kProxy, kLocal, kPublished };
     UniqueFd listener;
     Kind kind;
     int port;  // In the sandbox.
-  };
-  struct Letter {
-    proxy::ToProxy message;
-    UniqueFd first;
-    UniqueFd second;
   };
 
   const policy::Profile& profile() const { return plan_->access.profile; }
@@ -143,28 +137,25 @@ class NetworkGate final : public Gate {
   void TakeNews() {
     Network::News news = network_.TakeNews();
     for (Network::Listener& listener : news.listeners) {
-      doors_.push_back({std::move(listener.socket), Door::kPublished, listener.port});
+      ports_.push_back({std::move(listener.socket), Port::kPublished, listener.port});
     }
     // With the old values it must not go on.
     if (news.settings && channel_.valid() && !Configure().ok()) Lose();
   }
 
   absl::Status Configure() {
-    Letter letter;
-    letter.message.mutable_configure();
-    ASSIGN_OR_RETURN(letter.first, network_.SettingsFile());
-    outbox_.push_back(std::move(letter));
+    ASSIGN_OR_RETURN(UniqueFd settings, network_.SettingsFile());
+    proxy::ToProxy message;
+    message.mutable_configure();
+    outbox_.Add(message.SerializeAsString(), {Share(std::move(settings))});
     return absl::OkStatus();
   }
 
   absl::Status StartProxy() {
-    ASSIGN_OR_RETURN(const std::string program, context_.broker.proxy_program);
     ASSIGN_OR_RETURN(auto ends, SocketPair());
     // A frame this small arrives whole, so half of one is an error and not a reason to wait.
     RETURN_IF_ERROR(SetNonBlocking(ends.first.get(), true));
-    ASSIGN_OR_RETURN(
-        proxy_, Process::Start(
-                    {.argv = {program}, .fds = {-1, -1, -1, ends.second.get()}, .directory = "/"}));
+    ASSIGN_OR_RETURN(proxy_, context_.setup.start_helper("spawnd-proxy", {ends.second.get()}));
     RETURN_IF_ERROR(Configure());
     channel_ = std::move(ends.first);
     return absl::OkStatus();
@@ -174,49 +165,33 @@ class NetworkGate final : public Gate {
   void Lose() {
     const bool finished = proxy_.End() == 0;
     channel_.Reset();
-    outbox_.clear();
+    outbox_ = {};
     ++generation_;
     if (!draining_ || !finished) Unavailable("ended, with its connections");
   }
 
-  void Post(Letter letter) {
+  void Post(const proxy::ToProxy& message, std::vector<SharedFd> fds) {
     if (const absl::Status started = channel_.valid() ? absl::OkStatus() : StartProxy();
         !started.ok()) {
       return Unavailable(absl::StrCat("cannot start: ", started.message()));
     }
-    outbox_.push_back(std::move(letter));
+    outbox_.Add(message.SerializeAsString(), std::move(fds));
   }
 
-  void Flush() {
-    for (; !outbox_.empty(); outbox_.pop_front()) {
-      const Letter& letter = outbox_.front();
-      std::vector<int> fds = {letter.first.get(), letter.second.get()};
-      std::erase(fds, -1);
-      const absl::Status sent = SendMessage(channel_.get(), letter.message, fds, MSG_DONTWAIT);
-      if (sent.ok()) continue;
-      if (!absl::IsUnavailable(sent)) Lose();
-      return;
+  void Accept(const Port& entry) {
+    const auto accepted =
+        std::make_shared<UniqueFd>(AcceptOrPause(entry.listener.get(), SOCK_NONBLOCK));
+    if (!accepted->valid()) return;
+    if (entry.kind == Port::kProxy) {
+      proxy::ToProxy message;
+      message.mutable_client();
+      return Post(message, {accepted});
     }
-  }
-
-  void Accept(const Door& door) {
-    const auto accepted = std::make_shared<UniqueFd>(
-        accept4(door.listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-    if (!accepted->valid()) {
-      // Out of descriptors, say. The listener stays readable, so trying again at once would spin.
-      if (errno != EAGAIN && errno != ECONNABORTED) absl::SleepFor(absl::Milliseconds(50));
-      return;
-    }
-    if (door.kind == Door::kProxy) {
-      Letter letter = {.first = std::move(*accepted)};
-      letter.message.mutable_client();
-      return Post(std::move(letter));
-    }
-    const bool inward = door.kind == Door::kPublished;
+    const bool inward = entry.kind == Port::kPublished;
     ++relays_pending_;
     dials_.Add(
-        [inward, port = door.port, source = source_, plan = plan_,
-         &config = context_.broker.config](const Event& given_up) {
+        [inward, port = entry.port, source = source_, plan = plan_,
+         &config = context_.setup.config](const Event& given_up) {
           if (inward) return source->Connect(port, given_up);
           const auto make = [&](int family) { return SocketOf(*plan, config, family); };
           return ConnectTcp({"127.0.0.1", "::1"}, port, make, given_up);
@@ -224,10 +199,11 @@ class NetworkGate final : public Gate {
         [this, inward, accepted](absl::StatusOr<UniqueFd> dialled) {
           --relays_pending_;
           if (!dialled.ok()) return Reset(*accepted);
-          Letter letter = {.first = std::move(*accepted), .second = *std::move(dialled)};
-          if (inward) std::swap(letter.first, letter.second);
-          letter.message.mutable_relay();
-          Post(std::move(letter));
+          std::vector<SharedFd> ends = {accepted, Share(*std::move(dialled))};
+          if (inward) std::swap(ends[0], ends[1]);
+          proxy::ToProxy message;
+          message.mutable_relay();
+          Post(message, std::move(ends));
         });
   }
 
@@ -263,7 +239,7 @@ class NetworkGate final : public Gate {
       return answer(judged.status());
     }
     dials_.Add(
-        [host, port, plan = plan_, &config = context_.broker.config](const Event& given_up) {
+        [host, port, plan = plan_, &config = context_.setup.config](const Event& given_up) {
           const auto make = [&](int family) { return SocketOf(*plan, config, family); };
           const auto dial = [&](const policy::Strings& addresses, int to) {
             return ConnectTcp(addresses, to, make, given_up);
@@ -276,11 +252,12 @@ class NetworkGate final : public Gate {
   void Answer(uint64_t id, const std::string& asked, int port, absl::StatusOr<UniqueFd> dialled) {
     const std::string host = policy::CanonicalHost(asked).value_or(asked);
     const absl::Status status = dialled.status();
-    Letter letter;
-    proxy::ToProxy::Dialled& answer = *letter.message.mutable_dialled();
+    proxy::ToProxy message;
+    std::vector<SharedFd> fds;
+    proxy::ToProxy::Dialled& answer = *message.mutable_dialled();
     answer.set_id(id);
     if (status.ok()) {
-      letter.first = *std::move(dialled);
+      fds.push_back(Share(*std::move(dialled)));
       answer.set_host(host);
       answer.set_upstream(profile().network.upstream && !IsLocalPort(profile(), host, port));
       for (const std::string& name : policy::SecretsFor(profile(), host, port)) {
@@ -296,7 +273,7 @@ class NetworkGate final : public Gate {
                                       policy::HostRule{host, false, port}.ToString(), ": ",
                                       status.message(), "."));
     }
-    outbox_.push_back(std::move(letter));
+    outbox_.Add(message.SerializeAsString(), std::move(fds));
   }
 
   void Unavailable(absl::string_view why) {
@@ -323,13 +300,13 @@ class NetworkGate final : public Gate {
   const GateContext& context_;
   Network& network_;
   const std::shared_ptr<const policy::SpawnPlan> plan_;
-  std::vector<Door> doors_;
+  std::vector<Port> ports_;
   std::shared_ptr<SocketSource> source_;
   Dials dials_;
   size_t relays_pending_ = 0;
   Process proxy_;
   UniqueFd channel_;
-  std::deque<Letter> outbox_;
+  Outbox outbox_;
   unsigned generation_ = 0;
   bool draining_ = false;
 };
@@ -337,9 +314,9 @@ class NetworkGate final : public Gate {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Gate>> MakeNetworkGate(const GateContext& context, Network& network,
-                                                      Runtime& runtime) {
+                                                      TakeListener take_listener) {
   auto gate = std::make_unique<NetworkGate>(context, network);
-  RETURN_IF_ERROR(gate->Listen(runtime));
+  RETURN_IF_ERROR(gate->Listen(take_listener));
   return gate;
 }
 

@@ -70,8 +70,6 @@ LocalBackend::LocalBackend() = default;
 LocalBackend::~LocalBackend() = default;
 
 absl::Status LocalBackend::Start() {
-  cgroups_ = sandbox::CgroupTree::Claim();
-  RETURN_IF_ERROR(ShareOpenFiles());
   ASSIGN_OR_RETURN(std::string program, FindProgram("spawnd-launcher"));
   ASSIGN_OR_RETURN(launcher_, sandbox::Launcher::Start(std::move(program)));
   return absl::OkStatus();

@@ -17,10 +17,11 @@ std::unique_ptr<Runtime> OneCommandRuntime(std::unique_ptr<sandbox::Sandbox> san
 // Turns plans into sandboxes on this machine.
 class LocalBackend final : public Backend {
  public:
+  // Takes over this process's cgroup if it can, so it comes before any other process is started.
   LocalBackend();
   ~LocalBackend() override;
 
-  // Takes over this process's cgroup if it can, and starts the launcher.
+  // Starts the launcher.
   absl::Status Start();
 
   absl::StatusOr<std::unique_ptr<Runtime>> Open(const std::string& id,
@@ -38,7 +39,7 @@ class LocalBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<sandbox::Cgroup>> CgroupFor(const std::string& id,
                                                              const policy::Profile& profile);
 
-  sandbox::CgroupTree cgroups_;
+  const sandbox::CgroupTree cgroups_ = sandbox::CgroupTree::Claim();
   std::unique_ptr<sandbox::Launcher> launcher_;
 };
 

@@ -22,12 +22,24 @@ def children(*parents):
     return [child for child, parent in _parents().items() if parent in parents]
 
 
-def descendants(ancestor):
+def _is_rpc(pid):
+    try:
+        return pathlib.Path(f"/proc/{pid}/comm").read_text() == "spawnd-rpc\n"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def rpc_helpers(broker):
+    return [pid for pid in children(broker) if _is_rpc(pid)]
+
+
+def descendants(ancestor, with_rpc=False):
+    """By default without each spawnd-rpc, since those come and go with callers, not with spawns."""
     parents = _parents()
     found = [ancestor]
     for pid in found:
         found += [child for child, parent in parents.items() if parent == pid]
-    return found[1:]
+    return [pid for pid in found[1:] if with_rpc or not _is_rpc(pid)]
 
 
 def status(pid, field):

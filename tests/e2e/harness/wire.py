@@ -35,12 +35,12 @@ class Wire:
         self.reconnect()
         self._cleanup.callback(lambda: self.grpc.close())
 
-    def reconnect(self):
+    def reconnect(self, options=()):
         """The next call is made on a new connection."""
         if self.grpc:
             self.grpc.close()
         self.grpc = grpc.insecure_channel(f"unix:{self._path}",
-                                          [("grpc.use_local_subchannel_pool", 1)])
+                                          [("grpc.use_local_subchannel_pool", 1), *options])
 
     def connect(self):
         connection = self._cleanup.enter_context(socket.socket(socket.AF_UNIX))

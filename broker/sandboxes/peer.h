@@ -2,8 +2,6 @@
 
 #include <memory>
 
-#include "broker/accept/channels.h"
-#include "broker/accept/quotas.h"
 #include "broker/secrets/redactor.h"
 #include "policy/plan/context.h"
 
@@ -14,14 +12,6 @@ struct Peer {
   policy::Caller caller;
   // The secrets of the sandboxes that it is inside. Null if it is in none.
   std::shared_ptr<const Redactor> secrets;
-};
-
-// What all of one caller's calls share.
-struct Requester : Peer {
-  Requester(Peer peer, InFlightFdQuota& unread) : Peer(std::move(peer)), channels(caller, unread) {}
-
-  Channels channels;
-  Turnstile launching;
 };
 
 }  // namespace spawnd::broker

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "broker/accept/channels.h"
+#include "broker/accept/rpc_helpers.h"
+#include "broker/spawn/queries.h"
+#include "broker/spawn/spawner.h"
+#include "helpers/rpc/messages/link.pb.h"
+
+namespace spawnd::broker {
+
+// What all of one caller's calls share.
+struct Requester {
+  Requester(Peer who, InFlightFdQuota& quota)
+      : peer(std::move(who)), channels(peer.caller, quota) {}
+
+  const Peer peer;
+  Channels channels;
+  Turnstile launching;
+};
+
+// The broker's end of one caller's spawnd-rpc, with a thread that reads it. Whatever the helper
+// asks is asked as that caller, so one that is subverted gains nothing. Only that thread ever waits
+// for the helper. Safe to share between threads.
+class RpcLink {
+ public:
+  // The references outlive this.
+  RpcLink(RpcHelper helper, Requester& requester, const Spawner& spawner, const Queries& queries)
+      : helper_(std::move(helper)), requester_(requester), spawner_(spawner), queries_(queries) {}
+  // Kills the helper, cancels its calls, and waits until their spawns have ended.
+  ~RpcLink();
+
+  absl::Status Start();
+
+  // Hands over a connection from which nothing has been read.
+  void Serve(UniqueFd connection);
+  // Forgets the connections that have closed.
+  void Prune();
+  // Each holds a descriptor of the broker's.
+  size_t connections() const;
+  bool has_calls() const;
+  // Whether the helper has ended or broken the protocol. Its connections and calls end then.
+  bool lost() const;
+
+  // Has the helper exit once every call is answered.
+  void Drain();
+  void AwaitLost(absl::Time deadline);
+
+  // For its calls.
+  void Post(const rpc::ToHelper& frame, std::vector<SharedFd> fds = {});
+  void Finish(uint64_t call, const absl::Status& status, const google::protobuf::Message* reply);
+  void NoteSpawn(uint64_t call, const std::string& spawn_id);
+  void Forget(uint64_t call);
+
+ private:
+  struct OpenCall {
+    Event* cancelled = nullptr;  // Null for one that cannot be.
+    std::string spawn_id;        // Once it has started.
+  };
+
+  void Run();
+  absl::Status Step();
+  absl::Status Dispatch(rpc::ToBroker& frame);
+  absl::Status Open(uint64_t call);
+  absl::Status Signal(uint64_t call, const v1::SignalRequest& request);
+  void Control(const rpc::ToBroker& frame);
+  template <typename Reply>
+  void Answer(uint64_t call, const absl::StatusOr<Reply>& reply) {
+    Finish(call, reply.status(), reply.ok() ? &*reply : nullptr);
+  }
+  bool IsBehind() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const RpcHelper helper_;
+  Requester& requester_;
+  const Spawner& spawner_;
+  const Queries& queries_;
+  const UniqueFd wake_{eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  std::thread thread_;
+
+  mutable Mutex mutex_;
+  CondVar changed_;
+  Outbox outbox_ ABSL_GUARDED_BY(mutex_);
+  // Copies, so that the broker counts and ends them without the helper's word.
+  std::vector<SharedFd> connections_ ABSL_GUARDED_BY(mutex_);
+  // Those that are being served on other threads.
+  std::map<uint64_t, OpenCall> calls_ ABSL_GUARDED_BY(mutex_);
+  bool draining_ ABSL_GUARDED_BY(mutex_) = false;
+  bool lost_ ABSL_GUARDED_BY(mutex_) = false;
+  std::atomic<size_t> stops_ = 0;  // Calls that are waiting for a named sandbox to end.
+};
+
+}  // namespace spawnd::broker

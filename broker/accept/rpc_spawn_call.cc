@@ -1,0 +1,127 @@
+#include "broker/accept/rpc_spawn_call.h"
+
+#include "base/refusal.h"
+#include "broker/accept/rpc_link.h"
+#include "spawnd/v1/channel.pb.h"
+
+namespace spawnd::broker {
+namespace {
+
+// A Spawn's descriptors go straight to the caller's channel. An Exec's go to the helper, which
+// moves the bytes.
+class RpcSpawnCall final : public SpawnCall {
+ public:
+  RpcSpawnCall(RpcLink& link, Requester& requester, rpc::ToBroker& frame)
+      : SpawnCall(requester.peer, requester.launching),
+        link_(link),
+        channels_(requester.channels),
+        number_(frame.call()),
+        exec_(frame.has_exec()) {
+    if (exec_) {
+      request.mutable_command()->Swap(frame.mutable_exec());
+    } else {
+      request.Swap(frame.mutable_spawn());
+    }
+  }
+
+  ~RpcSpawnCall() override {
+    room_.reset();
+    // Last, since the session may end then.
+    link_.Forget(number_);
+  }
+
+  absl::Status CheckDeliverable() const override {
+    if (!exec_) return channels_.Check(request.channel_id());
+    if (request.command().stdio().extra_fds().empty()) return absl::OkStatus();
+    return Refuse(reason::kInvalidRequest, "Exec carries no extra_fds. Use Spawn.");
+  }
+
+  absl::Status Reserve(const WaitContext& wait) override {
+    if (exec_) return absl::OkStatus();
+    // Three streams and a pidfd at most, beside the terminal and the extras.
+    const v1::Stdio& stdio = request.command().stdio();
+    const size_t count = 4 + (stdio.has_terminal() ? 1 : 0) + stdio.extra_fds_size();
+    ASSIGN_OR_RETURN(room_, channels_.Reserve(request.channel_id(), count, wait));
+    return absl::OkStatus();
+  }
+
+  absl::Status Start(v1::Started started, sandbox::Worker worker) override {
+    rpc::ToHelper frame;
+    std::vector<SharedFd> fds;
+    if (exec_) {
+      const auto attach = [&fds](UniqueFd& fd) {
+        const bool present = fd.valid();
+        if (present) fds.push_back(Share(std::move(fd)));
+        return present;
+      };
+      frame.mutable_streams()->set_input(attach(worker.input));
+      frame.mutable_streams()->set_output(attach(worker.output));
+      frame.mutable_streams()->set_error(attach(worker.error));
+      frame.mutable_streams()->set_terminal(attach(worker.terminal));
+      link_.NoteSpawn(number_, started.spawn_id());
+    } else {
+      RETURN_IF_ERROR(SendToChannel(started.spawn_id(), std::exchange(worker, {})));
+    }
+    v1::SpawnEvent event;
+    *event.mutable_started() = std::move(started);
+    Post(frame, event, std::move(fds));
+    return absl::OkStatus();
+  }
+
+  void Deny(const v1::Denied& denied) override {
+    rpc::ToHelper frame;
+    frame.set_droppable(true);
+    v1::SpawnEvent event;
+    *event.mutable_denied() = denied;
+    Post(frame, event, {});
+  }
+
+  void Finish(const absl::StatusOr<v1::Exited>& outcome) override {
+    room_.reset();
+    v1::SpawnEvent event;
+    if (outcome.ok()) *event.mutable_exited() = *outcome;
+    link_.Finish(number_, outcome.status(), outcome.ok() ? &event : nullptr);
+  }
+
+ private:
+  void Post(rpc::ToHelper& frame, const v1::SpawnEvent& event, std::vector<SharedFd> fds) {
+    frame.set_call(number_);
+    frame.set_reply(event.SerializeAsString());
+    link_.Post(frame, std::move(fds));
+  }
+
+  absl::Status SendToChannel(const std::string& spawn_id, const sandbox::Worker& worker) {
+    v1::ChannelMessage message;
+    message.mutable_descriptors()->set_spawn_id(spawn_id);
+    std::vector<int> fds;
+    const auto add = [&](v1::Descriptor::Role role, const UniqueFd& fd, int number = 0) {
+      if (!fd.valid()) return;
+      v1::Descriptor& descriptor = *message.mutable_descriptors()->add_descriptors();
+      descriptor.set_role(role);
+      descriptor.set_worker_fd(number);
+      fds.push_back(fd.get());
+    };
+    add(v1::Descriptor::ROLE_STDIN, worker.input);
+    add(v1::Descriptor::ROLE_STDOUT, worker.output);
+    add(v1::Descriptor::ROLE_STDERR, worker.error);
+    add(v1::Descriptor::ROLE_TERMINAL, worker.terminal);
+    for (const auto& [number, fd] : worker.extra) add(v1::Descriptor::ROLE_EXTRA, fd, number);
+    add(v1::Descriptor::ROLE_PIDFD, worker.pidfd);
+    return std::exchange(room_, nullptr)->Send(message.SerializeAsString(), fds);
+  }
+
+  RpcLink& link_;
+  Channels& channels_;
+  const uint64_t number_;
+  const bool exec_;
+  std::unique_ptr<InFlightFdQuota::Reservation> room_;
+};
+
+}  // namespace
+
+std::shared_ptr<SpawnCall> MakeSpawnCall(RpcLink& link, Requester& requester,
+                                         rpc::ToBroker& frame) {
+  return std::make_shared<RpcSpawnCall>(link, requester, frame);
+}
+
+}  // namespace spawnd::broker

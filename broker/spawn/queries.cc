@@ -1,0 +1,197 @@
+#include "broker/spawn/queries.h"
+
+#include <csignal>
+
+#include "base/daemon/proto_time.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/spawn/describe.h"
+#include "policy/model/parse/load.h"
+#include "proto/checks.h"
+
+namespace spawnd::broker {
+namespace {
+
+constexpr size_t kMaxListedArgvBytes = 2048;
+
+bool Owns(const policy::Caller& caller, const SpawnRecord& spawn) {
+  return policy::Owns(caller, spawn.plan->access.caller);
+}
+
+// The caller's words with only its own secrets blanked. To blank the spawn's too would tell it
+// whether it had guessed one.
+SpawnRecord AsItsCallerWrote(const SpawnRecord& record,
+                             const std::shared_ptr<const Redactor>& callers_secrets) {
+  const auto blank = [&](const std::string& text) { return Blank(callers_secrets, text); };
+  const policy::SpawnPlan& plan = *record.plan;
+  SpawnRecord shown = {.id = record.id,
+                       .plan = record.plan,
+                       .workspace = blank(plan.workspace.path()),
+                       .published = record.published,
+                       .start_time = record.start_time,
+                       .pid = record.pid};
+  for (const std::string& argument : plan.argv) shown.argv.push_back(blank(argument));
+  for (const auto& [key, value] : plan.labels)
+    shown.labels[ToUtf8(blank(key))] = ToUtf8(blank(value));
+  return shown;
+}
+
+v1::SpawnInfo ToInfo(const SpawnRecord& record) {
+  const policy::Access& access = record.plan->access;
+  v1::SpawnInfo info;
+  info.set_spawn_id(record.id);
+  info.set_profile(access.profile.name);
+  size_t room = kMaxListedArgvBytes;
+  for (const std::string& argument : record.argv) {
+    if (argument.size() >= room) {
+      info.add_argv(ToUtf8(argument.substr(0, room)) + "...");
+      break;
+    }
+    info.add_argv(ToUtf8(argument));
+    room -= argument.size() + 1;
+  }
+  *info.mutable_backend() = DescribeBackend(access);
+  info.set_workspace(ToUtf8(record.workspace));
+  info.set_pid(record.pid);
+  ToProto(record.start_time, info.mutable_start_time());
+  info.set_caller_uid(access.caller.uid);
+  info.set_parent_id(access.caller.parent_id);
+  info.set_sandbox(record.plan->sandbox);
+  DescribePorts(record.published, *info.mutable_published());
+  info.mutable_labels()->insert(record.labels.begin(), record.labels.end());
+  return info;
+}
+
+v1::SandboxInfo ToInfo(const ManagedSandbox& sandbox, const ManagedSandbox::State& state,
+                       bool for_owner) {
+  const policy::Access& access = sandbox.plan().access;
+  v1::SandboxInfo info;
+  info.set_sandbox_id(sandbox.id());
+  info.set_profile(access.profile.name);
+  info.set_name(sandbox.plan().sandbox);
+  *info.mutable_backend() = DescribeBackend(access);
+  info.set_workspace(
+      ToUtf8((for_owner ? state.latest : AsItsCallerWrote(state.latest, state.callers_secrets))
+                 .workspace));
+  ToProto(sandbox.start_time(), info.mutable_start_time());
+  ToProto(state.last_use, info.mutable_last_use_time());
+  info.set_running(state.running);
+  if (const Network* network = sandbox.network()) {
+    DescribePorts(network->published(), *info.mutable_published());
+  }
+  info.set_caller_uid(access.caller.uid);
+  info.set_parent_id(access.caller.parent_id);
+  return info;
+}
+
+}  // namespace
+
+absl::Status Queries::CheckCall(const Caller& caller,
+                                const google::protobuf::Message& request) const {
+  RETURN_IF_ERROR(policy::CheckCaller(policies.Current()->policy(), caller, config));
+  return CheckKnownFields(request);
+}
+
+absl::Status Queries::Health(const Caller& caller) const {
+  if (stopping.raised()) return Refuse(reason::kShuttingDown, "the broker is stopping.");
+  return policies.For(caller).status();
+}
+
+absl::Status Queries::Signal(const Caller& caller, const v1::SignalRequest& request) const {
+  RETURN_IF_ERROR(CheckCall(caller, request));
+  if (request.has_stop_sandbox()) {
+    if (!request.spawn_id().empty() || request.signal() != 0 || request.process_group()) {
+      return Refuse(reason::kInvalidRequest, "stop_sandbox takes no other field. Leave them out.");
+    }
+    return sandboxes.Stop(caller, request.stop_sandbox().profile(), request.stop_sandbox().name());
+  }
+  RETURN_IF_ERROR(CheckSignal(request.signal()));
+  absl::Status result =
+      Refuse(reason::kUnknownSpawn, "no running spawn of yours has the id ",
+             Quoted(request.spawn_id()), ". It may have ended; `spawnctl ps` lists the others.");
+  const bool owner = policy::IsOwner(caller, config);
+  registry.With(request.spawn_id(), [&](const SpawnRecord& spawn, Supervisor& supervisor) {
+    if (!owner && !Owns(caller, spawn)) return;
+    if (supervisor.Signal(request.signal(), request.process_group()).ok())
+      result = absl::OkStatus();
+  });
+  return result;
+}
+
+absl::StatusOr<v1::DescribeResponse> Queries::Describe(const Caller& caller,
+                                                       const v1::DescribeRequest& request) const {
+  v1::DescribeResponse response;
+  ASSIGN_OR_RETURN(const auto loaded, policies.For(caller));
+  RETURN_IF_ERROR(CheckCall(caller, request));
+  for (const std::string& name : request.profile().empty()
+                                     ? policy::UsableProfiles(loaded->policy(), caller, config)
+                                     : policy::Strings{request.profile()}) {
+    ASSIGN_OR_RETURN(const policy::Access access,
+                     policy::Authorize(loaded->policy(), caller, name, config, LookUpAccount));
+    *response.add_profiles() = DescribeProfile(access);
+  }
+  return response;
+}
+
+absl::StatusOr<v1::ListResponse> Queries::List(const Caller& caller,
+                                               const v1::ListRequest& request) const {
+  v1::ListResponse response;
+  RETURN_IF_ERROR(CheckCall(caller, request));
+  const bool owner = policy::IsOwner(caller, config);
+  if (request.all() && !owner) {
+    return Refuse(reason::kCallerNotAllowed,
+                  "only the broker's owner may list every caller's spawns. Leave out --all.");
+  }
+  for (const auto& [spawn, callers_secrets] : registry.List()) {
+    if (!request.all() && !Owns(caller, *spawn)) continue;
+    *response.add_spawns() =
+        owner ? ToInfo(*spawn) : ToInfo(AsItsCallerWrote(*spawn, callers_secrets));
+  }
+
+  for (const std::shared_ptr<ManagedSandbox>& sandbox : sandboxes.All()) {
+    const ManagedSandbox::State state = sandbox->state();
+    if (sandbox->named() && state.open && !state.ending &&
+        (request.all() || policy::Owns(caller, sandbox->plan().access.caller))) {
+      *response.add_sandboxes() = ToInfo(*sandbox, state, owner);
+    }
+  }
+
+  *response.mutable_broker() = StatusFor(caller);
+  return response;
+}
+
+v1::BrokerStatus Queries::StatusFor(const Caller& caller) const {
+  const bool owner = policy::IsOwner(caller, config);
+  v1::BrokerStatus status;
+  status.set_policy_problem(ToUtf8(policies.For(caller).status().message()));
+  const std::shared_ptr<const LoadedPolicy> loaded = policies.Current();
+
+  status.mutable_enforceable_limits()->Add(cgroups.enforceable().begin(),
+                                           cgroups.enforceable().end());
+  status.set_limits_problem(ToUtf8(cgroups.problem()));
+  status.set_version(SPAWND_VERSION);
+  status.set_pid(getpid());
+  status.set_uid(config.owner.uid);
+  ToProto(start_time, status.mutable_start_time());
+  status.set_policy_path(ToUtf8(policies.path()));
+  ToProto(loaded->load_time(), status.mutable_policy_load_time());
+  status.set_profile_count(policy::UsableProfiles(loaded->policy(), caller, config).size());
+  status.set_state_dir(ToUtf8(config.state_dir));
+  status.set_policy_changed(policy::FilesHaveChanged(loaded->policy()));
+  status.set_prepared_sandboxes(pool.Count(
+      [&](const policy::Caller& whose) { return owner || policy::Owns(caller, whose); }));
+  status.set_system(config.system);
+  return status;
+}
+
+absl::StatusOr<v1::ReloadResponse> Queries::Reload(const Caller& caller,
+                                                   const v1::ReloadRequest& request) const {
+  RETURN_IF_ERROR(CheckCall(caller, request));
+  if (!policy::IsOwner(caller, config)) {
+    return Refuse(reason::kCallerNotAllowed, "only the broker's owner, uid ", config.owner.uid,
+                  ", may reload the policy, and only from outside any sandbox.");
+  }
+  return reloader.Reload(request.stop_revoked());
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "broker/cache/pool.h"
+#include "broker/spawn/reload.h"
+
+namespace spawnd::broker {
+
+// Answers every call of spawnd.v1.Broker that starts nothing. Safe to share between threads.
+struct Queries {
+  using Caller = policy::Caller;
+
+  // Whether a spawn could be granted.
+  absl::Status Health(const Caller& caller) const;
+  // With stop_sandbox, it waits for that sandbox's commands.
+  absl::Status Signal(const Caller& caller, const v1::SignalRequest& request) const;
+  absl::StatusOr<v1::DescribeResponse> Describe(const Caller& caller,
+                                                const v1::DescribeRequest& request) const;
+  absl::StatusOr<v1::ListResponse> List(const Caller& caller, const v1::ListRequest& request) const;
+  absl::StatusOr<v1::ReloadResponse> Reload(const Caller& caller,
+                                            const v1::ReloadRequest& request) const;
+
+  const policy::BrokerConfig& config;
+  PolicyStore& policies;
+  const Registry& registry;
+  Sandboxes& sandboxes;
+  const Pool& pool;
+  const sandbox::CgroupTree& cgroups;
+  const Reloader& reloader;
+  const Event& stopping;
+  const absl::Time start_time = absl::Now();
+
+ private:
+  absl::Status CheckCall(const Caller& caller, const google::protobuf::Message& request) const;
+  v1::BrokerStatus StatusFor(const Caller& caller) const;
+};
+
+}  // namespace spawnd::broker

@@ -1,0 +1,327 @@
+#include "broker/spawn/spawner.h"
+
+#include "absl/strings/cord.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "base/daemon/thread.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/secrets/redactor.h"
+#include "broker/secrets/sources.h"
+#include "broker/spawn/describe.h"
+#include "broker/spawn/request.h"
+#include "policy/model/backends.h"
+#include "policy/model/credentials.h"
+#include "policy/model/routes.h"
+#include "proto/checks.h"
+
+namespace spawnd::broker {
+namespace {
+
+// Ending a sandbox and making the next keep two processors busy. The caller's answer goes first.
+constexpr absl::Duration kHeadStart = absl::Milliseconds(1);
+
+// Adds the program and the fix to the sandbox's bare word that execve failed.
+absl::Status ExplainStartFailure(const absl::Status& failure, const SpawnRecord& record) {
+  const std::string why = ReasonOf(failure);
+  const bool missing = why == reason::kCommandNotFound.name;
+  if (!missing && why != reason::kCommandNotExecutable.name) return failure;
+
+  return Refuse(missing ? reason::kCommandNotFound : reason::kCommandNotExecutable, "profile ",
+                Quoted(record.plan->access.profile.name), " cannot run ",
+                Quoted(record.plan->argv[0]), ": ", failure.message(), ". ",
+                missing ? policy::BackendOf(record.plan->access.profile).not_found_hint
+                        : "Check that it is a program and has execute permission.");
+}
+
+absl::Status WithMessage(const absl::Status& status, const std::string& message) {
+  absl::Status result(status.code(), message);
+  status.ForEachPayload(
+      [&](absl::string_view key, const absl::Cord& value) { result.SetPayload(key, value); });
+  return result;
+}
+
+// A script loses only the words that look like tokens, or one of them would hide all that it does.
+policy::Strings BlankTokens(const policy::Strings& argv) {
+  policy::Strings blanked;
+  bool is_value = false;
+  for (const std::string& text : argv) {
+    blanked.push_back(is_value ? policy::kBlank : policy::BlankTokens(text));
+    is_value =
+        text.starts_with("--") && !absl::StrContains(text, '=') && policy::IsCredentialName(text);
+  }
+  return blanked;
+}
+
+// One call, through its five steps. Nothing of the caller's runs before the last, so only the first
+// four can refuse it for a reason of the policy's or the broker's.
+class Spawn {
+ public:
+  Spawn(const Spawner& parts, std::shared_ptr<SpawnCall> call)
+      : call_(std::move(call)), parts_(parts) {}
+
+  // Counts it against its caller's limit, before there is a thread: a flood must not make threads.
+  absl::Status Admit() {
+    ASSIGN_OR_RETURN(loaded_, parts_.policies.For(caller_));
+    record_->policy = loaded_->version();
+    RETURN_IF_ERROR(policy::CheckCaller(loaded_->policy(), caller_, parts_.config));
+    if (call_->cancelled.fd() < 0) {
+      return Refuse(reason::kLimitExceeded,
+                    "the broker has too many open files. Wait for spawns to end.");
+    }
+    limit_ = policy::SpawnLimit(loaded_->policy(), caller_);
+    ASSIGN_OR_RETURN(place_, parts_.registry.Admit(caller_.uid, limit_));
+    return absl::OkStatus();
+  }
+
+  // The other steps.
+  void Proceed() {
+    const absl::StatusOr<audit::Recorded> recorded = [this]() -> absl::StatusOr<audit::Recorded> {
+      RETURN_IF_ERROR(UnlessUnwanted(Decide()));
+      RETURN_IF_ERROR(UnlessUnwanted(Acquire()));
+      return Record();
+    }();
+    if (!recorded.ok()) return Decline(recorded.status());
+    if (const absl::Status started = Run(*recorded); !started.ok()) {
+      parts_.audit.FailedStart(*record_, Blank(started));
+      return Finish(started);
+    }
+    // The broker keeps no secret of a running worker's, unless its sandbox's gates need it.
+    secrets_.reset();
+    call_->request = {};
+    const v1::Exited exited = supervisor_->Run();
+    use_->sandbox().Silence(record_->id);
+    parts_.audit.Exit(*record_, exited, denials_);
+    Finish(exited);
+    TidyUp();
+  }
+
+  void Decline(const absl::Status& why) {
+    parts_.audit.Refusal(record_->policy.get(), caller_, Blank(call_->request.command().profile()),
+                         ShownProgram(), Blank(why));
+    Finish(why);
+  }
+
+ private:
+  // Makes the plan and the environment.
+  absl::Status Decide() {
+    RETURN_IF_ERROR(CheckKnownFields(call_->request));
+    ASSIGN_OR_RETURN(ParsedCommand command, ParseCommand(call_->request.command()));
+    ASSIGN_OR_RETURN(const policy::Access access,
+                     policy::Authorize(loaded_->policy(), caller_, command.request.profile,
+                                       parts_.config, LookUpAccount));
+    RETURN_IF_ERROR(place_->Claim(access.profile));
+    ASSIGN_OR_RETURN(decision_, loaded_->planner().Plan(access, command.request));
+    record_->plan = decision_.plan;
+    RETURN_IF_ERROR(call_->CheckDeliverable());
+    worker_spec_ = std::move(command.stdio);
+    worker_spec_.mutable_argv()->Add(plan().argv.begin(), plan().argv.end());
+    worker_spec_.set_cwd(plan().cwd);
+    return BuildEnvironment(command.offered);
+  }
+
+  absl::Status BuildEnvironment(const policy::Variables& offered) {
+    ASSIGN_OR_RETURN(policy::EnvironmentSources sources,
+                     ReadSources(plan(), parts_.config.system, loaded_->secret_cache(), wait_));
+    // An old policy and its cache must not last as long as a worker does.
+    loaded_.reset();
+    sources.broker = &parts_.environment;
+    sources.offered = &offered;
+    ASSIGN_OR_RETURN(environment_,
+                     policy::BuildEnvironment(plan().access.profile, plan().base_env, sources));
+    secrets_ = std::make_shared<Redactor>(environment_, secrets_);
+    record_->cwd = Blank(plan().cwd);
+    record_->workspace = Blank(plan().workspace.path());
+    record_->secret_names = environment_.secret_names;
+    for (const std::string& argument : plan().argv) record_->argv.push_back(Blank(argument));
+    record_->argv = BlankTokens(record_->argv);
+    for (const auto& [key, value] : plan().labels) {
+      record_->labels[ToUtf8(Blank(key))] = ToUtf8(policy::BlankTokens(Blank(value)));
+    }
+    return absl::OkStatus();
+  }
+
+  // Gets a confined process that has no secret yet, and room to deliver its descriptors.
+  absl::Status Acquire() {
+    RETURN_IF_ERROR(EnterSandbox());
+    if (Network* network = use_->sandbox().network()) {
+      RETURN_IF_ERROR(network->Guard(environment_));
+    } else if (policy::HasPlaceholders(plan().access.profile) || !plan().publish.empty()) {
+      return Refuse(reason::kCannotEnforce,
+                    "the sandbox has no proxy. Set network.mode = \"proxy\".");
+    }
+    RETURN_IF_ERROR(call_->Reserve(wait_));
+    return CheckNotRevoked();
+  }
+
+  absl::Status EnterSandbox() {
+    const std::unique_ptr<PreparedSandbox> prepared =
+        plan().publish.empty() ? parts_.pool.Take(decision_.remembered) : nullptr;
+    record_->id = prepared != nullptr ? prepared->id() : RandomHex(8);
+    // A slow host or engine must not hold up the caller's other spawns.
+    std::unique_lock turn(call_->launching, std::defer_lock);
+    if (policy::BackendOf(plan().access.profile).uses_launcher && plan().sandbox.empty() &&
+        prepared == nullptr) {
+      turn.lock();
+    }
+    RETURN_IF_ERROR(wait_.Check());
+    SandboxRequest request = {.record = *record_,
+                              .protected_paths = std::move(decision_.protected_paths),
+                              .secrets = secrets_,
+                              .callers_secrets = call_->peer.secrets,
+                              .on_denied = std::bind_front(&Spawn::Deny, this),
+                              .prepared = prepared != nullptr ? prepared->TakeRuntime() : nullptr};
+    ASSIGN_OR_RETURN(use_, parts_.sandboxes.Acquire(request, limit_, wait_));
+    if (!plan().sandbox.empty()) record_->sandbox_id = use_->sandbox().id();
+    return use_->NewJob(plan(), wait_);
+  }
+
+  absl::StatusOr<audit::Recorded> Record() {
+    // It opens its streams while the record is written.
+    use_->Announce(worker_spec_);
+    record_->start_time = absl::Now();
+    if (plan().publish.empty()) return parts_.audit.Spawn(*record_);
+    // A named sandbox keeps its ports, so none is opened without a record.
+    absl::StatusOr<audit::Recorded> recorded;
+    RETURN_IF_ERROR(use_->sandbox().network()->Publish(plan().publish,
+                                                       [&](std::vector<policy::Publication> ports) {
+                                                         record_->published = std::move(ports);
+                                                         recorded = parts_.audit.Spawn(*record_);
+                                                         return recorded.status();
+                                                       }));
+    return recorded;
+  }
+
+  // Starts the worker, and hands it to the caller.
+  absl::Status Run(const audit::Recorded& recorded) {
+    absl::StatusOr<SandboxUse::Running> running =
+        use_->Run(recorded, worker_spec_, std::exchange(environment_, {}).ToBlock());
+    if (!running.ok()) return ExplainStartFailure(running.status(), *record_);
+    record_->pid = running->worker.pid;
+    supervisor_.emplace(*record_, use_->sandbox(), running->job, call_->cancelled, parts_.stopping);
+    place_->Publish({record_, call_->peer.secrets}, *supervisor_);
+    // It has run, so its caller is told of an exit and not of a refusal.
+    if (!CheckNotRevoked().ok()) supervisor_->Revoke();
+    const absl::Status delivered = call_->Start(StartedEvent(), std::move(running->worker));
+    if (delivered.ok()) return absl::OkStatus();
+    running->job.Kill();
+    running->job.Wait().IgnoreError();
+    return Refuse(
+        reason::kCancelled,
+        "the command started, and was killed because its descriptors could not be delivered (",
+        delivered.message(), "). Keep the channel open.");
+  }
+
+  v1::Started StartedEvent() const {
+    v1::Started started;
+    started.set_spawn_id(record_->id);
+    started.set_profile(plan().access.profile.name);
+    *started.mutable_backend() = DescribeBackend(plan().access);
+    started.set_workspace(ToUtf8(plan().workspace.path()));
+    started.set_cwd(ToUtf8(plan().cwd));
+    started.set_pid(record_->pid);
+    DescribePorts(record_->published, *started.mutable_published());
+    if (!plan().sandbox.empty()) {
+      v1::SandboxUse& use = *started.mutable_sandbox();
+      use.set_name(plan().sandbox);
+      use.set_sandbox_id(record_->sandbox_id);
+      use.set_created(use_->created);
+      use.set_replaced_because(ToUtf8(use_->replaced_because));
+    }
+    return started;
+  }
+
+  void Deny(const v1::Denied& denied) {
+    ++denials_;
+    call_->Deny(denied);
+  }
+
+  void Finish(const absl::StatusOr<v1::Exited>& outcome) {
+    // First, so that a caller who has seen the end can use the place again.
+    place_.reset();
+    if (use_ != nullptr) use_->sandbox().Silence(record_->id);
+    call_->Finish(outcome);
+  }
+
+  // Ends the sandbox, and gets ready for the next command.
+  void TidyUp() {
+    ManagedSandbox& sandbox = use_->sandbox();
+    if (!sandbox.kept()) absl::SleepFor(kHeadStart);
+    supervisor_.reset();
+    use_->EndJob();
+    if (sandbox.kept() && !sandbox.ending()) sandbox.runtime().Prepare();
+    use_.reset();
+    if (!parts_.stopping.raised() && plan().publish.empty())
+      parts_.pool.Refill(decision_.remembered);
+  }
+
+  // For a reload that stopped revoked spawns before this one was listed.
+  absl::Status CheckNotRevoked() const {
+    if (parts_.registry.revocations == revocations_) return absl::OkStatus();
+    const absl::Status granted = parts_.policies.CheckStillGranted(*record_);
+    return WithMessage(granted, absl::StrCat("the policy changed while the spawn was starting: ",
+                                             granted.message(), ". Try again."));
+  }
+
+  // A step that was interrupted fails in words of its own, which would hide the cause.
+  absl::Status UnlessUnwanted(const absl::Status& outcome) const {
+    if (parts_.stopping.raised())
+      return Refuse(reason::kShuttingDown, "the broker is stopping. Try again.");
+    RETURN_IF_ERROR(wait_.Check());
+    return outcome;
+  }
+
+  const policy::SpawnPlan& plan() const { return *record_->plan; }
+
+  std::string Program() const {
+    const v1::Command& command = call_->request.command();
+    const auto& argv = command.argv().empty() ? command.raw().argv() : command.argv();
+    return argv.empty() ? "" : argv[0];
+  }
+
+  std::string ShownProgram() const {
+    return policy::BlankTokens(Blank(Program()).substr(0, PATH_MAX));
+  }
+
+  std::string Blank(const std::string& text) const { return broker::Blank(secrets_, text); }
+
+  absl::Status Blank(const absl::Status& status) const {
+    // The message may quote the program, which by a slip may be a whole command line.
+    return WithMessage(status,
+                       Blank(absl::StrReplaceAll(status.message(),
+                                                 {{Quoted(Program()), Quoted(ShownProgram())}})));
+  }
+
+  // First, so that it goes last: the caller's session lasts until its calls are gone.
+  const std::shared_ptr<SpawnCall> call_;
+  const Spawner& parts_;
+  const policy::Caller& caller_ = call_->peer.caller;
+  const WaitContext wait_ = {{&call_->cancelled, &parts_.stopping}};
+  // Read before the policy, so that no reload can fall between the two unseen.
+  const unsigned revocations_ = parts_.registry.revocations;
+  // Other threads read it once it is published, so it no longer changes then.
+  const std::shared_ptr<SpawnRecord> record_ = std::make_shared<SpawnRecord>();
+  std::shared_ptr<const LoadedPolicy> loaded_;
+  size_t limit_ = 0;
+  Planner::Decision decision_;
+  sandbox::WorkerSpec worker_spec_;
+  policy::Environment environment_;
+  std::shared_ptr<const Redactor> secrets_ = call_->peer.secrets;
+  std::atomic<size_t> denials_ = 0;
+  std::unique_ptr<SandboxUse> use_;
+  std::optional<Supervisor> supervisor_;
+  std::unique_ptr<Registry::Place> place_;
+};
+
+}  // namespace
+
+void Spawner::Start(std::shared_ptr<SpawnCall> call) const {
+  const auto spawn = std::make_shared<Spawn>(*this, std::move(call));
+  absl::Status started = spawn->Admit();
+  if (started.ok()) started = RunOnSpareThread([spawn] { spawn->Proceed(); });
+  if (!started.ok()) spawn->Decline(started);
+}
+
+}  // namespace spawnd::broker

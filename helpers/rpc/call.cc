@@ -1,0 +1,107 @@
+#include "helpers/rpc/call.h"
+
+#include "base/daemon/event.h"
+#include "helpers/rpc/server.h"
+
+namespace spawnd::rpc {
+namespace {
+
+// Denied events are dropped for a caller that is this far behind.
+constexpr size_t kMaxBacklogBytes = 192 << 10;
+
+constexpr size_t kMaxEarlyEvents = 64;
+
+// A call of one request, whose replies are the broker's own.
+class BrokerCall final : public Call {
+ public:
+  using Field = google::protobuf::MessageLite* (*)(ToBroker&);
+
+  BrokerCall(Server& server, Stream& stream, Field field) : Call(server, stream), field_(field) {}
+
+ private:
+  absl::Status Advance() override {
+    if (number() == 0) {
+      ToBroker frame;
+      ASSIGN_OR_RETURN(const bool read, ReadRequest(*field_(frame)));
+      return read ? Ask(std::move(frame)) : absl::OkStatus();
+    }
+    if (!answer_) return absl::OkStatus();
+    if (answer_->has_reply()) stream_.Write(answer_->reply());
+    stream_.Finish(StatusOf(answer_->finish()));
+    return absl::OkStatus();
+  }
+
+  const Field field_;
+};
+
+template <auto kMutable>
+google::protobuf::MessageLite* FieldOf(ToBroker& frame) {
+  return (frame.*kMutable)();
+}
+
+}  // namespace
+
+Call::Call(Server& server, Stream& stream)
+    : Task(server.loop()), link_(server.link()), stream_(stream), server_(server) {
+  Wake();
+}
+
+void Call::Work() {
+  const size_t before = stream_.held_bytes();
+  WakeAt(stream_.deadline());
+  const bool late = MonotonicNow() >= stream_.deadline();
+  const absl::Status status = late ? absl::DeadlineExceededError("Deadline Exceeded") : Advance();
+  if (!status.ok()) stream_.Finish(status);
+  if (stream_.held_bytes() > before) server_.NoteGrowth(stream_.held_bytes() - before);
+  if (stream_.finished()) stream_.call.reset();
+}
+
+void Call::Hear(const ToHelper& frame, std::vector<UniqueFd> /*fds*/) {
+  if (frame.has_finish()) {
+    answer_ = frame;
+    return;
+  }
+  server_.NoteGrowth(frame.reply().size());
+  if (!frame.droppable()) {
+    started_ = true;
+    stream_.Write(frame.reply());
+    for (const std::string& early : std::exchange(early_, {})) stream_.Write(early);
+  } else if (!started_) {
+    if (early_.size() < kMaxEarlyEvents) early_.push_back(frame.reply());
+  } else if (stream_.backlog() < kMaxBacklogBytes) {
+    stream_.Write(frame.reply());
+  }
+}
+
+absl::StatusOr<bool> Call::ReadRequest(google::protobuf::MessageLite& request) {
+  if (stream_.input_ended()) return absl::InternalError("the call has no request");
+  ASSIGN_OR_RETURN(const std::optional<std::string> bytes, stream_.Take());
+  if (bytes && !request.ParseFromString(*bytes)) return absl::InternalError("malformed request");
+  return bytes.has_value();
+}
+
+absl::Status Call::Ask(ToBroker request) {
+  answer_.reset();
+  const auto listener = [this](const ToHelper& frame, std::vector<UniqueFd> fds) {
+    Hear(frame, std::move(fds));
+    Wake();
+  };
+  ASSIGN_OR_RETURN(number_, link_.Begin(std::move(request), listener));
+  return absl::OkStatus();
+}
+
+std::unique_ptr<Call> MakeBrokerCall(Server& server, Stream& stream) {
+  constexpr std::pair<absl::string_view, BrokerCall::Field> kMethods[] = {
+      {"/spawnd.v1.Broker/Spawn", FieldOf<&ToBroker::mutable_spawn>},
+      {"/spawnd.v1.Broker/Signal", FieldOf<&ToBroker::mutable_signal>},
+      {"/spawnd.v1.Broker/Describe", FieldOf<&ToBroker::mutable_describe>},
+      {"/spawnd.v1.Broker/List", FieldOf<&ToBroker::mutable_list>},
+      {"/spawnd.v1.Broker/Reload", FieldOf<&ToBroker::mutable_reload>},
+  };
+  for (const auto& [method, field] : kMethods) {
+    if (stream.method() == method) return std::make_unique<BrokerCall>(server, stream, field);
+  }
+  return nullptr;
+}
+
+}  // namespace spawnd::rpc

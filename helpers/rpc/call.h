@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "helpers/rpc/broker_link.h"
+#include "helpers/rpc/stream.h"
+
+namespace spawnd::rpc {
+
+class Server;
+
+// Serves one stream, and is destroyed when that is finished or closed. The broker is told then.
+class Call : public Task {
+ public:
+  Call(Server& server, Stream& stream);
+  ~Call() override { link_.Abandon(number_); }
+
+ protected:
+  // Does what can be done now. An error finishes the call.
+  virtual absl::Status Advance() = 0;
+  // Takes one of the broker's frames. Advance() follows.
+  virtual void Hear(const ToHelper& frame, std::vector<UniqueFd> fds);
+
+  // Reads the one message of a call that has only one. False until it is here.
+  absl::StatusOr<bool> ReadRequest(google::protobuf::MessageLite& request);
+  absl::Status Ask(ToBroker request);
+  // The number of the last Ask() on the link, or 0.
+  uint64_t number() const { return number_; }
+
+  BrokerLink& link_;
+  Stream& stream_;
+  bool started_ = false;            // Its first reply has come.
+  std::optional<ToHelper> answer_;  // The frame that finished the last Ask().
+
+ private:
+  void Work() final;
+
+  Server& server_;
+  uint64_t number_ = 0;
+  // Denied events that came before Started, which is always first.
+  std::vector<std::string> early_;
+};
+
+// Each returns null for a method that is not its own.
+std::unique_ptr<Call> MakeBrokerCall(Server& server, Stream& stream);
+std::unique_ptr<Call> MakeExecCall(Server& server, Stream& stream);
+std::unique_ptr<Call> MakeStandardCall(Server& server, Stream& stream);
+
+}  // namespace spawnd::rpc

@@ -1,0 +1,2 @@
+# The messages of gRPC's health and reflection services.
+spawnd_messages(standard_proto)

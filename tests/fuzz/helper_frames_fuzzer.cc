@@ -1,0 +1,128 @@
+// The broker, given the frames of a helper that has been taken over. The first byte says which:
+// spawnd-rpc, spawnd-gate or spawnd-proxy. The policy allows no command and no host.
+
+#include <filesystem>
+#include <fstream>
+
+#include "base/files.h"
+#include "base/ipc/socket.h"
+#include "base/text.h"
+#include "broker/broker.h"
+#include "broker/config.h"
+#include "broker/mediation/agent_gate.h"
+#include "broker/mediation/network/network_gate.h"
+#include "tests/fuzz/fuzzer.h"
+#include "tests/fuzz/sockets.h"
+
+namespace spawnd::fuzz {
+namespace {
+
+constexpr char kCanary[] = "canary-value";
+
+const std::string& Scratch() {
+  static std::string directory = std::filesystem::temp_directory_path() / "spawnd-fuzz-XXXXXX";
+  static const bool made = mkdtemp(directory.data()) != nullptr &&
+                           atexit([] { std::filesystem::remove_all(directory); }) == 0;
+  REQUIRE(made);
+  return directory;
+}
+
+broker::Broker& TheBroker() {
+  static broker::Broker* const made = [] {
+    umask(077);
+    StartLogging(Level::kError);
+    const Places places = {Scratch() + "/policy.toml", Scratch() + "/socket", Scratch() + "/state"};
+    std::ofstream(places.policy) << "version = 1\n[profiles.p]\ncommands = []\n"
+                                    "ssh_agent.mode = 'forward'\nnetwork.mode = 'proxy'\n";
+    auto* broker = new broker::Broker(broker::GatherConfig(places, false).value(), places.policy,
+                                      {.is_private = true}, nullptr, [](bool) {});
+    REQUIRE(broker->policies.Load().ok());
+    return broker;
+  }();
+  return *made;
+}
+
+void Say(int socket, absl::string_view frames) {
+  REQUIRE(WriteAll(socket, frames).ok());
+  shutdown(socket, SHUT_WR);
+}
+
+void CheckRpcFrames(absl::string_view frames) {
+  broker::Broker& broker = TheBroker();
+  Sockets sockets;
+  Say(sockets.ours.get(), frames);
+  broker::Requester requester({{.uid = geteuid(), .gid = getegid()}}, broker.sessions.descriptors);
+  broker::RpcLink link({Process(), std::move(sockets.theirs)}, requester, broker.spawner,
+                       broker.queries);
+  REQUIRE(link.Start().ok());
+  // Nothing starts, so each frame back ends a call.
+  for (std::vector<UniqueFd> fds;;) {
+    const auto reply = ReceiveMessage<rpc::ToHelper>(sockets.ours.get(), 1 << 20, &fds);
+    if (!reply.ok()) break;
+    REQUIRE(reply->call() != 0 && reply->has_finish() && fds.empty());
+    REQUIRE(reply->has_reply() ? reply->finish().code() == 0 : true);
+    REQUIRE((reply->finish().code() == 0) == reply->finish().reason().empty());
+  }
+  REQUIRE(broker.registry.List().empty());
+}
+
+void CheckGateFrames(absl::string_view frames, bool proxy) {
+  broker::Broker& broker = TheBroker();
+  std::vector<UniqueFd> helpers_ends;
+  const auto start = [&](const std::string&, const std::vector<int>& fds) {
+    for (const int fd : fds) helpers_ends.emplace_back(dup(fd));
+    Say(fds[proxy ? 0 : 1], frames);
+    return Process();
+  };
+  const broker::GateSetup setup = {broker.config, broker.audit, start};
+  const auto plan = std::make_shared<policy::SpawnPlan>();
+  plan->access = policy::Authorize(broker.policies.Current()->policy(), {.uid = geteuid()}, "p",
+                                   broker.config, LookUpAccount)
+                     .value();
+  policy::Environment environment;
+  environment.variables["T"] = Secret(kCanary);
+  environment.secret_names = {"T"};
+  int denials = 0;
+  const auto deny = [&denials](const v1::Denied& denied, const audit::AuditLog::Details& details) {
+    ++denials;
+    std::string shown = denied.reason() + denied.message();
+    for (const auto& [name, value] : details) shown += " " + value;
+    REQUIRE(shown == Printable(shown) && shown.find(kCanary) == std::string::npos);
+  };
+  const broker::GateContext context = {
+      .setup = setup,
+      .record = {.id = "0", .plan = plan},
+      .protected_paths = broker.policies.Current()->planner().ProtectedPaths(plan->access).value(),
+      .secrets = std::make_shared<broker::Redactor>(environment, nullptr),
+      .deny = deny};
+
+  // A worker's first connection starts the helper.
+  const std::string path = Scratch() + "/listener";
+  unlink(path.c_str());
+  UniqueFd listener = ListenUnix(path).value();
+  const UniqueFd worker = ConnectUnix(path).value();
+  broker::Network network(plan);
+  const std::unique_ptr<broker::Gate> gate =
+      proxy ? MakeNetworkGate(context, network,
+                              [&](const std::string&) { return std::move(listener); })
+                  .value()
+            : std::make_unique<broker::AgentGate>(context, std::move(listener));
+  for (std::vector<pollfd> fds = gate->Wanted(); poll(fds.data(), fds.size(), 0) > 0;
+       fds = gate->Wanted()) {
+    gate->Work(fds);
+  }
+  // At the least, the helper's end is reported.
+  REQUIRE(denials > 0 || frames.size() > 1024);
+}
+
+void CheckFrames(absl::string_view input) {
+  if (input.empty()) return;
+  const int helper = static_cast<unsigned char>(input[0]) % 3;
+  input.remove_prefix(1);
+  helper == 0 ? CheckRpcFrames(input) : CheckGateFrames(input, /*proxy=*/helper == 2);
+}
+
+}  // namespace
+}  // namespace spawnd::fuzz
+
+FUZZ_TARGET(spawnd::fuzz::CheckFrames)
