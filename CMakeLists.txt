@@ -24,6 +24,8 @@ add_subdirectory(helpers/rpc)
 add_subdirectory(broker)
 add_subdirectory(client)
 
+spawnd_optimize_less(spawnctl spawnd_review)
+
 include(cmake/Install.cmake)
 include(cmake/Package.cmake)
 

@@ -30,6 +30,13 @@ function(spawnd_messages name)
   target_link_libraries(spawnd_${name} PUBLIC deps::protobuf)
 endfunction()
 
+# For code in which a spawn spends next to no time: at -O1 it compiles about a quarter faster.
+function(spawnd_optimize_less)
+  foreach(target IN LISTS ARGN)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endforeach()
+endfunction()
+
 # Links programs with no shared library. A sanitizer needs the dynamic loader.
 function(spawnd_link_statically)
   if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")

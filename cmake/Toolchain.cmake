@@ -14,8 +14,12 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # A release is mostly built once. With CCACHE_DEPEND, a miss does not run the preprocessor twice.
+  if(CMAKE_BUILD_TYPE STREQUAL "Release")
+    set(ccache_mode CCACHE_DEPEND=1)
+  endif()
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE_PROGRAM})
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${ccache_mode} ${CCACHE_PROGRAM})
 endif()
 
 # GCC 12 reports false -Wrestrict errors inside std::string (GCC bug 105329).
@@ -25,5 +29,8 @@ add_compile_options(
   -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections)
 # A unity unit includes .cc files, which GCC takes for headers.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# GCC collects no garbage until it holds 512 MiB, which most units never reach.
+add_compile_options(
+  $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:--param=ggc-min-heapsize=524288>)
 add_compile_definitions(_GLIBCXX_ASSERTIONS)
 add_link_options(-pie LINKER:-z,relro,-z,now,--gc-sections,--as-needed)

@@ -2,6 +2,8 @@ add_executable(client_driver subjects/client_driver.cc)
 target_link_libraries(client_driver PRIVATE spawnd_client spawnd_base)
 add_executable(soak_driver subjects/soak_driver.cc)
 target_link_libraries(soak_driver PRIVATE spawnd_client spawnd_base spawnd_proto)
+target_compile_options(client_driver PRIVATE -O0 -U_FORTIFY_SOURCE)
+target_compile_options(soak_driver PRIVATE -O0 -U_FORTIFY_SOURCE)
 
 # Python's view of the wire contract, for the tests that speak it without spawnd's client.
 set(python_out ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/python)
