@@ -24,7 +24,7 @@ add_subdirectory(helpers/rpc)
 add_subdirectory(broker)
 add_subdirectory(client)
 
-spawnd_optimize_less(spawnctl spawnd_review)
+spawnd_optimize_less(spawnctl spawnd spawnd_review)
 
 include(cmake/Install.cmake)
 include(cmake/Package.cmake)

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "base/daemon/log.h"
+#include "base/ipc/protobuf_log.h"
 #include "base/ipc/socket.h"
 #include "base/lockdown/lockdown.h"
 #include "broker/accept/acceptor.h"
@@ -21,24 +22,12 @@
 #include "broker/secrets/impersonation.h"
 #include "broker/secrets/tether.h"
 
-#if GOOGLE_PROTOBUF_VERSION >= 4022000
-#include "absl/log/globals.h"
-#endif
-
 namespace spawnd::broker {
 namespace {
 
 constexpr int kPrivateConnections[] = {3, 4};
 // How long the last answers may take to leave when the broker stops.
 constexpr absl::Duration kDrainTime = absl::Seconds(1);
-
-void SilenceProtobuf() {
-#if GOOGLE_PROTOBUF_VERSION < 4022000
-  google::protobuf::SetLogHandler(nullptr);
-#else
-  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kInfinity);
-#endif
-}
 
 absl::Status HardenProcess() {
   // No core dump, and no other process of this user can read the secrets in this one.

@@ -37,12 +37,17 @@ function(spawnd_optimize_less)
   endforeach()
 endfunction()
 
-# Links programs with no shared library. A sanitizer needs the dynamic loader.
+# Links programs with no shared library. A sanitizer needs the dynamic loader. So does a program that
+# links any library but the C and C++ ones, with SPAWND_SHARED_LIBRARIES.
 function(spawnd_link_statically)
   if(CMAKE_BUILD_TYPE STREQUAL "Sanitize")
     return()
   endif()
   foreach(target IN LISTS ARGN)
+    get_target_property(libraries ${target} LINK_LIBRARIES)
+    if(SPAWND_SHARED_LIBRARIES AND libraries)
+      continue()
+    endif()
     # After -static-libstdc++, GCC would go back to shared libraries for libc.
     get_target_property(options ${target} LINK_OPTIONS)
     list(REMOVE_ITEM options -pie -static-libstdc++)

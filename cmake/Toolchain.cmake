@@ -29,6 +29,10 @@ add_compile_options(
   -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections)
 # A unity unit includes .cc files, which GCC takes for headers.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# This warns of every function that takes a temporary key and returns a reference to its value.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  add_compile_options(-Wno-dangling-reference)
+endif()
 # GCC collects no garbage until it holds 512 MiB, which most units never reach.
 add_compile_options(
   $<$<AND:$<CXX_COMPILER_ID:GNU>,$<CONFIG:Release>>:--param=ggc-min-heapsize=524288>)

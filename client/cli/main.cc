@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <google/protobuf/stubs/common.h>
 #include <grpc/support/log.h>
 #include <malloc.h>
 #include <unistd.h>
@@ -7,17 +6,13 @@
 #include <csignal>
 
 #include "absl/synchronization/mutex.h"
+#include "base/ipc/protobuf_log.h"
 #include "client/cli/arguments.h"
 #include "client/cli/broker_access.h"
 #include "client/cli/console.h"
 
 #if __has_include(<grpcpp/version_info.h>)
 #include <grpcpp/version_info.h>
-#endif
-#if GOOGLE_PROTOBUF_VERSION >= 4022000
-#include "absl/log/globals.h"
-#else
-#include <google/protobuf/stubs/logging.h>
 #endif
 
 namespace spawnd::cli {
@@ -31,16 +26,12 @@ bool FillStandardDescriptors() {
   return true;
 }
 
-// Standard error is the worker's. Since gRPC 1.65 and protobuf 22, they log through Abseil.
+// Standard error is the worker's. Since 1.65, gRPC shares protobuf's log, which is Abseil's.
 void SilenceLibraries() {
 #if GRPC_CPP_VERSION_MAJOR * 1000 + GRPC_CPP_VERSION_MINOR < 1065
   gpr_set_log_function([](gpr_log_func_args*) {});
 #endif
-#if GOOGLE_PROTOBUF_VERSION >= 4022000
-  absl::SetMinLogLevel(absl::LogSeverityAtLeast::kInfinity);
-#else
-  google::protobuf::SetLogHandler(nullptr);
-#endif
+  SilenceProtobuf();
 }
 
 int Main(int argc, char** argv) {

@@ -13,6 +13,4 @@ spawnd_library(init USES spawnd_worker)
 add_executable(spawnd-launcher launcher_main.cc)
 target_link_libraries(spawnd-launcher PRIVATE spawnd_init)
 # Each shared library would add to every fork.
-if(NOT SPAWND_SHARED_LIBRARIES)
-  spawnd_link_statically(spawnd-launcher)
-endif()
+spawnd_link_statically(spawnd-launcher)
