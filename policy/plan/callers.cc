@@ -30,6 +30,12 @@ bool IsKnown(const Policy& policy, const Caller& caller, const BrokerConfig& bro
 }
 
 absl::Status CheckCaller(const Policy& policy, const Caller& caller, const BrokerConfig& broker) {
+  if (caller.hidden) {
+    return Refuse(reason::kCallerNotAllowed,
+                  "the broker cannot tell whether this process is in a sandbox: it has a pid "
+                  "namespace of its own, and /proc is mounted with hidepid. Call from the broker's "
+                  "pid namespace, or mount /proc with hidepid=2 and gid= the broker's group.");
+  }
   if (caller.escaped) {
     return Refuse(reason::kCallerNotAllowed,
                   "the broker's main socket does not serve a process in a sandbox or a rootless "

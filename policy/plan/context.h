@@ -22,6 +22,8 @@ struct Caller {
   uid_t uid = 0;
   gid_t gid = 0;
   std::vector<gid_t> groups;  // Sorted.
+  // It counts as `escaped` because /proc hides its user namespace from the broker.
+  bool hidden = false;
   // It reached the main socket from inside a sandbox, so its uid proves nothing.
   bool escaped = false;
   // Set if it is the worker of this spawn, on the socket inside its sandbox.

@@ -166,7 +166,7 @@ class RootBuilder {
           "uid 0 could change the kernel's settings through an uncovered /proc. Remove @nested, or "
           "run as another user.");
     }
-    const absl::StatusOr<UniqueFd> mount = NewFileSystem("proc", {}, kInert | MOUNT_ATTR_NOEXEC);
+    const absl::StatusOr<UniqueFd> mount = NewProc();
     if (absl::IsPermissionDenied(mount.status())) {
       return absl::PermissionDeniedError(absl::StrCat(
           mount.status().message(),

@@ -1,6 +1,7 @@
 #include "sandbox/init/worker/mounts.h"
 
 #include <fcntl.h>
+#include <sys/statvfs.h>
 #include <sys/syscall.h>
 
 #include "base/status.h"
@@ -54,6 +55,20 @@ absl::StatusOr<UniqueFd> NewTmpfs(mode_t mode) {
   std::string octal;
   for (int shift = 9; shift >= 0; shift -= 3) absl::StrAppend(&octal, (mode >> shift) & 7);
   return NewFileSystem("tmpfs", {{"mode", octal}}, kInert);
+}
+
+// In a user namespace, the kernel allows only a /proc that shows no more than the host's and that
+// treats access times alike.
+absl::StatusOr<UniqueFd> NewProc() {
+  struct statvfs host = {};
+  RETURN_IF_ERROR(Check(statvfs("/proc", &host), "cannot examine /proc"));
+  uint64_t attributes = kInert | MOUNT_ATTR_NOEXEC;
+  if ((host.f_flag & ST_NODIRATIME) != 0) attributes |= MOUNT_ATTR_NODIRATIME;
+  if ((host.f_flag & ST_RELATIME) == 0) {
+    attributes |= (host.f_flag & ST_NOATIME) != 0 ? MOUNT_ATTR_NOATIME : MOUNT_ATTR_STRICTATIME;
+  }
+  if (access("/proc/version", F_OK) == 0) return NewFileSystem("proc", {}, attributes);
+  return NewFileSystem("proc", {{"subset", "pid"}}, attributes);
 }
 
 absl::StatusOr<UniqueFd> CloneTree(int fd, uint64_t attributes) {

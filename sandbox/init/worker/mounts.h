@@ -26,6 +26,8 @@ absl::StatusOr<UniqueFd> NewFileSystem(const char* type,
                                        const std::map<std::string, std::string>& options,
                                        uint64_t attributes);
 absl::StatusOr<UniqueFd> NewTmpfs(mode_t mode);
+// For this process's pid namespace. The host's /proc must still be mounted.
+absl::StatusOr<UniqueFd> NewProc();
 
 // A copy of the tree at `fd`. `attributes` are added to every mount in it, and none is taken away.
 absl::StatusOr<UniqueFd> CloneTree(int fd, uint64_t attributes);
