@@ -21,6 +21,7 @@ add_subdirectory(sandbox/tools)
 add_subdirectory(helpers/agent)
 add_subdirectory(helpers/proxy)
 add_subdirectory(helpers/rpc)
+add_subdirectory(helpers/ssh)
 add_subdirectory(broker)
 add_subdirectory(client)
 

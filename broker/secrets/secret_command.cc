@@ -43,13 +43,10 @@ absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
   pipe.second.Reset();
 
   Secret output;
-  for (const absl::Time deadline = MonotonicNow() + kTimeLimit; MonotonicNow() < deadline;) {
-    std::vector<pollfd> fds = {{command->ended_fd(), POLLIN}, {pipe.first.get(), POLLIN}};
-    for (const Event* event : wait.events) {
-      if (event->raised()) return absl::CancelledError("was interrupted");
-      fds.push_back({event->fd(), POLLIN});
-    }
-    RETURN_IF_ERROR(PollUntil(fds, deadline));
+  for (const WaitContext limited = wait.Within(kTimeLimit); limited.Check().ok();) {
+    pollfd fds[] = {{command->ended_fd(), POLLIN}, {pipe.first.get(), POLLIN}};
+    const absl::Status waited = limited.Poll(fds);
+    if (!waited.ok() && limited.Check().ok()) return waited;
     RETURN_IF_ERROR(Collect(pipe.first, output));
     // Its exit counts, not the pipe's end: a daemon that it started may keep the pipe.
     if (fds[0].revents != 0) {
@@ -57,6 +54,7 @@ absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
       return output;
     }
   }
+  if (wait.cancelled()) return absl::CancelledError("was interrupted");
   return absl::DeadlineExceededError("did not finish within the limit of 30 s");
 }
 

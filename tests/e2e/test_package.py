@@ -38,6 +38,7 @@ ACTIVE_PROFILE = pathlib.Path("/etc/apparmor.d/spawnd-launcher")
 PROGRAMS = {"bin/spawnd", "bin/spawnctl",
             "libexec/spawnd/spawnd-rpc",
             "libexec/spawnd/spawnd-launcher", "libexec/spawnd/spawnd-gate",
+            "libexec/spawnd/spawnd-ssh",
             "libexec/spawnd/spawnd-proxy", "libexec/spawnd/spawnd-connect",
             "libexec/spawnd/spawnd-probe",
             "libexec/spawnd/spawnd-init"}

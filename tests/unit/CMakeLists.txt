@@ -3,7 +3,7 @@ include(GoogleTest)
 
 # One test program for each component, from the files in its directory here. As in a library,
 # they are one unit, so two of them cannot use the same private name.
-foreach(component base broker mediation policy proxy_text sandbox)
+foreach(component base broker mediation policy proxy_text sandbox ssh_helper)
   file(GLOB sources CONFIGURE_DEPENDS ${component}/*.cc)
   if(sources)
     add_executable(${component}_test ${sources})

@@ -40,8 +40,8 @@ void AddMounts(const sandbox::SandboxSpec& spec, Strings& arguments) {
 void AddLimits(const sandbox::ContainerLimits& limits, Strings& arguments) {
   if (limits.memory_bytes() > 0) {
     arguments.push_back(absl::StrCat("--memory=", limits.memory_bytes()));
-    arguments.push_back(
-        absl::StrCat("--memory-swap=", limits.memory_bytes()));  // The two together.
+    // This counts memory and swap together, so it leaves no swap.
+    arguments.push_back(absl::StrCat("--memory-swap=", limits.memory_bytes()));
   }
   if (limits.cpus() > 0) arguments.push_back(absl::StrFormat("--cpus=%.5f", limits.cpus()));
   if (limits.processes() > 0)

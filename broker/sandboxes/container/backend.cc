@@ -1,11 +1,10 @@
 #include "broker/sandboxes/backend.h"
 
-#include <atomic>
+#include <future>
 #include <list>
-#include <mutex>
 
 #include "base/daemon/log.h"
-#include "base/daemon/thread.h"
+#include "base/daemon/mutex.h"
 #include "base/ipc/frame.h"
 #include "base/paths.h"
 #include "broker/sandboxes/container/arguments.h"
@@ -21,44 +20,30 @@ namespace {
 // for that. Destroying this does.
 class Remover {
  public:
-  ~Remover() {
-    for (Removal& removal : removals_) removal.thread.join();
-  }
-
   void Remove(const std::shared_ptr<Container>& container) {
-    const std::lock_guard lock(mutex_);
-    removals_.remove_if([](Removal& removal) {
-      if (!removal.done) return false;
-      removal.thread.join();
-      return true;
+    const MutexLock lock(mutex_);
+    removals_.remove_if([](const std::future<void>& removal) {
+      return removal.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
     });
-    Removal& removal = removals_.emplace_back();
-    absl::StatusOr<std::thread> thread = StartThread([container, &removal] {
-      Report(*container, container->Remove());
-      removal.done = true;
-    });
-    Report(*container, thread.status());
-    if (thread.ok()) {
-      removal.thread = *std::move(thread);
-    } else {
-      removals_.pop_back();
+    try {
+      removals_.push_back(std::async(std::launch::async, [owned = container]() mutable {
+        const std::shared_ptr<Container> removed = std::move(owned);
+        Report(*removed, removed->Remove());
+      }));
+    } catch (const std::system_error& error) {
+      Report(*container, absl::UnavailableError(error.what()));
     }
   }
 
  private:
-  struct Removal {
-    std::thread thread;
-    std::atomic<bool> done = false;
-  };
-
   static void Report(const Container& container, const absl::Status& status) {
     if (status.ok()) return;
     Log(Level::kWarning, "the container of ", container.directory(),
         " is left for the next start to remove: ", status.message());
   }
 
-  std::mutex mutex_;
-  std::list<Removal> removals_;
+  Mutex mutex_;
+  std::list<std::future<void>> removals_ ABSL_GUARDED_BY(mutex_);
 };
 
 class ContainerRuntime : public PersistentRuntime {

@@ -92,12 +92,10 @@ absl::StatusOr<UniqueFd> Container::Start(const policy::Strings& arguments,
 
 absl::StatusOr<UniqueFd> Container::Accept(int listener, const std::string& image,
                                            const WaitContext& wait) {
-  std::vector<pollfd> fds = {{listener, POLLIN}, {run_->ended_fd(), POLLIN}};
-  for (const Event* event : wait.events) fds.push_back({event->fd(), POLLIN});
-  RETURN_IF_ERROR(PollUntil(fds, MonotonicNow() + kStartPatience));
-  for (const Event* event : wait.events) {
-    if (event->raised()) return absl::CancelledError("the container's start was interrupted");
-  }
+  pollfd fds[] = {{listener, POLLIN}, {run_->ended_fd(), POLLIN}};
+  const absl::Status waited = wait.Poll(fds, kStartPatience);
+  if (wait.cancelled()) return absl::CancelledError("the container's start was interrupted");
+  RETURN_IF_ERROR(waited);
   const std::string engine = Basename(engine_.program);
   if (fds[1].revents != 0) return WhyNotStarted(engine, image, run_->Wait(absl::ZeroDuration()));
   if (fds[0].revents == 0) {
@@ -110,9 +108,8 @@ absl::StatusOr<UniqueFd> Container::Accept(int listener, const std::string& imag
   RETURN_IF_ERROR(Check(getsockopt(control.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size),
                         "cannot identify the container's init"));
   UniqueFd init(syscall(SYS_pidfd_open, peer.pid, 0));
-  // Had it gone, its pid might be another's by now.
-  pollfd gone = {control.get(), POLLRDHUP};
-  if (!init.valid() || poll(&gone, 1, 0) != 0) {
+  // If init has already ended, its pid may be another process's.
+  if (!init.valid() || IsReady({control.get(), POLLRDHUP})) {
     return Refuse(reason::kBackendUnavailable, "the broker cannot see the container that ", engine,
                   " started. Run both in one pid namespace.");
   }

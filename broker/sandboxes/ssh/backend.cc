@@ -1,37 +1,34 @@
 #include "broker/sandboxes/backend.h"
 
+#include <sys/socket.h>
+
 #include <map>
-#include <mutex>
 
 #include "base/ipc/socket.h"
 #include "base/paths.h"
-#include "base/refusal.h"
 #include "broker/sandboxes/ssh/job.h"
 
 namespace spawnd::broker {
 namespace ssh {
 namespace {
 
-Patience PatienceFor(const WaitContext& wait) {
-  return {MonotonicNow() + kStartLimit, wait.events};
-}
-
 // The connections of one caller's profile, or of one named sandbox.
 class SshRuntime final : public Runtime {
  public:
-  SshRuntime(policy::SpawnPlan plan, std::string login_agent, std::mutex& logins)
-      : plan_(std::move(plan)), login_agent_(std::move(login_agent)), logins_(logins) {}
+  SshRuntime(policy::SpawnPlan plan, std::string login_agent, std::mutex& login_turn)
+      : plan_(std::move(plan)), login_agent_(std::move(login_agent)), login_turn_(login_turn) {}
 
   ~SshRuntime() override { Stop(); }
 
-  absl::Status Start(const std::string& parent, const std::string& id, const Patience& patience) {
+  absl::Status Start(const std::string& parent, const std::string& id, const WaitContext& wait) {
     RETURN_IF_ERROR(Check(stopped_.fd(), "cannot get a descriptor"));
     ASSIGN_OR_RETURN(directory_, Directory::Create(parent, id));
     if (plan_.access.profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) {
       ASSIGN_OR_RETURN(agent_listener_, ListenUnix(directory_->PathOf(kAgentName)));
     }
-    ASSIGN_OR_RETURN(const auto turn, AwaitTurn(patience));
-    return Connect(patience).status();
+    // Logs in now, so that a failure is a refusal.
+    ASSIGN_OR_RETURN(const Place place, FindPlace(kMaxLogins, wait));
+    return Check(shutdown(place.socket->get(), SHUT_RDWR), "cannot free a session");
   }
 
   UniqueFd TakeListener(const std::string& path) override {
@@ -40,62 +37,45 @@ class SshRuntime final : public Runtime {
 
   absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan& plan,
                                                        const WaitContext& wait) override {
-    const bool terminal = plan.base_env.contains("TERM");
-    if (std::unique_ptr<Job> job = terminal ? nullptr : TakeSpare(); job && job->Ready()) {
-      return job;
-    }
-    return ssh::NewJob(plan_, terminal, std::bind_front(&SshRuntime::FindPlace, this),
-                       PatienceFor(wait));
+    auto job =
+        std::make_unique<SshJob>(plan_, std::bind_front(&SshRuntime::FindPlace, this, kMaxLogins));
+    // A terminal's size comes only with Run().
+    if (plan.base_env.contains("TERM")) return job;
+    if (std::unique_ptr<SshJob> spare = TakeSpare(); spare && spare->Ready()) return spare;
+    const absl::Status connected = job->Connect({}, wait.Within(kStartLimit));
+    if (!connected.ok()) return SessionFailure(plan_, connected);
+    return job;
   }
 
-  // Starts the next command's remote shell, which knows nothing yet. It is not worth a login.
+  // Starts the next command's remote shell and helper, if that takes no new login.
   void Prepare() override {
-    if (const std::lock_guard lock(mutex_); spare_ != nullptr || std::exchange(preparing_, true)) {
-      return;
-    }
-    const auto free_place = [this](const Patience&) -> absl::StatusOr<Place> {
-      if (Place place = FreePlace(); place.socket != nullptr) return place;
-      return absl::UnavailableError("every connection is full");
-    };
-    absl::StatusOr<std::unique_ptr<Job>> job = ssh::NewJob(
-        plan_, /*terminal=*/false, free_place, {MonotonicNow() + kSpareLimit, {&stopped_}});
-    const std::lock_guard lock(mutex_);
-    if (job.ok()) spare_ = *std::move(job);
+    if (const MutexLock lock(mutex_); spare_ != nullptr || std::exchange(preparing_, true)) return;
+    auto job = std::make_unique<SshJob>(plan_, std::bind_front(&SshRuntime::FindPlace, this, 0));
+    const bool connected = job->Connect({}, WaitContext{{&stopped_}}.Within(kSpareLimit)).ok();
+    const MutexLock lock(mutex_);
+    if (connected) spare_ = std::move(job);
     preparing_ = false;
   }
 
   int ended_fd() const override { return stopped_.fd(); }
 
   void Stop() override {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     stopped_.Raise();
     for (const auto& connection : connections_) connection->Close();
   }
 
  private:
-  std::unique_ptr<Job> TakeSpare() {
-    const std::lock_guard lock(mutex_);
+  std::unique_ptr<SshJob> TakeSpare() {
+    const MutexLock lock(mutex_);
     return std::move(spare_);
-  }
-
-  // sshd drops logins when too many are under way.
-  absl::StatusOr<std::unique_lock<std::mutex>> AwaitTurn(const Patience& patience) {
-    std::unique_lock turn(logins_, std::defer_lock);
-    while (!turn.try_lock()) RETURN_IF_ERROR(patience.Pause());
-    return turn;
-  }
-
-  absl::StatusOr<std::shared_ptr<Connection>> Connect(const Patience& patience) {
-    ASSIGN_OR_RETURN(auto connection, Connection::Open(plan_, *directory_, login_agent_, patience));
-    const std::lock_guard lock(mutex_);
-    if (stopped_.raised()) connection->Close();
-    return connections_.emplace_back(std::move(connection));
   }
 
   // Its socket is null if every connection is full.
   Place FreePlace() {
-    std::vector<std::shared_ptr<Connection>> lost;  // Destroyed after the lock, as that may wait.
-    const std::lock_guard lock(mutex_);
+    std::vector<std::shared_ptr<SshConnection>>
+        lost;  // Destroyed after the lock, as that may wait.
+    const MutexLock lock(mutex_);
     std::erase_if(connections_, [&lost](const auto& connection) {
       return !connection->Alive() && lost.emplace_back(connection) != nullptr;
     });
@@ -105,20 +85,23 @@ class SshRuntime final : public Runtime {
     return {};
   }
 
-  absl::StatusOr<Place> FindPlace(Patience patience) {
-    patience.interruptions.push_back(&stopped_);
-    std::unique_lock turn(logins_, std::defer_lock);
+  // It may log in more than once, because other commands can fill a new connection first.
+  absl::StatusOr<Place> FindPlace(int logins, const WaitContext& wait) {
     for (;;) {
+      const std::unique_lock turn(login_turn_, std::try_to_lock);
       if (Place place = FreePlace(); place.socket != nullptr) return place;
-      if (turn.owns_lock()) break;
-      if (!turn.try_lock()) RETURN_IF_ERROR(patience.Pause());
+      if (logins == 0) return absl::UnavailableError("no connection has room for a session");
+      if (!turn) {
+        RETURN_IF_ERROR(wait.With(stopped_).Poll({}, absl::Milliseconds(5)));
+        continue;
+      }
+      --logins;
+      const auto connection = std::make_shared<SshConnection>();
+      RETURN_IF_ERROR(connection->Open(plan_, *directory_, login_agent_, wait.With(stopped_)));
+      const MutexLock lock(mutex_);
+      if (stopped_.raised()) connection->Close();
+      connections_.push_back(connection);
     }
-    // Others may fill the new connection first.
-    for (int attempt = 0; attempt < kMaxLogins; ++attempt) {
-      RETURN_IF_ERROR(Connect(patience).status());
-      if (Place place = FreePlace(); place.socket != nullptr) return place;
-    }
-    return absl::UnavailableError("no connection has room for a session");
   }
 
   static constexpr int kMaxLogins = 16;
@@ -126,32 +109,35 @@ class SshRuntime final : public Runtime {
 
   const policy::SpawnPlan plan_;
   const std::string login_agent_;
-  std::mutex& logins_;
+  std::mutex& login_turn_;
   std::unique_ptr<Directory> directory_;
   UniqueFd agent_listener_;
   Event stopped_;
-  std::mutex mutex_;
-  std::vector<std::shared_ptr<Connection>> connections_;
-  std::unique_ptr<Job> spare_;
-  bool preparing_ = false;
+  Mutex mutex_;  // Taken before a connection's.
+  std::vector<std::shared_ptr<SshConnection>> connections_ ABSL_GUARDED_BY(mutex_);
+  std::unique_ptr<SshJob> spare_ ABSL_GUARDED_BY(mutex_);
+  bool preparing_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 class SshBackend final : public Backend {
  public:
   explicit SshBackend(const policy::BrokerConfig& config)
       : config_(config), parent_(JoinPath(config.state_dir, "ssh")) {
+    SshHelper::Program().IgnoreError();
     Directory::Sweep(parent_);
   }
 
   absl::StatusOr<std::unique_ptr<Runtime>> Open(const std::string& id,
                                                 const policy::SpawnPlan& plan,
                                                 const WaitContext& wait) override {
-    const policy::Backend& backend = plan.access.profile.backend;
+    const auto& backend = plan.access.profile.backend;
     const bool own_agent =
         backend.identity.empty() && !config_.system && policy::IsOwner(plan.access.caller, config_);
-    auto runtime = std::make_unique<SshRuntime>(plan, own_agent ? config_.agent_socket : "",
-                                                LoginsTo(backend));
-    const absl::Status started = runtime->Start(parent_, id, PatienceFor(wait));
+    MutexLock lock(mutex_);
+    std::mutex& turn = login_turns_[{backend.host, backend.port}];
+    lock.Unlock();
+    auto runtime = std::make_unique<SshRuntime>(plan, own_agent ? config_.agent_socket : "", turn);
+    const absl::Status started = runtime->Start(parent_, id, wait.Within(kStartLimit));
     if (!started.ok()) return SessionFailure(plan, started);
     return runtime;
   }
@@ -159,15 +145,12 @@ class SshBackend final : public Backend {
   bool reuses_runtimes() const override { return true; }
 
  private:
-  std::mutex& LoginsTo(const policy::Backend& backend) {
-    const std::lock_guard lock(mutex_);
-    return logins_[{backend.host, backend.port}];
-  }
-
   const policy::BrokerConfig& config_;
   const std::string parent_;
-  std::mutex mutex_;
-  std::map<std::pair<std::string, int>, std::mutex> logins_;
+  Mutex mutex_;
+  // One login at a time to each server, because sshd drops them when too many are under way. A turn
+  // guards no data, and is only ever tried.
+  std::map<std::pair<std::string, int>, std::mutex> login_turns_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

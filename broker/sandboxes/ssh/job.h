@@ -1,31 +1,67 @@
 #pragma once
 
 #include <functional>
-#include <memory>
+#include <thread>
 
-#include "broker/sandboxes/backend.h"
 #include "broker/sandboxes/ssh/connection.h"
+#include "sandbox/host/job.h"
 
 namespace spawnd::broker::ssh {
 
 // Room for one session.
 struct Place {
-  std::shared_ptr<Connection> connection;
+  std::shared_ptr<SshConnection> connection;
   std::shared_ptr<const UniqueFd> socket;
 };
-using FindPlace = std::function<absl::StatusOr<Place>(const Patience&)>;
+using FindPlace = std::function<absl::StatusOr<Place>(const WaitContext&)>;
 
 // How long a login, or the start of a command, may take.
 inline constexpr absl::Duration kStartLimit = absl::Seconds(60);
 
-class Job : public sandbox::Job {
- public:
-  // Whether its remote shell is still waiting for Run().
-  virtual bool Ready() const = 0;
-};
+// The refusal for a step that failed after the login.
+absl::Status SessionFailure(const policy::SpawnPlan& plan, const absl::Status& cause);
 
-// `plan` is the runtime's, and outlives the job. One with no `terminal` gets its remote shell now.
-absl::StatusOr<std::unique_ptr<Job>> NewJob(const policy::SpawnPlan& plan, bool terminal,
-                                            FindPlace find_place, const Patience& patience);
+// One remote command, and the spawnd-ssh that reads its session.
+class SshJob final : public sandbox::Job {
+ public:
+  // `plan` is the runtime's, and outlives the job.
+  SshJob(const policy::SpawnPlan& plan, FindPlace find_place)
+      : plan_(plan), find_place_(std::move(find_place)) {}
+  ~SshJob() override;
+
+  // Starts the remote shell, which learns nothing of the request until Run(). Run() calls this if
+  // nobody has.
+  absl::Status Connect(const sandbox::WorkerSpec& spec, const WaitContext& wait);
+  // After Connect(): whether that shell is still waiting.
+  bool Ready() const;
+
+  absl::StatusOr<sandbox::Worker> Run(const sandbox::WorkerSpec& spec,
+                                      const Secret& environment) override;
+  absl::Status Signal(int signal, bool process_group) override;
+  void Kill() override { killed_.Raise(); }
+  int exit_fd() const override { return ended_.fd(); }
+  absl::StatusOr<sandbox::WorkerExit> Wait() override;
+
+ private:
+  absl::Status OpenSession(const sandbox::WorkerSpec& spec, const WaitContext& wait);
+  absl::Status Start(const sandbox::WorkerSpec& spec, const Secret& environment);
+  absl::StatusOr<sandbox::WorkerExit> Watch();
+  absl::Status KillGroups();
+
+  const policy::SpawnPlan& plan_;
+  const FindPlace find_place_;
+  Place place_;
+  SshHelper helper_;
+  sandbox::Worker ends_;
+  pid_t group_ = 0;  // These two are the remote's ids.
+  pid_t pid_ = 0;
+  std::atomic<bool> started_ = false;
+  std::atomic<bool> reaped_ = false;
+  Event killed_;
+  Event ended_;
+  absl::StatusOr<sandbox::WorkerExit> exit_ =
+      absl::FailedPreconditionError("the worker did not start");
+  std::thread watcher_;
+};
 
 }  // namespace spawnd::broker::ssh

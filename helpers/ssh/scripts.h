@@ -2,19 +2,16 @@
 
 #include <string>
 
-#include "absl/status/statusor.h"
-#include "base/secret.h"
-#include "policy/plan/plan.h"
-#include "sandbox/init/messages/spec.pb.h"
+#include "helpers/ssh/ssh.pb.h"
 
 // All that runs on the remote machine. Each line that a script says starts with `tag`, which tells
 // it from whatever the login prints.
-namespace spawnd::broker::ssh {
+namespace spawnd::remote {
 
 // The command of a connection's control session. It says "ready", and then takes orders:
-//   keep GROUP             Kill this process group when the orders end.
-//   kill SIGNAL ID [ID]    Signal a process or -GROUP, or failing that the second.
-//   endN WITNESS GROUP...  Kill these. Say "endN signal" if the witness was alive, or "endN exit".
+//   keep GROUP              Kill this process group when the orders end.
+//   kill SIGNAL ID [ID]     Signal a process or -GROUP, or failing that the second.
+//   endID WITNESS GROUP...  Kill these. Say "endID signal" if the witness was alive, else "exit".
 std::string ControlCommand(const std::string& tag);
 
 // The command of a job's session, which holds nothing of the request. It says "GROUP WITNESS", on
@@ -24,8 +21,8 @@ std::string ControlCommand(const std::string& tag);
 std::string JobCommand(const std::string& tag, bool terminal);
 
 // Says "started PID" and becomes the worker, or says "missing", "unrunnable", "interpreter",
-// "directory", "agent" or "variable NAME".
-absl::StatusOr<Secret> StartScript(const std::string& tag, const policy::SpawnPlan& plan,
-                                   const sandbox::WorkerSpec& spec, const Secret& environment);
+// "directory", "agent" or "variable NAME". The broker has already set the shell's arguments to the
+// command, and defined the functions put_path and put_variables, which call `put NAME VALUE`.
+std::string StartScript(const std::string& tag, const Setup& setup, const Start& start);
 
-}  // namespace spawnd::broker::ssh
+}  // namespace spawnd::remote

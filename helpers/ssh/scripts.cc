@@ -1,16 +1,13 @@
-#include "broker/sandboxes/ssh/scripts.h"
+#include "helpers/ssh/scripts.h"
 
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "base/refusal.h"
 #include "base/text.h"
-#include "policy/model/env/variable_names.h"
 
-namespace spawnd::broker::ssh {
+namespace spawnd::remote {
 namespace {
-
-using sandbox::WorkerSpec;
 
 // What a worker keeps of the remote login's environment.
 constexpr const char* kAccountVariables[] = {"HOME", "USER", "LOGNAME",      "SHELL",
@@ -66,6 +63,7 @@ constexpr char kStart[] = R"sh({
 exec >/dev/null 2>&1
 refuse() { echo "@TAG@ $*" >&8; exit 1; }
 put() { command export "$1=$2" && eval "[ \"\$$1\" = \"\$2\" ]" || refuse variable "$1"; }
+enter() { cd -P "$1$2" || refuse directory; }
 try() {
   [ -e "$1" ] || return
   why=unrunnable
@@ -98,17 +96,6 @@ std::string ForLoginShell(const std::string& script, const std::string& tag) {
   return absl::StrCat("exec /bin/sh -c '", absl::StrReplaceAll(script, {{"\n", " "}}), "' ", tag);
 }
 
-void AppendWord(absl::string_view word, Secret& script) {
-  script.Append(" '");
-  for (const char c : word) c == '\'' ? script.Append(R"('\'')") : script.Append(c);
-  script.Append('\'');
-}
-
-const char* Redirection(WorkerSpec::Stream stream, const char* to_session) {
-  if (stream == WorkerSpec::SAME_AS_OUTPUT) return "&1";
-  return stream == WorkerSpec::DEV_NULL ? "/dev/null" : to_session;
-}
-
 }  // namespace
 
 std::string ControlCommand(const std::string& tag) { return ForLoginShell(kControl, tag); }
@@ -126,46 +113,30 @@ std::string JobCommand(const std::string& tag, bool terminal) {
                        tag);
 }
 
-absl::StatusOr<Secret> StartScript(const std::string& tag, const policy::SpawnPlan& plan,
-                                   const WorkerSpec& spec, const Secret& environment) {
-  const policy::Profile& profile = plan.access.profile;
-  Secret script(absl::StrReplaceAll(kStart, {{"@TAG@", tag}}));
-  if (spec.has_terminal()) script.Append("stty echo icanon isig iexten icrnl ixon opost\n");
-  script.Append(profile.ssh_agent.mode == policy::SshAgent::Mode::kOff
-                    ? "unset SSH_AUTH_SOCK\n"
-                    : "[ -S \"$SSH_AUTH_SOCK\" ] || refuse agent\n");
+std::string StartScript(const std::string& tag, const Setup& setup, const Start& start) {
+  std::string script = absl::StrReplaceAll(kStart, {{"@TAG@", tag}});
+  if (setup.terminal()) script += "stty echo icanon isig iexten icrnl ixon opost\n";
+  script += setup.agent() ? "[ -S \"$SSH_AUTH_SOCK\" ] || refuse agent\n" : "unset SSH_AUTH_SOCK\n";
 
-  absl::string_view cwd = plan.cwd;
-  script.Append(absl::StartsWith(cwd, "/") ? "set -- ''" : "set -- \"$HOME/\"");
+  absl::string_view cwd = setup.cwd();
+  script += absl::StartsWith(cwd, "/") ? "enter ''" : "enter \"$HOME/\"";
   if (cwd == "~") cwd = "";
   absl::ConsumePrefix(&cwd, "~/");
-  AppendWord(cwd, script);
-  script.Append("\ncd -P \"$1$2\" || refuse directory\nexport PWD\nunset OLDPWD SHLVL\n");
+  absl::StrAppend(&script, " '", absl::StrReplaceAll(cwd, {{"'", R"('\'')"}}),
+                  "'\nexport PWD\nunset OLDPWD SHLVL\n");
+  const std::vector<std::string> unset(setup.unset().begin(), setup.unset().end());
   for (const char* name : kAccountVariables) {
-    if (AnyGlobMatches(profile.env.unset, name)) script.Append(absl::StrCat("unset ", name, "\n"));
+    if (AnyGlobMatches(unset, name)) absl::StrAppend(&script, "unset ", name, "\n");
   }
 
   // The search needs PATH, and its own variables must not overwrite the worker's.
-  Secret variables;
-  for (absl::string_view entry : absl::StrSplit(environment.Reveal(), '\0', absl::SkipEmpty())) {
-    const std::string name(entry.substr(0, entry.find('=')));
-    if (!policy::IsVariableName(name) || name.size() == entry.size()) {
-      return Refuse(reason::kInternal, "the environment has an entry that is not a variable");
-    }
-    Secret& part = name == "PATH" ? script : variables;
-    part.Append("put " + name);
-    AppendWord(entry.substr(name.size() + 1), part);
-    part.Append('\n');
-  }
-  script.Append("set --");
-  for (const std::string& argument : spec.argv()) AppendWord(argument, script);
-  script.Append(kLocate);
-  script.Append(variables.Reveal());
-  script.Append(absl::StrCat("echo \"", tag, " started $$\" >&8\nexec ",
-                             spec.input() == WorkerSpec::DEV_NULL ? "</dev/null >" : ">",
-                             Redirection(spec.output(), "&8"), " 2>",
-                             Redirection(spec.error(), "&9"), " 8>&- 9>&-\nexec \"$@\"\n}\n"));
+  absl::StrAppend(&script, "put_path", kLocate, "put_variables\necho \"", tag,
+                  " started $$\" >&8\n");
+  const char* error = start.error_to_output() ? "&1" : start.null_error() ? "/dev/null" : "&9";
+  absl::StrAppend(&script, "exec ", start.null_input() ? "</dev/null >" : ">",
+                  start.null_output() ? "/dev/null" : "&8", " 2>", error,
+                  " 8>&- 9>&-\nexec \"$@\"\n}\n");
   return script;
 }
 
-}  // namespace spawnd::broker::ssh
+}  // namespace spawnd::remote

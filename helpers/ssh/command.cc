@@ -1,0 +1,104 @@
+#include "helpers/ssh/command.h"
+
+#include <csignal>
+
+#include "base/ipc/frame.h"
+#include "helpers/ssh/answers.h"
+#include "helpers/ssh/control.h"
+#include "helpers/ssh/mux.h"
+#include "helpers/ssh/output.h"
+#include "helpers/ssh/scripts.h"
+#include "helpers/ssh/streams.h"
+
+namespace spawnd::remote {
+namespace {
+
+constexpr size_t kMaxStartBytes = 16;
+constexpr absl::Duration kEndLimit = absl::Seconds(60);
+constexpr absl::Duration kKillLimit = absl::Seconds(4);
+constexpr pollfd kSessionOver = {MUX, 0};
+
+class RemoteCommand {
+ public:
+  RemoteCommand(const Setup& setup, const std::string& tag)
+      : setup_(setup), tag_(tag), control_(setup.control_tag(), tag) {}
+
+  absl::Status AwaitShell() {
+    ASSIGN_OR_RETURN(const std::string line, ReadTagged(OUTPUT, tag_, kSessionOver));
+    if (!setup_.terminal()) RETURN_IF_ERROR(ReadTagged(ERROR, tag_, kSessionOver).status());
+    ASSIGN_OR_RETURN(shell_, ParseShellIds(line));
+    RETURN_IF_ERROR(Order(absl::StrCat("keep ", shell_.group)));
+    Report report;
+    report.set_group(shell_.group);
+    return SendMessage(BROKER, report);
+  }
+
+  absl::Status Begin() {
+    ASSIGN_OR_RETURN(const Start start, ReceiveMessage<Start>(BROKER, kMaxStartBytes));
+    RETURN_IF_ERROR(WriteTo(INPUT, StartScript(tag_, setup_, start), kSessionOver));
+    ASSIGN_OR_RETURN(const std::string line, ReadTagged(OUTPUT, tag_, kSessionOver));
+    ASSIGN_OR_RETURN(pid_, ParseStart(setup_, line));
+    RETURN_IF_ERROR(Order(absl::StrCat("keep ", pid_)));
+    // From here on they are the caller's alone.
+    for (const int fd : {INPUT, OUTPUT, ERROR}) close(fd);
+    Report report;
+    report.set_pid(pid_);
+    return SendMessage(BROKER, report);
+  }
+
+  absl::StatusOr<Report> Finish() {
+    const std::optional<int> code = AwaitExit();
+    Report report;
+    report.set_reaped(true);
+    RETURN_IF_ERROR(SendMessage(BROKER, report));
+
+    std::string victims = code > 128 ? absl::StrCat(shell_.witness) : "none";
+    if (!setup_.named_sandbox() || !code) absl::StrAppend(&victims, " ", shell_.group, " ", pid_);
+    const absl::StatusOr<bool> signalled =
+        control_.End(victims, MonotonicNow() + (KillWanted() ? kKillLimit : kEndLimit));
+    report.set_signal(SIGKILL);
+    if (!signalled.ok()) {
+      // A stalled link is no reason to end the connection's other commands.
+      if (KillWanted() && !absl::IsUnavailable(signalled.status())) return report;
+      return absl::UnavailableError(signalled.status().message());
+    }
+    RETURN_IF_ERROR(AwaitOutput(control_, setup_.terminal()));
+    if (!code) return report;
+    if (*signalled && *code > 128 && *code - 128 < NSIG) {
+      report.set_signal(*code - 128);
+    } else {
+      report.set_exit_code(*code);
+    }
+    return report;
+  }
+
+ private:
+  // The shell's exit code. Nothing if the command is to be killed, or was with its whole group.
+  std::optional<int> AwaitExit() const {
+    pollfd fds[] = {{MUX, POLLIN}, {BROKER, POLLRDHUP}, {setup_.terminal() ? SSH_OUTPUT : -1}};
+    while (Await(fds).ok() && fds[1].revents == 0) {
+      if (fds[0].revents != 0) return ReadExitCode(MUX);
+      // The caller has closed the terminal.
+      if (!Order(absl::StrCat("kill HUP -", pid_, " -", shell_.group)).ok()) break;
+      fds[2].fd = -1;
+    }
+    return std::nullopt;
+  }
+
+  const Setup& setup_;
+  const std::string& tag_;
+  ControlShell control_;
+  ShellIds shell_;
+  pid_t pid_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Report> RunCommand(const Setup& setup, const std::string& tag) {
+  RemoteCommand command(setup, tag);
+  RETURN_IF_ERROR(command.AwaitShell());
+  RETURN_IF_ERROR(command.Begin());
+  return command.Finish();
+}
+
+}  // namespace spawnd::remote
