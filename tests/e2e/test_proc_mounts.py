@@ -48,3 +48,15 @@ def test_a_hidden_caller_in_namespaces_like_a_workers_is_refused(mount_proc, sit
     for program in (argv[0], untraceable_spawnctl(site)):
         assert site.caller.run(*sandboxed, program, *argv[1:]).failed(125, "sandbox").out == ""
     assert site.caller.run(*argv).ok() == "ran"
+
+
+def test_a_caller_that_the_broker_cannot_place_is_told_why(mount_proc, system):
+    """As in a container that root started: a pid namespace of its own, and every uid."""
+    broker = system.serve()
+    caller = system.ana.user
+    contained = ["unshare", "--pid", "--fork", f"--setuid={caller.uid}", f"--setgid={caller.gid}",
+                 *broker.run_argv("plain", "echo", "ran")]
+    mount_proc(HIDDEN)
+    assert system.owner.run(*contained, cwd=system.ana.project).failed(125, "hidepid").out == ""
+    mount_proc("hidepid=2,gid=0")
+    assert system.owner.run(*contained, cwd=system.ana.project).ok() == "ran"
