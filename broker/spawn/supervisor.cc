@@ -61,8 +61,8 @@ v1::Exited Supervisor::Run() {
   *exited.mutable_usage() = UsageOf(known);
   ToProto(MonotonicNow() - start_, exited.mutable_usage()->mutable_wall_time());
   exited.set_cause(CauseOf(exited, end.status()));
-  // Nothing says that the worker is gone, so its sandbox must go.
-  if (!end.ok() && sandbox_.named()) sandbox_.End(Ending::kLost);
+  // Unless the backend killed the worker itself (Aborted), only its sandbox's end is sure to.
+  if (!end.ok() && !absl::IsAborted(end.status()) && sandbox_.named()) sandbox_.End(Ending::kLost);
   return exited;
 }
 

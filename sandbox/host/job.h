@@ -57,7 +57,8 @@ class Job {
   virtual int exit_fd() const = 0;
 
   // Waits until the worker has ended, and so has what ends with it. After Kill() that takes a
-  // minute at most. An error means that its sandbox or connection was lost.
+  // minute at most. An error means that its sandbox or connection was lost, except Aborted: only
+  // this worker was lost, and the backend has killed it.
   virtual absl::StatusOr<WorkerExit> Wait() = 0;
 };
 

@@ -156,11 +156,9 @@ absl::Status SshConnection::Kill(absl::string_view signal, const std::string& id
 }
 
 remote::Count SshConnection::BytesWritten() const {
-  ucred ssh = {};
-  socklen_t size = sizeof(ssh);
-  getsockopt(control_.get(), SOL_SOCKET, SO_PEERCRED, &ssh, &size);
+  const pid_t ssh = PeerCredentials(control_.get()).value_or(ucred()).pid;
   remote::Count count;
-  if (const auto bytes = ReadNumber(absl::StrCat("/proc/", ssh.pid, "/io"), "wchar:"))
+  if (const auto bytes = ReadNumber(absl::StrCat("/proc/", ssh, "/io"), "wchar:"))
     count.set_bytes(*bytes);
   return count;
 }

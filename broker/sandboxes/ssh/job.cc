@@ -159,7 +159,10 @@ absl::Status SshJob::Start(const WorkerSpec& spec, const Secret& environment) {
   ASSIGN_OR_RETURN(watcher_, StartThread([this] {
                      exit_ = Watch();
                      helper_ = {};
-                     if (!exit_.ok()) KillGroups().IgnoreError();
+                     // If only the helper was lost, the sandbox's other commands go on.
+                     if (!exit_.ok() && KillGroups().ok() && place_.connection->Alive()) {
+                       exit_ = absl::AbortedError(exit_.status().message());
+                     }
                      ended_.Raise();
                    }));
   started_ = true;
