@@ -29,9 +29,10 @@ add_compile_options(
   -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections)
 # A unity unit includes .cc files, which GCC takes for headers.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-# This warns of every function that takes a temporary key and returns a reference to its value.
+# The first warns of every function that takes a temporary key and returns a reference to its value.
+# The second, of Abseil's HexStringToBytes(), whose successor Debian 12 lacks.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
-  add_compile_options(-Wno-dangling-reference)
+  add_compile_options(-Wno-dangling-reference -Wno-deprecated-declarations)
 endif()
 # GCC collects no garbage until it holds 512 MiB, which most units never reach.
 add_compile_options(
