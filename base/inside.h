@@ -12,7 +12,7 @@ inline constexpr char kProgramDirectory[] = "/run/spawnd/bin";
 inline constexpr char kAgentSocket[] = "/run/spawnd/agent.sock";
 
 // The authorities that the proxy and the worker trust, in PEM, if the profile has placeholders or
-// ca_files. With placeholders, the broker adds the sandbox's own to the worker's copy.
+// authorities of its own. With placeholders, the broker adds the sandbox's to the worker's copy.
 inline constexpr char kAuthorities[] = "/run/spawnd/ca-certificates.crt";
 // On the sandbox's loopback, above the kernel's usual range for outgoing connections.
 inline constexpr int kProxyPort = 61080;

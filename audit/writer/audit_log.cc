@@ -13,6 +13,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "policy/model/backends.h"
+#include "policy/model/keys/key.h"
 #include "policy/plan/backends/backend.h"
 #include "spawnd/v1/broker.pb.h"
 

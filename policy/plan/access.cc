@@ -6,6 +6,7 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/model/keys/key.h"
 #include "policy/plan/plan.h"
 
 namespace spawnd::policy {
@@ -27,40 +28,18 @@ absl::StatusOr<Account> Requester(const Caller& caller, const BrokerConfig& brok
   return account;
 }
 
-// Every string in a profile that may start at "~".
-std::vector<std::string*> HostPaths(Profile& profile) {
-  std::vector<std::string*> paths = {&profile.ssh_agent.socket, &profile.backend.identity,
-                                     &profile.backend.engine};
-  const auto add = [&paths](Strings& list) {
-    for (std::string& path : list) paths.push_back(&path);
-  };
-  add(profile.env.files);
-  add(profile.env.path);
-  add(profile.workspace.roots);
-  add(profile.filesystem.hide);
-  add(profile.network.ca_files);
-  add(profile.ssh_agent.key_files);
-  if (profile.ssh_agent.known_hosts) add(*profile.ssh_agent.known_hosts);
-  if (profile.backend.known_hosts) add(*profile.backend.known_hosts);
-  for (auto& [name, secret] : profile.secrets) {
-    paths.push_back(&secret.file);
-    add(secret.command);
-  }
-  Filesystem& filesystem = profile.filesystem;
-  for (auto* grants : {&filesystem.read, &filesystem.write, &filesystem.home_files}) {
-    for (Grant& grant : *grants) paths.push_back(&grant.from);
-  }
-  return paths;
-}
-
 absl::Status MakePathsAbsolute(Access& access) {
-  for (std::string* path : HostPaths(access.profile)) {
-    if (access.worker.home.empty() && IsWithin(*path, "~")) {
-      return Refuse(reason::kSourceUnavailable, "profile ", Quoted(access.profile.name), " uses ",
-                    *path, ", but uid ", access.worker.uid,
-                    " has no home directory. Write the path in full.");
+  for (const Slot& slot : SlotsOf(access.profile)) {
+    for (const std::string* path : slot.Paths()) {
+      if (!IsWithin(*path, "~")) continue;
+      if (access.worker.home.empty()) {
+        return Refuse(reason::kSourceUnavailable, "profile ", Quoted(access.profile.name), " uses ",
+                      *path, ", but uid ", access.worker.uid,
+                      " has no home directory. Write the path in full.");
+      }
+      // It points into `access`, which is not const.
+      const_cast<std::string&>(*path) = ExpandHome(*path, access.worker.home);
     }
-    *path = ExpandHome(*path, access.worker.home);
   }
   Filesystem& filesystem = access.profile.filesystem;
   for (auto* grants : {&filesystem.read, &filesystem.write, &filesystem.home_files}) {
@@ -107,11 +86,6 @@ std::string TrueReason(const absl::Status& refusal) {
   if (refusal.GetPayload(kNotGrantedPayload).has_value()) return "PROFILE_NOT_GRANTED";
   const std::string why = ReasonOf(refusal);
   return why.empty() ? std::string(reason::kInternal.name) : why;
-}
-
-std::string SourceOf(const SecretSource& secret) {
-  if (!secret.credential.empty()) return "credential:" + secret.credential;
-  return secret.command.empty() ? "file:" + secret.file : "command:" + secret.command[0];
 }
 
 std::string SecretId(const Profile& profile, const std::string& name) {

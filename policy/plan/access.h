@@ -33,10 +33,6 @@ absl::StatusOr<Access> AccessTo(const Profile& profile, const Caller& caller, Ac
 // The reason of a refusal as the audit log gives it, which tells those two apart.
 std::string TrueReason(const absl::Status& refusal);
 
-// "file:PATH", "credential:NAME" or "command:PROGRAM". Arguments are left out: they can hold a
-// credential of their own.
-std::string SourceOf(const SecretSource& secret);
-
 // What the audit log and reports call a variable that comes from a secret or an env file.
 std::string SecretId(const Profile& profile, const std::string& name);
 

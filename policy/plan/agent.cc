@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/ssh/key.h"
@@ -76,8 +76,13 @@ absl::Status AddKeyFile(const std::string& path, const Access& access, const Pat
 }  // namespace
 
 bool OnlyAddsHosts(const AgentPlan& old, const AgentPlan& now) {
-  absl::string_view added = now.known_hosts;
-  return absl::ConsumePrefix(&added, old.known_hosts) && !absl::StrContains(added, "@revoked");
+  if (old.known_hosts == now.known_hosts) return true;
+  using Lines = std::set<absl::string_view>;
+  Lines gone = absl::StrSplit(old.known_hosts, '\n', absl::SkipWhitespace());
+  for (const absl::string_view line : Lines(absl::StrSplit(now.known_hosts, '\n'))) {
+    if (gone.erase(line) == 0 && absl::StrContains(line, "@revoked")) return false;
+  }
+  return gone.empty();
 }
 
 absl::StatusOr<AgentPlan> PlanAgent(const Access& access, const PathChecker& checker) {

@@ -147,9 +147,7 @@ std::string SshProxyConfig(const Profile& profile) {
   for (const HostRule& rule : profile.network.allow) {
     if (!rule.wildcard) note(rule.host);
   }
-  if (profile.ssh_agent.mode == SshAgent::Mode::kFilter && profile.ssh_agent.hosts) {
-    for (const Login& login : *profile.ssh_agent.hosts) note(login.host);
-  }
+  for (const Login& login : AgentLogins(profile)) note(login.host);
   // No ProxyUseFdpass: ssh would apply it to a ProxyCommand of the user's own, and break that.
   const auto through_proxy = [](const std::string& hosts) {
     return absl::StrCat("Match host ", hosts, "\n  ProxyCommand ", kConnectProgram, " '%h' %p\n");

@@ -6,7 +6,6 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -165,7 +164,8 @@ absl::Status PlanLocal(const Request& request, const BrokerConfig& broker,
                        const PathChecker& checker, SpawnPlan& plan) {
   ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, checker));
   ASSIGN_OR_RETURN(plan.mounts,
-                   PlanLayout(plan.access, plan.workspace, plan.agent, broker, checker));
+                   PlanLayout(plan.access, plan.workspace, plan.agent,
+                              SystemFiles(plan.access, broker, checker.host()), broker, checker));
   plan.cwd = plan.workspace.trees.empty() ? plan.access.home : plan.workspace.cwd;
   plan.forbidden_mode_bits = ForbiddenModeBits(plan.access);
   return absl::OkStatus();

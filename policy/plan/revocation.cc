@@ -1,71 +1,102 @@
 #include "policy/plan/revocation.h"
 
 #include "absl/algorithm/container.h"
-#include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "policy/model/commands.h"
 #include "policy/model/env/environment.h"
-#include "policy/model/routes.h"
+#include "policy/model/keys/comparison.h"
 
 namespace spawnd::policy {
 namespace {
 
-template <typename List>
-bool Subset(const List& part, const List& whole) {
-  return absl::c_all_of(part, [&](const auto& item) { return absl::c_linear_search(whole, item); });
+// In the order of Loses.
+constexpr const char* kLosses[] = {"user",      "backend",      "command",
+                                   "secrets",   "variables",    "ssh-agent",
+                                   "workspace", "files",        "view of a protected path",
+                                   "network",   "system calls", "timeout",
+                                   "resources"};
+static_assert(std::size(kLosses) == static_cast<size_t>(Loses::kNothing));
+
+// What a grant or the workspace put there, and not what every sandbox has.
+bool IsGranted(const Mount& mount) {
+  return mount.kind == Mount::Kind::kBind && !mount.brokers && mount.source != "/usr" &&
+         mount.source != "/etc";
 }
 
-template <typename T>
-bool WithinLimit(const std::optional<T>& old, const std::optional<T>& now) {
-  return !now || (old && *old <= *now);
+bool IsWorkspace(const Mount& mount, const SpawnPlan& plan) {
+  return absl::c_any_of(plan.workspace.trees,
+                        [&](const Resolved& tree) { return tree.path == mount.source; });
 }
 
-// No hosts is the widest: the worker has the value itself.
-bool KeepsHosts(const std::vector<HostRule>& old, const std::vector<HostRule>& now) {
-  const auto kept = [&now](const HostRule& had) {
-    return absl::c_any_of(now, [&had](const HostRule& rule) {
-      return NamesHosts(rule, had) && (rule.port == 0 || rule.port == had.port);
-    });
-  };
-  return now.empty() || (!old.empty() && absl::c_all_of(old, kept));
-}
-
-bool KeepsValue(const Profile& old, const Profile& now, const std::string& name) {
-  const auto secret = old.secrets.find(name);
-  if (secret == old.secrets.end()) {
-    return AnyGlobMatches(now.env.allow, name) && Subset(old.env.files, now.env.files);
+// The spawn's grants as they were mounted: a link in the policy may lead elsewhere by now.
+void HoldMounts(const SpawnPlan& plan, Profile& held) {
+  held.filesystem.read = held.filesystem.write = {};
+  std::set<std::string> trees;
+  for (const Mount& mount : plan.mounts) {
+    if (!IsGranted(mount) || mount.planned.first == FileId()) continue;  // Such as /lib.
+    // Each tree of the workspace has one mount, which the roots account for.
+    const bool tree = IsWorkspace(mount, plan) && mount.source == mount.target &&
+                      mount.writable == plan.workspace.writable;
+    if (tree && trees.insert(mount.source).second) continue;
+    Filesystem& files = held.filesystem;
+    (mount.writable ? files.write : files.read).push_back({mount.source, mount.target});
   }
-  const auto kept = now.secrets.find(name);
-  return kept != now.secrets.end() && kept->second.file == secret->second.file &&
-         kept->second.credential == secret->second.credential &&
-         kept->second.command == secret->second.command &&
-         KeepsHosts(secret->second.hosts, kept->second.hosts);
 }
 
-// Any command that the old profile allowed may still be running in a named sandbox.
-bool KeepsCommands(const SpawnPlan& plan, const Profile& now) {
-  if (plan.sandbox.empty()) return CheckCommand(now, plan.argv).ok();
-  const auto& old = plan.access.profile.commands;
-  return !now.commands || (old && Subset(*old, *now.commands));
+// The spawn's profile, cut down to what the spawn has of it, for a comparison with `now`.
+Profile Held(const SpawnPlan& plan, const Strings& names, const Access& now) {
+  const Profile& old = plan.access.profile;
+  Profile held = old;
+  if (now.worker.uid == plan.access.worker.uid) held.run_as = now.profile.run_as;
+  // Any command that the old profile allowed may still be running in a named sandbox.
+  if (plan.sandbox.empty() && CheckCommand(now.profile, plan.argv).ok()) held.commands.emplace();
+
+  const Strings own = OwnNames(old);
+  std::erase_if(held.env.inherit, [&](const auto& glob) { return AnyGlobMatches(own, glob); });
+  held.env.from_caller.clear();  // Each offered name is asked about instead.
+  held.env.allow = names;
+  std::erase_if(held.env.allow, [&](const auto& name) { return old.secrets.contains(name); });
+  std::erase_if(held.secrets,
+                [&](const auto& secret) { return !absl::c_linear_search(names, secret.first); });
+
+  held.workspace.roots.clear();
+  for (const Resolved& tree : plan.workspace.trees) held.workspace.roots.push_back(tree.path);
+  held.workspace.writable = plan.workspace.writable;
+  const Filesystem& files = now.profile.filesystem;
+  if (old.filesystem.read != files.read || old.filesystem.write != files.write) {
+    HoldMounts(plan, held);
+  }
+  // The host's network has all that another mode gives.
+  if (now.profile.network.mode == Network::Mode::kHost) held.network = now.profile.network;
+  held.limits.timeout = plan.timeout;
+  return held;
 }
 
-bool KeepsEnv(const SpawnPlan& plan, const Profile& now) {
-  const Env& old = plan.access.profile.env;
-  return Subset(old.set, now.env.set) && Subset(old.path, now.env.path) &&
-         Subset(old.inherit, now.env.inherit) && Subset(now.env.unset, old.unset) &&
-         absl::c_all_of(plan.offered,
-                        [&](const std::string& name) { return CheckOffered(now, name).ok(); });
-}
-
-bool KeepsAgent(const SshAgent& old, const SshAgent& now) {
-  if (old.mode == SshAgent::Mode::kOff) return true;
-  if (now.mode == SshAgent::Mode::kOff || now.socket != old.socket) return false;
-  if (now.mode == SshAgent::Mode::kForward) return true;
-  const bool keeps_hosts = !now.hosts || (old.hosts && Subset(*old.hosts, *now.hosts) &&
-                                          old.known_hosts == now.known_hosts);
-  return old.mode == now.mode && keeps_hosts && Subset(old.fingerprints, now.fingerprints) &&
-         Subset(old.key_files, now.key_files) && Subset(old.sign, now.sign);
+Loses FirstLossByKeys(const SpawnPlan& plan, const Strings& names, const Access& now,
+                      const PathChecker& checker) {
+  Profile profile = now.profile;
+  for (std::string& root : profile.workspace.roots)
+    root = checker.views().caller.Resolve(root).path;
+  // No link that a worker could have made, or that has taken a mounted path's place, has a say.
+  const auto real = [&](const std::string& path) {
+    const auto is_source = [&](const Mount& mount) {
+      return IsGranted(mount) && mount.source == path;
+    };
+    if (absl::c_any_of(plan.mounts, is_source)) return path;
+    const Resolved resolved = checker.host().Resolve(path);
+    return checker.protected_paths().PlantedLink(resolved) == nullptr ? resolved.path : path;
+  };
+  const auto stops = [](const Key& key) {
+    return key.loses != Loses::kNothing && key.applies == Applies::kAtStart;
+  };
+  const Profile held = Held(plan, names, now);
+  Loses first = Loses::kNothing;
+  for (const Gain& gain :
+       GainsOver({profile, now.worker}, {held, plan.access.worker}, real, stops)) {
+    first = std::min(first, gain.row->loses);
+  }
+  return first;
 }
 
 // The gate goes by what the files held when the spawn began.
@@ -76,72 +107,17 @@ bool KeepsAgentFiles(const SpawnPlan& plan, const Access& access, const PathChec
     return true;
   }
   const absl::StatusOr<AgentPlan> now = PlanAgent(access, checker);
-  if (!now.ok() || !Subset(plan.agent.keys, now->keys)) return false;
+  const auto kept = [&](const std::string& key) { return absl::c_linear_search(now->keys, key); };
+  if (!now.ok() || !absl::c_all_of(plan.agent.keys, kept)) return false;
   return !agent.hosts || OnlyAddsHosts(plan.agent, *now);
-}
-
-bool KeepsWorkspace(const SpawnPlan& plan, const Workspace& now, const Host& host) {
-  const Workspace& old = plan.access.profile.workspace;
-  return absl::c_all_of(plan.workspace.trees, [&](const Resolved& tree) {
-    const auto covers = [&](const std::string& root) {
-      return IsWithin(tree.path, host.Resolve(root).path);
-    };
-    return absl::c_any_of(now.roots, covers) && (now.writable || !plan.workspace.writable) &&
-           Subset(now.read_only, old.read_only) && Subset(now.hide, old.hide);
-  });
-}
-
-bool KeepsFilesystem(const Filesystem& old, const Filesystem& now) {
-  std::vector<Grant> readable = now.read;
-  readable.insert(readable.end(), now.write.begin(), now.write.end());
-  return Subset(old.read, readable) && Subset(old.write, now.write) &&
-         Subset(old.home_files, now.home_files) && Subset(now.hide, old.hide) &&
-         (old.home == Lifetime::kPrivate || now.home == old.home) &&
-         (old.tmp == Lifetime::kPrivate || now.tmp == old.tmp);
-}
-
-bool KeepsRoutes(const Profile& old, const Profile& now) {
-  for (const HostRule& rule : old.network.allow) {
-    for (const int usual : {80, 443}) {
-      const HostRule had = {rule.host, rule.wildcard, rule.port == 0 ? usual : rule.port};
-      if (!Opens(now.network.allow, had)) return false;
-    }
-  }
-  return absl::c_all_of(old.ssh_agent.hosts.value_or(std::vector<Login>()),
-                        [&](const Login& login) {
-                          const std::string host = CanonicalHost(login.host).value_or("");
-                          return KeyThatOpens(old, host, login.port) == nullptr ||
-                                 KeyThatOpens(now, host, login.port) != nullptr;
-                        });
-}
-
-bool KeepsNetwork(const Profile& old, const Profile& now) {
-  const Network& had = old.network;
-  const Network& has = now.network;
-  if (has.mode == Network::Mode::kHost) return true;
-  if (had.mode == Network::Mode::kHost || !Subset(had.local_ports, has.local_ports)) return false;
-  for (const PortRange& range : had.publish) {
-    if (absl::c_linear_search(has.publish, range)) continue;
-    for (int port = range.first; port <= range.last; ++port) {
-      if (!MayPublish(has, port)) return false;
-    }
-  }
-  return had.mode == Network::Mode::kNone ||
-         (has.mode == had.mode && has.upstream == had.upstream &&
-          Subset(had.ca_files, has.ca_files) && KeepsRoutes(old, now));
 }
 
 // Another profile's new secret may lie in what this spawn has mounted.
 bool ShowsNothingProtected(const SpawnPlan& plan, const PathChecker& checker) {
   return checker.CheckBase().ok() && absl::c_all_of(plan.mounts, [&](const Mount& mount) {
-           if (mount.kind != Mount::Kind::kBind || mount.brokers) return true;
-           if (mount.source == "/usr" || mount.source == "/etc") return true;
-           const bool workspace = absl::c_any_of(plan.workspace.trees, [&](const Resolved& tree) {
-             return tree.path == mount.source;
-           });
-           return checker
-               .CheckExposure(mount.source, {.writable = mount.writable, .workspace = workspace})
-               .ok();
+           const PathChecker::Use use = {.writable = mount.writable,
+                                         .workspace = IsWorkspace(mount, plan)};
+           return !IsGranted(mount) || checker.CheckExposure(mount.source, use).ok();
          });
 }
 
@@ -149,34 +125,17 @@ bool ShowsNothingProtected(const SpawnPlan& plan, const PathChecker& checker) {
 
 absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const Access& now,
                                const PathChecker& checker) {
-  const Profile& old = plan.access.profile;
-  const Profile& profile = now.profile;
-  const std::pair<const char*, bool> checks[] = {
-      {"user", now.worker.uid == plan.access.worker.uid},
-      {"backend", old.backend == profile.backend},
-      {"command", KeepsCommands(plan, profile)},
-      {"secrets",
-       absl::c_all_of(held,
-                      [&](const std::string& name) { return KeepsValue(old, profile, name); })},
-      {"variables", KeepsEnv(plan, profile)},
-      {"ssh-agent",
-       KeepsAgent(old.ssh_agent, profile.ssh_agent) && KeepsAgentFiles(plan, now, checker)},
-      {"workspace", KeepsWorkspace(plan, profile.workspace, checker.views().caller)},
-      {"files", KeepsFilesystem(old.filesystem, profile.filesystem)},
-      {"view of a protected path", ShowsNothingProtected(plan, checker)},
-      {"network", KeepsNetwork(old, profile)},
-      {"system calls", Subset(old.syscalls.allow, profile.syscalls.allow) &&
-                           Subset(profile.syscalls.deny, old.syscalls.deny)},
-      {"timeout", WithinLimit(plan.timeout, profile.limits.timeout)},
-      {"resources", WithinLimit(old.limits.memory_bytes, profile.limits.memory_bytes) &&
-                        WithinLimit(old.limits.cpus, profile.limits.cpus) &&
-                        WithinLimit(old.limits.processes, profile.limits.processes)},
-  };
-  for (const auto& [what, kept] : checks) {
-    if (!kept)
-      return Refuse(reason::kRevoked, checker.who(), " would no longer give it its ", what);
+  Loses loss = FirstLossByKeys(plan, held, now, checker);
+  const auto unless = [&loss](bool kept, Loses what) { loss = kept ? loss : std::min(loss, what); };
+  unless(now.worker.uid == plan.access.worker.uid, Loses::kUser);
+  for (const std::string& name : plan.offered) {
+    unless(CheckOffered(now.profile, name).ok(), Loses::kVariables);
   }
-  return absl::OkStatus();
+  unless(KeepsAgentFiles(plan, now, checker), Loses::kAgent);
+  unless(ShowsNothingProtected(plan, checker), Loses::kProtectedPath);
+  if (loss == Loses::kNothing) return absl::OkStatus();
+  return Refuse(reason::kRevoked, checker.who(), " would no longer give it its ",
+                kLosses[static_cast<int>(loss)]);
 }
 
 }  // namespace spawnd::policy

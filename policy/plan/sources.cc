@@ -6,7 +6,7 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "policy/model/routes.h"
+#include "policy/model/keys/key.h"
 
 namespace spawnd::policy {
 
@@ -65,13 +65,12 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig
   SourcesPlan plan;
   for (const std::string& path : access.profile.env.files) {
     ASSIGN_OR_RETURN(Resolved file, checker.Source(path, "env.files", checker.views().broker));
-    plan.inputs.push_back(path);
     plan.env_files.push_back(std::move(file.path));
   }
-  // Whoever could add an authority could be sent the real values.
-  if (HasAuthorities(access.profile)) {
-    const Strings& files = access.profile.network.ca_files;
-    plan.inputs.insert(plan.inputs.end(), files.begin(), files.end());
+  for (const Slot& slot : SlotsOf(access.profile)) {
+    // The agent's files count only for an agent that is lent, so AgentPlan lists them.
+    if (!slot.key.paths.is_source() || !slot.InForce() || slot.key.table() == "ssh_agent") continue;
+    for (const std::string* path : slot.Paths()) plan.inputs.push_back(*path);
   }
   std::optional<Strings> directories;
   for (const auto& [name, secret] : access.profile.secrets) {
@@ -79,7 +78,7 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig
     if (secret.command.empty()) {
       ASSIGN_OR_RETURN(const std::string path, FileOf(secret, key, broker, checker));
       ASSIGN_OR_RETURN(Resolved file, checker.Source(path, key, checker.views().broker));
-      plan.inputs.push_back(path);
+      if (!secret.credential.empty()) plan.inputs.push_back(path);
       plan.secret_files[name] = std::move(file.path);
       continue;
     }

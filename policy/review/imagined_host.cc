@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/paths.h"
+#include "policy/model/keys/key.h"
 #include "policy/plan/paths/protected_paths.h"
 
 namespace spawnd::policy {
@@ -50,24 +51,21 @@ class ImaginedHost final : public Host {
 
   void Add(const Access& access) {
     const Profile& profile = access.profile;
-    AddFiles(profile.env.files);
-    for (const auto& [name, secret] : profile.secrets) {
-      AddFiles({secret.command.empty() ? secret.file : secret.command[0]});
+    for (const Slot& slot : SlotsOf(profile)) {
+      const PathRole::Kind kind = slot.key.paths.kind;
+      for (const std::string* path : slot.Paths()) {
+        if (kind < PathRole::kCopied) {
+          directories_.insert(*path);
+        } else if (kind != PathRole::kSocket) {
+          AddFiles({*path});
+        }
+        if (kind == PathRole::kProgram) break;
+      }
     }
-    for (const Grant& file : profile.filesystem.home_files) AddFiles({file.from});
-    AddFiles(profile.ssh_agent.known_hosts.value_or(Strings()));
-    AddFiles(profile.backend.known_hosts.value_or(Strings()));
-    AddFiles({profile.backend.identity, profile.backend.engine,
-              JoinPath(access.worker.home, ".ssh/known_hosts")});
+    AddFiles({JoinPath(access.worker.home, ".ssh/known_hosts")});
+    // A plan parses these.
     AddFiles(profile.ssh_agent.key_files, kPublicKey);
     AddFiles(profile.network.ca_files, kCertificate);
-    for (const Strings* paths :
-         {&profile.env.path, &profile.workspace.roots, &profile.filesystem.hide}) {
-      directories_.insert(paths->begin(), paths->end());
-    }
-    for (const auto* grants : {&profile.filesystem.read, &profile.filesystem.write}) {
-      for (const Grant& grant : *grants) directories_.insert(grant.from);
-    }
   }
 
   const uid_t owner_;

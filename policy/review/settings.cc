@@ -1,12 +1,14 @@
 #include "policy/review/settings.h"
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "policy/model/backends.h"
 #include "policy/model/credentials.h"
-#include "policy/plan/backends/backend.h"
+#include "policy/model/keys/key.h"
 
 namespace spawnd::policy {
 namespace {
@@ -17,22 +19,19 @@ struct Text {
   std::string json = toml.empty() ? "null" : toml;
 };
 
-Text Of(const Text& text) { return text; }
-Text Of(const std::string& text) { return {QuotedValue(text)}; }
+// Most values are one string.
+template <typename T>
+Text Of(const T& value) {
+  return {QuotedValue(ToText(value))};
+}
+
 Text Of(int number) { return {absl::StrCat(number)}; }
 Text Of(size_t number) { return {absl::StrCat(number)}; }
 Text Of(double number) { return {absl::StrCat(number)}; }
 Text Of(bool flag) { return {flag ? "true" : "false"}; }
-Text Of(absl::Duration duration) { return Of(absl::FormatDuration(duration)); }
-Text Of(const HostRule& rule) { return Of(rule.ToString()); }
-Text Of(const Login& login) { return Of(login.ToString()); }
-Text Word(const char* word) { return {QuotedValue(word)}; }
-Text Of(Lifetime lifetime) { return Word(lifetime == Lifetime::kProfile ? "profile" : "private"); }
-Text IfAny(const std::string& text) { return text.empty() ? Text() : Of(text); }
 
 Text Of(const PortRange& range) {
-  return range.first == range.last ? Of(range.first)
-                                   : Of(absl::StrCat(range.first, "-", range.last));
+  return range.first == range.last ? Of(range.first) : Of(ToText(range));
 }
 
 Text Of(const Grant& grant) {
@@ -73,35 +72,78 @@ class Lister {
   explicit Lister(const Access& access) : access_(access), profile_(access.profile) {}
 
   std::vector<Setting> List() {
-    Add("description", IfAny(HoldsToken(profile_.description) ? kBlank : profile_.description));
-    std::optional<std::vector<Strings>> commands = profile_.commands;
-    if (commands) {
-      for (Strings& words : *commands) words = WithoutTokens(words);
+    for (const Slot& slot : SlotsOf(profile_)) {
+      if (slot.key.shown.if_unset == nullptr || !slot.InForce()) continue;
+      if (BackendOf(profile_).remote && absl::c_linear_search(kConfinement, slot.key.table()))
+        continue;
+      std::visit([&](auto value) { Add(slot, *value); }, slot.Get());
     }
-    Add("commands", commands, "any");
-    Add("may_spawn", profile_.may_spawn);
-    Add("run_as", IfAny(profile_.run_as ? profile_.run_as->name : ""), "the caller");
-    AddEnvironment();
-    AddAgent();
-    if (!BackendOf(profile_).remote) AddConfinement();
-    const Limits& limits = profile_.limits;
-    Add("limits.timeout", limits.timeout);
-    Add("limits.concurrent", limits.concurrent);
-    Add("limits.memory", Size(limits.memory_bytes));
-    Add("limits.cpus", limits.cpus);
-    Add("limits.processes", limits.processes);
-    Add("limits.idle", limits.idle);
-    AddBackend();
-    for (const auto& [id, why] : profile_.accept) AddEntry({"accept", id}, Of(why));
     return std::move(settings_);
   }
 
  private:
+  // The tables that mean nothing on another machine.
+  static constexpr absl::string_view kConfinement[] = {"workspace", "filesystem", "network",
+                                                       "syscalls"};
+
+  void Put(const Slot& slot, Text text) {
+    const std::string name = slot.Name();
+    if (slot.secret.empty()) {
+      settings_.push_back({absl::StrSplit(name, '.'), std::move(text.toml), std::move(text.json),
+                           slot.key.shown.if_unset, profile_.origins.Find(name)});
+    } else if (!slot.IsDefault()) {
+      AddEntry(absl::StrSplit(name, '.'), std::move(text));
+    }
+  }
+
   template <typename T>
-  void Add(const std::string& key, const T& value, const char* if_unset = "none") {
-    Text text = Of(value);
-    settings_.push_back({absl::StrSplit(key, '.'), std::move(text.toml), std::move(text.json),
-                         if_unset, profile_.origins.Find(key)});
+  void Add(const Slot& slot, const T& value) {
+    Put(slot, Of(value));
+  }
+
+  void Add(const Slot& slot, const std::string& text) {
+    const bool blank = slot.key.name == "description" && HoldsToken(text);
+    Put(slot, text.empty() ? Text() : Of(blank ? std::string(kBlank) : text));
+  }
+
+  void Add(const Slot& slot, const Strings& words) {
+    Put(slot, Of(slot.key.paths.kind == PathRole::kProgram ? WithoutTokens(words) : words));
+  }
+
+  void Add(const Slot& slot, std::optional<std::vector<Strings>> commands) {
+    if (commands) {
+      for (Strings& words : *commands) words = WithoutTokens(words);
+    }
+    Put(slot, Of(commands));
+  }
+
+  void Add(const Slot& slot, const std::optional<size_t>& number) {
+    Put(slot, absl::EndsWith(slot.key.shown.field, "_bytes") ? Size(number) : Of(number));
+  }
+
+  void Add(const Slot& slot, const SshAgent& agent) { Put(slot, Of(KeysOf(agent))); }
+
+  // Each secret's keys follow.
+  void Add(const Slot&, const std::map<std::string, SecretSource>&) {}
+
+  void Add(const Slot& slot, const std::map<std::string, std::string>& table) {
+    for (const auto& [name, value] : table) {
+      const bool blank = slot.key.table() == "env" && IsLiteralCredential(name, value);
+      AddEntry(EntryKey(slot, name), Of(blank ? std::string(kBlank) : value));
+    }
+  }
+
+  void Add(const Slot& slot, const std::vector<Grant>& grants) {
+    if (slot.key.paths.kind != PathRole::kCopied) return Put(slot, Of(grants));
+    for (const Grant& copy : grants) {
+      AddEntry(EntryKey(slot, copy.to.substr(access_.home.size() + 1)), Of(copy.from));
+    }
+  }
+
+  static Strings EntryKey(const Slot& slot, const std::string& entry) {
+    Strings key = absl::StrSplit(slot.key.name, '.');
+    key.push_back(entry);
+    return key;
   }
 
   // Of a table whose keys the policy chooses.
@@ -112,103 +154,6 @@ class Lister {
       setting.origin = profile_.origins.Find(absl::StrJoin(key, "."));
     }
     settings_.push_back(std::move(setting));
-  }
-
-  void AddEnvironment() {
-    const Env& env = profile_.env;
-    Add("env.files", env.files);
-    Add("env.allow", env.allow);
-    for (const auto& [name, value] : env.set) {
-      AddEntry({"env", "set", name}, Of(IsLiteralCredential(name, value) ? kBlank : value));
-    }
-    Add("env.path", env.path);
-    Add("env.inherit", env.inherit);
-    Add("env.from_caller", env.from_caller);
-    Add("env.unset", env.unset);
-    Add("env.require", env.require);
-    for (const auto& [name, secret] : profile_.secrets) {
-      AddEntry({"secrets", name, "file"}, IfAny(secret.file));
-      AddEntry({"secrets", name, "credential"}, IfAny(secret.credential));
-      if (!secret.command.empty()) {
-        AddEntry({"secrets", name, "command"}, Of(WithoutTokens(secret.command)));
-      }
-      AddEntry({"secrets", name, "id"}, IfAny(secret.id));
-      AddEntry({"secrets", name, "cache"}, Of(secret.cache));
-      if (!secret.hosts.empty()) AddEntry({"secrets", name, "hosts"}, Of(secret.hosts));
-    }
-  }
-
-  void AddAgent() {
-    using Mode = SshAgent::Mode;
-    const SshAgent& agent = profile_.ssh_agent;
-    Add("ssh_agent.mode", Word(agent.mode == Mode::kOff       ? "off"
-                               : agent.mode == Mode::kForward ? "forward"
-                                                              : "filter"));
-    if (agent.mode == Mode::kOff) return;
-    Add("ssh_agent.socket", IfAny(agent.socket), "the caller's, else the broker's");
-    Add("ssh_agent.known_hosts", agent.known_hosts, "~/.ssh/known_hosts");
-    if (agent.mode != Mode::kFilter) return;
-    Strings keys = agent.fingerprints;
-    keys.insert(keys.end(), agent.key_files.begin(), agent.key_files.end());
-    Add("ssh_agent.keys", keys);
-    Add("ssh_agent.hosts", agent.hosts, "any");
-    Add("ssh_agent.sign", agent.sign);
-  }
-
-  void AddConfinement() {
-    Add("workspace.roots", profile_.workspace.roots);
-    Add("workspace.writable", profile_.workspace.writable);
-    Add("workspace.read_only", profile_.workspace.read_only);
-    Add("workspace.hide", profile_.workspace.hide);
-    const Filesystem& files = profile_.filesystem;
-    Add("filesystem.read", files.read);
-    Add("filesystem.write", files.write);
-    for (const Grant& copy : files.home_files) {
-      AddEntry({"filesystem", "home_files", copy.to.substr(access_.home.size() + 1)},
-               Of(copy.from));
-    }
-    Add("filesystem.hide", files.hide);
-    Add("filesystem.home", files.home);
-    Add("filesystem.tmp", files.tmp);
-    AddNetwork();
-    Add("syscalls.allow", profile_.syscalls.allow);
-    Add("syscalls.deny", profile_.syscalls.deny);
-  }
-
-  void AddNetwork() {
-    using Mode = Network::Mode;
-    const Network& network = profile_.network;
-    Add("network.mode", Word(network.mode == Mode::kNone    ? "none"
-                             : network.mode == Mode::kProxy ? "proxy"
-                                                            : "host"));
-    if (network.mode == Mode::kHost) return;
-    Add("network.local_ports", network.local_ports);
-    Add("network.publish", network.publish);
-    if (network.mode != Mode::kProxy) return;
-    Add("network.allow", network.allow);
-    const auto& upstream = network.upstream;
-    Add("network.upstream",
-        IfAny(upstream ? "http://" + HostRule{upstream->host, false, upstream->port}.ToString()
-                       : ""));
-    Add("network.ca_files", network.ca_files);
-  }
-
-  void AddBackend() {
-    const Backend& backend = profile_.backend;
-    Add("backend.type", Word(BackendOf(profile_).name));
-    if (backend.type == Backend::Type::kLocal) return;
-    Add("backend.user", IfAny(backend.user), "the worker's");
-    Add("backend.cwd", IfAny(backend.cwd), "the home");
-    if (backend.type == Backend::Type::kContainer) {
-      Add("backend.image", backend.image);
-      Add("backend.engine", backend.engine);
-      return;
-    }
-    Add("backend.host", backend.host);
-    Add("backend.port", backend.port);
-    Add("backend.identity", IfAny(backend.identity), "the usual keys in ~/.ssh");
-    Add("backend.known_hosts", backend.known_hosts, "~/.ssh/known_hosts");
-    Add("backend.unconfined", true);
   }
 
   const Access& access_;

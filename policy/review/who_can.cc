@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "base/text.h"
 #include "policy/model/env/variable_names.h"
+#include "policy/model/keys/key.h"
 
 namespace spawnd::policy {
 namespace {

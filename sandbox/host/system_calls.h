@@ -1,5 +1,7 @@
 #pragma once
 
+#include "base/lockdown/call_groups.h"
+
 // The lists behind WorkerFilter(), as names with spaces between. A call in none gets ENOSYS.
 namespace spawnd::sandbox {
 
@@ -54,12 +56,6 @@ inline constexpr char kOrdinaryCalls[] =
     // The machine, and confining oneself further.
     "getrandom sysinfo uname landlock_add_rule landlock_create_ruleset landlock_restrict_self "
     "lsm_get_self_attr lsm_list_modules seccomp";
-
-inline constexpr char kDebugCalls[] = "kcmp pidfd_getfd process_vm_readv process_vm_writev ptrace";
-
-inline constexpr char kNestedCalls[] =
-    "chroot fsconfig fsmount fsopen fspick mount mount_setattr move_mount open_tree open_tree_attr "
-    "pivot_root setdomainname sethostname setns umount2";
 
 // Never allowed: all sandboxes share one session keyring.
 inline constexpr char kKeyringCalls[] = "add_key keyctl request_key";

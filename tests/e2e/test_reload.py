@@ -96,6 +96,8 @@ REVOKED = {
     "network": ('network.mode = "host"', ""),
     "grant": ('filesystem.read = ["~/data"]', ""),
     "grant-write": ('filesystem.write = ["~/data"]', 'filesystem.read = ["~/data"]'),
+    "grant-below": ('filesystem.read = ["~/data"]', 'filesystem.read = ["~/data/sub"]'),
+    "inherit": ('env.inherit = ["FOO*"]', 'env.inherit = ["FOO"]'),
     "writable": ("", "workspace.writable = false"),
     "roots": ("", 'workspace.roots = ["~/data"]'),
     "hide": ("", 'workspace.hide = ["file"]'),
@@ -109,6 +111,8 @@ KEPT = {
     "more-secrets": ("", 'secrets.T.file = "token"'),
     "more-grants": ("", 'filesystem.read = ["~/data"]'),
     "more-write": ('filesystem.read = ["~/data"]', 'filesystem.write = ["~/data"]'),
+    "grant-above": ('filesystem.read = ["~/data/sub"]', 'filesystem.read = ["~/data"]'),
+    "more-inherit": ('env.inherit = ["FOO"]', 'env.inherit = ["FOO*"]'),
     "more-roots": ("", 'workspace.roots = ["~/src", "~/data"]'),
     "more-network": ("", 'network.mode = "host"'),
     "more-commands": ('commands = [["sh", "..."]]', ""),
@@ -123,6 +127,7 @@ def test_stop_revoked_kills_only_what_the_new_policy_would_not_give(serve, accou
     for name in ("token", "another", "a.env"):
         account.write_token(name)
     account.mkdir("data")
+    account.mkdir("data/sub")
     account.write("src/project/file", "")
     broker = serve(policy(0))
     callers = {name: broker.start(name, stderr=subprocess.PIPE) for name in REVOKED | KEPT}

@@ -9,7 +9,7 @@
 #include "helpers/proxy/text/placeholders.h"
 #include "helpers/proxy/text/target.h"
 #include "policy/model/routes.h"
-#include "policy/model/values/network_values.h"
+#include "policy/model/values/values.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace spawnd::fuzz {

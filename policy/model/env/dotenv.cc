@@ -1,5 +1,7 @@
 #include "policy/model/env/dotenv.h"
 
+#include <iconv.h>
+
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -35,39 +37,28 @@ absl::string_view TakeWhile(absl::string_view& text, bool (*wanted)(char)) {
   return Take(text, std::find_if_not(text.begin(), text.end(), wanted) - text.begin());
 }
 
-void AppendUtf8(char32_t code, Secret& text) {
-  const int more = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  constexpr unsigned char kLead[] = {0, 0xc0, 0xe0, 0xf0};
-  text.Append(static_cast<char>(kLead[more] | code >> (6 * more)));
-  for (int i = more - 1; i >= 0; --i) text.Append(static_cast<char>(0x80 | (code >> (6 * i) & 63)));
-}
-
-// Not iconv, whose buffers would keep the secrets.
-std::optional<Secret> FromUtf16(absl::string_view bytes, bool big_endian) {
-  if (bytes.size() % 2 != 0) return std::nullopt;
-  Secret text;
-  char32_t high = 0;
-  for (size_t i = 0; i < bytes.size(); i += 2) {
-    const char32_t unit = static_cast<unsigned char>(bytes[big_endian ? i : i + 1]) << 8 |
-                          static_cast<unsigned char>(bytes[big_endian ? i + 1 : i]);
-    if ((high != 0) != ((unit & 0xfc00) == 0xdc00)) return std::nullopt;
-    if ((unit & 0xfc00) == 0xd800) {
-      high = unit;
-    } else {
-      AppendUtf8(high == 0 ? unit : 0x10000 + ((high & 0x3ff) << 10 | (unit & 0x3ff)), text);
-      high = 0;
-    }
-  }
-  if (high != 0) return std::nullopt;
+std::optional<Secret> Convert(absl::string_view bytes, const char* from, const char* to) {
+  const iconv_t converter = iconv_open(to, from);
+  if (reinterpret_cast<intptr_t>(converter) == -1) return std::nullopt;
+  Secret text(std::string(2 * bytes.size(), '\0'));
+  char* in = const_cast<char*>(bytes.data());
+  char* out = const_cast<char*>(text.Reveal().data());
+  size_t in_left = bytes.size();
+  size_t out_left = text.size();
+  const bool valid = iconv(converter, &in, &in_left, &out, &out_left) != static_cast<size_t>(-1);
+  iconv_close(converter);
+  if (!valid) return std::nullopt;
+  text.Truncate(text.size() - out_left);
   return text;
 }
 
 // The content as bytes with no byte-order mark, and with LF for CRLF.
 std::optional<Secret> Decode(absl::string_view content) {
   std::optional<Secret> converted;
-  const bool big_endian = absl::StartsWith(content, "\xfe\xff");
-  if (big_endian || absl::StartsWith(content, "\xff\xfe")) {
-    converted = FromUtf16(content, big_endian);
+  if (absl::StartsWith(content, "\xfe\xff") || absl::StartsWith(content, "\xff\xfe")) {
+    // In one step, iconv would leave the wide text in a buffer of its own, which nothing wipes.
+    const std::optional<Secret> wide = Convert(content, "UTF-16", "WCHAR_T");
+    if (wide) converted = Convert(wide->Reveal(), "WCHAR_T", "UTF-8");
     if (!converted) return std::nullopt;
     content = converted->Reveal();
   }

@@ -11,15 +11,12 @@
 #include "absl/strings/string_view.h"
 #include "policy/model/parse/load.h"
 
-namespace toml {
-inline namespace v3 {
-class node;
-}  // namespace v3
-}  // namespace toml
-
 namespace spawnd::policy {
 
 class Value;
+
+// One of toml++'s nodes, whose header only document.cc includes.
+using TomlNode = const void*;
 
 // One parsed policy file. Whatever is wrong with it or with its values goes to `problems`.
 class Document {
@@ -27,7 +24,6 @@ class Document {
   // Null if `text` is not TOML.
   static std::unique_ptr<Document> Parse(const std::string& path, const std::string& text,
                                          std::vector<Problem>& problems);
-  ~Document();
 
   Value Root();
 
@@ -39,12 +35,15 @@ class Document {
 
  private:
   friend class Value;
-  Document(std::string path, std::unique_ptr<toml::node> root, std::vector<Problem>& problems);
+
+  // One of toml++'s nodes, whose header only document.cc includes.
+  using TomlNode = const void*;
+  Document(std::string path, std::shared_ptr<const void> root, std::vector<Problem>& problems);
 
   std::string path_;
   std::string directory_;
-  std::map<const toml::node*, std::string> blanks_;
-  std::unique_ptr<toml::node> root_;
+  std::map<TomlNode, std::string> blanks_;
+  std::shared_ptr<const void> root_;
   std::vector<Problem>& problems_;
 };
 
@@ -59,6 +58,7 @@ class Value {
 
   // These report nothing.
   bool IsString() const;
+  bool Is(absl::string_view text) const { return IsString() && Text() == text; }
   bool IsTable() const;
   bool IsList() const;
   bool IsEmptyList() const;
@@ -86,11 +86,12 @@ class Value {
 
  private:
   friend class Document;
-  Value(Document* document, const toml::node* node) : document_(document), node_(node) {}
-  Value Child(absl::string_view key, std::pair<int, int> position, const toml::node& node) const;
+  Value(Document* document, TomlNode node) : document_(document), node_(node) {}
+  std::string Text() const;  // Of a string.
+  Value Child(absl::string_view key, std::pair<int, int> position, TomlNode node) const;
 
   Document* document_;
-  const toml::node* node_;
+  TomlNode node_;
   std::string key_;
   std::string dotted_key_;
   std::pair<int, int> key_position_ = {1, 1};

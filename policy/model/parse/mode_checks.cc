@@ -1,7 +1,9 @@
 #include "policy/model/parse/mode_checks.h"
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "policy/model/keys/key.h"
 #include "policy/model/routes.h"
 
 namespace spawnd::policy {
@@ -9,7 +11,15 @@ namespace {
 
 using Node = ProfileNode;
 
-constexpr const char* kFilterKeys[] = {"keys", "hosts", "sign"};
+// The last parts of the keys of ssh_agent that `mode` leaves unused.
+Strings AgentKeysUnusedBy(SshAgent::Mode mode) {
+  const Profile profile = {.ssh_agent = {.mode = mode}};
+  Strings names;
+  for (const Key& key : Keys()) {
+    if (key.table() == "ssh_agent" && !key.in_use(profile)) names.emplace_back(key.last_part());
+  }
+  return names;
+}
 
 std::optional<Value> OwnKey(const Node& node, absl::string_view section, absl::string_view key) {
   const std::optional<Value> table = node.table->Find(section);
@@ -29,23 +39,23 @@ std::optional<Value> OwnOrInheritedAgentKey(const Node& node, absl::string_view 
 
 // Settings for an agent that neither the profile nor any that extends it turns on would be ignored.
 void CheckUnusedAgent(const Node& node) {
-  const auto refuse = [&](const char* key, const char* mode) {
-    if (const std::optional<Value> value = OwnAgentKey(node, key)) {
-      value->Fail(absl::StrCat("has no effect while the agent is off; set mode = ", Quoted(mode),
-                               " or remove it"));
-    }
-  };
-  for (const char* key : {"socket", "known_hosts"}) {
-    refuse(key, OwnOrInheritedAgentKey(node, "keys") ? "filter" : "forward");
+  if (!node.table->Find("ssh_agent")) return;
+  const Strings of_filter = AgentKeysUnusedBy(SshAgent::Mode::kForward);
+  for (const std::string& key : AgentKeysUnusedBy(SshAgent::Mode::kOff)) {
+    const std::optional<Value> value = OwnAgentKey(node, key);
+    if (!value) continue;
+    const bool filter =
+        absl::c_linear_search(of_filter, key) || OwnOrInheritedAgentKey(node, "keys");
+    value->Fail(absl::StrCat("has no effect while the agent is off; set mode = ",
+                             Quoted(filter ? "filter" : "forward"), " or remove it"));
   }
-  for (const char* key : kFilterKeys) refuse(key, "filter");
 }
 
 // Forwarding would drop a restriction in silence. Like the next check, this blames only a profile
 // that sets the key or the mode, and not each one that extends it.
 void CheckForwardedAgent(const Node& node) {
   const std::optional<Value> mode = OwnAgentKey(node, "mode");
-  for (const char* key : kFilterKeys) {
+  for (const std::string& key : AgentKeysUnusedBy(SshAgent::Mode::kForward)) {
     if (const std::optional<Value> value = OwnAgentKey(node, key)) {
       value->Fail(R"(mode "forward" restricts nothing; set mode = "filter" or remove it)");
     } else if (mode && OwnOrInheritedAgentKey(node, key)) {
@@ -84,16 +94,11 @@ void CheckNetwork(const Node& node) {
   const bool used = node.network_used || node.orphan || network.mode != Network::Mode::kNone;
   if (used && node.parent != nullptr) node.parent->network_used = true;
   const bool host = network.mode == Network::Mode::kHost;
-  if (node.orphan || (used && !host)) return;
-  const std::pair<const char*, bool> ignored[] = {
-      {"allow", !network.allow.empty()},
-      {"upstream", network.upstream.has_value()},
-      {"ca_files", !network.ca_files.empty()},
-      {"local_ports", host && !network.local_ports.empty()},
-      {"publish", host && !network.publish.empty()}};
+  if (node.orphan || (used && !host) || !node.table->Find("network")) return;
   const std::optional<Value> mode = OwnKey(node, "network", "mode");
-  for (const auto& [key, is_ignored] : ignored) {
-    if (!is_ignored) continue;
+  for (const Slot& slot : SlotsOf(node.profile)) {
+    if (slot.key.table() != "network" || slot.InForce() || slot.IsDefault()) continue;
+    const absl::string_view key = slot.key.last_part();
     if (const std::optional<Value> value = OwnKey(node, "network", key)) {
       value->Fail(absl::StrCat("has no effect with mode ", Quoted(host ? "host" : "none"),
                                R"(; set mode = "proxy" or remove it)"));

@@ -7,7 +7,7 @@
 #include "policy/model/parse/names.h"
 #include "policy/model/policy.h"
 
-// Every key that a policy may hold.
+// The shape of a policy file. A profile's keys come from the table of keys.
 namespace spawnd::policy {
 
 struct TopLevel {

@@ -4,15 +4,12 @@
 #include <fnmatch.h>
 #include <sys/xattr.h>
 
-#include <algorithm>
-#include <cstring>
-#include <deque>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/accounts.h"
 #include "base/files.h"
+#include "base/links.h"
 #include "base/paths.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -21,11 +18,6 @@ namespace spawnd::policy {
 namespace {
 
 constexpr char kWildcards[] = "*?[";
-constexpr int kMaxLinks = 40;  // The kernel's limit.
-
-std::deque<std::string> Steps(absl::string_view path) {
-  return absl::StrSplit(path, '/', absl::SkipEmpty());
-}
 
 // Whether `uid` is how this user namespace shows the users that it does not map, such as root.
 bool IsUnmapped(uid_t uid) {
@@ -81,7 +73,8 @@ Strings TrustedFiles::Match(const std::string& pattern, size_t literal) {
   if (wildcard == std::string::npos) return {pattern};
   const size_t start = pattern.rfind('/', wildcard) + 1;
   Strings paths = {pattern.substr(0, start)};
-  for (const std::string& step : Steps(pattern.substr(start))) {
+  for (const std::string& step :
+       Strings(absl::StrSplit(pattern.substr(start), '/', absl::SkipEmpty()))) {
     Strings next;
     for (const std::string& directory : paths) {
       for (std::string& path : MatchStep(directory, step)) next.push_back(std::move(path));
@@ -114,32 +107,21 @@ Strings TrustedFiles::MatchStep(const std::string& directory, const std::string&
 // Follows `path` as the kernel does, and checks each directory and link on the way. Returns the
 // last thing that exists there, or nothing if the way cannot be followed.
 std::optional<std::string> TrustedFiles::CheckWayTo(const std::string& path) {
-  std::deque<std::string> steps = Steps(path);
-  steps.emplace_front("/");
-  std::string directory = "/";
-  for (int links = 0; !steps.empty();) {
-    if (links > kMaxLinks) return Fail(path, "too many symbolic links; remove the loop");
-    const std::string here = NormalizePath(JoinPath(directory, steps.front()));
-    steps.pop_front();
+  const auto check = [this](const std::string& step, const std::string&) {
     struct stat info;
-    if (lstat(here.c_str(), &info) != 0) {
-      if (errno == ENOENT) return directory;
-      return Fail(here, std::string(ErrnoError("cannot examine it").message()));
+    if (lstat(step.c_str(), &info) != 0) {
+      Fail(step, std::string(ErrnoError("cannot examine it").message()));
+    } else if ((S_ISDIR(info.st_mode) || S_ISLNK(info.st_mode)) && checked_.insert(step).second) {
+      CheckWriters(step, info);
     }
-    if (!S_ISDIR(info.st_mode) && !S_ISLNK(info.st_mode)) return here;
-    if (checked_.insert(here).second) CheckWriters(here, info);
-    if (S_ISDIR(info.st_mode)) {
-      directory = here;
-      continue;
-    }
-    const absl::StatusOr<std::string> target = ReadLink(AT_FDCWD, here);
-    if (!target.ok()) return Fail(here, std::string(target.status().message()));
-    const std::deque<std::string> target_steps = Steps(*target);
-    steps.insert(steps.begin(), target_steps.begin(), target_steps.end());
-    if (target->starts_with('/')) directory = "/";
-    ++links;
-  }
-  return directory;
+  };
+  check("/", "");
+  const Way way = FollowLinks(path, check);
+  if (way.error == 0) return way.path;
+  if (way.error == ENOENT || way.error == ENOTDIR) return Dirname(way.failed_step);
+  if (way.error == ELOOP) return Fail(path, "too many symbolic links; remove the loop");
+  return Fail(way.failed_step,
+              std::string(absl::ErrnoToStatus(way.error, "cannot examine it").message()));
 }
 
 void TrustedFiles::CheckWriters(const std::string& path, const struct stat& info) {

@@ -1,11 +1,9 @@
-#include "policy/model/values/agent_values.h"
+// Readers for the ssh_agent table.
 
 #include <arpa/inet.h>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
 #include "policy/model/values/values.h"
 
@@ -13,14 +11,6 @@ namespace spawnd::policy {
 namespace {
 
 constexpr size_t kFingerprintDigits = 43;
-constexpr int kMaxPort = 65535;
-
-// Whether `text` has only letters, digits and `others`, and at least one.
-bool IsWord(absl::string_view text, absl::string_view others) {
-  return !text.empty() && absl::c_all_of(text, [&](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains(others, c);
-  });
-}
 
 bool IsFingerprint(absl::string_view text) {
   return absl::ConsumePrefix(&text, "SHA256:") && text.size() == kFingerprintDigits &&
@@ -46,12 +36,17 @@ bool TakeHost(absl::string_view& text, std::string& host) {
 }
 
 bool TakePort(absl::string_view& text, int& port) {
-  return text.empty() ||
-         (absl::ConsumePrefix(&text, ":") && absl::c_all_of(text, absl::ascii_isdigit) &&
-          absl::SimpleAtoi(text, &port) && port > 0 && port <= kMaxPort);
+  return text.empty() || (absl::ConsumePrefix(&text, ":") && ParsePort(text, port));
 }
 
 }  // namespace
+
+// A bad mode refuses the policy. Guess what was meant, so as not to blame other keys as well.
+SshAgent::Mode AgentMode(const Value& value, const Reading& reading) {
+  using Mode = SshAgent::Mode;
+  if (const std::optional<int> mode = Choice(value, kAgentModes)) return static_cast<Mode>(*mode);
+  return reading.table.Find("keys") ? Mode::kFilter : Mode::kForward;
+}
 
 void ReadAgentKeys(const Value& list, SshAgent& agent) {
   agent.fingerprints.clear();

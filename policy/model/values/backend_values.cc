@@ -1,9 +1,10 @@
-#include "policy/model/values/backend_values.h"
+// Readers for the backend table. These values become arguments of ssh or an engine, so
+// none may look like an option.
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "policy/model/values/values.h"
@@ -15,9 +16,7 @@ std::optional<std::string> Word(const Value& value, absl::string_view others,
                                 absl::string_view expected) {
   std::optional<std::string> text = NonEmptyString(value);
   if (!text) return std::nullopt;
-  const bool plain = absl::c_all_of(
-      *text, [&](char c) { return absl::ascii_isalnum(c) || absl::StrContains(others, c); });
-  if (plain && text->front() != '-') return text;
+  if (IsWord(*text, others) && text->front() != '-') return text;
   return value.Fail(absl::StrCat("expected ", expected));
 }
 
@@ -39,6 +38,13 @@ void CheckSsh(const Value& table, const Backend& backend) {
 }
 
 }  // namespace
+
+std::optional<Backend::Type> BackendType(const Value& value) {
+  std::vector<const char*> names;
+  for (const BackendRow& row : kBackends) names.push_back(row.name);
+  const std::optional<int> choice = Choice(value, names);
+  return choice ? std::optional(kBackends[*choice].type) : std::nullopt;
+}
 
 std::optional<std::string> BackendUser(const Value& value) {
   if (value.Integer() >= 0) return absl::StrCat(value.Integer().value_or(0));
@@ -79,21 +85,19 @@ std::optional<std::string> Image(const Value& value) {
 }
 
 void CompleteBackend(const Value& table, Backend& backend) {
-  const bool ssh = backend.type == Backend::Type::kSsh;
-  const bool container = backend.type == Backend::Type::kContainer;
-  for (const Value& entry : table.Entries()) {
-    const std::string& key = entry.key();
-    const bool of_container = key == "engine" || key == "image";
-    const bool of_both = key == "user" || key == "cwd";
-    if (key == "type" || (of_both ? ssh || container : of_container ? container : ssh)) continue;
-    entry.Fail(absl::StrCat("this needs type = ",
-                            of_both        ? R"("ssh" or "container")"
-                            : of_container ? R"("container")"
-                                           : R"("ssh")",
-                            " in the same table; set that, or remove the key"));
+  for (const Key& key : Keys()) {
+    if (key.table() != "backend" || key.backends.Has(backend.type)) continue;
+    const std::optional<Value> entry = table.Find(key.last_part());
+    if (!entry) continue;
+    Strings types;
+    for (const BackendRow& row : kBackends) {
+      if (key.backends.Has(row.type)) types.push_back(Quoted(row.name));
+    }
+    entry->Fail(absl::StrCat("this needs type = ", absl::StrJoin(types, " or "),
+                             " in the same table; set that, or remove the key"));
   }
-  if (ssh) CheckSsh(table, backend);
-  if (!container) return;
+  if (backend.type == Backend::Type::kSsh) CheckSsh(table, backend);
+  if (backend.type != Backend::Type::kContainer) return;
   Require(table, "image", "the image to run");
   if (backend.engine.empty()) backend.engine = "podman";
   if (!backend.cwd.empty() && !backend.cwd.starts_with('/')) {

@@ -1,10 +1,11 @@
-#include "policy/model/values/limit_values.h"
+// Readers for the limits that a cgroup enforces.
 
 #include <cmath>
 #include <string>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "policy/model/values/values.h"
 
 namespace spawnd::policy {
 namespace {

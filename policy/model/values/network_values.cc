@@ -1,17 +1,15 @@
-#include "policy/model/values/network_values.h"
+// Readers for the network table and a secret's hosts.
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/inside.h"
 #include "base/text.h"
 #include "policy/model/routes.h"
-#include "policy/model/values/backend_values.h"
 #include "policy/model/values/values.h"
 
 namespace spawnd::policy {
@@ -19,11 +17,6 @@ namespace {
 
 constexpr size_t kAbsent = absl::string_view::npos;
 constexpr int kHttpPort = 80;
-
-bool ParsePort(absl::string_view text, int& port) {
-  return absl::c_all_of(text, absl::ascii_isdigit) && absl::SimpleAtoi(text, &port) && port > 0 &&
-         port <= UINT16_MAX;
-}
 
 // [*.]HOST[:PORT]
 std::optional<HostRule> ParseRule(absl::string_view text) {
@@ -86,6 +79,12 @@ std::optional<std::string> PercentDecoded(absl::string_view text) {
 }
 
 }  // namespace
+
+// As with the agent, a guess keeps a bad mode from putting the blame on other keys as well.
+Network::Mode NetworkMode(const Value& value) {
+  const std::optional<int> mode = Choice(value, kNetworkModes);
+  return mode ? static_cast<Network::Mode>(*mode) : Network::Mode::kProxy;
+}
 
 std::optional<HostRule> AllowedHost(const Value& value) {
   const std::optional<std::string> text = value.String();

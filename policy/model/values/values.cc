@@ -1,20 +1,23 @@
 #include "policy/model/values/values.h"
 
-#include <seccomp.h>
-
 #include <algorithm>
 #include <climits>
 #include <initializer_list>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
+#include "base/lockdown/seccomp.h"
 #include "base/paths.h"
 #include "base/text.h"
 #include "policy/model/credentials.h"
 #include "policy/model/env/variable_names.h"
+#include "policy/model/parse/table_reader.h"
 
 namespace spawnd::policy {
 namespace {
@@ -82,14 +85,61 @@ std::optional<Strings> Words(const Value& value) {
 
 std::optional<std::string> Syscall(const Value& value) {
   std::optional<std::string> name = value.String();
-  if (name && !IsOneOf(*name, {"@debug", "@nested"}) &&
-      seccomp_syscall_resolve_name(name->c_str()) == __NR_SCMP_ERROR) {
+  if (name && !IsOneOf(*name, {"@debug", "@nested"}) && !sandbox::IsSystemCall(*name)) {
     return value.Fail(R"(expected "@debug", "@nested" or a system call that libseccomp knows)");
   }
   return name;
 }
 
 }  // namespace
+
+bool IsWord(absl::string_view text, absl::string_view others) {
+  return !text.empty() && absl::c_all_of(text, [&](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains(others, c);
+  });
+}
+
+bool ParsePort(absl::string_view text, int& port) {
+  return absl::c_all_of(text, absl::ascii_isdigit) && absl::SimpleAtoi(text, &port) && port > 0 &&
+         port <= UINT16_MAX;
+}
+
+std::optional<int> Choice(const Value& value, std::span<const char* const> words) {
+  const std::optional<std::string> text = value.IsString() ? value.String() : "";
+  if (!text) return std::nullopt;
+  Strings quoted;
+  for (const char* word : words) {
+    if (*text == word) return quoted.size();
+    quoted.push_back(Quoted(word));
+  }
+  return value.Fail("expected " + absl::StrJoin(quoted, " or "));
+}
+
+std::optional<bool> Flag(const Value& value) { return value.Bool(); }
+
+std::optional<std::string> Remark(const Value& value) {
+  std::optional<std::string> text = value.String();
+  if (text && HoldsToken(*text)) value.Blank(kBlank);
+  return text;
+}
+
+void ReadAcceptances(const Value& table, std::map<std::string, std::string>& reasons) {
+  for (const Value& entry : table.Entries()) {
+    const std::optional<std::string> why = entry.IsString() ? Remark(entry) : "";
+    if (why && absl::StripAsciiWhitespace(*why).empty()) {
+      entry.Fail("expected the reason for accepting this finding, in quotes");
+    }
+    reasons[entry.key()] = why.value_or("");
+  }
+}
+
+Strings SpawnedProfiles(const Value& list, const Reading& reading) {
+  return reading.names.ProfilePatterns(list);
+}
+
+std::optional<Account> RunAs(const Value& value, const Reading& reading) {
+  return reading.names.RunAs(value);
+}
 
 std::optional<std::string> NonEmptyString(const Value& value) {
   std::optional<std::string> text = value.String();
@@ -151,6 +201,55 @@ std::optional<std::string> SandboxPath(const Value& value, const std::string& te
     return value.Fail("cannot replace the worker's whole home or root; name a path below it");
   }
   return path;
+}
+
+std::optional<Grant> ReadGrant(const Value& value) {
+  if (!value.IsTable()) return Grant{.from = HostPath(value).value_or("")};
+  Grant grant;
+  const bool all_known = ReadTable(value, {"from", "to"}, [&](const Value& entry) {
+    if (entry.key() == "from") {
+      grant.from = HostPath(entry).value_or("");
+    } else if (const std::optional<std::string> text = entry.String()) {
+      grant.to = SandboxPath(entry, *text).value_or("");
+    }
+  });
+  if (all_known && !value.Find("from")) return value.Fail(R"(a grant needs "from")");
+  return grant;
+}
+
+std::optional<Lifetime> ReadLifetime(const Value& value) {
+  const std::optional<int> choice = Choice(value, kLifetimes);
+  return choice ? std::optional(static_cast<Lifetime>(*choice)) : std::nullopt;
+}
+
+void ReadHomeFiles(const Value& table, std::vector<Grant>& files) {
+  std::map<std::string, std::string> sources;
+  for (const Value& entry : table.Entries()) {
+    const std::optional<std::string> to = SandboxPath(entry, entry.key());
+    if (!to) continue;
+    if (to->front() == '/') {
+      entry.Fail("the key must be a path relative to the worker's home");
+    } else if (entry.IsTable()) {
+      entry.Fail("expected a host path; a key that holds a dot goes in quotes");
+    } else if (!sources.emplace(*to, HostPath(entry).value_or("")).second) {
+      entry.Fail("another key names the same file; remove one");
+    }
+  }
+  for (const Grant& inherited : files) sources.emplace(inherited.to, inherited.from);
+  files.clear();
+  for (const auto& [to, from] : sources) files.push_back({.from = from, .to = to});
+}
+
+void ReadLiterals(const Value& table, std::map<std::string, std::string>& variables) {
+  for (const Value& entry : table.Entries()) {
+    if (!CheckVariableKey(entry)) continue;
+    std::string& value = variables[entry.key()];
+    value = entry.String().value_or("");
+    if (IsLiteralCredential(entry.key(), value)) entry.Blank(kBlank);
+    if (entry.key().size() + value.size() + 2 > kMaxVariableBytes) {
+      entry.Fail("past the limit of 128 KiB for one variable");
+    }
+  }
 }
 
 bool CheckVariableKey(const Value& entry) {

@@ -2,79 +2,29 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "policy/model/keys/key.h"
 
 namespace spawnd::policy {
 namespace {
 
-using Type = Backend::Type;
-
-// Collects the keys that are in use.
-class Refusals {
- public:
-  explicit Refusals(const Profile& profile) : profile_(profile) {}
-
-  void If(bool used, const std::string& key, absl::string_view fix) {
-    if (!used) return;
-    found_.push_back(
-        {key, absl::StrCat("profile ", Quoted(profile_.name), " sets ", key, ", which the ",
-                           BackendOf(profile_).name, " backend cannot enforce. ", fix, ".")});
-  }
-  void Unless(bool empty, const char* key) {
-    If(!empty, key, "Remove it, or set it empty if it is inherited");
-  }
-  bool Written(const char* key) const { return profile_.origins.Find(key).has_value(); }
-
-  std::vector<Unenforceable> Take() { return std::move(found_); }
-
- private:
-  const Profile& profile_;
-  std::vector<Unenforceable> found_;
-};
-
-void CheckSsh(const Profile& profile, bool system, Refusals& refuse) {
-  constexpr char kRemove[] = "Remove it, here or in the profile that this one extends";
-  const Filesystem& files = profile.filesystem;
-  refuse.Unless(profile.may_spawn.empty(), "may_spawn");
-  refuse.If(profile.run_as.has_value(), "run_as", "Use backend.user");
-  refuse.If(!profile.env.path.empty(), "env.path", "Give the remote PATH in env.set");
-  refuse.If(!profile.workspace.roots.empty(), "workspace.roots",
-            "Set it empty, and name the remote directory in backend.cwd");
-  refuse.If(!profile.workspace.writable, "workspace.writable", kRemove);
-  refuse.Unless(profile.workspace.read_only.empty(), "workspace.read_only");
-  refuse.Unless(profile.workspace.hide.empty(), "workspace.hide");
-  refuse.Unless(files.read.empty(), "filesystem.read");
-  refuse.Unless(files.write.empty(), "filesystem.write");
-  refuse.Unless(files.hide.empty(), "filesystem.hide");
-  refuse.If(!files.home_files.empty(), "filesystem.home_files", kRemove);
-  refuse.If(refuse.Written("filesystem.home"), "filesystem.home", kRemove);
-  refuse.If(refuse.Written("filesystem.tmp"), "filesystem.tmp", kRemove);
-  refuse.If(refuse.Written("network.mode") && profile.network.mode != Network::Mode::kHost,
-            "network.mode", R"(A remote command has its machine's network: use "host")");
-  refuse.Unless(profile.network.allow.empty(), "network.allow");
-  refuse.Unless(profile.network.local_ports.empty(), "network.local_ports");
-  refuse.Unless(profile.network.publish.empty(), "network.publish");
-  refuse.Unless(!profile.network.upstream, "network.upstream");
-  refuse.Unless(profile.network.ca_files.empty(), "network.ca_files");
-  for (const auto& [name, secret] : profile.secrets) {
-    refuse.If(!secret.hosts.empty(), absl::StrCat("secrets.", name, ".hosts"), kRemove);
-  }
-  refuse.Unless(profile.syscalls.allow.empty(), "syscalls.allow");
-  refuse.Unless(profile.syscalls.deny.empty(), "syscalls.deny");
-  refuse.If(profile.limits.memory_bytes.has_value(), "limits.memory", kRemove);
-  refuse.If(profile.limits.cpus.has_value(), "limits.cpus", kRemove);
-  refuse.If(profile.limits.processes.has_value(), "limits.processes", kRemove);
-  const Backend& backend = profile.backend;
-  refuse.If(system && (backend.user.empty() || backend.identity.empty() || !backend.known_hosts),
-            "backend.type",
-            "A system broker lends nobody root's own keys: set backend.user, identity and "
-            "known_hosts");
+// Whether the profile asks for anything by this key.
+bool Asks(const Slot& slot) {
+  const Field value = slot.Get();
+  const auto* mode = std::get_if<const Network::Mode*>(&value);
+  if (mode == nullptr && !std::holds_alternative<const Lifetime*>(value)) return !slot.IsDefault();
+  // The defaults of these would be promises too, so they count wherever they are written.
+  return slot.profile.origins.Find(slot.Name()) &&
+         (mode == nullptr || **mode != Network::Mode::kHost);
 }
 
-void CheckContainer(const Profile& profile, bool system, Refusals& refuse) {
-  refuse.If(system, "backend.type",
-            "A system broker has no right to run an engine: use a per-user broker");
-  refuse.Unless(profile.may_spawn.empty(), "may_spawn");
-  refuse.Unless(profile.syscalls.allow.empty(), "syscalls.allow");
+// Why a system broker cannot use the profile's backend, or null.
+const char* WhyNotForSystem(const Profile& profile) {
+  if (BackendOf(profile).has_image) {
+    return "A system broker has no right to run an engine: use a per-user broker";
+  }
+  const Backend& backend = profile.backend;
+  if (!backend.user.empty() && !backend.identity.empty() && backend.known_hosts) return nullptr;
+  return "A system broker lends nobody root's own keys: set backend.user, identity and known_hosts";
 }
 
 }  // namespace
@@ -87,10 +37,22 @@ std::string BackendTarget(const Access& access) {
 }
 
 std::vector<Unenforceable> UnenforceableKeys(const Profile& profile, bool system) {
-  Refusals refuse(profile);
-  if (profile.backend.type == Type::kSsh) CheckSsh(profile, system, refuse);
-  if (profile.backend.type == Type::kContainer) CheckContainer(profile, system, refuse);
-  return refuse.Take();
+  std::vector<Unenforceable> found;
+  const BackendRow& backend = BackendOf(profile);
+  const auto refuse = [&](const std::string& key, const char* fix) {
+    found.push_back(
+        {key, absl::StrCat("profile ", Quoted(profile.name), " sets ", key, ", which the ",
+                           backend.name, " backend cannot enforce. ", fix, ".")});
+  };
+  const char* why = system && !backend.uses_launcher ? WhyNotForSystem(profile) : nullptr;
+  if (why != nullptr) refuse("backend.type", why);
+  for (const Slot& slot : SlotsOf(profile)) {
+    const Support& support = slot.key.backends;
+    // The parser has refused the keys of other types of backend.
+    if (support.Has(backend.type) || slot.key.table() == "backend" || !Asks(slot)) continue;
+    refuse(slot.Name(), support.fix());
+  }
+  return found;
 }
 
 Strings Guarantees(const Profile& profile) {

@@ -92,8 +92,8 @@ absl::Status PlanContainer(const Request& request, const BrokerConfig& broker,
     files.push_back(FileMount("/etc/ssh/ssh_config", SshProxyConfig(plan.access.profile) +
                                                          "Include /etc/ssh/ssh_config.d/*.conf\n"));
   }
-  ASSIGN_OR_RETURN(plan.mounts, PlanContainerLayout(plan.access, plan.workspace, plan.agent,
-                                                    std::move(files), broker, checker));
+  ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, plan.agent,
+                                           std::move(files), broker, checker));
   std::vector<Mount> binds = plan.mounts;
   std::erase_if(binds, [](const Mount& mount) { return mount.kind > Kind::kTmpfs; });
   for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(CheckEngineCanMake(mount, binds, checker));

@@ -3,18 +3,14 @@
 #include <fcntl.h>
 #include <sys/sysmacros.h>
 
-#include <deque>
-
 #include "absl/strings/match.h"
-#include "absl/strings/str_split.h"
 #include "base/files.h"
+#include "base/links.h"
 #include "base/paths.h"
 #include "base/status.h"
 
 namespace spawnd::policy {
 namespace {
-
-constexpr size_t kMaxLinks = 40;
 
 // Fills in what `path` from `dir` is, or the error. It does not follow a last link.
 void Examine(int dir, const char* path, Resolved& result) {
@@ -44,27 +40,16 @@ void Identify(Resolved& result) {
 
 // Follows links by hand, because who could have made each one matters.
 Resolved Walk(const std::string& path) {
-  Resolved result = {.path = "/"};
-  std::deque<std::string> steps = absl::StrSplit(path, '/', absl::SkipEmpty());
-  while (!steps.empty()) {
-    std::string next = NormalizePath(JoinPath(result.path, steps.front()));
-    steps.pop_front();
-    if (result.exists()) {
-      const absl::StatusOr<std::string> to = ReadLink(AT_FDCWD, next);
-      if (to.ok() && result.links.size() < kMaxLinks) {
-        // An owner that cannot be learnt is nobody's.
-        Resolved link = {.owner = static_cast<uid_t>(-1)};
-        Examine(AT_FDCWD, next.c_str(), link);
-        result.links.push_back({std::move(next), *to, link.owner, link.id, link.born});
-        const std::vector<std::string> more = absl::StrSplit(*to, '/', absl::SkipEmpty());
-        steps.insert(steps.begin(), more.begin(), more.end());
-        if (to->starts_with('/')) result.path = "/";
-        continue;
-      }
-      if (to.ok() || errno != EINVAL) result.error = to.ok() ? ELOOP : errno;
-    }
-    result.path = std::move(next);
-  }
+  Resolved result;
+  const Way way = FollowLinks(path, [&result](const std::string& step, const std::string& target) {
+    if (target.empty()) return;
+    // An owner that cannot be learnt is nobody's.
+    Resolved link = {.owner = static_cast<uid_t>(-1)};
+    Examine(AT_FDCWD, step.c_str(), link);
+    result.links.push_back({step, target, link.owner, link.id, link.born});
+  });
+  result.path = way.path;
+  result.error = way.error;
   if (result.exists()) Identify(result);
   return result;
 }

@@ -10,7 +10,6 @@
 #include "policy/model/routes.h"
 #include "policy/plan/network.h"
 #include "policy/plan/paths/covers.h"
-#include "policy/plan/paths/system_files.h"
 
 namespace spawnd::policy {
 namespace {
@@ -129,11 +128,14 @@ class Layout {
   }
 
   // Mounts one of spawnd's own programs. False if it is not installed.
-  bool AddProgram(const char* name, const char* target) {
+  bool AddProgram(const char* name, const std::string& target) {
     const auto path = std::find_if(broker_.programs.begin(), broker_.programs.end(),
                                    [name](const auto& each) { return Basename(each) == name; });
-    const Resolved program =
-        path == broker_.programs.end() ? Resolved() : checker_.views().broker.Resolve(*path);
+    return path != broker_.programs.end() && AddProgramAt(*path, target);
+  }
+
+  bool AddProgramAt(const std::string& path, const std::string& target) {
+    const Resolved program = path.empty() ? Resolved() : checker_.views().broker.Resolve(path);
     if (!program.is_file()) return false;
     Add({.kind = Kind::kBind,
          .target = target,
@@ -165,17 +167,10 @@ class Layout {
   }
 
   absl::Status AddSpawnctl() {
-    const Resolved program = checker_.views().broker.Resolve(broker_.spawnctl);
-    if (broker_.spawnctl.empty() || !program.is_file()) {
-      return Refuse(reason::kSourceUnavailable, checker_.who(),
-                    " has may_spawn, but spawnctl is not beside spawnd. Install it there.");
-    }
-    Add({.kind = Kind::kBind,
-         .target = JoinPath(kProgramDirectory, "spawnctl"),
-         .source = program.path,
-         .id = program.id,
-         .brokers = true});
-    return absl::OkStatus();
+    if (AddProgramAt(broker_.spawnctl, JoinPath(kProgramDirectory, "spawnctl")))
+      return absl::OkStatus();
+    return Refuse(reason::kSourceUnavailable, checker_.who(),
+                  " has may_spawn, but spawnctl is not beside spawnd. Install it there.");
   }
 
   void AddKeptOrPrivate(const std::string& target, const char* name, Lifetime lifetime,
@@ -294,15 +289,9 @@ class Layout {
 }  // namespace
 
 absl::StatusOr<std::vector<Mount>> PlanLayout(const Access& access, const WorkspacePlan& workspace,
-                                              const AgentPlan& agent, const BrokerConfig& broker,
+                                              const AgentPlan& agent, std::vector<Mount> files,
+                                              const BrokerConfig& broker,
                                               const PathChecker& checker) {
-  return Layout(access, broker, checker)
-      .Plan(workspace, agent, SystemFiles(access, broker, checker.host()));
-}
-
-absl::StatusOr<std::vector<Mount>> PlanContainerLayout(
-    const Access& access, const WorkspacePlan& workspace, const AgentPlan& agent,
-    std::vector<Mount> files, const BrokerConfig& broker, const PathChecker& checker) {
   return Layout(access, broker, checker).Plan(workspace, agent, std::move(files));
 }
 

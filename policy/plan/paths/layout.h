@@ -11,17 +11,14 @@
 
 namespace spawnd::policy {
 
-// A sandbox's whole file system, in the order to be made.
-absl::StatusOr<std::vector<Mount>> PlanLayout(const Access& access, const WorkspacePlan& workspace,
-                                              const AgentPlan& agent, const BrokerConfig& broker,
-                                              const PathChecker& checker);
-
 // Where a container has spawnd-init.
 inline constexpr char kContainerInit[] = "/run/spawnd/.init";
 
-// What a container gets on top of its image, of which `files` replace some.
-absl::StatusOr<std::vector<Mount>> PlanContainerLayout(
-    const Access& access, const WorkspacePlan& workspace, const AgentPlan& agent,
-    std::vector<Mount> files, const BrokerConfig& broker, const PathChecker& checker);
+// A sandbox's whole file system, or what a container gets on top of its image, in the order to be
+// made. `files` replace some of the system's.
+absl::StatusOr<std::vector<Mount>> PlanLayout(const Access& access, const WorkspacePlan& workspace,
+                                              const AgentPlan& agent, std::vector<Mount> files,
+                                              const BrokerConfig& broker,
+                                              const PathChecker& checker);
 
 }  // namespace spawnd::policy

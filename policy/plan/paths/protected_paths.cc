@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/paths.h"
+#include "policy/model/keys/key.h"
 #include "policy/plan/access.h"
 
 namespace spawnd::policy {
@@ -53,6 +54,19 @@ std::vector<Resolved> FilesNamedBy(const SecretSource& secret, const std::string
   return files;
 }
 
+std::set<std::string> WritablePaths(const Policy& policy) {
+  std::set<std::string> paths;
+  for (const auto& [name, profile] : policy.profiles) {
+    for (const Slot& slot : SlotsOf(profile)) {
+      const PathRole::Kind kind = slot.key.paths.kind;
+      if (kind == PathRole::kWritable || (kind == PathRole::kRoot && profile.workspace.writable)) {
+        for (const std::string* path : slot.Paths()) paths.insert(*path);
+      }
+    }
+  }
+  return paths;
+}
+
 ProtectedPaths::ProtectedPaths(const Policy& policy, const BrokerConfig& broker,
                                const std::string& home, const Views& views) {
   for (const BrokerConfig::Place& place : broker.protected_places) {
@@ -86,14 +100,8 @@ ProtectedPaths::ProtectedPaths(const Policy& policy, const BrokerConfig& broker,
 
 void ProtectedPaths::FindWritable(const Policy& policy, const std::string& home,
                                   const Views& views) {
-  std::set<std::string> named;
-  for (const auto& [name, profile] : policy.profiles) {
-    for (const Grant& grant : profile.filesystem.write) named.insert(grant.from);
-    if (!profile.workspace.writable) continue;
-    named.insert(profile.workspace.roots.begin(), profile.workspace.roots.end());
-  }
   std::vector<Resolved> linked;
-  for (const std::string& path : named) {
+  for (const std::string& path : WritablePaths(policy)) {
     Resolved resolved = ResolveFrom(home, path, views);
     if (resolved.links.empty()) {
       writable_.insert(resolved.path);
@@ -139,35 +147,22 @@ void ProtectedPaths::AddPolicy(const Policy& policy, const Host& host) {
 
 void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
                                 const Views& views) {
-  const auto resolve = [&](const std::string& path) { return ResolveFrom(home, path, views); };
-  // These words do not name the profile, which the caller may not be allowed to know of.
-  for (const std::string& file : profile.env.files) {
-    Add(resolve(file), {.holds = "a profile's variables", .env_file_of = profile.name});
+  for (const Slot& slot : SlotsOf(profile)) {
+    const PathRole& role = slot.key.paths;
+    if (role.kind < PathRole::kSocket) continue;
+    for (const std::string* path : slot.Paths()) {
+      // The words do not name the profile, which the caller may not be allowed to know of.
+      Add(ResolveFrom(home, *path, views),
+          {.holds = role.holds,
+           .readable = role.kind >= PathRole::kTrusted,
+           .env_file_of = role.kind == PathRole::kEnvFile ? profile.name : ""});
+      if (role.kind == PathRole::kProgram) break;
+    }
   }
   for (const auto& [name, secret] : profile.secrets) {
-    Add(resolve(secret.file), {.holds = "a profile's secret"});
-    if (secret.command.empty()) continue;
-    Add(resolve(secret.command[0]), {.holds = "a secret's command", .readable = true});
     for (const Resolved& file : FilesNamedBy(secret, home, views.broker)) {
       Add(file, {.holds = "what a secret's command reads"});
     }
-  }
-  Add(resolve(profile.backend.identity), {.holds = "a backend's ssh key"});
-  if (profile.backend.engine.find('/') != std::string::npos) {
-    Add(resolve(profile.backend.engine), {.holds = "a container engine", .readable = true});
-  }
-  for (const std::string& file : profile.backend.known_hosts.value_or(Strings())) {
-    Add(resolve(file), {.holds = "a backend's known hosts", .readable = true});
-  }
-  for (const std::string& file : profile.network.ca_files) {
-    Add(resolve(file), {.holds = "authorities that a profile trusts", .readable = true});
-  }
-  Add(resolve(profile.ssh_agent.socket), {.holds = "an ssh-agent"});
-  for (const std::string& file : profile.ssh_agent.key_files) {
-    Add(resolve(file), {.holds = "a key that a profile may use", .readable = true});
-  }
-  for (const std::string& file : profile.ssh_agent.known_hosts.value_or(Strings())) {
-    Add(resolve(file), {.holds = "a profile's known hosts", .readable = true});
   }
 }
 

@@ -59,6 +59,9 @@ class ProtectedPaths {
   std::set<std::string> never_granted_;
 };
 
+// The paths, as written, that some profile's workers may write in.
+std::set<std::string> WritablePaths(const Policy& policy);
+
 // The existing files that a secret command's arguments name, which are that secret's sources.
 std::vector<Resolved> FilesNamedBy(const SecretSource& secret, const std::string& home,
                                    const Host& host);

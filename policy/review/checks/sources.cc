@@ -8,6 +8,7 @@
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "policy/model/keys/key.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/review/checks/checks.h"
 
@@ -16,10 +17,12 @@ namespace {
 
 // The key that a refusal names, or "".
 std::string KeyIn(absl::string_view message, const Profile& profile) {
-  for (const char* key : {"filesystem.read", "filesystem.write", "filesystem.home_files",
-                          "env.path", "env.files", "ssh_agent.keys", "ssh_agent.known_hosts",
-                          "network.ca_files", "syscalls.allow", "backend.identity"}) {
-    if (absl::StrContains(message, key)) return key;
+  for (const Key& key : Keys()) {
+    const bool names_files = key.paths.is_source() || (key.paths.kind >= PathRole::kReadable &&
+                                                       key.paths.kind <= PathRole::kCopied);
+    if ((names_files || key.name == "syscalls.allow") && absl::StrContains(message, key.name)) {
+      return std::string(key.name);
+    }
   }
   for (const auto& [name, secret] : profile.secrets) {
     if (absl::StrContains(message, "secrets." + name + " ")) return "secrets." + name;
@@ -36,6 +39,9 @@ bool IsLasting(const absl::Status& refusal) {
           absl::StrContains(refusal.message(), " cannot use "));
 }
 
+const std::string& HostPathOf(const std::string& path) { return path; }
+const std::string& HostPathOf(const Grant& grant) { return grant.from; }
+
 class SourceChecks {
  public:
   SourceChecks(const Review& review, Findings& findings) : review_(review), findings_(findings) {}
@@ -44,21 +50,7 @@ class SourceChecks {
     // A plan stops at the first source that is missing, so this one has only those that are here.
     Access present = access;
     Profile& rest = present.profile;
-    const auto prune = [&](const char* key, Strings& paths, Use use) {
-      std::erase_if(paths, [&](const std::string& path) { return !Look(access, key, path, use); });
-    };
-    const auto prune_grants = [&](const char* key, std::vector<Grant>& grants) {
-      std::erase_if(grants, [&](const Grant& one) { return !Look(access, key, one.from, kGrant); });
-    };
-    prune("env.files", rest.env.files, kEnvFile);
-    prune("env.path", rest.env.path, kGrant);
-    prune("network.ca_files", rest.network.ca_files, kTrusted);
-    if (rest.ssh_agent.mode == SshAgent::Mode::kFilter) {
-      prune("ssh_agent.keys", rest.ssh_agent.key_files, kGrant);
-    }
-    prune_grants("filesystem.read", rest.filesystem.read);
-    prune_grants("filesystem.write", rest.filesystem.write);
-    prune_grants("filesystem.home_files", rest.filesystem.home_files);
+    for (const Slot& slot : SlotsOf(rest)) Prune(access, slot);
     std::erase_if(rest.secrets, [&](const auto& secret) {
       return !LookAtSecret(access, "secrets." + secret.first, secret.second);
     });
@@ -85,6 +77,28 @@ class SourceChecks {
  private:
   // Each is checked like the one before it, and more.
   enum Use { kGrant, kTrusted, kSecret, kEnvFile };
+
+  // Takes the paths that are not here out of a list of sources or grants, in a copy of the profile.
+  void Prune(const Access& access, const Slot& slot) {
+    const PathRole& role = slot.key.paths;
+    if (role.kind < PathRole::kReadable || !slot.secret.empty()) return;
+    const auto prune = [&](const auto& list, Use use) {
+      std::erase_if(const_cast<std::remove_cvref_t<decltype(list)>&>(list), [&](const auto& entry) {
+        return !Look(access, slot.Name(), HostPathOf(entry), use);
+      });
+    };
+    const Field value = slot.Get();
+    if (const auto* paths = std::get_if<const Strings*>(&value)) {
+      prune(**paths, role.kind == PathRole::kEnvFile   ? kEnvFile
+                     : role.kind == PathRole::kSecret  ? kSecret
+                     : role.kind == PathRole::kTrusted ? kTrusted
+                                                       : kGrant);
+    } else if (const auto* grants = std::get_if<const std::vector<Grant>*>(&value)) {
+      prune(**grants, kGrant);
+    } else if (std::holds_alternative<const SshAgent*>(value) && slot.InForce()) {
+      prune(slot.profile.ssh_agent.key_files, kGrant);
+    }
+  }
 
   bool LookAtSecret(const Access& access, const std::string& key, const SecretSource& secret) {
     if (!secret.credential.empty()) {

@@ -8,6 +8,7 @@
 #include "base/refusal.h"
 #include "base/text.h"
 #include "policy/model/backends.h"
+#include "policy/model/keys/key.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/review/diff/changes_parts.h"
 #include "policy/review/imagined_host.h"
@@ -159,16 +160,6 @@ std::set<std::string> Arguments(const Policy& policy, const std::string& home) {
   return paths;
 }
 
-std::set<std::string> WritablePaths(const Policy& policy) {
-  std::set<std::string> paths;
-  for (const auto& [name, profile] : policy.profiles) {
-    for (const Grant& grant : profile.filesystem.write) paths.insert(grant.from);
-    const Workspace& workspace = profile.workspace;
-    if (workspace.writable) paths.insert(workspace.roots.begin(), workspace.roots.end());
-  }
-  return paths;
-}
-
 class Refusals {
  public:
   Refusals(const Review& old, const Review& now, Changes& changes)
@@ -222,11 +213,11 @@ class Refusals {
         anything[real].insert(name);
         if (could_write) (is.workspace.writable ? writable : turned_read_only)[real].insert(name);
       }
-      for (const auto* list :
-           {&is.filesystem.read, &is.filesystem.write, &is.filesystem.home_files}) {
-        for (const Grant& grant : *list) anything[grant.from].insert(name);
+      for (const Slot& slot : SlotsOf(is)) {
+        const PathRole::Kind kind = slot.key.paths.kind;
+        if (kind < PathRole::kReadable || kind > PathRole::kCopied) continue;
+        for (const std::string* path : slot.Paths()) anything[*path].insert(name);
       }
-      for (const std::string& dir : is.env.path) anything[dir].insert(name);
     }
     using Identity = std::tuple<std::string, bool, std::string>;
     const auto entries = [&home](Stage& stage) {

@@ -10,6 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "policy/model/env/environment.h"
+#include "policy/model/keys/key.h"
 #include "policy/model/routes.h"
 #include "policy/review/diff/changes.h"
 #include "tests/unit/policy/policy_directory.h"

@@ -1,4 +1,4 @@
-#include "policy/model/parse/key_hint.h"
+#include "policy/model/parse/table_reader.h"
 
 #include <algorithm>
 #include <numeric>
@@ -26,8 +26,6 @@ size_t EditDistance(absl::string_view a, absl::string_view b) {
   return row.back();
 }
 
-}  // namespace
-
 std::string KeyHint(absl::string_view typed, absl::Span<const absl::string_view> keys,
                     absl::Span<const absl::string_view> nested) {
   const std::string word = absl::AsciiStrToLower(typed.substr(0, 32));
@@ -43,6 +41,25 @@ std::string KeyHint(absl::string_view typed, absl::Span<const absl::string_view>
   for (const absl::string_view key : nested) consider(key, key.substr(key.find('.') + 1));
   if (nearest.empty()) return absl::StrCat("the keys here are ", absl::StrJoin(keys, ", "));
   return absl::StrCat("did you mean ", absl::StrJoin(nearest, " or "), "?");
+}
+
+}  // namespace
+
+bool ReadTable(const Value& table, absl::Span<const absl::string_view> keys,
+               absl::FunctionRef<void(const Value&)> read,
+               absl::Span<const absl::string_view> nested) {
+  bool all_known = table.IsTable();
+  for (const Value& entry : table.Entries()) {
+    if (std::find(keys.begin(), keys.end(), entry.key()) != keys.end()) {
+      read(entry);
+      continue;
+    }
+    all_known = false;
+    entry.FailKey(absl::StrCat("unknown key ", Quoted(entry.key()),
+                               table.key().empty() ? "" : " in [" + table.dotted_key() + "]", "; ",
+                               KeyHint(entry.key(), keys, nested)));
+  }
+  return all_known;
 }
 
 }  // namespace spawnd::policy

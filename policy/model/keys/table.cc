@@ -1,0 +1,235 @@
+// The table of keys: one row for each key of a profile. key.h explains the columns.
+
+#include "policy/model/keys/key.h"
+#include "policy/model/keys/widens.h"
+#include "policy/model/values/values.h"
+
+namespace spawnd::policy {
+namespace key_table {
+namespace {
+
+using enum Applies;
+using enum Backend::Type;
+using enum Loses;
+using P = Profile;
+
+// Members.
+template <auto... path>
+struct Member {
+  static auto& Of(Profile& profile, const std::string&) { return (profile.*....*path); }
+};
+template <auto... path>
+constexpr auto At = &Member<path...>::Of;
+template <auto member>
+auto& OfSecret(Profile& profile, const std::string& secret) {
+  return profile.secrets.at(secret).*member;
+}
+// For a key whose value no profile keeps. Nothing writes to it.
+bool& NotKept(Profile&, const std::string&) {
+  static bool always = true;
+  return always;
+}
+// The parser itself follows or checks it.
+struct ReadElsewhere {
+  template <typename T>
+  void operator()(const Value&, T&) const {}
+};
+
+constexpr PathRole kNoPaths = {PathRole::kNone, nullptr};
+
+constexpr char kEmpty[] = "Remove it, or set it empty if it is inherited";
+constexpr char kRemove[] = "Remove it, here or in the profile that this one extends";
+constexpr Support kAll = {{kLocal, kSsh, kContainer}, nullptr};
+constexpr Support NotSsh(const char* fix) { return {{kLocal, kContainer}, fix}; }
+constexpr Support Only(Backend::Type type, const char* fix = nullptr) { return {{type}, fix}; }
+constexpr Support kNotLocal = {{kSsh, kContainer}, nullptr};
+
+bool Always(const Profile&) { return true; }
+bool WithAgent(const Profile& profile) { return profile.ssh_agent.mode != SshAgent::Mode::kOff; }
+bool WithFilter(const Profile& profile) {
+  return profile.ssh_agent.mode == SshAgent::Mode::kFilter;
+}
+bool WithProxy(const Profile& profile) { return profile.network.mode == Network::Mode::kProxy; }
+bool UnlessHost(const Profile& profile) { return profile.network.mode != Network::Mode::kHost; }
+
+constexpr Display Unset(const char* means) { return {means, ""}; }
+constexpr Display kShown = Unset("none");
+constexpr Display kExplained = {"none", nullptr};
+constexpr Display kNotShown = {nullptr, nullptr};
+
+// Each row: name, member, reader, path role, what widens, what a running spawn loses, backends,
+// applies live, when in use, how shown.
+std::vector<Key> Rows() {
+  // clang-format off
+  return {
+    {"description", At<&P::description>, Remark,
+     kNoPaths, widens::kNever, kNothing, kAll, kAtStart, Always, kShown},
+    {"extends", NotKept, ReadElsewhere(),
+     kNoPaths, widens::kNever, kNothing, kAll, kAtStart, Always, kNotShown},
+    {"commands", At<&P::commands>, Each<CommandPattern>,
+     kNoPaths, widens::Commands, kCommand, kAll, kAtStart, Always, Unset("any")},
+    {"may_spawn", At<&P::may_spawn>, SpawnedProfiles,
+     kNoPaths, widens::Spawns, kNothing, Only(kLocal, kEmpty), kAtStart, Always, kShown},
+    {"run_as", At<&P::run_as>, RunAs,
+     kNoPaths, widens::User, kUser, Only(kLocal, "Use backend.user"), kAtStart, Always,
+     Unset("the caller")},
+
+    {"env.files", At<&P::env, &Env::files>, Each<HostPath>,
+     {PathRole::kEnvFile, "a profile's variables"},
+     widens::EnvFiles, kSecrets, kAll, kAtStart, Always, kShown},
+    {"env.allow", At<&P::env, &Env::allow>, Each<VariablePattern>,
+     kNoPaths, widens::EnvFileNames, kSecrets, kAll, kAtStart, Always, kShown},
+    {"env.set", At<&P::env, &Env::set>, ReadLiterals,
+     kNoPaths, widens::Literals, kVariables, kAll, kAtStart, Always, kShown},
+    {"env.path", At<&P::env, &Env::path>, Each<SearchPathEntry>,
+     {PathRole::kReadable, nullptr}, widens::Entries{"find programs in "}, kVariables,
+     NotSsh("Give the remote PATH in env.set"), kAtStart, Always, kShown},
+    {"env.inherit", At<&P::env, &Env::inherit>, Each<VariablePattern>,
+     kNoPaths, widens::OutsideNames{"the broker"}, kVariables, kAll, kAtStart, Always, kShown},
+    {"env.from_caller", At<&P::env, &Env::from_caller>, Each<VariablePattern>,
+     kNoPaths, widens::OutsideNames{"its caller"}, kVariables, kAll, kAtStart, Always, kShown},
+    {"env.unset", At<&P::env, &Env::unset>, Each<VariablePattern>,
+     kNoPaths, widens::Removals, kVariables, kAll, kAtStart, Always, kShown},
+    {"env.require", At<&P::env, &Env::require>, Each<VariablePattern>,
+     kNoPaths, widens::Requirements, kNothing, kAll, kAtStart, Always, kShown},
+
+    // This row compares each secret's source, which Describe shows as one field.
+    {"secrets", At<&P::secrets>, ReadElsewhere(),
+     kNoPaths, widens::Secrets, kSecrets, kAll, kAtStart, Always, kShown},
+    {"secrets.*.file", OfSecret<&SecretSource::file>, HostPath,
+     {PathRole::kSecret, "a profile's secret"},
+     widens::kWithAnother, kSecrets, kAll, kAtStart, Always, kExplained},
+    {"secrets.*.credential", OfSecret<&SecretSource::credential>, CredentialName,
+     kNoPaths, widens::kWithAnother, kSecrets, kAll, kAtStart, Always, kExplained},
+    {"secrets.*.command", OfSecret<&SecretSource::command>, SecretCommand,
+     {PathRole::kProgram, "a secret's command"},
+     widens::kWithAnother, kSecrets, kAll, kAtStart, Always, kExplained},
+    {"secrets.*.id", OfSecret<&SecretSource::id>, NonEmptyString,
+     kNoPaths, widens::kNever, kNothing, kAll, kAtStart, Always, kShown},
+    {"secrets.*.cache", OfSecret<&SecretSource::cache>, Duration,
+     kNoPaths, widens::Cache, kNothing, kAll, kAtStart, Always, kShown},
+    {"secrets.*.hosts", OfSecret<&SecretSource::hosts>, SecretHosts,
+     kNoPaths, widens::SecretHosts, kSecrets, NotSsh(kRemove), kAtStart, Always, kShown},
+
+    {"ssh_agent.mode", At<&P::ssh_agent, &SshAgent::mode>, AgentMode,
+     kNoPaths, widens::AgentMode, kAgent, kAll, kAtStart, Always, kShown},
+    {"ssh_agent.socket", At<&P::ssh_agent, &SshAgent::socket>, HostPath,
+     {PathRole::kSocket, "an ssh-agent"}, widens::AgentSocket, kAgent, kAll, kAtStart, WithAgent,
+     Unset("the caller's, else the broker's")},
+    // Revocation goes by what these files hold, not by their names.
+    {"ssh_agent.known_hosts", At<&P::ssh_agent, &SshAgent::known_hosts>, Each<HostPath>,
+     {PathRole::kTrusted, "a profile's known hosts"},
+     widens::AgentKnownHosts, kNothing, kAll, kAtStart, WithAgent, Unset("~/.ssh/known_hosts")},
+    // Its entries go to two fields.
+    {"ssh_agent.keys", At<&P::ssh_agent>, ReadAgentKeys,
+     {PathRole::kTrusted, "a key that a profile may use"},
+     widens::AgentKeys, kAgent, kAll, kAtStart, WithFilter, kShown},
+    {"ssh_agent.hosts", At<&P::ssh_agent, &SshAgent::hosts>, Each<AgentLogin>,
+     kNoPaths, widens::Logins, kAgent, kAll, kAtStart, WithFilter, Unset("any")},
+    {"ssh_agent.sign", At<&P::ssh_agent, &SshAgent::sign>, Each<SignatureNamespace>,
+     kNoPaths, widens::Signatures, kAgent, kAll, kAtStart, WithFilter, kShown},
+
+    {"workspace.roots", At<&P::workspace, &Workspace::roots>, Each<HostPath>,
+     {PathRole::kRoot, nullptr}, widens::Roots, kWorkspace,
+     NotSsh("Set it empty, and name the remote directory in backend.cwd"), kAtStart, Always, kShown},
+    {"workspace.writable", At<&P::workspace, &Workspace::writable>, Flag,
+     kNoPaths, widens::Writable, kWorkspace, NotSsh(kRemove), kAtStart, Always, kShown},
+    {"workspace.read_only", At<&P::workspace, &Workspace::read_only>, Each<WorkspacePath>,
+     kNoPaths, widens::ReadOnly, kWorkspace, NotSsh(kEmpty), kAtStart, Always, kShown},
+    {"workspace.hide", At<&P::workspace, &Workspace::hide>, Each<WorkspacePath>,
+     kNoPaths, widens::HiddenInWorkspace, kWorkspace, NotSsh(kEmpty), kAtStart, Always, kShown},
+
+    // This row compares the mounts of filesystem.write and env.path too: they lie over each other.
+    {"filesystem.read", At<&P::filesystem, &Filesystem::read>, Each<ReadGrant>,
+     {PathRole::kReadable, nullptr},
+     widens::Mounts, kFiles, NotSsh(kEmpty), kAtStart, Always, kShown},
+    {"filesystem.write", At<&P::filesystem, &Filesystem::write>, Each<ReadGrant>,
+     {PathRole::kWritable, nullptr},
+     widens::kWithAnother, kFiles, NotSsh(kEmpty), kAtStart, Always, kShown},
+    {"filesystem.home_files", At<&P::filesystem, &Filesystem::home_files>, ReadHomeFiles,
+     {PathRole::kCopied, nullptr},
+     widens::Copies, kFiles, NotSsh(kRemove), kAtStart, Always, kShown},
+    {"filesystem.hide", At<&P::filesystem, &Filesystem::hide>, Each<HiddenHostPath>,
+     {PathRole::kHidden, nullptr},
+     widens::Hidden, kFiles, NotSsh(kEmpty), kAtStart, Always, kShown},
+    {"filesystem.home", At<&P::filesystem, &Filesystem::home>, ReadLifetime,
+     kNoPaths, widens::Rises{"keep its home between spawns"}, kFiles, NotSsh(kRemove), kAtStart,
+     Always, kShown},
+    {"filesystem.tmp", At<&P::filesystem, &Filesystem::tmp>, ReadLifetime,
+     kNoPaths, widens::Rises{"keep /tmp between spawns"}, kFiles, NotSsh(kRemove), kAtStart,
+     Always, kShown},
+
+    {"network.mode", At<&P::network, &Network::mode>, NetworkMode,
+     kNoPaths, widens::NetworkMode, kNetwork,
+     NotSsh(R"(A remote command has its machine's network: use "host")"), kAtStart, Always, kShown},
+    {"network.local_ports", At<&P::network, &Network::local_ports>, LocalPorts,
+     kNoPaths, widens::LocalPorts, kNetwork, NotSsh(kEmpty), kAtStart, UnlessHost, kShown},
+    {"network.publish", At<&P::network, &Network::publish>, Each<PublishedPorts>,
+     kNoPaths, widens::Published, kNetwork, NotSsh(kEmpty), kAtStart, UnlessHost, kShown},
+    {"network.allow", At<&P::network, &Network::allow>, Each<AllowedHost>,
+     kNoPaths, widens::Routes, kNetwork, NotSsh(kEmpty), kAtStart, WithProxy, kShown},
+    {"network.upstream", At<&P::network, &Network::upstream>, Upstream,
+     kNoPaths, widens::Upstream, kNetwork, NotSsh(kEmpty), kAtStart, WithProxy, kShown},
+    {"network.ca_files", At<&P::network, &Network::ca_files>, Each<HostPath>,
+     {PathRole::kTrusted, "authorities that a profile trusts"},
+     widens::Entries{"trust "}, kNetwork, NotSsh(kEmpty), kAtStart, WithProxy, kShown},
+
+    {"syscalls.allow", At<&P::syscalls, &Syscalls::allow>, Each<AllowedSyscall>,
+     kNoPaths, widens::AllowedCalls, kSystemCalls, Only(kLocal, kEmpty), kAtStart, Always, kShown},
+    {"syscalls.deny", At<&P::syscalls, &Syscalls::deny>, Each<DeniedSyscall>,
+     kNoPaths, widens::DeniedCalls, kSystemCalls, NotSsh(kEmpty), kAtStart, Always, kShown},
+
+    {"limits.timeout", At<&P::limits, &Limits::timeout>, Duration,
+     kNoPaths, widens::kLimit, kTimeout, kAll, kAtStart, Always, kShown},
+    {"limits.concurrent", At<&P::limits, &Limits::concurrent>, Count,
+     kNoPaths, widens::kLimit, kNothing, kAll, kAtStart, Always, kShown},
+    {"limits.memory", At<&P::limits, &Limits::memory_bytes>, MemoryLimit,
+     kNoPaths, widens::kLimit, kResources, NotSsh(kRemove), kAtStart, Always,
+     {"none", "memory_bytes"}},
+    {"limits.cpus", At<&P::limits, &Limits::cpus>, CpuLimit,
+     kNoPaths, widens::kLimit, kResources, NotSsh(kRemove), kAtStart, Always, kShown},
+    {"limits.processes", At<&P::limits, &Limits::processes>, ProcessLimit,
+     kNoPaths, widens::kLimit, kResources, NotSsh(kRemove), kAtStart, Always, kShown},
+    {"limits.idle", At<&P::limits, &Limits::idle>, Duration,
+     kNoPaths, widens::kLimit, kNothing, kAll, kAtStart, Always, kShown},
+
+    {"backend.type", At<&P::backend, &Backend::type>, BackendType,
+     kNoPaths, widens::kAnyChange, kBackend, kAll, kAtStart, Always, kExplained},
+    {"backend.user", At<&P::backend, &Backend::user>, BackendUser,
+     kNoPaths, widens::kAnyChange, kBackend, kNotLocal, kAtStart, Always, Unset("the worker's")},
+    {"backend.cwd", At<&P::backend, &Backend::cwd>, NonEmptyString,
+     kNoPaths, widens::kAnyChange, kBackend, kNotLocal, kAtStart, Always, Unset("the home")},
+    {"backend.host", At<&P::backend, &Backend::host>, RemoteHost,
+     kNoPaths, widens::kAnyChange, kBackend, Only(kSsh), kAtStart, Always, kShown},
+    {"backend.port", At<&P::backend, &Backend::port>, Port,
+     kNoPaths, widens::kAnyChange, kBackend, Only(kSsh), kAtStart, Always, kShown},
+    {"backend.identity", At<&P::backend, &Backend::identity>, HostPath,
+     {PathRole::kSecret, "a backend's ssh key"}, widens::kAnyChange, kBackend, Only(kSsh), kAtStart,
+     Always, Unset("the usual keys in ~/.ssh")},
+    {"backend.known_hosts", At<&P::backend, &Backend::known_hosts>, OneOrMoreHostPaths,
+     {PathRole::kTrusted, "a backend's known hosts"}, widens::BackendKnownHosts, kBackend,
+     Only(kSsh), kAtStart, Always, Unset("~/.ssh/known_hosts")},
+    {"backend.unconfined", NotKept, ReadElsewhere(),
+     kNoPaths, widens::kNever, kNothing, Only(kSsh), kAtStart, Always, kExplained},
+    {"backend.image", At<&P::backend, &Backend::image>, Image,
+     kNoPaths, widens::kAnyChange, kBackend, Only(kContainer), kAtStart, Always, kShown},
+    {"backend.engine", At<&P::backend, &Backend::engine>, Engine,
+     {PathRole::kProgram, "a container engine"},
+     widens::kAnyChange, kBackend, Only(kContainer), kAtStart, Always, kShown},
+
+    // It gives no access. `diff` has its own words for it.
+    {"accept", At<&P::accept>, ReadAcceptances,
+     kNoPaths, widens::kNever, kNothing, kAll, kAtStart, Always, kExplained},
+  };
+  // clang-format on
+}
+
+}  // namespace
+}  // namespace key_table
+
+std::span<const Key> Keys() {
+  static const auto* const rows = new std::vector<Key>(key_table::Rows());
+  return *rows;
+}
+
+}  // namespace spawnd::policy
