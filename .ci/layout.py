@@ -16,8 +16,9 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "base": (),
     "proto": (),
     "policy/model": (),
+    "policy/model/parse": ("policy/model",),
     "policy/plan": ("policy/model",),
-    "policy/review": ("policy/plan",),
+    "policy/review": ("policy/plan", "policy/model/parse"),
     "audit/writer": ("policy/plan", "proto"),
     "audit/reader": ("audit/writer",),
     "sandbox/init/messages": (),
@@ -28,6 +29,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "sandbox/tools": ("sandbox/tools/probe_calls.h",),
     "helpers/agent": (),
     "helpers/git": (),
+    "helpers/policy": ("policy/model/parse",),
     "helpers/proxy": (),
     "helpers/rpc": ("proto",),
     "helpers/ssh": (),
@@ -45,7 +47,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
 }
 # These may also include a helper's generated messages, and nothing else of it.
 TALK_TO_HELPERS = {"broker/mediation", "broker/sandboxes", "broker/accept"}
-NEVER_IN_THE_BROKER = {"policy/review", "audit/reader"}
+NEVER_IN_THE_BROKER = {"policy/model/parse", "policy/review", "audit/reader"}
 PRIVILEGED_PROGRAMS = ("bin/spawnd", "bin/spawnd-launcher")
 MOST_PRIVILEGED_LINES = 18_500
 MOST_FILES_IN_A_FOLDER = 20

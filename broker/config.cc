@@ -5,7 +5,7 @@
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/status.h"
-#include "policy/model/parse/load.h"
+#include "policy/model/load/load.h"
 #include "policy/plan/config.h"
 #include "policy/plan/paths/host.h"
 
@@ -39,7 +39,7 @@ absl::StatusOr<policy::BrokerConfig> GatherConfig(const Places& places, bool sys
 
 absl::StatusOr<StartHelper> FindHelpers() {
   std::map<std::string, absl::StatusOr<std::string>> programs;
-  for (const char* name : {"spawnd-gate", "spawnd-launcher", "spawnd-rpc"}) {
+  for (const char* name : {"spawnd-gate", "spawnd-launcher", "spawnd-policy", "spawnd-rpc"}) {
     ASSIGN_OR_RETURN(programs[name], FindProgram(name));
   }
   // Only a profile with a proxy or ports misses it.

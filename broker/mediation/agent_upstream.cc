@@ -9,7 +9,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "broker/secrets/impersonation.h"
-#include "policy/model/parse/load.h"
+#include "policy/model/load/load.h"
 
 namespace spawnd::broker {
 namespace {

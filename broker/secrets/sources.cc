@@ -6,7 +6,7 @@
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/secrets/secret_command.h"
-#include "policy/model/parse/load.h"
+#include "policy/model/load/load.h"
 
 namespace spawnd::broker {
 namespace {

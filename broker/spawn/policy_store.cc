@@ -1,18 +1,27 @@
 #include "broker/spawn/policy_store.h"
 
+#include "base/ipc/socket.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "broker/secrets/impersonation.h"
-#include "policy/model/parse/load.h"
+#include "policy/model/load/load.h"
 #include "policy/plan/revocation.h"
 
 namespace spawnd::broker {
 
 absl::StatusOr<policy::Policy> PolicyStore::Read() const {
   if (path_.empty()) return policy::BuiltinPolicy();
-  return policy::LoadPolicy(
-      path_, {.owner = config_.owner.uid, .home = config_.owner.home, .system = config_.system});
+  const auto load = [this]() -> absl::StatusOr<policy::Policy> {
+    ASSIGN_OR_RETURN(auto ends, SocketPair());
+    ASSIGN_OR_RETURN(const Process parser, start_helper_("spawnd-policy", {ends.second.get()}));
+    ends.second.Reset();
+    return policy::LoadThrough(ends.first.get(), path_, config_.owner, config_.system);
+  };
+  absl::StatusOr<policy::Policy> loaded = load();
+  if (loaded.ok() || !ReasonOf(loaded.status()).empty()) return loaded;
+  return Refuse(reason::kLimitExceeded, "cannot load the policy: ", loaded.status().message(),
+                ". Wait for spawns to end, or raise the broker's limits.");
 }
 
 absl::Status PolicyStore::Load() {

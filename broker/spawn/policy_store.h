@@ -8,6 +8,7 @@
 #include "audit/writer/audit_log.h"
 #include "base/daemon/mutex.h"
 #include "broker/cache/planner.h"
+#include "broker/mediation/gate.h"
 #include "broker/secrets/secret_cache.h"
 #include "policy/model/policy.h"
 #include "policy/plan/context.h"
@@ -53,8 +54,12 @@ class PolicyStore {
 
   // An empty `path` stands for the built-in policy. `on_load` is told of each one that is put in
   // force.
-  PolicyStore(std::string path, const policy::BrokerConfig& config, OnLoad on_load)
-      : path_(std::move(path)), config_(config), on_load_(std::move(on_load)) {}
+  PolicyStore(std::string path, const policy::BrokerConfig& config, StartHelper start_helper,
+              OnLoad on_load)
+      : path_(std::move(path)),
+        config_(config),
+        start_helper_(std::move(start_helper)),
+        on_load_(std::move(on_load)) {}
 
   const std::string& path() const { return path_; }
 
@@ -78,6 +83,7 @@ class PolicyStore {
 
   const std::string path_;
   const policy::BrokerConfig& config_;
+  const StartHelper start_helper_;
   const OnLoad on_load_;
   Watcher watcher_;
   // Held while the files are read, or an older text could be the last to be put in force. No

@@ -6,7 +6,7 @@
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/spawn/describe.h"
-#include "policy/model/parse/load.h"
+#include "policy/model/load/load.h"
 #include "proto/checks.h"
 
 namespace spawnd::broker {

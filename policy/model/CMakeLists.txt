@@ -1,3 +1,3 @@
-# The table of keys, the parser, and "is this no wider than that?"
-spawnd_library(policy FOLDERS env keys parse values USES spawnd_base spawnd_digest spawnd_lockdown)
-target_include_directories(spawnd_policy SYSTEM PRIVATE ${TOML_INCLUDE_DIR})
+# The tables of keys and backends, and "is this no wider than that?"
+spawnd_library(policy FOLDERS env keys load USES spawnd_base spawnd_digest)
+add_subdirectory(parse)

@@ -72,7 +72,7 @@ BrokerConfig ConfigOfThisProcess(const Places& places, bool system) {
   config.search_path = search_path != nullptr ? search_path : "/usr/local/bin:/usr/bin:/bin";
   for (const char* name :
        {"spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy", "spawnd-init", "spawnd-connect",
-        "spawnd-probe", "spawnd-rpc", "spawnd-ssh", "spawnctl"}) {
+        "spawnd-probe", "spawnd-rpc", "spawnd-policy", "spawnd-ssh", "spawnctl"}) {
     if (absl::StatusOr<std::string> path = spawnd::FindProgram(name); path.ok()) {
       config.programs.push_back(*std::move(path));
     }

@@ -12,7 +12,7 @@
 #include "policy/model/backends.h"
 #include "policy/model/commands.h"
 #include "policy/model/env/environment.h"
-#include "policy/model/parse/names.h"
+#include "policy/model/load/load.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/plan/network.h"
 #include "policy/plan/paths/layout.h"

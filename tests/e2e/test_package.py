@@ -37,6 +37,7 @@ SHIPPED_PROFILE = pathlib.Path("/usr/share/spawnd/apparmor/spawnd-launcher")
 ACTIVE_PROFILE = pathlib.Path("/etc/apparmor.d/spawnd-launcher")
 PROGRAMS = {"bin/spawnd", "bin/spawnctl",
             "libexec/spawnd/spawnd-rpc",
+            "libexec/spawnd/spawnd-policy",
             "libexec/spawnd/spawnd-launcher", "libexec/spawnd/spawnd-gate",
             "libexec/spawnd/spawnd-ssh",
             "libexec/spawnd/spawnd-proxy", "libexec/spawnd/spawnd-connect",

@@ -11,6 +11,8 @@
 #include "broker/config.h"
 #include "broker/mediation/agent_gate.h"
 #include "broker/mediation/network/network_gate.h"
+#include "policy/model/load/codec.h"
+#include "policy/model/parse/load.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/sockets.h"
 
@@ -27,6 +29,16 @@ const std::string& Scratch() {
   return directory;
 }
 
+// Says what spawnd-policy would. Under a sanitizer, the real one could not be confined.
+absl::StatusOr<Process> ParseHere(const std::string& /*name*/, const std::vector<int>& fds) {
+  ASSIGN_OR_RETURN(const policy::Policy parsed,
+                   policy::LoadPolicy(Scratch() + "/policy.toml", {.owner = geteuid()}));
+  RETURN_IF_ERROR(
+      policy::SendValues(fds[0], policy::ParserAsks::kDone, std::string(), uint32_t{0}));
+  RETURN_IF_ERROR(policy::SendValues(fds[0], std::vector<policy::Problem>(), parsed));
+  return Process();
+}
+
 broker::Broker& TheBroker() {
   static broker::Broker* const made = [] {
     umask(077);
@@ -35,7 +47,7 @@ broker::Broker& TheBroker() {
     std::ofstream(places.policy) << "version = 1\n[profiles.p]\ncommands = []\n"
                                     "ssh_agent.mode = 'forward'\nnetwork.mode = 'proxy'\n";
     auto* broker = new broker::Broker(broker::GatherConfig(places, false).value(), places.policy,
-                                      {.is_private = true}, nullptr, [](bool) {});
+                                      {.is_private = true}, ParseHere, [](bool) {});
     REQUIRE(broker->policies.Load().ok());
     return broker;
   }();

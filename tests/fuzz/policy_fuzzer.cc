@@ -3,6 +3,7 @@
 #include "base/paths.h"
 #include "base/text.h"
 #include "policy/model/credentials.h"
+#include "policy/model/load/codec.h"
 #include "policy/model/parse/load.h"
 #include "policy/model/parse/names.h"
 #include "tests/fuzz/fuzzer.h"
@@ -87,6 +88,21 @@ void ArchiveLoadsWithoutCredentials(const Policy& original) {
   }
 }
 
+// The broker gets from spawnd-policy just what was parsed. Other bytes crash nothing.
+void ReachesTheBrokerWhole(Policy parsed, Dice dice) {
+  policy::Codec writer;
+  writer(parsed);
+  std::string bytes = writer.written();
+  Policy copy;
+  policy::Codec reader(bytes);
+  reader(copy);
+  REQUIRE(reader.read_all() && copy.profiles == parsed.profiles && copy.files == parsed.files);
+  for (int i = 0; i < 3; ++i) bytes[dice.Below(bytes.size())] = static_cast<char>(dice.Below(256));
+  Policy damaged;
+  policy::Codec careful(bytes);
+  careful(damaged);
+}
+
 void Fuzz(absl::string_view input) {
   std::vector<SourceFile> files = {{"/etc/spawnd/policy.toml", TakeSection(input)}};
   if (!input.empty()) files.push_back({"/etc/spawnd/policy.d/more.toml", std::string(input)});
@@ -97,6 +113,7 @@ void Fuzz(absl::string_view input) {
     CheckValues(profile);
   }
   ArchiveLoadsWithoutCredentials(*loaded);
+  ReachesTheBrokerWhole(*loaded, Dice(files[0].text));
 }
 
 }  // namespace

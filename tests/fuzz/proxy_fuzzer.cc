@@ -8,8 +8,8 @@
 #include "broker/mediation/network/egress.h"
 #include "helpers/proxy/text/placeholders.h"
 #include "helpers/proxy/text/target.h"
+#include "policy/model/parse/values/values.h"
 #include "policy/model/routes.h"
-#include "policy/model/values/values.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace spawnd::fuzz {

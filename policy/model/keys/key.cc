@@ -3,6 +3,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 
+#define READ(...) ReadByParser()
+#include "policy/model/keys/rows.h"
+#undef READ
+
 namespace spawnd::policy {
 namespace {
 
@@ -26,6 +30,11 @@ void AddPaths(const T& value, PathList& paths) {
 }
 
 }  // namespace
+
+std::span<const Key> Keys() {
+  static const auto* const rows = new std::vector<Key>(key_table::Rows<Key>());
+  return *rows;
+}
 
 absl::string_view Key::table() const {
   const size_t dot = name.rfind('.');

@@ -6,11 +6,9 @@
 #include <variant>
 
 #include "policy/model/backends.h"
-#include "policy/model/parse/document.h"
-#include "policy/model/parse/names.h"
 #include "policy/model/policy.h"
 
-// The columns of the table of keys, and the ways to walk it. The rows are in table.cc.
+// The columns of the table of keys, and the ways to walk it. The rows are in rows.h.
 namespace spawnd::policy {
 
 class Comparison;
@@ -91,11 +89,8 @@ struct Display {
   const char* field;     // Its name in the protocol's Profile: "" for the key's own, null for none.
 };
 
-// What a reader may need besides the value.
-struct Reading {
-  Names& names;
-  const Value& table;  // The one that holds the key.
-};
+// Stands for a row's reader, which only the parser is compiled with.
+struct ReadByParser {};
 
 // One row. Every column must be given.
 struct Key {
@@ -103,9 +98,9 @@ struct Key {
   // `reader` returns the value, or an optional one, or takes the inherited one to change.
   // `widens` reports to a Comparison what its second value gives and its first does not.
   // `when` says whether the profile's modes leave the key in use.
-  template <typename T, typename Reader, typename Widens>
+  template <typename T, typename Widens>
   requires std::is_invocable_v<Widens, Comparison&, const T&, const T&> Key(
-      const char* key, T& (*member)(Profile&, const std::string& secret), Reader reader,
+      const char* key, T& (*member)(Profile&, const std::string& secret), ReadByParser /*reader*/,
       PathRole role, Widens widens, Loses what, Support support, Applies live,
       bool (*when)(const Profile&), Display how)
       : name(key),
@@ -118,9 +113,7 @@ struct Key {
         field([member](const Profile& profile, const std::string& secret) -> Field {
           return &member(const_cast<Profile&>(profile), secret);
         }),
-        read([=](const Value& value, const Reading& reading, Profile& profile) {
-          ReadInto(member(profile, reading.table.key()), reader, value, reading);
-        }),
+
         compare([widens](Comparison& comparison, Field had, Field has) {
           widens(comparison, *std::get<const T*>(had), *std::get<const T*>(has));
         }) {}
@@ -137,22 +130,8 @@ struct Key {
   bool (*in_use)(const Profile&);
   Display shown;
   std::function<Field(const Profile&, const std::string& secret)> field;
-  std::function<void(const Value&, const Reading&, Profile&)> read;
-  std::function<void(Comparison&, Field had, Field has)> compare;
 
- private:
-  template <typename T, typename Reader>
-  static void ReadInto(T& to, Reader reader, const Value& value, const Reading& reading) {
-    if constexpr (std::is_invocable_v<Reader, const Value&, T&>) {
-      reader(value, to);
-    } else if constexpr (std::is_invocable_v<Reader, const Value&, const Reading&>) {
-      to = reader(value, reading);
-    } else if constexpr (std::is_assignable_v<T&, decltype(reader(value))>) {
-      to = reader(value);
-    } else if (auto valid = reader(value)) {
-      to = *std::move(valid);
-    }
-  }
+  std::function<void(Comparison&, Field had, Field has)> compare;
 };
 
 // In the order of docs/policy.md.

@@ -1,12 +1,9 @@
 #include "policy/model/parse/load.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <cstring>
 #include <memory>
 #include <set>
-#include <tuple>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -14,19 +11,16 @@
 #include "absl/strings/str_split.h"
 #include "base/digest/digest.h"
 #include "base/paths.h"
-#include "base/refusal.h"
 #include "base/text.h"
 #include "policy/model/credentials.h"
+#include "policy/model/load/trusted_files.h"
 #include "policy/model/parse/document.h"
 #include "policy/model/parse/profiles.h"
 #include "policy/model/parse/schema.h"
-#include "policy/model/parse/trusted_files.h"
-#include "policy/model/values/values.h"
+#include "policy/model/parse/values/values.h"
 
 namespace spawnd::policy {
 namespace {
-
-constexpr size_t kProblemsInRefusal = 5;
 
 // Where the first "#" outside quotes is, or the line's end.
 size_t CommentStart(const std::string& line) {
@@ -60,8 +54,9 @@ class Loader {
       : options_(options),
         home_(options.home),
         problems_(problems),
-        files_(options.owner, problems) {
-    if (options.offline) files_.TrustEveryone();
+        local_(options.owner, problems),
+        inputs_(options.inputs != nullptr ? *options.inputs : local_) {
+    if (options.offline) local_.TrustEveryone();
   }
 
   Policy Load(const std::string& path) && {
@@ -72,7 +67,7 @@ class Loader {
       for (const SourceFile& file : *options_.files) ReadFile(file.path, /*is_main_file=*/false);
     }
     if (!options_.directory.empty()) Move(Dirname(NormalizePath(path)), options_.directory);
-    Names names(profile_tables_, complete_, options_);
+    Names names(profile_tables_, complete_, options_, inputs_);
     policy_.profiles = ResolveProfiles(profile_tables_, names);
     if (callers_) policy_.callers = ReadCallers(*callers_, names);
     std::string digests;
@@ -93,7 +88,7 @@ class Loader {
   }
 
   std::optional<std::string> Text(const std::string& path) {
-    if (options_.files == nullptr) return files_.Read(path);
+    if (options_.files == nullptr) return inputs_.Read(path);
     for (const SourceFile& file : *options_.files) {
       if (file.path == path) return file.text;
     }
@@ -131,7 +126,7 @@ class Loader {
     // A "[" in the name of the home or of the policy's directory is no wildcard.
     while (start != "/" && !IsWithin(pattern, start)) start = Dirname(start);
     policy_.include_patterns.push_back(pattern);
-    for (const std::string& path : files_.Match(pattern, start.size())) {
+    for (const std::string& path : inputs_.Match(pattern, start.size())) {
       ReadFile(path, /*is_main_file=*/false);
     }
   }
@@ -139,7 +134,8 @@ class Loader {
   const LoadOptions& options_;
   std::string home_;
   std::vector<Problem>& problems_;
-  TrustedFiles files_;
+  TrustedFiles local_;
+  PolicyInputs& inputs_;
   std::set<std::string> seen_;
   std::vector<std::unique_ptr<Document>> documents_;
   std::vector<Value> profile_tables_;
@@ -148,33 +144,7 @@ class Loader {
   Policy policy_;
 };
 
-absl::Status Refusal(const std::vector<Problem>& problems) {
-  const size_t shown = std::min(problems.size(), kProblemsInRefusal);
-  std::string message;
-  for (size_t i = 0; i < shown; ++i) {
-    absl::StrAppend(&message, i == 0 ? "" : "\n", problems[i].ToString());
-  }
-  if (shown < problems.size()) {
-    absl::StrAppend(&message, "\nand ", problems.size() - shown,
-                    " more; `spawnctl policy check` lists them all");
-  }
-  return Refuse(reason::kInvalidPolicy, message);
-}
-
-// How much of an include pattern names a directory as it stands, brackets and all.
-size_t LiteralLength(const std::string& pattern) {
-  std::string start = Dirname(pattern);
-  struct stat info;
-  while (start != "/" && stat(start.c_str(), &info) != 0) start = Dirname(start);
-  return start.size();
-}
-
 }  // namespace
-
-std::string Problem::ToString() const {
-  if (line == 0) return absl::StrCat(Printable(file), ": ", message);
-  return absl::StrCat(Printable(file), ":", line, ":", column, ": ", message);
-}
 
 absl::StatusOr<Policy> LoadPolicy(const std::string& path, const LoadOptions& options,
                                   std::vector<Problem>* problems) {
@@ -185,40 +155,11 @@ absl::StatusOr<Policy> LoadPolicy(const std::string& path, const LoadOptions& op
   } else {
     found.push_back({.file = path, .message = "the policy's path must be absolute"});
   }
-  std::stable_sort(found.begin(), found.end(), [](const Problem& a, const Problem& b) {
-    return std::tie(a.file, a.line, a.column) < std::tie(b.file, b.line, b.column);
-  });
-  const absl::Status status = found.empty() ? absl::OkStatus() : Refusal(found);
+
+  const absl::Status status = Verdict(found);
   if (problems != nullptr) *problems = std::move(found);
   if (!status.ok()) return status;
   return policy;
-}
-
-bool FilesHaveChanged(const Policy& loaded) {
-  if (loaded.files.empty()) return false;
-  std::vector<Problem> ignored;  // Who may write the files is for a reload to judge.
-  TrustedFiles files(/*owner=*/0, ignored);
-  Strings paths = {loaded.files.front().path};
-  std::set<std::string> seen = {NormalizePath(paths.front())};
-  for (const std::string& pattern : loaded.include_patterns) {
-    for (std::string& path : files.Match(pattern, LiteralLength(pattern))) {
-      if (seen.insert(NormalizePath(path)).second) paths.push_back(std::move(path));
-    }
-  }
-  return !std::equal(paths.begin(), paths.end(), loaded.files.begin(), loaded.files.end(),
-                     [&](const std::string& path, const SourceFile& file) {
-                       return path == file.path && files.Read(path) == file.text;
-                     });
-}
-
-absl::Status CheckOnlyRootCanChange(const std::string& path) {
-  if (!path.starts_with('/')) {
-    return absl::InvalidArgumentError(absl::StrCat(Printable(path), ": the path must be absolute"));
-  }
-  std::vector<Problem> problems;
-  TrustedFiles(/*owner=*/0, problems, Printable(path)).Check(path);
-  if (problems.empty()) return absl::OkStatus();
-  return absl::FailedPreconditionError(problems.front().ToString());
 }
 
 gid_t ImaginedGroup(const std::string& name) {
@@ -236,17 +177,6 @@ Account ImaginedUser(const std::string& name) {
           .name = name,
           .group_name = name,
           .home = id == 0 ? "/root" : "/home/" + name};
-}
-
-Policy BuiltinPolicy() {
-  Policy policy = {.hash = Sha256Hex("")};
-  policy.profiles[kBuiltinProfile] = {
-      .name = kBuiltinProfile,
-      .description = "The current project and a private home; no secrets, agent or network",
-      .workspace = {.roots = {"/"}, .read_only = {".git/hooks", ".git/config"}},
-      .filesystem = {.home = Lifetime::kPrivate},
-  };
-  return policy;
 }
 
 }  // namespace spawnd::policy

@@ -21,15 +21,9 @@ std::string NoSuch(absl::string_view kind, const std::string& name) {
 
 }  // namespace
 
-bool IsProfileName(const std::string& name) {
-  return name.size() <= kMaxProfileNameBytes && absl::ascii_isalnum(name[0]) &&
-         std::all_of(name.begin(), name.end(), [](char c) {
-           return absl::ascii_isalnum(c) || c == '.' || c == '_' || c == '-';
-         });
-}
-
-Names::Names(const std::vector<Value>& profiles, bool complete, const LoadOptions& options)
-    : complete_(complete), system_(options.system), offline_(options.offline) {
+Names::Names(const std::vector<Value>& profiles, bool complete, const LoadOptions& options,
+             PolicyInputs& inputs)
+    : inputs_(inputs), complete_(complete), system_(options.system), offline_(options.offline) {
   for (const Value& table : profiles) profiles_.insert(table.key());
 }
 
@@ -75,7 +69,8 @@ std::vector<gid_t> Names::Groups(const Value& list) {
       continue;
     }
     const auto [entry, is_new] = groups_.try_emplace(std::get<std::string>(*group));
-    if (is_new) entry->second = offline_ ? ImaginedGroup(entry->first) : FindGroup(entry->first);
+    if (is_new)
+      entry->second = offline_ ? ImaginedGroup(entry->first) : inputs_.Group(entry->first);
     if (const std::optional<gid_t>& gid = entry->second) {
       gids.push_back(*gid);
     } else {
@@ -105,7 +100,7 @@ std::optional<Account> Names::RunAs(const Value& value) {
   return account;
 }
 
-std::optional<Names::NameOrId> Names::ReadNameOrId(const Value& value) {
+std::optional<NameOrId> Names::ReadNameOrId(const Value& value) {
   if (value.IsString()) return value.String();
   const std::optional<int64_t> id = value.Integer();
   if (id && *id >= 0 && *id <= kMaxId) return static_cast<uint32_t>(*id);
@@ -114,10 +109,8 @@ std::optional<Names::NameOrId> Names::ReadNameOrId(const Value& value) {
 
 const std::optional<Account>& Names::User(const NameOrId& user) {
   const auto [entry, is_new] = users_.try_emplace(user);
-  const auto find = [this](const auto& key) {
-    return offline_ ? ImaginedUser(absl::StrCat(key)) : FindUser(key);
-  };
-  if (is_new) entry->second = std::visit(find, user);
+  const auto imagine = [](const auto& key) { return ImaginedUser(absl::StrCat(key)); };
+  if (is_new) entry->second = offline_ ? std::visit(imagine, user) : inputs_.User(user);
   return entry->second;
 }
 

@@ -8,21 +8,18 @@
 #include <vector>
 
 #include "policy/model/parse/document.h"
+#include "policy/model/parse/load.h"
 #include "policy/model/policy.h"
 
 namespace spawnd::policy {
-
-inline constexpr size_t kMaxProfileNameBytes = 64;
-
-// A name becomes /home/NAME and the name of a directory on the host.
-bool IsProfileName(const std::string& name);
 
 // Reads the values that refer to a profile, a user or a group, as values.h reads the others.
 class Names {
  public:
   // `complete` is false if some file could not be read, so that a missing profile may be no
   // mistake.
-  Names(const std::vector<Value>& profiles, bool complete, const LoadOptions& options);
+  Names(const std::vector<Value>& profiles, bool complete, const LoadOptions& options,
+        PolicyInputs& inputs);
 
   bool complete() const { return complete_; }
 
@@ -32,11 +29,10 @@ class Names {
   std::optional<Account> RunAs(const Value& value);
 
  private:
-  using NameOrId = std::variant<std::string, uint32_t>;
-
   static std::optional<NameOrId> ReadNameOrId(const Value& value);
   const std::optional<Account>& User(const NameOrId& user);
 
+  PolicyInputs& inputs_;
   std::set<std::string> profiles_;
   bool complete_;
   bool system_;

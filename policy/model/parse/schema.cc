@@ -4,8 +4,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "policy/model/parse/readers.h"
 #include "policy/model/parse/table_reader.h"
-#include "policy/model/values/values.h"
+#include "policy/model/parse/values/values.h"
 
 namespace spawnd::policy {
 namespace {
@@ -46,7 +47,7 @@ class ProfileReader {
       if (name.empty() && entry.key() == "secrets") return ReadSecrets(entry);
       if (name.empty() && entry.key() == "backend") return ReadBackend(entry);
       if (const auto key = section.keys.find(entry.key()); key != section.keys.end()) {
-        return key->second->read(entry, {names_, table}, profile_);
+        return ReadKey(*key->second, entry, {names_, table}, profile_);
       }
       Read(entry, entry.key());
     };

@@ -11,10 +11,9 @@ namespace spawnd::policy {
 namespace {
 
 // The columns of a row for a list, in order.
-using Columns =
-    std::tuple<const char*, Strings& (*)(Profile&, const std::string&), Strings (*)(const Value&),
-               PathRole, void (*)(Comparison&, const Strings&, const Strings&), Loses, Support,
-               Applies, bool (*)(const Profile&), Display>;
+using Columns = std::tuple<const char*, Strings& (*)(Profile&, const std::string&), ReadByParser,
+                           PathRole, void (*)(Comparison&, const Strings&, const Strings&), Loses,
+                           Support, Applies, bool (*)(const Profile&), Display>;
 constexpr size_t kColumns = std::tuple_size_v<Columns>;
 
 template <size_t left_out, size_t... i>

@@ -1,4 +1,4 @@
-#include "policy/model/parse/trusted_files.h"
+#include "policy/model/load/trusted_files.h"
 
 #include <fcntl.h>
 #include <fnmatch.h>

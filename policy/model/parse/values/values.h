@@ -6,10 +6,18 @@
 
 #include "absl/time/time.h"
 #include "policy/model/keys/key.h"
+#include "policy/model/parse/document.h"
+#include "policy/model/parse/names.h"
 
 // Readers for the kinds of value that a policy holds. One that returns nothing has reported why.
 // None quotes the value: a secret may have been pasted in the wrong place.
 namespace spawnd::policy {
+
+// What a reader may need besides the value.
+struct Reading {
+  Names& names;
+  const Value& table;  // The one that holds the key.
+};
 
 template <typename T>
 std::vector<T> ListOf(const Value& list, std::optional<T> (*read)(const Value&)) {

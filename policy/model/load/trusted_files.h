@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "policy/model/parse/load.h"
+#include "policy/model/load/load.h"
 
 namespace spawnd::policy {
 
@@ -17,7 +17,7 @@ inline constexpr size_t kMaxPolicyBytes = 8 << 20;
 
 // Finds and reads the files of one policy. It reports to `problems` any that cannot be read, and
 // any file, link or directory through which someone but `owner` and root could change the policy.
-class TrustedFiles {
+class TrustedFiles final : public PolicyInputs {
  public:
   // `subject` is what the messages say could be changed.
   TrustedFiles(uid_t owner, std::vector<Problem>& problems, std::string subject = "the policy")
@@ -30,11 +30,13 @@ class TrustedFiles {
   void Check(const std::string& path);
 
   // Nothing if the file cannot be read, or takes the files read so far past kMaxPolicyBytes.
-  std::optional<std::string> Read(const std::string& path);
+  std::optional<std::string> Read(const std::string& path) override;
 
-  // The sorted paths that the absolute `pattern` matches. Its first `literal` bytes name a
-  // directory, whatever characters they hold. With no wildcard after them, the path itself.
-  Strings Match(const std::string& pattern, size_t literal);
+  Strings Match(const std::string& pattern, size_t literal) override;
+  std::optional<Account> User(const NameOrId& user) override {
+    return std::visit([](const auto& key) { return FindUser(key); }, user);
+  }
+  std::optional<gid_t> Group(const std::string& name) override { return FindGroup(name); }
 
  private:
   Strings MatchStep(const std::string& directory, const std::string& step);

@@ -1,4 +1,4 @@
-#include "policy/model/values/values.h"
+#include "policy/model/parse/values/values.h"
 
 #include <algorithm>
 #include <climits>

@@ -1,8 +1,12 @@
 // The table of keys: one row for each key of a profile. key.h explains the columns.
+//
+// It is compiled twice. The parser defines READ(reader) as that reader, and key.cc as nothing, so
+// that the broker links no part of the parser.
+
+#pragma once
 
 #include "policy/model/keys/key.h"
 #include "policy/model/keys/widens.h"
-#include "policy/model/values/values.h"
 
 namespace spawnd::policy {
 namespace key_table {
@@ -29,11 +33,6 @@ bool& NotKept(Profile&, const std::string&) {
   static bool always = true;
   return always;
 }
-// The parser itself follows or checks it.
-struct ReadElsewhere {
-  template <typename T>
-  void operator()(const Value&, T&) const {}
-};
 
 constexpr PathRole kNoPaths = {PathRole::kNone, nullptr};
 
@@ -44,13 +43,19 @@ constexpr Support NotSsh(const char* fix) { return {{kLocal, kContainer}, fix}; 
 constexpr Support Only(Backend::Type type, const char* fix = nullptr) { return {{type}, fix}; }
 constexpr Support kNotLocal = {{kSsh, kContainer}, nullptr};
 
-bool Always(const Profile&) { return true; }
-bool WithAgent(const Profile& profile) { return profile.ssh_agent.mode != SshAgent::Mode::kOff; }
-bool WithFilter(const Profile& profile) {
+inline bool Always(const Profile&) { return true; }
+inline bool WithAgent(const Profile& profile) {
+  return profile.ssh_agent.mode != SshAgent::Mode::kOff;
+}
+inline bool WithFilter(const Profile& profile) {
   return profile.ssh_agent.mode == SshAgent::Mode::kFilter;
 }
-bool WithProxy(const Profile& profile) { return profile.network.mode == Network::Mode::kProxy; }
-bool UnlessHost(const Profile& profile) { return profile.network.mode != Network::Mode::kHost; }
+inline bool WithProxy(const Profile& profile) {
+  return profile.network.mode == Network::Mode::kProxy;
+}
+inline bool UnlessHost(const Profile& profile) {
+  return profile.network.mode != Network::Mode::kHost;
+}
 
 constexpr Display Unset(const char* means) { return {means, ""}; }
 constexpr Display kShown = Unset("none");
@@ -59,166 +64,167 @@ constexpr Display kNotShown = {nullptr, nullptr};
 
 // Each row: name, member, reader, path role, what widens, what a running spawn loses, backends,
 // applies live, when in use, how shown.
-std::vector<Key> Rows() {
+template <typename Row>
+std::vector<Row> Rows() {
   // clang-format off
   return {
-    {"description", At<&P::description>, Remark,
+    {"description", At<&P::description>, READ(Remark),
      kNoPaths, widens::kNever, kNothing, kAll, kAtStart, Always, kShown},
-    {"extends", NotKept, ReadElsewhere(),
+    {"extends", NotKept, READ(ReadElsewhere()),
      kNoPaths, widens::kNever, kNothing, kAll, kAtStart, Always, kNotShown},
-    {"commands", At<&P::commands>, Each<CommandPattern>,
+    {"commands", At<&P::commands>, READ(Each<CommandPattern>),
      kNoPaths, widens::Commands, kCommand, kAll, kAtStart, Always, Unset("any")},
-    {"may_spawn", At<&P::may_spawn>, SpawnedProfiles,
+    {"may_spawn", At<&P::may_spawn>, READ(SpawnedProfiles),
      kNoPaths, widens::Spawns, kNothing, Only(kLocal, kEmpty), kAtStart, Always, kShown},
-    {"run_as", At<&P::run_as>, RunAs,
+    {"run_as", At<&P::run_as>, READ(RunAs),
      kNoPaths, widens::User, kUser, Only(kLocal, "Use backend.user"), kAtStart, Always,
      Unset("the caller")},
 
-    {"env.files", At<&P::env, &Env::files>, Each<HostPath>,
+    {"env.files", At<&P::env, &Env::files>, READ(Each<HostPath>),
      {PathRole::kEnvFile, "a profile's variables"},
      widens::EnvFiles, kSecrets, kAll, kAtStart, Always, kShown},
-    {"env.allow", At<&P::env, &Env::allow>, Each<VariablePattern>,
+    {"env.allow", At<&P::env, &Env::allow>, READ(Each<VariablePattern>),
      kNoPaths, widens::EnvFileNames, kSecrets, kAll, kAtStart, Always, kShown},
-    {"env.set", At<&P::env, &Env::set>, ReadLiterals,
+    {"env.set", At<&P::env, &Env::set>, READ(ReadLiterals),
      kNoPaths, widens::Literals, kVariables, kAll, kAtStart, Always, kShown},
-    {"env.path", At<&P::env, &Env::path>, Each<SearchPathEntry>,
+    {"env.path", At<&P::env, &Env::path>, READ(Each<SearchPathEntry>),
      {PathRole::kReadable, nullptr}, widens::Entries{"find programs in "}, kVariables,
      NotSsh("Give the remote PATH in env.set"), kAtStart, Always, kShown},
-    {"env.inherit", At<&P::env, &Env::inherit>, Each<VariablePattern>,
+    {"env.inherit", At<&P::env, &Env::inherit>, READ(Each<VariablePattern>),
      kNoPaths, widens::OutsideNames{"the broker"}, kVariables, kAll, kAtStart, Always, kShown},
-    {"env.from_caller", At<&P::env, &Env::from_caller>, Each<VariablePattern>,
+    {"env.from_caller", At<&P::env, &Env::from_caller>, READ(Each<VariablePattern>),
      kNoPaths, widens::OutsideNames{"its caller"}, kVariables, kAll, kAtStart, Always, kShown},
-    {"env.unset", At<&P::env, &Env::unset>, Each<VariablePattern>,
+    {"env.unset", At<&P::env, &Env::unset>, READ(Each<VariablePattern>),
      kNoPaths, widens::Removals, kVariables, kAll, kAtStart, Always, kShown},
-    {"env.require", At<&P::env, &Env::require>, Each<VariablePattern>,
+    {"env.require", At<&P::env, &Env::require>, READ(Each<VariablePattern>),
      kNoPaths, widens::Requirements, kNothing, kAll, kAtStart, Always, kShown},
 
     // This row compares each secret's source, which Describe shows as one field.
-    {"secrets", At<&P::secrets>, ReadElsewhere(),
+    {"secrets", At<&P::secrets>, READ(ReadElsewhere()),
      kNoPaths, widens::Secrets, kSecrets, kAll, kAtStart, Always, kShown},
-    {"secrets.*.file", OfSecret<&SecretSource::file>, HostPath,
+    {"secrets.*.file", OfSecret<&SecretSource::file>, READ(HostPath),
      {PathRole::kSecret, "a profile's secret"},
      widens::kWithAnother, kSecrets, kAll, kAtStart, Always, kExplained},
-    {"secrets.*.credential", OfSecret<&SecretSource::credential>, CredentialName,
+    {"secrets.*.credential", OfSecret<&SecretSource::credential>, READ(CredentialName),
      kNoPaths, widens::kWithAnother, kSecrets, kAll, kAtStart, Always, kExplained},
-    {"secrets.*.command", OfSecret<&SecretSource::command>, SecretCommand,
+    {"secrets.*.command", OfSecret<&SecretSource::command>, READ(SecretCommand),
      {PathRole::kProgram, "a secret's command"},
      widens::kWithAnother, kSecrets, kAll, kAtStart, Always, kExplained},
-    {"secrets.*.id", OfSecret<&SecretSource::id>, NonEmptyString,
+    {"secrets.*.id", OfSecret<&SecretSource::id>, READ(NonEmptyString),
      kNoPaths, widens::kNever, kNothing, kAll, kAtStart, Always, kShown},
-    {"secrets.*.cache", OfSecret<&SecretSource::cache>, Duration,
+    {"secrets.*.cache", OfSecret<&SecretSource::cache>, READ(Duration),
      kNoPaths, widens::Cache, kNothing, kAll, kAtStart, Always, kShown},
-    {"secrets.*.hosts", OfSecret<&SecretSource::hosts>, SecretHosts,
+    {"secrets.*.hosts", OfSecret<&SecretSource::hosts>, READ(SecretHosts),
      kNoPaths, widens::SecretHosts, kSecrets, NotSsh(kRemove), kAtStart, Always, kShown},
 
-    {"ssh_agent.mode", At<&P::ssh_agent, &SshAgent::mode>, AgentMode,
+    {"ssh_agent.mode", At<&P::ssh_agent, &SshAgent::mode>, READ(AgentMode),
      kNoPaths, widens::AgentMode, kAgent, kAll, kAtStart, Always, kShown},
-    {"ssh_agent.socket", At<&P::ssh_agent, &SshAgent::socket>, HostPath,
+    {"ssh_agent.socket", At<&P::ssh_agent, &SshAgent::socket>, READ(HostPath),
      {PathRole::kSocket, "an ssh-agent"}, widens::AgentSocket, kAgent, kAll, kAtStart, WithAgent,
      Unset("the caller's, else the broker's")},
     // Revocation goes by what these files hold, not by their names.
-    {"ssh_agent.known_hosts", At<&P::ssh_agent, &SshAgent::known_hosts>, Each<HostPath>,
+    {"ssh_agent.known_hosts", At<&P::ssh_agent, &SshAgent::known_hosts>, READ(Each<HostPath>),
      {PathRole::kTrusted, "a profile's known hosts"},
      widens::AgentKnownHosts, kNothing, kAll, kAtStart, WithAgent, Unset("~/.ssh/known_hosts")},
     // Its entries go to two fields.
-    {"ssh_agent.keys", At<&P::ssh_agent>, ReadAgentKeys,
+    {"ssh_agent.keys", At<&P::ssh_agent>, READ(ReadAgentKeys),
      {PathRole::kTrusted, "a key that a profile may use"},
      widens::AgentKeys, kAgent, kAll, kAtStart, WithFilter, kShown},
-    {"ssh_agent.hosts", At<&P::ssh_agent, &SshAgent::hosts>, Each<AgentLogin>,
+    {"ssh_agent.hosts", At<&P::ssh_agent, &SshAgent::hosts>, READ(Each<AgentLogin>),
      kNoPaths, widens::Logins, kAgent, kAll, kAtStart, WithFilter, Unset("any")},
-    {"ssh_agent.sign", At<&P::ssh_agent, &SshAgent::sign>, Each<SignatureNamespace>,
+    {"ssh_agent.sign", At<&P::ssh_agent, &SshAgent::sign>, READ(Each<SignatureNamespace>),
      kNoPaths, widens::Signatures, kAgent, kAll, kAtStart, WithFilter, kShown},
 
-    {"workspace.roots", At<&P::workspace, &Workspace::roots>, Each<HostPath>,
+    {"workspace.roots", At<&P::workspace, &Workspace::roots>, READ(Each<HostPath>),
      {PathRole::kRoot, nullptr}, widens::Roots, kWorkspace,
      NotSsh("Set it empty, and name the remote directory in backend.cwd"), kAtStart, Always, kShown},
-    {"workspace.writable", At<&P::workspace, &Workspace::writable>, Flag,
+    {"workspace.writable", At<&P::workspace, &Workspace::writable>, READ(Flag),
      kNoPaths, widens::Writable, kWorkspace, NotSsh(kRemove), kAtStart, Always, kShown},
-    {"workspace.read_only", At<&P::workspace, &Workspace::read_only>, Each<WorkspacePath>,
+    {"workspace.read_only", At<&P::workspace, &Workspace::read_only>, READ(Each<WorkspacePath>),
      kNoPaths, widens::ReadOnly, kWorkspace, NotSsh(kEmpty), kAtStart, Always, kShown},
-    {"workspace.hide", At<&P::workspace, &Workspace::hide>, Each<WorkspacePath>,
+    {"workspace.hide", At<&P::workspace, &Workspace::hide>, READ(Each<WorkspacePath>),
      kNoPaths, widens::HiddenInWorkspace, kWorkspace, NotSsh(kEmpty), kAtStart, Always, kShown},
 
     // This row compares the mounts of filesystem.write and env.path too: they lie over each other.
-    {"filesystem.read", At<&P::filesystem, &Filesystem::read>, Each<ReadGrant>,
+    {"filesystem.read", At<&P::filesystem, &Filesystem::read>, READ(Each<ReadGrant>),
      {PathRole::kReadable, nullptr},
      widens::Mounts, kFiles, NotSsh(kEmpty), kAtStart, Always, kShown},
-    {"filesystem.write", At<&P::filesystem, &Filesystem::write>, Each<ReadGrant>,
+    {"filesystem.write", At<&P::filesystem, &Filesystem::write>, READ(Each<ReadGrant>),
      {PathRole::kWritable, nullptr},
      widens::kWithAnother, kFiles, NotSsh(kEmpty), kAtStart, Always, kShown},
-    {"filesystem.home_files", At<&P::filesystem, &Filesystem::home_files>, ReadHomeFiles,
+    {"filesystem.home_files", At<&P::filesystem, &Filesystem::home_files>, READ(ReadHomeFiles),
      {PathRole::kCopied, nullptr},
      widens::Copies, kFiles, NotSsh(kRemove), kAtStart, Always, kShown},
-    {"filesystem.hide", At<&P::filesystem, &Filesystem::hide>, Each<HiddenHostPath>,
+    {"filesystem.hide", At<&P::filesystem, &Filesystem::hide>, READ(Each<HiddenHostPath>),
      {PathRole::kHidden, nullptr},
      widens::Hidden, kFiles, NotSsh(kEmpty), kAtStart, Always, kShown},
-    {"filesystem.home", At<&P::filesystem, &Filesystem::home>, ReadLifetime,
+    {"filesystem.home", At<&P::filesystem, &Filesystem::home>, READ(ReadLifetime),
      kNoPaths, widens::Rises{"keep its home between spawns"}, kFiles, NotSsh(kRemove), kAtStart,
      Always, kShown},
-    {"filesystem.tmp", At<&P::filesystem, &Filesystem::tmp>, ReadLifetime,
+    {"filesystem.tmp", At<&P::filesystem, &Filesystem::tmp>, READ(ReadLifetime),
      kNoPaths, widens::Rises{"keep /tmp between spawns"}, kFiles, NotSsh(kRemove), kAtStart,
      Always, kShown},
 
-    {"network.mode", At<&P::network, &Network::mode>, NetworkMode,
+    {"network.mode", At<&P::network, &Network::mode>, READ(NetworkMode),
      kNoPaths, widens::NetworkMode, kNetwork,
      NotSsh(R"(A remote command has its machine's network: use "host")"), kAtStart, Always, kShown},
-    {"network.local_ports", At<&P::network, &Network::local_ports>, LocalPorts,
+    {"network.local_ports", At<&P::network, &Network::local_ports>, READ(LocalPorts),
      kNoPaths, widens::LocalPorts, kNetwork, NotSsh(kEmpty), kAtStart, UnlessHost, kShown},
-    {"network.publish", At<&P::network, &Network::publish>, Each<PublishedPorts>,
+    {"network.publish", At<&P::network, &Network::publish>, READ(Each<PublishedPorts>),
      kNoPaths, widens::Published, kNetwork, NotSsh(kEmpty), kAtStart, UnlessHost, kShown},
-    {"network.allow", At<&P::network, &Network::allow>, Each<AllowedHost>,
+    {"network.allow", At<&P::network, &Network::allow>, READ(Each<AllowedHost>),
      kNoPaths, widens::Routes, kNetwork, NotSsh(kEmpty), kAtStart, WithProxy, kShown},
-    {"network.upstream", At<&P::network, &Network::upstream>, Upstream,
+    {"network.upstream", At<&P::network, &Network::upstream>, READ(Upstream),
      kNoPaths, widens::Upstream, kNetwork, NotSsh(kEmpty), kAtStart, WithProxy, kShown},
-    {"network.ca_files", At<&P::network, &Network::ca_files>, Each<HostPath>,
+    {"network.ca_files", At<&P::network, &Network::ca_files>, READ(Each<HostPath>),
      {PathRole::kTrusted, "authorities that a profile trusts"},
      widens::Entries{"trust "}, kNetwork, NotSsh(kEmpty), kAtStart, WithProxy, kShown},
 
-    {"syscalls.allow", At<&P::syscalls, &Syscalls::allow>, Each<AllowedSyscall>,
+    {"syscalls.allow", At<&P::syscalls, &Syscalls::allow>, READ(Each<AllowedSyscall>),
      kNoPaths, widens::AllowedCalls, kSystemCalls, Only(kLocal, kEmpty), kAtStart, Always, kShown},
-    {"syscalls.deny", At<&P::syscalls, &Syscalls::deny>, Each<DeniedSyscall>,
+    {"syscalls.deny", At<&P::syscalls, &Syscalls::deny>, READ(Each<DeniedSyscall>),
      kNoPaths, widens::DeniedCalls, kSystemCalls, NotSsh(kEmpty), kAtStart, Always, kShown},
 
-    {"limits.timeout", At<&P::limits, &Limits::timeout>, Duration,
+    {"limits.timeout", At<&P::limits, &Limits::timeout>, READ(Duration),
      kNoPaths, widens::kLimit, kTimeout, kAll, kAtStart, Always, kShown},
-    {"limits.concurrent", At<&P::limits, &Limits::concurrent>, Count,
+    {"limits.concurrent", At<&P::limits, &Limits::concurrent>, READ(Count),
      kNoPaths, widens::kLimit, kNothing, kAll, kAtStart, Always, kShown},
-    {"limits.memory", At<&P::limits, &Limits::memory_bytes>, MemoryLimit,
+    {"limits.memory", At<&P::limits, &Limits::memory_bytes>, READ(MemoryLimit),
      kNoPaths, widens::kLimit, kResources, NotSsh(kRemove), kAtStart, Always,
      {"none", "memory_bytes"}},
-    {"limits.cpus", At<&P::limits, &Limits::cpus>, CpuLimit,
+    {"limits.cpus", At<&P::limits, &Limits::cpus>, READ(CpuLimit),
      kNoPaths, widens::kLimit, kResources, NotSsh(kRemove), kAtStart, Always, kShown},
-    {"limits.processes", At<&P::limits, &Limits::processes>, ProcessLimit,
+    {"limits.processes", At<&P::limits, &Limits::processes>, READ(ProcessLimit),
      kNoPaths, widens::kLimit, kResources, NotSsh(kRemove), kAtStart, Always, kShown},
-    {"limits.idle", At<&P::limits, &Limits::idle>, Duration,
+    {"limits.idle", At<&P::limits, &Limits::idle>, READ(Duration),
      kNoPaths, widens::kLimit, kNothing, kAll, kAtStart, Always, kShown},
 
-    {"backend.type", At<&P::backend, &Backend::type>, BackendType,
+    {"backend.type", At<&P::backend, &Backend::type>, READ(BackendType),
      kNoPaths, widens::kAnyChange, kBackend, kAll, kAtStart, Always, kExplained},
-    {"backend.user", At<&P::backend, &Backend::user>, BackendUser,
+    {"backend.user", At<&P::backend, &Backend::user>, READ(BackendUser),
      kNoPaths, widens::kAnyChange, kBackend, kNotLocal, kAtStart, Always, Unset("the worker's")},
-    {"backend.cwd", At<&P::backend, &Backend::cwd>, NonEmptyString,
+    {"backend.cwd", At<&P::backend, &Backend::cwd>, READ(NonEmptyString),
      kNoPaths, widens::kAnyChange, kBackend, kNotLocal, kAtStart, Always, Unset("the home")},
-    {"backend.host", At<&P::backend, &Backend::host>, RemoteHost,
+    {"backend.host", At<&P::backend, &Backend::host>, READ(RemoteHost),
      kNoPaths, widens::kAnyChange, kBackend, Only(kSsh), kAtStart, Always, kShown},
-    {"backend.port", At<&P::backend, &Backend::port>, Port,
+    {"backend.port", At<&P::backend, &Backend::port>, READ(Port),
      kNoPaths, widens::kAnyChange, kBackend, Only(kSsh), kAtStart, Always, kShown},
-    {"backend.identity", At<&P::backend, &Backend::identity>, HostPath,
+    {"backend.identity", At<&P::backend, &Backend::identity>, READ(HostPath),
      {PathRole::kSecret, "a backend's ssh key"}, widens::kAnyChange, kBackend, Only(kSsh), kAtStart,
      Always, Unset("the usual keys in ~/.ssh")},
-    {"backend.known_hosts", At<&P::backend, &Backend::known_hosts>, OneOrMoreHostPaths,
+    {"backend.known_hosts", At<&P::backend, &Backend::known_hosts>, READ(OneOrMoreHostPaths),
      {PathRole::kTrusted, "a backend's known hosts"}, widens::BackendKnownHosts, kBackend,
      Only(kSsh), kAtStart, Always, Unset("~/.ssh/known_hosts")},
-    {"backend.unconfined", NotKept, ReadElsewhere(),
+    {"backend.unconfined", NotKept, READ(ReadElsewhere()),
      kNoPaths, widens::kNever, kNothing, Only(kSsh), kAtStart, Always, kExplained},
-    {"backend.image", At<&P::backend, &Backend::image>, Image,
+    {"backend.image", At<&P::backend, &Backend::image>, READ(Image),
      kNoPaths, widens::kAnyChange, kBackend, Only(kContainer), kAtStart, Always, kShown},
-    {"backend.engine", At<&P::backend, &Backend::engine>, Engine,
+    {"backend.engine", At<&P::backend, &Backend::engine>, READ(Engine),
      {PathRole::kProgram, "a container engine"},
      widens::kAnyChange, kBackend, Only(kContainer), kAtStart, Always, kShown},
 
     // It gives no access. `diff` has its own words for it.
-    {"accept", At<&P::accept>, ReadAcceptances,
+    {"accept", At<&P::accept>, READ(ReadAcceptances),
      kNoPaths, widens::kNever, kNothing, kAll, kAtStart, Always, kExplained},
   };
   // clang-format on
@@ -226,10 +232,5 @@ std::vector<Key> Rows() {
 
 }  // namespace
 }  // namespace key_table
-
-std::span<const Key> Keys() {
-  static const auto* const rows = new std::vector<Key>(key_table::Rows());
-  return *rows;
-}
 
 }  // namespace spawnd::policy

@@ -7,7 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/text.h"
-#include "policy/model/values/values.h"
+#include "policy/model/parse/values/values.h"
 
 namespace spawnd::policy {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
-#include "policy/model/values/values.h"
+#include "policy/model/parse/values/values.h"
 
 namespace spawnd::policy {
 namespace {

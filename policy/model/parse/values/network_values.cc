@@ -9,8 +9,8 @@
 #include "absl/strings/strip.h"
 #include "base/inside.h"
 #include "base/text.h"
+#include "policy/model/parse/values/values.h"
 #include "policy/model/routes.h"
-#include "policy/model/values/values.h"
 
 namespace spawnd::policy {
 namespace {

@@ -1,0 +1,86 @@
+#include "policy/model/load/codec.h"
+
+#include "policy/model/keys/key.h"
+
+namespace spawnd::policy {
+
+void Codec::Transfer(std::string& text) {
+  if (reader_) {
+    text = std::string(reader_->String());
+  } else {
+    written_ += WireString(text);
+  }
+}
+
+void Codec::Transfer(bool& flag) {
+  if (!reader_) return written_.push_back(flag ? 1 : 0);
+  // The keys that no profile keeps share one flag, which other threads may be reading.
+  if (const bool read = reader_->Byte() != 0; read != flag) flag = read;
+}
+
+void Codec::Transfer(Profile& profile) {
+  // The secrets' names come first, since each has slots of its own.
+  (*this)(profile.name, profile.secrets);
+  // The broker needs to know which keys were written, but not where.
+  std::map<std::string, int> written;
+  for (const Slot& slot : SlotsOf(profile)) {
+    if (slot.key.name == "secrets") continue;
+    std::visit(
+        [this](auto* value) { Transfer(*const_cast<std::decay_t<decltype(*value)>*>(value)); },
+        slot.Get());
+    if (More(!reader_ && profile.origins.Find(slot.Name()))) written[slot.Name()] = 0;
+  }
+  if (reader_) profile.origins.Add({}, std::move(written));
+}
+
+// The rest of these two have rows of their own.
+void Codec::Transfer(SecretSource& secret) { Transfer(secret.directory); }
+void Codec::Transfer(SshAgent& agent) { (*this)(agent.fingerprints, agent.key_files); }
+
+// Each of these names every field, so it stops compiling when one is added.
+void Codec::Transfer(Account& account) {
+  auto& [uid, gid, groups, name, group_name, home] = account;
+  (*this)(uid, gid, groups, name, group_name, home);
+}
+
+void Codec::Transfer(HostRule& rule) {
+  auto& [host, wildcard, port] = rule;
+  (*this)(host, wildcard, port);
+}
+
+void Codec::Transfer(Login& login) {
+  auto& [user, host, port] = login;
+  (*this)(user, host, port);
+}
+
+void Codec::Transfer(Grant& grant) {
+  auto& [from, to] = grant;
+  (*this)(from, to);
+}
+
+void Codec::Transfer(UpstreamProxy& proxy) {
+  auto& [host, port, credentials] = proxy;
+  (*this)(host, port, credentials);
+}
+
+void Codec::Transfer(CallerRule& rule) {
+  auto& [users, groups, profiles, concurrent, user_names, group_names, line] = rule;
+  (*this)(users, groups, profiles, concurrent, user_names, group_names, line);
+}
+
+void Codec::Transfer(SourceFile& file) {
+  auto& [path, text, blanked] = file;
+  (*this)(path, text, blanked);
+}
+
+void Codec::Transfer(Problem& problem) {
+  auto& [file, line, column, message] = problem;
+  (*this)(file, line, column, message);
+}
+
+void Codec::Transfer(Policy& policy) {
+  auto& [callers, profiles, files, hash, include_patterns] = policy;
+  (*this)(callers, profiles, files, hash, include_patterns);
+}
+
+}  // namespace spawnd::policy
