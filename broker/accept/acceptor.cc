@@ -208,7 +208,10 @@ void Acceptor::Sweep() {
   visitors_.remove_if([this, now](const Visitor& visitor) {
     const bool idle = visitor.session->Sweep();
     if (!idle) last_busy_ = now;
-    return idle && now - visitor.last_seen > kSessionLinger;
+    if (!idle || now - visitor.last_seen <= kSessionLinger) return false;
+    // A later sweep finds them gone. To destroy one now could wait for its thread.
+    for (RpcLink& link : visitor.session->links()) link.Close();
+    return visitor.session->links().empty();
   });
   next_sweep_ = visitors_.empty() ? absl::InfiniteFuture() : now + kSweepInterval;
 }

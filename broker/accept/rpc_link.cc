@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include "absl/cleanup/cleanup.h"
 #include "base/daemon/log.h"
 #include "base/daemon/thread.h"
 #include "base/ipc/socket.h"
@@ -22,8 +23,7 @@ constexpr absl::Duration kSendRetryInterval = absl::Milliseconds(20);
 }  // namespace
 
 RpcLink::~RpcLink() {
-  Drain();
-  shutdown(helper_.socket.get(), SHUT_RDWR);
+  Close();
   if (thread_.joinable()) thread_.join();
   const MutexLock lock(mutex_);
   while (!calls_.empty()) changed_.Wait(mutex_);
@@ -61,12 +61,22 @@ size_t RpcLink::connections() const {
 
 bool RpcLink::has_calls() const {
   const MutexLock lock(mutex_);
-  return !calls_.empty();
+  return dispatching_ || !calls_.empty();
 }
 
 bool RpcLink::lost() const {
   const MutexLock lock(mutex_);
   return lost_;
+}
+
+bool RpcLink::serving() const {
+  const MutexLock lock(mutex_);
+  return !lost_ && !draining_;
+}
+
+void RpcLink::Close() {
+  Drain();
+  shutdown(helper_.socket.get(), SHUT_RDWR);
 }
 
 void RpcLink::Drain() {
@@ -157,6 +167,8 @@ absl::Status RpcLink::Step() {
   if ((fds[0].revents & (POLLHUP | POLLERR)) != 0) return absl::AbortedError("it ended");
   if ((fds[0].revents & POLLIN) == 0) return absl::OkStatus();
   ASSIGN_OR_RETURN(auto frame, ReceiveMessage<rpc::ToBroker>(socket, kMaxRpcFrameBytes));
+  dispatching_ = true;
+  const absl::Cleanup done = [this] { dispatching_ = false; };
   return Dispatch(frame);
 }
 

@@ -42,10 +42,16 @@ class RpcLink {
   void Prune();
   // Each holds a descriptor of the broker's.
   size_t connections() const;
+  // Whether it is working on a call.
   bool has_calls() const;
   // Whether the helper has ended or broken the protocol. Its connections and calls end then.
   bool lost() const;
 
+  // Whether it can take a new connection.
+  bool serving() const;
+
+  // Ends the helper, without waiting.
+  void Close();
   // Has the helper exit once every call is answered.
   void Drain();
   void AwaitLost(absl::Time deadline);
@@ -90,6 +96,7 @@ class RpcLink {
   std::map<uint64_t, OpenCall> calls_ ABSL_GUARDED_BY(mutex_);
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;
   bool lost_ ABSL_GUARDED_BY(mutex_) = false;
+  std::atomic<bool> dispatching_ = false;
   std::atomic<size_t> stops_ = 0;  // Calls that are waiting for a named sandbox to end.
 };
 

@@ -58,6 +58,7 @@ class RpcSpawnCall final : public SpawnCall {
       frame.mutable_streams()->set_output(attach(worker.output));
       frame.mutable_streams()->set_error(attach(worker.error));
       frame.mutable_streams()->set_terminal(attach(worker.terminal));
+      if (!fds.empty()) undelivered_ = fds.front();
       link_.NoteSpawn(number_, started.spawn_id());
     } else {
       RETURN_IF_ERROR(SendToChannel(started.spawn_id(), std::exchange(worker, {})));
@@ -66,6 +67,11 @@ class RpcSpawnCall final : public SpawnCall {
     *event.mutable_started() = std::move(started);
     Post(frame, event, std::move(fds));
     return absl::OkStatus();
+  }
+
+  void AwaitDelivery(const WaitContext& wait) override {
+    while (!undelivered_.expired() && wait.Poll({}, absl::Milliseconds(20)).ok()) {
+    }
   }
 
   void Deny(const v1::Denied& denied) override {
@@ -114,6 +120,7 @@ class RpcSpawnCall final : public SpawnCall {
   Channels& channels_;
   const uint64_t number_;
   const bool exec_;
+  std::weak_ptr<const UniqueFd> undelivered_;  // Lasts while its frame is in the link's outbox.
   std::unique_ptr<InFlightFdQuota::Reservation> room_;
 };
 

@@ -42,7 +42,7 @@ absl::Status Session::BeginGreeting() {
                   " with all of its workers. Close some, or share one client.");
   }
   // Now, while a refusal can still reach the caller on its channel.
-  if (links_.empty() || links_.back().lost()) {
+  if (links_.empty() || !links_.back().serving()) {
     ASSIGN_OR_RETURN(RpcHelper helper, setup_.helpers.Take());
     absl::Status started =
         links_.emplace_back(std::move(helper), requester_, setup_.spawner, setup_.queries).Start();

@@ -35,7 +35,7 @@ class Turnstile {
   unsigned free_ ABSL_GUARDED_BY(mutex_) = 2 * std::max(2U, std::thread::hardware_concurrency());
 };
 
-// One Spawn or Exec call, however it came. Only Reserve() waits, whatever the caller does.
+// One Spawn or Exec call, however it came. Only the two that take a WaitContext ever wait.
 class SpawnCall {
  public:
   // `from` and `turnstile` outlive this.
@@ -48,6 +48,8 @@ class SpawnCall {
   virtual absl::Status Reserve(const WaitContext& wait) = 0;
   // Gives the caller the worker's descriptors, and keeps no copy. It fails if the caller has gone.
   virtual absl::Status Start(v1::Started started, sandbox::Worker worker) = 0;
+  // Returns once the broker holds none of those descriptors.
+  virtual void AwaitDelivery(const WaitContext& wait) = 0;
   // From any thread. Dropped while the caller is far behind.
   virtual void Deny(const v1::Denied& denied) = 0;
   // Once, last.

@@ -94,6 +94,8 @@ class Spawn {
     const v1::Exited exited = supervisor_->Run();
     use_->sandbox().Silence(record_->id);
     parts_.audit.Exit(*record_, exited, denials_);
+    // Until then it counts as running, or a helper that reads nothing could use up descriptors.
+    call_->AwaitDelivery({{&parts_.stopping}});
     Finish(exited);
     TidyUp();
   }

@@ -1,17 +1,19 @@
 #include "helpers/rpc/broker_link.h"
 
 #include <arpa/inet.h>
+#include <sys/socket.h>
 
 #include <cstring>
 
 #include "base/refusal.h"
+#include "base/ssh/wire.h"
 #include "proto/constants.h"
 
 namespace spawnd::rpc {
 namespace {
 
 constexpr size_t kMaxUnsentBytes = 64 << 20;
-constexpr size_t kMaxUnsentFrames = 16 << 10;
+constexpr size_t kMaxCallsWhileBehind = 16 << 10;
 
 size_t DescriptorsOf(const ToHelper& frame) {
   const ToHelper::Streams& has = frame.streams();
@@ -27,25 +29,28 @@ BrokerLink::BrokerLink(Loop& loop, int socket, Listener unasked)
 
 absl::StatusOr<uint64_t> BrokerLink::Begin(ToBroker request, Listener listener) {
   request.set_call(++last_call_);
-  RETURN_IF_ERROR(Send(request));
+  // A message can grow when it is written out again.
+  if (request.ByteSizeLong() > kMaxRpcFrameBytes) {
+    return Refuse(reason::kLimitExceeded, "the request is over the limit of ", kMaxRequestBytes,
+                  " bytes. Send less.");
+  }
+  if (congested()) {
+    return Refuse(reason::kLimitExceeded,
+                  "too many of this caller's requests are waiting for the broker. Try again.");
+  }
+  Send(request);
   listeners_[last_call_] = std::move(listener);
   return last_call_;
 }
 
-absl::Status BrokerLink::Send(const ToBroker& frame) {
-  const std::string bytes = frame.SerializeAsString();
-  // A message can grow when it is written out again.
-  if (bytes.size() > kMaxRpcFrameBytes) {
-    return Refuse(reason::kLimitExceeded, "the request is over the limit of ", kMaxRequestBytes,
-                  " bytes. Send less.");
-  }
-  if (outbox_.bytes() > kMaxUnsentBytes || outbox_.size() > kMaxUnsentFrames) {
-    return Refuse(reason::kLimitExceeded,
-                  "too many of this caller's requests are waiting for the broker. Try again.");
-  }
-  outbox_.Add(bytes);
+bool BrokerLink::congested() const {
+  return unsent_.size() > (listeners_.size() > kMaxCallsWhileBehind ? 0 : kMaxUnsentBytes);
+}
+
+void BrokerLink::Send(const ToBroker& frame) {
+  // A frame has the layout of a string in SSH.
+  unsent_.Add(WireString(frame.SerializeAsString()));
   Wake();
-  return absl::OkStatus();
 }
 
 void BrokerLink::Abandon(uint64_t call) {
@@ -53,15 +58,20 @@ void BrokerLink::Abandon(uint64_t call) {
   ToBroker frame;
   frame.set_call(call);
   frame.mutable_cancel();
-  outbox_.Add(frame.SerializeAsString());
-  Wake();
+  Send(frame);
 }
 
 void BrokerLink::Work() {
   if (closed_) return;
+
+  // Not with sendmsg, which could put descriptors in flight at the cost of the broker's user.
+  const ssize_t sent = unsent_.size() == 0 ? 0
+                                           : send(socket_, unsent_.view().data(), unsent_.size(),
+                                                  MSG_DONTWAIT | MSG_NOSIGNAL);
+  const bool open = sent >= 0 || errno == EAGAIN;
+  if (sent > 0) unsent_.Drop(sent);
+  const uint32_t events = open && unsent_.size() != 0 ? EPOLLIN | EPOLLOUT : EPOLLIN;
   // A broker that has gone may have left answers to read.
-  const bool flushed = outbox_.Flush(socket_).ok();
-  const uint32_t events = flushed && !outbox_.empty() ? EPOLLIN | EPOLLOUT : EPOLLIN;
   closed_ = !Receive() || !Watch(socket_, events).ok();
   if (closed_) Unwatch(socket_);
 }

@@ -23,8 +23,9 @@ class BrokerLink final : public Task {
 
   // Begins a call, and returns its number. `listener` gets its frames, up to its Finish.
   absl::StatusOr<uint64_t> Begin(ToBroker request, Listener listener);
-  // Refuses if the frame is too large, or the broker is far behind.
-  absl::Status Send(const ToBroker& frame);
+  void Send(const ToBroker& frame);
+  // Whether the broker is so far behind that no call may begin.
+  bool congested() const;
   // Nobody listens to this call any more. If it has not finished, it is cancelled.
   void Abandon(uint64_t call);
 
@@ -41,7 +42,7 @@ class BrokerLink final : public Task {
   const Listener unasked_;
   std::map<uint64_t, Listener> listeners_;
   uint64_t last_call_ = 0;
-  Outbox outbox_;
+  Buffer unsent_;
   Buffer received_;
   std::deque<UniqueFd> fds_;  // Of the frames in `received_`.
   bool closed_ = false;

@@ -1,5 +1,7 @@
 #include "helpers/rpc/call.h"
 
+#include <google/protobuf/io/coded_stream.h>
+
 #include "base/daemon/event.h"
 #include "helpers/rpc/server.h"
 
@@ -41,6 +43,14 @@ google::protobuf::MessageLite* FieldOf(ToBroker& frame) {
 
 }  // namespace
 
+bool ParseRequest(const std::string& bytes, google::protobuf::MessageLite& request) {
+  constexpr int kMaxDepth = 32;
+  google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                               bytes.size());
+  input.SetRecursionLimit(kMaxDepth);
+  return request.ParseFromCodedStream(&input) && input.ConsumedEntireMessage();
+}
+
 Call::Call(Server& server, Stream& stream)
     : Task(server.loop()), link_(server.link()), stream_(stream), server_(server) {
   Wake();
@@ -76,7 +86,7 @@ void Call::Hear(const ToHelper& frame, std::vector<UniqueFd> /*fds*/) {
 absl::StatusOr<bool> Call::ReadRequest(google::protobuf::MessageLite& request) {
   if (stream_.input_ended()) return absl::InternalError("the call has no request");
   ASSIGN_OR_RETURN(const std::optional<std::string> bytes, stream_.Take());
-  if (bytes && !request.ParseFromString(*bytes)) return absl::InternalError("malformed request");
+  if (bytes && !ParseRequest(*bytes, request)) return absl::InternalError("malformed request");
   return bytes.has_value();
 }
 

@@ -42,6 +42,10 @@ class Call : public Task {
   std::vector<std::string> early_;
 };
 
+// False if `bytes` are no such message. They may nest far less deeply than the broker allows, which
+// would take a frame that it cannot parse for a broken helper.
+bool ParseRequest(const std::string& bytes, google::protobuf::MessageLite& request);
+
 // Each returns null for a method that is not its own.
 std::unique_ptr<Call> MakeBrokerCall(Server& server, Stream& stream);
 std::unique_ptr<Call> MakeExecCall(Server& server, Stream& stream);

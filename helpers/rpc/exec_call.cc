@@ -7,6 +7,7 @@
 
 #include <algorithm>
 
+#include "base/daemon/event.h"
 #include "base/ipc/socket.h"
 #include "base/last_output.h"
 #include "base/refusal.h"
@@ -22,7 +23,7 @@ constexpr size_t kPieceBytes = 64 << 10;
 // Bytes that are no message give an empty one, which asks for nothing valid.
 v1::ExecRequest ParseExecRequest(const std::string& bytes) {
   v1::ExecRequest request;
-  if (!request.ParseFromString(bytes)) request.Clear();
+  if (!ParseRequest(bytes, request)) request.Clear();
   return request;
 }
 
@@ -102,6 +103,11 @@ class ExecCall final : public Call {
   // Input that the worker does not read holds back the messages behind it.
   absl::Status PassInput() {
     for (Feed(); unfed_.size() == 0; Feed()) {
+      // The next message may be a signal, for which the link must have room.
+      if (link_.congested()) {
+        WakeAt(MonotonicNow() + absl::Milliseconds(20));
+        break;
+      }
       ASSIGN_OR_RETURN(const std::optional<std::string> bytes, stream_.Take());
       if (bytes) {
         RETURN_IF_ERROR(Obey(ParseExecRequest(*bytes)));
@@ -130,7 +136,8 @@ class ExecCall final : public Call {
         ToBroker frame;
         frame.set_call(number());
         *frame.mutable_signal_worker() = request.signal();
-        return link_.Send(frame);
+        link_.Send(frame);
+        return absl::OkStatus();
       }
       default:
         return Refuse(reason::kInvalidRequest,

@@ -7,14 +7,17 @@
 
 #include <csignal>
 
-#include "base/ipc/frame.h"
+#include "base/files.h"
 #include "base/lockdown/helper.h"
+#include "base/ssh/wire.h"
 #include "helpers/rpc/server.h"
 
 namespace spawnd::rpc {
 namespace {
 
 constexpr int kBrokerFd = 3;
+// What tcgetattr uses from glibc 2.42 on. Its header conflicts with <termios.h>.
+constexpr int kTcgets2 = static_cast<int>(_IOR('T', 0x2A, char[44]));
 
 std::vector<sandbox::Rule> AllowedCalls() {
   using sandbox::ArgumentIs;
@@ -26,13 +29,14 @@ std::vector<sandbox::Rule> AllowedCalls() {
   const auto allow = [&rules](const char* call, scmp_arg_cmp condition) {
     rules.push_back({call, SCMP_ACT_ALLOW, {condition}});
   };
-  // Only the broker can give it a descriptor, and it can send to no address.
+  // Only the broker can give it a descriptor. It can pass none on, and send to no address.
   allow("recvmsg", ArgumentIs(0, kBrokerFd));
-  allow("sendmsg", ArgumentIs(0, kBrokerFd));
+
   allow("sendto", SCMP_A4(SCMP_CMP_EQ, 0));
   // For an Exec's pipes and terminal.
   for (const int command : {F_GETFL, F_SETFL}) allow("fcntl", ArgumentIs(1, command));
-  for (const int request : {FIONREAD, TCGETS, TIOCSWINSZ}) allow("ioctl", ArgumentIs(1, request));
+  for (const int request : {FIONREAD, TCGETS, kTcgets2, TIOCSWINSZ})
+    allow("ioctl", ArgumentIs(1, request));
   return rules;
 }
 
@@ -52,7 +56,7 @@ int Main() {
   const absl::Status confined = Confine(loop);
   ToBroker first;
   first.set_started(std::string(confined.message()));
-  if (!SendMessage(kBrokerFd, first).ok() || !confined.ok()) return 1;
+  if (!WriteAll(kBrokerFd, WireString(first.SerializeAsString())).ok() || !confined.ok()) return 1;
   Server(loop, kBrokerFd).Run();
   return 0;
 }

@@ -15,6 +15,7 @@ from spawnd.v1.broker_pb2 import ExecEvent, ExecRequest
 
 from harness import inject, processes
 from harness.account import canaries_in
+from harness.broker import PLAIN, Broker
 from harness.waiting import PATIENCE, wait_for
 from harness.wire import Channel, Wire, connect_as, refusal, spawn_request
 
@@ -58,8 +59,9 @@ def test_it_can_open_no_file_or_socket(broker, account):
     assert set(attempts(helper)) == {-errno.ENOSYS}
     with inject.taken_over(helper) as call:
         assert call("execve", b"/bin/true", 0, 0) == -errno.ENOSYS
-        # Nor can it be passed one by anybody but the broker.
+        # Only the broker can pass it one, and it can pass none on.
         assert call("recvmsg", 0, bytes(56), 0) == -errno.ENOSYS
+        assert call("sendmsg", 3, bytes(56), 0) == -errno.ENOSYS
     assert processes.status(helper, "NoNewPrivs") == 1
     assert processes.status(helper, "CapPrm") == 0
     assert_still_running(worker)
@@ -228,3 +230,33 @@ def test_a_suspended_client_blocks_nobody_and_what_is_refused_has_not_run(broker
     assert 100 < len(started) < 200
     assert set(os.listdir(account.project)) == started
     assert len(broker.audit("refusal")) == 200 - len(started)
+
+
+def test_a_deeply_nested_request_fails_alone(broker, account):
+    bystander = broker.start("plain", ECHO)
+    wire = Wire(account, broker.socket)
+    for depth in (1, 31, 32, 33, 99, 100, 101, 10000):
+        groups = b"\x7b" * depth + b"\x7c" * depth
+        for method in ("List", "Spawn"):
+            stub = wire.grpc.unary_unary(f"/spawnd.v1.Broker/{method}")
+            code, _, _ = refusal(lambda: stub(groups, timeout=PATIENCE))
+            assert code == ("INVALID_ARGUMENT" if depth <= 32 else "INTERNAL")
+    assert_still_running(bystander)
+
+
+@pytest.mark.long
+def test_a_slow_query_that_its_caller_has_left_holds_up_nobody(account, cleanup):
+    programs = account.mkdir("bin")
+    account.run("cp", *account.host.programs.values(), programs).ok()
+    account.write_policy(PLAIN)
+    broker = Broker(account, [programs / "spawnd"])
+    account.write(programs / "spawnd-policy", "#!/bin/sh\nexec sleep infinity\n", 0o755)
+    caller = account.start(*broker.ctl_argv("reload"))
+    parser, = processes.wait_until_running(broker.process.pid, "sleep")
+    cleanup.callback(os.kill, parser, signal.SIGKILL)
+    caller.kill()
+    time.sleep(8)  # An idle session would have ended by now.
+    connection = connect_as(account, broker.socket)
+    connection.sendall(b"nonsense")
+    assert b"this socket speaks gRPC" in connection.recv(1000)
+    assert processes.command_line(parser)[0] == "sleep"
