@@ -7,10 +7,10 @@
 #include <thread>
 
 #include "base/ipc/socket.h"
-#include "base/last_output.h"
 #include "base/refusal.h"
 #include "base/status.h"
-#include "base/terminal_input.h"
+#include "base/streams/last_output.h"
+#include "base/streams/terminal_input.h"
 #include "spawnd/client.h"
 
 namespace spawnd {

@@ -3,4 +3,4 @@ spawnd_messages(gate_proto)
 spawnd_library(agent_filter USES spawnd_digest spawnd_gate_proto OpenSSL::Crypto)
 
 add_executable(spawnd-gate main.cc)
-target_link_libraries(spawnd-gate PRIVATE spawnd_agent_filter spawnd_lockdown)
+target_link_libraries(spawnd-gate PRIVATE spawnd_agent_filter spawnd_confine)

@@ -3,9 +3,9 @@
 
 #include <list>
 
+#include "base/confine/helper.h"
 #include "base/files.h"
 #include "base/ipc/frame.h"
-#include "base/lockdown/helper.h"
 #include "base/status.h"
 #include "helpers/agent/agent_relay.h"
 #include "helpers/agent/crypto.h"

@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-#include "base/lockdown/helper.h"
+#include "base/confine/helper.h"
 #include "policy/model/load/codec.h"
 #include "policy/model/parse/load.h"
 

@@ -7,4 +7,4 @@ add_executable(spawnd-proxy main.cc ${sources})
 set_target_properties(spawnd-proxy PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_compile_definitions(spawnd-proxy PRIVATE BOOST_ASIO_DISABLE_THREADS BOOST_ASIO_NO_DEPRECATED)
 target_link_libraries(spawnd-proxy PRIVATE
-  spawnd_proxy_proto spawnd_proxy_text spawnd_lockdown OpenSSL::SSL)
+  spawnd_proxy_proto spawnd_proxy_text spawnd_confine OpenSSL::SSL)

@@ -12,8 +12,8 @@
 #include <csignal>
 #include <list>
 
+#include "base/confine/helper.h"
 #include "base/ipc/frame.h"
-#include "base/lockdown/helper.h"
 #include "base/status.h"
 #include "helpers/proxy/client_handler.h"
 

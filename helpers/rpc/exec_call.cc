@@ -9,9 +9,9 @@
 
 #include "base/daemon/event.h"
 #include "base/ipc/socket.h"
-#include "base/last_output.h"
 #include "base/refusal.h"
-#include "base/terminal_input.h"
+#include "base/streams/last_output.h"
+#include "base/streams/terminal_input.h"
 #include "helpers/rpc/call.h"
 #include "proto/checks.h"
 

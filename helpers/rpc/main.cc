@@ -7,8 +7,8 @@
 
 #include <csignal>
 
+#include "base/confine/helper.h"
 #include "base/files.h"
-#include "base/lockdown/helper.h"
 #include "base/ssh/wire.h"
 #include "helpers/rpc/server.h"
 

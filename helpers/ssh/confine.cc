@@ -6,7 +6,7 @@
 
 #include <csignal>
 
-#include "base/lockdown/helper.h"
+#include "base/confine/helper.h"
 
 namespace spawnd::remote {
 

@@ -18,4 +18,4 @@ target_link_libraries(policy_test PRIVATE spawnd_review)
 set_source_files_properties(policy/key_table_test.cc PROPERTIES COMPILE_DEFINITIONS
                             SPAWND_DOCS="${PROJECT_SOURCE_DIR}/docs")
 add_dependencies(sandbox_test spawnd-launcher)
-target_link_libraries(sandbox_test PRIVATE spawnd_lockdown)
+target_link_libraries(sandbox_test PRIVATE spawnd_confine)

@@ -10,9 +10,9 @@
 #include <optional>
 
 #include "base/ipc/socket.h"
-#include "base/last_output.h"
 #include "base/status.h"
-#include "base/terminal_input.h"
+#include "base/streams/last_output.h"
+#include "base/streams/terminal_input.h"
 #include "client/cli/console.h"
 #include "client/cli/run/user_terminal.h"
 

@@ -1,4 +1,4 @@
-#include "base/lockdown/helper.h"
+#include "base/confine/helper.h"
 
 #include <sys/prctl.h>
 
