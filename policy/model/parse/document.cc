@@ -140,6 +140,12 @@ std::unique_ptr<Document> Document::Parse(const std::string& path, const std::st
          absl::StrCat("a dotted name is past the limit of ", kMaxKeyParts, " parts")});
     return nullptr;
   }
+  // One of its own could not be told from a disguise.
+  if (const size_t at = std::min(text.find('\xf4'), text.find("\\U0010")); at != kNone) {
+    const int line = 1 + std::count(text.data(), text.data() + at, '\n');
+    problems.push_back({path, line, 1, "a private-use character from U+100000 up; remove it"});
+    return nullptr;
+  }
   toml::parse_result result = toml::parse(absl::StrReplaceAll(text, Disguises(/*undo=*/false)));
   if (!result) {
     const auto [line, column] = Position(result.error().source());

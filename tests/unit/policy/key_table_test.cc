@@ -112,6 +112,10 @@ TEST_F(PolicyText, EveryScriptIsReadAsWritten) {
     Load("[profiles.p]\ndescription = 'é' " + stray);
     ExpectOneProblem("policy.toml:3:19: invalid TOML");
   }
+  for (const std::string like_a_letter : {"\U001000e9", "\\U001000e9"}) {
+    Load("[profiles.p]\ndescription = \"" + like_a_letter + "\"");
+    ExpectOneProblem("policy.toml:3:1: a private-use character");
+  }
 }
 
 }  // namespace
