@@ -5,10 +5,12 @@
 #include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <sys/ioctl.h>
 
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
+#include <system_error>
 
 namespace spawnd::proxy {
 namespace {
@@ -96,7 +98,11 @@ void Stream::Open(UniqueFd socket) {
   // If this process is killed, a stream that was cut short must not look complete.
   SetOption(socket.get(), SOL_SOCKET, SO_LINGER, linger{.l_onoff = 1, .l_linger = 0});
   SetOption(socket.Release(), IPPROTO_TCP, TCP_NODELAY, 1);
-  socket_.non_blocking(true);
+  // Not non_blocking(), for which newer versions of Asio make calls that the filter refuses.
+  int on = 1;
+  if (ioctl(socket_.native_handle(), FIONBIO, &on) != 0) {
+    throw std::system_error(errno, std::generic_category());
+  }
 }
 
 void Stream::Close(bool reset) {
