@@ -56,6 +56,11 @@ absl::Status Parse() {
   RETURN_IF_ERROR(sandbox::ConfineHelper(
       sandbox::Allow({"brk", "clock_gettime", "exit_group", "futex", "getrandom", "madvise", "mmap",
                       "mremap", "munmap", "recvmsg", "restart_syscall", "sendmsg"})));
+  std::string version;
+  RETURN_IF_ERROR(ReceiveValues(kBrokerFd, version));
+  if (version != CodecVersion()) {
+    return absl::FailedPreconditionError("spawnd was upgraded, so the broker must be restarted");
+  }
   BrokersInputs inputs;
   std::string path;
   LoadOptions options = {.inputs = &inputs};

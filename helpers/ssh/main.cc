@@ -39,8 +39,10 @@ absl::Status TakeTerminal(pid_t group) {
   cfmakeraw(&modes);
   RETURN_IF_ERROR(Check(tcsetattr(SSH_OUTPUT, TCSANOW, &modes), kFailure));
   ssh_group = group;
-  if (signal(SIGWINCH, PassOnResize) == SIG_ERR || signal(SIGHUP, SIG_IGN) == SIG_ERR) {
-    return ErrnoError(kFailure);
+  if (signal(SIGWINCH, PassOnResize) == SIG_ERR) return ErrnoError(kFailure);
+  // Whoever holds the terminal's master can cause these.
+  for (const int number : {SIGHUP, SIGINT, SIGQUIT, SIGTSTP}) {
+    if (signal(number, SIG_IGN) == SIG_ERR) return ErrnoError(kFailure);
   }
   return Check(ioctl(SSH_OUTPUT, TIOCSCTTY, 0), kFailure);
 }

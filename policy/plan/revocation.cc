@@ -1,6 +1,7 @@
 #include "policy/plan/revocation.h"
 
 #include "absl/algorithm/container.h"
+#include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "policy/model/commands.h"
@@ -34,7 +35,9 @@ void HoldMounts(const SpawnPlan& plan, Profile& held) {
   held.filesystem.read = held.filesystem.write = {};
   std::set<std::string> trees;
   for (const Mount& mount : plan.mounts) {
-    if (!IsGranted(mount) || mount.planned.first == FileId()) continue;  // Such as /lib.
+    // What every sandbox has, such as /usr, is planned for no file in particular.
+    if (mount.kind != Mount::Kind::kBind || mount.brokers || mount.planned.first == FileId())
+      continue;
     // Each tree of the workspace has one mount, which the roots account for.
     const bool tree = IsWorkspace(mount, plan) && mount.source == mount.target &&
                       mount.writable == plan.workspace.writable;
@@ -99,6 +102,17 @@ Loses FirstLossByKeys(const SpawnPlan& plan, const Strings& names, const Access&
   return first;
 }
 
+// The comparison takes a new cover below an old one for no change. But a cover follows links, which
+// only this machine knows of. Relative entries start at each of `tops`.
+bool AddsLinkedCover(const Strings& old, const Strings& now, const Strings& tops,
+                     const Host& host) {
+  return absl::c_any_of(now, [&](const std::string& entry) {
+    return !absl::c_linear_search(old, entry) && absl::c_any_of(tops, [&](const std::string& top) {
+      return !host.Resolve(JoinPath(top, entry)).links.empty();
+    });
+  });
+}
+
 // The gate goes by what the files held when the spawn began.
 bool KeepsAgentFiles(const SpawnPlan& plan, const Access& access, const PathChecker& checker) {
   const SshAgent& agent = access.profile.ssh_agent;
@@ -131,6 +145,17 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
   for (const std::string& name : plan.offered) {
     unless(CheckOffered(now.profile, name).ok(), Loses::kVariables);
   }
+  const Profile& old = plan.access.profile;
+  Strings trees;
+  trees.reserve(plan.workspace.trees.size());
+  for (const Resolved& tree : plan.workspace.trees) trees.push_back(tree.path);
+  for (const auto list : {&Workspace::read_only, &Workspace::hide}) {
+    unless(
+        !AddsLinkedCover(old.workspace.*list, now.profile.workspace.*list, trees, checker.host()),
+        Loses::kWorkspace);
+  }
+  unless(!AddsLinkedCover(old.filesystem.hide, now.profile.filesystem.hide, {"/"}, checker.host()),
+         Loses::kFiles);
   unless(KeepsAgentFiles(plan, now, checker), Loses::kAgent);
   unless(ShowsNothingProtected(plan, checker), Loses::kProtectedPath);
   if (loss == Loses::kNothing) return absl::OkStatus();

@@ -26,7 +26,7 @@ LaunchRequest RequestFor(const SandboxSpec& spec) {
 struct Launcher::Instance {
   Process process;
   UniqueFd socket;
-  std::mutex sending;
+  Mutex sending;  // Keeps each request whole.
 
   // Returns an init that is waiting for its spec, or null if the launcher has ended.
   absl::StatusOr<std::unique_ptr<Init>> Fork(const LaunchRequest& request, const UniqueFd& cgroup) {
@@ -35,7 +35,7 @@ struct Launcher::Instance {
     if (cgroup.valid()) attached.push_back(cgroup.get());
     absl::Status sent;
     {
-      const std::lock_guard lock(sending);
+      const MutexLock lock(sending);
       sent = SendMessage(socket.get(), request, attached);
     }
     control.second.Reset();
@@ -69,7 +69,7 @@ Launcher::~Launcher() {
 }
 
 absl::StatusOr<std::shared_ptr<Launcher::Instance>> Launcher::Running(const Instance* ended) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (instance_ != nullptr && instance_.get() != ended) return instance_;
   instance_ = nullptr;
   auto instance = std::make_shared<Instance>();

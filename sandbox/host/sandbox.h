@@ -1,10 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "base/daemon/mutex.h"
 #include "sandbox/host/cgroups.h"
 #include "sandbox/host/worker_job.h"
 
@@ -82,8 +82,8 @@ class Launcher {
   absl::StatusOr<std::unique_ptr<Init>> Fork(const SandboxSpec& spec, const Cgroup* cgroup);
 
   const std::string program_;
-  std::mutex mutex_;
-  std::shared_ptr<Instance> instance_;
+  Mutex mutex_;
+  std::shared_ptr<Instance> instance_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace spawnd::sandbox

@@ -10,12 +10,12 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <set>
 #include <tuple>
 #include <utility>
 
 #include "absl/strings/str_split.h"
+#include "base/daemon/mutex.h"
 #include "base/lockdown/seccomp.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -169,15 +169,15 @@ absl::StatusOr<std::string> WorkerFilter(const std::vector<std::string>& allow,
                                          const std::vector<std::string>& deny,
                                          mode_t forbidden_bits) {
   struct Cache {
-    std::mutex mutex;
-    std::map<std::tuple<Names, Names, mode_t>, std::string> programs;
+    Mutex mutex;
+    std::map<std::tuple<Names, Names, mode_t>, std::string> programs ABSL_GUARDED_BY(mutex);
   };
   static auto* const cache = new Cache;
 
   const Names allowed(allow.begin(), allow.end());
   const Names denied(deny.begin(), deny.end());
   const std::tuple key(allowed, denied, forbidden_bits);
-  const std::lock_guard lock(cache->mutex);
+  const MutexLock lock(cache->mutex);
   if (const auto found = cache->programs.find(key); found != cache->programs.end()) {
     return found->second;
   }

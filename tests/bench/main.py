@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import io
 import os
 import pathlib
@@ -9,6 +10,7 @@ import sys
 
 sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "e2e"))
 
+from against import against_table  # noqa: E402
 from audit import audit_table  # noqa: E402
 from chart import draw  # noqa: E402
 from harness.account import Account  # noqa: E402
@@ -34,6 +36,8 @@ def main():
     parser.add_argument("--only", action="append", choices=TABLES, help="repeatable")
     parser.add_argument("--chart", type=pathlib.Path, metavar="FILE",
                         help="draw the local table as SVG")
+    parser.add_argument("--against", type=pathlib.Path, metavar="DIR",
+                        help="only compare with the programs in DIR, such as the last release's")
     parser.add_argument("--as-root", action="store_true", help="run everything as root")
     parser.add_argument("--programs", type=pathlib.Path, default=CHECKOUT / "build/bin")
     parser.add_argument("--test-programs", type=pathlib.Path, default=CHECKOUT / "build/test-bin")
@@ -45,13 +49,17 @@ def main():
     if options.as_root and os.geteuid() != 0:
         parser.error("--as-root needs root; run this with sudo")
 
+    tables = {name: TABLES[name] for name in options.only or TABLES}
+    if options.against:
+        tables = {"against": functools.partial(against_table, programs=options.against)}
+
     with contextlib.closing(Host(options.programs.resolve(), options.test_programs)) as host:
         user = ROOT if options.as_root else host.user
         print(f"/bin/true, spawn to exit, interleaved: uid {user.uid}, "
               f"{len(os.sched_getaffinity(0))} CPUs, Linux {os.uname().release}")
-        for name in options.only or TABLES:
+        for name, table in tables.items():
             with contextlib.ExitStack() as cleanup:
-                times = TABLES[name](Account(host, user, cleanup), options.rounds)
+                times = table(Account(host, user, cleanup), options.rounds)
                 if name == "local" and options.chart:
                     options.chart.write_text(draw(times))
                 sys.stdout.flush()

@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: tests/bench/run.sh [--as-root] [--rounds N] [--only TABLE]... [--chart FILE]
+# usage: tests/bench/run.sh [--as-root] [--rounds N] [--only TABLE]... [--chart FILE] [--against DIR]
 # Installs what is missing, builds, and prints the tables of docs/performance.md.
 set -euo pipefail
 cd "$(dirname "$0")/../.."

@@ -109,3 +109,9 @@ def test_garbage_on_the_socket_closes_that_connection_alone(broker, account, gar
     broker.assert_serving()
     running.stdin.close()
     assert running.output.rest() == "alive\n"
+
+
+@pytest.mark.parametrize("mark", [b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf"])
+def test_an_env_file_with_only_a_byte_order_mark_is_empty(broker, account, mark):
+    account.write(account.config / "a.env", mark)
+    assert "TOKEN" not in broker.environment("a")

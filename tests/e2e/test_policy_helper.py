@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+import struct
 
 import pytest
 
@@ -44,3 +45,12 @@ def test_its_crash_fails_the_reload_and_keeps_the_policy_and_the_workers(account
     broker.ctl("reload").failed(None, "policy.toml", "spawnd-policy did not finish")
     assert broker.profiles() == ["plain", "second"]
     assert worker.communicate(b"alive\n", PATIENCE)[0] == b"alive\n"
+
+
+def test_it_refuses_a_broker_of_another_build(account):
+    ours, theirs = map(account.cleanup.enter_context, socket.socketpair())
+    parser = account.start("sh", "-c", 'exec "$0" 3<&0', account.host.programs["spawnd-policy"],
+                           stdin=theirs)
+    ours.sendall(struct.pack(">II", 9, 5) + b"0.0.1")
+    assert parser.wait(PATIENCE) == 1
+    assert b"the broker must be restarted" in ours.recv(1000)

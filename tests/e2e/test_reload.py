@@ -96,6 +96,10 @@ REVOKED = {
     "network": ('network.mode = "host"', ""),
     "grant": ('filesystem.read = ["~/data"]', ""),
     "grant-write": ('filesystem.write = ["~/data"]', 'filesystem.read = ["~/data"]'),
+    "grant-of-usr": ('filesystem.read = [{ from = "/usr", to = "/hostusr" }]', ""),
+    "hide-by-link": ('workspace.hide = ["top"]', 'workspace.hide = ["top", "top/link"]'),
+    "read-only-by-link": ('workspace.read_only = ["top"]',
+                          'workspace.read_only = ["top", "top/link"]'),
     "grant-below": ('filesystem.read = ["~/data"]', 'filesystem.read = ["~/data/sub"]'),
     "inherit": ('env.inherit = ["FOO*"]', 'env.inherit = ["FOO"]'),
     "writable": ("", "workspace.writable = false"),
@@ -128,6 +132,7 @@ def test_stop_revoked_kills_only_what_the_new_policy_would_not_give(serve, accou
         account.write_token(name)
     account.mkdir("data")
     account.mkdir("data/sub")
+    account.symlink(account.mkdir("src/project/top") / "link", "../file")
     account.write("src/project/file", "")
     broker = serve(policy(0))
     callers = {name: broker.start(name, stderr=subprocess.PIPE) for name in REVOKED | KEPT}

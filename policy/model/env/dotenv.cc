@@ -38,6 +38,7 @@ absl::string_view TakeWhile(absl::string_view& text, bool (*wanted)(char)) {
 }
 
 std::optional<Secret> Convert(absl::string_view bytes, const char* from, const char* to) {
+  if (bytes.empty()) return Secret();  // iconv aborts on a null output.
   const iconv_t converter = iconv_open(to, from);
   if (reinterpret_cast<intptr_t>(converter) == -1) return std::nullopt;
   Secret text(std::string(2 * bytes.size(), '\0'));

@@ -4,6 +4,14 @@
 
 namespace spawnd::policy {
 
+std::string CodecVersion() {
+  std::string version = SPAWND_VERSION;
+  const Profile sample = {.secrets = {{"A", {}}}};
+  for (const Slot& slot : SlotsOf(sample))
+    absl::StrAppend(&version, " ", slot.key.name, ":", slot.Get().index());
+  return version;
+}
+
 void Codec::Transfer(std::string& text) {
   if (reader_) {
     text = std::string(reader_->String());

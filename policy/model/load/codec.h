@@ -84,6 +84,9 @@ class Codec {
   std::string written_;
 };
 
+// Names this build's version and rows. A broker can outlive an upgrade of its helpers.
+std::string CodecVersion();
+
 template <typename... T>
 absl::Status SendValues(int socket, T... values) {
   Codec writer;

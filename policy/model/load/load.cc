@@ -90,6 +90,7 @@ absl::StatusOr<Policy> LoadThrough(int parser, const std::string& path, const Ac
   std::vector<Problem> problems;
   TrustedFiles files(owner.uid, problems);
   // One that failed to start has said why.
+  SendValues(parser, CodecVersion()).IgnoreError();
   SendValues(parser, path, owner.home, system).IgnoreError();
   absl::Status parsed = ServeParser(parser, files);
   std::vector<Problem> in_text;

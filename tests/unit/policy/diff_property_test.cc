@@ -129,7 +129,7 @@ class Oracle {
       // The rest does not depend on who asks.
       AskAs(caller, who, /*thorough=*/&caller == callers);
     }
-    return std::move(config_);
+    return std::move(facts_);
   }
 
  private:
@@ -137,7 +137,7 @@ class Oracle {
 
   template <typename... Words>
   void Note(const std::string& asked, const Words&... words) {
-    config_.insert(absl::StrCat(asked, " ", words...));
+    facts_.insert(absl::StrCat(asked, " ", words...));
   }
 
   void AskAs(const Caller& caller, const std::string& who, bool thorough) {
@@ -258,7 +258,7 @@ class Oracle {
   const std::string home_;
   const Views views_;
   const ProtectedPaths survey_;
-  Facts config_;
+  Facts facts_;
 };
 
 class DiffProperty : public PolicyDirectory, public testing::WithParamInterface<int> {
