@@ -14,7 +14,7 @@ packages=(
   python3 python3-grpcio python3-protobuf
   python3-pytest python3-pytest-timeout python3-pytest-xdist
   # What the package depends on, because the machine has no network.
- libssl3 libsystemd0
+  libssl3 libsystemd0
 )
 
 umask 022
