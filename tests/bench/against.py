@@ -24,8 +24,8 @@ def against_table(account: Account, rounds: int, programs: pathlib.Path) -> None
             socket, *unprepared_row(own, "unseen", warm_up(rounds) + rounds)]
         run = ["run", "-p", "bench", "-C", own.project, "--", "/bin/true"]
         rows[f"spawnctl run, {label}"] = ["exec", spawnctl, "--socket", broker.socket, *run]
-        rows[f"no broker running, {label}"] = [
-            "exec", spawnctl, "--policy", own.config / "policy.toml", "--state-dir", own.state, *run]
+        places = ["--policy", own.config / "policy.toml", "--state-dir", own.state]
+        rows[f"no broker running, {label}"] = ["exec", spawnctl, *places, *run]
     times = measure(brokers["this"], rows, rounds, PAUSE_MS)
     for kind in ("prepared", "nothing prepared", "spawnctl run", "no broker running"):
         pair = {name: times[name] for name in (f"{kind}, other", f"{kind}, this")}
