@@ -14,12 +14,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 find_program(CCACHE_PROGRAM ccache)
 if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  # A release is mostly built once. With CCACHE_DEPEND, a miss does not run the preprocessor twice.
-  if(CMAKE_BUILD_TYPE STREQUAL "Release")
-    set(ccache_mode CCACHE_DEPEND=1)
-  endif()
   set(CMAKE_CXX_COMPILER_LAUNCHER
-      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${ccache_mode} ${CCACHE_PROGRAM})
+      ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE_PROGRAM})
 endif()
 
 # GCC 12 reports false -Wrestrict errors inside std::string (GCC bug 105329).

@@ -15,6 +15,9 @@ constexpr absl::Duration kGreetingTime = absl::Seconds(10);
 constexpr absl::Duration kSweepInterval = absl::Seconds(1);
 // A session is kept this long with no connection, for the caller's next command.
 constexpr absl::Duration kSessionLinger = absl::Seconds(5);
+// A sweep replaces the spare helper this long after a new caller took it. Sooner would slow that
+// caller's first request.
+constexpr absl::Duration kSpareDelay = absl::Milliseconds(20);
 constexpr absl::Duration kAcceptBackoff = absl::Milliseconds(100);
 // Callers that may use no profile are served only to be told so. One user can own many uids.
 constexpr int kMaxUnwelcome = 16;
@@ -100,7 +103,7 @@ void Acceptor::Work() {
   }
   if (now < next_sweep_) return;
   Sweep();
-  // Now, and not when the spare was taken, which would slow that caller's first request.
+
   if (listener_ >= 0) setup_.helpers.KeepSpare();
 }
 
@@ -168,6 +171,7 @@ absl::StatusOr<Session*> Acceptor::SessionFor(int socket) {
   if (!welcome && unwelcome >= kMaxUnwelcome) {
     return Refuse(reason::kCallerNotAllowed, "this caller may use no profile of this broker");
   }
+  next_sweep_ = std::min(next_sweep_, now + kSpareDelay);
   visitors_.push_back({std::make_unique<Session>(setup_, std::move(peer)), welcome, now});
   return visitors_.back().session.get();
 }

@@ -242,7 +242,7 @@ absl::Status RpcLink::Signal(uint64_t call, const v1::SignalRequest& request) {
                                        answer();
                                        close();
                                      });
-  if (running.ok()) return running;
+  if (running.ok()) return absl::OkStatus();
   Finish(call, running, nullptr);
   close();
   return absl::OkStatus();

@@ -66,6 +66,7 @@ void Call::Work() {
   if (stream_.finished()) stream_.call.reset();
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps the descriptors.
 void Call::Hear(const ToHelper& frame, std::vector<UniqueFd> /*fds*/) {
   if (frame.has_finish()) {
     answer_ = frame;

@@ -9,6 +9,7 @@
 #include "helpers/rpc/call.h"
 #include "helpers/rpc/standard/health.pb.h"
 #include "helpers/rpc/standard/reflection.pb.h"
+#include "spawnd/v1/channel.pb.h"
 
 namespace spawnd::rpc {
 namespace {
@@ -83,6 +84,8 @@ reflection::ServerReflectionResponse Reflect(const reflection::ServerReflectionR
     }
     return response;
   }
+  // Public interface that nothing else here uses, so the linker would drop it.
+  google::protobuf::LinkMessageReflection<v1::ChannelMessage>();
   const auto& pool = *google::protobuf::DescriptorPool::generated_pool();
   const std::string& symbol = request.file_containing_symbol();
   const FileDescriptor* file = request.has_file_by_filename()

@@ -2,7 +2,7 @@
 
 from figures import Samples, megabytes, report, report_ratio, report_target
 from harness.account import Account
-from harness.processes import rpc_helpers
+from harness.processes import helpers
 from stopwatch import (CLIENT, PAUSE_MS, bubblewrap, measure, serve, settled, unprepared_row,
                        warm_up)
 
@@ -23,7 +23,7 @@ def first_request(account):
 
 def idle_memory(broker):
     """The RSS and PSS of the broker with its launcher and helpers, once no sandbox is prepared."""
-    pids = [broker.process.pid, *settled(broker), *rpc_helpers(broker.process.pid)]
+    pids = [broker.process.pid, *settled(broker), *helpers(broker.process.pid, "spawnd-rpc")]
     return megabytes(pids, "status", "VmRSS"), megabytes(pids, "smaps_rollup", "Pss")
 
 

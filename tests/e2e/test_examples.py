@@ -8,6 +8,7 @@ import pathlib
 import random
 import re
 import shutil
+import tempfile
 import threading
 
 import pytest
@@ -28,9 +29,10 @@ SCRIPT = 'printf %s "$TOKEN" | sha256sum; echo e >&2'
 @pytest.fixture(scope="module")
 def examples(host):
     """A copy, since the user may be unable to read the checkout."""
-    shutil.copytree(CHECKOUT / "proto", host.scratch / "copy/proto")
-    copy = shutil.copytree(EXAMPLES, host.scratch / "copy/client/examples", symlinks=True)
-    for path in (host.scratch / "copy", *(host.scratch / "copy").rglob("*")):
+    top = pathlib.Path(tempfile.mkdtemp(dir=host.scratch))
+    shutil.copytree(CHECKOUT / "proto", top / "proto")
+    copy = shutil.copytree(EXAMPLES, top / "client/examples", symlinks=True)
+    for path in (top, *top.rglob("*")):
         path.chmod(0o755)
     return copy
 

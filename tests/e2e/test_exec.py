@@ -304,6 +304,8 @@ def test_reflection_lists_and_describes_the_broker(wire, version):
     services, files = stub(iter([list_services, file_containing_symbol]), timeout=PATIENCE)
     assert b"spawnd.v1.Broker" in services and b"grpc.health.v1.Health" in services
     assert b"spawnd/v1/broker.proto" in files and b"ExecRequest" in files
+    (files,) = stub(iter([b"\x22\x18spawnd.v1.ChannelMessage"]), timeout=PATIENCE)
+    assert b"spawnd/v1/channel.proto" in files
 
 
 def wait_until_still(progress):

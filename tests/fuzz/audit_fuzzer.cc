@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "audit/reader/verify.h"
+#include "audit/writer/lines.h"
 #include "audit/writer/record.h"
 #include "base/files.h"
 #include "tests/fuzz/fuzzer.h"

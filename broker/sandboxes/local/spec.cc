@@ -50,6 +50,10 @@ absl::StatusOr<policy::FileId> StateDirectory(const Mount& mount, const Account&
     }
     directory = policy::LocalHost().Resolve(mount.source);
   }
+  if (IsShortage(directory.error)) {
+    return Refuse(reason::kLimitExceeded, "cannot open ", mount.source, ": ",
+                  strerror(directory.error), ". Wait for spawns to end.");
+  }
   if (!directory.is_directory() || !directory.links.empty() || directory.owner != worker.uid) {
     return Refuse(reason::kSandboxFailed, mount.source, " is not a plain directory of uid ",
                   worker.uid, ". Move it away.");

@@ -27,7 +27,7 @@ namespace spawnd::policy {
 namespace {
 
 constexpr int kMaxKeyParts = 128;
-constexpr size_t kNone = std::string::npos;
+constexpr size_t kNotFound = std::string::npos;
 
 const toml::node& At(TomlNode node) { return *static_cast<const toml::node*>(node); }
 
@@ -51,7 +51,8 @@ std::vector<std::pair<std::string, std::string>> Disguises(bool undo) {
 }
 
 std::string Undisguised(const std::string& text) {
-  return text.find('\xf4') == kNone ? text : absl::StrReplaceAll(text, Disguises(/*undo=*/true));
+  return text.find('\xf4') == kNotFound ? text
+                                        : absl::StrReplaceAll(text, Disguises(/*undo=*/true));
 }
 
 std::pair<int, int> Position(const toml::source_region& region) {
@@ -61,7 +62,7 @@ std::pair<int, int> Position(const toml::source_region& region) {
 // If one part of a key and another dot follow the dot at `at`, where that dot is.
 size_t NextDot(const std::string& text, size_t at) {
   at = text.find_first_not_of(" \t", at + 1);
-  if (at == kNone) return kNone;
+  if (at == kNotFound) return kNotFound;
   const char first = text[at];
   if (first == '"' || first == '\'') {
     for (++at; at < text.size() && text[at] != first; ++at) {
@@ -71,25 +72,25 @@ size_t NextDot(const std::string& text, size_t at) {
   } else {
     const size_t start = at;
     while (absl::ascii_isalnum(text[at]) || text[at] == '_' || text[at] == '-') ++at;
-    if (at == start) return kNone;
+    if (at == start) return kNotFound;
   }
   at = text.find_first_not_of(" \t", at);
-  return at != kNone && text[at] == '.' ? at : kNone;
+  return at != kNotFound && text[at] == '.' ? at : kNotFound;
 }
 
 // toml++ recurses once for each part of a dotted key, with no limit. This tries every dot, even in
 // strings, so that it cannot disagree with the parser about what is a key.
 size_t FindOverlongKey(const std::string& text) {
   std::map<size_t, int> parts_before;
-  for (size_t dot = text.find('.'); dot != kNone; dot = text.find('.', dot + 1)) {
+  for (size_t dot = text.find('.'); dot != kNotFound; dot = text.find('.', dot + 1)) {
     const auto known = parts_before.extract(dot);
     const int parts = known ? known.mapped() : 1;
     if (parts >= kMaxKeyParts) return dot;
-    if (const size_t next = NextDot(text, dot); next != kNone) {
+    if (const size_t next = NextDot(text, dot); next != kNotFound) {
       parts_before[next] = std::max(parts_before[next], parts + 1);
     }
   }
-  return kNone;
+  return kNotFound;
 }
 
 // toml++ says "Error while parsing WHAT: CAUSE". The file's text comes after ", saw" in a cause
@@ -133,7 +134,7 @@ std::unique_ptr<Document> Document::Parse(const std::string& path, const std::st
     problems.push_back({path, 0, 0, "this file is UTF-16; save it as UTF-8"});
     return nullptr;
   }
-  if (const size_t at = FindOverlongKey(text); at != kNone) {
+  if (const size_t at = FindOverlongKey(text); at != kNotFound) {
     const int line = 1 + std::count(text.data(), text.data() + at, '\n');
     problems.push_back(
         {path, line, 1,
@@ -141,7 +142,7 @@ std::unique_ptr<Document> Document::Parse(const std::string& path, const std::st
     return nullptr;
   }
   // One of its own could not be told from a disguise.
-  if (const size_t at = std::min(text.find('\xf4'), text.find("\\U0010")); at != kNone) {
+  if (const size_t at = std::min(text.find('\xf4'), text.find("\\U0010")); at != kNotFound) {
     const int line = 1 + std::count(text.data(), text.data() + at, '\n');
     problems.push_back({path, line, 1, "a private-use character from U+100000 up; remove it"});
     return nullptr;
@@ -198,7 +199,7 @@ std::string Value::Text() const { return Undisguised(At(node_).as_string()->get(
 std::optional<std::string> Value::String() const {
   if (!IsString()) return Fail("expected a string, in quotes");
   std::string text = Text();
-  if (text.find('\0') != kNone) return Fail("a string cannot hold a NUL; remove it");
+  if (text.find('\0') != kNotFound) return Fail("a string cannot hold a NUL; remove it");
   return text;
 }
 

@@ -68,6 +68,7 @@ absl::StatusOr<UniqueFd> NewProc() {
     attributes |= (host.f_flag & ST_NOATIME) != 0 ? MOUNT_ATTR_NOATIME : MOUNT_ATTR_STRICTATIME;
   }
   if (access("/proc/version", F_OK) == 0) return NewFileSystem("proc", {}, attributes);
+  if (errno != ENOENT) return ErrnoError("cannot examine /proc");
   return NewFileSystem("proc", {{"subset", "pid"}}, attributes);
 }
 
