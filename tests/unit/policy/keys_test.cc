@@ -138,7 +138,7 @@ TEST_F(PolicyKeys, AMistakeIsReportedOnceAndQuotesNoValue) {
       {"filesystem.home = 'canary'", R"(expected "private" or "profile")"},
       {"ssh_agent.socket = '/s'", "while the agent is off"},
       {"ssh_agent = { mode = 'off', known_hosts = [] }", "while the agent is off"},
-      {"syscalls.allow = ['canary']", "libseccomp"},
+      {"syscalls.allow = ['canary']", "system call"},
       {"syscalls.allow = ['keyctl']", "never"},
       {"syscalls.allow = ['mount']", "@nested"},
       {"syscalls.allow = ['clone3']", "@nested"},

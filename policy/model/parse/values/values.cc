@@ -86,7 +86,7 @@ std::optional<Strings> Words(const Value& value) {
 std::optional<std::string> Syscall(const Value& value) {
   std::optional<std::string> name = value.String();
   if (name && !IsOneOf(*name, {"@debug", "@nested"}) && !sandbox::IsSystemCall(*name)) {
-    return value.Fail(R"(expected "@debug", "@nested" or a system call that libseccomp knows)");
+    return value.Fail(R"(expected "@debug", "@nested" or the name of a Linux system call)");
   }
   return name;
 }
