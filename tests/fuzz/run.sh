@@ -10,7 +10,7 @@ targets=("${targets[@]##*/}")
 targets=("${targets[@]%_fuzzer.cc}")
 # The inputs of a brief run: a few seconds' worth.
 usual_runs=5000
-declare -A runs=([channel]=10000 [dotenv]=10000 [policy]=3000)
+declare -A runs=([audit]=3000 [channel]=10000 [dotenv]=10000 [helper_frames]=1500 [policy]=3000)
 build="build-fuzz"
 
 usage() {
