@@ -1,5 +1,6 @@
 """One user's made-up home, and the programs that a test runs from it."""
 
+import contextlib
 import dataclasses
 import fcntl
 import os
@@ -10,11 +11,13 @@ import struct
 import subprocess
 import tempfile
 import termios
+import time
 
 from harness.host import remove_tree
 from harness.waiting import PATIENCE, Reader
 
 CANARY_PATTERN = "canary-[0-9a-f]{32}"
+SETPRIV = "/usr/bin/setpriv"
 
 
 def canary():
@@ -131,12 +134,19 @@ class Account:
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE,
                    "start_new_session": True, **options}
         if self.host.isolated:
-            options.update(user=self.user.uid, group=self.user.gid, extra_groups=self.user.groups)
+            # Popen's own `user` needs fork(), where gRPC's handlers can deadlock this process.
+            groups = ",".join(map(str, self.user.groups))
+            argv = (SETPRIV, f"--reuid={self.user.uid}", f"--regid={self.user.gid}",
+                    f"--groups={groups}" if groups else "--clear-groups", "--", *argv)
         variables = {k: str(v) for k, v in {**self.env, **(env or {})}.items() if v is not None}
         process = subprocess.Popen(argv, env=variables, cwd=cwd or self.project, umask=0o022,
                                    **options)
         self.cleanup.enter_context(process)
         self.cleanup.callback(process.kill)
+        # The caller may look at the process at once, so it must be the program by then.
+        with contextlib.suppress(OSError):
+            while os.readlink(f"/proc/{process.pid}/exe") == SETPRIV:
+                time.sleep(0.001)
         if process.stdout:
             process.output = Reader(process.stdout.fileno())
         return process

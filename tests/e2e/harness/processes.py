@@ -1,5 +1,6 @@
 """Looking at the processes that a test has started."""
 
+import contextlib
 import os
 import pathlib
 import re
@@ -74,6 +75,13 @@ def wait_until_running(ancestor, program, count=1):
 
 def read_memory(pid):
     """Every readable byte of a process, as text."""
+    for _ in range(4):
+        with contextlib.suppress(OSError):  # A mapping can go between the list and the read.
+            return _read_mappings(pid)
+    return _read_mappings(pid)
+
+
+def _read_mappings(pid):
     chunks = []
     with open(f"/proc/{pid}/maps") as maps, open(f"/proc/{pid}/mem", "rb", 0) as memory:
         for span, permissions, *rest in map(str.split, maps):
