@@ -25,7 +25,9 @@ def against_table(account: Account, rounds: int, programs: pathlib.Path) -> None
         run = ["run", "-p", "bench", "-C", own.project, "--", "/bin/true"]
         rows[f"spawnctl run, {label}"] = ["exec", spawnctl, "--socket", broker.socket, *run]
         places = ["--policy", own.config / "policy.toml", "--state-dir", own.state]
-        rows[f"no broker running, {label}"] = ["exec", spawnctl, *places, *run]
+        # The policy's `~` is the caller's HOME, and every row runs with this build's.
+        in_own_home = ["exec", "/usr/bin/env", f"HOME={own.home}"]
+        rows[f"no broker running, {label}"] = [*in_own_home, spawnctl, *places, *run]
     times = measure(brokers["this"], rows, rounds, PAUSE_MS)
     for kind in ("prepared", "nothing prepared", "spawnctl run", "no broker running"):
         pair = {name: times[name] for name in (f"{kind}, other", f"{kind}, this")}
