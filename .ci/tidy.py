@@ -15,6 +15,9 @@ import tempfile
 
 import tree
 
+# From 22 it skips the libraries' headers, which takes two thirds off its time.
+TIDY = "clang-tidy-22"
+
 
 def without_precompiled_headers(flags: list[str]) -> list[str]:
     """Clang cannot read GCC's."""
@@ -37,7 +40,7 @@ def findings(unit: tree.Unit) -> str:
         joined = pathlib.Path(scratch, "unit.cc")
         joined.write_text("".join(lines))
         result = subprocess.run(
-            ["clang-tidy", "--quiet", f"--config-file={tree.CHECKOUT}/.clang-tidy", str(joined),
+            [TIDY, "--quiet", f"--config-file={tree.CHECKOUT}/.clang-tidy", str(joined),
              "--", *without_precompiled_headers(unit.flags)],
             cwd=tree.BUILD, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode == 0:

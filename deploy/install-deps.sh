@@ -33,7 +33,7 @@ for option in "$@"; do
     --distros) packages+=(debootstrap) ;;
     --fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     --lint)
-      packages+=(clang-format clang-tidy flake8 libgmock-dev libgtest-dev shellcheck)
+      packages+=(clang-format clang-tidy-22 flake8 libgmock-dev libgtest-dev shellcheck)
       packages+=(mypy python3-typeshed)
       ;;
     *)

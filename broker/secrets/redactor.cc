@@ -23,6 +23,7 @@ Redactor::Redactor(const policy::Environment& environment, std::shared_ptr<const
 void Redactor::Learn(const Redactor& other) {
   std::vector<Secret> added;
   MutexLock theirs(other.mutex_);
+  added.reserve(other.values_.size());
   for (const Secret& value : other.values_) added.push_back(value.Clone());
   theirs.Unlock();
   const MutexLock lock(mutex_);

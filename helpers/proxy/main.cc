@@ -69,7 +69,7 @@ class Proxy {
       if (sockets.empty()) break;
       try {
         Admit(std::move(sockets));
-      } catch (const std::exception&) {
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
         // Only that connection is lost.
       }
     }

@@ -39,8 +39,8 @@ bool IsLasting(const absl::Status& refusal) {
           absl::StrContains(refusal.message(), " cannot use "));
 }
 
-const std::string& HostPathOf(const std::string& path) { return path; }
-const std::string& HostPathOf(const Grant& grant) { return grant.from; }
+std::string HostPathOf(const std::string& path) { return path; }
+std::string HostPathOf(const Grant& grant) { return grant.from; }
 
 class SourceChecks {
  public:
