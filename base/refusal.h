@@ -20,11 +20,15 @@ inline constexpr Reason kInvalidRequest{"INVALID_REQUEST", Code::kInvalidArgumen
 inline constexpr Reason kUnknownProfile{"UNKNOWN_PROFILE", Code::kNotFound};
 inline constexpr Reason kUnknownSpawn{"UNKNOWN_SPAWN", Code::kNotFound};
 inline constexpr Reason kUnknownSandbox{"UNKNOWN_SANDBOX", Code::kNotFound};
+inline constexpr Reason kUnknownItem{"UNKNOWN_ITEM", Code::kNotFound};
+inline constexpr Reason kHomeInUse{"HOME_IN_USE", Code::kFailedPrecondition};
+inline constexpr Reason kGuardFailed{"GUARD_FAILED", Code::kFailedPrecondition};
 inline constexpr Reason kUnknownChannel{"UNKNOWN_CHANNEL", Code::kFailedPrecondition};
 inline constexpr Reason kCallerNotAllowed{"CALLER_NOT_ALLOWED", Code::kPermissionDenied};
 inline constexpr Reason kCommandNotAllowed{"COMMAND_NOT_ALLOWED", Code::kPermissionDenied};
 inline constexpr Reason kVariableNotAllowed{"VARIABLE_NOT_ALLOWED", Code::kPermissionDenied};
 inline constexpr Reason kWorkspaceNotAllowed{"WORKSPACE_NOT_ALLOWED", Code::kPermissionDenied};
+inline constexpr Reason kWorkspaceShared{"WORKSPACE_SHARED", Code::kPermissionDenied};
 inline constexpr Reason kPortNotAllowed{"PORT_NOT_ALLOWED", Code::kPermissionDenied};
 inline constexpr Reason kPortUnavailable{"PORT_UNAVAILABLE", Code::kFailedPrecondition};
 inline constexpr Reason kProtectedPath{"PROTECTED_PATH", Code::kPermissionDenied};

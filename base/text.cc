@@ -7,6 +7,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 
 namespace spawnd {
 namespace {
@@ -81,6 +82,24 @@ bool GlobMatches(absl::string_view pattern, absl::string_view name) {
 bool AnyGlobMatches(const std::vector<std::string>& patterns, absl::string_view name) {
   return std::any_of(patterns.begin(), patterns.end(),
                      [name](const std::string& pattern) { return GlobMatches(pattern, name); });
+}
+
+bool PathMatches(absl::string_view pattern, absl::string_view path) {
+  const std::vector<absl::string_view> steps = absl::StrSplit(path, '/');
+  // Whether the pattern so far matches that many steps.
+  std::vector<bool> matches(steps.size() + 1);
+  matches[0] = true;
+  for (const absl::string_view part : absl::StrSplit(pattern, '/')) {
+    if (part == "**") {
+      std::fill(std::find(matches.begin(), matches.end(), true), matches.end(), true);
+      continue;
+    }
+    for (size_t i = steps.size(); i > 0; --i) {
+      matches[i] = matches[i - 1] && steps[i - 1] != "**" && GlobMatches(part, steps[i - 1]);
+    }
+    matches[0] = false;
+  }
+  return matches.back();
 }
 
 std::optional<absl::Duration> ParseDuration(absl::string_view text) {

@@ -25,6 +25,10 @@ bool GlobMatches(absl::string_view pattern, absl::string_view name);
 
 bool AnyGlobMatches(const std::vector<std::string>& patterns, absl::string_view name);
 
+// The same for a relative path. A "*" stays within one step, and the step "**" is any number of
+// steps. Only that matches a "**" in `path`, so one pattern can be tried on another.
+bool PathMatches(absl::string_view pattern, absl::string_view path);
+
 // A finite duration above zero, in which a number of days may lead: 500ms, 1h30m, 2d, 1d12h.
 std::optional<absl::Duration> ParseDuration(absl::string_view text);
 

@@ -182,6 +182,14 @@ absl::Status AuditLog::Signature(const SpawnRecord& spawn, const Details& detail
   return store_->Write(DumpAscii(record), spawn.policy.get());
 }
 
+absl::Status AuditLog::Change(const char* event, const PolicyVersion* policy,
+                              const policy::Caller& caller, const std::string& profile,
+                              const Details& details) {
+  Json record = Begin(event, policy, caller, UserName(caller), profile);
+  for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
+  return store_->Write(DumpAscii(record), policy);
+}
+
 absl::Status AuditLog::SandboxStart(const SpawnRecord& first, const std::string& replaces,
                                     const std::string& why) {
   Json record = Begin("sandbox_start", first);
@@ -220,6 +228,15 @@ void AuditLog::Denied(const SpawnRecord& spawn, const v1::Denied& denied, const 
   record["reason"] = denied.reason();
   record["message"] = denied.message();
   for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
+  NoteIfAffordable(record, spawn.policy.get());
+}
+
+void AuditLog::Notice(const SpawnRecord& spawn, const v1::Notice& notice) {
+  Json record = Begin("notice", spawn);
+  record["reason"] = notice.reason();
+  record["message"] = notice.message();
+  if (!notice.path().empty()) record["path"] = notice.path();
+  if (!notice.id().empty()) record["id"] = notice.id();
   NoteIfAffordable(record, spawn.policy.get());
 }
 

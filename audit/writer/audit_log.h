@@ -11,6 +11,7 @@
 namespace spawnd::v1 {
 class Denied;
 class Exited;
+class Notice;
 class ReloadResponse;
 }  // namespace spawnd::v1
 
@@ -52,6 +53,11 @@ class AuditLog {
   // Before the ssh-agent is asked to sign. If this fails, it must not be.
   absl::Status Signature(const SpawnRecord& spawn, const Details& details);
 
+  // Before a change to what is kept for a caller, such as "share". If this fails, it must not be
+  // made.
+  absl::Status Change(const char* event, const PolicyVersion* policy, const policy::Caller& caller,
+                      const std::string& profile, const Details& details);
+
   // Before a named sandbox gets its first command. It may take the place of another, for a reason.
   absl::Status SandboxStart(const SpawnRecord& first, const std::string& replaces,
                             const std::string& why);
@@ -60,6 +66,7 @@ class AuditLog {
   void Refusal(const PolicyVersion* policy, const policy::Caller& caller,
                const std::string& profile, const std::string& program, const absl::Status& why);
   void Denied(const SpawnRecord& spawn, const v1::Denied& denied, const Details& details);
+  void Notice(const SpawnRecord& spawn, const v1::Notice& notice);
   void Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t denials);
   void SandboxEnd(const SpawnRecord& spawn, const char* cause, const std::string& message);
   void Reload(const PolicyVersion* policy, const absl::Status& outcome,

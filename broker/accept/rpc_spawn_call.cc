@@ -82,6 +82,13 @@ class RpcSpawnCall final : public SpawnCall {
     Post(frame, event, {});
   }
 
+  void Notify(const v1::Notice& notice) override {
+    rpc::ToHelper frame;
+    v1::SpawnEvent event;
+    *event.mutable_notice() = notice;
+    Post(frame, event, {});
+  }
+
   void Finish(const absl::StatusOr<v1::Exited>& outcome) override {
     room_.reset();
     v1::SpawnEvent event;

@@ -52,6 +52,8 @@ class SpawnCall {
   virtual void AwaitDelivery(const WaitContext& wait) = 0;
   // From any thread. Dropped while the caller is far behind.
   virtual void Deny(const v1::Denied& denied) = 0;
+  // Between Start() and Finish(), on the spawn's thread. Never dropped, so its source bounds them.
+  virtual void Notify(const v1::Notice& notice) = 0;
   // Once, last.
   virtual void Finish(const absl::StatusOr<v1::Exited>& outcome) = 0;
 

@@ -240,6 +240,14 @@ class Spawn {
     call_->Deny(denied);
   }
 
+  // A worker may have put a secret in a name.
+  void Notify(v1::Notice notice, bool audited = true) {
+    notice.set_message(ToUtf8(Blank(notice.message())));
+    notice.set_path(ToUtf8(Blank(notice.path())));
+    if (audited) parts_.audit.Notice(*record_, notice);
+    call_->Notify(notice);
+  }
+
   void Finish(const absl::StatusOr<v1::Exited>& outcome) {
     // First, so that a caller who has seen the end can use the place again.
     place_.reset();

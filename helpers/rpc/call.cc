@@ -108,6 +108,9 @@ std::unique_ptr<Call> MakeBrokerCall(Server& server, Stream& stream) {
       {"/spawnd.v1.Broker/Describe", FieldOf<&ToBroker::mutable_describe>},
       {"/spawnd.v1.Broker/List", FieldOf<&ToBroker::mutable_list>},
       {"/spawnd.v1.Broker/Reload", FieldOf<&ToBroker::mutable_reload>},
+      {"/spawnd.v1.Broker/Share", FieldOf<&ToBroker::mutable_share>},
+      {"/spawnd.v1.Broker/Homes", FieldOf<&ToBroker::mutable_homes>},
+      {"/spawnd.v1.Broker/Guard", FieldOf<&ToBroker::mutable_guard>},
   };
   for (const auto& [method, field] : kMethods) {
     if (stream.method() == method) return std::make_unique<BrokerCall>(server, stream, field);

@@ -91,9 +91,16 @@ struct SshAgent {
 struct Workspace {
   Strings roots;  // Host paths.
   bool writable = true;
-  Strings read_only;  // Normalized, relative to the workspace and below it.
-  Strings hide;       // The same.
+  Strings read_only;    // Normalized, relative to the workspace and below it.
+  Strings hide;         // The same, as patterns for PathMatches().
+  Strings show;         // Patterns too: env files that stay visible.
+  Strings shared_with;  // Profiles' names, or patterns with "*".
   bool operator==(const Workspace&) const = default;
+};
+
+struct Git {
+  bool guard = true;
+  bool operator==(const Git&) const = default;
 };
 
 struct Grant {
@@ -133,9 +140,10 @@ inline constexpr size_t kMaxLocalPorts = 48;
 struct Network {
   enum class Mode { kNone, kProxy, kHost };
   Mode mode = Mode::kNone;
-  // These two count unless the mode is kHost.
+  // These three count unless the mode is kHost.
   std::vector<int> local_ports;
   std::vector<PortRange> publish;
+  std::string publish_to = "caller";  // Or "all".
   // The rest count only in kProxy.
   std::vector<HostRule> allow;
   std::optional<UpstreamProxy> upstream;
@@ -150,10 +158,15 @@ struct Syscalls {
   bool operator==(const Syscalls&) const = default;
 };
 
+// The bounds of a profile that sets none.
+inline constexpr uint64_t kDefaultTmpBytes = uint64_t{4} << 30;
+inline constexpr size_t kDefaultProcesses = 8192;
+
 struct Limits {
   std::optional<absl::Duration> timeout;
   std::optional<size_t> concurrent;    // For each caller.
   std::optional<absl::Duration> idle;  // Of a named sandbox.
+  std::optional<uint64_t> tmp_bytes;   // For each file system in memory.
   // For each sandbox, through a cgroup.
   std::optional<uint64_t> memory_bytes;
   std::optional<double> cpus;
@@ -209,6 +222,7 @@ struct Profile {
   std::map<std::string, SecretSource> secrets;
   SshAgent ssh_agent;
   Workspace workspace;
+  Git git;
   Filesystem filesystem;
   Network network;
   Syscalls syscalls;

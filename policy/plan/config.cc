@@ -61,6 +61,7 @@ BrokerConfig ConfigOfThisProcess(const Places& places, bool system) {
                          .owner = LookUpAccount(geteuid(), getegid()),
                          .agent_socket = PathFromEnvironment("SSH_AUTH_SOCK")};
   config.state_dir = places.state_dir;
+  config.policy_path = places.policy;
   config.owner.groups = OwnGroups();
   config.protected_places = ProtectedPlaces(places, config.owner.home);
   config.owner.home = HomeDirectory();
@@ -72,7 +73,7 @@ BrokerConfig ConfigOfThisProcess(const Places& places, bool system) {
   config.search_path = search_path != nullptr ? search_path : "/usr/local/bin:/usr/bin:/bin";
   for (const char* name :
        {"spawnd", "spawnd-launcher", "spawnd-gate", "spawnd-proxy", "spawnd-init", "spawnd-connect",
-        "spawnd-probe", "spawnd-rpc", "spawnd-policy", "spawnd-ssh", "spawnctl"}) {
+        "spawnd-probe", "spawnd-rpc", "spawnd-policy", "spawnd-ssh", "spawnd-git", "spawnctl"}) {
     if (absl::StatusOr<std::string> path = spawnd::FindProgram(name); path.ok()) {
       config.programs.push_back(*std::move(path));
     }

@@ -42,7 +42,8 @@ struct BrokerConfig {
 
   bool system = false;
   Account owner;
-  std::string state_dir;  // With no links.
+  std::string state_dir;    // With no links.
+  std::string policy_path;  // Absolute, or "" for the built-in policy.
   std::string agent_socket;
   std::string credentials_dir;  // systemd's, or "".
   std::string hostname;

@@ -18,6 +18,8 @@ void SetId(const policy::FileId& id, sandbox::FileId& out) {
 
 void SetCover(const Mount& mount, Step::Cover::Kind kind, Step& step) {
   step.mutable_cover()->set_kind(kind);
+  step.mutable_cover()->set_from(mount.source);
+  step.mutable_cover()->set_if_needed(mount.if_needed);
   if (mount.id) SetId(*mount.id, *step.mutable_cover()->mutable_id());
 }
 
@@ -95,6 +97,12 @@ absl::Status ToStep(const Mount& mount, const Account& worker, Step& step) {
       break;
     case Mount::Kind::kHide:
       SetCover(mount, Step::Cover::HIDE, step);
+      break;
+    case Mount::Kind::kLinkOver:
+      SetCover(mount, Step::Cover::LINK, step);
+      break;
+    case Mount::Kind::kBindOver:
+      SetCover(mount, Step::Cover::DIRECTORY, step);
       break;
   }
   return absl::OkStatus();

@@ -142,8 +142,15 @@ std::vector<Row> Rows() {
      kNoPaths, widens::Writable, kWorkspace, NotSsh(kRemove), kAtStart, Always, kShown},
     {"workspace.read_only", At<&P::workspace, &Workspace::read_only>, READ(Each<WorkspacePath>),
      kNoPaths, widens::ReadOnly, kWorkspace, NotSsh(kEmpty), kAtStart, Always, kShown},
-    {"workspace.hide", At<&P::workspace, &Workspace::hide>, READ(Each<WorkspacePath>),
+    {"workspace.hide", At<&P::workspace, &Workspace::hide>, READ(Each<WorkspacePattern>),
      kNoPaths, widens::HiddenInWorkspace, kWorkspace, NotSsh(kEmpty), kAtStart, Always, kShown},
+    {"workspace.show", At<&P::workspace, &Workspace::show>, READ(Each<WorkspacePattern>),
+     kNoPaths, widens::Shown, kWorkspace, NotSsh(kEmpty), kAtStart, Always, kShown},
+    {"workspace.shared_with", At<&P::workspace, &Workspace::shared_with>, READ(SharingProfiles),
+     kNoPaths, widens::Sharers, kWorkspace, NotSsh(kEmpty), kAtStart, Always, kShown},
+
+    {"git.guard", At<&P::git, &Git::guard>, READ(Flag),
+     kNoPaths, widens::GitGuard, kWorkspace, NotSsh(kRemove), kAtStart, Always, kShown},
 
     // This row compares the mounts of filesystem.write and env.path too: they lie over each other.
     {"filesystem.read", At<&P::filesystem, &Filesystem::read>, READ(Each<ReadGrant>),
@@ -172,6 +179,8 @@ std::vector<Row> Rows() {
      kNoPaths, widens::LocalPorts, kNetwork, NotSsh(kEmpty), kAtStart, UnlessHost, kShown},
     {"network.publish", At<&P::network, &Network::publish>, READ(Each<PublishedPorts>),
      kNoPaths, widens::Published, kNetwork, NotSsh(kEmpty), kAtStart, UnlessHost, kShown},
+    {"network.publish_to", At<&P::network, &Network::publish_to>, READ(PortAudience),
+     kNoPaths, widens::Audience, kNetwork, NotSsh(kRemove), kAtStart, UnlessHost, kShown},
     {"network.allow", At<&P::network, &Network::allow>, READ(Each<AllowedHost>),
      kNoPaths, widens::Routes, kNetwork, NotSsh(kEmpty), kAtStart, WithProxy, kShown},
     {"network.upstream", At<&P::network, &Network::upstream>, READ(Upstream),
@@ -195,7 +204,11 @@ std::vector<Row> Rows() {
     {"limits.cpus", At<&P::limits, &Limits::cpus>, READ(CpuLimit),
      kNoPaths, widens::kLimit, kResources, NotSsh(kRemove), kAtStart, Always, kShown},
     {"limits.processes", At<&P::limits, &Limits::processes>, READ(ProcessLimit),
-     kNoPaths, widens::kLimit, kResources, NotSsh(kRemove), kAtStart, Always, kShown},
+     kNoPaths, widens::Bound{kDefaultProcesses}, kResources, NotSsh(kRemove), kAtStart, Always,
+     Unset("8192")},
+    {"limits.tmp", At<&P::limits, &Limits::tmp_bytes>, READ(MemoryLimit),
+     kNoPaths, widens::Bound{kDefaultTmpBytes}, kResources, NotSsh(kRemove), kAtStart, Always,
+     {"4G, or an eighth of memory if that is less", "tmp_bytes"}},
     {"limits.idle", At<&P::limits, &Limits::idle>, READ(Duration),
      kNoPaths, widens::kLimit, kNothing, kAll, kAtStart, Always, kShown},
 

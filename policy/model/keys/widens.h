@@ -52,6 +52,14 @@ inline constexpr auto kLimit = [](C& c, const auto& had, const auto& has) {
            absl::StrCat("its limit is ", low, ", not ", high));
 };
 
+// A limit that has a default.
+struct Bound {
+  uint64_t usual;
+  void operator()(C& c, std::optional<uint64_t> had, std::optional<uint64_t> has) const {
+    kLimit(c, std::optional(had.value_or(usual)), std::optional(has.value_or(usual)));
+  }
+};
+
 // Each new entry of a list widens.
 struct Entries {
   const char* may;
@@ -265,9 +273,15 @@ inline void Writable(C& c, bool had, bool has) {
   if (BothHaveRoots(c)) Rises{"change its workspace"}(c, had, has);
 }
 
+// Whether one of `patterns` matches all that `pattern` does, or a directory above it.
+inline bool CoversPattern(const Strings& patterns, const std::string& pattern) {
+  return absl::c_any_of(
+      patterns, [&](const std::string& each) { return PathMatches(each + "/**", pattern); });
+}
+
 inline void ReadOnly(C& c, const Strings& had, const Strings& has) {
   for (const std::string& path : had) {
-    if (!BothHaveRoots(c) || CoversPath(has, path) || CoversPath(c.b.workspace.hide, path))
+    if (!BothHaveRoots(c) || CoversPath(has, path) || CoversPattern(c.b.workspace.hide, path))
       continue;
     c.Lifts("keeps ", path, " read-only");
   }
@@ -275,8 +289,26 @@ inline void ReadOnly(C& c, const Strings& had, const Strings& has) {
 
 inline void HiddenInWorkspace(C& c, const Strings& had, const Strings& has) {
   for (const std::string& path : had) {
-    if (BothHaveRoots(c) && !CoversPath(has, path)) c.Lifts("hides ", path);
+    if (BothHaveRoots(c) && !CoversPattern(has, path)) c.Lifts("hides ", path);
   }
+}
+
+inline void Shown(C& c, const Strings& had, const Strings& has) {
+  for (const std::string& path : has) {
+    const auto shows = [&path](const std::string& each) { return PathMatches(each, path); };
+    if (BothHaveRoots(c) && absl::c_none_of(had, shows)) c.May("read the env file ", path);
+  }
+}
+
+inline void Sharers(C& c, const Strings& had, const Strings& has) {
+  for (const std::string& pattern : has) {
+    if (!BothHaveRoots(c) || AnyGlobMatches(had, pattern)) continue;
+    c.May("work in projects that ", Quoted(pattern), " writes");
+  }
+}
+
+inline void GitGuard(C& c, bool had, bool has) {
+  if (BothHaveRoots(c) && had && !has) c.Lifts("keeps its git hooks and settings from the host");
 }
 
 inline void Mounts(C& c, const std::vector<Grant>&, const std::vector<Grant>&) {
@@ -329,6 +361,10 @@ inline void Published(C& c, std::vector<PortRange> had, const std::vector<PortRa
     }
     if (next <= range.last) c.May("publish ", ToText(range));
   }
+}
+
+inline void Audience(C& c, const std::string& had, const std::string& has) {
+  if (!HadHostNetwork(c) && had != has && has == "all") c.May("serve its ports to every user");
 }
 
 inline void Routes(C& c, const std::vector<HostRule>& had, const std::vector<HostRule>& has) {

@@ -27,14 +27,15 @@ Names::Names(const std::vector<Value>& profiles, bool complete, const LoadOption
   for (const Value& table : profiles) profiles_.insert(table.key());
 }
 
-Strings Names::ProfilePatterns(const Value& list) const {
+Strings Names::ProfilePatterns(const Value& list, bool defined) const {
   Strings patterns;
   for (const Value& item : list.Items()) {
     const std::optional<std::string> text = item.String();
     if (!text) continue;
     if (!IsProfileName(absl::StrReplaceAll(*text, {{"*", "x"}}))) {
       item.Fail(R"(expected a profile's name, in which "*" stands for any run of characters)");
-    } else if (complete_ && !absl::StrContains(*text, '*') && !profiles_.contains(*text)) {
+    } else if (defined && complete_ && !absl::StrContains(*text, '*') &&
+               !profiles_.contains(*text)) {
       item.Fail(absl::StrCat("there is no profile ", Quoted(*text), "; define or include it"));
     } else {
       patterns.push_back(*text);

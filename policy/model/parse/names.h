@@ -23,7 +23,7 @@ class Names {
 
   bool complete() const { return complete_; }
 
-  Strings ProfilePatterns(const Value& list) const;
+  Strings ProfilePatterns(const Value& list, bool defined = true) const;
   std::vector<uid_t> Users(const Value& list);
   std::vector<gid_t> Groups(const Value& list);
   std::optional<Account> RunAs(const Value& value);

@@ -22,6 +22,8 @@ struct Mount {
     kPin,        // What is there cannot be renamed or removed.
     kReadOnly,   // Nor changed.
     kHide,       // Nor seen.
+    kLinkOver,   // A link to the sandbox's `source`, in place of a file.
+    kBindOver,   // The sandbox's directory `source`, in place of another.
   };
 
   Kind kind;
@@ -34,6 +36,7 @@ struct Mount {
   bool devices = false;
   bool public_only = false;  // Shows only what any user may read.
   bool brokers = false;      // The source is spawnd's own, and is opened with its rights.
+  bool if_needed = false;    // Of a cover: as in spec.proto.
   mode_t mode = 0;
   std::string content;
   bool operator==(const Mount&) const = default;

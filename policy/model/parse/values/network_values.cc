@@ -136,6 +136,11 @@ std::optional<PortRange> PublishedPorts(const Value& value) {
   return value.Fail(R"(expected a port from 1 to 65535, or a rising range such as "8000-8099")");
 }
 
+std::optional<std::string> PortAudience(const Value& value) {
+  constexpr const char* kAudiences[] = {"caller", "all"};
+  return Choice(value, kAudiences) ? value.String() : std::nullopt;
+}
+
 std::optional<UpstreamProxy> Upstream(const Value& value) {
   constexpr absl::string_view kScheme = "http://";
   constexpr char kForm[] = R"(expected "http://[USER:PASSWORD@]HOST[:PORT]", or "" for none)";

@@ -137,6 +137,10 @@ Strings SpawnedProfiles(const Value& list, const Reading& reading) {
   return reading.names.ProfilePatterns(list);
 }
 
+Strings SharingProfiles(const Value& list, const Reading& reading) {
+  return reading.names.ProfilePatterns(list, /*defined=*/false);
+}
+
 std::optional<Account> RunAs(const Value& value, const Reading& reading) {
   return reading.names.RunAs(value);
 }
@@ -182,7 +186,11 @@ std::optional<std::string> HiddenHostPath(const Value& value) {
 }
 
 std::optional<std::string> WorkspacePath(const Value& value) {
-  const std::optional<std::string> text = LiteralPathText(value);
+  return LiteralPathText(value) ? WorkspacePattern(value) : std::nullopt;
+}
+
+std::optional<std::string> WorkspacePattern(const Value& value) {
+  const std::optional<std::string> text = PathText(value);
   if (!text) return std::nullopt;
   std::string path = NormalizePath(*text);
   if (text->front() == '/' || text->front() == '~' || path == "." || LeadsUp(path)) {

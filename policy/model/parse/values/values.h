@@ -55,6 +55,7 @@ std::optional<std::string> HostPath(const Value& value);
 std::optional<std::string> SearchPathEntry(const Value& value);
 std::optional<std::string> HiddenHostPath(const Value& value);
 std::optional<std::string> WorkspacePath(const Value& value);
+std::optional<std::string> WorkspacePattern(const Value& value);  // For PathMatches().
 
 // Where `text`, which is `value` or its key, lies in a sandbox: see Grant::to.
 std::optional<std::string> SandboxPath(const Value& value, const std::string& text);
@@ -68,6 +69,7 @@ void ReadLiterals(const Value& table, std::map<std::string, std::string>& variab
 void ReadAcceptances(const Value& table, std::map<std::string, std::string>& reasons);
 
 Strings SpawnedProfiles(const Value& list, const Reading& reading);
+Strings SharingProfiles(const Value& list, const Reading& reading);
 std::optional<Account> RunAs(const Value& value, const Reading& reading);
 
 // Whether the key of `entry` may name a variable.
@@ -93,6 +95,7 @@ std::optional<HostRule> AllowedHost(const Value& value);
 std::vector<HostRule> SecretHosts(const Value& list);
 std::vector<int> LocalPorts(const Value& list);
 std::optional<PortRange> PublishedPorts(const Value& value);
+std::optional<std::string> PortAudience(const Value& value);
 std::optional<UpstreamProxy> Upstream(const Value& value);  // Nothing for "", which is no fault.
 
 // In limit_values.cc.
