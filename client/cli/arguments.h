@@ -88,7 +88,7 @@ struct Arguments {
   GlobalOptions global;
   RunOptions run;
   std::string operand;  // The one word that a subcommand takes, such as a profile or an id.
-  std::string profile;  // Of the sandbox named to `stop`.
+  std::string profile;  // The one named to `stop`, `share` or `home`.
   std::vector<std::string> profiles;  // Those named to `doctor`.
   bool all = false;
   bool stop_revoked = false;

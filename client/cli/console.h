@@ -17,6 +17,9 @@ bool WriteFully(int fd, absl::string_view bytes);
 // empty message stands for an error that has been reported already.
 void Complain(absl::string_view message);
 
+// The same for a notice of the broker's: "spawnd: MESSAGE", always on one line.
+void PrintNotice(absl::string_view message);
+
 // For commands other than `run`. These print, and return the exit code.
 int Report(absl::string_view text);
 int CouldNotRun(const absl::Status& status);

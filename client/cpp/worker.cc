@@ -36,7 +36,8 @@ UniqueFd& Worker::terminal_fd() { return state_->descriptors.terminal; }
 std::map<int, UniqueFd>& Worker::extra_fds() { return state_->descriptors.extras; }
 UniqueFd& Worker::pidfd() { return state_->descriptors.pidfd; }
 
-absl::StatusOr<Exit> Worker::Wait(const std::function<void(const Denied&)>& on_denied) {
+absl::StatusOr<Exit> Worker::Wait(const std::function<void(const Denied&)>& on_denied,
+                                  const std::function<void(const Notice&)>& on_notice) {
   const std::lock_guard lock(state_->wait_mutex);
   while (!state_->exit) {
     ASSIGN_OR_RETURN(const v1::SpawnEvent event, state_->events->Next());
@@ -46,8 +47,24 @@ absl::StatusOr<Exit> Worker::Wait(const std::function<void(const Denied&)>& on_d
                  .reason = event.denied().reason(),
                  .message = event.denied().message()});
     }
+    if (event.has_notice()) {
+      const Notice notice = {.reason = event.notice().reason(),
+                             .message = event.notice().message(),
+                             .path = event.notice().path(),
+                             .id = event.notice().id()};
+      {
+        const std::lock_guard keeping(state_->notices_mutex);
+        state_->notices.push_back(notice);
+      }
+      if (on_notice) on_notice(notice);
+    }
   }
   return *state_->exit;
+}
+
+std::vector<Notice> Worker::notices() const {
+  const std::lock_guard lock(state_->notices_mutex);
+  return state_->notices;
 }
 
 absl::Status Worker::Signal(int signal, bool process_group) const {

@@ -3,6 +3,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "client/cpp/connection.h"
 #include "spawnd/client.h"
@@ -17,6 +18,9 @@ struct Worker::State {
   Backend backend;
   std::optional<SandboxUse> sandbox;
   client::Descriptors descriptors;
+
+  std::mutex notices_mutex;
+  std::vector<Notice> notices;
 
   std::mutex wait_mutex;  // Guards the rest.
   std::unique_ptr<client::EventStream> events;

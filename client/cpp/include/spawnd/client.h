@@ -23,11 +23,14 @@
 //   absl::StatusOr<spawnd::Output> output = client->Run({.profile = "work", .argv = {"make"}});
 namespace spawnd {
 
-// To call Describe, List or Reload, include "spawnd/v1/broker.pb.h".
+// To make a call that returns one of these, include "spawnd/v1/broker.pb.h".
 namespace v1 {
 class DescribeResponse;
+class GuardResponse;
+class HomesResponse;
 class ListResponse;
 class ReloadResponse;
+class ShareResponse;
 }  // namespace v1
 
 // Where one of the worker's standard streams goes.
@@ -104,6 +107,14 @@ struct Denied {
   std::string message;  // The cause and the fix.
 };
 
+// Something that spawnd did or saw, which the caller should know.
+struct Notice {
+  std::string reason;   // Machine-readable, such as "HIDDEN" or "SET_ASIDE".
+  std::string message;  // What happened, and what to do about it.
+  std::string path;     // The file that it is about, if any.
+  std::string id;       // For Client::RestoreItem, if the git guard keeps what it set aside.
+};
+
 // What all of the sandbox's processes used.
 struct Usage {
   absl::Duration wall_time;
@@ -143,6 +154,7 @@ struct Output {
   std::string out;  // Standard output, and whatever was written to the terminal.
   std::string err;
   std::vector<Denied> denied;
+  std::vector<Notice> notices;
 };
 
 // The machine-readable reason of a refusal, such as "UNKNOWN_PROFILE"; docs/protocol.md lists them.
@@ -180,7 +192,11 @@ class Worker {
 
   // Blocks until the worker ends; later calls give the same answer. It reads no output, and a
   // worker whose pipe is full does not end. An error means that the broker was lost.
-  absl::StatusOr<Exit> Wait(const std::function<void(const Denied&)>& on_denied = nullptr);
+  absl::StatusOr<Exit> Wait(const std::function<void(const Denied&)>& on_denied = nullptr,
+                            const std::function<void(const Notice&)>& on_notice = nullptr);
+
+  // Those that Wait has seen so far, with or without `on_notice`.
+  std::vector<Notice> notices() const;
 
   // Signals the worker, or its whole process group.
   absl::Status Signal(int signal, bool process_group = false) const;
@@ -234,6 +250,22 @@ class Client {
   // Has the broker load its policy again, all or nothing. Only for the broker's owner. With
   // `stop_revoked`, it kills the spawns that the new policy would not grant.
   absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked = false) const;
+
+  // The rest are only for a caller outside any sandbox.
+
+  // Lets `profile` work in the project around `directory` with the profiles that have written it.
+  absl::StatusOr<v1::ShareResponse> Share(const std::string& profile,
+                                          const std::string& directory = ".") const;
+
+  // This caller's kept homes. ResetHome first sets the profile's aside, and RestoreHome brings back
+  // the one that was set aside last.
+  absl::StatusOr<v1::HomesResponse> Homes() const;
+  absl::StatusOr<v1::HomesResponse> ResetHome(const std::string& profile) const;
+  absl::StatusOr<v1::HomesResponse> RestoreHome(const std::string& profile) const;
+
+  // What the git guard has set aside for this caller. RestoreItem first puts one back.
+  absl::StatusOr<v1::GuardResponse> Guard() const;
+  absl::StatusOr<v1::GuardResponse> RestoreItem(const std::string& id) const;
 
  private:
   struct State;
