@@ -82,9 +82,12 @@ void ManagedSandbox::Note(const SandboxRequest& request) {
   latest_.sandbox_id = named() ? id_ : "";
   latest_.workspace = request.record.workspace;
   callers_secrets_ = request.callers_secrets;
+  const size_t known = latest_.secret_names.size();
   for (const std::string& name : request.record.secret_names) {
     if (!absl::c_linear_search(latest_.secret_names, name)) latest_.secret_names.push_back(name);
   }
+  if (named() && (locks_.empty() || latest_.secret_names.size() > known))
+    locks_.push_back(request.locks);
   for (const std::string& name : request.record.plan->offered) {
     if (offered_.size() < kMaxOffered) offered_.insert(name);
   }
@@ -240,8 +243,10 @@ void ManagedSandbox::Close() {
   std::unique_ptr<Runtime> runtime = std::move(runtime_);
   const Ending why = ending_.value_or(Ending::kLost);
   const std::string message = message_;
+  auto locks = std::exchange(locks_, {});
   lock.Unlock();
   runtime.reset();
+  locks.clear();
   if (named()) audit_.SandboxEnd(context_.record, NameOf(why), message);
   on_closed_(*this);
   lock.Lock();

@@ -25,6 +25,8 @@ struct SandboxRequest {
   std::function<void(const v1::Denied&)> on_denied;
   // A runtime that was made for its plan beforehand, or null.
   std::unique_ptr<Runtime> prepared;
+  // Tells every broker that its home and projects are in use. A named sandbox keeps it.
+  std::shared_ptr<const void> locks;
 };
 
 // Why a sandbox ended. The audit log has these names.
@@ -125,6 +127,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   std::shared_ptr<const Redactor> callers_secrets_ ABSL_GUARDED_BY(mutex_);
   SpawnRecord latest_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> offered_ ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<const void>> locks_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_use_ ABSL_GUARDED_BY(mutex_);
   absl::Time idle_since_ ABSL_GUARDED_BY(mutex_);

@@ -17,6 +17,9 @@ struct Access {
   Account worker;
   std::string home;  // The worker's, inside the sandbox.
   Profile profile;   // With "~" expanded, and the `to` of every grant absolute.
+  // Which home is kept for it: what its directory adds to the profile's name, and its identity.
+  std::string home_suffix;
+  uint64_t home_id = 0;
   bool operator==(const Access&) const = default;
 };
 

@@ -157,6 +157,8 @@ class Dotenv::Parser {
     }
     if (name.size() + variable.value.size() + 2 > kMaxVariableBytes) variable.fault = TooLarge();
     if (!variable.fault.ok()) variable.value = Secret();
+    variable.files = std::exchange(expanded_from_, {});
+    variable.files.insert(path_);
     dotenv_.variables_[std::string(name)] = std::move(variable);
     return absl::OkStatus();
   }
@@ -238,10 +240,12 @@ class Dotenv::Parser {
     RETURN_IF_ERROR(known->fault);
     RETURN_IF_ERROR(Append(known->value.Reveal(), value));
     dotenv_.expanded_bytes_ += known->value.size();
+    expanded_from_.insert(known->files.begin(), known->files.end());
     return absl::OkStatus();
   }
 
   Dotenv& dotenv_;
+  std::set<std::string> expanded_from_;  // The files of what this line has expanded.
   const std::string& path_;
   absl::string_view rest_;
   size_t line_ = 1;                            // Where the assignment in hand starts.

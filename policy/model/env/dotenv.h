@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -18,6 +19,7 @@ class Dotenv {
     Secret value;
     // Why there is no value, if there is none. It is an error only for a profile that uses it.
     absl::Status fault;
+    std::set<std::string> files;  // Its own, and those of the variables that it expands.
   };
 
   // Reads one more file, which can expand and replace what earlier ones set. `path` is for errors.

@@ -85,6 +85,8 @@ class Builder {
       RETURN_IF_ERROR(variable.fault);
       RETURN_IF_ERROR(Put(name, variable.value.Reveal()));
       secret_names_.insert(name);
+      if (variable.value.empty()) continue;
+      for (const std::string& file : variable.files) filed_.emplace(name, file);
     }
     return absl::OkStatus();
   }
@@ -121,7 +123,7 @@ class Builder {
     std::erase_if(variables_, [&](const auto& variable) { return is_unset(variable.first); });
     std::erase_if(secret_names_, is_unset);
     for (const std::string& pattern : env_.require) RETURN_IF_ERROR(CheckRequired(pattern));
-    return Environment{std::move(variables_), {secret_names_.begin(), secret_names_.end()}};
+    return Environment{std::move(variables_), {secret_names_.begin(), secret_names_.end()}, filed_};
   }
 
  private:
@@ -179,6 +181,7 @@ class Builder {
   const Env& env_;
   Variables variables_;
   std::set<std::string> secret_names_;
+  std::multimap<std::string, std::string> filed_;
 };
 
 }  // namespace

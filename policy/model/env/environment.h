@@ -31,6 +31,8 @@ struct Environment {
   Variables variables;
   // Those of `variables` whose value came from an env file or a secret, sorted.
   Strings secret_names;
+  // Those from env files, once with each file that has a part in the value.
+  std::multimap<std::string, std::string> filed;
 
   // NAME=VALUE and a NUL for each variable.
   Secret ToBlock() const;
