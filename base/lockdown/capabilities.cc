@@ -6,6 +6,7 @@
 
 #include <array>
 
+#include "base/files.h"
 #include "base/lockdown/lockdown.h"
 #include "base/status.h"
 
@@ -54,6 +55,12 @@ absl::Status ForbidCoreDumps() {
   RETURN_IF_ERROR(Check(getrlimit(RLIMIT_CORE, &core), "cannot read the limit on core dumps"));
   core.rlim_cur = core.rlim_max = std::min<rlim_t>(core.rlim_max, 1);
   return Check(setrlimit(RLIMIT_CORE, &core), "cannot turn core dumps off");
+}
+
+absl::Status EmptyCoreDumps() {
+  const absl::Status written = WriteExisting("/proc/self/coredump_filter", "0");
+  // A kernel that makes no dumps has no such file.
+  return absl::IsNotFound(written) ? absl::OkStatus() : written;
 }
 
 absl::Status EmptyBoundingSet() { return LimitBoundingSet(0); }

@@ -29,6 +29,10 @@ absl::Status InstallFilter(absl::string_view program);
 // For this process and all that it starts, whatever programs they run.
 absl::Status ForbidCoreDumps();
 
+// Leaves all memory out of a dump that is made regardless, as one to a socket is. This too is
+// inherited. The process must still be dumpable.
+absl::Status EmptyCoreDumps();
+
 // Puts abstract Unix sockets that other processes made out of reach. Does nothing before Landlock
 // ABI 6 (Linux 6.12).
 absl::Status ScopeAbstractSockets();

@@ -32,6 +32,8 @@ struct WorkerExit {
   uint64_t peak_memory_bytes = 0;
   uint64_t memory_limit_kills = 0;
   uint64_t process_limit_hits = 0;
+  bool ended_leftovers = false;  // It ended by itself, and processes that it left were killed.
+  bool left_processes = true;    // In a sandbox that stays, some may still run.
 };
 
 // One command, from before it has any secret to its end. Destroying this kills it.

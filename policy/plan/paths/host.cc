@@ -1,7 +1,11 @@
 #include "policy/plan/paths/host.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <sys/sysmacros.h>
+#include <sys/xattr.h>
+
+#include <memory>
 
 #include "absl/strings/match.h"
 #include "base/files.h"
@@ -79,6 +83,35 @@ class Local : public Host {
 };
 
 }  // namespace
+
+// Not ListDirectory(): half of /etc is links, which need no second look.
+absl::StatusOr<Listing> Host::ListPrivate(const std::string& path) const {
+  ASSIGN_OR_RETURN(UniqueFd fd, OpenNoLinks(AT_FDCWD, path, O_RDONLY | O_DIRECTORY));
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(fdopendir(fd.get()), closedir);
+  if (stream == nullptr) return ErrnoError("cannot list ", path);
+  const int directory = fd.Release();
+  Listing listing;
+  for (errno = 0; const dirent* entry = readdir(stream.get()); errno = 0) {
+    const absl::string_view name = entry->d_name;
+    if (entry->d_type == DT_LNK || name == "." || name == "..") continue;
+    struct stat info;
+    if (fstatat(directory, entry->d_name, &info, AT_SYMLINK_NOFOLLOW) != 0) {
+      if (errno == ENOENT) continue;
+      break;
+    }
+    if ((info.st_mode & (S_ISDIR(info.st_mode) ? S_IXOTH : S_IROTH)) == 0) {
+      const std::string file = JoinPath(path, name);
+      const bool for_group = (info.st_mode & S_IRWXG) != 0;
+      listing.closed.push_back(
+          {file, info.st_uid, info.st_gid, for_group,
+           for_group && lgetxattr(file.c_str(), "system.posix_acl_access", nullptr, 0) > 0});
+    } else if (S_ISDIR(info.st_mode)) {
+      listing.open_directories.push_back(JoinPath(path, name));
+    }
+  }
+  if (errno != 0) return ErrnoError("cannot list ", path);
+  return listing;
+}
 
 const Host& LocalHost() {
   static const Host* const host = new Local;

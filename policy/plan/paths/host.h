@@ -41,6 +41,19 @@ struct Resolved {
   bool is_file() const { return S_ISREG(mode); }
 };
 
+// What a directory holds that is not for every user to read, and where to look for more.
+struct Listing {
+  struct Private {
+    std::string path;
+    uid_t owner = 0;
+    gid_t group = 0;
+    bool for_group = false;  // Its group has some access.
+    bool for_some = false;   // An access control list may give others some.
+  };
+  std::vector<Private> closed;
+  std::vector<std::string> open_directories;
+};
+
 // All that planning may learn about the machine. It can only look.
 class Host {
  public:
@@ -53,6 +66,8 @@ class Host {
   virtual absl::StatusOr<std::vector<std::string>> List(const std::string& path) const = 0;
   // Whether the directory may be both listed and entered.
   virtual bool MayBrowse(const std::string& path) const = 0;
+  // Takes a path as List() does. Unless overridden, it looks at this machine.
+  virtual absl::StatusOr<Listing> ListPrivate(const std::string& path) const;
 };
 
 // The machine with each party's rights. They differ only in a system broker.

@@ -16,6 +16,9 @@ inline constexpr int kLauncherSocket = 3;
 
 inline constexpr size_t kMaxControlBytes = size_t{64} << 20;
 
+// A file system that does not answer holds a mounter for this long at most.
+inline constexpr int kMounterSeconds = 10;
+
 // Root owns the system's private files, so it takes more than a read-only mount to keep it out.
 inline bool NeedsPublicView(const Identity& identity, const Step& step) {
   return identity.uid() == 0 && step.bind().public_only();
