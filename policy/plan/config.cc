@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "absl/strings/strip.h"
 #include "base/paths.h"
@@ -79,6 +80,11 @@ BrokerConfig ConfigOfThisProcess(const Places& places, bool system) {
     }
   }
   config.spawnctl = spawnd::FindProgram("spawnctl").value_or("");
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string name(*entry, strcspn(*entry, "="));
+    std::string path = PathFromEnvironment(name.c_str());
+    if (!path.empty()) config.path_variables[name] = std::move(path);
+  }
   return config;
 }
 

@@ -51,6 +51,8 @@ struct BrokerConfig {
   std::vector<Place> protected_places;  // Besides those that the policy gives rise to.
   Strings programs;                     // spawnd's own.
   std::string spawnctl;                 // One of them, or "" if it is not installed.
+  // Those of its variables that hold an absolute path, where a secret's command may look.
+  std::map<std::string, std::string> path_variables;
 };
 
 // A port of the sandbox's loopback, on the host's.
