@@ -7,6 +7,7 @@
 #include "audit/writer/retention.h"
 #include "audit/writer/spawn_record.h"
 #include "base/daemon/mutex.h"
+#include "base/daemon/wait.h"
 
 namespace spawnd::v1 {
 class Denied;
@@ -46,6 +47,9 @@ class AuditLog {
 
   // Archives and records a policy. If this fails, each spawn under it tries again or is refused.
   void Loaded(const PolicyVersion& policy);
+
+  // Before a spawn is decided. It holds back a caller that has used its share of the log.
+  absl::Status Pace(const policy::Caller& caller, const WaitContext& wait);
 
   // Before the worker runs. If this fails, it must not.
   absl::StatusOr<Recorded> Spawn(const SpawnRecord& spawn);

@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/model/keys/key.h"
+#include "policy/plan/sensitive/command_files.h"
 
 namespace spawnd::policy {
 
@@ -85,8 +86,9 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig
     if (!directories) directories = SafeDirectories(broker.search_path, checker);
     ASSIGN_OR_RETURN(plan.inputs.emplace_back(),
                      FindProgram(secret.command[0], *directories, key, checker));
-    for (const Resolved& file : FilesNamedBy(secret, access.worker.home, checker.views().broker)) {
-      RETURN_IF_ERROR(checker.CheckLinks(file, key));
+    for (const CommandFile& found : FilesOfCommand(secret, access.worker.home, broker, checker.views().broker)) {
+      RETURN_IF_ERROR(checker.CheckLinks(found.file, key));
+      if (found.file.exists()) plan.inputs.push_back(found.named);
     }
     for (size_t i = 1; i < secret.command.size(); ++i) {
       // Present or not: whoever could create it could make it a link before the command runs.

@@ -61,9 +61,10 @@ absl::StatusOr<std::string> PathChecker::Read(const Resolved& file, absl::string
 }
 
 absl::Status PathChecker::CheckExposure(const std::string& path, const Use& use) const {
+  const char* other_fix = "";
   const auto refuse = [&](const auto&... why) {
     return Refuse(reason::kProtectedPath, who_, " may not use ", Printable(path), " as ", use.as,
-                  ": ", why..., ". ", use.fix);
+                  ": ", why..., ". ", use.fix, other_fix);
   };
   if (IsWithin(path, "/proc") || (use.writable && IsWithin(path, "/sys"))) {
     return refuse("it controls the host's processes");
@@ -74,6 +75,7 @@ absl::Status PathChecker::CheckExposure(const std::string& path, const Use& use)
     if ((entry->readable && !use.writable) || (entry->lends_files && use.copy)) continue;
     // Any other profile that uses the file has an entry of its own.
     if (use.workspace && entry->env_file_of == access_.profile.name) continue;
+    other_fix = entry->fix;
     if (entry->path == path) return refuse("it holds ", entry->holds);
     return refuse(IsWithin(path, entry->path) ? "it lies inside " : "it contains ",
                   Printable(entry->path), ", which holds ", entry->holds);

@@ -4,6 +4,7 @@
 #include "base/paths.h"
 #include "policy/model/keys/key.h"
 #include "policy/plan/access.h"
+#include "policy/plan/sensitive/command_files.h"
 
 namespace spawnd::policy {
 namespace {
@@ -43,17 +44,6 @@ Resolved ResolveFrom(const std::string& home, const std::string& path, const Vie
 
 bool InBase(const std::string& path) { return IsWithin(path, "/usr") || IsWithin(path, "/etc"); }
 
-std::vector<Resolved> FilesNamedBy(const SecretSource& secret, const std::string& home,
-                                   const Host& host) {
-  std::vector<Resolved> files;
-  for (size_t i = 1; i < secret.command.size(); ++i) {
-    Resolved file = host.Resolve(JoinPath(secret.directory, ExpandHome(secret.command[i], home)));
-    const bool part_of_system = InBase(file.path) && file.owner == 0 && (file.mode & S_IROTH) != 0;
-    if (file.is_file() && !part_of_system) files.push_back(std::move(file));
-  }
-  return files;
-}
-
 std::set<std::string> WritablePaths(const Policy& policy) {
   std::set<std::string> paths;
   for (const auto& [name, profile] : policy.profiles) {
@@ -87,7 +77,7 @@ ProtectedPaths::ProtectedPaths(const Policy& policy, const BrokerConfig& broker,
 
   writable_.insert(broker.state_dir);
   FindWritable(policy, home, views);
-  for (const auto& [name, profile] : policy.profiles) AddProfile(profile, home, views);
+  for (const auto& [name, profile] : policy.profiles) AddProfile(profile, broker, home, views);
 
   for (const char* base : {"/usr", "/etc"}) {
     std::set<std::pair<uid_t, mode_t>> kinds;
@@ -145,7 +135,7 @@ void ProtectedPaths::AddPolicy(const Policy& policy, const Host& host) {
   }
 }
 
-void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
+void ProtectedPaths::AddProfile(const Profile& profile, const BrokerConfig& broker, const std::string& home,
                                 const Views& views) {
   for (const Slot& slot : SlotsOf(profile)) {
     const PathRole& role = slot.key.paths;
@@ -160,8 +150,11 @@ void ProtectedPaths::AddProfile(const Profile& profile, const std::string& home,
     }
   }
   for (const auto& [name, secret] : profile.secrets) {
-    for (const Resolved& file : FilesNamedBy(secret, home, views.broker)) {
-      Add(file, {.holds = "what a secret's command reads"});
+    for (const CommandFile& found : FilesOfCommand(secret, home, broker, views.broker)) {
+      const Resolved& file = found.file;
+      Add(file, {.holds = "what a secret's command reads",
+                 .lends_files = file.is_directory() && !found.store && IsWithin(file.path, secret.directory),
+.fix = " Or move the command's files, or grant a copy."});
     }
   }
 }

@@ -28,6 +28,7 @@ class ProtectedPaths {
     std::string env_file_of;
     mode_t mode = 0;  // 0 if it does not exist.
     uid_t owner = 0;
+    const char* fix = "";  // A sentence that a refusal adds.
   };
 
   // `home` is what "~" means.
@@ -50,7 +51,7 @@ class ProtectedPaths {
   void Add(const Resolved& where, Entry entry);
   void AddPolicy(const Policy& policy, const Host& host);
   void FindWritable(const Policy& policy, const std::string& home, const Views& views);
-  void AddProfile(const Profile& profile, const std::string& home, const Views& views);
+  void AddProfile(const Profile& profile, const BrokerConfig& broker, const std::string& home, const Views& views);
 
   std::multimap<std::string, Entry> entries_;
   std::vector<Entry> in_base_;
@@ -61,9 +62,5 @@ class ProtectedPaths {
 
 // The paths, as written, that some profile's workers may write in.
 std::set<std::string> WritablePaths(const Policy& policy);
-
-// The existing files that a secret command's arguments name, which are that secret's sources.
-std::vector<Resolved> FilesNamedBy(const SecretSource& secret, const std::string& home,
-                                   const Host& host);
 
 }  // namespace spawnd::policy
