@@ -96,6 +96,12 @@ MUTATIONS = (
         "test_agent_by_choice.py::test_git_clones_over_ssh_with_forward_and_not_by_default[user]",
         "Result(code=0, out='', err=\"Cloning into 'second'"),
     Mutation(
+        "unread-input", "Work is kept", "input that a worker does not read stays with its caller",
+        "client/cli/run/lent_input.cc",
+        "    kind_ = Kind::kPipe;\n", "",
+        "test_unread_input.py::test_a_timeout_leaves_the_rest",
+        "assert '' == '2'", program="spawnctl"),
+    Mutation(
         "audit", "Fail closed", "a record that cannot be written refuses the spawn",
         "audit/writer/store.cc",
         "  return failure;\n", "  return absl::OkStatus();\n",

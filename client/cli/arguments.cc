@@ -179,6 +179,34 @@ void DeclareAudit(CLI::App& audit, Arguments& arguments) {
               flags.heads, "HASH", "The log must hold this head, as the journal has it");
 }
 
+void RequireProfile(CLI::App& command, std::string& profile, const std::string& help) {
+  command.add_option("-p,--profile", profile, help)->type_name("PROFILE")->required();
+}
+
+// The commands for what the broker keeps between spawns.
+void DeclareKept(CLI::App& app, Arguments& arguments) {
+  CLI::App& share = AddCommand(app, "share", ShareCommand, arguments,
+                               "Let a profile work in a project that others have written");
+  RequireProfile(share, arguments.profile, "The profile that is to accept their writes");
+  AddPath(share, "DIR", arguments.operand, "", "In the project. Default: the current directory");
+
+  CLI::App& home = *app.add_subcommand("home", "Manage the profiles' kept homes");
+  AddCommand(home, "list", HomeListCommand, arguments, "List your homes, and those set aside");
+  RequireProfile(AddCommand(home, "reset", HomeResetCommand, arguments,
+                            "Set a home aside, so that the next spawn gets an empty one"),
+                 arguments.profile, "Whose home");
+  RequireProfile(AddCommand(home, "restore", HomeRestoreCommand, arguments,
+                            "Bring back the home that was set aside last"),
+                 arguments.profile, "Whose home");
+
+  CLI::App& guard = *app.add_subcommand("guard", "Review what the git guard has set aside");
+  AddCommand(guard, "list", GuardListCommand, arguments, "Show each item, and how it begins");
+  AddCommand(guard, "restore", GuardRestoreCommand, arguments,
+             "Put an item back, where your own git may run it")
+      .add_option("ID", arguments.operand, "The item's id, from guard list")
+      ->required();
+}
+
 // All that `run` needs, which is apart because declaring the rest would delay each command.
 void DeclareFirst(CLI::App& app, Arguments& arguments) {
   app.fallthrough()->require_subcommand(0, 1);
@@ -200,14 +228,13 @@ void DeclareRest(CLI::App& app, Arguments& arguments) {
   kill.add_option("-s,--signal", arguments.signal, "The signal's name or number (default: TERM)")
       ->type_name("NAME");
   CLI::App& stop = AddCommand(app, "stop", StopCommand, arguments, "End a named sandbox");
-  stop.add_option("-p,--profile", arguments.profile, "The profile that it runs under")
-      ->type_name("PROFILE")
-      ->required();
+  RequireProfile(stop, arguments.profile, "The profile that it runs under");
   stop.add_option("NAME", arguments.operand, "The sandbox's name, from ps")->required();
   AddCommand(app, "status", StatusCommand, arguments, "Show the broker's status");
   AddCommand(app, "reload", ReloadCommand, arguments, "Have the broker load its policy again")
       .add_flag("--stop-revoked", arguments.stop_revoked,
                 "Kill the spawns that the new policy would not grant");
+  DeclareKept(app, arguments);
   DeclarePolicy(*app.add_subcommand("policy", "Examine a policy file"), arguments);
   DeclareAudit(*app.add_subcommand("audit", "Read the audit log"), arguments);
   AddCommand(app, "init", InitCommand, arguments, "Write a first policy")

@@ -13,6 +13,15 @@
 #include "client/cli/arguments.h"
 
 namespace spawnd::cli {
+namespace {
+
+const char* ErrorLineEnd() {
+  termios modes;
+  const bool raw = tcgetattr(STDERR_FILENO, &modes) == 0 && (modes.c_oflag & OPOST) == 0;
+  return raw ? "\r\n" : "\n";
+}
+
+}  // namespace
 
 bool WriteFully(int fd, absl::string_view bytes) {
   while (!bytes.empty()) {
@@ -34,14 +43,15 @@ bool WriteFully(int fd, absl::string_view bytes) {
 
 void Complain(absl::string_view message) {
   if (message.empty()) return;
-  termios modes;
-  const bool raw = tcgetattr(STDERR_FILENO, &modes) == 0 && (modes.c_oflag & OPOST) == 0;
   std::string text;
   for (const absl::string_view line : absl::StrSplit(message, '\n', absl::SkipEmpty())) {
-    absl::StrAppend(&text, text.empty() ? "spawnctl: " : "  ", Printable(line),
-                    raw ? "\r\n" : "\n");
+    absl::StrAppend(&text, text.empty() ? "spawnctl: " : "  ", Printable(line), ErrorLineEnd());
   }
   WriteFully(STDERR_FILENO, text);
+}
+
+void PrintNotice(absl::string_view message) {
+  WriteFully(STDERR_FILENO, absl::StrCat("spawnd: ", Printable(message), ErrorLineEnd()));
 }
 
 int Report(absl::string_view text) {

@@ -1,4 +1,5 @@
-// The commands that make one call: profiles, describe, ps, status, kill, stop and reload.
+// The commands that make one call: profiles, describe, ps, status, kill, stop, reload, share, home
+// and guard.
 
 #include <google/protobuf/util/json_util.h>
 
@@ -8,6 +9,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "base/refusal.h"
@@ -35,6 +38,11 @@ absl::StatusOr<Json> ToJson(const google::protobuf::Message& message) {
   Json json = Json::parse(text, nullptr, false);
   if (!printed || !json.is_object()) return absl::DataLossError("the broker's reply is malformed");
   return json;
+}
+
+absl::StatusOr<int> ReportMessage(const google::protobuf::Message& message) {
+  ASSIGN_OR_RETURN(const Json json, ToJson(message));
+  return ReportJson(json);
 }
 
 // A row for each value that is set, under its dotted key; and one for each table in a list.
@@ -187,10 +195,7 @@ absl::StatusOr<int> Reload(const Arguments& arguments) {
     return kExitCouldNotRun;
   }
   RETURN_IF_ERROR(response.status());
-  if (arguments.global.json) {
-    ASSIGN_OR_RETURN(const Json json, ToJson(*response));
-    return ReportJson(json);
-  }
+  if (arguments.global.json) return ReportMessage(*response);
   const uint32_t count = response->profile_count();
   std::string text = absl::StrCat("reloaded: ", count, count == 1 ? " profile\n" : " profiles\n");
   for (const v1::RevokedSpawn& spawn : response->stopped()) {
@@ -226,6 +231,91 @@ absl::StatusOr<int> Stop(const Arguments& arguments) {
   return 0;
 }
 
+// As the audit commands show it.
+std::string LocalTime(const google::protobuf::Timestamp& time) {
+  return absl::FormatTime("%Y-%m-%dT%H:%M:%S%Ez", absl::FromUnixSeconds(time.seconds()),
+                          absl::LocalTimeZone());
+}
+
+absl::StatusOr<int> ShareProject(const Arguments& arguments) {
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, broker.Connect(arguments.global));
+  const std::string directory = arguments.operand.empty() ? "." : arguments.operand;
+  ASSIGN_OR_RETURN(const v1::ShareResponse response, client.Share(arguments.profile, directory));
+  if (arguments.global.json) return ReportMessage(response);
+  const std::string text =
+      response.profiles().empty()
+          ? absl::StrCat("nothing to share: ", arguments.profile,
+                         " conflicts with no profile that has written ", response.project())
+          : absl::StrCat(arguments.profile, " now accepts the writes of ",
+                         absl::StrJoin(response.profiles(), ", "), " in ", response.project());
+  return Report(Printable(text) + "\n");
+}
+
+absl::StatusOr<int> HomeList(const Arguments& arguments) {
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, broker.Connect(arguments.global));
+  ASSIGN_OR_RETURN(const v1::HomesResponse response, client.Homes());
+  if (arguments.global.json) return ReportMessage(response);
+  Rows rows = {{"PROFILE", "SET-ASIDE", "PATH"}};
+  for (const v1::HomesResponse::Home& home : response.homes()) {
+    rows.push_back({home.profile(),
+                    home.has_set_aside_time() ? LocalTime(home.set_aside_time()) : "-",
+                    home.path()});
+  }
+  return Report(Table(rows));
+}
+
+absl::StatusOr<int> HomeReset(const Arguments& arguments) {
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, broker.Connect(arguments.global));
+  ASSIGN_OR_RETURN(const v1::HomesResponse response, client.ResetHome(arguments.profile));
+  if (arguments.global.json) return ReportMessage(response);
+  const std::string name = Printable(arguments.profile);
+  return Report(absl::StrCat("the next spawn of ", name,
+                             " gets an empty home. To undo that: spawnctl home restore -p ", name,
+                             "\n"));
+}
+
+absl::StatusOr<int> HomeRestore(const Arguments& arguments) {
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, broker.Connect(arguments.global));
+  ASSIGN_OR_RETURN(const v1::HomesResponse response, client.RestoreHome(arguments.profile));
+  if (arguments.global.json) return ReportMessage(response);
+  return Report(absl::StrCat("restored the home of ", Printable(arguments.profile), "\n"));
+}
+
+absl::StatusOr<int> GuardList(const Arguments& arguments) {
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, broker.Connect(arguments.global));
+  ASSIGN_OR_RETURN(const v1::GuardResponse response, client.Guard());
+  if (arguments.global.json) return ReportMessage(response);
+  if (response.items().empty()) return Report("nothing is set aside\n");
+  std::string text;
+  for (const v1::GuardResponse::Item& item : response.items()) {
+    absl::StrAppend(&text, text.empty() ? "" : "\n",
+                    Table({{"id", item.id()},
+                           {"time", LocalTime(item.time())},
+                           {"profile", OrDash(item.profile())},
+                           {"path", item.path()},
+                           {"what", item.what()}}));
+    // A worker wrote these lines. The bar keeps them from passing for the fields of another item.
+    for (const absl::string_view line : absl::StrSplit(item.preview(), '\n', absl::SkipEmpty())) {
+      absl::StrAppend(&text, "  | ", Printable(absl::StrReplaceAll(line, {{"\t", "    "}})), "\n");
+    }
+  }
+  return Report(text);
+}
+
+absl::StatusOr<int> GuardRestore(const Arguments& arguments) {
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, broker.Connect(arguments.global));
+  ASSIGN_OR_RETURN(const v1::GuardResponse response, client.RestoreItem(arguments.operand));
+  if (arguments.global.json) return ReportMessage(response);
+  return Report(absl::StrCat("restored ", Printable(response.restored().path()), ": ",
+                             Printable(response.restored().what()), "\n"));
+}
+
 int ExitCode(const absl::StatusOr<int>& code) {
   return code.ok() ? *code : CouldNotRun(code.status());
 }
@@ -239,5 +329,11 @@ int StatusCommand(const Arguments& arguments) { return ExitCode(Status(arguments
 int ReloadCommand(const Arguments& arguments) { return ExitCode(Reload(arguments)); }
 int KillCommand(const Arguments& arguments) { return ExitCode(Kill(arguments)); }
 int StopCommand(const Arguments& arguments) { return ExitCode(Stop(arguments)); }
+int ShareCommand(const Arguments& arguments) { return ExitCode(ShareProject(arguments)); }
+int HomeListCommand(const Arguments& arguments) { return ExitCode(HomeList(arguments)); }
+int HomeResetCommand(const Arguments& arguments) { return ExitCode(HomeReset(arguments)); }
+int HomeRestoreCommand(const Arguments& arguments) { return ExitCode(HomeRestore(arguments)); }
+int GuardListCommand(const Arguments& arguments) { return ExitCode(GuardList(arguments)); }
+int GuardRestoreCommand(const Arguments& arguments) { return ExitCode(GuardRestore(arguments)); }
 
 }  // namespace spawnd::cli

@@ -138,4 +138,53 @@ absl::StatusOr<v1::ReloadResponse> Client::Reload(bool stop_revoked) const {
   return connection->Reload(stop_revoked);
 }
 
+absl::StatusOr<v1::ShareResponse> Client::Share(const std::string& profile,
+                                                const std::string& directory) const {
+  RETURN_IF_ERROR(client::CheckText("the profile", profile));
+  ASSIGN_OR_RETURN(const std::string absolute, AbsolutePath(directory));
+  v1::ShareRequest request;
+  request.set_profile(profile);
+  request.set_directory(absolute);
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Share(request);
+}
+
+absl::StatusOr<v1::HomesResponse> Client::Homes() const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Homes(v1::HomesRequest());
+}
+
+absl::StatusOr<v1::HomesResponse> Client::ResetHome(const std::string& profile) const {
+  RETURN_IF_ERROR(client::CheckText("the profile", profile));
+  v1::HomesRequest request;
+  request.set_reset(profile);
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Homes(request);
+}
+
+absl::StatusOr<v1::HomesResponse> Client::RestoreHome(const std::string& profile) const {
+  RETURN_IF_ERROR(client::CheckText("the profile", profile));
+  v1::HomesRequest request;
+  request.set_restore(profile);
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Homes(request);
+}
+
+absl::StatusOr<v1::GuardResponse> Client::Guard() const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Guard(v1::GuardRequest());
+}
+
+absl::StatusOr<v1::GuardResponse> Client::RestoreItem(const std::string& id) const {
+  // The broker would take it for a request to list.
+  if (id.empty()) {
+    return Refuse(reason::kInvalidRequest, "the id is empty. See spawnctl guard list.");
+  }
+  RETURN_IF_ERROR(client::CheckText("the id", id));
+  v1::GuardRequest request;
+  request.set_restore(id);
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Guard(request);
+}
+
 }  // namespace spawnd

@@ -81,6 +81,18 @@ class GrpcConnection final : public Connection {
     return Call(&v1::Broker::Stub::Reload, request);
   }
 
+  absl::StatusOr<v1::ShareResponse> Share(const v1::ShareRequest& request) override {
+    return Call(&v1::Broker::Stub::Share, request);
+  }
+
+  absl::StatusOr<v1::HomesResponse> Homes(const v1::HomesRequest& request) override {
+    return Call(&v1::Broker::Stub::Homes, request);
+  }
+
+  absl::StatusOr<v1::GuardResponse> Guard(const v1::GuardRequest& request) override {
+    return Call(&v1::Broker::Stub::Guard, request);
+  }
+
  private:
   // Asking for an event makes gRPC write to the broker, so the next is asked for ahead of need.
   class Stream final : public EventStream {

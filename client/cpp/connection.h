@@ -39,6 +39,9 @@ class Connection {
   virtual absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile) = 0;
   virtual absl::StatusOr<v1::ListResponse> List(bool all) = 0;
   virtual absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked) = 0;
+  virtual absl::StatusOr<v1::ShareResponse> Share(const v1::ShareRequest& request) = 0;
+  virtual absl::StatusOr<v1::HomesResponse> Homes(const v1::HomesRequest& request) = 0;
+  virtual absl::StatusOr<v1::GuardResponse> Guard(const v1::GuardRequest& request) = 0;
 };
 
 }  // namespace spawnd::client

@@ -88,7 +88,8 @@ absl::Status Exchange(Worker& worker, int input_fd, std::string_view input, int 
   return absl::OkStatus();
 }
 
-// Where output is relayed, only the broker's word says that all of it has arrived.
+// Output can follow the worker's end: from a helper that it started, or over ssh. Only the broker's
+// word says that all of it has arrived.
 absl::Status ExchangeUntilExited(Worker& worker, int input_fd, std::string_view input,
                                  const std::function<void(const Denied&)>& on_denied,
                                  Output& output) {
@@ -129,11 +130,10 @@ absl::StatusOr<Output> Client::Run(const Command& command, std::string_view inpu
   Output output;
   const auto keep = [&output](const Denied& denied) { output.denied.push_back(denied); };
   // In a named sandbox the streams need not end with the worker.
-  const int ended_fd = worker.sandbox() ? worker.pidfd().get() : -1;
-  const bool relayed = worker.sandbox() && (ended_fd < 0 || worker.backend().type != "local");
-  RETURN_IF_ERROR(relayed ? ExchangeUntilExited(worker, input_fd, input, keep, output)
-                          : Exchange(worker, input_fd, input, ended_fd, output));
+  RETURN_IF_ERROR(worker.sandbox() ? ExchangeUntilExited(worker, input_fd, input, keep, output)
+                                   : Exchange(worker, input_fd, input, -1, output));
   ASSIGN_OR_RETURN(output.exit, worker.Wait(keep));
+  output.notices = worker.notices();
   return output;
 }
 

@@ -54,6 +54,8 @@ def test_bash_completes_each_kind_of_word(account, complete):
         "run -e A=b:c --label k=v -p wo": "rk ",
         "describe wo": "rk ",
         "describe work wo": "",
+        "home reset -p wo": "rk ",
+        "share -p work do": "cs/",
         "--policy ~/other.toml describe e": "lsewhere ",
         "run -p work -- sha256s": "um ",
         "run -e A=b -p work sha256s": "um ",

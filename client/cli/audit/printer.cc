@@ -40,9 +40,10 @@ std::string Details(const Value& fields, const std::string& event) {
   if (!labels.empty()) parts.push_back(absl::StrCat("(labels ", audit::Dump(labels), ")"));
   if (event == "spawn") return absl::StrJoin(parts, " ");
   if (event == "policy") parts.push_back(Cell(Field(fields, "policy")).substr(0, 12));
-  for (const char* key : {"sandbox", "cause", "exit_code", "signal", "wall_ms", "loaded", "reason",
-                          "program", "key", "purpose", "namespace", "user", "remote_host", "files",
-                          "count", "counts", "bytes", "message"}) {
+  for (const char* key :
+       {"sandbox", "cause",   "exit_code", "signal", "wall_ms",     "loaded", "reason", "program",
+        "key",     "purpose", "namespace", "user",   "remote_host", "files",  "count",  "counts",
+        "bytes",   "project", "profiles",  "id",     "path",        "what",   "message"}) {
     const Value& value = Field(fields, key);
     if (!value.is_null()) parts.push_back(absl::StrCat(key, "=", Word(value)));
   }
@@ -52,7 +53,8 @@ std::string Details(const Value& fields, const std::string& event) {
 Tone ToneOf(const std::string& event) {
   if (event == "spawn" || event == "signature") return Tone::kGood;
   if (event == "refusal" || event == "denied") return Tone::kBad;
-  return event == "suppressed" || event == "torn" ? Tone::kWarn : Tone::kPlain;
+  const bool warns = event == "notice" || event == "suppressed" || event == "torn";
+  return warns ? Tone::kWarn : Tone::kPlain;
 }
 
 }  // namespace

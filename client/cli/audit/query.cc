@@ -21,9 +21,10 @@ using audit::List;
 using audit::Text;
 using audit::Value;
 
-constexpr const char* kEvents[] = {"spawn",     "exit",          "refusal",     "denied",
-                                   "signature", "sandbox_start", "sandbox_end", "reload",
-                                   "policy",    "suppressed",    "prune",       "torn"};
+constexpr const char* kEvents[] = {
+    "spawn",         "exit",        "refusal",    "denied",     "notice",       "signature",
+    "sandbox_start", "sandbox_end", "share",      "home_reset", "home_restore", "guard_restore",
+    "reload",        "policy",      "suppressed", "prune",      "torn"};
 
 // Whether the spawn or signature could use a secret that goes by one of some names.
 class SecretMatcher {
@@ -104,7 +105,7 @@ class Filter {
     if (flags_.secrets.empty() && flags_.labels.empty()) return true;
     const std::string id = Text(fields, "spawn_id").substr(0, kMaxIdBytes);
     if (event == "exit") return running_.erase(id) + running_long_.erase(id) > 0;
-    // A denial or a signature has the labels of its spawn.
+    // A denial, a notice or a signature has the labels of its spawn.
     const bool labelled =
         running_.contains(id) || running_long_.contains(id) ||
         absl::c_all_of(flags_.labels, std::bind_front(HasLabel, std::cref(fields)));

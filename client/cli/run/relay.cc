@@ -112,7 +112,7 @@ absl::Status Relay::Start(const Command& command, Worker& worker, TerminalHooks 
   }
   if (worker.stdout_fd().valid()) StartOutput(std::move(worker.stdout_fd()), STDOUT_FILENO);
   if (worker.stderr_fd().valid()) StartOutput(std::move(worker.stderr_fd()), STDERR_FILENO);
-  if (worker.stdin_fd().valid()) StartInput(std::move(worker.stdin_fd()));
+  if (worker.stdin_fd().valid()) RETURN_IF_ERROR(StartInput(std::move(worker.stdin_fd())));
   for (auto& [number, socket] : worker.extra_fds()) {
     RETURN_IF_ERROR(StartKept(number, std::move(socket)));
   }
@@ -128,8 +128,12 @@ absl::Status Relay::StartTerminal(int master, bool with_input, TerminalHooks hoo
   terminal_peer_.Reset(ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC));
   if (with_input) {
     ASSIGN_OR_RETURN(UniqueFd keyboard, Duplicate(master));
-    std::thread([to = std::move(keyboard), stop = hung_up_.get(), typed = std::move(hooks.typed)] {
-      const bool in_line = CopyInput(STDIN_FILENO, to.get(), stop, typed);
+    std::thread([this, to = std::move(keyboard), typed = std::move(hooks.typed)] {
+      const int stop = hung_up_.get();
+      const bool in_line = CopyInput(STDIN_FILENO, to.get(), stop, [&](absl::string_view keys) {
+        typed_bytes_ += keys.size();
+        typed(keys);
+      });
       if (!PeerClosed(STDOUT_FILENO)) {
         Deliver(to.get(), EndOfInputKeys(to.get(), in_line), stop);
       }
@@ -143,11 +147,13 @@ absl::Status Relay::StartTerminal(int master, bool with_input, TerminalHooks hoo
   return absl::OkStatus();
 }
 
-void Relay::StartInput(UniqueFd pipe) {
-  std::thread([to = std::move(pipe)] {
-    CopyInput(STDIN_FILENO, to.get());
+absl::Status Relay::StartInput(UniqueFd pipe) {
+  RETURN_IF_ERROR(input_.Open(std::move(pipe)));
+  std::thread([this] {
+    input_.Run();
     if (isatty(STDIN_FILENO) != 1) CloseStandard(STDIN_FILENO);
   }).detach();
+  return absl::OkStatus();
 }
 
 // The pipe closes with the thread, so a worker whose reader has left gets SIGPIPE.
@@ -186,9 +192,24 @@ absl::Status Relay::StartKept(int number, UniqueFd socket) {
   return absl::OkStatus();
 }
 
+size_t Relay::UnreadAtTerminal() const {
+  int waiting = 0;
+  if (ioctl(terminal_peer_.get(), FIONREAD, &waiting) != 0) return 0;
+  return std::min<size_t>(waiting, typed_bytes_);
+}
+
 bool Relay::Finish() {
+  const size_t not_lent = input_.Finish();
   eventfd_write(ended_.get(), 1);
   for (std::thread& thread : outputs_) thread.join();
+  // Keys are never pushed back: a worker could leave unread what was typed for it, for the user's
+  // shell to run.
+  const size_t lost = isatty(STDIN_FILENO) == 1 ? not_lent : 0;
+  if (const size_t count = lost + UnreadAtTerminal(); count > 0) {
+    Complain(
+        absl::StrCat("the command did not read ", count, count == 1 ? " byte" : " bytes",
+                     " of input, which a terminal cannot give back. With -n, run takes none."));
+  }
   return !output_lost_;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <atomic>
 #include <functional>
 #include <thread>
@@ -7,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
+#include "client/cli/run/lent_input.h"
 #include "spawnd/client.h"
 
 namespace spawnd::cli {
@@ -27,21 +30,25 @@ class Relay {
   // Takes the worker's descriptors, except terminal_fd().
   absl::Status Start(const Command& command, Worker& worker, TerminalHooks hooks);
 
-  // Once the worker has ended, passes on the rest of its output. Returns false if some output could
-  // not be written although it had a reader, which has been reported.
+  // Once the worker has ended, takes the input that it read, and passes on the rest of its output.
+  // Returns false if some output could not be written although it had a reader, which has been
+  // reported.
   bool Finish();
 
  private:
   absl::Status StartTerminal(int master, bool with_input, TerminalHooks hooks);
-  void StartInput(UniqueFd pipe);
+  absl::Status StartInput(UniqueFd pipe);
   void StartOutput(UniqueFd pipe, int to);
   absl::Status StartKept(int number, UniqueFd socket);
   bool CopyOutput(int from, int to);
+  size_t UnreadAtTerminal() const;
 
   // Event descriptors, which stay readable once set.
   UniqueFd ended_;
   UniqueFd hung_up_;
   UniqueFd terminal_peer_;
+  LentInput input_{STDIN_FILENO};
+  std::atomic<size_t> typed_bytes_ = 0;  // Sent to the worker's terminal.
   std::vector<std::thread> outputs_;
   std::atomic<bool> output_lost_ = false;
 };

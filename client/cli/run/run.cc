@@ -160,13 +160,14 @@ class Invocation {
   absl::StatusOr<Exit> Wait() {
     constexpr size_t kMaxRemembered = 1024;
     std::set<std::string> told;
-    return worker_->Wait([&told](const Denied& denied) {
+    const auto on_denied = [&told](const Denied& denied) {
       const std::string text = absl::StrCat(denied.capability, ": ", denied.message);
       if (told.contains(text)) return;
       if (told.size() == kMaxRemembered) told.clear();
       told.insert(text);
       Complain(text);
-    });
+    };
+    return worker_->Wait(on_denied, [](const Notice& notice) { PrintNotice(notice.message); });
   }
 
   // If the worker is still running, losing its caller ends it.

@@ -22,10 +22,11 @@ process.stdin.pipe(toRequests).pipe(call);
 // Waiting for each write makes a slow reader slow the worker.
 const write = (stream, data) => new Promise((done) => stream.write(data, done));
 try {
-  for await (const { stdout, stderr, denied, exited } of call) {
+  for await (const { stdout, stderr, denied, notice, exited } of call) {
     if (stdout) await write(process.stdout, stdout);
     if (stderr) await write(process.stderr, stderr);
     if (denied) console.error(denied.message);
+    if (notice) console.error(notice.message);
     if (exited) process.exitCode = exited.status === "signal" ? 128 + exited.signal : exited.exitCode;
   }
 } catch (error) {

@@ -6,11 +6,11 @@ from spawnd import aio
 from spawnd._client import Client
 from spawnd._errors import (
     AuditFailed, BackendUnavailable, BrokerLost, CallerNotAllowed, Cancelled, CannotEnforce,
-    CommandNotAllowed, CommandNotExecutable, CommandNotFound, HostKeyNotTrusted, Internal,
-    InvalidPolicy, InvalidRequest, LimitExceeded, PortNotAllowed, PortUnavailable, ProtectedPath,
-    Refused, Revoked, SandboxFailed, ShuttingDown, SourceUnavailable, UnknownChannel,
-    UnknownProfile, UnknownSandbox, UnknownSpawn, UnsafePath, VariableNotAllowed, VariableRequired,
-    WorkspaceNotAllowed,
+    CommandNotAllowed, CommandNotExecutable, CommandNotFound, GuardFailed, HomeInUse,
+    HostKeyNotTrusted, Internal, InvalidPolicy, InvalidRequest, LimitExceeded, PortNotAllowed,
+    PortUnavailable, ProtectedPath, Refused, Revoked, SandboxFailed, ShuttingDown,
+    SourceUnavailable, UnknownChannel, UnknownItem, UnknownProfile, UnknownSandbox, UnknownSpawn,
+    UnsafePath, VariableNotAllowed, VariableRequired, WorkspaceNotAllowed, WorkspaceShared,
 )
 from spawnd._process import Popen, run
 from spawnd._request import CompletedProcess, Terminal
@@ -20,9 +20,10 @@ __all__ = [
     "DEVNULL", "PIPE", "STDOUT", "CalledProcessError", "TimeoutExpired", "Client",
     "CompletedProcess", "Popen", "Shell", "Terminal", "aio", "run", "AuditFailed",
     "BackendUnavailable", "BrokerLost", "CallerNotAllowed", "Cancelled", "CannotEnforce",
-    "CommandNotAllowed", "CommandNotExecutable", "CommandNotFound", "HostKeyNotTrusted", "Internal",
-    "InvalidPolicy", "InvalidRequest", "LimitExceeded", "PortNotAllowed", "PortUnavailable",
-    "ProtectedPath", "Refused", "Revoked", "SandboxFailed", "ShuttingDown", "SourceUnavailable",
-    "UnknownChannel", "UnknownProfile", "UnknownSandbox", "UnknownSpawn", "UnsafePath",
-    "VariableNotAllowed", "VariableRequired", "WorkspaceNotAllowed",
+    "CommandNotAllowed", "CommandNotExecutable", "CommandNotFound", "GuardFailed", "HomeInUse",
+    "HostKeyNotTrusted", "Internal", "InvalidPolicy", "InvalidRequest", "LimitExceeded",
+    "PortNotAllowed", "PortUnavailable", "ProtectedPath", "Refused", "Revoked", "SandboxFailed",
+    "ShuttingDown", "SourceUnavailable", "UnknownChannel", "UnknownItem", "UnknownProfile",
+    "UnknownSandbox", "UnknownSpawn", "UnsafePath", "VariableNotAllowed", "VariableRequired",
+    "WorkspaceNotAllowed", "WorkspaceShared",
 ]

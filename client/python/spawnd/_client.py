@@ -12,7 +12,7 @@ import grpc
 from spawnd import _fork
 from spawnd._channel import GRPC_OPTIONS, SERVICE, Channel, Descriptors, anchored
 from spawnd._errors import BrokerLost
-from spawnd._request import Args, CompletedProcess, Request
+from spawnd._request import Args, CompletedProcess, Request, Word, absolute, item_id
 from spawnd.v1 import broker_pb2
 
 if TYPE_CHECKING:
@@ -136,6 +136,40 @@ class Client:
     def reload(self, *, stop_revoked: bool = False) -> broker_pb2.ReloadResponse:
         reply: broker_pb2.ReloadResponse = self._live().call(
             "Reload", broker_pb2.ReloadRequest(stop_revoked=stop_revoked))
+        return reply
+
+    def share(self, profile: str, directory: Word = ".") -> broker_pb2.ShareResponse:
+        """Lets `profile` work in one project with the profiles that have written it."""
+        reply: broker_pb2.ShareResponse = self._live().call(
+            "Share", broker_pb2.ShareRequest(profile=profile, directory=absolute(directory)))
+        return reply
+
+    def homes(self) -> broker_pb2.HomesResponse:
+        """The kept homes, and those that were set aside."""
+        reply: broker_pb2.HomesResponse = self._live().call("Homes", broker_pb2.HomesRequest())
+        return reply
+
+    def reset_home(self, profile: str) -> broker_pb2.HomesResponse:
+        """Sets the profile's home aside, so that its next spawn gets an empty one."""
+        reply: broker_pb2.HomesResponse = self._live().call(
+            "Homes", broker_pb2.HomesRequest(reset=profile))
+        return reply
+
+    def restore_home(self, profile: str) -> broker_pb2.HomesResponse:
+        """Brings back the profile's home that was set aside last."""
+        reply: broker_pb2.HomesResponse = self._live().call(
+            "Homes", broker_pb2.HomesRequest(restore=profile))
+        return reply
+
+    def guard(self) -> broker_pb2.GuardResponse:
+        """What the git guard has set aside."""
+        reply: broker_pb2.GuardResponse = self._live().call("Guard", broker_pb2.GuardRequest())
+        return reply
+
+    def restore_item(self, id: str) -> broker_pb2.GuardResponse:
+        """Puts back one of guard()'s items."""
+        reply: broker_pb2.GuardResponse = self._live().call(
+            "Guard", broker_pb2.GuardRequest(restore=item_id(id)))
         return reply
 
 

@@ -46,6 +46,10 @@ class UnknownSandbox(Refused):
     reason = "UNKNOWN_SANDBOX"
 
 
+class UnknownItem(Refused):
+    reason = "UNKNOWN_ITEM"
+
+
 class UnknownChannel(Refused):
     reason = "UNKNOWN_CHANNEL"
 
@@ -64,6 +68,10 @@ class VariableNotAllowed(Refused):
 
 class WorkspaceNotAllowed(Refused):
     reason = "WORKSPACE_NOT_ALLOWED"
+
+
+class WorkspaceShared(Refused):
+    reason = "WORKSPACE_SHARED"
 
 
 class PortNotAllowed(Refused):
@@ -88,6 +96,14 @@ class SourceUnavailable(Refused):
 
 class PortUnavailable(Refused):
     reason = "PORT_UNAVAILABLE"
+
+
+class HomeInUse(Refused):
+    reason = "HOME_IN_USE"
+
+
+class GuardFailed(Refused):
+    reason = "GUARD_FAILED"
 
 
 class VariableRequired(Refused):

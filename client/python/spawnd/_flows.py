@@ -60,11 +60,18 @@ def ready(file: File, events: int, seconds: float = 0) -> bool:
     return bool(poll.poll(seconds * 1000))
 
 
+def has_writer(file: File) -> bool:
+    return not ready(file, 0)
+
+
+def waiting_bytes(file: File) -> int:
+    return int.from_bytes(fcntl.ioctl(file.fileno(), termios.FIONREAD, bytes(4)), sys.byteorder)
+
+
 def last_output_bytes(file: File) -> int:
     """Once a worker has ended, all that it wrote lies within this many more bytes."""
-    if stat.S_ISCHR(os.fstat(file.fileno()).st_mode):
-        return _TERMINAL_BYTES
-    return int.from_bytes(fcntl.ioctl(file.fileno(), termios.FIONREAD, bytes(4)), sys.byteorder)
+    is_terminal = stat.S_ISCHR(os.fstat(file.fileno()).st_mode)
+    return _TERMINAL_BYTES if is_terminal else waiting_bytes(file)
 
 
 def read_now(file: File, shared: bool = False) -> bytes | None:
@@ -119,6 +126,10 @@ class Flow:
             self.close()
         self._settle()
 
+    def has_writer(self) -> bool:
+        """Whether any process can still add to the source."""
+        return self._source is not None and has_writer(self._source)
+
     def worker_ended(self, outlived: bool) -> None:
         """If the worker may be `outlived`, its output ends with what is waiting now."""
         if self.to_worker:
@@ -135,7 +146,7 @@ class Flow:
     def _read(self) -> None:
         if not self._source:
             return
-        data = read_now(self._source, shared=self.to_worker)
+        data = read_now(self._source)
         if data and self._sink:
             self._pending = memoryview(data)
         elif data:

@@ -9,7 +9,7 @@ import select
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from subprocess import TimeoutExpired
 from typing import IO, Any
 
@@ -17,7 +17,8 @@ import grpc
 
 from spawnd import _client
 from spawnd._errors import BrokerLost, UnknownSpawn
-from spawnd._flows import Fd, Flow, duplicate
+from spawnd._flows import Fd, Flow, duplicate, has_writer, ready
+from spawnd._lend import Loan
 from spawnd._request import (ROLES, Args, CompletedProcess, Record, Request, Stream, Terminal, Word,
                              resize, returncode, run_options, typed)
 from spawnd.v1 import broker_pb2
@@ -30,6 +31,8 @@ _running: set[_Worker] = set()
 _dropped: list[_Worker] = []
 os.register_at_fork(after_in_child=_running.clear)
 os.register_at_fork(after_in_child=_dropped.clear)
+# How long the broker usually takes, at most, to report an exit that the pidfd has shown.
+_REPORT_SECONDS = 0.02
 
 
 def _deadline(timeout: float | None) -> float | None:
@@ -52,13 +55,18 @@ class _Worker:
         self._lock = threading.Lock()
         self._failure: Exception | None = None
         self._pid = os.getpid()
-        self._threaded = not pidfd
-        # Readable once the worker has ended, and None once `finish` has seen that.
+        self._pidfd = pidfd
+        # Readable once the worker has ended, and None once `_finish` has seen that.
         self.ended = pidfd
-        if self._threaded:
-            self.ended, watching = map(Fd, os.pipe())
-            threading.Thread(target=self._watch, args=[watching], daemon=True).start()
+        if not pidfd:
+            self._follow_in_thread()
         _running.add(self)
+
+    def _follow_in_thread(self) -> Fd:
+        ended, watching = map(Fd, os.pipe())
+        self.ended, self._pidfd = ended, None
+        threading.Thread(target=self._watch, args=[watching], daemon=True).start()
+        return ended
 
     def _watch(self, watching: Fd) -> None:
         try:
@@ -84,11 +92,18 @@ class _Worker:
             self.call.cancel()
         _running.discard(self)
 
-    def finish(self) -> None:
+    def _finish(self, ended: Fd, outlived: bool) -> None:
+        """A helper that has `outlived` the worker gets a moment to finish, and until the broker
+        reports the exit its output must be read. So that report cannot be waited for here."""
         with self._lock:
-            if self.ended and not self._threaded:
+            if ended is not self.ended:  # Another thread was first.
+                return
+            if self._pidfd and outlived:
+                if not ready(self._follow_in_thread(), select.POLLIN, _REPORT_SECONDS):
+                    return
+            elif self._pidfd:
                 self._follow()
-            self.ended = None
+            self.ended = self._pidfd = None
         _running.discard(self)
 
     def status(self) -> int:
@@ -96,8 +111,10 @@ class _Worker:
             return returncode(self.record.exited)
         raise BrokerLost(str(self._failure or "the connection closed before the worker ended"))
 
-    def pump(self, flows: list[Flow], deadline: float | None) -> bool:
-        """Returns True when the worker and the flows have ended, and False at the deadline."""
+    def pump(self, flows: Sequence[Flow | Loan], deadline: float | None,
+             outlived: Callable[[], bool] = lambda: False) -> bool:
+        """Returns True when the worker and the flows have ended, and False at the deadline.
+        `outlived` says whether an output that these flows do not read may still be written."""
         late = False
         while True:
             ended = self.ended
@@ -122,7 +139,7 @@ class _Worker:
                 if fd in fired:
                     flow.step()
             if ended and ended.fileno() in fired:
-                self.finish()
+                self._finish(ended, outlived() or any(flow.has_writer() for flow in flows))
 
 
 class Popen:
@@ -139,12 +156,13 @@ class Popen:
                  no_workspace: bool = False, labels: Mapping[str, str] | None = None,
                  publish: Iterable[int] | Mapping[int, int] = (), terminal: Terminal | None = None,
                  on_denied: Callable[[broker_pb2.Denied], object] | None = None,
+                 on_notice: Callable[[broker_pb2.Notice], object] | None = None,
                  client: _client.Client | None = None, **more: Any) -> None:
         self._request = request = Request(
             args, profile, stdin=stdin, stdout=stdout, stderr=stderr, shell=shell, cwd=cwd, env=env,
             text=text, encoding=encoding, errors=errors, sandbox=sandbox, workspace=workspace,
             no_workspace=no_workspace, labels=labels, publish=publish, terminal=terminal,
-            on_denied=on_denied, **more)
+            on_denied=on_denied, on_notice=on_notice, **more)
         _reap()
         connection = (client or _client.DEFAULT)._live()
         try:
@@ -159,6 +177,7 @@ class Popen:
         self.pid = started.pid
         self.backend = started.backend
         self.denied = self._record.denied
+        self.notices = self._record.notices
         self.returncode: int | None = None
         self._flows: list[Flow] | None = None
         self._outputs: list[Flow | None] = []
@@ -171,12 +190,12 @@ class Popen:
             master = fds.get(Descriptor.ROLE_TERMINAL)
             self.terminal = io.FileIO(master.release(), "r+") if master else None
             # Elsewhere output is relayed, and only the broker's word says that all has arrived.
-            direct = started.backend.type == "local" and not on_denied
+            direct = started.backend.type == "local" and not on_denied and not on_notice
             self._worker = _Worker(connection, call, self._record,
                                    fds.get(Descriptor.ROLE_PIDFD) if direct else None)
             if self._relays and self._relay_in_thread:
-                self._relay = threading.Thread(target=self._worker.pump, args=[self._relays, None],
-                                               daemon=True)
+                self._relay = threading.Thread(target=self._worker.pump, daemon=True,
+                                               args=[self._relays, None, lambda: True])
                 self._relay.start()
         except BaseException:
             call.cancel()
@@ -206,8 +225,15 @@ class Popen:
         assert self.returncode is not None
         return self.returncode
 
+    def _outlived(self) -> bool:
+        with contextlib.suppress(ValueError):  # Another thread has just closed one.
+            return bool(self._relay) or any(file and not file.closed and has_writer(file)
+                                            for file in (self.stdout, self.stderr, self.terminal))
+        return True
+
     def _wait(self, flows: list[Flow], deadline: float | None) -> bool:
-        if not self._worker.pump(flows if self._relay else flows + self._relays, deadline):
+        if not self._worker.pump([*flows, *([] if self._relay else self._relays)], deadline,
+                                 self._outlived):
             return False
         if self._relay:
             self._relay.join(_left(deadline))

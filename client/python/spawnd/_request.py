@@ -18,7 +18,9 @@ from subprocess import DEVNULL, PIPE, STDOUT
 from typing import IO, Any
 
 from spawnd._channel import Descriptors
+from spawnd._errors import InvalidRequest
 from spawnd._flows import Fd, File, Flow
+from spawnd._lend import Loan
 from spawnd.v1 import broker_pb2
 from spawnd.v1.broker_pb2 import Stdio
 from spawnd.v1.channel_pb2 import Descriptor
@@ -44,6 +46,7 @@ class CompletedProcess(subprocess.CompletedProcess[Any]):
 
     backend: broker_pb2.Backend
     denied: list[broker_pb2.Denied]
+    notices: list[broker_pb2.Notice]
     started: broker_pb2.Started
     exited: broker_pb2.Exited
 
@@ -58,6 +61,12 @@ def own_directory() -> str:
 def absolute(path: Word) -> bytes:
     name = os.fsencode(path)
     return name if os.path.isabs(name) else os.path.join(os.getcwdb(), name)
+
+
+def item_id(id: str) -> str:
+    if not id:  # The broker would take it for a request to list.
+        raise InvalidRequest("the id is empty. Give that of one of guard()'s items.")
+    return id
 
 
 @dataclasses.dataclass
@@ -83,6 +92,7 @@ class Request:
     publish: Iterable[int] | Mapping[int, int] = ()
     terminal: Terminal | None = None
     on_denied: Callable[[broker_pb2.Denied], object] | None = None
+    on_notice: Callable[[broker_pb2.Notice], object] | None = None
     _caller_cwd: str = dataclasses.field(default_factory=own_directory)
 
     def __post_init__(self) -> None:
@@ -148,11 +158,11 @@ class Request:
         self._relayed[number] = Fd(os.dup(fd))
         return Stdio.MODE_PIPE
 
-    def relays(self, descriptors: Descriptors) -> list[Flow]:
+    def relays(self, descriptors: Descriptors) -> list[Flow | Loan]:
         """Takes the pipes that stand in for files of the caller's."""
         relayed, self._relayed = self._relayed, {}
         return [Flow(descriptors.pop(ROLES[number]), file) if number else
-                Flow(file, descriptors.pop(ROLES[number]), to_worker=True)
+                Loan(file, descriptors.pop(ROLES[number]))
                 for number, file in relayed.items()]
 
     def abandon(self) -> None:
@@ -213,6 +223,20 @@ def resize(terminal: File | None, rows: int, columns: int) -> None:
     fcntl.ioctl(terminal.fileno(), termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
 
 
+def _log_notice(notice: broker_pb2.Notice) -> None:
+    # A worker chooses the names in it.
+    inert = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in notice.message)
+    logging.getLogger("spawnd").warning("spawnd: %s", inert)
+
+
+def _call(name: str, callback: Callable[[Any], object] | None, event: object) -> None:
+    try:
+        if callback:
+            callback(event)
+    except Exception:
+        logging.getLogger("spawnd").exception("%s failed", name)
+
+
 class Record:
     """What the broker has said of one worker."""
 
@@ -220,6 +244,7 @@ class Record:
         self._request = request
         self.started = started
         self.denied: list[broker_pb2.Denied] = []
+        self.notices: list[broker_pb2.Notice] = []
         self.exited: broker_pb2.Exited | None = None
 
     def note(self, event: broker_pb2.SpawnEvent) -> None:
@@ -227,16 +252,16 @@ class Record:
             self.exited = event.exited
         elif event.HasField("denied"):
             self.denied.append(event.denied)
-            try:
-                if self._request.on_denied:
-                    self._request.on_denied(event.denied)
-            except Exception:
-                logging.getLogger("spawnd").exception("on_denied failed")
+            _call("on_denied", self._request.on_denied, event.denied)
+        elif event.HasField("notice"):
+            self.notices.append(event.notice)
+            _call("on_notice", self._request.on_notice or _log_notice, event.notice)
 
     def completed(self, stdout: Any, stderr: Any, check: bool) -> CompletedProcess:
         assert self.exited
         result = CompletedProcess(self._request.args, returncode(self.exited), stdout, stderr)
-        result.backend, result.denied = self.started.backend, self.denied
+        result.backend = self.started.backend
+        result.denied, result.notices = self.denied, self.notices
         result.started, result.exited = self.started, self.exited
         if check:
             result.check_returncode()

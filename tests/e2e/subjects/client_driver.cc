@@ -17,6 +17,7 @@
 #include "base/files.h"
 #include "base/status.h"
 #include "spawnd/client.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd {
 namespace {
@@ -153,6 +154,42 @@ absl::Status Named(const Client& client) {
   return absl::OkStatus();
 }
 
+absl::Status Notices(const Client& client) {
+  const Command command{.profile = "plain", .argv = {"sh", "-c", "sleep 600 &"}};
+  ASSIGN_OR_RETURN(const Output output, client.Run(command));
+  for (const Notice& notice : output.notices) std::cout << "run=" << notice.reason;
+  ASSIGN_OR_RETURN(Worker worker, client.Spawn(command));
+  const auto print = [](const Notice& notice) { std::cout << " callback=" << notice.reason; };
+  RETURN_IF_ERROR(worker.Wait(nullptr, print).status());
+  for (const Notice& notice : worker.notices()) std::cout << " worker=" << notice.reason;
+  return absl::OkStatus();
+}
+
+// Share, Homes and Guard, in a repository.
+absl::Status Kept(const Client& client) {
+  RETURN_IF_ERROR(
+      client.Run({.profile = "plain", .argv = {"sh", "-c", "echo /x >.git/commondir"}}).status());
+  std::cout << RefusalReason(client.Run({.profile = "a", .argv = {"true"}}).status());
+  ASSIGN_OR_RETURN(const v1::ShareResponse shared, client.Share("a"));
+  for (const std::string& profile : shared.profiles()) std::cout << " " << profile;
+
+  ASSIGN_OR_RETURN(const v1::HomesResponse homes, client.Homes());
+  ASSIGN_OR_RETURN(const v1::HomesResponse reset, client.ResetHome("plain"));
+  ASSIGN_OR_RETURN(const v1::HomesResponse back, client.RestoreHome("plain"));
+  std::cout << std::boolalpha << " homes=" << homes.homes_size()
+            << " aside=" << reset.homes(0).has_set_aside_time() << ","
+            << back.homes(0).has_set_aside_time();
+
+  ASSIGN_OR_RETURN(const v1::GuardResponse listed, client.Guard());
+  std::cout << " items=" << listed.items_size();
+  for (const v1::GuardResponse::Item& item : listed.items()) {
+    ASSIGN_OR_RETURN(const v1::GuardResponse put, client.RestoreItem(item.id()));
+    std::cout << " " << std::filesystem::path(put.restored().path()).filename().string() << " "
+              << RefusalReason(client.RestoreItem(item.id()).status());
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Drive(const std::string& socket, const std::string& name) {
   const std::map<std::string, absl::Status (*)(const Client&)> scenarios = {
       {"interleave", Interleave},
@@ -164,7 +201,9 @@ absl::Status Drive(const std::string& socket, const std::string& name) {
       {"refusals", Refusals},
       {"on-demand", OnDemand},
       {"background", Background},
-      {"named", Named}};
+      {"named", Named},
+      {"notices", Notices},
+      {"kept", Kept}};
   const auto scenario = scenarios.find(name);
   if (scenario == scenarios.end()) return absl::InvalidArgumentError("unknown scenario " + name);
   ASSIGN_OR_RETURN(const Client client, Client::Connect(socket));

@@ -13,7 +13,7 @@ import grpc
 from spawnd import _fork
 from spawnd._channel import GRPC_OPTIONS, SERVICE, Channel, Descriptors, anchored
 from spawnd._errors import BrokerLost
-from spawnd._request import Args, CompletedProcess, Request, Word
+from spawnd._request import Args, CompletedProcess, Request, Word, absolute, item_id
 from spawnd.v1 import broker_pb2
 
 if TYPE_CHECKING:
@@ -198,6 +198,31 @@ class Client:
 
     async def reload(self, *, stop_revoked: bool = False) -> broker_pb2.ReloadResponse:
         reply: broker_pb2.ReloadResponse = await self._call("Reload", stop_revoked=stop_revoked)
+        return reply
+
+    async def share(self, profile: str, directory: Word = ".") -> broker_pb2.ShareResponse:
+        reply: broker_pb2.ShareResponse = await self._call("Share", profile=profile,
+                                                           directory=absolute(directory))
+        return reply
+
+    async def homes(self) -> broker_pb2.HomesResponse:
+        reply: broker_pb2.HomesResponse = await self._call("Homes")
+        return reply
+
+    async def reset_home(self, profile: str) -> broker_pb2.HomesResponse:
+        reply: broker_pb2.HomesResponse = await self._call("Homes", reset=profile)
+        return reply
+
+    async def restore_home(self, profile: str) -> broker_pb2.HomesResponse:
+        reply: broker_pb2.HomesResponse = await self._call("Homes", restore=profile)
+        return reply
+
+    async def guard(self) -> broker_pb2.GuardResponse:
+        reply: broker_pb2.GuardResponse = await self._call("Guard")
+        return reply
+
+    async def restore_item(self, id: str) -> broker_pb2.GuardResponse:
+        reply: broker_pb2.GuardResponse = await self._call("Guard", restore=item_id(id))
         return reply
 
 

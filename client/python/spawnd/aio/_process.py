@@ -43,6 +43,7 @@ class Process:
         self.pid = started.pid
         self.backend = started.backend
         self.denied = self._record.denied
+        self.notices = self._record.notices
         self.returncode: int | None = None
         self.stdin: asyncio.StreamWriter | None = None
         self.stdout: asyncio.StreamReader | None = None

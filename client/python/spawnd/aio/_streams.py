@@ -7,6 +7,7 @@ import io
 import select
 
 from spawnd._flows import Fd, Flow, duplicate, last_output_bytes, read_now
+from spawnd._lend import Loan
 
 
 class Feeder(asyncio.ReadTransport):
@@ -92,7 +93,7 @@ class TerminalStream(asyncio.StreamReader):
 class Relay:
     """Drives a Flow."""
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow | Loan) -> None:
         self.flow = flow
         self.done = asyncio.Event()
         self._loop = asyncio.get_running_loop()
