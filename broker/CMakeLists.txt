@@ -1,5 +1,5 @@
 # spawnd's main(), and the wiring of its parts.
-foreach(part secrets mediation sandboxes cache spawn accept)
+foreach(part secrets state mediation sandboxes cache spawn accept)
   add_subdirectory(${part})
 endforeach()
 

@@ -61,6 +61,7 @@ Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_pat
       policies(policy_path, config, start_helper,
                [this, share = std::move(share_socket)](const LoadedPolicy& loaded) {
                  pool.Clear();
+                 homes.Sweep(loaded.policy());
                  audit.Loaded(*loaded.version());
                  share(config.system || loaded.policy().callers.has_value());
                }),
@@ -68,9 +69,11 @@ Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_pat
       sandboxes({config, audit, start_helper}, MakeBackends(config, local),
                 std::bind_front(&NestedAcceptor::Open, std::ref(*this))),
       rpc_helpers(std::move(start_helper)),
-      spawner{config, OwnEnvironment(), policies, registry, pool, sandboxes, audit, stopping},
+      spawner{config, OwnEnvironment(), policies, registry, pool, sandboxes,
+              homes,  projects,         audit,    stopping},
       reloader{policies, registry, sandboxes, audit, !flags.is_private},
-      queries{config, policies, registry, sandboxes, pool, local->cgroups(), reloader, stopping},
+      queries{config,   policies, registry, sandboxes, pool,    local->cgroups(),
+              reloader, homes,    projects, audit,     stopping},
       sessions{spawner, queries, rpc_helpers} {}
 
 void Broker::Stop() {

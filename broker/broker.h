@@ -23,6 +23,8 @@ class Broker {
   const policy::BrokerConfig config;
   Event stopping;
   AuditLog audit;
+  const Homes homes{config};
+  Projects projects{config};
   PolicyStore policies;
   Registry registry;
   const std::shared_ptr<LocalBackend> local = std::make_shared<LocalBackend>();

@@ -51,9 +51,40 @@ MUTATIONS = (
     Mutation(
         "home", "Own secrets", "each profile has a home and /tmp of its own",
         "policy/plan/paths/layout.cc",
-        'profile_.name, "/", name));', '"all/", name));',
+        '"/", profile_.name,\n', '"/", "all",\n',
         "test_own_secrets.py::test_a_snapshot_in_tmp_or_home_reaches_no_other_profile[user]",
         "Result(code=0, out=\"export HOME='/home/a'"),
+    Mutation(
+        "past-writer", "Safe workspace", "credentials stay out of a project that another wrote",
+        "broker/state/projects.cc",
+        "if (!writes) return Refusal(holder, writer, spot);", "if (!writes) continue;",
+        "test_shared_projects.py::"
+        "test_a_profile_with_credentials_is_refused_where_another_has_written[user]",
+        "Result(code=0"),
+    Mutation(
+        "running-holder", "Safe workspace", "a writer stays out while credentials are in use",
+        "broker/state/projects.cc", "if (!idle) {", "if (false && !idle) {",
+        "test_shared_projects.py::test_a_named_sandbox_counts_as_running_until_it_ends[user]",
+        "Result(code=0"),
+    Mutation(
+        "records-version", "Safe workspace", "a repeated command sees another broker's records",
+        "broker/state/projects.cc", "admitted_[key] == version;", "!admitted_[key].empty();",
+        "test_shared_projects.py::test_another_brokers_writer_stops_a_repeated_command[user]",
+        "Result(code=0"),
+    Mutation(
+        "policy-home", "Own secrets", "each policy file has its own homes",
+        "policy/plan/state/names.cc", "is_mark) ? tag :", 'is_mark) ? "" :',
+        "test_homes.py::test_two_policy_files_have_two_homes[user]", "assert 'login' == ''"),
+    Mutation(
+        "deleted-home", "Own secrets", "a deleted profile's home is set aside",
+        "broker/broker.cc", "homes.Sweep(loaded.policy());", "",
+        "test_homes.py::test_a_deleted_profiles_home_is_set_aside_and_can_be_restored[user-reload]",
+        "assert 'login' == ''"),
+    Mutation(
+        "old-copy", "No stale state", "a removed home_files line removes its copy",
+        "broker/state/homes.cc", "if (had == now) return", "if (!had.empty()) return",
+        "test_homes.py::test_a_removed_home_files_line_removes_its_copy[user]",
+        "'./deep/er' != './deep/own'"),
     Mutation(
         "peer", "Known caller", "a sandboxed process is not taken for the broker's owner",
         "broker/accept/peer.cc",

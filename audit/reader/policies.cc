@@ -57,6 +57,7 @@ absl::StatusOr<ArchivedPolicy> Retrieve(const Load& load) {
                            .host = Text(load.fields, "host"),
                            .load_time = load.time,
                            .system = Field(load.fields, "system") == true,
+                           .guards_projects = Field(load.fields, "guards_projects") == true,
                            .owner = Text(Field(load.fields, "caller"), "user"),
                            .home = Text(load.fields, "home")};
   const absl::Status damaged = absl::DataLossError(

@@ -16,7 +16,8 @@ struct ArchivedPolicy {
   std::string host;
   absl::Time load_time;
   bool system = false;
-  std::string owner;  // The name of the broker's user.
+  bool guards_projects = false;  // Not in 0.1.0, where any two profiles could share one.
+  std::string owner;             // The name of the broker's user.
   std::string home;
   std::vector<policy::SourceFile> files;  // The main one first, with blanked text. Never empty.
 };

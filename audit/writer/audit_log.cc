@@ -128,6 +128,7 @@ std::shared_ptr<const PolicyVersion> AuditLog::VersionOf(const policy::Policy& p
   record["policy"] = policy.hash;
   record["load_time"] = TimeText(load_time);
   record["system"] = config.system;
+  record["guards_projects"] = true;
   record["home"] = ToUtf8(config.owner.home);
   record["files"] = Json::array();
   for (const policy::SourceFile& file : policy.files) {

@@ -201,6 +201,15 @@ absl::Status RpcLink::Dispatch(rpc::ToBroker& frame) {
     case rpc::ToBroker::kReload:
       Answer(call, queries_.Reload(caller, frame.reload()));
       break;
+    case rpc::ToBroker::kShare:
+      Answer(call, queries_.Share(caller, frame.share()));
+      break;
+    case rpc::ToBroker::kHomes:
+      Answer(call, queries_.Homes(caller, frame.homes()));
+      break;
+    case rpc::ToBroker::kGuard:
+      Answer(call, queries_.Guard(caller, frame.guard()));
+      break;
     case rpc::ToBroker::kHealth:
       Finish(call, queries_.Health(caller), nullptr);
       break;

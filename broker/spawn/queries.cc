@@ -2,9 +2,11 @@
 
 #include <csignal>
 
+#include "absl/strings/str_join.h"
 #include "base/daemon/proto_time.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "broker/secrets/impersonation.h"
 #include "broker/spawn/describe.h"
 #include "policy/model/load/load.h"
 #include "proto/checks.h"
@@ -192,6 +194,73 @@ absl::StatusOr<v1::ReloadResponse> Queries::Reload(const Caller& caller,
                   ", may reload the policy, and only from outside any sandbox.");
   }
   return reloader.Reload(request.stop_revoked());
+}
+
+absl::Status Queries::CheckOutsideCall(const Caller& caller,
+                                       const google::protobuf::Message& request) const {
+  RETURN_IF_ERROR(CheckCall(caller, request));
+  if (caller.parent == nullptr) return absl::OkStatus();
+  return Refuse(reason::kCallerNotAllowed,
+                "a worker may not make this call. Make it from outside any sandbox.");
+}
+
+absl::StatusOr<v1::ShareResponse> Queries::Share(const Caller& caller,
+                                                 const v1::ShareRequest& request) const {
+  ASSIGN_OR_RETURN(const auto loaded, policies.For(caller));
+  RETURN_IF_ERROR(CheckOutsideCall(caller, request));
+  const std::string& directory = request.directory();
+  if (!directory.starts_with('/') || directory.size() >= PATH_MAX ||
+      directory.find('\0') != std::string::npos) {
+    return Refuse(reason::kInvalidRequest, Quoted(directory),
+                  " is not a usable path. Give an absolute one, under ", PATH_MAX, " bytes.");
+  }
+  ASSIGN_OR_RETURN(
+      const policy::Access access,
+      policy::Authorize(loaded->policy(), caller, request.profile(), config, LookUpAccount));
+  ASSIGN_OR_RETURN(const auto protected_paths, loaded->planner().ProtectedPaths(access));
+  const Impersonation rights(access, config);
+  const policy::PathChecker checker(access, config, *protected_paths, rights.views(), "");
+  ASSIGN_OR_RETURN(const policy::WorkspacePlan workspace,
+                   policy::PlanWorkspace(access, {.cwd = directory}, checker));
+  v1::ShareResponse response;
+  response.set_project(ToUtf8(workspace.path()));
+  RETURN_IF_ERROR(AsRefusal(projects.Share(access, workspace.trees, [&](const auto& writers) {
+    response.mutable_profiles()->Add(writers.begin(), writers.end());
+    return audit.Change("share", loaded->version().get(), caller, request.profile(),
+                        {{"project", workspace.path()}, {"profiles", absl::StrJoin(writers, " ")}});
+  })));
+  return response;
+}
+
+absl::StatusOr<v1::HomesResponse> Queries::Homes(const Caller& caller,
+                                                 const v1::HomesRequest& request) const {
+  ASSIGN_OR_RETURN(const auto loaded, policies.For(caller));
+  RETURN_IF_ERROR(CheckOutsideCall(caller, request));
+  if (const bool restore = request.has_restore(); restore || request.has_reset()) {
+    const std::string& profile = restore ? request.restore() : request.reset();
+    ASSIGN_OR_RETURN(const policy::Access access,
+                     policy::Authorize(loaded->policy(), caller, profile, config, LookUpAccount));
+    RETURN_IF_ERROR(AsRefusal(homes.Replace(access, restore, [&] {
+      return audit.Change(restore ? "home_restore" : "home_reset", loaded->version().get(), caller,
+                          profile, {});
+    })));
+  }
+  const auto listed = homes.List(caller.uid);
+  RETURN_IF_ERROR(AsRefusal(listed.status()));
+  v1::HomesResponse response;
+  for (const auto& [profile, path, set_aside] : *listed) {
+    v1::HomesResponse::Home& home = *response.add_homes();
+    home.set_profile(ToUtf8(profile));
+    home.set_path(ToUtf8(path));
+    if (set_aside != 0) ToProto(absl::FromUnixNanos(set_aside), home.mutable_set_aside_time());
+  }
+  return response;
+}
+
+absl::StatusOr<v1::GuardResponse> Queries::Guard(const Caller& caller,
+                                                 const v1::GuardRequest& request) const {
+  RETURN_IF_ERROR(CheckOutsideCall(caller, request));
+  return absl::UnimplementedError("this broker has no git guard");
 }
 
 }  // namespace spawnd::broker

@@ -3,6 +3,8 @@
 #include "absl/status/statusor.h"
 #include "broker/cache/pool.h"
 #include "broker/spawn/reload.h"
+#include "broker/state/homes.h"
+#include "broker/state/projects.h"
 
 namespace spawnd::broker {
 
@@ -19,6 +21,12 @@ struct Queries {
   absl::StatusOr<v1::ListResponse> List(const Caller& caller, const v1::ListRequest& request) const;
   absl::StatusOr<v1::ReloadResponse> Reload(const Caller& caller,
                                             const v1::ReloadRequest& request) const;
+  absl::StatusOr<v1::ShareResponse> Share(const Caller& caller,
+                                          const v1::ShareRequest& request) const;
+  absl::StatusOr<v1::HomesResponse> Homes(const Caller& caller,
+                                          const v1::HomesRequest& request) const;
+  absl::StatusOr<v1::GuardResponse> Guard(const Caller& caller,
+                                          const v1::GuardRequest& request) const;
 
   const policy::BrokerConfig& config;
   PolicyStore& policies;
@@ -27,11 +35,16 @@ struct Queries {
   const Pool& pool;
   const sandbox::CgroupTree& cgroups;
   const Reloader& reloader;
+  const broker::Homes& homes;
+  const Projects& projects;
+  AuditLog& audit;
   const Event& stopping;
   const absl::Time start_time = absl::Now();
 
  private:
   absl::Status CheckCall(const Caller& caller, const google::protobuf::Message& request) const;
+  absl::Status CheckOutsideCall(const Caller& caller,
+                                const google::protobuf::Message& request) const;
   v1::BrokerStatus StatusFor(const Caller& caller) const;
 };
 

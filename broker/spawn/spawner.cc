@@ -111,24 +111,28 @@ class Spawn {
   absl::Status Decide() {
     RETURN_IF_ERROR(CheckKnownFields(call_->request));
     ASSIGN_OR_RETURN(ParsedCommand command, ParseCommand(call_->request.command()));
-    ASSIGN_OR_RETURN(const policy::Access access,
+    ASSIGN_OR_RETURN(policy::Access access,
                      policy::Authorize(loaded_->policy(), caller_, command.request.profile,
                                        parts_.config, LookUpAccount));
     RETURN_IF_ERROR(place_->Claim(access.profile));
+    RETURN_IF_ERROR(AsRefusal(parts_.homes.Enter(access, *locks_)));
     ASSIGN_OR_RETURN(decision_, loaded_->planner().Plan(access, command.request));
     record_->plan = decision_.plan;
     RETURN_IF_ERROR(call_->CheckDeliverable());
     worker_spec_ = std::move(command.stdio);
     worker_spec_.mutable_argv()->Add(plan().argv.begin(), plan().argv.end());
     worker_spec_.set_cwd(plan().cwd);
-    return BuildEnvironment(command.offered);
+    RETURN_IF_ERROR(BuildEnvironment(command.offered));
+    // An old policy and its cache must not last as long as a worker does.
+    const auto loaded = std::exchange(loaded_, nullptr);
+    RETURN_IF_ERROR(
+        AsRefusal(parts_.projects.Enter(loaded->policy(), plan(), environment_, *locks_)));
+    return AsRefusal(parts_.homes.RemoveOldCopies(plan()));
   }
 
   absl::Status BuildEnvironment(const policy::Variables& offered) {
     ASSIGN_OR_RETURN(policy::EnvironmentSources sources,
                      ReadSources(plan(), parts_.config.system, loaded_->secret_cache(), wait_));
-    // An old policy and its cache must not last as long as a worker does.
-    loaded_.reset();
     sources.broker = &parts_.environment;
     sources.offered = &offered;
     ASSIGN_OR_RETURN(environment_,
@@ -174,7 +178,8 @@ class Spawn {
                               .secrets = secrets_,
                               .callers_secrets = call_->peer.secrets,
                               .on_denied = std::bind_front(&Spawn::Deny, this),
-                              .prepared = prepared != nullptr ? prepared->TakeRuntime() : nullptr};
+                              .prepared = prepared != nullptr ? prepared->TakeRuntime() : nullptr,
+                              .locks = locks_};
     ASSIGN_OR_RETURN(use_, parts_.sandboxes.Acquire(request, limit_, wait_));
     if (!plan().sandbox.empty()) record_->sandbox_id = use_->sandbox().id();
     return use_->NewJob(plan(), wait_);
@@ -251,6 +256,7 @@ class Spawn {
   void Finish(const absl::StatusOr<v1::Exited>& outcome) {
     // First, so that a caller who has seen the end can use the place again.
     place_.reset();
+    locks_.reset();
     if (use_ != nullptr) use_->sandbox().Silence(record_->id);
     call_->Finish(outcome);
   }
@@ -320,6 +326,7 @@ class Spawn {
   policy::Environment environment_;
   std::shared_ptr<const Redactor> secrets_ = call_->peer.secrets;
   std::atomic<size_t> denials_ = 0;
+  std::shared_ptr<InUse> locks_ = std::make_shared<InUse>(parts_.config, caller_.uid);
   std::unique_ptr<SandboxUse> use_;
   std::optional<Supervisor> supervisor_;
   std::unique_ptr<Registry::Place> place_;

@@ -7,6 +7,8 @@
 #include "broker/spawn/policy_store.h"
 #include "broker/spawn/registry.h"
 #include "broker/spawn/spawn_call.h"
+#include "broker/state/homes.h"
+#include "broker/state/projects.h"
 
 namespace spawnd::broker {
 
@@ -20,6 +22,8 @@ struct Spawner {
   Registry& registry;
   Pool& pool;
   Sandboxes& sandboxes;
+  const Homes& homes;
+  Projects& projects;
   AuditLog& audit;
   const Event& stopping;
 };

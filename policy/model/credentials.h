@@ -7,7 +7,7 @@
 
 namespace spawnd::policy {
 
-// Guesses at what is a credential. No decision about access rests on them.
+// Guesses at what is a credential. No grant of access rests on them.
 
 // Such as GH_TOKEN or AWS_SECRET_ACCESS_KEY, but not TOKENIZERS_PARALLELISM or SSH_KEY_PATH.
 bool IsCredentialName(absl::string_view name);

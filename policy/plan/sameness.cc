@@ -51,6 +51,7 @@ std::string WhyNotReusable(const SpawnPlan& old, const SpawnPlan& now) {
     return absl::StrCat("the backend changed from ", from, " to ", to);
   }
   if (old.access.profile != now.access.profile) return "the profile changed";
+  if (old.access.home_id != now.access.home_id) return "its home was set aside";
   if (old.access != now.access) return "the caller's account or groups changed";
   if (old.workspace.path() != now.workspace.path()) {
     return absl::StrCat("the workspace changed from ", WorkspaceOf(old), " to ", WorkspaceOf(now));

@@ -11,6 +11,7 @@
 #include "policy/model/backends.h"
 #include "policy/model/routes.h"
 #include "policy/plan/backends/backend.h"
+#include "policy/review/sharing_groups.h"
 
 namespace spawnd::policy {
 namespace {
@@ -21,14 +22,6 @@ using StepKind = Step::Kind;
 constexpr size_t kExamples = 8;
 
 std::string Reversed(const std::string& text) { return {text.rbegin(), text.rend()}; }
-
-// Whether `own` gives the same credential as `other`, and at least as fully.
-bool IsAsGood(const Holding& own, const Holding& other, bool same_agent) {
-  const bool every_key =
-      own.kind == Holding::Kind::kAgentKey && own.name.empty() && own.source.empty();
-  if (every_key && other.kind == own.kind) return same_agent;
-  return own.identity == other.identity && (own.has_value() || !other.has_value());
-}
 
 }  // namespace
 
@@ -53,14 +46,16 @@ class Reach::Graph {
     std::vector<size_t> places;  // That lead to it.
 
     const std::string& name() const { return access->profile.name; }
+    Sharer AsSharer() const { return {&access->profile, &holdings}; }
   };
 
-  explicit Graph(const Review& review) : host_(review.host()) {
+  Graph(const Review& review, bool guards_projects) : host_(review.host()) {
     for (const auto& [name, access] : review.profiles()) {
       index[name] = backwards_[Reversed(name)] = nodes.size();
       nodes.push_back({&access, policy::HoldingsOf(review, access), RunsAnything(access.profile)});
     }
     for (size_t i = 0; i < nodes.size(); ++i) Add(i);
+    AddWorkspaces(guards_projects);
     LinkPaths();
   }
 
@@ -100,7 +95,8 @@ class Reach::Graph {
  private:
   // Whoever writes in a directory reaches the users of what lies below it, and of what holds it.
   enum Direction { kNone, kBelow, kAbove };
-  using Key = std::tuple<StepKind, Direction, std::string>;
+  // A workspace is a place of its own in each sharing group, whose number comes last.
+  using Key = std::tuple<StepKind, Direction, std::string, size_t>;
 
   std::pair<size_t, bool> PlaceFor(const Key& key) {
     const auto [entry, is_new] = keys_.try_emplace(key, places.size());
@@ -110,7 +106,7 @@ class Reach::Graph {
 
   // With no user, it is every account on that host.
   size_t AccountPlace(const std::string& login) {
-    return PlaceFor({StepKind::kAccount, kNone, absl::AsciiStrToLower(login)}).first;
+    return PlaceFor({StepKind::kAccount, kNone, absl::AsciiStrToLower(login), 0}).first;
   }
 
   void Leads(size_t place, size_t profile) {
@@ -132,15 +128,42 @@ class Reach::Graph {
     return entry->second;
   }
 
-  void Uses(size_t profile, StepKind kind, const std::string& path) {
+  void Uses(size_t profile, StepKind kind, const std::string& path, size_t group = 0) {
     for (const Direction way : {kBelow, kAbove})
-      Leads(PlaceFor({kind, way, Real(path)}).first, profile);
+      Leads(PlaceFor({kind, way, Real(path), group}).first, profile);
   }
 
-  void Writes(size_t profile, const char* key, const std::string& path) {
-    for (const StepKind kind : {StepKind::kPath, StepKind::kGrant, StepKind::kWorkspace}) {
+  void Writes(size_t i, StepKind kind, size_t group = 0, const char* because = "") {
+    const auto add = [&](const char* key, const std::string& path) {
       for (const Direction way : {kBelow, kAbove}) {
-        Goes(profile, PlaceFor({kind, way, Real(path)}).first, kind, key, path);
+        Goes(i, PlaceFor({kind, way, Real(path), group}).first, kind, key, path);
+        nodes[i].ways.back().step.because = because;
+      }
+    };
+    const Profile& profile = nodes[i].access->profile;
+    for (const Grant& grant : profile.filesystem.write) add("filesystem.write", grant.from);
+    if (!profile.workspace.writable) return;
+    for (const std::string& root : profile.workspace.roots) add("workspace.roots", root);
+  }
+
+  void AddWorkspaces(bool guarded) {
+    // In the order of SharingGroup::Why.
+    constexpr const char* kBecause[] = {"", "workspace.shared_with", "may_spawn"};
+    std::vector<Sharer> all;
+    all.reserve(nodes.size());
+    const std::vector<Holding> none;
+    for (const Node& node : nodes)
+      all.push_back({&node.access->profile, guarded ? &node.holdings : &none});
+    size_t number = 0;
+    for (const SharingGroup& group :
+         SharingGroups(all, [this](const std::string& pattern) { return Matching(pattern); })) {
+      ++number;
+      for (const size_t i : group.users) {
+        for (const std::string& root : all[i].profile->workspace.roots)
+          Uses(i, StepKind::kWorkspace, root, number);
+      }
+      for (const size_t i : group.writers) {
+        if (Runs(i)) Writes(i, StepKind::kWorkspace, number, kBecause[static_cast<int>(group.why)]);
       }
     }
   }
@@ -149,7 +172,7 @@ class Reach::Graph {
     const Profile& profile = nodes[i].access->profile;
     if (!Runs(i)) return;
     for (const std::string& pattern : profile.may_spawn) {
-      const auto [place, is_new] = PlaceFor({StepKind::kSpawn, kNone, pattern});
+      const auto [place, is_new] = PlaceFor({StepKind::kSpawn, kNone, pattern, 0});
       for (const size_t other : is_new ? Matching(pattern) : std::vector<size_t>())
         Leads(place, other);
       Goes(i, place, StepKind::kSpawn, "may_spawn", pattern);
@@ -171,19 +194,16 @@ class Reach::Graph {
     for (const auto* grants : {&files.read, &files.write, &files.home_files}) {
       for (const Grant& grant : *grants) Uses(i, StepKind::kGrant, grant.from);
     }
-    for (const Grant& grant : files.write) Writes(i, "filesystem.write", grant.from);
-    for (const std::string& root : profile.workspace.roots) {
-      Uses(i, StepKind::kWorkspace, root);
-      if (profile.workspace.writable) Writes(i, "workspace.roots", root);
-    }
+    Writes(i, StepKind::kPath);
+    Writes(i, StepKind::kGrant);
   }
 
   void LinkPaths() {
     for (const auto& [key, place] : keys_) {
-      const auto& [kind, direction, path] = key;
+      const auto& [kind, direction, path, group] = key;
       for (std::string above = path; direction != kNone && above != "/";) {
         above = Dirname(above);
-        const auto parent = keys_.find({kind, direction, above});
+        const auto parent = keys_.find({kind, direction, above, group});
         if (parent == keys_.end()) continue;
         if (direction == kBelow) places[place].leads_here.push_back(parent->second);
         if (direction == kAbove) places[parent->second].leads_here.push_back(place);
@@ -209,14 +229,16 @@ std::string Step::ToString() const {
     case StepKind::kGrant:
       return absl::StrCat(Quoted(from), " writes ", detail, ", which overlaps a grant of ", other);
     case StepKind::kWorkspace:
-      return absl::StrCat(Quoted(from), " writes ", detail, ", where ", other, " may work");
+      return absl::StrCat(Quoted(from), " writes ", detail, ", where ", other, " may work",
+                          *because == 0 ? "" : absl::StrCat(", as ", because, " allows"));
     case StepKind::kAccount:
       break;
   }
   return absl::StrCat(Quoted(from), " shares the account ", detail, " with ", other);
 }
 
-Reach::Reach(const Review& review) : graph_(std::make_shared<Graph>(review)) {}
+Reach::Reach(const Review& review, bool guards_projects)
+    : graph_(std::make_shared<Graph>(review, guards_projects)) {}
 
 const std::vector<Holding>& Reach::HoldingsOf(const std::string& profile) const {
   return graph_->nodes[graph_->index.at(profile)].holdings;
@@ -292,15 +314,9 @@ std::vector<Reach::Exposure> Reach::Exposures() const {
     std::map<std::pair<std::string, StepKind>, Exposure> best;
     for (const Graph::Way& way : node.ways) {
       for (const size_t other : examples[way.place]) {
-        const std::vector<Holding>& theirs = graph.nodes[other].holdings;
-        const bool same_agent = node.access->profile.ssh_agent.socket ==
-                                graph.nodes[other].access->profile.ssh_agent.socket;
-        const auto lacked = absl::c_find_if(theirs, [&](const Holding& one) {
-          return absl::c_none_of(
-              node.holdings, [&](const Holding& own) { return IsAsGood(own, one, same_agent); });
-        });
-        if (lacked == theirs.end()) continue;
-        const Exposure exposure = {graph.StepTo(way, other), &*lacked};
+        const Holding* lacked = FirstLacked(node.AsSharer(), graph.nodes[other].AsSharer());
+        if (lacked == nullptr) continue;
+        const Exposure exposure = {graph.StepTo(way, other), lacked};
         Exposure& kept = best.try_emplace({way.step.key, way.step.kind}, exposure).first->second;
         if (!kept.step.controls && exposure.step.controls) kept = exposure;
       }

@@ -16,7 +16,7 @@ struct Step {
     kSpawn,      // may_spawn.
     kPath,       // It can write what the other has in env.path.
     kGrant,      // It can write what the other is granted, or what that one has copied in.
-    kWorkspace,  // It can write where the other may work.
+    kWorkspace,  // It can write where the other may work, and the broker lets them share.
     kAccount,    // They log in to one remote account.
   };
 
@@ -27,6 +27,8 @@ struct Step {
   std::string detail;  // The pattern, path or account.
   // It can have `to` run anything. If not, it can only ask for those of its `commands`.
   bool controls = true;
+  // Of kWorkspace: the key that lets the two share a project, or "" if they need none.
+  const char* because = "";
 
   // Such as: "a" may spawn "b".
   std::string ToString() const;
@@ -36,8 +38,8 @@ struct Step {
 // policy's size.
 class Reach {
  public:
-  // `review` outlives this.
-  explicit Reach(const Review& review);
+  // `review` outlives this. Unless its broker `guards_projects`, any two profiles may share one.
+  explicit Reach(const Review& review, bool guards_projects = true);
 
   const std::vector<Holding>& HoldingsOf(const std::string& profile) const;
 

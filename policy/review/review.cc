@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "policy/model/env/dotenv.h"
 #include "policy/plan/config.h"
+#include "policy/plan/state/names.h"
 #include "policy/review/imagined_host.h"
 
 namespace spawnd::policy {
@@ -95,6 +96,7 @@ absl::StatusOr<std::unique_ptr<Review>> Review::Load(const std::string& path,
   review->path_ = path;
   review->offline_ = options.offline;
   RETURN_IF_ERROR(review->Imagine(options));
+  review->config_.policy_path = path;
   const BrokerConfig& config = review->config_;
   ASSIGN_OR_RETURN(review->policy_, LoadPolicy(path,
                                                {.owner = config.owner.uid,
@@ -150,6 +152,8 @@ absl::StatusOr<SpawnPlan> Review::PlanOn(const Host& host, const Access& access,
     request.argv = {"true"};
     asked.profile.commands.reset();
   }
+  // A system broker's homes are closed to its callers, who are shown the usual path.
+  if (&host == &LocalHost()) FindHome(host, config_, PolicyTag(config_), asked).IgnoreError();
   BrokerConfig config = config_;
   // Only systemd knows a broker's credentials.
   if (&host == imagined_.get()) config.credentials_dir = kImaginedCredentials;

@@ -13,7 +13,6 @@ MOST_PROFILES = 10_000
 TEAM = """
 [profiles.t{n}-base]
 workspace.roots = ["~/src"]
-workspace.read_only = [".git/hooks", ".git/config"]
 filesystem.write = ["~/cache"]
 [profiles.t{n}-agent]
 extends = "t{n}-base"

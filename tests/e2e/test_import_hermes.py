@@ -43,7 +43,8 @@ def test_each_profile_gets_only_what_it_passes_through(account):
     assert profiles["work"]["workspace"]["roots"] == [str(account.home / "src")]
     assert "bare: TOKEN is not in its .env" in listed
     for name, expected in ("default", {mine}), ("work", {theirs}), ("bare", set()):
-        assert canaries_in(run(account, name, "env").ok()) == expected
+        assert canaries_in(run(account, name, "env", cwd=account.mkdir(f"src/{name}")).ok()) == (
+            expected)
     run(account, "work", "cat", account.home / ".hermes/.env").failed(1)
     run(account, "bare", "cat", ".env", cwd=account.home / ".hermes/profiles/work").failed(125)
 

@@ -73,8 +73,17 @@ CASES = [(id, *pair(*rest)) for id, *rest in [
     ("env-file-in-workspace", A + ROOTS + 'env.files = ["%"] #!', "~/src/project/.env", "good.env"),
     ("nested-uncovers", A + ROOTS + 'workspace.hide = [".env"]\nworkspace.writable = %\n'
      'syscalls.allow = ["@nested"] #!', "true", "false"),
-    ("shared-workspace", A + 'workspace.roots = ["~/src"] #!\n%' + B + ROOTS + SECRET,
-     "", "workspace.writable = false\n"),
+    ("shared-workspace", A + 'workspace.roots = ["~/src"] #!\n%' + B + ROOTS + SECRET
+     + 'workspace.shared_with = ["a"]', "", "workspace.writable = false\n"),
+    ("shared-workspace", A + 'workspace.roots = ["~/src"] #!\n' + B + ROOTS + SECRET
+     + 'workspace.shared_with = ["%"]', "a*", "builtin"),
+    ("shared-workspace", A + 'workspace.roots = ["~/src"] #!\n' + B + ROOTS + SECRET
+     + "may_spawn = [%]", '"a"', ""),
+    ("unguarded-git", A + ROOTS + "git.guard = false #!\nworkspace.writable = %", "true", "false"),
+    ("published-to-all", A + SECRET + 'network.publish = [8000]\nnetwork.publish_to = "%" #!',
+     "all", "caller"),
+    ("unexpanded-tilde", A + 'env.set.RUSTUP_HOME = "%/.rustup" #!', "~", "/home/a"),
+    ("unexpanded-tilde", A + 'env.set.SEARCH = "/opt:%" #!', "~/lib", "a~/lib"),
     ("upstream-credentials", A + 'network.mode = "proxy"\nnetwork.allow = ["a.invalid"]\n'
      'network.upstream = "http://%proxy.invalid:3128" #!', f"me:{LITERAL}@", ""),
     ("invisible-file", A + 'env.inherit = ["SSL_CERT_FILE"] #!\n%',
@@ -264,3 +273,9 @@ def test_the_example_job_fails_on_a_finding_or_on_wider_access(ana):
         result = ana.run("sh", job, "spawnd/policy.toml", "HEAD", "--system", cwd=top)
         assert result.code == code, result
         assert len(json.loads((top / "policy.sarif").read_text())["runs"][0]["results"]) == results
+
+
+def test_the_finding_for_a_tilde_gives_both_spellings(ana):
+    ana.write_policy(A + 'env.set.RUSTUP_HOME = "~/.rustup"')
+    found, = report(ana)["findings"]
+    assert f'"{ana.home}/.rustup"' in found["message"] and '"/home/a/.rustup"' in found["message"]

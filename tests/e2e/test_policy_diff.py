@@ -25,6 +25,14 @@ ORDERED = [
     ("ssh_agent.hosts", FILTER + 'ssh_agent.hosts = ["git@a.test"]', FILTER),
     ("ssh_agent.sign", FILTER, FILTER + 'ssh_agent.sign = ["git"]'),
     ("workspace.roots", 'workspace.roots = ["~/src/a"]', ROOTS),
+    ("workspace.shared_with", ROOTS + 'workspace.shared_with = ["review-a"]',
+     ROOTS + 'workspace.shared_with = ["review-*"]'),
+    ("workspace.show", ROOTS, ROOTS + 'workspace.show = [".env"]'),
+    ("git.guard", ROOTS, ROOTS + "git.guard = false"),
+    ("network.publish_to", "network.publish = [8000]",
+     'network.publish = [8000]\nnetwork.publish_to = "all"'),
+    ("limits.tmp", 'limits.tmp = "1G"', ""),
+    ("limits.tmp", "", 'limits.tmp = "64G"'),
     ("filesystem.read", ROOTS + 'filesystem.read = ["~/src/a/b", "~/src/a"]',
      ROOTS + 'filesystem.read = ["~/src/a", "~/src/a/b"]'),
     ("network.mode", PROXY, 'network.mode = "host"'),
@@ -154,3 +162,10 @@ def test_an_include_that_both_read_from_one_place_is_not_passed_over(account, ru
     policy = f'include = ["{account.home}/more/*.toml"]\n'
     assert "both policies include it" in run_diff(policy, policy).ok()
     run_diff(policy, policy, "--offline").failed(2, "cannot compare", "more/*.toml")
+
+
+def test_a_first_workspace_shows_what_it_allows_beyond_the_defaults(widenings):
+    loose = ROOTS + 'workspace.shared_with = ["*"]\nworkspace.show = [".env"]\ngit.guard = false'
+    for old in ("", P):
+        assert {key for _, key in widenings(old, P + loose)} >= {
+            "workspace.roots", "workspace.shared_with", "workspace.show", "git.guard"}

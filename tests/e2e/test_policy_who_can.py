@@ -149,3 +149,34 @@ def test_at_answers_from_the_policy_that_was_in_force(serve, account):
     account.run("spawnctl", "policy", "who-can", "prod", "--at", before).failed(2, "no policy")
     archives = list(account.state.glob("audit/policies/*"))
     assert archives and not any(canaries_in(path.read_text()) for path in archives)
+
+
+def test_a_workspace_is_a_route_only_where_the_broker_lets_two_share_it(account):
+    account.write_policy("""
+        [profiles.stranger]
+        workspace.roots = ["~/src"]
+        secrets.OWN.file = "own"
+        [profiles.work]
+        workspace = { roots = ["~/src/work"], shared_with = ["listed", "far"] }
+        secrets.T.file = "t"
+        may_spawn = ["child"]
+        [profiles.listed]
+        workspace.roots = ["~/src"]
+        secrets.L.file = "l"
+        [profiles.child]
+        workspace.roots = ["~/src"]
+        secrets.C.file = "c"
+        [profiles.far]
+        workspace.roots = ["~/far"]
+        # It has all that "listed" has, so it may write the projects of that one.
+        [profiles.richer]
+        workspace.roots = ["~/src/other"]
+        secrets = { L.file = "l", R.file = "r" }
+    """)
+    answer = ask(account, "T", *OFFLINE)
+    assert {one["profile"]: [(step["by"], step["to"]) for step in one["route"]]
+            for one in answer["profiles"]} == {
+        "work": [], "listed": [("workspace", "work")], "child": [("workspace", "work")],
+        "richer": [("workspace", "listed"), ("workspace", "work")]}
+    text = account.run("spawnctl", "policy", "who-can", "T", *OFFLINE).ok()
+    assert "as workspace.shared_with allows" in text and "as may_spawn allows" in text

@@ -70,10 +70,13 @@ def test_its_profiles_spawn_with_what_they_name(stage, account):
     assert broker.run("work", *nested("status", "echo", "child")).ok() == "child"
     assert broker.refusal("status", argv=["id"]) == "COMMAND_NOT_ALLOWED"
 
+    # These have other credentials than "work", so each gets a project of its own.
+    signers, onlines = account.mkdir("src/signer"), account.mkdir("src/online")
+    assert broker.refusal("signer") == "WORKSPACE_SHARED"
     sign = "echo text | ssh-keygen -Y sign -f ~/.ssh/work.pub -n "
-    assert "SSH SIGNATURE" in broker.sh("signer", sign + "git").ok()
-    broker.sh("signer", sign + "file").failed(None)
-    assert broker.environment("online")["API_TOKEN"].startswith("spawnd-placeholder-")
+    assert "SSH SIGNATURE" in broker.sh("signer", sign + "git", cwd=signers).ok()
+    broker.sh("signer", sign + "file", cwd=signers).failed(255)
+    assert broker.environment("online", cwd=onlines)["API_TOKEN"].startswith("spawnd-placeholder-")
     assert broker.run("remote", "pwd").ok() == "/usr"
 
 

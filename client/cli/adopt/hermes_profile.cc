@@ -86,7 +86,6 @@ class Translator {
           "home itself. Narrow workspace.roots.");
     }
     Add("workspace.roots", TomlList({root}));
-    Add("workspace.read_only", TomlList({".git/hooks", ".git/config"}));
   }
 
   void Docker() {

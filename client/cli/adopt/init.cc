@@ -23,12 +23,10 @@ constexpr char kHeading[] = R"(# A profile says what a command gets. It gets not
 version = 1
 )";
 
-constexpr char kReadOnly[] = R"(# Git would run what is written to these, outside the sandbox.
-workspace.read_only = [".git/hooks", ".git/config"]
-)";
-
-constexpr char kExamples[] = R"(# To give it a secret from a file beside this one, and some hosts:
-# secrets.GH_TOKEN.file = "github.token"
+constexpr char kExamples[] =
+    R"(# To let it use a token from a file beside this one. It holds only a placeholder, which the proxy
+# swaps for the token at these hosts:
+# secrets.GH_TOKEN = { file = "github.token", hosts = ["github.com", "api.github.com"] }
 # network.mode = "proxy"
 # network.allow = ["github.com", "api.github.com"]
 )";
@@ -45,7 +43,7 @@ network.publish = [1455]
 )";
 
 constexpr char kNested[] =
-    R"(# For its own sandbox. With this, workspace.read_only cannot keep it from .git/hooks.
+    R"(# For its own sandbox.
 syscalls.allow = ["@nested"]
 )";
 
@@ -81,7 +79,7 @@ absl::StatusOr<std::string> AgentProfile(const std::string& agent, const std::st
   ASSIGN_OR_RETURN(const Installation installation, FindAgent(agent));
   std::string text = Profile(agent, agent, root);
   // Root is refused @nested.
-  text += geteuid() == 0 ? kReadOnly : kNested;
+  if (geteuid() != 0) text += kNested;
   if (!installation.path.empty() || !installation.read.empty()) {
     text += "# Where it is installed, read-only.\n";
   }
@@ -126,7 +124,7 @@ absl::StatusOr<std::string> Init(const Arguments& arguments) {
                                    : "Add the profile on standard output to it."));
   }
   const std::string text =
-      absl::StrCat(kHeading, Profile("default", "sh", root), kReadOnly, kExamples, agent_profile);
+      absl::StrCat(kHeading, Profile("default", "sh", root), kExamples, agent_profile);
   ASSIGN_OR_RETURN(const std::vector<Objection> objections, CheckDraft(arguments, text));
   if (!objections.empty()) {
     return absl::FailedPreconditionError(

@@ -12,6 +12,7 @@
 #include "client/cli/json.h"
 #include "policy/model/credentials.h"
 #include "policy/plan/backends/backend.h"
+#include "policy/plan/state/sharing.h"
 #include "policy/review/questions.h"
 #include "policy/review/settings.h"
 
@@ -24,8 +25,9 @@ using policy::Strings;
 using Origin = std::optional<policy::Origins::Place>;
 
 const char* KindName(Mount::Kind kind) {
-  constexpr const char* kNames[] = {"bind",    "kept", "tmpfs", "proc",      "dev", "directory",
-                                    "symlink", "file", "pin",   "read_only", "hide"};
+  constexpr const char* kNames[] = {"bind",      "kept",      "tmpfs",    "proc", "dev",
+                                    "directory", "symlink",   "file",     "pin",  "read_only",
+                                    "hide",      "link_over", "bind_over"};
   return kNames[static_cast<int>(kind)];
 }
 
@@ -63,6 +65,7 @@ class Explanation {
   void AddEverything() {
     AddSettings();
     AddUsers();
+    AddSharers();
     json_["plan"] = nullptr;
     if (plan_.ok()) AddPlan(*plan_);
   }
@@ -159,6 +162,23 @@ class Explanation {
       }
     }
     Section("Who may use it", rows.empty() ? "  nobody\n" : Table(rows));
+  }
+
+  void AddSharers() {
+    Rows rows;
+    Json& sharers = json_["accepts_writes_of"] = Json::array();
+    for (const auto& [name, other] : review_.policy().profiles) {
+      const bool listed = AnyGlobMatches(profile_.workspace.shared_with, name);
+      if (name == profile_.name || profile_.workspace.roots.empty() ||
+          !(listed || LeadsTo(review_.policy(), profile_, name) ||
+            LeadsTo(review_.policy(), other, profile_.name))) {
+        continue;
+      }
+      const char* key = listed ? "workspace.shared_with" : "may_spawn";
+      sharers.push_back({{"profile", name}, {"key", key}});
+      rows.push_back({"  profile " + name, key});
+    }
+    if (!rows.empty()) Section("Whose writes it accepts in its projects", Table(rows));
   }
 
   void AddPlan(const SpawnPlan& plan) {

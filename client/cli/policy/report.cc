@@ -10,6 +10,7 @@
 #include "client/cli/policy/report_model.h"
 #include "policy/model/credentials.h"
 #include "policy/plan/backends/backend.h"
+#include "policy/review/settings.h"
 
 namespace spawnd::cli {
 namespace {
@@ -289,6 +290,18 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
   row("Inherits", profile.env.inherit);
   row("From the caller", profile.env.from_caller);
   row(profile.workspace.writable ? "Workspaces" : "Workspaces (read)", profile.workspace.roots);
+  row("Accepts writes of", profile.workspace.shared_with);
+  row("Hides", profile.workspace.hide);
+  row("Shows env files", profile.workspace.show);
+  if (!profile.workspace.roots.empty() && profile.workspace.writable)
+    row("Git guard", {profile.git.guard ? "on" : "off"});
+  if (!profile.network.publish.empty()) row("Ports serve", {profile.network.publish_to});
+  Strings limits;
+  for (const policy::Setting& setting : SettingsOf(*entry.access)) {
+    if (setting.origin && setting.key[0] == "limits")
+      limits.push_back(setting.Name() + " = " + setting.toml);
+  }
+  row("Limits", limits);
   row("Reads", each(profile.filesystem.read, source));
   row("Writes", each(profile.filesystem.write, source));
   row("Copies in", each(profile.filesystem.home_files, source));

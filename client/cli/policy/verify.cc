@@ -88,6 +88,12 @@ absl::StatusOr<Observations> Observe(const Client& client, const Command& comman
       "they make."));
 }
 
+absl::StatusOr<Observations> ObserveAlone(const GlobalOptions& options, const Command& command) {
+  BrokerAccess own_broker;
+  ASSIGN_OR_RETURN(const Client own, own_broker.ConnectToPrivate(options, /*builtin=*/false));
+  return Observe(own, command);
+}
+
 int Print(const policy::Review& review, const Arguments& arguments, const std::string& broker,
           const std::vector<Comparison>& all) {
   Json checks = Json::array();
@@ -198,24 +204,26 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
   if (client.ok() && restricted) {
     all.push_back({"commands", "the probe's shell", "refused", refused ? "refused" : "allowed"});
   }
-  if (!client.ok() || (restricted && refused)) {
-    broker = restricted ? "copy" : "private";
-    GlobalOptions options = {.policy = review->path(), .state_dir = arguments.global.state_dir};
-    if (restricted && access->profile.run_as) {
+  if (!client.ok() && !restricted) {
+    broker = "private";
+    seen =
+        ObserveAlone({.policy = review->path(), .state_dir = arguments.global.state_dir}, command);
+  }
+  // The copy has no real credential, and its state directory no records.
+  const bool shared = RefusalReason(seen.status()) == reason::kWorkspaceShared.name;
+  if (shared || (restricted && (refused || !client.ok()))) {
+    broker = "copy";
+    if (access->profile.run_as) {
       review->Skip("run_as: a private broker runs the copy as you");
       policy::Access own = *access;
       own.worker = own.requester;
       ASSIGN_OR_RETURN(plan, PlanFor(*review, own, request));
     }
-    if (restricted) {
-      ASSIGN_OR_RETURN(options.policy, WriteOpenCopy(*review, plan, scratch.directory()));
-      // In the real log, the copy would pass for a policy that is in force.
-      options.state_dir = scratch.directory() + "/state";
-      if (client.ok()) review->Skip("the running broker's own sandbox: it refuses the probe");
-    }
-    BrokerAccess own_broker;
-    ASSIGN_OR_RETURN(const Client own, own_broker.ConnectToPrivate(options, /*builtin=*/false));
-    seen = Observe(own, command);
+    ASSIGN_OR_RETURN(const std::string copy, WriteOpenCopy(*review, plan, scratch.directory()));
+    if (client.ok()) review->Skip("the running broker's own sandbox: it refuses the probe");
+    if (shared) review->Skip("the profile itself: it does not share this project with its writers");
+    // In the real log, the copy would pass for a policy that is in force.
+    seen = ObserveAlone({.policy = copy, .state_dir = scratch.directory() + "/state"}, command);
   }
   RETURN_IF_ERROR(seen.status());
   absl::c_move(Compare(*review, plan, *seen, listener.second), std::back_inserter(all));

@@ -23,6 +23,7 @@ using policy::Route;
 struct Version {
   std::unique_ptr<Review> review;
   std::map<std::string, std::string> loaded;
+  bool guards_projects = true;
 };
 
 absl::StatusOr<std::vector<Version>> VersionsAt(const Arguments& arguments,
@@ -47,6 +48,7 @@ absl::StatusOr<std::vector<Version>> VersionsAt(const Arguments& arguments,
       options.home = one.home;
     }
     ASSIGN_OR_RETURN(versions.emplace_back().review, Review::Load(path, options));
+    versions.back().guards_projects = one.guards_projects;
     versions.back().loaded = {
         {"host", one.host},
         {"time", absl::FormatTime("%Y-%m-%dT%H:%M:%SZ", one.load_time, absl::UTCTimeZone())}};
@@ -177,7 +179,7 @@ int PolicyWhoCanCommand(const Arguments& arguments) {
   policy::Strings texts;
   for (const Version& version : *versions) {
     const Review& review = *version.review;
-    const policy::Reach reach(review);
+    const policy::Reach reach(review, version.guards_projects);
     const policy::WhoCan found = policy::FindWhoCan(review, reach, secret, AsPath(review, secret));
     if (!arguments.global.json) {
       texts.push_back(ToText(version, found, secret));

@@ -138,7 +138,7 @@ Policy BuiltinPolicy() {
   policy.profiles[kBuiltinProfile] = {
       .name = kBuiltinProfile,
       .description = "The current project and a private home; no secrets, agent or network",
-      .workspace = {.roots = {"/"}, .read_only = {".git/hooks", ".git/config"}},
+      .workspace = {.roots = {"/"}},
       .filesystem = {.home = Lifetime::kPrivate},
   };
   return policy;

@@ -10,6 +10,7 @@
 #include "policy/model/routes.h"
 #include "policy/plan/network.h"
 #include "policy/plan/paths/covers.h"
+#include "policy/plan/state/names.h"
 
 namespace spawnd::policy {
 namespace {
@@ -179,8 +180,8 @@ class Layout {
     if (lifetime == Lifetime::kProfile) {
       mount.kind = Kind::kState;
       mount.brokers = true;
-      mount.source = JoinPath(broker_.state_dir, absl::StrCat("homes/", access_.caller.uid, "/",
-                                                              profile_.name, "/", name));
+      mount.source = absl::StrCat(HomesOf(broker_, access_.caller.uid), "/", profile_.name,
+                                  access_.home_suffix, "/", name);
       // Two uids could not use each other's files.
       if (broker_.system && access_.worker.uid != access_.caller.uid) {
         absl::StrAppend(&mount.source, ".", access_.worker.uid);

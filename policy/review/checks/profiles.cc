@@ -59,6 +59,9 @@ class ProfileChecks {
     CheckWrites(access);
     CheckEnvFiles(profile);
     CheckNested(profile);
+    CheckGuard(profile);
+    CheckPorts(profile);
+    CheckTildes(access);
   }
 
  private:
@@ -208,6 +211,43 @@ class ProfileChecks {
     if (covered.empty()) return;
     Add("nested-uncovers", profile, "syscalls.allow", "", "allows @nested, so it can rename ",
         covered[0], ", which uncovers that for the next spawn.");
+  }
+
+  void CheckGuard(const Profile& profile) {
+    const Workspace& workspace = profile.workspace;
+    if (profile.git.guard || !workspace.writable || workspace.roots.empty()) return;
+    Add("unguarded-git", profile, "git.guard", "",
+        "can write a project's git hooks and settings, which git then runs outside any sandbox.");
+  }
+
+  void CheckPorts(const Profile& profile) {
+    const Network& network = profile.network;
+    const std::vector<Holding>& holdings = reach_.HoldingsOf(profile.name);
+    if (network.publish_to != "all" || network.publish.empty() || holdings.empty()) return;
+    Add("published-to-all", profile, "network.publish_to", "", "has ", holdings[0].ToString(),
+        ", and its published ports serve every user of the machine.");
+  }
+
+  void CheckTildes(const Access& access) {
+    const Profile& profile = access.profile;
+    for (const auto& [name, value] : profile.env.set) {
+      // A search path has several.
+      const Strings paths = absl::StrSplit(value, ':');
+      const auto has_tilde = [](const std::string& path) { return IsWithin(path, "~"); };
+      if (absl::c_none_of(paths, has_tilde) || IsLiteralCredential(name, value)) continue;
+      const auto from = [&paths](const std::string& home) {
+        return Quoted(absl::StrJoin(paths, ":", [&home](std::string* out, const std::string& path) {
+          *out += ExpandHome(path, home);
+        }));
+      };
+      Add("unexpanded-tilde", profile, "env.set." + name, name, "sets ", name, " to ",
+          Quoted(value), ", which most programs take for a directory named \"~\". ",
+          BackendOf(profile).remote
+              ? "Write the remote account's home in its place."
+              : absl::StrCat("Write ", from(access.worker.home),
+                             " for your own, which needs a grant, or ", from(access.home),
+                             " for one in the worker's home."));
+    }
   }
 
   const Review& review_;

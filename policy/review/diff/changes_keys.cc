@@ -149,6 +149,13 @@ class Gains {
       std::string& message = forwards() ? gain.gained : gain.lost;
       if (!message.empty()) Add(direction_, gain.key, std::move(message));
     }
+    if (!forwards() || !a_.workspace.roots.empty() || b_.workspace.roots.empty()) return;
+    // With its first workspace, it gets all that it allows there beyond the defaults.
+    Profile usual = b_;
+    usual.workspace.show = usual.workspace.shared_with = {};
+    usual.git = {};
+    for (Gain& gain : GainsOver({usual, after_.worker}, {b_, after_.worker}, real, wanted))
+      Add(direction_, gain.key, std::move(gain.gained));
   }
 
   void OutsideVariables(const char* key, const Strings& had, const Strings& has, const char* from) {

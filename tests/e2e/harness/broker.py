@@ -9,10 +9,11 @@ from harness.account import canaries_in
 from harness.inside import INNER_SOCKET, Inside
 from harness.waiting import PATIENCE, readable, wait_for
 
-# In every policy: a workspace and nothing else.
+# In every policy: a workspace and nothing else. Most tests run all their profiles in one project.
 PLAIN = """
 [profiles.plain]
 workspace.roots = ["~/src"]
+workspace.shared_with = ["*"]
 """
 
 # Profiles a and b each have a TOKEN; c allows the name, but its file lacks it.

@@ -34,7 +34,8 @@ class System:
     def write_policy(self, policy, callers=EVERYTHING):
         roots = [str(account.home / "src") for account in (self.ana, self.ben)]
         return self.owner.write_policy(
-            f"{callers}\n{policy}\n[profiles.plain]\nworkspace.roots = {roots}\n")
+            f"{callers}\n{policy}\n[profiles.plain]\nworkspace.roots = {roots}\n"
+            'workspace.shared_with = ["*"]\n')
 
     def serve(self, policy="", callers=EVERYTHING, wrapper=()):
         self.write_policy(policy, callers)

@@ -82,7 +82,7 @@ TEST_F(PolicyKeys, EmptyAndBuiltinProfilesGrantOnlyWhatTheySay) {
   EXPECT_TRUE(Load("[profiles.p]").profiles["p"] == Profile{.name = "p"});
   const Profile builtin = BuiltinPolicy().profiles.at(kBuiltinProfile);
   EXPECT_TRUE(builtin == Load("[profiles.builtin]\ndescription = '" + builtin.description + R"('
-workspace = { roots = ["/"], read_only = [".git/hooks", ".git/config"] }
+workspace.roots = ["/"]
 filesystem.home = "private")")
                              .profiles["builtin"]);
 }

@@ -1,0 +1,35 @@
+#pragma once
+
+#include "base/daemon/mutex.h"
+#include "broker/state/locks.h"
+#include "policy/model/env/environment.h"
+#include "policy/plan/plan.h"
+#include "policy/plan/state/names.h"
+
+namespace spawnd::broker {
+
+// Remembers which profiles have written each directory, and keeps credentials out of the projects
+// of those that lack them. Safe to share between threads.
+class Projects {
+ public:
+  explicit Projects(const policy::BrokerConfig& config) : config_(config) {}
+
+  // Refuses the spawn as WORKSPACE_SHARED, or records it. It counts as running while `in_use`
+  // lasts.
+  absl::Status Enter(const policy::Policy& policy, const policy::SpawnPlan& plan,
+                     const policy::Environment& environment, InUse& in_use);
+
+  // Has the profile accept those that have written `trees`, or were refused because it ran there.
+  // `record` gets their names first. If it fails, nothing changes.
+  absl::Status Share(const policy::Access& access, const std::vector<policy::Resolved>& trees,
+                     absl::FunctionRef<absl::Status(const policy::Strings&)> record) const;
+
+ private:
+  const policy::BrokerConfig& config_;
+  const std::string tag_ = policy::PolicyTag(config_);
+  Mutex mutex_;
+  // Spawns that were admitted, each with the version of the records that it left.
+  std::map<std::string, std::string> admitted_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace spawnd::broker

@@ -1,0 +1,104 @@
+#include "policy/plan/state/sharing.h"
+
+#include <set>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "base/text.h"
+#include "policy/model/credentials.h"
+#include "policy/plan/state/names.h"
+
+namespace spawnd::policy {
+namespace {
+
+std::string CredentialPath(absl::string_view above, const Strings& step) {
+  return absl::StrCat(above, ShortHash(absl::StrJoin(step, absl::string_view("\0", 1))), "/");
+}
+
+bool IsReplaced(const Profile& profile, const std::string& name) {
+  return profile.env.set.contains(name) || AnyGlobMatches(profile.env.unset, name);
+}
+
+void AddAgentCredentials(const SshAgent& agent, Strings& all) {
+  const std::string whole = CredentialPath("agent/", {agent.socket});
+  if (agent.mode == SshAgent::Mode::kForward) all.push_back(whole);
+  if (agent.mode != SshAgent::Mode::kFilter) return;
+  for (const Strings* keys : {&agent.fingerprints, &agent.key_files}) {
+    for (const std::string& name : *keys) {
+      const std::string key = CredentialPath(whole, {name});
+      if (!agent.hosts) all.push_back(key + "login/");
+      for (const Login& login : agent.hosts.value_or(std::vector<Login>()))
+        all.push_back(CredentialPath(key + "login/", {login.ToString()}));
+      for (const std::string& kind : agent.sign) all.push_back(CredentialPath(key, {kind}));
+    }
+  }
+}
+
+}  // namespace
+
+Strings CredentialsOf(const Profile& profile,
+                      const std::multimap<std::string, std::string>& filed) {
+  Strings all;
+  for (const auto& [name, secret] : profile.secrets) {
+    if (IsReplaced(profile, name)) continue;
+    Strings source = secret.command;
+    source.push_back(source.empty() ? secret.file + secret.credential : secret.directory);
+    const std::string value = CredentialPath("secret/", source);
+    if (secret.hosts.empty()) all.push_back(value);
+    for (const HostRule& host : secret.hosts)
+      all.push_back(CredentialPath(value, {host.ToString()}));
+  }
+  for (const auto& [name, file] : filed) all.push_back(CredentialPath("env/" + name + "/", {file}));
+  for (const auto& [name, value] : profile.env.set) {
+    if (IsLiteralCredential(name, value)) all.push_back(CredentialPath("set/", {name, value}));
+  }
+  for (const Strings* list : {&profile.env.inherit, &profile.env.from_caller}) {
+    for (const std::string& pattern : *list) {
+      if (pattern != "*" && !IsCredentialName(absl::StrReplaceAll(pattern, {{"*", "_"}}))) continue;
+      const char* kind = list == &profile.env.inherit ? "inherited/" : "offered/";
+      all.push_back(pattern == "*" ? kind : CredentialPath(kind, {pattern}));
+    }
+  }
+  AddAgentCredentials(profile.ssh_agent, all);
+  return all;
+}
+
+Strings CredentialsAmong(const Profile& profile, const Strings& known) {
+  Strings all = CredentialsOf(profile);
+  for (const std::string& each : known) {
+    if (!each.starts_with("env/")) continue;
+    const std::string name = each.substr(4, each.find('/', 4) - 4);
+    if (!AnyGlobMatches(profile.env.allow, name) || profile.secrets.contains(name) ||
+        IsReplaced(profile, name)) {
+      continue;
+    }
+    for (const std::string& file : profile.env.files) {
+      if (each == CredentialPath("env/" + name + "/", {file})) all.push_back(each);
+    }
+  }
+  return all;
+}
+
+bool IncludesAll(const Strings& has, const Strings& wanted) {
+  return absl::c_all_of(wanted, [&has](const std::string& one) {
+    return absl::c_any_of(has, [&one](const std::string& own) { return one.starts_with(own); });
+  });
+}
+
+bool LeadsTo(const Policy& policy, const Profile& from, const std::string& to) {
+  std::set<std::string> seen;
+  for (Strings patterns = from.may_spawn; !patterns.empty();) {
+    const std::string pattern = patterns.back();
+    patterns.pop_back();
+    if (GlobMatches(pattern, to)) return true;
+    if (!seen.insert(pattern).second) continue;
+    for (const auto& [name, next] : policy.profiles) {
+      if (next.workspace.writable && !next.workspace.roots.empty() && GlobMatches(pattern, name))
+        patterns.insert(patterns.end(), next.may_spawn.begin(), next.may_spawn.end());
+    }
+  }
+  return false;
+}
+
+}  // namespace spawnd::policy
