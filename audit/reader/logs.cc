@@ -26,7 +26,7 @@ absl::Status Collect(const std::string& directory, Visited& visited, std::set<st
   ASSIGN_OR_RETURN(const std::vector<std::string> names, ListDirectory(fd.get()));
   for (const std::string& name : names) {
     // In a state directory, workers write there.
-    if (name == "homes" && absl::c_linear_search(names, "audit")) continue;
+    if ((name == "homes" || name == "guard") && absl::c_linear_search(names, "audit")) continue;
     const std::string path = JoinPath(directory, name);
     const bool exists = stat(path.c_str(), &info) == 0;
     if (exists && S_ISDIR(info.st_mode)) {

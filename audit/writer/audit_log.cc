@@ -39,6 +39,8 @@ Json Shortened(const policy::Strings& argv) {
   return kept;
 }
 
+uid_t CallerOf(const SpawnRecord& spawn) { return spawn.plan->access.caller.uid; }
+
 void AddBackend(const policy::Access& access, Json& record) {
   record["backend"] = policy::BackendOf(access.profile).name;
   record["target"] = policy::BackendTarget(access);
@@ -112,7 +114,9 @@ Json OwnFields(const policy::BrokerConfig& config) {
 AuditLog::AuditLog(const policy::BrokerConfig& config, const Retention& retention)
     : config_(config),
       store_(std::make_unique<AuditStore>(JoinPath(config.state_dir, "audit"), retention,
-                                          DumpAscii(OwnFields(config)))) {}
+                                          DumpAscii(OwnFields(config)),
+                                          config.system ? AuditStore::kNobody : config.owner.uid)) {
+}
 
 AuditLog::~AuditLog() = default;
 
@@ -143,7 +147,14 @@ absl::Status AuditLog::StartUpkeep() { return store_->StartUpkeep(); }
 
 bool AuditLog::IsStrained() { return store_->IsStrained(); }
 
-void AuditLog::Loaded(const PolicyVersion& policy) { store_->Write("", &policy).IgnoreError(); }
+void AuditLog::Loaded(const PolicyVersion& policy) {
+  store_->Write("", &policy, AuditStore::kNobody).IgnoreError();
+}
+
+absl::Status AuditLog::Pace(const policy::Caller& caller, const WaitContext& wait) {
+  ASSIGN_OR_RETURN(const absl::Duration delay, store_->Delay(caller.uid));
+  return delay == absl::ZeroDuration() ? absl::OkStatus() : wait.Poll({}, delay);
+}
 
 absl::StatusOr<Recorded> AuditLog::Spawn(const SpawnRecord& spawn) {
   const policy::SpawnPlan& plan = *spawn.plan;
@@ -173,14 +184,14 @@ absl::StatusOr<Recorded> AuditLog::Spawn(const SpawnRecord& spawn) {
     record["shortened"] = true;
     line = DumpAscii(record);
   }
-  RETURN_IF_ERROR(store_->Write(line, spawn.policy.get()));
+  RETURN_IF_ERROR(store_->Write(line, spawn.policy.get(), CallerOf(spawn)));
   return Recorded();
 }
 
 absl::Status AuditLog::Signature(const SpawnRecord& spawn, const Details& details) {
   Json record = Begin("signature", spawn);
   for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
-  return store_->Write(DumpAscii(record), spawn.policy.get());
+  return store_->Write(DumpAscii(record), spawn.policy.get(), CallerOf(spawn));
 }
 
 absl::Status AuditLog::Change(const char* event, const PolicyVersion* policy,
@@ -188,7 +199,7 @@ absl::Status AuditLog::Change(const char* event, const PolicyVersion* policy,
                               const Details& details) {
   Json record = Begin(event, policy, caller, UserName(caller), profile);
   for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
-  return store_->Write(DumpAscii(record), policy);
+  return store_->Write(DumpAscii(record), policy, caller.uid);
 }
 
 absl::Status AuditLog::SandboxStart(const SpawnRecord& first, const std::string& replaces,
@@ -201,7 +212,7 @@ absl::Status AuditLog::SandboxStart(const SpawnRecord& first, const std::string&
     record["replaces"] = replaces;
     record["message"] = ToUtf8(why);
   }
-  return store_->Write(DumpAscii(record), first.policy.get());
+  return store_->Write(DumpAscii(record), first.policy.get(), CallerOf(first));
 }
 
 void AuditLog::SandboxEnd(const SpawnRecord& spawn, const char* cause, const std::string& message) {
@@ -209,7 +220,7 @@ void AuditLog::SandboxEnd(const SpawnRecord& spawn, const char* cause, const std
   record.erase("spawn_id");
   record["cause"] = cause;
   record["message"] = ToUtf8(message);
-  store_->Note(DumpAscii(record), spawn.policy.get());
+  store_->Note(DumpAscii(record), spawn.policy.get(), CallerOf(spawn));
 }
 
 void AuditLog::Refusal(const PolicyVersion* policy, const policy::Caller& caller,
@@ -258,7 +269,7 @@ void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t d
   record["memory_limit_kills"] = usage.memory_limit_kills();
   record["process_limit_hits"] = usage.process_limit_hits();
   record["denials"] = denials;
-  store_->Note(DumpAscii(record), spawn.policy.get());
+  store_->Note(DumpAscii(record), spawn.policy.get(), CallerOf(spawn));
 }
 
 void AuditLog::Reload(const PolicyVersion* policy, const absl::Status& outcome,
@@ -271,14 +282,14 @@ void AuditLog::Reload(const PolicyVersion* policy, const absl::Status& outcome,
     record["stopped"].push_back({{"spawn_id", spawn.spawn_id()}, {"message", spawn.message()}});
   }
   if (!outcome.ok()) return NoteIfAffordable(record, policy);
-  store_->Note(DumpAscii(record), policy);
+  store_->Note(DumpAscii(record), policy, AuditStore::kNobody);
 }
 
 void AuditLog::FailedStart(const SpawnRecord& spawn, const absl::Status& why) {
   Json record = Begin("exit", spawn);
   record["cause"] = "failed";
   AddReason(why, record);
-  store_->Note(DumpAscii(record), spawn.policy.get());
+  store_->Note(DumpAscii(record), spawn.policy.get(), CallerOf(spawn));
 }
 
 Json AuditLog::Begin(const char* event, const PolicyVersion* policy, const policy::Caller& caller,

@@ -14,13 +14,14 @@ constexpr size_t kMaxBudgets = 32;
 
 }  // namespace
 
-bool AuditBudget::Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind) {
+bool AuditBudget::Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind,
+                        bool fit) {
   const absl::Time now = MonotonicNow();
   std::erase_if(full_at_, [now](const auto& entry) { return entry.second <= now; });
   if (!full_at_.contains(uid) && full_at_.size() >= kMaxBudgets) uid = kOthers;
   absl::Time& full_at = full_at_.try_emplace(uid, now).first->second;
   const absl::Time after = full_at + absl::Seconds(std::max(1.0, bytes / kBytesPerSecond));
-  if (after > now + kBudget) {
+  if (!fit || after > now + kBudget) {
     if (uid != kOthers) suppressed_[uid].user = user;
     ++suppressed_[uid].counts[kind];
     return false;

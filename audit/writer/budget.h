@@ -22,8 +22,9 @@ class AuditBudget {
     std::map<std::string, uint64_t> counts;  // By kind.
   };
 
-  // Whether `uid` may write a record of `bytes`. If not, it is counted as one of `kind`.
-  bool Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind);
+  // Whether `uid` may write a record of `bytes`, which must also `fit` elsewhere. If not, it is
+  // counted as one of `kind`.
+  bool Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind, bool fit);
 
   // Whether a new broker, with its full budgets, would let a flood go faster.
   bool IsStrained() const;

@@ -15,6 +15,8 @@ namespace {
 constexpr absl::Duration kAnnounceEvery = absl::Seconds(5);
 constexpr absl::Duration kCountEvery = absl::Minutes(1);
 constexpr absl::Duration kPruneEvery = absl::Hours(1);
+constexpr absl::Duration kLongestDelay = absl::Seconds(10);
+constexpr size_t kChainBytes = 200;  // About what the writer adds to a record.
 
 }  // namespace
 
@@ -38,32 +40,65 @@ absl::Status AuditStore::StartUpkeep() {
   return absl::OkStatus();
 }
 
-absl::Status AuditStore::Write(absl::string_view fields, const PolicyVersion* policy) {
+absl::Status AuditStore::Write(absl::string_view fields, const PolicyVersion* policy, uid_t uid) {
   const MutexLock lock(mutex_);
-  return WriteLocked(fields, policy, /*strict=*/true);
+  RETURN_IF_ERROR(DelayLocked(uid).status());
+  RETURN_IF_ERROR(WriteLocked(fields, policy, /*strict=*/true));
+  Charge(uid, fields.size());
+  return absl::OkStatus();
 }
 
-void AuditStore::Note(absl::string_view fields, const PolicyVersion* policy) {
+void AuditStore::Note(absl::string_view fields, const PolicyVersion* policy, uid_t uid) {
   const MutexLock lock(mutex_);
-  WriteLocked(fields, policy, /*strict=*/false).IgnoreError();
+  if (WriteLocked(fields, policy, /*strict=*/false).ok()) Charge(uid, fields.size());
 }
 
 void AuditStore::NoteIfAffordable(absl::string_view fields, const PolicyVersion* policy, uid_t uid,
                                   const std::string& user, const std::string& kind) {
   const MutexLock lock(mutex_);
-  if (!budget_.Spend(uid, user, fields.size(), kind)) return;
-  WriteLocked(fields, policy, /*strict=*/false).IgnoreError();
+  // Those who may not call at all have one share between them: one user can have thousands of uids.
+  const uid_t payer =
+      kind.ends_with(std::string(reason::kCallerNotAllowed.name)) ? AuditBudget::kOthers : uid;
+  const bool fit = Debt(payer, fields.size()) == absl::ZeroDuration();
+  if (!budget_.Spend(uid, user, fields.size(), kind, fit)) return;
+  if (WriteLocked(fields, policy, /*strict=*/false).ok()) Charge(payer, fields.size());
 }
 
 bool AuditStore::Affords(uid_t uid, const std::string& user, size_t bytes,
                          const std::string& kind) {
   const MutexLock lock(mutex_);
-  return budget_.Spend(uid, user, bytes, kind);
+  return budget_.Spend(uid, user, bytes, kind, Debt(uid, bytes) == absl::ZeroDuration());
+}
+
+absl::StatusOr<absl::Duration> AuditStore::Delay(uid_t uid) {
+  const MutexLock lock(mutex_);
+  return DelayLocked(uid);
 }
 
 bool AuditStore::IsStrained() {
   const MutexLock lock(mutex_);
-  return budget_.IsStrained();
+  return budget_.IsStrained() || shares_.IsStrained();
+}
+
+uint64_t AuditStore::RoomFor(uid_t uid) const {
+  return uid == owner_ || uid == kNobody ? UINT64_MAX : std::min(max_bytes_, writer_.last_room());
+}
+
+void AuditStore::Charge(uid_t uid, size_t bytes) {
+  if (RoomFor(uid) != UINT64_MAX) shares_.Charge(uid, bytes + kChainBytes, RoomFor(uid));
+}
+
+absl::Duration AuditStore::Debt(uid_t uid, size_t bytes) const {
+  return RoomFor(uid) == UINT64_MAX ? absl::ZeroDuration() : shares_.Debt(uid, bytes, RoomFor(uid));
+}
+
+absl::StatusOr<absl::Duration> AuditStore::DelayLocked(uid_t uid) const {
+  const absl::Duration debt = Debt(uid, 0);
+  if (debt <= kLongestDelay) return debt;
+  return Refuse(reason::kLimitExceeded, "uid ", uid,
+                " has used its share of the audit log. Try again in ",
+                absl::ToInt64Seconds(debt) + 1, " s, or have the broker's owner ",
+                RoomFor(uid) < max_bytes_ ? "free some disk space." : "raise --audit-max-size.");
 }
 
 absl::Status AuditStore::WriteLocked(absl::string_view fields, const PolicyVersion* policy,
@@ -86,7 +121,12 @@ absl::Status AuditStore::WriteLocked(absl::string_view fields, const PolicyVersi
 
 absl::Status AuditStore::RecordPolicy(const PolicyVersion& policy) {
   if (policy.recorded_in == writer_.generation()) return absl::OkStatus();
-  RETURN_IF_ERROR(Archive(writer_.directory(), policy.hash, policy.texts));
+  absl::Status archived = Archive(directory_, policy.hash, policy.texts);
+  if (absl::IsResourceExhausted(archived)) {
+    writer_.SpendSpare();
+    archived = Archive(directory_, policy.hash, policy.texts);
+  }
+  RETURN_IF_ERROR(archived);
   RETURN_IF_ERROR(writer_.Append(policy.fields));
   policy.recorded_in = writer_.generation();
   return absl::OkStatus();

@@ -6,6 +6,7 @@
 
 #include "audit/writer/budget.h"
 #include "audit/writer/retention.h"
+#include "audit/writer/shares.h"
 #include "audit/writer/writer.h"
 #include "base/daemon/mutex.h"
 
@@ -24,8 +25,14 @@ struct PolicyVersion {
 // Puts records in the log, and looks after it. Safe to share between threads.
 class AuditStore {
  public:
-  AuditStore(const std::string& directory, const Retention& retention, std::string own_fields)
+  static constexpr uid_t kNobody = -2;
+
+  // `owner` is the user whose own log this is, or kNobody. It is held to no share.
+  AuditStore(const std::string& directory, const Retention& retention, std::string own_fields,
+             uid_t owner)
       : prunes_(retention != Retention()),
+        max_bytes_(retention.bytes),
+        owner_(owner),
         directory_(directory),
         writer_(directory, retention.file_bytes(), std::move(own_fields)),
         pruner_(directory, retention) {}
@@ -36,11 +43,12 @@ class AuditStore {
   absl::Status StartUpkeep();
 
   // Writes `fields`, a JSON object, unless it is empty. Each file gets the record of a `policy`
-  // before any that names it, so that pruning older files takes nothing that it needs.
-  absl::Status Write(absl::string_view fields, const PolicyVersion* policy);
+  // before any that names it, so that pruning older files takes nothing that it needs. It refuses
+  // if `uid`, whose record it is, is far past its share.
+  absl::Status Write(absl::string_view fields, const PolicyVersion* policy, uid_t uid);
 
   // For a record of what cannot be undone. It is written even if its policy cannot be archived.
-  void Note(absl::string_view fields, const PolicyVersion* policy);
+  void Note(absl::string_view fields, const PolicyVersion* policy, uid_t uid);
 
   // Like Note, within the budget of `uid`.
   void NoteIfAffordable(absl::string_view fields, const PolicyVersion* policy, uid_t uid,
@@ -49,23 +57,33 @@ class AuditStore {
   // Charges the same budget for `bytes`. If they do not fit, it counts one of `kind`.
   bool Affords(uid_t uid, const std::string& user, size_t bytes, const std::string& kind);
 
+  // How long `uid` must wait to be within its share of the log. It refuses if that is too long.
+  absl::StatusOr<absl::Duration> Delay(uid_t uid);
+
   bool IsStrained();
 
  private:
   absl::Status WriteLocked(absl::string_view fields, const PolicyVersion* policy, bool strict)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status RecordPolicy(const PolicyVersion& policy) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  uint64_t RoomFor(uid_t uid) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Charge(uid_t uid, size_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Duration Debt(uid_t uid, size_t bytes) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<absl::Duration> DelayLocked(uid_t uid) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void RecordSuppressed() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Announce(const Head& head);
   void Prune();
   void Upkeep();
 
   const bool prunes_;
+  const uint64_t max_bytes_;
+  const uid_t owner_;
   const std::string directory_;
   // Held over each write, because it gives the records their order.
   Mutex mutex_;
   Writer writer_ ABSL_GUARDED_BY(mutex_);
   AuditBudget budget_ ABSL_GUARDED_BY(mutex_);
+  AuditShares shares_ ABSL_GUARDED_BY(mutex_);
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   CondVar changed_;
   std::thread upkeep_;

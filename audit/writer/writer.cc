@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/statvfs.h>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
@@ -15,6 +16,9 @@
 
 namespace spawnd::audit {
 namespace {
+
+constexpr char kSpare[] = "spare";
+constexpr uint64_t kMostReservedBytes = 8 << 20;
 
 bool IsSameFile(const struct stat& a, const struct stat& b) {
   return a.st_dev == b.st_dev && a.st_ino == b.st_ino;
@@ -56,7 +60,30 @@ absl::Status Writer::Locked(absl::FunctionRef<absl::Status()> work) {
     file_.Reset();
     return ready;
   }
+  if (left_.st_size >= renew_at_) Reserve();
   return work();
+}
+
+// A file system that cannot reserve is used without.
+void Writer::Reserve() {
+  constexpr uint64_t kLeastBytes = 4096;
+  struct statvfs disk = {};
+  fstatvfs(file_.get(), &disk);
+  const uint64_t part = std::max<uint64_t>(disk.f_blocks * disk.f_frsize / 16, kLeastBytes);
+  reserve_bytes_ = static_cast<off_t>(std::min({kMostReservedBytes, part, max_file_bytes_}));
+  const auto lacks_room = [this](int file, off_t from) {
+    return (file < 0 || fallocate(file, FALLOC_FL_KEEP_SIZE, from, reserve_bytes_) != 0) &&
+           (errno == ENOSPC || errno == EDQUOT);
+  };
+  disk_full_ = lacks_room(file_.get(), left_.st_size);
+  if (disk_full_) return;
+  const UniqueFd spare(
+      openat(lock_.get(), kSpare, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
+  if (!lacks_room(spare.get(), 0)) renew_at_ = left_.st_size + reserve_bytes_ / 8;
+}
+
+void Writer::SpendSpare() {
+  if (unlinkat(lock_.get(), kSpare, 0) == 0) renew_at_ = 0;
 }
 
 absl::Status Writer::Lock() {
@@ -135,6 +162,7 @@ absl::Status Writer::Open(std::string path, int flags) {
   RETURN_IF_ERROR(Check(file_.get(), "cannot open ", path));
   RETURN_IF_ERROR(Check(fstat(file_.get(), &left_), "cannot examine ", path));
   if (path != path_ || !IsSameFile(before, left_) || left_.st_size == 0) ++generation_;
+  if (path != path_) renew_at_ = 0;
   path_ = std::move(path);
   return absl::OkStatus();
 }
@@ -157,10 +185,14 @@ absl::Status Writer::Mend(const std::string& torn) {
 
 absl::Status Writer::Rotate() {
   if (file_.valid()) {
+    Check(ftruncate(file_.get(), left_.st_size)).IgnoreError();  // Frees what is reserved.
     RETURN_IF_ERROR(Check(left_.st_size == 0 ? unlink(path_.c_str()) : fchmod(file_.get(), 0400),
                           "cannot seal ", path_));
   }
-  return Open(JoinPath(directory_, FileName(head_.seq + 1, now_)), O_CREAT | O_EXCL);
+  const std::string name = FileName(head_.seq + 1, now_);
+  const bool spare =
+      renameat2(lock_.get(), kSpare, lock_.get(), name.c_str(), RENAME_NOREPLACE) == 0;
+  return Open(JoinPath(directory_, name), spare ? 0 : O_CREAT | O_EXCL);
 }
 
 absl::Status Writer::Append(absl::string_view fields) {
@@ -172,6 +204,7 @@ absl::Status Writer::Append(absl::string_view fields) {
         pwrite(file_.get(), &line[done], line.size() - done, left_.st_size + done));
     if (written <= 0) {
       absl::Status failure = ErrnoError("cannot write");
+      renew_at_ = 0;
       // If this fails too, the next turn finds a torn tail.
       if (ftruncate(file_.get(), left_.st_size) != 0) file_.Reset();
       return failure;

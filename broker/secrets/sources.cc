@@ -1,20 +1,21 @@
 #include "broker/secrets/sources.h"
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
-#include "base/files.h"
+#include "absl/time/clock.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/secrets/secret_command.h"
+#include "broker/secrets/settled_file.h"
 #include "policy/model/load/load.h"
 
 namespace spawnd::broker {
 namespace {
 
 absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::string& path,
-                                  absl::string_view key, size_t limit) {
-  const absl::StatusOr<UniqueFd> file = OpenRegularFile(path);
-  absl::StatusOr<Secret> content = file.ok() ? ReadSecret(file->get(), limit) : file.status();
+                                  absl::string_view key, size_t limit, const WaitContext& wait) {
+  absl::StatusOr<Secret> content = ReadSettledFile(path, limit, wait);
   if (content.ok()) return content;
   if (absl::IsOutOfRange(content.status())) {
     return Refuse(
@@ -25,12 +26,19 @@ absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::str
   }
   return Refuse(reason::kSourceUnavailable, "profile ", Quoted(profile.name), " cannot read ",
                 Printable(path), " (", key, "): ", content.status().message(),
-                ". Make it a regular file that the broker may read.");
+                absl::IsAborted(content.status())
+                    ? ". Try again when its writer has closed it."
+                    : ". Make it a regular file that the broker may read.");
 }
 
 absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::SecretSource& secret,
                                  absl::string_view key, const WaitContext& wait) {
+  const absl::Time start = absl::Now();
   absl::StatusOr<Secret> output = RunSecretCommand(secret, plan.sources.search_path, wait);
+  const auto unsettled = [start](const std::string& path) { return IsUnsettled(path, start); };
+  if (output.ok() && output->empty() && absl::c_any_of(plan.sources.inputs, unsettled)) {
+    output = absl::AbortedError("printed nothing while one of its files was being written");
+  }
   if (output.ok()) return output;
   return Refuse(reason::kSourceUnavailable, "profile ", Quoted(plan.access.profile.name),
                 " has no value for ", key, ": its command ", Quoted(secret.command[0]), " ",
@@ -73,7 +81,7 @@ absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& 
   policy::EnvironmentSources sources;
   for (const std::string& path : plan.sources.env_files) {
     ASSIGN_OR_RETURN(sources.files.emplace_back(),
-                     ReadSource(profile, path, "env.files", policy::kMaxEnvFileBytes));
+                     ReadSource(profile, path, "env.files", policy::kMaxEnvFileBytes, wait));
   }
   for (const auto& named : profile.secrets) {
     const std::string& name = named.first;
@@ -81,8 +89,8 @@ absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& 
     const auto fetch = [&] {
       const std::string key = absl::StrCat("secrets.", name);
       if (!secret.command.empty()) return RunSource(plan, secret, key, wait);
-      return ReadSource(profile, plan.sources.secret_files.at(name), key,
-                        policy::kMaxVariableBytes);
+      return ReadSource(profile, plan.sources.secret_files.at(name), key, policy::kMaxVariableBytes,
+                        wait);
     };
     const SecretCache::Key key = {plan.access.caller.uid, profile.name, plan.workspace.path(),
                                   name};

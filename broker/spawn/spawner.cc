@@ -109,6 +109,7 @@ class Spawn {
  private:
   // Makes the plan and the environment.
   absl::Status Decide() {
+    RETURN_IF_ERROR(parts_.audit.Pace(caller_, wait_));
     RETURN_IF_ERROR(CheckKnownFields(call_->request));
     ASSIGN_OR_RETURN(ParsedCommand command, ParseCommand(call_->request.command()));
     ASSIGN_OR_RETURN(policy::Access access,

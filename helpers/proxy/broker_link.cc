@@ -27,6 +27,7 @@ Task<std::vector<UniqueFd>> BrokerLink::Accept() {
     if (IsClosed(said.status())) {
       ended_ = true;
       socket_.cancel();
+      for (auto& [id, answer] : answers_) answer.changed.Notify();
       co_return fds;
     }
     // A wake-up can be for a message that has been read since.
@@ -61,23 +62,38 @@ Task<> BrokerLink::Send(const FromProxy& message) {
   }
 }
 
-Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& endpoint, ProxyConnection& connection) {
-  connection.outside.Close();
+// With no `socket` to fill, it only has the destination judged.
+Task<ToProxy::Dialled> BrokerLink::Ask(const Endpoint& endpoint, Signal& changed,
+                                       UniqueFd* socket) {
   const uint64_t id = ++next_id_;
-  Answer& answer = answers_.emplace(id, Answer{connection.changed}).first->second;
+  Answer& answer = answers_.emplace(id, Answer{changed}).first->second;
   const absl::Cleanup forget = [this, id] { answers_.erase(id); };
   FromProxy message;
   message.mutable_dial()->set_id(id);
   message.mutable_dial()->set_host(endpoint.host);
   message.mutable_dial()->set_port(endpoint.port);
+  message.mutable_dial()->set_judge_only(socket == nullptr);
   co_await Send(message);
-  while (!answer.dialled && !ended_) co_await connection.changed.Wait();
+  while (!answer.dialled && !ended_) co_await changed.Wait();
   if (!answer.dialled || ended_) throw std::runtime_error("the sandbox has ended");
-  if (answer.dialled->status() != 0) {
-    throw Refusal(static_cast<int>(answer.dialled->status()), answer.dialled->message());
-  }
-  connection.outside.Open(std::move(answer.socket));
+  if (socket != nullptr) *socket = std::move(answer.socket);
   co_return *answer.dialled;
+}
+
+Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& endpoint, ProxyConnection& connection) {
+  connection.outside.Close();
+  UniqueFd socket;
+  const ToProxy::Dialled dialled = co_await Ask(endpoint, connection.changed, &socket);
+  if (dialled.status() != 0) throw Refusal(static_cast<int>(dialled.status()), dialled.message());
+  connection.outside.Open(std::move(socket));
+  co_return dialled;
+}
+
+Task<bool> BrokerLink::Allows(const Endpoint& endpoint) {
+  // The tunnel waits on its connection's own signal meanwhile.
+  Signal answered(socket_.get_executor());
+  const ToProxy::Dialled judged = co_await Ask(endpoint, answered, nullptr);
+  co_return judged.status() == 0;
 }
 
 Task<> BrokerLink::Deny(Reason reason, const Refusal& refusal, const Endpoint& endpoint) {

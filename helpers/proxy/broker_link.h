@@ -24,6 +24,9 @@ class BrokerLink {
   // Opens `connection.outside`, or throws the broker's Refusal.
   Task<ToProxy::Dialled> Dial(const Endpoint& endpoint, ProxyConnection& connection);
 
+  // Whether the profile may go there. If not, the broker has told the caller.
+  Task<bool> Allows(const Endpoint& endpoint);
+
   Task<> Deny(Reason reason, const Refusal& refusal, const Endpoint& endpoint);
 
   // The latest. They may change at any co_await.
@@ -37,6 +40,7 @@ class BrokerLink {
   };
 
   Task<> Send(const FromProxy& message);
+  Task<ToProxy::Dialled> Ask(const Endpoint& endpoint, Signal& changed, UniqueFd* socket);
   void Configure(int file);
 
   boost::asio::posix::stream_descriptor socket_;

@@ -1,15 +1,19 @@
 #include "helpers/proxy/client_handler.h"
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "helpers/proxy/exchange.h"
+#include "helpers/proxy/text/client_hello.h"
 
 namespace spawnd::proxy {
 namespace {
 
 constexpr char kTlsHandshake = 0x16;
+constexpr size_t kRecordHeadBytes = 5;
+constexpr absl::string_view kAccessDenied("\x15\x03\x03\x00\x02\x02\x31", 7);  // A fatal alert.
 // A connection that has more than this to hide in its replies takes no more requests.
 constexpr size_t kMaxHiddenCount = 256;
 constexpr size_t kMaxHiddenBytes = 256 << 10;
@@ -61,7 +65,7 @@ class ClientHandler {
     }
     co_await ReadHead(client_, *request_);
     const Head& head = request_->head;
-    if (intercepting_) co_return co_await ForwardIntercepted();
+    if (in_tunnel_) co_return co_await ForwardFromTunnel();
     if (head.method == "CONNECT") co_return co_await Connect();
     const std::optional<Url> url = SplitUrl(head.target);
     if (!url) {
@@ -86,21 +90,81 @@ class ClientHandler {
       co_await connection_.AwaitFirstWord();
       intercepting_ = client_.input.starts_with(kTlsHandshake) && server_.input.empty();
     }
+    in_tunnel_ = intercepting_;
     if (intercepting_) co_return co_await client_.Handshake(tls_.AsServer(route_.host()));
+    if (route_.http_only()) {
+      co_await connection_.AwaitFirstWord();
+      const std::string& first = client_.input;
+      in_tunnel_ = !first.empty() && absl::ascii_isalpha(first[0]) &&
+                   first.find('/') < first.find('\n') && server_.input.empty();
+      if (in_tunnel_) co_return true;
+    }
     Scrubber none;
-    co_await connection_.Tunnel(none);
+    Task<> tunnel = connection_.Tunnel(none, CheckHello());
+    co_await std::move(tunnel);
     co_return false;
   }
 
-  Task<bool> ForwardIntercepted() {
+  // One server may serve many hosts, and goes by the name in the hello.
+  Task<> CheckHello() {
+    HelloReader hello;
+    HelloReader::Verdict verdict = hello.Read(client_.input);
+    while (verdict == HelloReader::kIncomplete && !client_.ended()) {
+      co_await client_.Fill();
+      verdict = hello.Read(client_.input);
+    }
+    if (verdict == HelloReader::kMalformed) {
+      const Refusal refusal(
+          421, absl::StrCat("the tunnel to ", endpoint_.ToString(),
+                            " began like TLS, but not with a hello that names at most one host. "
+                            "Use another TLS client."));
+      co_await broker_.Deny(HOST_MISMATCH, refusal, endpoint_);
+    } else if (verdict == HelloReader::kHello) {
+      const Endpoint named = {hello.name(), endpoint_.port};
+      if (named.host.empty() || named.Is(endpoint_)) co_return;
+      const bool allowed = co_await broker_.Allows(named);
+      if (allowed) co_return;
+    } else if (verdict == HelloReader::kNotTls && route_.http_only()) {
+      co_await CheckNotHttp();
+      co_return;
+    } else if (verdict == HelloReader::kNotTls || client_.input.size() <= kRecordHeadBytes) {
+      co_return;
+    }
+    co_await client_.Write(std::string(kAccessDenied));
+    co_await client_.Flush();
+    throw std::runtime_error("the hello was refused");
+  }
+
+  // A request that comes in pieces must not slip by unread. Its first line has a "/".
+  Task<> CheckNotHttp() {
+    for (bool begun = false;;) {
+      for (const char c : client_.input) {
+        if (c == '\n' && begun) co_return;
+        begun = begun || absl::ascii_isgraph(c);
+        if (c != '/') continue;
+        const Refusal refusal(
+            421, absl::StrCat("the tunnel to ", endpoint_.ToString(),
+                              " did not begin with a plain HTTP request. For another protocol, "
+                              "give that port in network.allow."));
+        co_await broker_.Deny(HOST_MISMATCH, refusal, endpoint_);
+        throw std::runtime_error("the request was refused");
+      }
+      co_await server_.Write(std::exchange(client_.input, {}));
+      if (client_.ended()) co_return;
+      co_await client_.Fill();
+    }
+  }
+
+  Task<bool> ForwardFromTunnel() {
     const Head& head = request_->head;
-    if (head.method == "TRACE" || head.method == "CONNECT") {
+    if (intercepting_ && (head.method == "TRACE" || head.method == "CONNECT")) {
       throw Refusal(405, head.method + " is not passed on to a host that is sent a secret.");
     }
     const std::optional<Url> url = SplitUrl(head.target);
     const std::vector<std::string> hosts = ValuesOf(head.fields, "Host");
-    const std::optional<Endpoint> named = SplitAuthority(hosts.size() == 1 ? hosts[0] : "", 443);
-    const bool target_agrees = url ? url->https && url->endpoint.Is(endpoint_)
+    const std::optional<Endpoint> named =
+        SplitAuthority(hosts.size() == 1 ? hosts[0] : "", intercepting_ ? 443 : 80);
+    const bool target_agrees = url ? url->https == intercepting_ && url->endpoint.Is(endpoint_)
                                    : head.target.starts_with('/') || head.target == "*";
     if (!named || !named->Is(endpoint_) || !target_agrees) {
       const Refusal refusal(
@@ -123,7 +187,7 @@ class ClientHandler {
           server_.is_open() && !server_.ended() && !server_.deaf() && server_.input.empty();
       // A 101 through an upstream proxy that knows nothing of it would leave the worker talking to
       // that proxy, so an upgrade gets a tunnel.
-      if (!reused) co_await Dial(intercepting_ || forwarded.upgrade);
+      if (!reused) co_await Dial(in_tunnel_ || forwarded.upgrade);
       if (intercepting_ && server_.tls() == nullptr) co_await CheckServer();
       Head head = forwarded;
       if (intercepting_) AddRealValues(head);
@@ -241,7 +305,8 @@ class ClientHandler {
   Endpoint endpoint_;
   ToProxy::Dialled route_;
   bool to_upstream_ = false;
-  bool intercepting_ = false;
+  bool in_tunnel_ = false;     // The requests come through a tunnel to `endpoint_`.
+  bool intercepting_ = false;  // And in TLS.
   // A value that has been replaced stays here: the server may yet repeat it on this connection.
   Hidden hidden_;
 };

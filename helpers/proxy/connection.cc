@@ -53,7 +53,8 @@ bool SetOption(int socket, int level, int name, const T& value) {
   return setsockopt(socket, level, name, &value, sizeof(value)) == 0;
 }
 
-Task<> Pump(Stream& from, Stream& to, Scrubber& scrubber) {
+Task<> Pump(Stream& from, Stream& to, Scrubber& scrubber, Task<> check = {}) {
+  if (check.valid()) co_await std::move(check);
   while (true) {
     scrubber.Scrub(from.input, from.ended());
     // Holds nothing back: a frame may end in a word, and the peer waits for all of it.
@@ -302,10 +303,10 @@ Subtask::Subtask(Signal& changed, Task<> task) {
   });
 }
 
-Task<> ProxyConnection::Tunnel(Scrubber& scrubber) {
+Task<> ProxyConnection::Tunnel(Scrubber& scrubber, Task<> check) {
   delivering = true;
   Scrubber none;
-  const Subtask out(changed, Pump(inside, outside, none));
+  const Subtask out(changed, Pump(inside, outside, none, std::move(check)));
   const Subtask in(changed, Pump(outside, inside, scrubber));
   // A side is over when it has no more to say and can be told no more.
   while (!(out.done && (in.done || inside.deaf())) && !(in.done && outside.deaf()) && !out.error &&

@@ -114,8 +114,10 @@ struct ProxyConnection {
   explicit ProxyConnection(const Executor& executor)
       : changed(executor), inside(changed), outside(changed) {}
 
-  // Relays both ways to the end, and closes both. `scrubber` sees what goes in.
-  Task<> Tunnel(Scrubber& scrubber);
+  // Relays both ways to the end, and closes both. `scrubber` sees what goes in. Nothing goes out
+  // until `check` has returned, and if it throws, both are reset.
+  Task<> Tunnel(Scrubber& scrubber, Task<> check);
+  Task<> Tunnel(Scrubber& scrubber) { return Tunnel(scrubber, Task<>()); }
   // Waits until either side has spoken or ended.
   Task<> AwaitFirstWord();
   // Closes so that the client can read what it was sent, even if it is still writing.

@@ -2,13 +2,24 @@
 
 #include <optional>
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "base/refusal.h"
 #include "base/text.h"
 
 namespace spawnd::policy {
 namespace {
 
+// To git push, a leading "+" forces, a ":" names another ref or deletes one, and a "*" is many.
+bool IsPlainRef(const std::string& name) {
+  const auto odd = [](unsigned char c) { return c <= ' ' || c == 0x7f; };
+  return !name.empty() && !absl::StrContains("-+/.", name[0]) && absl::c_none_of(name, odd) &&
+         name.find_first_of(":~^?*[\\") == name.npos && !absl::StrContains(name, "..") &&
+         !absl::StrContains(name, "@{");
+}
+
 bool WordMatches(const std::string& word, const std::string& argument) {
+  if (word == "{ref}") return IsPlainRef(argument);
   return word == "*" ? !argument.starts_with('-') : word == argument;
 }
 

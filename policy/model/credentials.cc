@@ -131,7 +131,7 @@ Strings WithoutTokens(Strings words) {
     const size_t equals = word.find('=');
     const bool named = (word.starts_with("--") || equals != std::string::npos) &&
                        IsCredentialName(word.substr(0, equals));
-    const bool pattern = word == "*" || word == "...";
+    const bool pattern = word == "*" || word == "..." || word == "{ref}";
     if ((std::exchange(follows_option, named && equals == std::string::npos) && !pattern) ||
         (named && equals != std::string::npos) || HoldsToken(word)) {
       word = kBlank;

@@ -7,6 +7,7 @@
 #include "policy/model/commands.h"
 #include "policy/model/env/environment.h"
 #include "policy/model/keys/comparison.h"
+#include "policy/plan/sensitive/wide_roots.h"
 
 namespace spawnd::policy {
 namespace {
@@ -149,6 +150,11 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
   Strings trees;
   trees.reserve(plan.workspace.trees.size());
   for (const Resolved& tree : plan.workspace.trees) trees.push_back(tree.path);
+  Strings roots = now.profile.workspace.roots;
+  for (std::string& root : roots) root = checker.views().caller.Resolve(root).path;
+  for (const std::string& tree : trees) {
+    unless(LeftOutOf(roots, tree, now, checker.views().caller).empty(), Loses::kWorkspace);
+  }
   for (const auto list : {&Workspace::read_only, &Workspace::hide}) {
     unless(
         !AddsLinkedCover(old.workspace.*list, now.profile.workspace.*list, trees, checker.host()),

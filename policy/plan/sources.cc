@@ -86,7 +86,8 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig
     if (!directories) directories = SafeDirectories(broker.search_path, checker);
     ASSIGN_OR_RETURN(plan.inputs.emplace_back(),
                      FindProgram(secret.command[0], *directories, key, checker));
-    for (const CommandFile& found : FilesOfCommand(secret, access.worker.home, broker, checker.views().broker)) {
+    for (const CommandFile& found :
+         FilesOfCommand(secret, access.worker.home, broker, checker.views().broker)) {
       RETURN_IF_ERROR(checker.CheckLinks(found.file, key));
       if (found.file.exists()) plan.inputs.push_back(found.named);
     }

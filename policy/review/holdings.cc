@@ -82,7 +82,7 @@ Strings IdentityOf(const Profile& profile, const Holding& holding) {
 
 using Words = absl::Span<const std::string>;
 
-bool IsOpen(const std::string& word) { return word == "*" || word == "..."; }
+bool IsOpen(const std::string& word) { return word == "*" || word == "..." || word == "{ref}"; }
 
 // "python" for "/usr/bin/python3.11".
 std::string ProgramName(const std::string& word) {
@@ -182,7 +182,7 @@ bool RunsAnything(const Strings& words) {
       (*operand == "run" && IsOneOf(program, "uv poetry pipx docker podman"))) {
     return any_open(operand);
   }
-  return *operand == "..." || (*operand == "*" && (program == "make" || any_open(operand + 1)));
+  return *operand == "..." || (IsOpen(*operand) && (program == "make" || any_open(operand + 1)));
 }
 
 bool RunsAnything(const Profile& profile) {

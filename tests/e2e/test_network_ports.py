@@ -1,6 +1,7 @@
 """network.local_ports brings the host's loopback in, and --publish puts the sandbox's out."""
 
 import queue
+import signal
 import socket
 import subprocess
 import urllib.request
@@ -181,3 +182,31 @@ def test_no_port_is_published_without_a_record(serve, account):
     account.run("prlimit", f"--pid={broker.process.pid}", "--fsize=unlimited:").ok()
     broker.run("p", "true", flags=flags).ok()
     assert listeners(3005)
+
+
+def test_a_published_port_serves_only_its_caller_and_root(system):
+    broker = system.serve(profile() + '[profiles.open]\nextends = "p"\nnetwork.publish_to = "all"')
+    worker = broker.start("p", server(), flags=["--publish", "8000"], stderr=subprocess.PIPE)
+    broker.start("open", server(), flags=["--publish", "8001:8000"])
+    for address in ("127.0.0.1", "[::1]", "[::ffff:127.0.0.1]"):
+        for account in (system.ana, system.owner):
+            assert account.run("curl", "-sS", f"{address}:8000/page").ok() == "inside"
+        assert system.ben.run("curl", f"{address}:8000/page").failed(None).out == ""
+        assert system.ben.run("curl", "-sS", f"{address}:8001/page").ok() == "inside"
+    assert any(b'network.publish_to = "all"' in line for line in worker.stderr)
+    assert broker.denials() == ["PEER_NOT_ALLOWED"]
+
+
+def test_a_stranger_who_closes_at_once_is_not_taken_for_root(system):
+    broker = system.serve(profile())
+    worker = broker.start("p", """exec python3 -uc 'if 1:
+        import socket
+        server = socket.create_server(("127.0.0.1", 8000))
+        print("ready")
+        print(server.accept()[0].recv(99).decode())'""", flags=["--publish", "8000"])
+    broker.process.send_signal(signal.SIGSTOP)
+    system.ben.run("bash", "-c", "echo stranger >/dev/tcp/127.0.0.1/8000; sleep 0.3").ok()
+    broker.process.send_signal(signal.SIGCONT)
+    wait_for(lambda: broker.denials() == ["PEER_NOT_ALLOWED"], "the denial")
+    system.ana.run("bash", "-c", "exec 3<>/dev/tcp/127.0.0.1/8000; echo caller >&3; cat <&3")
+    assert worker.output.rest().split() == ["caller"]

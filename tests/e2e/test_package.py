@@ -189,6 +189,9 @@ def test_the_coding_agent_example_runs_its_children(ana):
         assert "MODEL_API_KEY=spawnd-placeholder-" in env and not canaries_in(env)
         assert not canaries_in(broker.sh("agent", "spawnctl run -p test env").ok())
         broker.sh("agent", "spawnctl run -p push git push origin main").ok()
+        for refspec in ("+HEAD~:main", ":release"):
+            broker.sh("agent", f"spawnctl run -p push git push origin {refspec}").failed(
+                125, "commands")
     assert ana.sh("git -C remote.git log --format=%s main").ok() == "first"
 
 

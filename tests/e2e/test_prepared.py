@@ -190,11 +190,9 @@ def test_a_new_mount_discards_it(broker, account, account_of):
 
 def test_a_change_while_a_secret_is_fetched_discards_it(serve, account, token):
     flag = account.home / "swap"
-    broker = serve(POLICY + f"""
-        [profiles.slow]
-        extends = "p"
-        secrets.S.command = ["sh", "-c", '''cd {account.project}
-            if [ -e {flag} ]; then echo made-up >new; mv new .env; fi; echo value''']""")
+    account.write(account.config / "fetch", f"""cd {account.project}
+        if [ -e {flag} ]; then echo made-up >new; mv new .env; fi; echo value""")
+    broker = serve(POLICY + '[profiles.slow]\nextends = "p"\nsecrets.S.command = ["sh", "fetch"]')
     look_in_prepared(broker, "slow")
     wait_for(lambda: ready(broker), "a prepared sandbox")
     flag.touch()

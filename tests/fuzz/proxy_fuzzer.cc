@@ -1,11 +1,12 @@
 // The proxy's rules, and the text that it reads. The input is an entry of network.allow, a
-// destination, the address that its name has, a secret, and an HTTP request or reply. The resolver
-// and the dialler are stand-ins: nothing is looked up or connected to.
+// destination, the address that its name has, a secret, and an HTTP message or TLS hello. The
+// resolver and the dialler are stand-ins: nothing is looked up or connected to.
 
 #include <arpa/inet.h>
 
 #include "absl/strings/match.h"
 #include "broker/mediation/network/egress.h"
+#include "helpers/proxy/text/client_hello.h"
 #include "helpers/proxy/text/placeholders.h"
 #include "helpers/proxy/text/target.h"
 #include "policy/model/parse/values/values.h"
@@ -152,6 +153,20 @@ void CheckScrubbing(const std::string& text, const proxy::Hidden& hidden, Dice& 
   }
 }
 
+// How a hello is cut changes neither the verdict nor the name.
+void CheckHello(const std::string& text, Dice& dice) {
+  using proxy::HelloReader;
+  HelloReader whole, pieces;
+  const HelloReader::Verdict verdict = whole.Read(text);
+  HelloReader::Verdict last = HelloReader::kIncomplete;
+  std::string sent;
+  for (const std::string& piece : dice.Cut(text)) {
+    if (last == HelloReader::kIncomplete) last = pieces.Read(sent += piece);
+  }
+  REQUIRE(last == verdict && pieces.name() == whole.name());
+  REQUIRE(verdict != HelloReader::kNotTls || !text.starts_with("\x16\x03"));
+}
+
 void Fuzz(absl::string_view input) {
   Dice dice(input);
   const std::optional<HostRule> rule = ReadRule(TakeSection(input));
@@ -163,6 +178,7 @@ void Fuzz(absl::string_view input) {
 
   const std::string secret = TakeSection(input);
   const std::string text(input);
+  CheckHello(text, dice);
   CheckMessage(text.starts_with("HTTP/") ? Parser::kReply : Parser::kRequest, text, secret, dice);
   // A piece of the text is a second secret, which is sure to occur and may overlap itself.
   CheckScrubbing(text, {secret, text.substr(dice.Below(text.size() + 1), 1 + dice.Below(8))}, dice);

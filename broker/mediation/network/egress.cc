@@ -26,6 +26,13 @@ bool IsLocalPort(const policy::Profile& profile, const std::string& host, int po
   return key != nullptr && key == absl::string_view("network.local_ports");
 }
 
+bool IsOnlyForHttp(const policy::Profile& profile, const std::string& host, int port) {
+  if (port != 80 || policy::IsAddress(host)) return false;
+  policy::Profile rest = {.ssh_agent = profile.ssh_agent, .network = profile.network};
+  std::erase_if(rest.network.allow, [](const policy::HostRule& rule) { return rule.port == 0; });
+  return policy::KeyThatOpens(rest, host, port) == nullptr;
+}
+
 absl::StatusOr<std::string> JudgeDestination(const policy::Profile& profile,
                                              const std::string& host, int port) {
   const std::optional<std::string> name = policy::CanonicalHost(host);

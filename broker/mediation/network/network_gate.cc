@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include <set>
+
 #include "base/inside.h"
 #include "base/ipc/frame.h"
 #include "base/ipc/process.h"
@@ -26,6 +28,7 @@ constexpr size_t kMaxMessageBytes = 1024;
 constexpr size_t kMaxPending = 64;
 constexpr absl::Duration kDrainPatience = absl::Seconds(2);
 constexpr int kSourcePatienceMs = 5000;
+constexpr size_t kMaxStrangers = 16;
 
 // Made as the worker, so that a firewall or a service that asks whose it is does not see root.
 UniqueFd SocketOf(const policy::SpawnPlan& plan, const policy::BrokerConfig& config, int family) {
@@ -188,6 +191,7 @@ class NetworkGate final : public Gate {
       return Post(message, {accepted});
     }
     const bool inward = entry.kind == Port::kPublished;
+    if (inward && !Serves(*accepted, entry.port)) return Reset(*accepted);
     ++relays_pending_;
     dials_.Add(
         [inward, port = entry.port, source = source_, plan = plan_,
@@ -205,6 +209,25 @@ class NetworkGate final : public Gate {
           message.mutable_relay();
           Post(message, std::move(ends));
         });
+  }
+
+  bool Serves(const UniqueFd& connection, int port) {
+    if (profile().network.publish_to == "all") return true;
+    const absl::StatusOr<uid_t> owner = OwnerOfPeer(connection.get());
+    if (owner.ok() && (*owner == 0 || *owner == plan_->access.caller.uid)) return true;
+    // Each is told once, or a stranger could crowd the worker's own denials out of the log.
+    if (std::exchange(strangers_of_, context_.record.id) != context_.record.id) strangers_.clear();
+    const std::string who = owner.ok()
+                                ? absl::StrCat("uid ", *owner)
+                                : absl::StrCat("an unknown user (", owner.status().message(), ")");
+    if (strangers_.size() < kMaxStrangers && strangers_.insert(who).second) {
+      Deny("PEER_NOT_ALLOWED",
+           absl::StrCat("profile ", Quoted(profile().name), " publishes port ", port,
+                        " to its caller and root, so a connection from ", who,
+                        " was reset. To serve every user, set network.publish_to = \"all\"."),
+           "", 0);
+    }
+    return false;
   }
 
   // The nearest thing to "connection refused" that is left after accepting.
@@ -238,6 +261,7 @@ class NetworkGate final : public Gate {
     if (const auto judged = JudgeDestination(profile(), host, port); !judged.ok()) {
       return answer(judged.status());
     }
+    if (request.judge_only()) return answer(UniqueFd());
     dials_.Add(
         [host, port, plan = plan_, &config = context_.setup.config](const Event& given_up) {
           const auto make = [&](int family) { return SocketOf(*plan, config, family); };
@@ -257,8 +281,9 @@ class NetworkGate final : public Gate {
     proxy::ToProxy::Dialled& answer = *message.mutable_dialled();
     answer.set_id(id);
     if (status.ok()) {
-      fds.push_back(Share(*std::move(dialled)));
+      if (dialled->valid()) fds.push_back(Share(*std::move(dialled)));
       answer.set_host(host);
+      answer.set_http_only(IsOnlyForHttp(profile(), host, port));
       answer.set_upstream(profile().network.upstream && !IsLocalPort(profile(), host, port));
       for (const std::string& name : policy::SecretsFor(profile(), host, port)) {
         answer.add_placeholders(name);
@@ -304,6 +329,9 @@ class NetworkGate final : public Gate {
   std::shared_ptr<SocketSource> source_;
   Dials dials_;
   size_t relays_pending_ = 0;
+  // Who was turned away from a published port, during the command with that id.
+  std::set<std::string> strangers_;
+  std::string strangers_of_;
   Process proxy_;
   UniqueFd channel_;
   Outbox outbox_;

@@ -1,12 +1,17 @@
 #include "broker/mediation/network/tcp.h"
 
 #include <arpa/inet.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <cstring>
 #include <memory>
+
+#include "base/status.h"
 
 namespace spawnd::broker {
 namespace {
@@ -35,6 +40,16 @@ Address Parse(const std::string& text, int port) {
     address.ipv6.sin6_port = htons(port);
   }
   return address;
+}
+
+void SetEnd(const Address& end, __be32* address, __be16& port) {
+  if (end.any.sa_family == AF_INET) {
+    memcpy(address, &end.ipv4.sin_addr, sizeof(in_addr));
+    port = end.ipv4.sin_port;
+  } else {
+    memcpy(address, &end.ipv6.sin6_addr, sizeof(in6_addr));
+    port = end.ipv6.sin6_port;
+  }
 }
 
 // Returns 0 or an errno.
@@ -126,6 +141,46 @@ absl::StatusOr<std::vector<UniqueFd>> ListenOnHost(int& port) {
     }
     if (port != 0 || attempt == kPortAttempts) return absl::UnavailableError(strerror(error));
   }
+}
+
+absl::StatusOr<uid_t> OwnerOfPeer(int connection) {
+  constexpr uint32_t kLoopbackIndex = 1;
+  Address own = {.ipv6 = {}};
+  Address peer = {.ipv6 = {}};
+  socklen_t size = sizeof(Address);
+  RETURN_IF_ERROR(Check(getsockname(connection, &own.any, &size), "it has closed"));
+  RETURN_IF_ERROR(Check(getpeername(connection, &peer.any, &size), "it has closed"));
+  struct {
+    nlmsghdr header;
+    inet_diag_req_v2 request;
+  } question = {{.nlmsg_len = sizeof(question),
+                 .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+                 .nlmsg_flags = NLM_F_REQUEST},
+                {.sdiag_family = static_cast<uint8_t>(peer.any.sa_family),
+                 .sdiag_protocol = IPPROTO_TCP,
+                 .idiag_states = ~0U}};
+  inet_diag_sockid& id = question.request.id;
+  SetEnd(peer, id.idiag_src, id.idiag_sport);
+  SetEnd(own, id.idiag_dst, id.idiag_dport);
+  id.idiag_if = kLoopbackIndex;
+  id.idiag_cookie[0] = id.idiag_cookie[1] = INET_DIAG_NOCOOKIE;
+  struct {
+    nlmsghdr header;
+    inet_diag_msg found;
+  } answer = {};
+  // The kernel has answered by the time that send() returns.
+  const UniqueFd kernel(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+  if (!kernel.valid() || send(kernel.get(), &question, sizeof(question), 0) < 0 ||
+      recv(kernel.get(), &answer, sizeof(answer), MSG_DONTWAIT) < 0) {
+    return ErrnoError("cannot ask the kernel");
+  }
+  // For want of that socket the kernel offers a listener on its port, and gives a closed one uid 0.
+  const inet_diag_msg& found = answer.found;
+  if (answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY || found.id.idiag_dport != id.idiag_dport ||
+      (found.idiag_inode == 0 && found.idiag_uid == 0)) {
+    return absl::NotFoundError("it has closed already, or the kernel lacks tcp_diag");
+  }
+  return found.idiag_uid;
 }
 
 }  // namespace spawnd::broker

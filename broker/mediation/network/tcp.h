@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <string>
 #include <vector>
 
@@ -25,5 +27,8 @@ absl::StatusOr<UniqueFd> ConnectTcp(const std::vector<std::string>& addresses, i
 // Listens on 127.0.0.1, and on ::1 if the machine has it: "localhost" may mean either. A `port` of
 // 0 becomes the one that was picked.
 absl::StatusOr<std::vector<UniqueFd>> ListenOnHost(int& port);
+
+// The kernel's word on who made the other end of a connection over the host's loopback.
+absl::StatusOr<uid_t> OwnerOfPeer(int connection);
 
 }  // namespace spawnd::broker

@@ -286,6 +286,11 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
     row("Agent logins", each(*profile.ssh_agent.hosts, text_of));
   row("Hosts",
       entry.hosts.empty() ? Strings{"none"} : Strings(entry.hosts.begin(), entry.hosts.end()));
+  row(profile.network.publish_to == "all" ? "Publishes to all users" : "Publishes to its caller",
+      each(profile.network.publish, [](const policy::PortRange& range) {
+        return absl::StrCat(range.first,
+                            range.last == range.first ? "" : absl::StrCat("-", range.last));
+      }));
   row("Sets", each(profile.env.set, [](const auto& variable) { return variable.first; }));
   row("Inherits", profile.env.inherit);
   row("From the caller", profile.env.from_caller);

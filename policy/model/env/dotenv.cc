@@ -149,9 +149,15 @@ class Dotenv::Parser {
         !absl::StrContains(raw, absl::StrCat("${", name, "}"))) {
       dotenv_.repeat_ = {line_, earlier};
     }
+    const bool ambiguous = quote == 0 && absl::StartsWith(raw, "#");
     Variable variable;
     variable.fault = quote == '\'' ? Append(raw, &variable.value)
                                    : Expand(raw, quote == '"', 0, &variable.value);
+    if (ambiguous) {
+      variable.fault = Error(
+          "a # right after the = is a value to some programs and a comment to others; put quotes "
+          "around a value, or a blank before a comment");
+    }
     if (dotenv_.expanded_bytes_ > kMaxExpandedBytes) {
       return Error("expansions are past the limit of 8 MiB in all", reason::kLimitExceeded);
     }

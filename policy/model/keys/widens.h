@@ -82,10 +82,11 @@ struct Rises {
 
 // Commands and users.
 
-// No policy holds the byte 0xff, and only "..." takes a word that starts with "-".
+// No policy holds the byte 0xff, no ref a ":", and only "..." takes a word that starts with "-".
 inline bool CoversCommand(const Profile& profile, Strings pattern) {
   for (std::string& word : pattern) {
-    if (word == "*") word = "\xff";
+    if (word == "{ref}") word = "\xff";
+    if (word == "*") word = ":\xff";
     if (word == "...") word = "-\xff";
   }
   return CheckCommand(profile, pattern).ok();

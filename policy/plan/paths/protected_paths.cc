@@ -135,8 +135,8 @@ void ProtectedPaths::AddPolicy(const Policy& policy, const Host& host) {
   }
 }
 
-void ProtectedPaths::AddProfile(const Profile& profile, const BrokerConfig& broker, const std::string& home,
-                                const Views& views) {
+void ProtectedPaths::AddProfile(const Profile& profile, const BrokerConfig& broker,
+                                const std::string& home, const Views& views) {
   for (const Slot& slot : SlotsOf(profile)) {
     const PathRole& role = slot.key.paths;
     if (role.kind < PathRole::kSocket) continue;
@@ -153,8 +153,9 @@ void ProtectedPaths::AddProfile(const Profile& profile, const BrokerConfig& brok
     for (const CommandFile& found : FilesOfCommand(secret, home, broker, views.broker)) {
       const Resolved& file = found.file;
       Add(file, {.holds = "what a secret's command reads",
-                 .lends_files = file.is_directory() && !found.store && IsWithin(file.path, secret.directory),
-.fix = " Or move the command's files, or grant a copy."});
+                 .lends_files =
+                     file.is_directory() && !found.store && IsWithin(file.path, secret.directory),
+                 .fix = " Or move the command's files, or grant a copy."});
     }
   }
 }

@@ -51,7 +51,8 @@ class ProtectedPaths {
   void Add(const Resolved& where, Entry entry);
   void AddPolicy(const Policy& policy, const Host& host);
   void FindWritable(const Policy& policy, const std::string& home, const Views& views);
-  void AddProfile(const Profile& profile, const BrokerConfig& broker, const std::string& home, const Views& views);
+  void AddProfile(const Profile& profile, const BrokerConfig& broker, const std::string& home,
+                  const Views& views);
 
   std::multimap<std::string, Entry> entries_;
   std::vector<Entry> in_base_;

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "policy/plan/paths/git.h"
 #include "policy/plan/paths/parent_view.h"
+#include "policy/plan/sensitive/wide_roots.h"
 
 namespace spawnd::policy {
 namespace {
@@ -37,6 +38,7 @@ class WorkspacePlanner {
     plan_.writable = settings_.writable && parent_.writable();
     RETURN_IF_ERROR(AddTree(top, "its workspace",
                             "Run from a project directory, or name one with --workspace."));
+    RETURN_IF_ERROR(CheckOutsideGit(top.path));
     RETURN_IF_ERROR(ChooseCwd(start, optional));
     RETURN_IF_ERROR(AddGitAndCovers());
     return std::move(plan_);
@@ -55,6 +57,24 @@ class WorkspacePlanner {
   bool InRoots(const std::string& path) const {
     return std::any_of(roots_.begin(), roots_.end(),
                        [&](const std::string& root) { return IsWithin(path, root); });
+  }
+
+  std::string LeftOut(const std::string& path) const {
+    return LeftOutOf(roots_, path, access_, host_);
+  }
+
+  // The git guard could not see the rest of that directory.
+  absl::Status CheckOutsideGit(const std::string& top) const {
+    for (std::string dir = top; dir != "/"; dir = Dirname(dir)) {
+      const std::string name = Basename(dir);
+      const bool of_bare = (name == "hooks" || name == "modules" || name == "worktrees") &&
+                           host_.Resolve(JoinPath(Dirname(dir), "HEAD")).is_file();
+      if (name != ".git" && !of_bare) continue;
+      return Refuse(reason::kWorkspaceNotAllowed, checker_.who(), " may not use ", Printable(top),
+                    " as its workspace: it is part of the git directory ",
+                    Printable(of_bare ? Dirname(dir) : dir), ". Name the work tree instead.");
+    }
+    return absl::OkStatus();
   }
 
   // A directory that the request names.
@@ -100,7 +120,10 @@ class WorkspacePlanner {
     ASSIGN_OR_RETURN(const Resolved directory,
                      Directory(link == nullptr ? start : Dirname(link->path), "working directory"));
     if (const Strings trees = WorkTreesFrom(directory); !trees.empty() && parent_.Has(trees[0])) {
-      return Directory(trees[0], "workspace");
+      // A root may name just a part of a work tree that the wide ones leave out.
+      if (!InNarrowRoot(roots_, directory.path, access_, host_) || LeftOut(trees[0]).empty()) {
+        return Directory(trees[0], "workspace");
+      }
     }
     if (link != nullptr) RETURN_IF_ERROR(checker_.CheckLinks(followed, "working directory"));
     return directory;
@@ -109,6 +132,12 @@ class WorkspacePlanner {
   absl::Status AddTree(const Resolved& tree, absl::string_view as, absl::string_view fix) {
     RETURN_IF_ERROR(checker_.CheckExposure(
         tree.path, {.as = as, .fix = fix, .writable = plan_.writable, .workspace = true}));
+    if (const std::string place = LeftOut(tree.path); !place.empty()) {
+      return Refuse(reason::kWorkspaceNotAllowed, checker_.who(), " may not use ",
+                    Printable(tree.path), " as ", as,
+                    ": a root that holds a home leaves out its dot-files and where they lead (",
+                    Printable(place), "). To work there, name the directory in workspace.roots.");
+    }
     if (access_.requester.uid != access_.worker.uid && !host_.MayBrowse(tree.path)) {
       return Refuse(reason::kWorkspaceNotAllowed, "uid ", access_.requester.uid, " may not read ",
                     Printable(tree.path),

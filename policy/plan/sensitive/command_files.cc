@@ -129,7 +129,8 @@ class CommandReader {
     // A worker could create it. But "/prod/key" is more likely a name in some vault.
     const auto could_appear = [&] {
       return absl::StrContains(word, '/') && !absl::StrContains(word, ' ') && !InBase(file.path) &&
-             (IsWithin(file.path, broker_.owner.home) || host_.Resolve(Dirname(file.path)).exists());
+             (IsWithin(file.path, broker_.owner.home) ||
+              host_.Resolve(Dirname(file.path)).exists());
     };
     if (file.exists() || could_appear()) Keep({JoinPath(base, word), file});
     return file.exists();

@@ -12,8 +12,8 @@
 namespace spawnd::policy {
 
 struct CommandFile {
-  std::string named;  // Absolute, with its links.
-  Resolved file;      // It need not exist.
+  std::string named;   // Absolute, with its links.
+  Resolved file;       // It need not exist.
   bool store = false;  // No word names it: a well-known program keeps its secrets there.
 };
 

@@ -14,6 +14,7 @@
 #include "policy/model/keys/comparison.h"
 #include "policy/model/routes.h"
 #include "policy/plan/network.h"
+#include "policy/plan/sensitive/wide_roots.h"
 #include "policy/review/diff/changes_parts.h"
 #include "policy/review/diff/subsumes.h"
 
@@ -252,6 +253,10 @@ class Gains {
     const Strings had = RootsOf(a_);
     const Strings has = RootsOf(b_);
     for (const std::string& root : has) {
+      if (CoversPath(had, root) && InNarrowRoot(has, root, after_, review_.host()) &&
+          !LeftOutOf(had, root, before_, review_.host()).empty()) {
+        May("workspace.roots", "work in ", root, ", which a wide root leaves out");
+      }
       for (std::string dir = Dirname(root); dir != Dirname(dir); dir = Dirname(dir)) {
         if (dir.starts_with('/') && CoversPath(had, dir) && !CoversPath(has, dir) &&
             review_.host().Resolve(JoinPath(dir, ".git")).exists()) {

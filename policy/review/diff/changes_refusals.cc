@@ -231,6 +231,7 @@ class Refusals {
     const std::map<Identity, Entry> has = entries(after_);
     bool same = had.size() == has.size();
     Openings openings(after_.Survey(home));
+    std::set<std::string> told;
     for (auto& [identity, entry] : had) {
       if (policy_files_.contains(entry.path)) entry.mode = S_IFREG;
       const bool lost = !has.contains(identity);
@@ -238,6 +239,7 @@ class Refusals {
       std::optional<std::string> name;
       if (lost) name = openings.Find(entry, entry.readable ? writable : roots, entry.readable);
       if (name) {
+        told.insert(*name);
         Widens(*name, "workspace.roots", "may now use a workspace that holds ", entry.path,
                ", which was protected as ", entry.holds);
       }
@@ -247,12 +249,13 @@ class Refusals {
                ", which no worker may change");
       }
     }
-    if (now_.offline()) CompareArguments(home, anything, openings);
+    if (now_.offline()) CompareArguments(home, anything, openings, told);
     return same;
   }
 
   // Offline there is no telling which of them are files, and so were protected. None is shown.
-  void CompareArguments(const std::string& home, const PathIndex& index, Openings& openings) {
+  void CompareArguments(const std::string& home, const PathIndex& index, Openings& openings,
+                        const std::set<std::string>& told) {
     const std::set<std::string> kept = Arguments(now_.policy(), home);
     std::set<std::string> names;
     for (const std::string& path : Arguments(moved_, home)) {
@@ -261,7 +264,7 @@ class Refusals {
         // As a directory, it stands for a grant of the file itself.
         if (mode == S_IFDIR && !index.contains(path)) continue;
         const auto name = openings.Find({.path = path, .mode = mode}, index, false);
-        if (name) names.insert(*name);
+        if (name && !told.contains(*name)) names.insert(*name);
       }
     }
     for (const std::string& name : names) {

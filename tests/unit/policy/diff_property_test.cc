@@ -32,7 +32,9 @@ const std::map<std::string, std::string> kVocabulary = {
      "[{users=[ME,4001],profiles=['a*']},{groups=[5001],profiles=['a'],concurrent=3}]"},
     {"extends", "'a'"},
     {"description", "'one'|'two'"},
-    {"commands", "[]|[['git','*']]|[['git','...']]|[['git','log']]|[['...','-f']]|[['git','-f']]"},
+    {"commands",
+     "[]|[['git','{ref}']]|[['git','*']]|[['git','...']]|[['git','log']]|[['...','-f']]|[['git','-"
+     "f']]"},
     {"may_spawn", "['*']|['a*']|['*b']|['a']"},
     {"env.files", "['~/one.env']|['~/one.env','~/two.env']|['~/two.env','~/one.env']|['~/w/y/e']"},
     {"env.allow", "['A']|['A*']|['*']|['AB','B']"},

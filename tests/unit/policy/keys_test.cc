@@ -23,11 +23,18 @@ secrets.A = { file = "a.txt", id = "a", cache = "5m" }
 secrets.B.command = ["pass", "show", "~/b"]
 secrets.C.command = ["./get", "c"]
 ssh_agent = { mode = "forward", socket = "~/agent", known_hosts = [] }
-workspace = { roots = ["~/", "/src//x/"], writable = false, read_only = ["./.git/"], hide = [".env"] }
+git.guard = false
 network.mode = "host"
 syscalls = { allow = ["@debug", "bpf"], deny = ["mkdirat"] }
-limits = { timeout = "1d1h30m", concurrent = 3 }
+limits = { timeout = "1d1h30m", concurrent = 3, tmp = "64M" }
 backend.type = "local"
+[profiles.work.workspace]
+roots = ["~/", "/src//x/"]
+writable = false
+read_only = ["./.git/"]
+hide = [".env", "**/*.pem"]
+show = ["./.env.*"]
+shared_with = ["undefined", "ci-*"]
 [profiles.work.env]
 files = ["work.env", "../up.env"]
 allow = ["AWS_*"]
@@ -64,7 +71,13 @@ tmp = "profile"
            {"B", {.command = {"pass", "show", "~/b"}, .directory = dir_}},
            {"C", {.command = {Path("get"), "c"}, .directory = dir_}}},
       .ssh_agent = {SshAgent::Mode::kForward, "~/agent", Strings()},
-      .workspace = {{"~", "/src/x"}, false, {".git"}, {".env"}},
+      .workspace = {{"~", "/src/x"},
+                    false,
+                    {".git"},
+                    {".env", "**/*.pem"},
+                    {".env.*"},
+                    {"undefined", "ci-*"}},
+      .git = {false},
       .filesystem = {.read = {{"/opt", ""}, {"/a", "/b"}},
                      .write = {{"~/.c-work", ".c"}},
                      .home_files = {{Path("git"), ".gitconfig"}},
@@ -73,7 +86,7 @@ tmp = "profile"
                      .tmp = Lifetime::kProfile},
       .network = {Network::Mode::kHost},
       .syscalls = {{"@debug", "bpf"}, {"mkdirat"}},
-      .limits = {absl::Minutes(25 * 60 + 30), 3},
+      .limits = {absl::Minutes(25 * 60 + 30), 3, std::nullopt, 64 << 20},
   };
   EXPECT_TRUE(policy.profiles["work"] == expected);
 }
@@ -124,7 +137,14 @@ TEST_F(PolicyKeys, AMistakeIsReportedOnceAndQuotesNoValue) {
       {"commands = ['git']", "list of words"},
       {"commands = [['']]", "cannot be empty"},
       {"workspace.writable = 'no'", "true or false"},
-      {"workspace.hide = ['*.env']", "literal paths"},
+      {"workspace.read_only = ['*.env']", "literal paths"},
+      {"workspace.hide = ['../*']", "relative to the workspace"},
+      {"workspace.show = ['/canary/.env']", "relative to the workspace"},
+      {"workspace.shared_with = ['canary?']", "a profile's name"},
+      {"git.guard = 'canary'", "true or false"},
+      {"network.publish_to = 'canary'", R"("caller" or "all")"},
+      {"network = { mode = 'host', publish_to = 'all' }", "publish_to"},
+      {"limits.tmp = 4096", "size"},
       {"filesystem.hide = ['/a/*']", "literal paths"},
       {"workspace.hide = ['/etc']", "relative to the workspace"},
       {"workspace.hide = ['~/x']", "relative to the workspace"},

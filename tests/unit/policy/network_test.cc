@@ -33,6 +33,7 @@ secrets.T = { file = "t", hosts = ["x.w.test"] })");
   EXPECT_TRUE(profile.network == (Network{Network::Mode::kProxy,
                                           {5432},
                                           {{3000, 3000}, {5000, 65535}},
+                                          "caller",
                                           {{"a.test"}, {"w.test", true, 8443}, {"::1", false, 81}},
                                           UpstreamProxy{"proxy.test", 3128, "u@x:p:%"},
                                           {Path("ca.pem")}}));

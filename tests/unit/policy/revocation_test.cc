@@ -20,7 +20,8 @@ struct Ladder {
 
 const Ladder kLadders[] = {
     {"command",
-     {"commands = [['git','log']]", "commands = [['git','*']]", "commands = [['git','...']]", ""}},
+     {"commands = [['git','log']]", "commands = [['git','{ref}']]", "commands = [['git','*']]",
+      "commands = [['git','...']]", ""}},
     {nullptr, {"", "may_spawn = ['p']", "may_spawn = ['*']"}},
     {"secrets",
      {"", "env.files = ['~/1.env']\nenv.allow = ['A']",
@@ -43,10 +44,16 @@ const Ladder kLadders[] = {
       "ssh_agent = {mode='filter',keys=[KEY_B,KEY_A],sign=['git']}", "ssh_agent.mode = 'forward'"}},
     {nullptr, {"workspace.roots = ['~/w/x']", "workspace.roots = ['~/w']"}},
     {"workspace", {"workspace.writable = false", ""}},
-    {"workspace", {"", "workspace.shared_with = ['ab']", "workspace.shared_with = ['a*']"}},
-    {"workspace", {"", "workspace.show = ['.env']", "workspace.show = ['.env*']"}},
+    {"workspace",
+     {"workspace.hide = ['**/a*']", "workspace.hide = ['a*']", "workspace.hide = ['a']",
+      "workspace.hide = ['a/deep']", ""}},
+    {"workspace",
+     {"", "workspace.show = ['.env']", "workspace.show = ['.env*']",
+      "workspace.show = ['**/.env*']"}},
+    {"workspace",
+     {"", "workspace.shared_with = ['q']", "workspace.shared_with = ['q*']",
+      "workspace.shared_with = ['*']"}},
     {"workspace", {"", "git.guard = false"}},
-    {"workspace", {"workspace.hide = ['a']", "workspace.hide = ['a/deep']", ""}},
     {"workspace", {"workspace.read_only = ['b']", "workspace.read_only = ['b/deep']", ""}},
     {"files",
      {"", "filesystem.read = ['~/data/sub']", "filesystem.read = ['~/data']",
@@ -64,13 +71,15 @@ const Ladder kLadders[] = {
     {"network",
      {"", "network.publish = [8001]", "network.publish = ['8000-8002']",
       "network.publish = ['8002-8009','8000-8001']"}},
+    {"network", {"", "network.publish_to = 'all'"}},
     {"network", {"", "network.ca_files = ['~/ca.pem']"}},
     {"system calls", {"", "syscalls.allow = ['ptrace']", "syscalls.allow = ['@debug']"}},
     {"system calls", {"syscalls.deny = ['@nested']", "syscalls.deny = ['chroot']", ""}},
     {"timeout", {"limits.timeout = '1m'", "limits.timeout = '1h'", ""}},
     {"resources", {"limits.memory = '1G'", "limits.memory = '2G'", ""}},
     {"resources", {"limits.cpus = 0.5", ""}},
-    {"resources", {"limits.processes = 9", ""}},
+    {"resources", {"limits.processes = 9", "", "limits.processes = 100000"}},
+    {"resources", {"limits.tmp = '64M'", "", "limits.tmp = '8G'"}},
     {nullptr, {"limits.concurrent = 1\nlimits.idle = '1m'", ""}},
 };
 
@@ -145,7 +154,7 @@ std::string KeysAt(const std::vector<size_t>& heights) {
 }
 
 TEST_F(Revocation, WideningStopsNothingAndNarrowingStops) {
-  constexpr int kSpawns = 60;
+  constexpr int kSpawns = 90;
   std::mt19937 random(13);  // NOLINT(cert-msc51-cpp): a failure must repeat.
   std::set<size_t> lowered;
   for (int spawn = 0; spawn < kSpawns; ++spawn) {

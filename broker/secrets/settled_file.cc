@@ -1,0 +1,70 @@
+#include "broker/secrets/settled_file.h"
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include <csignal>
+
+#include "absl/time/clock.h"
+#include "base/files.h"
+#include "base/status.h"
+
+namespace spawnd::broker {
+namespace {
+
+constexpr absl::Duration kSettleLimit = absl::Seconds(2);
+// A script may open the file anew for each line, so a new content must last this long.
+constexpr absl::Duration kQuiet = absl::Milliseconds(25);
+constexpr absl::Duration kQuietIfEmpty = absl::Milliseconds(500);
+
+// The kernel refuses a lease on a file that is open for writing. It tells only the file's owner and
+// root, and a network file system refuses for other reasons too.
+bool HasWriter(int file) {
+  // A writer that comes meanwhile raises a signal, and this one is ignored.
+  if (fcntl(file, F_SETSIG, SIGURG) != 0) return false;
+  if (fcntl(file, F_SETLEASE, F_RDLCK) == 0) {
+    fcntl(file, F_SETLEASE, F_UNLCK);
+    return false;
+  }
+  struct statfs disk;
+  if (errno != EAGAIN || fstatfs(file, &disk) != 0) return false;
+  const auto type = static_cast<uint32_t>(disk.f_type);
+  return type != NFS_SUPER_MAGIC && type != CIFS_SUPER_MAGIC && type != SMB2_SUPER_MAGIC;
+}
+
+absl::Time Modified(const struct stat& info) { return absl::TimeFromTimespec(info.st_mtim); }
+
+}  // namespace
+
+absl::StatusOr<Secret> ReadSettledFile(const std::string& path, size_t limit,
+                                       const WaitContext& wait) {
+  for (const absl::Time end = MonotonicNow() + kSettleLimit; MonotonicNow() < end;) {
+    ASSIGN_OR_RETURN(const UniqueFd file, OpenRegularFile(path));
+    struct stat before, after;
+    RETURN_IF_ERROR(Check(fstat(file.get(), &before), "cannot examine it"));
+    ASSIGN_OR_RETURN(Secret content, ReadSecret(file.get(), limit));
+    const absl::Duration left = (content.empty() ? kQuietIfEmpty : kQuiet) -
+                                absl::AbsDuration(absl::Now() - Modified(before));
+    if (left > absl::ZeroDuration()) RETURN_IF_ERROR(wait.Poll({}, left));
+    const bool busy = HasWriter(file.get());
+    RETURN_IF_ERROR(Check(fstat(file.get(), &after), "cannot examine it"));
+    if (!busy && Modified(before) == Modified(after) && before.st_size == after.st_size &&
+        (!content.empty() || after.st_nlink != 0)) {
+      return content;
+    }
+    RETURN_IF_ERROR(wait.Poll({}, kQuiet));
+  }
+  return absl::AbortedError("it is being written");
+}
+
+bool IsUnsettled(const std::string& path, absl::Time since) {
+  struct stat info;
+  if (stat(path.c_str(), &info) != 0 || !S_ISREG(info.st_mode)) return false;
+  if (Modified(info) > since - kQuiet && Modified(info) <= absl::Now()) return true;
+  const UniqueFd file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  return file.valid() && HasWriter(file.get());
+}
+
+}  // namespace spawnd::broker
