@@ -45,11 +45,11 @@ class NestedAcceptor final : public Gate {
 };
 
 Sandboxes::Backends MakeBackends(const policy::BrokerConfig& config,
-                                 std::shared_ptr<LocalBackend> local) {
+                                 const std::shared_ptr<LocalBackend>& local) {
   using Type = policy::Backend::Type;
-  return {{Type::kLocal, std::move(local)},
+  return {{Type::kLocal, local},
           {Type::kSsh, MakeSshBackend(config)},
-          {Type::kContainer, MakeContainerBackend(config)}};
+          {Type::kContainer, MakeContainerBackend(config, local)}};
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ constexpr int kPrivateConnections[] = {3, 4};
 constexpr absl::Duration kDrainTime = absl::Seconds(1);
 
 absl::Status HardenProcess() {
+  RETURN_IF_ERROR(sandbox::EmptyCoreDumps());
   // No core dump, and no other process of this user can read the secrets in this one.
   RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0), "cannot turn core dumps off"));
   RETURN_IF_ERROR(sandbox::ForbidCoreDumps());

@@ -147,6 +147,24 @@ bool Watcher::View::MayBrowse(const std::string& path) const {
   return may;
 }
 
+// Each plan asks this of all /etc, so an answer is kept until its own directory changes.
+absl::StatusOr<policy::Listing> Watcher::View::ListPrivate(const std::string& path) const {
+  const uint64_t since = watcher_.Watch(path, /*content=*/true);
+  MutexLock lock(watcher_.mutex_);
+  auto entry = watcher_.entries_.find(path);
+  const bool known = entry != watcher_.entries_.end() && entry->second.listing != nullptr;
+  if (known && since <= additions_) return *entry->second.listing;
+  lock.Unlock();
+  absl::StatusOr<policy::Listing> listing = policy::LocalHost().ListPrivate(path);
+  Note(path, listing.ok(), listing.status());
+  lock.Lock();
+  entry = watcher_.entries_.find(path);
+  if (listing.ok() && entry != watcher_.entries_.end() && entry->second.read == since) {
+    entry->second.listing = std::make_shared<policy::Listing>(*listing);
+  }
+  return listing;
+}
+
 void Watcher::Restart() {
   ++epoch_;
   entries_.clear();

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "absl/time/time.h"
@@ -38,6 +39,7 @@ class Watcher {
     absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override;
     absl::StatusOr<std::vector<std::string>> List(const std::string& path) const override;
     bool MayBrowse(const std::string& path) const override;
+    absl::StatusOr<policy::Listing> ListPrivate(const std::string& path) const override;
 
    private:
     policy::Resolved LookUp(const std::string& path) const;
@@ -55,8 +57,9 @@ class Watcher {
   // Its directory is watched for the name. Each number says which addition made that so, or is 0.
   struct Entry {
     uint64_t named = 0;
-    uint64_t watched = 0;  // The file or directory itself.
-    uint64_t read = 0;     // All that is in it counts.
+    uint64_t watched = 0;                            // The file or directory itself.
+    uint64_t read = 0;                               // All that is in it counts.
+    std::shared_ptr<const policy::Listing> listing;  // Made while that was so.
   };
 
   void Restart() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);

@@ -31,6 +31,11 @@ class Runtime {
   // A command has ended and nobody is waiting: the time to get ready for the next.
   virtual void Prepare() {}
 
+  // Mounts `covers` in order, from any thread, and returns when they are in place or the sandbox
+  // has ended. Unimplemented if it cannot be joined. They reach neither a namespace that a worker
+  // has made, nor a process that was already inside a directory when that was covered or pinned.
+  virtual absl::Status Cover(const std::vector<policy::Mount>& covers) = 0;
+
   // Readable once it can run no more jobs.
   virtual int ended_fd() const = 0;
 
@@ -38,6 +43,8 @@ class Runtime {
   // from any thread.
   virtual void Stop() = 0;
 };
+
+class LocalBackend;
 
 class Backend {
  public:
@@ -56,6 +63,7 @@ class Backend {
 // Neither does any work until it is needed, except to remove what a killed broker left. `config`
 // outlives the result.
 std::unique_ptr<Backend> MakeSshBackend(const policy::BrokerConfig& config);
-std::unique_ptr<Backend> MakeContainerBackend(const policy::BrokerConfig& config);
+std::unique_ptr<Backend> MakeContainerBackend(const policy::BrokerConfig& config,
+                                              std::shared_ptr<LocalBackend> local);
 
 }  // namespace spawnd::broker

@@ -4,6 +4,8 @@
 #include <sys/socket.h>
 
 #include "base/inside.h"
+#include "base/ipc/socket.h"
+#include "broker/sandboxes/local/spec.h"
 #include "sandbox/host/worker_filter.h"
 #include "sandbox/init/messages/control.h"
 
@@ -11,6 +13,16 @@ namespace spawnd::broker {
 namespace {
 
 rlimit worker_open_files;
+
+uint64_t DefaultTmpBytes() {
+  const uint64_t memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+  return std::min(policy::kDefaultTmpBytes, memory / 8);
+}
+
+// A sandbox's processes count against the user's own limit too, and must leave the user some.
+size_t DefaultProcesses() {
+  return std::min(policy::kDefaultProcesses, static_cast<size_t>(sysconf(_SC_CHILD_MAX)) / 2);
+}
 
 }  // namespace
 
@@ -48,14 +60,32 @@ absl::StatusOr<sandbox::SandboxSpec> WorkerSettings(const policy::SpawnPlan& pla
     for (const int port : network.local_ports) spec.add_listen(LoopbackPort(port));
     if (persistent && !network.publish.empty()) spec.add_listen(kSocketSource);
   }
+  spec.set_tmp_bytes(profile.limits.tmp_bytes.value_or(DefaultTmpBytes()));
+  // One more, for init.
+  spec.set_processes(profile.limits.processes.value_or(DefaultProcesses()) + 1);
   spec.set_open_files_soft(worker_open_files.rlim_cur);
   spec.set_open_files_hard(worker_open_files.rlim_max);
   return spec;
 }
 
+absl::Status PlaceCovers(sandbox::LiveMounts& mounts, const std::vector<policy::Mount>& covers) {
+  sandbox::SandboxSpec spec;
+  for (const policy::Mount& cover : covers) {
+    if (cover.kind < policy::Mount::Kind::kPin) return absl::InternalError("a mount is no cover");
+    RETURN_IF_ERROR(ToStep(cover, {}, *spec.add_steps()));
+  }
+  return mounts.Cover(spec);
+}
+
 absl::Status PersistentRuntime::Build(const sandbox::SandboxSpec& spec) {
-  return sandbox::AsRefusal(
-      sandbox::SendSpec(control_.get(), spec, UniqueFd(), 0, listeners_).status());
+  auto fds = sandbox::SendSpec(control_.get(), spec, UniqueFd(), 1, listeners_);
+  if (fds.ok()) mounts_.Set(spec.identity(), std::move(fds->front()));
+  return sandbox::AsRefusal(fds.status());
+}
+
+absl::Status PersistentRuntime::Cover(const std::vector<policy::Mount>& covers) {
+  const absl::Status placed = PlaceCovers(mounts_, covers);
+  return IsReady({ended_fd(), POLLIN}) ? absl::OkStatus() : placed;
 }
 
 absl::StatusOr<std::unique_ptr<sandbox::Job>> PersistentRuntime::NewJob(const policy::SpawnPlan&,

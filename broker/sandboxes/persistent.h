@@ -2,7 +2,7 @@
 
 #include "base/daemon/mutex.h"
 #include "broker/sandboxes/backend.h"
-#include "sandbox/host/worker_job.h"
+#include "sandbox/host/sandbox.h"
 
 namespace spawnd::broker {
 
@@ -14,12 +14,15 @@ absl::Status ShareOpenFiles();
 // limits. `persistent` is for an init that runs sandbox::ServeCommands.
 absl::StatusOr<sandbox::SandboxSpec> WorkerSettings(const policy::SpawnPlan& plan, bool persistent);
 
+absl::Status PlaceCovers(sandbox::LiveMounts& mounts, const std::vector<policy::Mount>& covers);
+
 // A runtime whose PID 1 runs sandbox::ServeCommands. A subclass waits for its end.
 class PersistentRuntime : public Runtime {
  public:
   // Unless it is `named`, it ends with its first job. `cgroup` may be null.
-  PersistentRuntime(UniqueFd control, bool named, const sandbox::Cgroup* cgroup = nullptr)
-      : control_(std::move(control)), named_(named), cgroup_(cgroup) {}
+  PersistentRuntime(sandbox::Launcher& launcher, UniqueFd control, bool named,
+                    const sandbox::Cgroup* cgroup = nullptr)
+      : control_(std::move(control)), named_(named), cgroup_(cgroup), mounts_(launcher) {}
 
   // Sends the spec, and waits until init is confined.
   absl::Status Build(const sandbox::SandboxSpec& spec);
@@ -28,6 +31,7 @@ class PersistentRuntime : public Runtime {
   absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan& plan,
                                                        const WaitContext& wait) override;
   void Prepare() override;
+  absl::Status Cover(const std::vector<policy::Mount>& covers) override;
   int ended_fd() const override { return control_.get(); }
   // Asks init to kill everything and exit.
   void Stop() override;
@@ -36,6 +40,7 @@ class PersistentRuntime : public Runtime {
   const UniqueFd control_;
   const bool named_;
   const sandbox::Cgroup* const cgroup_;
+  sandbox::LiveMounts mounts_;
   sandbox::Listeners listeners_;
   Mutex mutex_;
   std::unique_ptr<sandbox::WorkerJob> standby_ ABSL_GUARDED_BY(mutex_);

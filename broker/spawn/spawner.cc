@@ -55,6 +55,15 @@ policy::Strings BlankTokens(const policy::Strings& argv) {
   return blanked;
 }
 
+v1::Notice LeftoversNotice() {
+  v1::Notice notice;
+  notice.set_reason("LEFTOVER_ENDED");
+  notice.set_message(
+      "the command left processes running, and they were ended with it. To keep them, run it "
+      "with --sandbox NAME.");
+  return notice;
+}
+
 // One call, through its five steps. Nothing of the caller's runs before the last, so only the first
 // four can refuse it for a reason of the policy's or the broker's.
 class Spawn {
@@ -91,12 +100,13 @@ class Spawn {
     // The broker keeps no secret of a running worker's, unless its sandbox's gates need it.
     secrets_.reset();
     call_->request = {};
-    const v1::Exited exited = supervisor_->Run();
+    const absl::StatusOr<v1::Exited> outcome = supervisor_->Run();
+    if (supervisor_->ended_leftovers()) Notify(LeftoversNotice());
     use_->sandbox().Silence(record_->id);
-    parts_.audit.Exit(*record_, exited, denials_);
+    parts_.audit.Exit(*record_, supervisor_->exited(), denials_);
     // Until then it counts as running, or a helper that reads nothing could use up descriptors.
     call_->AwaitDelivery({{&parts_.stopping}});
-    Finish(exited);
+    Finish(outcome);
     TidyUp();
   }
 

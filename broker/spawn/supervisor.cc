@@ -41,8 +41,8 @@ void Supervisor::Revoke() {
   job_.Kill();
 }
 
-v1::Exited Supervisor::Run() {
-  while (!killed_ && !Step()) {
+absl::StatusOr<v1::Exited> Supervisor::Run(const std::optional<Side>& side) {
+  while (!killed_ && !Step(side)) {
   }
   const absl::StatusOr<sandbox::WorkerExit> end = job_.Wait();
   // It may have obeyed SIGTERM where others in its group did not.
@@ -52,7 +52,7 @@ v1::Exited Supervisor::Run() {
 
   // With its sandbox lost, all that is known is that everything was killed.
   const sandbox::WorkerExit known = end.value_or(sandbox::WorkerExit{.wait_status = SIGKILL});
-  v1::Exited exited;
+  v1::Exited& exited = exited_;
   if (WIFEXITED(known.wait_status)) {
     exited.set_exit_code(WEXITSTATUS(known.wait_status));
   } else {
@@ -63,6 +63,9 @@ v1::Exited Supervisor::Run() {
   exited.set_cause(CauseOf(exited, end.status()));
   // Unless the backend killed the worker itself (Aborted), only its sandbox's end is sure to.
   if (!end.ok() && !absl::IsAborted(end.status()) && sandbox_.named()) sandbox_.End(Ending::kLost);
+  left_processes_ = sandbox_.named() && known.left_processes;
+  ended_leftovers_ = known.ended_leftovers && exited.cause() == v1::Exited::CAUSE_FINISHED;
+  RETURN_IF_ERROR(side_failure_);
   return exited;
 }
 
@@ -84,8 +87,11 @@ v1::Exited::Cause Supervisor::CauseOf(const v1::Exited& exited, const absl::Stat
   return v1::Exited::CAUSE_SANDBOX_LOST;
 }
 
-bool Supervisor::Step() {
-  pollfd fds[] = {{job_.exit_fd(), POLLIN}, {cancelled_.fd(), POLLIN}, {stopping_.fd(), POLLIN}};
+bool Supervisor::Step(const std::optional<Side>& side) {
+  pollfd fds[] = {{job_.exit_fd(), POLLIN},
+                  {cancelled_.fd(), POLLIN},
+                  {stopping_.fd(), POLLIN},
+                  {side ? side->fd : -1, POLLIN}};
   const bool waited = PollUntil(fds, deadline_).ok();
   if (waited && fds[0].revents != 0) return true;
   if (!waited) {
@@ -96,6 +102,9 @@ bool Supervisor::Step() {
     Kill(v1::Exited::CAUSE_CANCELLED);
   } else if (MonotonicNow() >= deadline_) {
     OnDeadline();
+  } else if (side && fds[3].revents != 0) {
+    side_failure_ = side->work();
+    if (!side_failure_.ok()) Kill(v1::Exited::CAUSE_STOPPED);
   }
   return false;
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+
 #include "broker/sandboxes/managed_sandbox.h"
 #include "spawnd/v1/broker.pb.h"
 
@@ -9,6 +12,12 @@ namespace spawnd::broker {
 // broker stops.
 class Supervisor {
  public:
+  // Work to be done on the supervisor's thread, whenever `fd` is readable while the worker runs.
+  struct Side {
+    int fd;
+    std::function<absl::Status()> work;
+  };
+
   // The worker has just started.
   Supervisor(const SpawnRecord& record, ManagedSandbox& sandbox, sandbox::Job& job,
              const Event& cancelled, const Event& stopping);
@@ -17,12 +26,20 @@ class Supervisor {
   absl::Status Signal(int signal, bool process_group) { return job_.Signal(signal, process_group); }
   void Revoke();
 
-  // Returns when the worker has ended.
-  v1::Exited Run();
+  // Returns when the worker has ended. If the side's work fails, the worker is killed, and that
+  // failure is the outcome.
+  absl::StatusOr<v1::Exited> Run(const std::optional<Side>& side = std::nullopt);
+
+  // These three are for after Run(). How it ended, even if the outcome is a failure.
+  const v1::Exited& exited() const { return exited_; }
+  // Whether processes of this command may still be running, which they can only in a named sandbox.
+  bool left_processes() const { return left_processes_; }
+  // Whether it ended by itself, and processes that it left were killed.
+  bool ended_leftovers() const { return ended_leftovers_; }
 
  private:
   // Returns whether the worker has ended.
-  bool Step();
+  bool Step(const std::optional<Side>& side);
   v1::Exited::Cause CauseOf(const v1::Exited& exited, const absl::Status& lost) const;
   void OnDeadline();
   void Kill(v1::Exited::Cause cause);
@@ -37,6 +54,10 @@ class Supervisor {
   std::atomic<bool> revoked_ = false;
   v1::Exited::Cause cause_ = v1::Exited::CAUSE_FINISHED;
   bool killed_ = false;
+  absl::Status side_failure_;
+  v1::Exited exited_;
+  bool left_processes_ = false;
+  bool ended_leftovers_ = false;
 };
 
 }  // namespace spawnd::broker

@@ -16,6 +16,10 @@ namespace {
 constexpr size_t kMaxStartBytes = 16;
 constexpr absl::Duration kEndLimit = absl::Seconds(60);
 constexpr absl::Duration kKillLimit = absl::Seconds(4);
+constexpr absl::Duration kMostIdle = absl::Milliseconds(250);
+constexpr absl::Duration kMostBusy = absl::Seconds(10);
+constexpr absl::Duration kMostBusyIfKept = absl::Seconds(2);
+constexpr absl::Duration kLookPause = absl::Milliseconds(10);
 constexpr pollfd kSessionOver = {MUX, 0};
 
 class RemoteCommand {
@@ -52,17 +56,17 @@ class RemoteCommand {
     report.set_reaped(true);
     RETURN_IF_ERROR(SendMessage(BROKER, report));
 
-    std::string victims = code > 128 ? absl::StrCat(shell_.witness) : "none";
-    if (!setup_.named_sandbox() || !code) absl::StrAppend(&victims, " ", shell_.group, " ", pid_);
-    const absl::StatusOr<bool> signalled =
-        control_.End(victims, MonotonicNow() + (KillWanted() ? kKillLimit : kEndLimit));
+    const absl::StatusOr<bool> signalled = EndProcesses(code, report);
     report.set_signal(SIGKILL);
     if (!signalled.ok()) {
       // A stalled link is no reason to end the connection's other commands.
       if (KillWanted() && !absl::IsUnavailable(signalled.status())) return report;
       return absl::UnavailableError(signalled.status().message());
     }
-    RETURN_IF_ERROR(AwaitOutput(control_, setup_.terminal()));
+    const absl::Time limit = MonotonicNow() + kMostBusyIfKept;
+    do {
+      RETURN_IF_ERROR(AwaitOutput(control_, setup_.terminal()));
+    } while (code && setup_.named_sandbox() && MonotonicNow() < limit && MayYetWrite());
     if (!code) return report;
     if (*signalled && *code > 128 && *code - 128 < NSIG) {
       report.set_signal(*code - 128);
@@ -73,6 +77,50 @@ class RemoteCommand {
   }
 
  private:
+  static absl::Time Deadline() { return MonotonicNow() + (KillWanted() ? kKillLimit : kEndLimit); }
+
+  std::string Groups() const { return absl::StrCat(" ", shell_.group, " ", pid_); }
+
+  // Ends what must end with the worker, and returns whether a signal ended that.
+  absl::StatusOr<bool> EndProcesses(std::optional<int> code, Report& report) {
+    if (!code) return control_.End("none" + Groups(), Deadline());
+    bool signalled = false;
+    if (*code > 128 || setup_.named_sandbox()) {
+      ASSIGN_OR_RETURN(
+          signalled, control_.End(*code > 128 ? absl::StrCat(shell_.witness) : "none", Deadline()));
+      if (setup_.named_sandbox()) return signalled;
+    }
+    if (!signalled) {
+      const absl::StatusOr<bool> left = AwaitHelpers();
+      if (!left.value_or(true)) return false;
+      report.set_ended_leftovers(left.ok());
+    }
+    RETURN_IF_ERROR(control_.End("none" + Groups(), Deadline()).status());
+    return signalled;
+  }
+
+  // Gives helpers, such as the `tee` of `exec > >(tee log)`, time to finish. Returns whether any
+  // process is left.
+  absl::StatusOr<bool> AwaitHelpers() {
+    const absl::Time start = MonotonicNow();
+    for (absl::Time active = start;;) {
+      if (KillWanted()) return absl::CancelledError("it was interrupted");
+      ASSIGN_OR_RETURN(const bool any, control_.Look("any" + Groups(), Deadline()));
+      if (!any || MonotonicNow() >= std::min(active + kMostIdle, start + kMostBusy)) return any;
+      RETURN_IF_ERROR(AwaitOutput(control_, setup_.terminal()));
+      ASSIGN_OR_RETURN(const bool busy, control_.Look("busy" + Groups(), Deadline()));
+      if (busy) active = MonotonicNow();
+      pollfd killed[] = {{BROKER, POLLRDHUP}};
+      Await(killed, MonotonicNow() + kLookPause).IgnoreError();
+    }
+  }
+
+  // Whether the output is still open, and a process that the command has left is at work.
+  bool MayYetWrite() {
+    return !IsReady(kSessionOver) && !KillWanted() &&
+           control_.Look("busy" + Groups(), Deadline()).value_or(false);
+  }
+
   // The shell's exit code. Nothing if the command is to be killed, or was with its whole group.
   std::optional<int> AwaitExit() const {
     pollfd fds[] = {{MUX, POLLIN}, {BROKER, POLLRDHUP}, {setup_.terminal() ? SSH_OUTPUT : -1}};

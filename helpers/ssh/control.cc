@@ -30,21 +30,22 @@ absl::Status Order(const std::string& order) {
   return sent == std::ssize(line) ? absl::OkStatus() : ConnectionLost();
 }
 
-absl::StatusOr<bool> ControlShell::End(const std::string& arguments, absl::Time deadline) {
+absl::StatusOr<bool> ControlShell::Ask(const char* order, const std::string& arguments,
+                                       absl::Time deadline) {
   pollfd stop[] = {{KillWanted() ? -1 : BROKER, POLLRDHUP}};
   while (!LockReplies(F_WRLCK)) {
     if (Await(stop, MonotonicNow() + absl::Milliseconds(1)).ok() || MonotonicNow() >= deadline) {
-      RETURN_IF_ERROR(Order("end " + arguments));
+      RETURN_IF_ERROR(Order(absl::StrCat(order, " ", arguments)));
       return absl::DeadlineExceededError("it did not answer in time");
     }
   }
   const absl::Cleanup unlock = [] { LockReplies(F_UNLCK); };
   // The name is unique, because nobody may have waited for an earlier order's reply.
-  const std::string name = absl::StrCat("end-", own_tag_, "-", ++ends_);
+  const std::string name = absl::StrCat(order, "-", own_tag_, "-", ++ends_);
   RETURN_IF_ERROR(Order(absl::StrCat(name, " ", arguments)));
   const absl::StatusOr<std::string> reply =
       ReadTagged(REPLIES, absl::StrCat(control_tag_, " ", name), stop[0], deadline);
-  if (reply.ok()) return *reply == "signal";
+  if (reply.ok()) return *reply == "signal" || *reply == "yes";
   if (IsReady({REPLIES, POLLRDHUP})) return ConnectionLost();
   if (absl::IsDeadlineExceeded(reply.status())) return reply.status();
   return IsReady(stop[0]) ? absl::CancelledError("it was interrupted") : ConnectionLost();

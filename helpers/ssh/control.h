@@ -22,9 +22,16 @@ class ControlShell {
   // Orders "end", and returns whether the witness was alive. It waits until `deadline`, or until
   // KillWanted() turns true. Unavailable means that the connection is lost; after any other error
   // the order is still on its way.
-  absl::StatusOr<bool> End(const std::string& arguments, absl::Time deadline);
+  absl::StatusOr<bool> End(const std::string& arguments, absl::Time deadline) {
+    return Ask("end", arguments, deadline);
+  }
+  // The same for "look", and whether it found anything.
+  absl::StatusOr<bool> Look(const std::string& arguments, absl::Time deadline) {
+    return Ask("look", arguments, deadline);
+  }
 
  private:
+  absl::StatusOr<bool> Ask(const char* order, const std::string& arguments, absl::Time deadline);
   const std::string control_tag_;
   const std::string own_tag_;
   int ends_ = 0;

@@ -22,12 +22,23 @@ while read -r order a b; do
   case $order in
     keep) kept="$kept $a";;
     kill) for id in $b; do kill -s $a -- $id && break; done;;
+    look*)
+      how=no;
+      for id in $b; do
+        kill -s 0 -- -$id || continue;
+        states=RD; [ $a = busy ] || states="^Z ";
+        table=$(ps -A -o pgid= -o stat=) || table="$id S";
+        echo "$table" | grep -q "^ *$id  *[$states]" && how=yes;
+      done;
+      echo "$0 $order $how";;
     end*)
       how=exit; kill -s KILL $a && how=signal;
       for id in $b; do kill -s KILL -- -$id; done;
-      echo "$0 $order $how";
-      all=$kept; kept=;
-      for id in $all; do { kill -s 0 -- -$id || kill -s 0 $id; } && kept="$kept $id"; done;;
+      echo "$0 $order $how";;
+  esac;
+  case $order in look*|end*)
+    all=$kept; kept=;
+    for id in $all; do { kill -s 0 -- -$id || kill -s 0 $id; } && kept="$kept $id"; done;;
   esac;
 done;
 for id in $kept; do kill -s KILL -- -$id; done

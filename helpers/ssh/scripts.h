@@ -11,6 +11,7 @@ namespace spawnd::remote {
 // The command of a connection's control session. It says "ready", and then takes orders:
 //   keep GROUP              Kill this process group when the orders end.
 //   kill SIGNAL ID [ID]     Signal a process or -GROUP, or failing that the second.
+//   lookID any|busy GROUP...  Say "lookID yes" if these have a process, or one at work, else "no".
 //   endID WITNESS GROUP...  Kill these. Say "endID signal" if the witness was alive, else "exit".
 std::string ControlCommand(const std::string& tag);
 

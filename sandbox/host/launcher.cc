@@ -4,6 +4,7 @@
 #include "base/ipc/frame.h"
 #include "base/ipc/process.h"
 #include "base/ipc/socket.h"
+#include "base/refusal.h"
 #include "base/status.h"
 #include "sandbox/host/sandbox.h"
 #include "sandbox/init/messages/control.h"
@@ -102,6 +103,29 @@ absl::StatusOr<std::unique_ptr<Init>> Launcher::Fork(const SandboxSpec& spec,
       "spawnd-launcher ended twice in a row. Look in the kernel's log for what killed it.");
 }
 
+absl::Status LiveMounts::Cover(const SandboxSpec& covers) {
+  LaunchRequest request;
+  request.set_mounter(true);
+  *request.mutable_identity() = identity_;
+  const MutexLock turn(turn_);
+  ASSIGN_OR_RETURN(auto instance, launcher_.Running(nullptr));
+  if (IsReady({instance->socket.get(), POLLIN})) {
+    ASSIGN_OR_RETURN(instance, launcher_.Running(instance.get()));
+  }
+  ASSIGN_OR_RETURN(auto ends, SocketPair());
+  RETURN_IF_ERROR(LimitWaiting(ends.first.get(), kMounterSeconds));
+  MutexLock sending(instance->sending);
+  RETURN_IF_ERROR(SendMessage(instance->socket.get(), request, {ends.second.get(), mounts_.get()}));
+  sending.Unlock();
+  ends.second.Reset();
+  // If this fails, the mounter's report says why.
+  SendMessage(ends.first.get(), covers).IgnoreError();
+  absl::Status answer = ReceiveReport(ends.first.get()).status();
+  if (answer.ok() || !ReasonOf(answer).empty()) return answer;
+  return Refuse(reason::kSandboxFailed, "cannot mount in the running sandbox: ", answer.message(),
+                ". Check that its file systems answer.");
+}
+
 absl::StatusOr<std::unique_ptr<Init>> Launcher::StartInit(const SandboxSpec& spec,
                                                           std::unique_ptr<Cgroup> cgroup) {
   absl::StatusOr<std::unique_ptr<Init>> init = Fork(spec, cgroup.get());
@@ -113,7 +137,7 @@ absl::StatusOr<std::unique_ptr<Init>> Launcher::StartInit(const SandboxSpec& spe
 absl::StatusOr<std::unique_ptr<Sandbox>> Launcher::Launch(const SandboxSpec& spec,
                                                           std::unique_ptr<Cgroup> cgroup) {
   ASSIGN_OR_RETURN(std::unique_ptr<Init> init, StartInit(spec, std::move(cgroup)));
-  std::unique_ptr<Sandbox> sandbox(new Sandbox(std::move(init)));
+  std::unique_ptr<Sandbox> sandbox(new Sandbox(std::move(init), *this));
   RETURN_IF_ERROR(AsRefusal(sandbox->Build(spec)));
   return sandbox;
 }

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "base/ipc/process.h"
+#include "base/ipc/socket.h"
 #include "base/status.h"
 
 namespace spawnd::sandbox {
@@ -21,16 +22,20 @@ void Init::KillAndWait() const {
   TEMP_FAILURE_RETRY(poll(&ended, 1, -1));
 }
 
-Sandbox::Sandbox(std::unique_ptr<Init> init)
+Sandbox::Sandbox(std::unique_ptr<Init> init, Launcher& launcher)
     : WorkerJob(std::move(init->control), init->cgroup.get(), /*alone=*/true),
-      init_(std::move(init)) {}
+      init_(std::move(init)),
+      mounts_(launcher) {}
 
 absl::Status Sandbox::Build(const SandboxSpec& spec) {
   ASSIGN_OR_RETURN(UniqueFd workers_end, OpenWorkerSocket());
   ASSIGN_OR_RETURN(std::vector<UniqueFd> fds,
-                   SendSpec(exit_fd(), spec, std::move(workers_end), 1, listeners_));
+                   SendSpec(exit_fd(), spec, std::move(workers_end), 2, listeners_));
+  mounts_.Set(spec.identity(), std::move(fds[1]));
   return Identify(std::move(fds[0]));
 }
+
+bool Sandbox::ended() const { return empty_ || IsReady({exit_fd(), POLLIN}); }
 
 bool Sandbox::Waiting() const {
   // SIGCONT, because another process of its uid may have stopped init.

@@ -11,6 +11,30 @@
 // The broker's handles on the launcher and on the sandboxes that it makes.
 namespace spawnd::sandbox {
 
+class Launcher;
+
+// A sandbox's mount namespace, in which the launcher can mount. Safe to share between threads.
+class LiveMounts {
+ public:
+  // `launcher` outlives this.
+  explicit LiveMounts(Launcher& launcher) : launcher_(launcher) {}
+
+  // Once, before any Cover(). `identity` is the spec's.
+  void Set(const Identity& identity, UniqueFd mounts) {
+    identity_ = identity;
+    mounts_ = std::move(mounts);
+  }
+
+  // Runs the steps of `covers`. Unimplemented if the namespace is another user's.
+  absl::Status Cover(const SandboxSpec& covers);
+
+ private:
+  Launcher& launcher_;
+  Identity identity_;
+  UniqueFd mounts_;
+  Mutex turn_;  // Two mounters at once could both find a cover missing.
+};
+
 // A sandbox's PID 1. Destroying this kills all in the sandbox, and waits for that only if there is
 // a cgroup to remove.
 struct Init {
@@ -37,6 +61,9 @@ class Sandbox final : public WorkerJob {
 
   bool Waiting() const override;
 
+  LiveMounts& mounts() { return mounts_; }
+  bool ended() const;
+
   // Makes Wait() report the sandbox lost. After Wait() only init is left, which the destructor
   // kills.
   void KillInit() {
@@ -48,10 +75,11 @@ class Sandbox final : public WorkerJob {
  private:
   friend class Launcher;
 
-  explicit Sandbox(std::unique_ptr<Init> init);
+  Sandbox(std::unique_ptr<Init> init, Launcher& launcher);
   absl::Status Build(const SandboxSpec& spec);
 
   const std::unique_ptr<Init> init_;
+  LiveMounts mounts_;  // Goes before `init_`, so that freeing the namespace falls to init.
   Listeners listeners_;
   std::atomic<bool> empty_ = false;
 };
@@ -74,6 +102,7 @@ class Launcher {
                                                   std::unique_ptr<Cgroup> cgroup);
 
  private:
+  friend class LiveMounts;
   struct Instance;
 
   explicit Launcher(std::string program) : program_(std::move(program)) {}

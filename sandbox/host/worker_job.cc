@@ -19,20 +19,12 @@
 namespace spawnd::sandbox {
 namespace {
 
-// They share one frame with three pipes and a terminal.
-constexpr int kMaxExtraFds = kMaxFrameFds - 4;
+// They share one frame with three pipes, a terminal and a pidfd.
+constexpr int kMaxExtraFds = kMaxFrameFds - 5;
 
 // Any process with the worker's uid can stop init or the worker-to-be from outside.
-constexpr timeval kSetUpPatience = {.tv_sec = 60};
+constexpr int kSetUpSeconds = 60;
 constexpr int kKillPatienceMs = 2000;
-
-absl::Status LimitWaiting(int socket) {
-  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    RETURN_IF_ERROR(Check(setsockopt(socket, SOL_SOCKET, option, &kSetUpPatience, sizeof(timeval)),
-                          "cannot limit a socket's waiting"));
-  }
-  return absl::OkStatus();
-}
 
 absl::StatusOr<pid_t> PidOf(int pidfd) {
   ASSIGN_OR_RETURN(const std::string info,
@@ -51,7 +43,7 @@ absl::StatusOr<std::vector<UniqueFd>> Answer(int socket, const absl::Status& sen
   if (!sent.ok()) shutdown(socket, SHUT_WR);
   // poll, because a blocked read is woken whenever the peer reads, which slows the peer.
   pollfd answered = {socket, awaited};
-  if (TEMP_FAILURE_RETRY(poll(&answered, 1, kSetUpPatience.tv_sec * 1000)) == 0) {
+  if (TEMP_FAILURE_RETRY(poll(&answered, 1, kSetUpSeconds * 1000)) == 0) {
     return absl::DeadlineExceededError("the sandbox does not answer. Something has stopped it.");
   }
   std::vector<UniqueFd> fds;
@@ -74,6 +66,7 @@ std::vector<UniqueFd*> Slots(const WorkerSpec& spec, Worker& worker) {
   if (spec.error() == WorkerSpec::PIPE) slots.push_back(&worker.error);
   if (spec.has_terminal()) slots.push_back(&worker.terminal);
   for (const uint32_t number : spec.extra_fds()) slots.push_back(&worker.extra[number]);
+  if (spec.has_terminal()) slots.push_back(&worker.pidfd);
   return slots;
 }
 
@@ -91,21 +84,39 @@ absl::Status CheckFits(const WorkerSpec& spec, size_t environment_bytes) {
 // failure no environment is sent, and the worker's own report is returned if it made one.
 absl::Status Start(int socket, absl::Status sent, const WorkerSpec& spec, const Secret& environment,
                    Worker& worker) {
-  if (sent.ok()) sent = SendFrame(socket, environment.Reveal());
+  // With a terminal another process becomes the worker, and its id must be read before it can end.
+  const bool changes = spec.has_terminal();
+  if (sent.ok() && !changes) sent = SendFrame(socket, environment.Reveal());
   const std::vector<UniqueFd*> slots = Slots(spec, worker);
   // A successful execve closes the socket, and a failure is followed by an exit.
-  ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, Answer(socket, sent, slots.size(), POLLRDHUP));
+  ASSIGN_OR_RETURN(std::vector<UniqueFd> fds,
+                   Answer(socket, sent, slots.size(), changes ? POLLIN : POLLRDHUP));
   for (size_t i = 0; i < slots.size(); ++i) *slots[i] = std::move(fds[i]);
+  if (changes) {
+    const absl::StatusOr<pid_t> pid = PidOf(worker.pidfd.get());
+    worker.pid = pid.value_or(0);
+    sent = pid.ok() ? SendFrame(socket, environment.Reveal()) : pid.status();
+    if (!sent.ok()) shutdown(socket, SHUT_WR);
+  }
   const absl::Status outcome = ReceiveReport(socket).status();
-  return IsClosed(outcome) ? absl::OkStatus() : outcome;
+  return IsClosed(outcome) ? sent : outcome;
 }
 
 }  // namespace
 
+absl::Status LimitWaiting(int socket, int seconds) {
+  const timeval patience = {.tv_sec = seconds};
+  for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
+    RETURN_IF_ERROR(Check(setsockopt(socket, SOL_SOCKET, option, &patience, sizeof(patience)),
+                          "cannot limit a socket's waiting"));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::vector<UniqueFd>> SendSpec(int control, const SandboxSpec& spec,
                                                UniqueFd attached, size_t leading,
                                                Listeners& listeners) {
-  RETURN_IF_ERROR(LimitWaiting(control));
+  RETURN_IF_ERROR(LimitWaiting(control, kSetUpSeconds));
   const absl::Status sent =
       attached.valid() ? SendMessage(control, spec, {attached.get()}) : SendMessage(control, spec);
   attached.Reset();
@@ -121,7 +132,7 @@ absl::StatusOr<std::unique_ptr<WorkerJob>> WorkerJob::Fork(int control, bool las
                                                            const Cgroup* cgroup) {
   ASSIGN_OR_RETURN(auto ends, SocketPair());
   const int socket = ends.first.get();
-  RETURN_IF_ERROR(LimitWaiting(socket));
+  RETURN_IF_ERROR(LimitWaiting(socket, kSetUpSeconds));
   std::unique_ptr<WorkerJob> job(new WorkerJob(std::move(ends.first), cgroup, last));
   ASSIGN_OR_RETURN(UniqueFd workers_end, job->OpenWorkerSocket());
   ForkRequest request;
@@ -137,7 +148,7 @@ absl::StatusOr<std::unique_ptr<WorkerJob>> WorkerJob::Fork(int control, bool las
 
 absl::StatusOr<UniqueFd> WorkerJob::OpenWorkerSocket() {
   ASSIGN_OR_RETURN(auto ends, SocketPair());
-  RETURN_IF_ERROR(LimitWaiting(ends.first.get()));
+  RETURN_IF_ERROR(LimitWaiting(ends.first.get(), kSetUpSeconds));
   worker_socket_ = std::move(ends.first);
   return std::move(ends.second);
 }
@@ -218,6 +229,8 @@ absl::StatusOr<WorkerExit> WorkerJob::Wait() {
   const Report::Exit& told = report->exit();
   WorkerExit exit = {told.wait_status(), absl::Microseconds(told.user_microseconds()),
                      absl::Microseconds(told.system_microseconds()), told.peak_memory_bytes()};
+  exit.ended_leftovers = told.ended_leftovers();
+  exit.left_processes = told.left_processes();
   if (cgroup_ == nullptr) return exit;
   const CgroupUsage counted = cgroup_->Usage();
   exit.memory_limit_kills = counted.memory_limit_kills - before_.memory_limit_kills;

@@ -13,6 +13,8 @@ namespace spawnd::sandbox {
 
 using Listeners = std::map<std::string, UniqueFd>;
 
+absl::Status LimitWaiting(int socket, int seconds);
+
 // Sends `spec` to an init, and waits until it is confined. Returns the `leading` descriptors of its
 // answer. `attached`, if valid, is sent with the spec.
 absl::StatusOr<std::vector<UniqueFd>> SendSpec(int control, const SandboxSpec& spec,

@@ -10,7 +10,6 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <optional>
 #include <set>
 
 #include "base/ipc/frame.h"
@@ -22,6 +21,7 @@
 #include "sandbox/init/root.h"
 #include "sandbox/init/worker/children.h"
 #include "sandbox/init/worker/loopback.h"
+#include "sandbox/init/worker/mounts.h"
 #include "sandbox/init/worker/persistent_init.h"
 #include "sandbox/init/worker/worker.h"
 
@@ -36,39 +36,40 @@ absl::Status CloseInherited(int control, const std::vector<UniqueFd>& public_vie
   return CloseAllBut(std::move(keep));
 }
 
-// Forwards signals and reaps, until the worker ends or the broker stops talking. Returns the
-// worker's wait status in the first case.
-std::optional<int> Supervise(int control, int children, pid_t worker) {
+// Returns whether any child is left.
+bool Reap(RunningCommand& command, int flags) {
+  int status = 0;
+  pid_t pid = 0;
+  while ((pid = TEMP_FAILURE_RETRY(waitpid(-1, &status, flags | __WALL))) > 0) {
+    command.Reaped(pid, status, {});
+  }
+  return pid == 0 || errno != ECHILD;
+}
+
+// Forwards signals and reaps, until the command is over or the broker stops talking.
+void Supervise(int control, int children, RunningCommand& command) {
   pollfd events[] = {{control, POLLIN}, {children, POLLIN}};
-  while (TEMP_FAILURE_RETRY(poll(events, 2, -1)) > 0) {
+  while (!command.Over()) {
+    const int pause = command.worker_ended() ? RunningCommand::kLookMilliseconds : -1;
+    if (TEMP_FAILURE_RETRY(poll(events, 2, pause)) < 0) break;
     if (events[1].revents != 0) {
       signalfd_siginfo ignored;
       if (read(children, &ignored, sizeof(ignored)) < 0) break;
-      int status = 0;
-      for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
-        if (pid == worker) return status;
-      }
+      Reap(command, WNOHANG);
     }
     if (events[0].revents != 0) {
       const auto request = ReceiveMessage<SignalRequest>(control, kMaxControlBytes);
       if (!request.ok()) break;
-      kill(request->process_group() ? -worker : worker, request->signal());
+      command.Signal(request->signal(), request->process_group());
     }
   }
-  return std::nullopt;
 }
 
-absl::Status KillAllAndReport(int control, pid_t worker, std::optional<int> worker_status) {
+absl::Status KillAllAndReport(int control, RunningCommand& command) {
   kill(-1, SIGKILL);
-  int status = 0;
-  for (pid_t pid; (pid = TEMP_FAILURE_RETRY(waitpid(-1, &status, __WALL))) > 0;) {
-    if (pid == worker && !worker_status.has_value()) worker_status = status;
-  }
-  if (errno != ECHILD || !worker_status.has_value()) return ErrnoError("cannot reap the worker");
-
-  rusage usage = {};
-  RETURN_IF_ERROR(Check(getrusage(RUSAGE_CHILDREN, &usage), "cannot read resource use"));
-  RETURN_IF_ERROR(SendMessage(control, ExitReport(*worker_status, usage)));
+  if (Reap(command, 0)) return ErrnoError("cannot reap the worker");
+  ASSIGN_OR_RETURN(const Report report, command.Finish());
+  RETURN_IF_ERROR(SendMessage(control, report));
   // Freeing the namespaces takes a processor for a while, so the broker chooses when.
   pollfd closed = {control, POLLRDHUP};
   TEMP_FAILURE_RETRY(poll(&closed, 1, -1));
@@ -85,7 +86,8 @@ absl::Status Separate(const SandboxSpec& sandbox, int init) {
   return SendMessage(init, Report(), {network.get()});
 }
 
-[[noreturn]] void BecomeOnlyWorker(const SandboxSpec& sandbox, UniqueFd init, UniqueFd socket) {
+[[noreturn]] void BecomeOnlyWorker(const SandboxSpec& sandbox, UniqueFd init, UniqueFd socket,
+                                   WorkerNotes& notes) {
   if (const absl::Status separate = Separate(sandbox, init.get()); !separate.ok()) {
     FailWorker(init.get(), separate);
   }
@@ -93,7 +95,7 @@ absl::Status Separate(const SandboxSpec& sandbox, int init) {
   const absl::Status confined =
       Confine(sandbox, sandbox.filter_allows_setup() ? sandbox.filter() : std::string());
   if (!confined.ok()) FailWorker(socket.get(), confined);
-  BecomeWorker(sandbox, std::move(socket));
+  BecomeWorker(sandbox, std::move(socket), notes);
 }
 
 // Waits until the worker-to-be has its own session, and follows it into its network.
@@ -107,11 +109,11 @@ absl::Status JoinWorker(UniqueFd socket, bool host_network) {
   return Check(setns(network[0].get(), CLONE_NEWNET), "cannot enter the sandbox's network");
 }
 
-absl::Status ReportReady(int control, pid_t worker, std::vector<UniqueFd>& listeners,
-                         const std::string& filter) {
+absl::Status ReportReady(int control, pid_t worker, UniqueFd mounts,
+                         std::vector<UniqueFd>& listeners, const std::string& filter) {
   const UniqueFd pidfd(syscall(SYS_pidfd_open, worker, 0));
   RETURN_IF_ERROR(Check(pidfd.get(), "cannot open the worker's pidfd"));
-  std::vector<int> fds = {pidfd.get()};
+  std::vector<int> fds = {pidfd.get(), mounts.get()};
   for (UniqueFd& listener : listeners) fds.push_back(listener.get());
   // Before the report, so that no worker ever runs beside an unfiltered init.
   RETURN_IF_ERROR(InstallFilter(filter));
@@ -132,7 +134,10 @@ absl::Status RunPersistent(int control, const SandboxSpec& spec,
 absl::StatusOr<std::string> CompileInitFilter() {
   return CompileFilter({"brk", "close", "exit_group", "futex", "getrusage", "kill", "mmap",
                         "munmap", "poll", "ppoll", "read", "recvmsg", "restart_syscall", "sendmsg",
-                        "wait4"});
+                        "wait4", "waitid",
+                        // To see in /proc whether leftover processes are at work.
+                        "clock_gettime", "fcntl", "fstat", "getdents64", "newfstatat", "openat",
+                        "openat2", "readlinkat"});
 }
 
 absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std::string& filter) {
@@ -153,26 +158,29 @@ absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std:
   // builds the root. Switching to that root moves both, and it gets no command before then.
   ASSIGN_OR_RETURN(UniqueFd children, WatchChildren());
   ASSIGN_OR_RETURN(auto pair, SocketPair());
-  const pid_t worker = fork();
+  ASSIGN_OR_RETURN(RunningCommand command, RunningCommand::Make(/*alone=*/true));
+  const pid_t worker = command.Fork();
   RETURN_IF_ERROR(Check(worker, "cannot fork the worker"));
   if (worker == 0) {
     close(control);
     children.Reset();
     public_views.clear();
     pair.first.Reset();
-    BecomeOnlyWorker(spec, std::move(pair.second), std::move(worker_socket[0]));
+    BecomeOnlyWorker(spec, std::move(pair.second), std::move(worker_socket[0]), command.notes());
   }
   worker_socket.clear();
   pair.second.Reset();
 
+  ASSIGN_OR_RETURN(UniqueFd mounts, OpenMountNamespace());
   umask(0);
   ASSIGN_OR_RETURN(std::vector<UniqueFd> listeners, EnterNewRoot(spec, std::move(public_views)));
   RETURN_IF_ERROR(JoinWorker(std::move(pair.first), spec.host_network()));
   RETURN_IF_ERROR(ListenOnLoopback(spec, listeners));
   RETURN_IF_ERROR(DropCapabilities());
-  RETURN_IF_ERROR(ReportReady(control, worker, listeners, filter));
+  RETURN_IF_ERROR(ReportReady(control, worker, std::move(mounts), listeners, filter));
   listeners.clear();
-  return KillAllAndReport(control, worker, Supervise(control, children.get(), worker));
+  Supervise(control, children.get(), command);
+  return KillAllAndReport(control, command);
 }
 
 }  // namespace spawnd::sandbox

@@ -1,5 +1,6 @@
-// spawnd-launcher forks each sandbox's init. It is a program of its own so that no sandbox starts
-// from a copy of the broker's memory. It never sees a spec, a command or an environment.
+// spawnd-launcher forks each sandbox's init and mounters. It is a program of its own so that no
+// sandbox starts from a copy of the broker's memory. It never sees a spec, a command or an
+// environment.
 
 #include <linux/keyctl.h>
 #include <sys/socket.h>
@@ -14,6 +15,7 @@
 #include "base/status.h"
 #include "sandbox/init/init.h"
 #include "sandbox/init/messages/control.h"
+#include "sandbox/init/mounter.h"
 #include "sandbox/init/namespaces.h"
 #include "sandbox/init/public_view.h"
 
@@ -62,8 +64,10 @@ absl::Status Serve() {
     ASSIGN_OR_RETURN(const LaunchRequest request,
                      ReceiveMessage<LaunchRequest>(kLauncherSocket, kMaxControlBytes, &control));
     if (control.empty()) return absl::InternalError("a request came without its socket");
-    const int cgroup = control.size() > 1 ? control[1].get() : -1;
-    const absl::Status status = Launch(request, control[0].get(), cgroup, ownerless, init_filter);
+    const int second = control.size() > 1 ? control[1].get() : -1;
+    const absl::Status status =
+        request.mounter() ? ForkMounter(request.identity(), control[0].get(), second)
+                          : Launch(request, control[0].get(), second, ownerless, init_filter);
     if (!status.ok()) ReportFailure(control[0].get(), status);
   }
 }

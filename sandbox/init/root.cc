@@ -3,13 +3,13 @@
 #include <fcntl.h>
 
 #include <deque>
-#include <set>
 
 #include "absl/strings/ascii.h"
 #include "base/files.h"
 #include "base/ipc/socket.h"
 #include "base/paths.h"
 #include "base/status.h"
+#include "sandbox/init/covers.h"
 #include "sandbox/init/messages/control.h"
 #include "sandbox/init/namespaces.h"
 #include "sandbox/init/public_view.h"
@@ -21,18 +21,6 @@ namespace {
 
 // Holds the files that are mounted over others.
 constexpr char kStash[] = "/run/spawnd/.mounts";
-
-absl::Status InStep(const Step& step, const absl::Status& status) {
-  if (status.ok()) return status;
-  const std::string from = step.has_bind() ? " from " + step.bind().source() : "";
-  return absl::Status(status.code(), absl::StrCat("cannot set up ", step.target(), from,
-                                                  " in the sandbox: ", status.message()));
-}
-
-absl::Status CheckId(const struct stat& info, const FileId& id) {
-  if (info.st_dev == id.device() && info.st_ino == id.inode()) return absl::OkStatus();
-  return absl::FailedPreconditionError("it was replaced after the spawn was planned. Try again.");
-}
 
 // What a Bind will mount: its source, or a `copy` of what is public in it.
 absl::StatusOr<UniqueFd> TreeOf(const Step::Bind& bind, bool copy) {
@@ -125,7 +113,7 @@ class RootBuilder {
       case Step::kFile:
         return File(target, step.file());
       case Step::kCover:
-        return Cover(target, step.cover());
+        return coverer_.Place(target, step.cover());
       case Step::KIND_NOT_SET:
         break;
     }
@@ -145,14 +133,14 @@ class RootBuilder {
     RETURN_IF_ERROR(Mount(source.tree.get(), target));
     if (source.copied) {
       ASSIGN_OR_RETURN(const struct stat info, Stat(source.tree.get()));
-      copies_.insert(info.st_dev);
+      coverer_.NoteSnapshot(info.st_dev);
       return Seal(source.tree.get());
     }
     return bind.managed() ? targets_.AllowMount(source.tree.get()) : absl::OkStatus();
   }
 
   absl::Status Tmpfs(const std::string& target, mode_t mode, bool seal) {
-    ASSIGN_OR_RETURN(UniqueFd mount, NewTmpfs(mode));
+    ASSIGN_OR_RETURN(UniqueFd mount, NewTmpfs(mode, seal ? 0 : spec_.tmp_bytes()));
     RETURN_IF_ERROR(Mount(mount.get(), target));
     RETURN_IF_ERROR(targets_.AllowFileSystem(mount.get()));
     if (seal) to_seal_.push_back(std::move(mount));
@@ -207,8 +195,8 @@ class RootBuilder {
       if (S_ISLNK(info.st_mode)) continue;
       const bool secret = (info.st_mode & S_IROTH) == 0;
       if (secret && S_ISDIR(info.st_mode)) {
-        ASSIGN_OR_RETURN(const UniqueFd entry, OpenNoLinks(proc, name, O_PATH));
-        RETURN_IF_ERROR(Hide(entry.get(), info));
+        ASSIGN_OR_RETURN(const UniqueFd empty, NewEntry(stash_.get(), S_IFDIR | 0555, ""));
+        RETURN_IF_ERROR(Attach(empty.get(), proc, name.c_str()));
       } else {
         RETURN_IF_ERROR(BindByPath(secret ? "/dev/null" : "/proc/" + name, name));
       }
@@ -231,7 +219,7 @@ class RootBuilder {
     ASSIGN_OR_RETURN(const UniqueFd terminals,
                      NewFileSystem("devpts", {{"mode", "0620"}, {"ptmxmode", "0666"}},
                                    MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC));
-    ASSIGN_OR_RETURN(const UniqueFd shared, NewTmpfs(01777));
+    ASSIGN_OR_RETURN(const UniqueFd shared, NewTmpfs(01777, spec_.tmp_bytes()));
     RETURN_IF_ERROR(targets_.AllowFileSystem(shared.get()));
     for (const auto& [name, mount] : {std::pair("pts", terminals.get()), {"shm", shared.get()}}) {
       RETURN_IF_ERROR(Check(mkdirat(dev, name, 0755), "cannot create ", name));
@@ -253,54 +241,9 @@ class RootBuilder {
     ASSIGN_OR_RETURN(const bool in_place, targets_.MayCreateIn(parent.get()));
     if (in_place) return ReplaceFile(parent.get(), Basename(target), file.content(), file.mode());
     ASSIGN_OR_RETURN(const UniqueFd point, targets_.Existing(target));
-    ASSIGN_OR_RETURN(const UniqueFd stashed, StashFile(file.content(), file.mode()));
-    return MountReadOnly(stashed.get(), point.get());
-  }
-
-  absl::Status Cover(const std::string& target, const Step::Cover& cover) {
-    ASSIGN_OR_RETURN(const UniqueFd point, targets_.Existing(target));
-    ASSIGN_OR_RETURN(const struct stat info, Stat(point.get()));
-    // A snapshot's files have ids of their own, and no one can replace them.
-    if (cover.has_id() && !copies_.contains(info.st_dev)) {
-      RETURN_IF_ERROR(CheckId(info, cover.id()));
-    }
-    if (cover.kind() == Step::Cover::HIDE) return Hide(point.get(), info);
-    if (cover.kind() == Step::Cover::PIN) return Pin(point.get());
-    if (S_ISLNK(info.st_mode)) {
-      return absl::FailedPreconditionError("it is a symbolic link. Name what it leads to.");
-    }
-    return MountReadOnly(point.get(), point.get());
-  }
-
-  absl::Status Pin(int point) {
-    ASSIGN_OR_RETURN(const bool may_create, targets_.MayCreateIn(point));
-    ASSIGN_OR_RETURN(const UniqueFd tree, CloneTree(point, 0));
-    RETURN_IF_ERROR(Attach(tree.get(), point));
-    return may_create ? targets_.AllowMount(tree.get()) : absl::OkStatus();
-  }
-
-  absl::Status Hide(int point, const struct stat& info) {
-    ASSIGN_OR_RETURN(const UniqueFd empty,
-                     S_ISDIR(info.st_mode) ? StashDirectory() : StashFile("", 0444));
-    return MountReadOnly(empty.get(), point);
-  }
-
-  static absl::Status MountReadOnly(int source, int point) {
-    ASSIGN_OR_RETURN(const UniqueFd tree, CloneTree(source, kReadOnly));
-    return Attach(tree.get(), point);
-  }
-
-  absl::StatusOr<UniqueFd> StashFile(const std::string& content, mode_t mode) {
-    ASSIGN_OR_RETURN(UniqueFd file, OpenNoLinks(stash_.get(), absl::StrCat(stashed_++),
-                                                O_WRONLY | O_CREAT | O_EXCL, mode));
-    RETURN_IF_ERROR(WriteAll(file.get(), content));
-    return file;
-  }
-
-  absl::StatusOr<UniqueFd> StashDirectory() {
-    const std::string name = absl::StrCat(stashed_++);
-    RETURN_IF_ERROR(Check(mkdirat(stash_.get(), name.c_str(), 0555), "cannot create a directory"));
-    return OpenNoLinks(stash_.get(), name, O_PATH);
+    ASSIGN_OR_RETURN(const UniqueFd stashed,
+                     NewEntry(stash_.get(), S_IFREG | file.mode(), file.content()));
+    return Attach(stashed.get(), point.get());
   }
 
   absl::StatusOr<UniqueFd> Listen(const std::string& path) {
@@ -319,10 +262,12 @@ class RootBuilder {
   UniqueFd root_;
   Targets targets_{root_.get()};
   std::deque<Source> sources_;  // For the Bind steps still to run.
-  std::set<dev_t> copies_;
+
   std::vector<UniqueFd> to_seal_;
   UniqueFd stash_;
-  int stashed_ = 0;
+  Coverer coverer_{targets_, [this](mode_t mode, const std::string& content) {
+                     return NewEntry(stash_.get(), mode, content);
+                   }};
 };
 
 }  // namespace

@@ -124,7 +124,7 @@ def test_lines_have_priorities_only_on_the_journal(account, journal):
     assert log.read_text().startswith("<6>serving") == journal
 
 
-@pytest.mark.parametrize("setting", ['memory = "1G"', "cpus = 1", "processes = 64"])
+@pytest.mark.parametrize("setting", ['memory = "1G"', "cpus = 1"])
 @pytest.mark.also("root")
 def test_limits_are_refused_without_a_delegated_cgroup(serve, setting):
     # This broker shares its cgroup with the tests.

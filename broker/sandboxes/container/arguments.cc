@@ -25,14 +25,20 @@ std::string BindArgument(const std::string& source, const std::string& target, b
                       writable ? "" : ",readonly");
 }
 
-void AddMounts(const sandbox::SandboxSpec& spec, Strings& arguments) {
+void AddMounts(const sandbox::SandboxSpec& spec, bool podman, Strings& arguments) {
+  arguments.push_back(absl::StrCat("--shm-size=", spec.tmp_bytes()));
+  // Podman 4 knows no nr_inodes.
+  const std::string bounds =
+      absl::StrCat(",size=", spec.tmp_bytes(),
+                   podman ? "" : absl::StrCat(",nr_inodes=", spec.tmp_bytes() / 4096));
   for (const sandbox::Step& step : spec.steps()) {
     if (step.has_bind()) {
       arguments.push_back(
           BindArgument(step.bind().source(), step.target(), step.bind().writable()));
     } else if (step.has_tmpfs()) {
       // It belongs to the container's root, whoever the user is. The plan has checked the path.
-      arguments.push_back(absl::StrCat("--tmpfs=", step.target(), ":exec,nosuid,nodev,mode=1777"));
+      arguments.push_back(
+          absl::StrCat("--tmpfs=", step.target(), ":exec,nosuid,nodev,mode=1777", bounds));
     }
   }
 }
@@ -89,13 +95,17 @@ Strings RunArguments(const policy::SpawnPlan& plan, const sandbox::SandboxSpec& 
       absl::StrCat("--entrypoint=", policy::kContainerInit),
       BindArgument(container.socket(), kControlSocket, false),
   };
-  if (Basename(plan.target.program) == "podman") {
+  const bool podman = Basename(plan.target.program) == "podman";
+  if (podman) {
     // Its configuration could say otherwise. Docker does all this unasked.
     arguments.insert(arguments.end(), {"--pid=private", "--env-host=false", "--http-proxy=false",
                                        "--sdnotify=ignore", "--systemd=false"});
     if (worker.uid != 0) arguments.push_back(RootlessMapping(user));
+  } else if (limits.processes() == 0) {
+    // Podman has a bound of its own.
+    arguments.push_back(absl::StrCat("--pids-limit=", spec.processes()));
   }
-  AddMounts(spec, arguments);
+  AddMounts(spec, podman, arguments);
   AddLimits(limits, arguments);
   arguments.insert(arguments.end(), {"--", profile.backend.image, kControlSocket});
   return arguments;

@@ -10,6 +10,7 @@
 #include "broker/sandboxes/container/arguments.h"
 #include "broker/sandboxes/container/container.h"
 #include "broker/sandboxes/container/mounts.h"
+#include "broker/sandboxes/local/backend.h"
 #include "broker/sandboxes/persistent.h"
 #include "sandbox/init/messages/control.h"
 
@@ -48,9 +49,9 @@ class Remover {
 
 class ContainerRuntime : public PersistentRuntime {
  public:
-  ContainerRuntime(UniqueFd control, bool named, std::shared_ptr<Container> container,
-                   std::shared_ptr<Remover> remover)
-      : PersistentRuntime(std::move(control), named),
+  ContainerRuntime(sandbox::Launcher& launcher, UniqueFd control, bool named,
+                   std::shared_ptr<Container> container, std::shared_ptr<Remover> remover)
+      : PersistentRuntime(launcher, std::move(control), named),
         container_(std::move(container)),
         remover_(std::move(remover)) {}
 
@@ -81,8 +82,8 @@ sandbox::ContainerLimits LimitsOf(const policy::Limits& wanted) {
 
 class ContainerBackend : public Backend {
  public:
-  explicit ContainerBackend(const policy::BrokerConfig& config)
-      : directory_(JoinPath(config.state_dir, "containers")) {
+  ContainerBackend(const policy::BrokerConfig& config, std::shared_ptr<LocalBackend> local)
+      : directory_(JoinPath(config.state_dir, "containers")), local_(std::move(local)) {
     for (const std::string& id : policy::LocalHost().List(directory_).value_or(policy::Strings())) {
       if (auto left = Container::Adopt(JoinPath(directory_, id))) remover_->Remove(std::move(left));
     }
@@ -109,8 +110,8 @@ class ContainerBackend : public Backend {
       return absl::IsCancelled(failure) ? failure : sandbox::AsRefusal(failure);
     }
     const absl::Status sent = SendMessage(control->get(), limits);
-    auto runtime = std::make_unique<ContainerRuntime>(*std::move(control), !plan.sandbox.empty(),
-                                                      container, remover_);
+    auto runtime = std::make_unique<ContainerRuntime>(local_->launcher(), *std::move(control),
+                                                      !plan.sandbox.empty(), container, remover_);
     RETURN_IF_ERROR(sandbox::AsRefusal(sent));
     RETURN_IF_ERROR(runtime->Build(spec));
     return runtime;
@@ -118,13 +119,15 @@ class ContainerBackend : public Backend {
 
  private:
   const std::string directory_;
+  const std::shared_ptr<LocalBackend> local_;  // Its launcher mounts in containers too.
   const std::shared_ptr<Remover> remover_ = std::make_shared<Remover>();
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeContainerBackend(const policy::BrokerConfig& config) {
-  return std::make_unique<ContainerBackend>(config);
+std::unique_ptr<Backend> MakeContainerBackend(const policy::BrokerConfig& config,
+                                              std::shared_ptr<LocalBackend> local) {
+  return std::make_unique<ContainerBackend>(config, std::move(local));
 }
 
 }  // namespace spawnd::broker

@@ -40,6 +40,11 @@ class SandboxRuntime final : public Runtime {
                                                        const WaitContext&) override {
     return std::make_unique<OnlyJob>(*sandbox_);
   }
+  absl::Status Cover(const std::vector<policy::Mount>& covers) override {
+    if (sandbox_->ended()) return absl::OkStatus();
+    const absl::Status placed = PlaceCovers(sandbox_->mounts(), covers);
+    return sandbox_->ended() ? absl::OkStatus() : placed;
+  }
   int ended_fd() const override { return sandbox_->exit_fd(); }
   void Stop() override { sandbox_->KillInit(); }
 
@@ -49,8 +54,9 @@ class SandboxRuntime final : public Runtime {
 
 class LocalPersistentRuntime final : public PersistentRuntime {
  public:
-  LocalPersistentRuntime(std::unique_ptr<sandbox::Init> init, bool named)
-      : PersistentRuntime(std::move(init->control), named, init->cgroup.get()),
+  LocalPersistentRuntime(sandbox::Launcher& launcher, std::unique_ptr<sandbox::Init> init,
+                         bool named)
+      : PersistentRuntime(launcher, std::move(init->control), named, init->cgroup.get()),
         init_(std::move(init)) {}
   ~LocalPersistentRuntime() override { init_->KillAndWait(); }
 
@@ -76,9 +82,14 @@ absl::Status LocalBackend::Start() {
 }
 
 absl::StatusOr<std::unique_ptr<sandbox::Cgroup>> LocalBackend::CgroupFor(
-    const std::string& id, const policy::Profile& profile) {
-  const sandbox::ResourceLimits limits = {profile.limits.memory_bytes, profile.limits.cpus,
-                                          profile.limits.processes};
+    const std::string& id, const policy::Profile& profile, sandbox::SandboxSpec& spec) {
+  sandbox::ResourceLimits limits = {profile.limits.memory_bytes, profile.limits.cpus};
+  // RLIMIT_NPROC needs no cgroup, but it does not count refusals, and does not hold for root.
+  if (profile.limits.processes &&
+      (spec.identity().uid() == 0 || absl::c_linear_search(cgroups_.enforceable(), "processes"))) {
+    limits.processes = profile.limits.processes;
+    spec.clear_processes();
+  }
   // With @nested a worker can mount the cgroup that it is in, which must not be the broker's.
   const bool apart = cgroups_.claimed() && absl::c_linear_search(profile.syscalls.allow, "@nested");
   if (!limits.any() && !apart) return nullptr;
@@ -87,8 +98,8 @@ absl::StatusOr<std::unique_ptr<sandbox::Cgroup>> LocalBackend::CgroupFor(
 
 absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
     const std::string& id, const policy::SpawnPlan& plan) {
-  ASSIGN_OR_RETURN(const sandbox::SandboxSpec spec, LocalSpec(plan, /*persistent=*/false));
-  ASSIGN_OR_RETURN(auto cgroup, CgroupFor(id, plan.access.profile));
+  ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, LocalSpec(plan, /*persistent=*/false));
+  ASSIGN_OR_RETURN(auto cgroup, CgroupFor(id, plan.access.profile, spec));
   return launcher_->Launch(spec, std::move(cgroup));
 }
 
@@ -101,10 +112,10 @@ absl::StatusOr<std::unique_ptr<Runtime>> LocalBackend::Open(const std::string& i
     ASSIGN_OR_RETURN(auto sandbox, Launch(id, plan));
     return OneCommandRuntime(std::move(sandbox));
   }
-  ASSIGN_OR_RETURN(const sandbox::SandboxSpec spec, LocalSpec(plan, /*persistent=*/true));
-  ASSIGN_OR_RETURN(auto cgroup, CgroupFor(id, plan.access.profile));
+  ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, LocalSpec(plan, /*persistent=*/true));
+  ASSIGN_OR_RETURN(auto cgroup, CgroupFor(id, plan.access.profile, spec));
   ASSIGN_OR_RETURN(auto init, launcher_->StartInit(spec, std::move(cgroup)));
-  auto runtime = std::make_unique<LocalPersistentRuntime>(std::move(init), named);
+  auto runtime = std::make_unique<LocalPersistentRuntime>(*launcher_, std::move(init), named);
   RETURN_IF_ERROR(runtime->Build(spec));
   return runtime;
 }

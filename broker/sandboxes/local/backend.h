@@ -32,12 +32,14 @@ class LocalBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> Launch(const std::string& id,
                                                            const policy::SpawnPlan& plan);
 
+  sandbox::Launcher& launcher() { return *launcher_; }
   const sandbox::CgroupTree& cgroups() const { return cgroups_; }
 
  private:
-  // Null if it needs none.
+  // Null if it needs none. A limit that it enforces is taken out of `spec`.
   absl::StatusOr<std::unique_ptr<sandbox::Cgroup>> CgroupFor(const std::string& id,
-                                                             const policy::Profile& profile);
+                                                             const policy::Profile& profile,
+                                                             sandbox::SandboxSpec& spec);
 
   const sandbox::CgroupTree cgroups_ = sandbox::CgroupTree::Claim();
   std::unique_ptr<sandbox::Launcher> launcher_;

@@ -57,6 +57,10 @@ class SshRuntime final : public Runtime {
     preparing_ = false;
   }
 
+  absl::Status Cover(const std::vector<policy::Mount>&) override {
+    return absl::UnimplementedError("spawnd mounts nothing on another machine");
+  }
+
   int ended_fd() const override { return stopped_.fd(); }
 
   void Stop() override {

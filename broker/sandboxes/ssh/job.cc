@@ -186,7 +186,8 @@ absl::StatusOr<sandbox::WorkerExit> SshJob::Watch() {
       if (!killed_.raised() && !connection.Alive())
         return absl::UnavailableError("output was lost");
       return sandbox::WorkerExit{
-          static_cast<int>(W_EXITCODE(report->exit_code(), report->signal()))};
+          .wait_status = static_cast<int>(W_EXITCODE(report->exit_code(), report->signal())),
+          .ended_leftovers = report->ended_leftovers()};
     }
     if (report->reaped()) reaped_ = true;
     if (report->wants_count())

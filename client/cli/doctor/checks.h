@@ -29,6 +29,7 @@ bool InSandbox();
 Command TrialCommand(const std::string& profile, std::vector<std::string> argv);
 Finding CheckSandbox(Scratch& scratch);
 void CheckKernel(Findings& findings);
+void CheckCoreDumps(Findings& findings);
 // The kernel's features that the profiles' guarantees depend on.
 void CheckLandlock(const Profiles& profiles, Findings& findings);
 

@@ -26,6 +26,7 @@ absl::StatusOr<Findings> RunChecks(const Arguments& arguments, Scratch& scratch)
   Findings findings = {CheckSandbox(scratch)};
   const bool sandbox_works = findings.front().level == Level::kOk;
   CheckKernel(findings);
+  CheckCoreDumps(findings);
   const std::optional<Patient> patient =
       CheckSetup(arguments.global, scratch, sandbox_works, findings);
   if (!patient) return findings;

@@ -90,6 +90,22 @@ void CheckKernel(Findings& findings) {
                       absl::StrCat("Boot Linux ", kOldestKernel, " or later.")});
 }
 
+void CheckCoreDumps(Findings& findings) {
+  const std::string pattern = ReadFile("/proc/sys/kernel/core_pattern", 4096).value_or("");
+  const bool socket = pattern.starts_with('@');
+  if (!socket && !pattern.starts_with('|')) return;
+  findings.push_back(
+      {Level::kNote, "core-dumps",
+       absl::StrCat(
+           socket ? "a collector's socket gets the dump of a worker that crashes"
+                  : "a collector gets the dump of a worker that sets `ulimit -c 0` and crashes",
+           ". The dump has the worker's registers and none of its memory, but meanwhile "
+           "the collector can read its environment and memory in /proc, and "
+           "systemd-coredump puts the environment in the journal"),
+       "Give workers placeholders in place of secrets, or set the sysctl kernel.core_pattern to "
+       "\"core\"."});
+}
+
 void CheckLandlock(const Profiles& profiles, Findings& findings) {
   if (InSandbox()) return;  // Its filter, and not the kernel, might answer.
   const long abi =

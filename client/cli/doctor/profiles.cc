@@ -54,9 +54,11 @@ bool IsLocal(const v1::Profile& profile) { return profile.backend().type() == "l
 std::optional<Finding> CheckLimits(const v1::Profile& profile, const v1::BrokerStatus& broker) {
   if (!IsLocal(profile)) return std::nullopt;  // The broker's cgroups play no part.
   const v1::Profile::Limits& limits = profile.limits();
+  // For any other worker, RLIMIT_NPROC does without a cgroup.
+  const bool as_root = broker.uid() == 0 && !broker.system();
   const std::pair<std::string, bool> all[] = {{"memory", limits.memory_bytes() != 0},
                                               {"cpus", limits.cpus() != 0},
-                                              {"processes", limits.processes() != 0}};
+                                              {"processes", limits.processes() != 0 && as_root}};
   Names lacking;
   for (const auto& [name, is_set] : all) {
     if (is_set && !absl::c_linear_search(broker.enforceable_limits(), name)) {

@@ -38,10 +38,15 @@ bool Has(const std::string& mask, int number) {
   return absl::SimpleHexAtoi(mask, &bits) && ((bits >> (number - 1)) & 1) != 0;
 }
 
+// Worker::pid() is in the broker's pid namespace, which may not be this one.
+std::string PidOf(Worker& worker) {
+  return ReadFields(absl::StrCat("/proc/self/fdinfo/", worker.pidfd().get()))["Pid"];
+}
+
 // Otherwise a shell in the sandbox has given the terminal to a job, which the kernel does stop.
-bool LeaderHasTerminal(int master) {
-  const pid_t foreground = tcgetpgrp(master);
-  return foreground > 0 && foreground == tcgetsid(master);
+bool WorkerHasTerminal(Worker& worker) {
+  const pid_t foreground = tcgetpgrp(worker.terminal_fd().get());
+  return foreground > 0 && absl::StrCat(foreground) == PidOf(worker);
 }
 
 bool IsKey(const termios& modes, int index, char key) {
@@ -51,10 +56,7 @@ bool IsKey(const termios& modes, int index, char key) {
 }  // namespace
 
 std::optional<StopState> ReadStopState(Worker& worker) {
-  // Worker::pid() is in the broker's pid namespace, which may not be this one.
-  const std::string pid =
-      ReadFields(absl::StrCat("/proc/self/fdinfo/", worker.pidfd().get()))["Pid"];
-  auto status = ReadFields(absl::StrCat("/proc/", pid, "/status"));
+  auto status = ReadFields(absl::StrCat("/proc/", PidOf(worker), "/status"));
   if (!status.contains("SigCgt")) return std::nullopt;
   StopState state = {StopState::Action::kStop, status["State"].starts_with('T'),
                      Has(status["ShdPnd"], SIGHUP)};
@@ -81,7 +83,7 @@ void SuspendWatch::Typed(Worker& worker, absl::string_view keys) {
   until_ = absl::Now() + kWatchTime;
   was_raw_ = false;
   if (absl::Now() >= not_before_ + kWatchTime) asked_ = signalled_ = false;
-  if (!suspend || !LeaderHasTerminal(master)) return;
+  if (!suspend || !WorkerHasTerminal(worker)) return;
   const std::optional<StopState> state = ReadStopState(worker);
   if (!state || (has(ISIG) && state->on_sigtstp == StopState::Action::kIgnore)) return;
   not_before_ = absl::Now() + kEchoTime;
@@ -108,7 +110,7 @@ SuspendWatch::Stop SuspendWatch::Judge(Worker& worker) {
   if (state->stopped) return asked_ ? Stop::kWithJob : Stop::kAlone;
   const int master = worker.terminal_fd().get();
   termios modes;
-  if (!LeaderHasTerminal(master) || tcgetattr(master, &modes) != 0) return Stop::kNo;
+  if (!WorkerHasTerminal(worker) || tcgetattr(master, &modes) != 0) return Stop::kNo;
   if (signalled_ && state->on_sigtstp == StopState::Action::kStop) return Stop::kWithJob;
   // A program that answers Ctrl-Z by giving up its terminal has tried to stop, and awaits SIGCONT.
   polls_in_line_mode_ = was_raw_ && (modes.c_lflag & ICANON) != 0 ? polls_in_line_mode_ + 1 : 0;

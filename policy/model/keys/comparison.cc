@@ -38,7 +38,7 @@ Binds BindsOf(Granted granted, RealPath real) {
   Binds binds;
   if (!container) {
     binds["/usr"] = {"/usr", "/usr"};
-    binds["/etc"] = {.target = "/etc", .source = "/etc", .public_only = granted.worker.uid == 0};
+    binds["/etc"] = {.target = "/etc", .source = "/etc", .public_only = true};
   }
   const auto add = [&](const Grant& grant, const char* key, bool writable) {
     const std::string source = real(grant.from);

@@ -10,6 +10,7 @@
 #include "policy/model/routes.h"
 #include "policy/plan/network.h"
 #include "policy/plan/paths/covers.h"
+#include "policy/plan/paths/system_files.h"
 #include "policy/plan/state/names.h"
 
 namespace spawnd::policy {
@@ -46,6 +47,7 @@ class Layout {
     }
     RETURN_IF_ERROR(AddHomeFiles(agent.files));
     if (!InContainer()) AddAliases(workspace);
+    HidePrivateFiles();
 
     RETURN_IF_ERROR(CheckProgramsAreSafe());
     NoteMountPoints();
@@ -115,6 +117,10 @@ class Layout {
            .source = resolved.path,
            .id = resolved.id,
            .public_only = path == "/etc" && access_.worker.uid == 0});
+      if (path != "/etc" || access_.worker.uid == 0) continue;
+      ASSIGN_OR_RETURN(private_,
+                       PrivateFiles(resolved.path, access_.worker, checker_.views().broker));
+      for (std::string& file : private_) file = Rebase(file, resolved.path, path);
     }
     const bool nested = Nested();
     if (nested && access_.worker.uid == 0) {
@@ -126,6 +132,23 @@ class Layout {
     Add({.kind = Kind::kDev, .target = "/dev"});
     Add({.kind = Kind::kDirectory, .target = kRunDirectory});
     return absl::OkStatus();
+  }
+
+  // Unless a grant or a generated file lies over them.
+  void HidePrivateFiles() {
+    for (const std::string& target : private_) {
+      const Mount* under = MountAt(mounts_, target);
+      if (under->target != "/etc" || IsWithin(target, "/etc/spawnd")) continue;
+      const Resolved file = checker_.host().Resolve(target);
+      if (!file.exists()) continue;
+      // A tmpfs has room for what is granted inside the directory.
+      const bool directory = file.is_directory();
+      Add({.kind = directory ? Kind::kTmpfs : Kind::kHide,
+           .target = target,
+           .planned = {file.id, file.born},
+           .if_needed = !directory,
+           .mode = 0555});
+    }
   }
 
   // Mounts one of spawnd's own programs. False if it is not installed.
@@ -200,7 +223,11 @@ class Layout {
     // A container has no aliases, so a grant appears there by the name that it was given.
     const bool in_place = grant.to == grant.from && (!InContainer() || source.path == grant.from);
     if (in_place && source.path != grant.from) aliases_.emplace_back(grant.from, source.path);
-    if (in_place && !writable && Shows(source.path)) return absl::OkStatus();
+    if (in_place && !writable && Shows(source.path)) {
+      std::erase_if(private_, [&](const std::string& file) { return IsWithin(file, source.path); });
+      const auto hides = [&](const std::string& above) { return IsWithin(source.path, above); };
+      if (std::none_of(private_.begin(), private_.end(), hides)) return absl::OkStatus();
+    }
     RETURN_IF_ERROR(checker_.CheckExposure(
         source.path, {.as = absl::StrCat("a grant (", key, ")"),
                       .fix = "Grant a narrower path, or move what is protected.",
@@ -284,6 +311,7 @@ class Layout {
   const BrokerConfig& broker_;
   const PathChecker& checker_;
   std::vector<Mount> mounts_;
+  Strings private_;  // The paths in /etc that are to be hidden.
   std::vector<std::pair<std::string, std::string>> aliases_;
 };
 

@@ -7,11 +7,14 @@
 #include <set>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "base/paths.h"
+#include "base/refusal.h"
+#include "base/text.h"
 #include "policy/plan/network.h"
 #include "policy/plan/paths/protected_paths.h"
 
@@ -206,6 +209,29 @@ class Planner {
 
 std::string LoginShell(const Host& host) {
   return host.Resolve("/usr/bin/bash").is_file() ? "/bin/bash" : "/bin/sh";
+}
+
+absl::StatusOr<Strings> PrivateFiles(const std::string& top, const Account& worker,
+                                     const Host& host) {
+  Strings found;
+  for (Strings pending = {top}; !pending.empty();) {
+    const absl::StatusOr<Listing> listing = host.ListPrivate(pending.back());
+    pending.pop_back();
+    if (absl::IsNotFound(listing.status()) || absl::IsPermissionDenied(listing.status())) continue;
+    if (!listing.ok()) {
+      return Refuse(reason::kSandboxFailed, "cannot find the private files in ", top, ": ",
+                    Printable(listing.status().message()), ". Try again.");
+    }
+    pending.insert(pending.end(), listing->open_directories.begin(),
+                   listing->open_directories.end());
+    for (const Listing::Private& file : listing->closed) {
+      const bool member =
+          file.group == worker.gid || absl::c_linear_search(worker.groups, file.group);
+      if (file.owner == worker.uid || (file.for_group && member) || file.for_some)
+        found.push_back(file.path);
+    }
+  }
+  return found;
 }
 
 std::vector<Mount> SystemFiles(const Access& access, const BrokerConfig& broker, const Host& host) {

@@ -58,6 +58,15 @@ absl::Status CheckBind(const std::string& target, const Step::Bind& bind) {
   return refuse("it is writable. Correct the engine's configuration.");
 }
 
+absl::Status CheckSize(const std::string& tmpfs, uint64_t bytes) {
+  struct statvfs mount = {};
+  RETURN_IF_ERROR(Check(statvfs(tmpfs.c_str(), &mount), "cannot examine ", tmpfs));
+  // The kernel rounds up to a page.
+  if (mount.f_blocks != 0 && (mount.f_blocks - 1) * mount.f_frsize < bytes) return absl::OkStatus();
+  return Refuse(reason::kCannotEnforce, "the engine did not put limits.tmp in force for ",
+                Printable(tmpfs), ". Correct its configuration.");
+}
+
 // An engine makes only the top of a tree read-only.
 absl::Status CheckMountsBelow(const SandboxSpec& spec) {
   std::map<std::string, bool> read_only;
@@ -126,6 +135,7 @@ absl::Status CheckContainer(const SandboxSpec& spec, const ContainerLimits& limi
   RETURN_IF_ERROR(CheckPowerless());
   for (const Step& step : spec.steps()) {
     if (step.has_bind()) RETURN_IF_ERROR(CheckBind(step.target(), step.bind()));
+    if (step.has_tmpfs()) RETURN_IF_ERROR(CheckSize(step.target(), spec.tmp_bytes()));
   }
   RETURN_IF_ERROR(CheckMountsBelow(spec));
   return CheckLimits(limits);

@@ -12,6 +12,7 @@
 #include "base/files.h"
 #include "base/ipc/frame.h"
 #include "base/ipc/socket.h"
+#include "base/lockdown/lockdown.h"
 #include "base/paths.h"
 #include "base/status.h"
 #include "sandbox/init/container/checks.h"
@@ -51,6 +52,7 @@ absl::Status FitOpenFiles(SandboxSpec& spec) {
 }
 
 absl::Status Serve(int control) {
+  RETURN_IF_ERROR(EmptyCoreDumps());
   // Workers have this process's uid.
   RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "cannot become undumpable"));
   ASSIGN_OR_RETURN(const auto limits, ReceiveMessage<ContainerLimits>(control, kMaxControlBytes));
@@ -59,6 +61,9 @@ absl::Status Serve(int control) {
   umask(022);
   RETURN_IF_ERROR(WriteFiles(spec));
   RETURN_IF_ERROR(FitOpenFiles(spec));
+  // With no user namespace, RLIMIT_NPROC would count the user's processes on the host too.
+  if (ReadFile("/proc/self/uid_map", 4096).value_or("").ends_with(" 4294967295\n"))
+    spec.clear_processes();
   std::vector<UniqueFd> listeners;
   for (const std::string& path : spec.listen()) {
     ASSIGN_OR_RETURN(listeners.emplace_back(),

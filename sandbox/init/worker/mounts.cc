@@ -29,6 +29,12 @@ absl::StatusOr<struct stat> Stat(int fd) {
   return info;
 }
 
+absl::StatusOr<UniqueFd> OpenMountNamespace() {
+  UniqueFd fd(open("/proc/self/ns/mnt", O_RDONLY | O_CLOEXEC));
+  RETURN_IF_ERROR(Check(fd.get(), "cannot open the sandbox's mount namespace"));
+  return fd;
+}
+
 absl::Status MakeMountsPrivate() {
   return Check(syscall(SYS_mount, nullptr, "/", nullptr, long{MS_REC | MS_PRIVATE}, nullptr),
                "cannot make the sandbox's mounts private");
@@ -51,10 +57,14 @@ absl::StatusOr<UniqueFd> NewFileSystem(const char* type,
   return mount;
 }
 
-absl::StatusOr<UniqueFd> NewTmpfs(mode_t mode) {
+absl::StatusOr<UniqueFd> NewTmpfs(mode_t mode, uint64_t bytes) {
   std::string octal;
   for (int shift = 9; shift >= 0; shift -= 3) absl::StrAppend(&octal, (mode >> shift) & 7);
-  return NewFileSystem("tmpfs", {{"mode", octal}}, kInert);
+  std::map<std::string, std::string> options = {{"mode", octal}};
+  if (bytes != 0) {
+    options.insert({{"size", absl::StrCat(bytes)}, {"nr_inodes", absl::StrCat(bytes / 4096)}});
+  }
+  return NewFileSystem("tmpfs", options, kInert);
 }
 
 // In a user namespace, the kernel allows only a /proc that shows no more than the host's and that

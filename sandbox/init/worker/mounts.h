@@ -19,13 +19,17 @@ inline constexpr uint64_t kReadOnly = MOUNT_ATTR_RDONLY;
 
 absl::StatusOr<struct stat> Stat(int fd);
 
+// This process's, for the broker to have a mounter join.
+absl::StatusOr<UniqueFd> OpenMountNamespace();
+
 // Stops mounts from travelling between this namespace and the host's, in either direction.
 absl::Status MakeMountsPrivate();
 
 absl::StatusOr<UniqueFd> NewFileSystem(const char* type,
                                        const std::map<std::string, std::string>& options,
                                        uint64_t attributes);
-absl::StatusOr<UniqueFd> NewTmpfs(mode_t mode);
+// With `bytes`, it holds that much, and one file for each 4 KiB.
+absl::StatusOr<UniqueFd> NewTmpfs(mode_t mode, uint64_t bytes = 0);
 // For this process's pid namespace. The host's /proc must still be mounted.
 absl::StatusOr<UniqueFd> NewProc();
 

@@ -5,7 +5,6 @@
 
 #include <cstring>
 #include <list>
-#include <optional>
 
 #include "base/ipc/frame.h"
 #include "base/ipc/socket.h"
@@ -13,6 +12,7 @@
 #include "sandbox/init/messages/control.h"
 #include "sandbox/init/worker/children.h"
 #include "sandbox/init/worker/loopback.h"
+#include "sandbox/init/worker/mounts.h"
 #include "sandbox/init/worker/worker.h"
 
 namespace spawnd::sandbox {
@@ -28,60 +28,59 @@ class PersistentInit {
 
   absl::Status Run() {
     absl::Status status;
-    while (status.ok() && !last_status_) status = Step();
+    while (status.ok() && last_ == nullptr) status = Step();
     kill(-1, SIGKILL);
     Reap(0);
-    if (last_status_) {
-      rusage usage = {};
-      RETURN_IF_ERROR(Check(getrusage(RUSAGE_CHILDREN, &usage), "cannot read resource use"));
-      return SendMessage(last_socket_.get(), ExitReport(*last_status_, usage));
-    }
+    if (last_ != nullptr) return Finish(*last_);
     return IsClosed(status) ? absl::OkStatus() : status;
   }
 
  private:
   struct Command {
-    pid_t pid;
+    RunningCommand run;
     UniqueFd socket;
     bool last;
     bool killed = false;
-    bool ended = false;
+    bool over = false;
   };
 
   absl::Status Step() {
     std::vector<pollfd> events = {
         {control_, POLLIN}, {children_.get(), POLLIN}, {source_.get(), POLLIN}};
+    int pause = -1;
     for (const Command& command : commands_) {
       events.push_back({command.killed ? -1 : command.socket.get(), POLLIN});
+      if (command.run.worker_ended() && !command.over) pause = RunningCommand::kLookMilliseconds;
     }
     RETURN_IF_ERROR(
-        Check(TEMP_FAILURE_RETRY(poll(events.data(), events.size(), -1)), "init cannot wait"));
+        Check(TEMP_FAILURE_RETRY(poll(events.data(), events.size(), pause)), "init cannot wait"));
     if (events[2].revents != 0 && !HandOutSockets(source_.get()).ok()) source_.Reset();
-    auto event = events.begin() + 3;
-    for (Command& command : commands_) {
-      if ((event++)->revents != 0) Obey(command);
-    }
     if (events[1].revents != 0) {
       signalfd_siginfo ignored;
       RETURN_IF_ERROR(Check(read(children_.get(), &ignored, sizeof(ignored)), "init cannot read"));
       Reap(WNOHANG);
     }
-    commands_.remove_if([](const Command& command) { return command.killed && command.ended; });
+    auto event = events.begin() + 3;
+    for (Command& command : commands_) {
+      if ((event++)->revents != 0) Obey(command);
+      if (command.over || !command.run.Over()) continue;
+      command.over = true;
+      if (command.last) {
+        last_ = &command;
+        return absl::OkStatus();
+      }
+      Finish(command).IgnoreError();
+    }
+    commands_.remove_if([](const Command& command) { return command.killed && command.over; });
     return events[0].revents != 0 ? Fork() : absl::OkStatus();
   }
 
   static void Obey(Command& command) {
     const auto request = ReceiveMessage<SignalRequest>(command.socket.get(), kMaxControlBytes);
-    if (request.ok() && request->process_group()) {
-      kill(-command.pid, request->signal());
-    } else if (request.ok() && !command.ended) {
-      kill(command.pid, request->signal());
-    }
-    command.killed = !request.ok();
-    if (!command.killed || command.ended) return;
-    // The worker may not have made its process group yet.
-    kill(command.pid, SIGKILL);
-    kill(-command.pid, SIGKILL);
+    if (request.ok()) return command.run.Signal(request->signal(), request->process_group());
+    command.killed = true;
+    if (command.over) return;
+    command.run.Kill();
     SendMessage(command.socket.get(), Report()).IgnoreError();
   }
 
@@ -89,16 +88,17 @@ class PersistentInit {
     int status = 0;
     rusage usage = {};
     for (pid_t pid; (pid = TEMP_FAILURE_RETRY(wait4(-1, &status, flags | __WALL, &usage))) > 0;) {
-      for (Command& command : commands_) {
-        if (command.pid != pid || std::exchange(command.ended, true)) continue;
-        if (command.last) {
-          last_status_ = status;
-          last_socket_ = std::move(command.socket);
-        } else {
-          SendMessage(command.socket.get(), ExitReport(status, usage)).IgnoreError();
-        }
-      }
+      for (Command& command : commands_) command.run.Reaped(pid, status, usage);
     }
+  }
+
+  absl::Status Finish(Command& command) const {
+    std::set<pid_t> others;
+    for (const Command& other : commands_) {
+      if (!other.over) others.insert({other.run.notes().session, other.run.notes().worker});
+    }
+    ASSIGN_OR_RETURN(const Report report, command.run.Finish(others));
+    return SendMessage(command.socket.get(), report);
   }
 
   absl::Status Fork() {
@@ -106,8 +106,9 @@ class PersistentInit {
     ASSIGN_OR_RETURN(const ForkRequest request,
                      ReceiveMessage<ForkRequest>(control_, kMaxControlBytes, &sockets));
     if (sockets.size() != 2) return absl::InternalError("a command came without its sockets");
-    const pid_t pid = fork();
-    if (pid == 0) StartWorker(std::move(sockets[1]));
+    absl::StatusOr<RunningCommand> run = RunningCommand::Make(request.last());
+    const pid_t pid = run.ok() ? run->Fork() : -1;
+    if (pid == 0) StartWorker(std::move(sockets[1]), run->notes());
     const UniqueFd pidfd(pid < 0 ? -1 : syscall(SYS_pidfd_open, pid, 0));
     if (!pidfd.valid()) {
       ReportFailure(sockets[0].get(),
@@ -118,15 +119,15 @@ class PersistentInit {
     // After a failure report the broker closes the worker's socket, and the worker-to-be exits.
     const absl::Status sent = SendMessage(sockets[0].get(), Report(), {pidfd.get()});
     if (!sent.ok()) ReportFailure(sockets[0].get(), sent);
-    commands_.push_back({pid, std::move(sockets[0]), request.last()});
+    commands_.push_back({*std::move(run), std::move(sockets[0]), request.last()});
     return absl::OkStatus();
   }
 
-  [[noreturn]] void StartWorker(UniqueFd socket) const {
+  [[noreturn]] void StartWorker(UniqueFd socket, WorkerNotes& notes) const {
     absl::Status status = CloseAllBut({static_cast<unsigned>(socket.get())});
     if (status.ok()) status = Check(setsid(), "cannot start a session");
     if (!status.ok()) FailWorker(socket.get(), status);
-    BecomeWorker(spec_, std::move(socket));
+    BecomeWorker(spec_, std::move(socket), notes);
   }
 
   const int control_;
@@ -134,8 +135,7 @@ class PersistentInit {
   const UniqueFd children_;
   UniqueFd source_;
   std::list<Command> commands_;
-  std::optional<int> last_status_;
-  UniqueFd last_socket_;
+  Command* last_ = nullptr;  // Once it is over.
 };
 
 }  // namespace
@@ -149,6 +149,8 @@ absl::Status ServeCommands(int control, const SandboxSpec& spec, std::vector<Uni
     if (spec.listen(i) != kSocketSource) continue;
     ASSIGN_OR_RETURN(std::tie(source, listeners[i]), SocketPair());
   }
+  ASSIGN_OR_RETURN(UniqueFd mounts, OpenMountNamespace());
+  listeners.insert(listeners.begin(), std::move(mounts));
   RETURN_IF_ERROR(Confine(spec, spec.persistent_filter()));
   RETURN_IF_ERROR(SendMessage(control, Report(), Numbers(listeners)));
   listeners.clear();

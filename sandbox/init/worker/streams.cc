@@ -59,6 +59,7 @@ absl::StatusOr<Streams> OpenStreams(const WorkerSpec& spec) {
   RETURN_IF_ERROR(AddStandard(streams, STDOUT_FILENO, spec.output(), slave.get()));
   RETURN_IF_ERROR(AddStandard(streams, STDERR_FILENO, spec.error(), slave.get()));
   if (spec.has_terminal()) streams.far.push_back(std::move(master));
+  streams.terminal = std::move(slave);
   for (const uint32_t number : spec.extra_fds()) {
     if (number > INT_MAX || streams.near.contains(number)) {
       return absl::InvalidArgumentError("extra descriptors need distinct numbers above 2");

@@ -14,6 +14,7 @@ struct Streams {
   std::map<int, UniqueFd> near;
   // The broker's, in the order of control.proto.
   std::vector<UniqueFd> far;
+  UniqueFd terminal;  // The slave, if there is one.
 };
 
 // Creates what `spec` asks for. A terminal becomes that of this process, which leads a session.

@@ -1,9 +1,11 @@
 #include "sandbox/init/worker/worker.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include <csignal>
 
@@ -13,7 +15,9 @@
 #include "base/paths.h"
 #include "base/status.h"
 #include "sandbox/init/messages/control.h"
+#include "sandbox/init/worker/children.h"
 #include "sandbox/init/worker/exec.h"
+#include "sandbox/init/worker/mounts.h"
 #include "sandbox/init/worker/streams.h"
 #include "sandbox/init/worker/targets.h"
 
@@ -51,6 +55,12 @@ absl::Status EnterDirectory(const std::string& path) {
 
 absl::Status SetLimits(const SandboxSpec& sandbox) {
   RETURN_IF_ERROR(ForbidCoreDumps());
+  if (sandbox.processes() != 0) {
+    rlimit most = {};
+    RETURN_IF_ERROR(Check(getrlimit(RLIMIT_NPROC, &most), "cannot read the limit on processes"));
+    most.rlim_cur = most.rlim_max = std::min<rlim_t>(most.rlim_max, sandbox.processes());
+    RETURN_IF_ERROR(Check(setrlimit(RLIMIT_NPROC, &most), "cannot limit processes"));
+  }
   const rlimit files = {sandbox.open_files_soft(), sandbox.open_files_hard()};
   if (files.rlim_max == 0) return absl::InvalidArgumentError("the limit on open files is not set");
   return Check(setrlimit(RLIMIT_NOFILE, &files), "cannot set the limit on open files");
@@ -81,16 +91,62 @@ absl::StatusOr<WorkerSpec> AwaitCommand(int socket) {
   return ReceiveMessage<WorkerSpec>(socket, kMaxControlBytes);
 }
 
-absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket) {
+// Passes the terminal's hang-up on, until init kills it.
+[[noreturn]] void HoldTerminal(pid_t worker) {
+  CloseAllBut({}).IgnoreError();
+  sigset_t hang_up;
+  sigemptyset(&hang_up);
+  sigaddset(&hang_up, SIGHUP);
+  for (siginfo_t info;;) {
+    if (sigwaitinfo(&hang_up, &info) != SIGHUP || info.si_code != SI_KERNEL) continue;
+    kill(worker, SIGHUP);
+    kill(worker, SIGCONT);
+  }
+}
+
+// When a session's leader ends, the kernel sends SIGHUP to the terminal's foreground, where the
+// worker's helpers are. So the leader stays behind, and this returns in another child of init's.
+absl::Status LeaveTerminalHeld(int terminal, WorkerNotes& notes) {
+  sigset_t all;
+  sigfillset(&all);
+  RETURN_IF_ERROR(Check(sigprocmask(SIG_SETMASK, &all, nullptr), "cannot block signals"));
+  const pid_t worker = syscall(SYS_clone, CLONE_PARENT | CLONE_PARENT_SETTID | SIGCHLD, nullptr,
+                               &notes.worker, nullptr, nullptr);
+  if (worker > 0) HoldTerminal(worker);
+  // With no room for a second process, there can be no helper either.
+  if (worker < 0) return errno == EAGAIN ? absl::OkStatus() : ErrnoError("cannot fork the worker");
+  RETURN_IF_ERROR(Check(setpgid(0, 0), "cannot start a process group"));
+  return Check(tcsetpgrp(terminal, getpid()), "cannot take the terminal");
+}
+
+absl::Status NoteOutputs(const WorkerSpec& spec, WorkerNotes& notes) {
+  for (const int fd : {STDOUT_FILENO, STDERR_FILENO}) {
+    const WorkerSpec::Stream kind = fd == STDOUT_FILENO ? spec.output() : spec.error();
+    if (kind != WorkerSpec::PIPE && kind != WorkerSpec::TERMINAL) continue;
+    ASSIGN_OR_RETURN(const struct stat info, Stat(fd));
+    const bool terminal = kind == WorkerSpec::TERMINAL;
+    notes.outputs[fd - STDOUT_FILENO] = {terminal, terminal ? minor(info.st_rdev) : info.st_ino};
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket, WorkerNotes& notes) {
   RETURN_IF_ERROR(ResetSignals());
   ASSIGN_OR_RETURN(const WorkerSpec spec, AwaitCommand(socket.get()));
   RETURN_IF_ERROR(EnterDirectory(spec.cwd()));
   // A failure closes the terminal, and the hang-up must not end this process before it says why.
   if (spec.has_terminal()) RETURN_IF_ERROR(BlockOnly({SIGHUP}));
   ASSIGN_OR_RETURN(Streams streams, OpenStreams(spec));
+  if (spec.has_terminal()) {
+    RETURN_IF_ERROR(LeaveTerminalHeld(streams.terminal.get(), notes));
+    streams.terminal.Reset();
+    streams.far.emplace_back(syscall(SYS_pidfd_open, getpid(), 0));
+    RETURN_IF_ERROR(Check(streams.far.back().get(), "cannot open the worker's pidfd"));
+  }
   RETURN_IF_ERROR(SendMessage(socket.get(), Report(), Numbers(streams.far)));
   streams.far.clear();
   RETURN_IF_ERROR(PlaceStreams(std::move(streams.near), socket));
+  RETURN_IF_ERROR(NoteOutputs(spec, notes));
   RETURN_IF_ERROR(SetLimits(sandbox));
   // The broker sends this only once the spawn is on record.
   ASSIGN_OR_RETURN(Frame environment, ReceiveFrame(socket.get(), kMaxControlBytes));
@@ -107,8 +163,8 @@ absl::Status Confine(const SandboxSpec& sandbox, const std::string& filter) {
   return filter.empty() ? absl::OkStatus() : InstallFilter(filter);
 }
 
-void BecomeWorker(const SandboxSpec& sandbox, UniqueFd socket) {
-  const absl::Status failure = Run(sandbox, socket);
+void BecomeWorker(const SandboxSpec& sandbox, UniqueFd socket, WorkerNotes& notes) {
+  const absl::Status failure = Run(sandbox, socket, notes);
   FailWorker(socket.get(), failure);
 }
 

@@ -1,0 +1,77 @@
+"""A worker's helpers get to finish, and the caller is told of what did not."""
+
+import gzip
+import time
+
+import pytest
+
+from harness.once import all_as_user  # noqa: F401
+from harness.waiting import PATIENCE
+from test_backends import BOX, kind, places  # noqa: F401
+
+LINES = "".join(f"{n}\n" for n in range(1, 100001))
+# Works for a while after its input has ended.
+SLOW_CAT = "tac | tac | { IFS= read -r a; for ((i=0; i<99999; i++)); do :; done; echo $a; cat; }"
+
+
+@pytest.fixture
+def broker(places, kind):  # noqa: F811
+    return places.serve(places.profile("p", kind))
+
+
+def bash(broker, script, profile="p", **options):
+    return broker.run(profile, "bash", "-c", script, **options)
+
+
+def notices(broker):
+    return [record["reason"] for record in broker.audit("notice")]
+
+
+def test_helpers_finish_and_what_idles_is_ended_with_a_notice(broker):
+    result = bash(broker, f"exec > >({SLOW_CAT}) 2>&1; seq 100000; exit 200")
+    assert (result.code, result.out == LINES, result.err) == (200, True, "")
+    assert bash(broker, f"exec > >({SLOW_CAT}); echo done", flags=BOX).ok() == "done"
+    assert bash(broker, "sleep 600 &", flags=BOX).err == ""
+    assert notices(broker) == []
+    bash(broker, "sleep 600 & exit 3").failed(3, "--sandbox")
+    notice, = broker.audit("notice")
+    assert notice["reason"] == "LEFTOVER_ENDED" and "--sandbox" in notice["message"]
+
+
+def test_output_and_files_are_whole_every_time(serve, account):
+    broker = serve()
+    for _ in range(40):
+        assert bash(broker, "exec > >(tee log) 2>&1; echo done", "plain").ok() == "done"
+        assert (account.project / "log").read_text() == "done\n"
+        bash(broker, "seq 100000 | tee >(gzip >out.gz) >/dev/null", "plain").ok()
+        assert gzip.decompress((account.project / "out.gz").read_bytes()).decode() == LINES
+    assert notices(broker) == []
+
+
+def test_a_helper_outwaits_a_slow_reader(broker, account):
+    # More than the caller's pipes hold, from a helper that starts to write as the worker ends.
+    argv = broker.run_argv("p", "bash", "-c", "exec > >(tac | tac); seq 100000")
+    assert account.run("sh", "-c", '"$@" | { sleep 2; cat; }', "-", *argv).out == LINES
+
+
+@pytest.mark.parametrize("kind", ["local", "container"])
+@pytest.mark.parametrize("flags", [[], BOX], ids=["unnamed", "named"])
+def test_helpers_finish_on_a_terminal(broker, flags):
+    script = f"exec > >({SLOW_CAT}); seq 30000; echo the end"
+    terminal = broker.start_on_terminal("p", "bash", "-c", script, flags=flags)
+    time.sleep(1)  # A slow reader.
+    terminal.expect("30000\r\nthe end\r\n")
+    assert notices(broker) == []
+
+
+@pytest.mark.long
+def test_a_busy_leftover_has_a_bound_and_holds_up_no_timeout(serve, account):
+    broker = serve()
+    endless = account.start(*broker.run_argv("plain", "sh", "-c", "while :; do :; done &"))
+    script = "(trap '' TERM; while :; do :; done) & sleep 600"
+    assert bash(broker, script, "plain", flags=["--timeout", "200ms"]).code == 124
+    assert endless.poll() is None
+    flood = broker.run_argv("plain", "sh", "-c", "yes &")
+    assert int(account.run("sh", "-c", '"$@" | wc -c', "-", *flood).ok()) < 2 << 30
+    assert endless.wait(PATIENCE) == 0
+    assert notices(broker) == ["LEFTOVER_ENDED"] * 2
