@@ -16,9 +16,10 @@ from test_python import both, program, python
 # A worker's script, and how many bytes it reads.
 READERS = [("true", 0), ("exec <&-; sleep 0.05", 0), ("read x; echo $x", 2), ("head -c 4096", 4096),
            ("head -c 70001", 70001), ("dd bs=1000 count=300 iflag=fullblock status=none", 300000),
+           ("head -c 1300001", 1300001),
            ("head -c 9000; sleep 0.1; head -c 9000", 18000)]
 SCRIPTS = [f"exec >>seen; {script}; wc -c <seen >>sizes; kill -KILL $$" for script, _ in READERS]
-DATA = b"1\n" + os.urandom(1 << 20)
+DATA = b"1\n" + os.urandom(3 << 20)
 
 
 @pytest.fixture(params=["pipe", "file", "socket"])

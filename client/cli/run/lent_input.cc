@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <climits>
+#include <cstring>
 #include <tuple>
 #include <utility>
 
@@ -19,7 +20,9 @@
 namespace spawnd::cli {
 namespace {
 
-constexpr size_t kRoundBytes = 64 << 10;
+constexpr int kRoundBytes = 64 << 10;
+// Each round ends in a short stall, so a worker that has read this much gets rounds of this size.
+constexpr int kBulkBytes = 512 << 10;
 constexpr absl::Duration kShortestPause = absl::Microseconds(20);
 constexpr absl::Duration kLongestPause = absl::Milliseconds(50);
 
@@ -34,6 +37,11 @@ size_t Unread(int pipe) {
   return ioctl(pipe, FIONREAD, &count) == 0 ? count : 0;
 }
 
+// If it is no pipe, or the user's pipes hold too much already, the rounds are just shorter.
+void Widen(int pipe, int bytes) {
+  if (fcntl(pipe, F_GETPIPE_SZ) < bytes) fcntl(pipe, F_SETPIPE_SZ, bytes);
+}
+
 // No event says that a pipe is empty, only that it is no longer full. Cut down to one page, the two
 // are the same. Returns false if it holds too much for that, and is not full.
 bool CanAwaitRead(int pipe) {
@@ -45,13 +53,14 @@ bool CanAwaitRead(int pipe) {
 absl::Status LentInput::Open(UniqueFd pipe) {
   pipe_ = std::move(pipe);
   RETURN_IF_ERROR(SetNonBlocking(pipe_.get(), true));
-  pipe_bytes_ = fcntl(pipe_.get(), F_GETPIPE_SZ);
   buffer_.resize(kRoundBytes);
   struct stat info;
   RETURN_IF_ERROR(Check(fstat(source_, &info), "cannot relay the worker's input"));
   if (S_ISFIFO(info.st_mode)) {
     ASSIGN_OR_RETURN(auto scratch, MakePipe());
     std::tie(scratch_read_, scratch_write_) = std::move(scratch);
+    null_.Reset(open("/dev/null", O_WRONLY | O_CLOEXEC));
+    RETURN_IF_ERROR(Check(null_.get(), "cannot open /dev/null"));
     kind_ = Kind::kPipe;
   } else if (IsStreamSocket(source_)) {
     kind_ = Kind::kSocket;
@@ -86,11 +95,15 @@ bool LentInput::Lend() {
 
   std::unique_lock lock(mutex_);
   if (finished_) return false;
-  absl::string_view bytes = unsent_;
-  if (bytes.empty()) {
+  if (unsent_.empty()) {
+    if (read_bytes_ >= kBulkBytes && buffer_.size() < kBulkBytes) {
+      buffer_.resize(kBulkBytes);
+      Widen(source_, kBulkBytes);
+      Widen(scratch_write_.get(), kBulkBytes);
+    }
     // If another program gets there first, a terminal's read() waits. Finish must not.
     if (kind_ == Kind::kOther) lock.unlock();
-    const ssize_t got = Peek(kRoundBytes);
+    const ssize_t got = Peek(buffer_);
     const int error = got < 0 ? errno : 0;
     if (error == EIO && InBackground(source_)) {
       poll(nullptr, 0, kForegroundPollMs);  // What was typed is for another job.
@@ -98,14 +111,13 @@ bool LentInput::Lend() {
     }
     if (got <= 0) return error == EAGAIN || error == EINTR;
     if (kind_ == Kind::kOther) lock.lock();
-    bytes = absl::string_view(buffer_.data(), got);
+    unsent_ = std::span(buffer_).first(got);
   }
-  if (bytes.size() > PIPE_BUF) fcntl(pipe_.get(), F_SETPIPE_SZ, pipe_bytes_);
-  const ssize_t written = write(pipe_.get(), bytes.data(), bytes.size());
-  const bool open = written >= 0 || errno == EAGAIN;
-  lent_ = std::string(bytes.substr(0, std::max<ssize_t>(written, 0)));
-  if (kind_ == Kind::kOther) unsent_ = std::string(bytes.substr(lent_.size()));
-  return open;
+  if (unsent_.size() > PIPE_BUF) Widen(pipe_.get(), unsent_.size());
+  const ssize_t written = write(pipe_.get(), unsent_.data(), unsent_.size());
+  lent_ = unsent_.first(std::max<ssize_t>(written, 0));
+  unsent_ = unsent_.subspan(lent_.size());
+  return written >= 0 || errno == EAGAIN;
 }
 
 // Waits until the pipe is empty. Returns false if it never will be.
@@ -135,48 +147,47 @@ size_t LentInput::Settle() {
   // A worker can also write to its own input.
   const size_t count = lent_.size() - std::min(unread, lent_.size());
   // If another reader has taken these bytes, the ones that are there now have reached nobody.
-  if (count > 0 && kind_ != Kind::kOther && std::cmp_equal(Peek(count), count) &&
-      lent_.compare(0, count, buffer_, 0, count) == 0) {
-    Skip(count);
+  if (count > 0 && kind_ != Kind::kOther && SourceStartsWith(lent_.first(count))) {
+    Skip(lent_.first(count));
   }
-  lent_.erase(0, count);
+  lent_ = lent_.subspan(count);
+  read_bytes_ += count;
   return unread;
 }
 
-// Like read() into `buffer_`. The bytes stay in the source, unless it is of the kind kOther.
-ssize_t LentInput::Peek(size_t most) {
-  switch (kind_) {
-    case Kind::kPipe:
-      return EmptyScratch(tee(source_, scratch_write_.get(), most, SPLICE_F_NONBLOCK));
-    case Kind::kSocket:
-      return recv(source_, buffer_.data(), most, MSG_PEEK | MSG_DONTWAIT);
-    case Kind::kFile:
-      return pread(source_, buffer_.data(), most, lseek(source_, 0, SEEK_CUR));
-    case Kind::kOther:
-      break;
-  }
-  return read(source_, buffer_.data(), most);
+// It compares only a sample, to save a copy of all the input.
+bool LentInput::SourceStartsWith(std::span<const char> bytes) {
+  char sample[PIPE_BUF];
+  const size_t size = std::min(bytes.size(), sizeof(sample));
+  return std::cmp_equal(Peek({sample, size}), size) && memcmp(sample, bytes.data(), size) == 0;
 }
 
-// The source is shared, so it stays blocking. None of these calls waits.
-void LentInput::Skip(size_t count) {
-  if (kind_ == Kind::kPipe) {
-    EmptyScratch(splice(source_, nullptr, scratch_write_.get(), nullptr, count, SPLICE_F_NONBLOCK));
-  } else if (kind_ == Kind::kSocket) {
-    recv(source_, buffer_.data(), count, MSG_DONTWAIT);
-  } else {
-    lseek(source_, count, SEEK_CUR);
-  }
-}
-
-ssize_t LentInput::EmptyScratch(ssize_t count) {
+// Like read(). The bytes stay in the source, unless it is of the kind kOther.
+ssize_t LentInput::Peek(std::span<char> into) {
+  if (kind_ == Kind::kOther) return read(source_, into.data(), into.size());
+  if (kind_ == Kind::kSocket)
+    return recv(source_, into.data(), into.size(), MSG_PEEK | MSG_DONTWAIT);
+  if (kind_ == Kind::kFile)
+    return pread(source_, into.data(), into.size(), lseek(source_, 0, SEEK_CUR));
+  const ssize_t count = tee(source_, scratch_write_.get(), into.size(), SPLICE_F_NONBLOCK);
   // A pipe in packet mode gives one packet at a time.
   for (ssize_t done = 0; done < count;) {
-    const ssize_t got = read(scratch_read_.get(), buffer_.data() + done, count - done);
+    const ssize_t got = read(scratch_read_.get(), into.data() + done, count - done);
     if (got <= 0) return -1;
     done += got;
   }
   return count;
+}
+
+// The source is shared, so it stays blocking. None of these calls waits.
+void LentInput::Skip(std::span<char> bytes) {
+  if (kind_ == Kind::kPipe) {
+    splice(source_, nullptr, null_.get(), nullptr, bytes.size(), SPLICE_F_NONBLOCK);
+  } else if (kind_ == Kind::kSocket) {
+    recv(source_, bytes.data(), bytes.size(), MSG_DONTWAIT);
+  } else {
+    lseek(source_, bytes.size(), SEEK_CUR);
+  }
 }
 
 }  // namespace spawnd::cli

@@ -1,7 +1,8 @@
 #pragma once
 
 #include <mutex>
-#include <string>
+#include <span>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "spawnd/unique_fd.h"
@@ -30,23 +31,24 @@ class LentInput {
   bool Lend();
   bool AwaitRead();
   size_t Settle();
-  ssize_t Peek(size_t most);
-  void Skip(size_t count);
-  ssize_t EmptyScratch(ssize_t count);
+  bool SourceStartsWith(std::span<const char> bytes);
+  ssize_t Peek(std::span<char> into);
+  void Skip(std::span<char> bytes);
 
   const int source_;
   Kind kind_ = Kind::kOther;
   UniqueFd pipe_;
-  int pipe_bytes_ = 0;  // Its capacity at the start.
-  // tee() can copy from a pipe only to another.
+  // A pipe's bytes can be copied only to another pipe, and dropped only into a file.
   UniqueFd scratch_read_;
   UniqueFd scratch_write_;
-
-  std::string buffer_;
+  UniqueFd null_;
+  std::vector<char> buffer_;
 
   std::mutex mutex_;  // Guards the rest, and every use of a source that is not of the kind kOther.
-  std::string unsent_;  // Taken from a source of that kind, with no room in `pipe_`.
-  std::string lent_;    // In `pipe_` when it was last looked at.
+  // Parts of `buffer_`: what was in `pipe_` at the last look, and what has yet to go there.
+  std::span<char> lent_;
+  std::span<char> unsent_;
+  size_t read_bytes_ = 0;
   bool finished_ = false;
 };
 

@@ -18,6 +18,8 @@ import time
 
 from spawnd._flows import CHUNK, Fd, read_now, ready, waiting_bytes
 
+# Each round ends in a short stall, so a worker that has read this much gets rounds of this size.
+_BULK = 512 << 10
 _SHORTEST_PAUSE = 20e-6
 _LONGEST_PAUSE = 50e-3
 _SPLICE_F_NONBLOCK = 2
@@ -34,6 +36,20 @@ def _checked(result: int) -> int:
         number = ctypes.get_errno()
         raise OSError(number, os.strerror(number))
     return result
+
+
+def _resize(pipe: Fd, size: int) -> bool:
+    try:
+        fcntl.fcntl(pipe.fileno(), fcntl.F_SETPIPE_SZ, size)
+    except OSError:
+        return False
+    return True
+
+
+def _widen(pipe: Fd, size: int) -> None:
+    """If the user's pipes hold too much already, the rounds are just shorter."""
+    if fcntl.fcntl(pipe.fileno(), fcntl.F_GETPIPE_SZ) < size:
+        _resize(pipe, size)
 
 
 class _Source:
@@ -86,25 +102,26 @@ class _Socket(_Source):
 class _Pipe(_Source):
     def __init__(self, fd: Fd) -> None:
         super().__init__(fd)
-        # tee() can copy from a pipe only to another.
+        # A pipe's bytes can be copied only to another pipe, and dropped only into a file.
         self._out, self._in = map(Fd, os.pipe())
+        self._null = Fd(os.open(os.devnull, os.O_WRONLY))
 
     def peek(self, most: int) -> bytes:
-        return self._empty(_checked(
-            _libc.tee(self.fd.fileno(), self._in.fileno(), most, _SPLICE_F_NONBLOCK)))
-
-    def skip(self, count: int) -> None:
-        self._empty(_checked(_libc.splice(self.fd.fileno(), None, self._in.fileno(), None,
-                                          ctypes.c_size_t(count), _SPLICE_F_NONBLOCK)))
-
-    def _empty(self, count: int) -> bytes:
+        if most == _BULK:
+            _widen(self.fd, most)
+            _widen(self._in, most)
+        count = _checked(_libc.tee(self.fd.fileno(), self._in.fileno(), most, _SPLICE_F_NONBLOCK))
         data = b""
         while len(data) < count:  # A pipe in packet mode gives one packet at a time.
             data += os.read(self._out.fileno(), count - len(data))
         return data
 
+    def skip(self, count: int) -> None:
+        _checked(_libc.splice(self.fd.fileno(), None, self._null.fileno(), None,
+                              ctypes.c_size_t(count), _SPLICE_F_NONBLOCK))
+
     def close(self) -> None:
-        for fd in (self.fd, self._out, self._in):
+        for fd in (self.fd, self._out, self._in, self._null):
             fd.close()
 
 
@@ -132,8 +149,8 @@ class Loan:
         self.error: OSError | None = None
         self._source = _source(source)
         self._pipe = pipe
-        self._capacity = fcntl.fcntl(pipe.fileno(), fcntl.F_GETPIPE_SZ)
-        self._lent = b""  # In the pipe when it was last looked at.
+        self._lent = memoryview(b"")  # In the pipe at the last look.
+        self._read_bytes = 0
         self._lent_time = 0.0
         self._timer: Fd | None = None
         self._wanted: tuple[int, int] | None = (source.fileno(), select.POLLIN)
@@ -171,10 +188,10 @@ class Loan:
         """Returns False at the end of the input."""
         if ready(self._pipe, 0):  # The worker has closed it.
             return False
-        data = self._source.peek(CHUNK)
+        data = self._source.peek(CHUNK if self._read_bytes < _BULK else _BULK)
         if len(data) > select.PIPE_BUF:
-            self._resize(self._capacity)
-        self._lent = data[:os.write(self._pipe.fileno(), data)]
+            _widen(self._pipe, len(data))
+        self._lent = memoryview(data)[:os.write(self._pipe.fileno(), data)]
         self._lent_time = time.monotonic()
         return bool(data)
 
@@ -183,9 +200,12 @@ class Loan:
         unread = waiting_bytes(self._pipe)
         count = max(0, len(self._lent) - unread)  # A worker can also write to its own input.
         read, self._lent = self._lent[:count], self._lent[count:]
+        self._read_bytes += count
         with contextlib.suppress(OSError):
             # If another reader has taken these bytes, the ones there now have reached nobody.
-            if read and self._source.peek(count) == read:
+            # Comparing only a sample saves a copy of all the input.
+            sample = bytes(read[:select.PIPE_BUF])
+            if sample and self._source.peek(len(sample)) == sample:
                 self._source.skip(count)
         return unread
 
@@ -194,7 +214,7 @@ class Loan:
         the two are the same."""
         if ready(self._pipe, 0):
             raise BrokenPipeError
-        if not ready(self._pipe, select.POLLOUT) or self._resize(1):
+        if not ready(self._pipe, select.POLLOUT) or _resize(self._pipe, 1):
             return self._pipe.fileno(), select.POLLOUT
         # A pause that grows with the wait costs a slow reader little time, an idle one little work.
         pause = min(max((time.monotonic() - self._lent_time) / 8, _SHORTEST_PAUSE), _LONGEST_PAUSE)
@@ -203,10 +223,3 @@ class Loan:
         once = (ctypes.c_long * 4)(0, 0, 0, int(pause * 1e9))
         _checked(_libc.timerfd_settime(self._timer.fileno(), 0, once, None))
         return self._timer.fileno(), select.POLLIN
-
-    def _resize(self, size: int) -> bool:
-        try:
-            fcntl.fcntl(self._pipe.fileno(), fcntl.F_SETPIPE_SZ, size)
-        except OSError:
-            return False
-        return True
