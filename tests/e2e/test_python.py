@@ -357,6 +357,12 @@ def test_communicate_keeps_what_readline_buffered(account, broker):
         process = Popen(["printf", "a\nb\nc\n"], stdout=PIPE, text=True)
         assert process.stdout.readline() == "a\n"
         assert (process.communicate(), process.returncode) == (("b\nc\n", None), 0)
+        # The first read ends inside a character.
+        process = Popen(r"printf 'a\nb\303'; read x; printf '\251'; echo e >&2", shell=True,
+                        stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True, sandbox="box")
+        assert process.stdout.readline() == "a\n"
+        assert process.communicate("\n", 30) == process.communicate() == ("b\xe9", "e\n")
+        assert process.stdout.closed
     """)
 
 

@@ -181,6 +181,7 @@ class Popen:
         self.returncode: int | None = None
         self._flows: list[Flow] | None = None
         self._outputs: list[Flow | None] = []
+        self._collected: tuple[Any, Any] | None = None
         self._relay: threading.Thread | None = None
         try:
             self._relays = request.relays(fds)
@@ -249,12 +250,8 @@ class Popen:
     def communicate(self, input: str | bytes | None = None,
                     timeout: float | None = None) -> tuple[Any, Any]:
         """A terminal stands in for a stdin or a stdout that is not a pipe."""
-        if self._flows is None and not input and timeout is None and (only := self._only_output()):
-            # As in subprocess, this way keeps what an earlier read has buffered.
-            with only:
-                rest = only.read()
-            self.wait()
-            return (rest, None) if only is self.stdout else (None, rest)
+        if self._collected and not input:
+            return self._collected
         if self._flows is None:
             self._flows = self._plan(self._request.encode(input))
         elif input:
@@ -265,15 +262,22 @@ class Popen:
             raise TimeoutExpired(self.args, timeout or 0, out, err)
         if self.terminal:
             self.terminal.close()
-        return self._request.decode(out), self._request.decode(err)
+        self._collected = self._whole(self.stdout, out), self._whole(self.stderr, err)
+        return self._collected
 
-    def _only_output(self) -> IO[Any] | None:
-        """The one stream that there is, if it can simply be read to its end."""
-        if (self.stdin or self.terminal or bool(self.stdout) == bool(self.stderr)
-                or not self._relay_in_thread or self.started.HasField("sandbox")):
-            return None
-        only = self.stdout or self.stderr
-        return only if only and not only.closed else None
+    def _whole(self, file: IO[Any] | None, rest: bytes | None) -> Any:
+        """What an earlier read has left in the buffers of `file`, and then `rest`."""
+        if not file or file.closed:
+            return self._request.decode(rest)
+        # Only reading on gets at the buffers, and they may end inside a character.
+        with file, open(os.memfd_create("output"), "wb") as memory:
+            memory.write(rest or b"")
+            memory.seek(0)
+            os.dup2(memory.fileno(), file.fileno(), inheritable=False)
+            return file.read()
+
+    def _collector(self, file: IO[Any]) -> Flow:
+        return Flow(None if file.closed else duplicate(file), None)
 
     def _plan(self, data: bytes) -> list[Flow]:
         flows = []
@@ -288,7 +292,7 @@ class Popen:
             flows.append(Flow(None, duplicate(terminal), typed(terminal, data), to_worker=True))
         elif data:
             raise ValueError("there is nowhere to send input. Pass stdin=PIPE.")
-        self._outputs = [Flow(None if file.closed else file, None) if file else None
+        self._outputs = [self._collector(file) if file else None
                          for file in (self.stdout, self.stderr)]
         flows += filter(None, self._outputs)
         if terminal:
@@ -357,6 +361,9 @@ class _Run(Popen):
     """Its caller does nothing but communicate, which can serve the relays too."""
 
     _relay_in_thread = False
+
+    def _collector(self, file: IO[Any]) -> Flow:
+        return Flow(file, None)  # Nothing has been read from it.
 
     def complete(self, input: str | bytes | None, timeout: float | None,
                  check: bool, first: bytes = b"") -> CompletedProcess:
