@@ -6,7 +6,6 @@
 
 #include "audit/writer/budget.h"
 #include "audit/writer/retention.h"
-#include "audit/writer/shares.h"
 #include "audit/writer/writer.h"
 #include "base/daemon/mutex.h"
 
