@@ -226,6 +226,42 @@ MUTATIONS = (
         "NamesHost(rule, host) && OpensPort(rule, port)", "OpensPort(rule, port)",
         "test_network.py::test_real_clients_reach_an_allowed_host_and_no_other[user]",
         "Result(code=0, out='hello"),
+    Mutation(
+        "helpers", "Work is kept", "a worker's helpers get time to finish",
+        "sandbox/init/worker/command.cc",
+        "if (!ended_ || hurried_) return", "if (!ended_ || alone_) return",
+        "test_leftovers.py::test_output_and_files_are_whole_every_time",
+        "Error", program="spawnd-launcher"),
+    Mutation(
+        "slow-reader", "Work is kept", "a helper that waits for the caller is not idle",
+        "sandbox/init/worker/command.cc",
+        "if (last_.running || last_.output_full)", "if (last_.running)",
+        "test_leftovers.py::test_a_helper_outwaits_a_slow_reader[local]",
+        "assert", program="spawnd-launcher"),
+    Mutation(
+        "tmp-size", "The sandbox", "a tmpfs has a bound",
+        "sandbox/init/worker/mounts.cc",
+        "if (bytes != 0) {", "if (bytes == 1) {",
+        "test_default_bounds.py::test_empty_files_are_bounded_too[user]",
+        "Result(code=0", program="spawnd-launcher"),
+    Mutation(
+        "processes", "The sandbox", "processes have a bound with no cgroup",
+        "sandbox/init/worker/worker.cc",
+        "if (sandbox.processes() != 0) {", "if (false) {",
+        "test_default_bounds.py::test_processes_are_limited_with_no_cgroup_or_refused[user]",
+        "'200' == '20'", program="spawnd-launcher"),
+    Mutation(
+        "core-filter", "Quiet secrets", "a core dump holds no memory",
+        "broker/main.cc",
+        "RETURN_IF_ERROR(sandbox::EmptyCoreDumps());", "",
+        "test_default_bounds.py::test_a_core_dump_would_hold_no_memory[user-local]",
+        "== 0"),
+    Mutation(
+        "etc", "The sandbox", "only the public files of /etc are there",
+        "policy/plan/paths/layout.cc",
+        "    HidePrivateFiles();", "",
+        "test_default_bounds.py::test_only_public_files_of_etc_are_there_unless_granted[user]",
+        "Extra items in the left set"),
 )
 
 

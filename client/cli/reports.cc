@@ -76,7 +76,7 @@ void ShowUnsetAsNull(Json& profile) {
   Json& limits = profile["limits"];
   limits.emplace("timeout", nullptr);
   limits.emplace("idle", nullptr);
-  for (const char* key : {"concurrent", "memory_bytes", "cpus", "processes"}) {
+  for (const char* key : {"concurrent", "memory_bytes", "cpus", "processes", "tmp_bytes"}) {
     if (limits[key] == 0 || limits[key] == "0") limits[key] = nullptr;
   }
   if (profile.value("run_as", "").empty()) profile["run_as"] = nullptr;

@@ -216,7 +216,7 @@ def test_limits_that_cannot_be_enforced(account):
     report.only_problem("limits", "limits.memory, limits.cpus", "cgroup")
     described = json.loads(account.run("spawnctl", "describe", "p", "--json").ok())
     assert described["limits"] == {"timeout": None, "concurrent": None, "processes": None,
-                                   "idle": None,
+                                   "idle": None, "tmp_bytes": None,
                                    "memory_bytes": str(1 << 30), "cpus": 0.5}
 
 

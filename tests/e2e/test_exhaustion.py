@@ -104,6 +104,10 @@ def test_a_descriptor_that_is_lacking_for_a_moment_loosens_nothing(system, host)
     assert any(".git/worktrees/other ro" in line for line in control)
     calls = [call for call in faults.calls_during(host, pid, afresh())
              if call.name in ("openat", "openat2", "socket", "socketpair", "eventfd2", "pipe2")]
+    # Of the loop over the directories of /etc, the first and the last.
+    sites = [call.site for call in calls]
+    loop = [call for call in calls if sites.count(call.site) > 50]
+    calls = [call for call in calls if call not in loop[1:-1]]
     assert len(calls) > 20
     wrong = []
     for call in calls:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import fcntl
 import functools
 import os
 import platform
@@ -33,6 +34,8 @@ def _tracing(host, pid, *fault):
     """Yields a list, which afterwards holds the lines that subjects/fail_call.c printed."""
     lines = []
     with subprocess.Popen(map(str, [_tracer(host), pid, *fault]), stdout=subprocess.PIPE) as tracer:
+        # Nothing reads it until the action is over.
+        fcntl.fcntl(tracer.stdout, fcntl.F_SETPIPE_SZ, 1 << 20)
         output = Reader(tracer.stdout.fileno())
         try:
             output.expect("ready\n")
