@@ -68,7 +68,7 @@ MUTATIONS = (
         "Result(code=0"),
     Mutation(
         "records-version", "Safe workspace", "a repeated command sees another broker's records",
-        "broker/state/projects.cc", "admitted_[key] == version;", "!admitted_[key].empty();",
+        "broker/state/projects.cc", "admitted_[key] == version;", "admitted_.contains(key);",
         "test_shared_projects.py::test_another_brokers_writer_stops_a_repeated_command[user]",
         "Result(code=0"),
     Mutation(

@@ -107,16 +107,23 @@ bool Meets(const Spot& spot, const Mark& mark) {
   return mark.verb == "wrote" && spot.project.born <= mark.time;
 }
 
-// A new version of the records, before they change. No broker then trusts what it remembers.
-absl::Status NewVersion(const Turn& turn, std::string& version) {
-  version = RandomHex(8);
-  return Check(pwrite(turn.fd(), version.data(), version.size(), 0), "cannot write ",
-               turn.directory());
+// The version of the records is the time of their lock file, which needs no room on a full disk.
+absl::StatusOr<absl::Time> VersionOf(const Turn& turn) {
+  struct stat info;
+  RETURN_IF_ERROR(Check(fstat(turn.fd(), &info), "cannot examine ", turn.directory()));
+  return absl::TimeFromTimespec(info.st_mtim);
+}
+
+// Before they change. No broker then trusts what it remembers.
+absl::Status NewVersion(const Turn& turn) {
+  ASSIGN_OR_RETURN(const absl::Time old, VersionOf(turn));
+  const timespec times[] = {{0, UTIME_OMIT}, absl::ToTimespec(old + absl::Seconds(2))};
+  return Check(futimens(turn.fd(), times), "cannot write ", turn.directory());
 }
 
 // Compares one spawn with the records.
 struct Admission {
-  absl::Status Judge(const Spot& spot) {
+  absl::Status Judge(const Spot& spot) const {
     ASSIGN_OR_RETURN(const std::vector<Mark> marks, MarksOn(spot.directory, turn));
     const bool writes = spot.verb.starts_with("wrote");
     for (const Mark& mark : marks) {
@@ -138,7 +145,7 @@ struct Admission {
         return Refusal(holder, writer, spot);
       }
       // With the new version, this makes that profile look again before it next runs.
-      RETURN_IF_ERROR(NewVersion(turn, version));
+      RETURN_IF_ERROR(NewVersion(turn));
       unlink((turn.directory() + mark.name).c_str());
     }
     return absl::OkStatus();
@@ -162,8 +169,9 @@ struct Admission {
     }
     const auto text = ReadFile(turn.directory() + "profiles/" + other.detail, 16 << 20);
     if (!absl::IsNotFound(text.status())) RETURN_IF_ERROR(text.status());
-    if (policy::ShortHash(text.value_or("")) != other.detail) return false;
-    Strings theirs = absl::StrSplit(*text, '\n');
+    const bool sound = policy::ShortHash(text.value_or("")) == other.detail;
+    if (!sound && writer == who) return false;
+    Strings theirs = absl::StrSplit(sound ? *text : std::string(), '\n');
     const Strings shared_with = absl::StrSplit(theirs[0], ' ');
     theirs.erase(theirs.begin());
     if (writer == who) {
@@ -205,7 +213,6 @@ struct Admission {
   const Turn& turn;
   const std::string& who;
   const Strings& credentials;
-  std::string version = std::string(16, '\0');
 };
 
 }  // namespace
@@ -237,23 +244,25 @@ absl::Status Projects::Enter(const policy::Policy& policy, const policy::SpawnPl
   const std::string key = policy::ShortHash(policy.hash + absl::StrJoin(names, " "));
 
   ASSIGN_OR_RETURN(const Turn turn, Turn::Take(config_, access.caller.uid));
-  Admission admission = {policy, access, tag_, turn, who, credentials};
-  std::string& version = admission.version;
-  RETURN_IF_ERROR(Check(pread(turn.fd(), version.data(), version.size(), 0), "cannot read"));
+  ASSIGN_OR_RETURN(absl::Time version, VersionOf(turn));
   MutexLock lock(mutex_);
   if (admitted_.size() > kMaxAdmitted) admitted_.clear();
   const bool known = admitted_[key] == version;
   lock.Unlock();
   if (!known) {
+    const Admission admission = {policy, access, tag_, turn, who, credentials};
     for (const Spot& spot : spots) RETURN_IF_ERROR(admission.Judge(spot));
     const std::string file = turn.directory() + "profiles/" + detail;
+    // Without this file, only the policy can vouch for the profile, so a full disk need not refuse
+    // it.
     if (ReadFile(file, profile.size()).value_or("?") != profile)
-      RETURN_IF_ERROR(Overwrite(file, profile));
+      Overwrite(file, profile).IgnoreError();
     for (const std::string& name : names) {
       if (policy::LocalHost().Resolve(turn.directory() + name).exists()) continue;
-      RETURN_IF_ERROR(NewVersion(turn, version));
+      RETURN_IF_ERROR(NewVersion(turn));
       RETURN_IF_ERROR(Touch(turn.directory() + name));
     }
+    ASSIGN_OR_RETURN(version, VersionOf(turn));
     const MutexLock again(mutex_);
     admitted_[key] = version;
   }

@@ -29,7 +29,7 @@ class Projects {
   const std::string tag_ = policy::PolicyTag(config_);
   Mutex mutex_;
   // Spawns that were admitted, each with the version of the records that it left.
-  std::map<std::string, std::string> admitted_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, absl::Time> admitted_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace spawnd::broker

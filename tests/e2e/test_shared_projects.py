@@ -297,3 +297,15 @@ def test_explain_lists_whose_writes_count_and_verify_falls_back_to_a_copy(serve,
     broker.run("plain", "true").ok()
     verified = json.loads(broker.ctl("policy", "verify", "work", "--json").ok())
     assert (verified["broker"], verified["difference_count"]) == ("copy", 0)
+
+
+def test_a_lost_record_of_credentials_refuses(serve, account, token):
+    broker = serve(two("workspace.writable = false"))
+    twin = account.write(account.config / "twin.toml",
+                         f"version = 1\n[profiles.twin]\n{ROOTS}{TOKEN}")
+    private(account, "--policy", twin, "-p", "twin", "--", "true").ok()
+    broker.run("work", "true").ok()
+    broker.stop()
+    for path in account.state.glob("projects/*/profiles/*"):
+        path.write_text("\n")
+    assert Broker(account).refusal("work", '"twin" of another policy') == SHARED

@@ -23,6 +23,10 @@ echo "PROGRAMS = ($programs)" >>"$old/harness/host.py"
 # Its tests count the broker's processes, which now include each caller's spawnd-rpc.
 cp tests/e2e/harness/processes.py "$old/harness/"
 
+# Most of its tests run several profiles in one project, so its "plain" takes the upgrade step.
+sed -i '/^\[profiles.plain\]$/a workspace.shared_with = ["*"]' "$old/harness/broker.py"
+sed -i "s/\[profiles.plain\]/&\\\\nworkspace.shared_with = ['*']/" "$old/harness/deployments.py"
+
 mapfile -t left_out < <(sed -E '/^(#|$)/d; s/^/--deselect=/' tests/release/left-out.txt)
 
 # The old tests take the place of today's in a private mount namespace, so they find today's
