@@ -9,6 +9,7 @@
 
 #include "broker/state/projects.h"
 
+#include <fcntl.h>
 #include <sys/sysmacros.h>
 
 #include <set>
@@ -54,6 +55,17 @@ std::string MarkName(const Resolved& at, const std::string& verb, const std::str
                       detail);
 }
 
+// As Host::Resolve() would give it, in one system call: a plan's paths have no links.
+Resolved DirectoryAt(const std::string& path) {
+  struct statx info;
+  if (statx(AT_FDCWD, path.c_str(), 0, STATX_INO | STATX_BTIME, &info) != 0)
+    return {.error = errno};
+  const int64_t born = (info.stx_btime.tv_sec * 1'000'000'000) + info.stx_btime.tv_nsec;
+  return {.path = path,
+          .id = {makedev(info.stx_dev_major, info.stx_dev_minor), info.stx_ino},
+          .born = (info.stx_mask & STATX_BTIME) != 0 ? born : 0};
+}
+
 absl::Status AddSpots(const Resolved& project, const std::string& verb, const Account& account,
                       const policy::BrokerConfig& config, std::vector<Spot>& spots) {
   spots.push_back({project, verb, project});
@@ -62,8 +74,8 @@ absl::Status AddSpots(const Resolved& project, const std::string& verb, const Ac
     for (std::string up = Dirname(project.path); up != "/"; up = Dirname(up)) {
       const auto known =
           absl::c_find_if(spots, [&up](const Spot& spot) { return spot.directory.path == up; });
-      Resolved above = known != spots.end() ? known->directory : policy::LocalHost().Resolve(up);
-      spots.push_back({std::move(above), verb + "-in", project});
+      spots.push_back(
+          {known != spots.end() ? known->directory : DirectoryAt(up), verb + "-in", project});
     }
   }));
   for (const Spot& spot : spots) {

@@ -111,6 +111,8 @@ def test_a_sandbox_that_is_wider_than_the_file_is_caught(serve, account):
         ("", "workspace.writable = false", "mounts", project),
         ("", 'workspace.read_only = ["note"]', "mounts", project / "note"),
         ('filesystem.tmp = "profile"', "", "mounts", "/tmp"),
+        ('limits.tmp = "64M"', 'limits.tmp = "32M"', "limits", "the size of /tmp"),
+        ('limits.tmp = "8G"', "", "limits", "the size of /dev/shm"),
         ("", 'workspace.hide = ["private"]', "hidden", project / "private"),
         ('filesystem.read = ["~/data"]', 'secrets.S.file = "~/data/file"', "protected",
          data / "file"),

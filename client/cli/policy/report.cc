@@ -300,7 +300,6 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
   row("Shows env files", profile.workspace.show);
   if (!profile.workspace.roots.empty() && profile.workspace.writable)
     row("Git guard", {profile.git.guard ? "on" : "off"});
-  if (!profile.network.publish.empty()) row("Ports serve", {profile.network.publish_to});
   Strings limits;
   for (const policy::Setting& setting : SettingsOf(*entry.access)) {
     if (setting.origin && setting.key[0] == "limits")

@@ -1,5 +1,7 @@
 #include "client/cli/policy/verify_claims.h"
 
+#include <unistd.h>
+
 #include <set>
 
 #include "absl/algorithm/container.h"
@@ -8,6 +10,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/digest/digest.h"
 #include "base/files.h"
 #include "base/paths.h"
@@ -88,6 +91,7 @@ class Comparer {
     }
     Mounts();
     OtherMounts();
+    Sizes();
     for (const auto& [path, id] : ProtectedFiles(review_, plan_)) {
       Add("protected", path, "absent", Presence(Is(path, IdText(id))));
     }
@@ -209,6 +213,35 @@ class Comparer {
       }
     }
     if (!InContainer()) Add("mounts", "/", "read-only", Access("/"));
+  }
+
+  // The default depends on the broker's machine, so only its bound is claimed.
+  void Sizes() {
+    const std::optional<uint64_t> limit = profile_.limits.tmp_bytes;
+    const uint64_t most = (limit.value_or(policy::kDefaultTmpBytes) + getpagesize() - 1) / 1024;
+    const std::string claimed =
+        absl::StrCat("at most ", limit.value_or(policy::kDefaultTmpBytes) >> 10, "K");
+    const std::string mountinfo = One("mounts");
+    for (const absl::string_view line : absl::StrSplit(mountinfo, '\n')) {
+      const Strings fields = absl::StrSplit(line, ' ');
+      const Mount* mount = fields.size() > 4 ? MountAt(plan_.mounts, fields[4]) : nullptr;
+      const bool own = mount != nullptr && mount->kind == MountKind::kTmpfs && mount->writable &&
+                       mount->target == fields[4];
+      if (!own && (fields.size() <= 4 || fields[4] != "/dev/shm" || fields[3] != "/" ||
+                   (mount != nullptr && mount->kind == MountKind::kBind))) {
+        continue;
+      }
+      uint64_t size = 0;
+      for (absl::string_view option : absl::StrSplit(fields.back(), ',')) {
+        if (absl::ConsumePrefix(&option, "size=") && absl::ConsumeSuffix(&option, "k") &&
+            !absl::SimpleAtoi(option, &size))
+          size = 0;
+      }
+      Add("limits", "the size of " + fields[4], claimed,
+          size == 0      ? "unbounded"
+          : size <= most ? claimed
+                         : absl::StrCat(size, "K"));
+    }
   }
 
   void OtherMounts() {
