@@ -10,6 +10,8 @@ inline constexpr char kRunDirectory[] = "/run/spawnd";
 inline constexpr char kBrokerSocket[] = "/run/spawnd/broker.sock";
 inline constexpr char kProgramDirectory[] = "/run/spawnd/bin";
 inline constexpr char kAgentSocket[] = "/run/spawnd/agent.sock";
+// The profile's private copies of git's settings and hooks.
+inline constexpr char kGitView[] = "/run/spawnd/git";
 
 // The authorities that the proxy and the worker trust, in PEM, if the profile has placeholders or
 // authorities of its own. With placeholders, the broker adds the sandbox's to the worker's copy.

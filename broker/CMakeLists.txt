@@ -10,4 +10,4 @@ target_link_libraries(spawnd_broker PUBLIC spawnd_accept)
 add_executable(spawnd main.cc flags.cc)
 target_link_libraries(spawnd PRIVATE spawnd_broker CLI11::CLI11)
 add_dependencies(spawnd spawnd-connect spawnd-launcher spawnd-gate spawnd-proxy spawnd-init
-                 spawnd-rpc spawnd-policy spawnd-ssh)
+                 spawnd-rpc spawnd-policy spawnd-ssh spawnd-git)

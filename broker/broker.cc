@@ -69,11 +69,11 @@ Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_pat
       sandboxes({config, audit, start_helper}, MakeBackends(config, local),
                 std::bind_front(&NestedAcceptor::Open, std::ref(*this))),
       rpc_helpers(std::move(start_helper)),
-      spawner{config, OwnEnvironment(), policies, registry, pool, sandboxes,
+      spawner{config, OwnEnvironment(), policies, registry, pool, sandboxes, guards,
               homes,  projects,         audit,    stopping},
       reloader{policies, registry, sandboxes, audit, !flags.is_private},
-      queries{config,   policies, registry, sandboxes, pool,    local->cgroups(),
-              reloader, homes,    projects, audit,     stopping},
+      queries{config,           policies, registry, sandboxes, guards, pool,
+              local->cgroups(), reloader, homes,    projects,  audit,  stopping},
       sessions{spawner, queries, rpc_helpers} {}
 
 void Broker::Stop() {
@@ -83,6 +83,7 @@ void Broker::Stop() {
   registry.Close();
   // Those that the last spawns made.
   sandboxes.Close();
+  guards.Close();
 }
 
 }  // namespace spawnd::broker

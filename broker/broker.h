@@ -28,6 +28,7 @@ class Broker {
   PolicyStore policies;
   Registry registry;
   const std::shared_ptr<LocalBackend> local = std::make_shared<LocalBackend>();
+  Guards guards{config, *local, audit};
   Pool pool;
   Sandboxes sandboxes;
   RpcHelpers rpc_helpers;

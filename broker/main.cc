@@ -127,6 +127,7 @@ absl::StatusOr<std::unique_ptr<Broker>> StartBroker(const Places& places, const 
   }
   RETURN_IF_ERROR(broker->local->Start());
   RETURN_IF_ERROR(broker->audit.StartUpkeep());
+  broker->guards.Recover();
   return broker;
 }
 

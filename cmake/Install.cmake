@@ -5,11 +5,11 @@
 add_custom_target(installable)
 add_dependencies(installable
   spawnd spawnctl spawnd-launcher spawnd-gate spawnd-proxy spawnd-init spawnd-connect
-  spawnd-probe spawnd-rpc spawnd-policy spawnd-ssh spawnd_client)
+  spawnd-probe spawnd-rpc spawnd-policy spawnd-ssh spawnd-git spawnd_client)
 
 install(TARGETS spawnd spawnctl DESTINATION bin)
 install(TARGETS spawnd-launcher spawnd-gate spawnd-proxy spawnd-connect spawnd-probe spawnd-rpc
-                spawnd-policy spawnd-ssh
+                spawnd-policy spawnd-ssh spawnd-git
         DESTINATION libexec/spawnd)
 if(NOT SPAWND_SHARED_LIBRARIES)
   install(TARGETS spawnd-init DESTINATION libexec/spawnd)

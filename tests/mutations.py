@@ -262,6 +262,36 @@ MUTATIONS = (
         "    HidePrivateFiles();", "",
         "test_default_bounds.py::test_only_public_files_of_etc_are_there_unless_granted[user]",
         "Extra items in the left set"),
+    Mutation(
+        "set-aside", "Safe workspace", "a new risk is set aside",
+        "helpers/git/risks/checker.cc",
+        "  accepting_ = false;\n", "",
+        "test_safe_workspace.py::test_the_host_runs_nothing[user-gitlink]",
+        "assert not True", program="spawnd-git"),
+    Mutation(
+        "carry-back", "Safe workspace", "only harmless settings are carried back",
+        "helpers/git/config/rules.cc",
+        "if (carried) chosen_[key] = values;", "if (carried || true) chosen_[key] = values;",
+        "test_guarded_git.py::test_a_changed_url_stays_private[user]",
+        "example.com", program="spawnd-git"),
+    Mutation(
+        "cover-again", "Safe workspace", "a cover comes back when the host replaces its file",
+        "broker/sandboxes/managed_sandbox.cc",
+        "if (covers == covers_ || ending_)", "if (covers == covers_ || true)",
+        "test_hidden_files.py::test_a_sandbox_that_was_waiting_has_the_new_covers[user-named]",
+        "Extra items in the left set"),
+    Mutation(
+        "journal", "Safe workspace", "the next broker finishes a killed one's check",
+        "helpers/git/risks/journal.cc",
+        "if (bytes[0] == '1') {", "if (false) {",
+        "test_safe_workspace.py::test_the_check_is_finished_after_a_kill[user-broker]",
+        "'core.fsmonitor' in", program="spawnd-git"),
+    Mutation(
+        "env-files", "Safe workspace", "untracked env files are hidden",
+        "helpers/git/view/hiding.cc",
+        "if (tracked.contains(path)) continue;", "if (tracked.contains(path) || true) continue;",
+        "test_hidden_files.py::test_which_env_files_are_hidden[user]",
+        "Extra items in the left set", program="spawnd-git"),
 )
 
 

@@ -43,7 +43,7 @@ Pool::Entries Pool::MakeRoom() {
   return Remove([number](const Entry& entry) { return entry.number == number; });
 }
 
-std::unique_ptr<PreparedSandbox> Pool::Take(const Plan& plan) {
+std::unique_ptr<PreparedSandbox> Pool::Take(const Plan& plan, const SharedCovers& covers) {
   const std::shared_ptr<const RememberedPlan> wanted = plan.lock();
   while (wanted != nullptr) {
     MutexLock lock(mutex_);
@@ -55,7 +55,7 @@ std::unique_ptr<PreparedSandbox> Pool::Take(const Plan& plan) {
     entries_.erase(found);
     lock.Unlock();
     // Again, because a secret's command may have run for long since the request was planned.
-    if (wanted->Holds() && sandbox->Claim()) return sandbox;
+    if (wanted->Holds() && sandbox->Claim(covers)) return sandbox;
   }
   return nullptr;
 }
@@ -74,7 +74,7 @@ uint64_t Pool::Reserve(const std::shared_ptr<const RememberedPlan>& plan) {
   return numbers_;
 }
 
-void Pool::Refill(const Plan& plan) {
+void Pool::Refill(const Plan& plan, const SharedCovers& covers) {
   std::shared_ptr<const RememberedPlan> remembered = plan.lock();
   if (size_ == 0 || remembered == nullptr || remembered->unpreparable ||
       !PreparedSandbox::Suits(*remembered->plan) || !remembered->Holds()) {
@@ -83,7 +83,7 @@ void Pool::Refill(const Plan& plan) {
   const uint64_t number = Reserve(remembered);
   if (number == 0) return;
   const std::shared_ptr<const policy::SpawnPlan> what = std::exchange(remembered, nullptr)->plan;
-  auto made = PreparedSandbox::Make(backend_, RandomHex(8), what);
+  auto made = PreparedSandbox::Make(backend_, RandomHex(8), what, covers);
   if (!made.ok()) Log(Level::kDebug, "cannot prepare a sandbox: ", ReasonOf(made.status()));
   if (absl::IsUnimplemented(made.status()) || absl::IsPermissionDenied(made.status())) {
     if (const auto still = plan.lock()) still->unpreparable = true;

@@ -25,10 +25,10 @@ class Pool {
   ~Pool();
 
   // Null if it has none that is as good as new.
-  std::unique_ptr<PreparedSandbox> Take(const Plan& plan);
+  std::unique_ptr<PreparedSandbox> Take(const Plan& plan, const SharedCovers& covers);
 
   // Makes one on this thread, unless there are enough or the plan is not of a kind to prepare.
-  void Refill(const Plan& plan);
+  void Refill(const Plan& plan, const SharedCovers& covers);
 
   // Those that are being made go too, when they are done.
   void Discard(const Chooser& chosen);

@@ -26,7 +26,8 @@ absl::StatusOr<std::string> Surroundings(const policy::SpawnPlan& plan) {
   uname(&names);
   std::string text = absl::StrCat(names.nodename, "\n", names.domainname);
   for (const Mount& kept : plan.mounts) {
-    if (kept.kind != Mount::Kind::kState) continue;
+    // Nothing is mounted in the view, and spawnd-git notices if it goes.
+    if (kept.kind != Mount::Kind::kState || kept.target == kGitView) continue;
     for (const Mount& mount : plan.mounts) {
       if (!IsWithin(mount.target, kept.target) || IsHomeFile(plan, mount)) continue;
       const policy::Resolved found =
@@ -59,10 +60,13 @@ PreparedSandbox::PreparedSandbox(std::string id, std::shared_ptr<const policy::S
 PreparedSandbox::~PreparedSandbox() = default;
 
 absl::StatusOr<std::unique_ptr<PreparedSandbox>> PreparedSandbox::Make(
-    LocalBackend& backend, std::string id, std::shared_ptr<const policy::SpawnPlan> plan) {
+    LocalBackend& backend, std::string id, std::shared_ptr<const policy::SpawnPlan> plan,
+    const SharedCovers& covers) {
   std::unique_ptr<PreparedSandbox> prepared(new PreparedSandbox(std::move(id), plan));
   policy::SpawnPlan bare = *plan;
   std::erase_if(bare.mounts, [&plan](const Mount& mount) { return IsHomeFile(*plan, mount); });
+  prepared->covers_ = covers;
+  AddGuardCovers(covers, bare);
   // Before it is built, so that a change meanwhile counts.
   ASSIGN_OR_RETURN(prepared->surroundings_, Surroundings(*plan));
   ASSIGN_OR_RETURN(prepared->sandbox_, backend.Launch(prepared->id_, bare));
@@ -72,8 +76,10 @@ absl::StatusOr<std::unique_ptr<PreparedSandbox>> PreparedSandbox::Make(
   return prepared;
 }
 
-bool PreparedSandbox::Claim() {
-  if (!sandbox_->Waiting() || Surroundings(*plan_).value_or("") != surroundings_) return false;
+bool PreparedSandbox::Claim(const SharedCovers& covers) {
+  if (covers != covers_ || !sandbox_->Waiting() ||
+      Surroundings(*plan_).value_or("") != surroundings_)
+    return false;
   sandbox::HomeFiles files;
   for (const Mount& mount : plan_->mounts) {
     if (IsHomeFile(*plan_, mount) &&

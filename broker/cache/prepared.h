@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "broker/sandboxes/guard/covers.h"
 #include "broker/sandboxes/local/backend.h"
 
 namespace spawnd::broker {
@@ -18,14 +19,15 @@ class PreparedSandbox {
 
   // `id` becomes the id of the spawn that uses it.
   static absl::StatusOr<std::unique_ptr<PreparedSandbox>> Make(
-      LocalBackend& backend, std::string id, std::shared_ptr<const policy::SpawnPlan> plan);
+      LocalBackend& backend, std::string id, std::shared_ptr<const policy::SpawnPlan> plan,
+      const SharedCovers& covers);
 
   ~PreparedSandbox();
 
   const std::string& id() const { return id_; }
 
   // Copies the home's files in. False if it could be told from a new one, and must not be used.
-  bool Claim();
+  bool Claim(const SharedCovers& covers);
   // Once, after Claim().
   std::unique_ptr<Runtime> TakeRuntime();
 
@@ -34,6 +36,7 @@ class PreparedSandbox {
 
   const std::string id_;
   const std::shared_ptr<const policy::SpawnPlan> plan_;
+  SharedCovers covers_;
   std::string surroundings_;
   std::unique_ptr<sandbox::Sandbox> sandbox_;
 };

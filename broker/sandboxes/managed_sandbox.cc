@@ -4,6 +4,7 @@
 #include "base/daemon/thread.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 
 namespace spawnd::broker {
 namespace {
@@ -41,12 +42,15 @@ ManagedSandbox::ManagedSandbox(const GateSetup& setup, SandboxRequest& first,
       secrets_(std::make_shared<Redactor>(first.callers_secrets)),
       network_(Network::IsNeeded(*plan_) ? std::make_unique<Network>(plan_) : nullptr),
       prepared_(std::move(first.prepared)),
+      first_covers_(first.covers),
       context_{.setup = setup,
                .secrets = secrets_,
                .deny = std::bind_front(&ManagedSandbox::Deny, this)} {
   if (kept() || SandboxSockets::AreNeeded(*plan_)) ended_.emplace();
   const MutexLock lock(mutex_);
   Note(first);
+  // An engine cannot mount a link, so a container gets its covers again.
+  if (policy::BackendOf(plan_->access.profile).uses_launcher) covers_ = first_covers_;
   context_.record = latest_;
   context_.protected_paths = protected_paths_;
 }
@@ -75,7 +79,11 @@ std::optional<Ending> ManagedSandbox::ending() const {
 void ManagedSandbox::Note(const SandboxRequest& request) {
   ++users_;
   listening_[request.record.id] = request.on_denied;
-  if (SandboxSockets::CarryText(*plan_)) secrets_->Learn(*request.secrets);
+  if (SandboxSockets::CarryText(*plan_)) {
+    secrets_->Learn(*request.secrets);
+  } else {
+    secrets_->LearnHashes(*request.secrets);
+  }
   latest_.id = request.record.id;
   latest_.plan = request.record.plan;
   latest_.policy = request.record.policy;
@@ -124,7 +132,21 @@ absl::StatusOr<std::unique_ptr<Runtime>> ManagedSandbox::OpenRuntime(Backend& ba
     ASSIGN_OR_RETURN(completed, network_->Start());
   }
   if (prepared_ != nullptr) return std::move(prepared_);
-  return backend.Open(id_, completed ? *completed : *plan_, until_ended);
+  if (!completed) completed = *plan_;
+  AddGuardCovers(first_covers_, *completed);
+  return backend.Open(id_, *completed, until_ended);
+}
+
+absl::Status ManagedSandbox::Cover(const SharedCovers& covers) {
+  MutexLock lock(mutex_);
+  if (covers == covers_ || ending_) return absl::OkStatus();
+  const std::shared_ptr<Runtime> runtime = runtime_;
+  lock.Unlock();
+  const absl::Status placed = runtime->Cover(LiveCovers(*covers, *plan_));
+  if (!absl::IsUnimplemented(placed) || covers != first_covers_) RETURN_IF_ERROR(placed);
+  lock.Lock();
+  covers_ = covers;
+  return absl::OkStatus();
 }
 
 absl::Status ManagedSandbox::StartServing(std::unique_ptr<Runtime> runtime,
@@ -240,7 +262,7 @@ bool ManagedSandbox::Step() {
 void ManagedSandbox::Close() {
   MutexLock lock(mutex_);
   while (users_ != 0) changed_.Wait(mutex_);
-  std::unique_ptr<Runtime> runtime = std::move(runtime_);
+  std::shared_ptr<Runtime> runtime = std::move(runtime_);
   const Ending why = ending_.value_or(Ending::kLost);
   const std::string message = message_;
   auto locks = std::exchange(locks_, {});

@@ -11,6 +11,7 @@
 #include "base/daemon/mutex.h"
 #include "broker/mediation/network/network.h"
 #include "broker/sandboxes/backend.h"
+#include "broker/sandboxes/guard/covers.h"
 #include "broker/sandboxes/sandbox_sockets.h"
 
 namespace spawnd::broker {
@@ -27,6 +28,7 @@ struct SandboxRequest {
   std::unique_ptr<Runtime> prepared;
   // Tells every broker that its home and projects are in use. A named sandbox keeps it.
   std::shared_ptr<const void> locks;
+  SharedCovers covers;  // What a new sandbox is built with. May be null.
 };
 
 // Why a sandbox ended. The audit log has these names.
@@ -75,6 +77,14 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   // Null unless the profile has a proxy or ports.
   Network* network() const { return network_.get(); }
 
+  // Brings its covers up to date, at any time after it has opened. Unimplemented if they are fixed,
+  // and out of date.
+  absl::Status Cover(const SharedCovers& covers);
+  // Blanks the secrets of all its commands.
+  std::string Blank(const std::string& text) const { return secrets_->Blank(text); }
+  // For one that is kept.
+  const Event& ended() const { return ended_.value(); }
+
   // The spawn's worker has ended. Unless the sandbox is kept, this waits for its gates' last
   // refusals and for the spawns that it asked for.
   void Silence(const std::string& spawn_id);
@@ -104,11 +114,12 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   const std::shared_ptr<const policy::SpawnPlan> plan_;
   const absl::Time start_time_ = absl::Now();
   const absl::Duration idle_limit_;
-  // It learns its commands' secrets only if its gates will need to blank them.
+  // It has only the hashes of its commands' secrets, unless its gates will need to blank them.
   const std::shared_ptr<Redactor> secrets_;
   const std::unique_ptr<Network> network_;
   std::unique_ptr<Runtime> prepared_;  // Until Open().
-  std::unique_ptr<Runtime> runtime_;
+  std::shared_ptr<Runtime> runtime_;
+  const SharedCovers first_covers_;
 
   // The thread's own.
   GateContext context_;
@@ -127,6 +138,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   std::shared_ptr<const Redactor> callers_secrets_ ABSL_GUARDED_BY(mutex_);
   SpawnRecord latest_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> offered_ ABSL_GUARDED_BY(mutex_);
+  SharedCovers covers_ ABSL_GUARDED_BY(mutex_);
   std::vector<std::shared_ptr<const void>> locks_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_use_ ABSL_GUARDED_BY(mutex_);

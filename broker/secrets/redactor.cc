@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/hash/hash.h"
+
 namespace spawnd::broker {
 namespace {
 
 // Env files also hold values such as "1", and blanking those would leave nothing to read.
 constexpr size_t kShortestSecret = 4;
 constexpr size_t kMaxOldValues = 256;
+
+size_t HashOf(absl::string_view text) { return absl::Hash<absl::string_view>()(text); }
 
 }  // namespace
 
@@ -32,9 +36,27 @@ void Redactor::Learn(const Redactor& other) {
   std::ranges::move(added, std::back_inserter(values_));
 }
 
+void Redactor::LearnHashes(const Redactor& other) {
+  std::map<size_t, std::set<size_t>> added;
+  MutexLock theirs(other.mutex_);
+  for (const Secret& value : other.values_) added[value.size()].insert(HashOf(value.Reveal()));
+  theirs.Unlock();
+  const MutexLock lock(mutex_);
+  for (auto& [size, hashes] : added) {
+    if (hashes_[size].size() > kMaxOldValues) hashes_[size].clear();
+    hashes_[size].merge(hashes);
+  }
+}
+
 void Redactor::Mark(const std::string& text, std::vector<bool>& secret) const {
   if (outer_ != nullptr) outer_->Mark(text, secret);
   const MutexLock lock(mutex_);
+  for (const auto& [size, hashes] : hashes_) {
+    for (size_t from = 0; from + size <= text.size(); ++from) {
+      if (hashes.contains(HashOf({&text[from], size})))
+        std::fill_n(secret.begin() + from, size, true);
+    }
+  }
   for (const Secret& value : values_) {
     for (size_t from = 0;;) {
       const void* found =

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -21,6 +23,8 @@ class Redactor {
 
   // Adds the values that `other` was made from. Past a limit it forgets the oldest.
   void Learn(const Redactor& other);
+  // Adds only their hashes, which blank the same but more slowly.
+  void LearnHashes(const Redactor& other);
 
   std::string Blank(const std::string& text) const;
 
@@ -29,6 +33,7 @@ class Redactor {
 
   mutable Mutex mutex_;
   std::vector<Secret> values_ ABSL_GUARDED_BY(mutex_);
+  std::map<size_t, std::set<size_t>> hashes_ ABSL_GUARDED_BY(mutex_);  // By length.
   const std::shared_ptr<const Redactor> outer_;
 };
 

@@ -6,6 +6,7 @@
 #include "base/daemon/proto_time.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "broker/sandboxes/guard/items.h"
 #include "broker/secrets/impersonation.h"
 #include "broker/spawn/describe.h"
 #include "policy/model/load/load.h"
@@ -259,8 +260,14 @@ absl::StatusOr<v1::HomesResponse> Queries::Homes(const Caller& caller,
 
 absl::StatusOr<v1::GuardResponse> Queries::Guard(const Caller& caller,
                                                  const v1::GuardRequest& request) const {
+  ASSIGN_OR_RETURN(const auto loaded, policies.For(caller));
   RETURN_IF_ERROR(CheckOutsideCall(caller, request));
-  return absl::UnimplementedError("this broker has no git guard");
+  return AnswerGuardRequest(guards, config, caller.uid, request,
+                            [&](const v1::GuardResponse::Item& item) {
+                              // The item's notice has its path, with any secret in it blanked.
+                              return audit.Change("guard_restore", loaded->version().get(), caller,
+                                                  item.profile(), {{"id", item.id()}});
+                            });
 }
 
 }  // namespace spawnd::broker

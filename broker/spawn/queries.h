@@ -2,6 +2,7 @@
 
 #include "absl/status/statusor.h"
 #include "broker/cache/pool.h"
+#include "broker/sandboxes/guard/guards.h"
 #include "broker/spawn/reload.h"
 #include "broker/state/homes.h"
 #include "broker/state/projects.h"
@@ -32,6 +33,7 @@ struct Queries {
   PolicyStore& policies;
   const Registry& registry;
   Sandboxes& sandboxes;
+  Guards& guards;
   const Pool& pool;
   const sandbox::CgroupTree& cgroups;
   const Reloader& reloader;

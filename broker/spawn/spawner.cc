@@ -100,9 +100,10 @@ class Spawn {
     // The broker keeps no secret of a running worker's, unless its sandbox's gates need it.
     secrets_.reset();
     call_->request = {};
-    const absl::StatusOr<v1::Exited> outcome = supervisor_->Run();
+    const absl::StatusOr<v1::Exited> outcome = Supervise();
     if (supervisor_->ended_leftovers()) Notify(LeftoversNotice());
     use_->sandbox().Silence(record_->id);
+    EndGuard();
     parts_.audit.Exit(*record_, supervisor_->exited(), denials_);
     // Until then it counts as running, or a helper that reads nothing could use up descriptors.
     call_->AwaitDelivery({{&parts_.stopping}});
@@ -130,6 +131,8 @@ class Spawn {
     ASSIGN_OR_RETURN(decision_, loaded_->planner().Plan(access, command.request));
     record_->plan = decision_.plan;
     RETURN_IF_ERROR(call_->CheckDeliverable());
+    // It looks at the workspace while the secrets are read.
+    guard_ = parts_.guards.Begin(plan());
     worker_spec_ = std::move(command.stdio);
     worker_spec_.mutable_argv()->Add(plan().argv.begin(), plan().argv.end());
     worker_spec_.set_cwd(plan().cwd);
@@ -162,6 +165,10 @@ class Spawn {
 
   // Gets a confined process that has no secret yet, and room to deliver its descriptors.
   absl::Status Acquire() {
+    if (guard_ != nullptr) {
+      RETURN_IF_ERROR(guard_->AwaitAnswer(wait_));
+      covers_ = guard_->covers();
+    }
     RETURN_IF_ERROR(EnterSandbox());
     if (Network* network = use_->sandbox().network()) {
       RETURN_IF_ERROR(network->Guard(environment_));
@@ -175,7 +182,7 @@ class Spawn {
 
   absl::Status EnterSandbox() {
     const std::unique_ptr<PreparedSandbox> prepared =
-        plan().publish.empty() ? parts_.pool.Take(decision_.remembered) : nullptr;
+        plan().publish.empty() ? parts_.pool.Take(decision_.remembered, covers_) : nullptr;
     record_->id = prepared != nullptr ? prepared->id() : RandomHex(8);
     // A slow host or engine must not hold up the caller's other spawns.
     std::unique_lock turn(call_->launching, std::defer_lock);
@@ -185,14 +192,22 @@ class Spawn {
     }
     RETURN_IF_ERROR(wait_.Check());
     SandboxRequest request = {.record = *record_,
-                              .protected_paths = std::move(decision_.protected_paths),
+                              .protected_paths = decision_.protected_paths,
                               .secrets = secrets_,
                               .callers_secrets = call_->peer.secrets,
                               .on_denied = std::bind_front(&Spawn::Deny, this),
                               .prepared = prepared != nullptr ? prepared->TakeRuntime() : nullptr,
-                              .locks = locks_};
+                              .locks = locks_,
+                              .covers = covers_};
     ASSIGN_OR_RETURN(use_, parts_.sandboxes.Acquire(request, limit_, wait_));
     if (!plan().sandbox.empty()) record_->sandbox_id = use_->sandbox().id();
+    const absl::Status covered = use_->sandbox().Cover(covers_);
+    if (absl::IsUnimplemented(covered)) {
+      use_->sandbox().Retire("a file that it covers was created or replaced");
+      use_.reset();
+      return EnterSandbox();
+    }
+    RETURN_IF_ERROR(covered);
     return use_->NewJob(plan(), wait_);
   }
 
@@ -251,6 +266,46 @@ class Spawn {
     return started;
   }
 
+  absl::StatusOr<v1::Exited> Supervise() {
+    if (guard_ == nullptr) return supervisor_->Run();
+    DeliverNotices();
+    return supervisor_->Run(Supervisor::Side{
+        guard_->fd(), [this] {
+          const absl::Status status =
+              guard_->Work(std::bind_front(&ManagedSandbox::Cover, &use_->sandbox()));
+          DeliverNotices();
+          // Nothing may go on unwatched.
+          if (!status.ok())
+            use_->sandbox().End(Ending::kLost, Blank(std::string(status.message())));
+          return status;
+        }});
+  }
+
+  // The last check, before the caller hears of the exit.
+  void EndGuard() {
+    if (guard_ == nullptr) return;
+    ManagedSandbox& sandbox = use_->sandbox();
+    const bool lingers =
+        sandbox.named() && supervisor_->left_processes() && !parts_.guards.Watches(sandbox);
+    const absl::Status checked = guard_->End(lingers);
+    DeliverNotices();
+    covers_ = guard_->covers();
+    if (!checked.ok()) {
+      v1::Notice notice;
+      notice.set_reason(std::string(reason::kGuardFailed.name));
+      notice.set_message(
+          absl::StrCat(checked.message(), " Run no git there until a spawn succeeds."));
+      Notify(notice);
+      sandbox.End(Ending::kLost);
+    }
+    if (lingers) parts_.guards.Linger(std::move(guard_), sandbox.shared_from_this());
+    guard_.reset();
+  }
+
+  void DeliverNotices() {
+    guard_->Deliver([this](v1::Notice notice, bool logged) { Notify(std::move(notice), !logged); });
+  }
+
   void Deny(const v1::Denied& denied) {
     ++denials_;
     call_->Deny(denied);
@@ -281,7 +336,7 @@ class Spawn {
     if (sandbox.kept() && !sandbox.ending()) sandbox.runtime().Prepare();
     use_.reset();
     if (!parts_.stopping.raised() && plan().publish.empty())
-      parts_.pool.Refill(decision_.remembered);
+      parts_.pool.Refill(decision_.remembered, covers_);
   }
 
   // For a reload that stopped revoked spawns before this one was listed.
@@ -312,7 +367,10 @@ class Spawn {
     return policy::BlankTokens(Blank(Program()).substr(0, PATH_MAX));
   }
 
-  std::string Blank(const std::string& text) const { return broker::Blank(secrets_, text); }
+  std::string Blank(const std::string& text) const {
+    return secrets_ == nullptr && use_ != nullptr ? use_->sandbox().Blank(text)
+                                                  : broker::Blank(secrets_, text);
+  }
 
   absl::Status Blank(const absl::Status& status) const {
     // The message may quote the program, which by a slip may be a whole command line.
@@ -338,6 +396,9 @@ class Spawn {
   std::shared_ptr<const Redactor> secrets_ = call_->peer.secrets;
   std::atomic<size_t> denials_ = 0;
   std::shared_ptr<InUse> locks_ = std::make_shared<InUse>(parts_.config, caller_.uid);
+  // Before the sandbox, so that it outlasts the worker.
+  std::unique_ptr<GuardSession> guard_;
+  SharedCovers covers_;
   std::unique_ptr<SandboxUse> use_;
   std::optional<Supervisor> supervisor_;
   std::unique_ptr<Registry::Place> place_;

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "broker/cache/pool.h"
+#include "broker/sandboxes/guard/guards.h"
 #include "broker/sandboxes/sandboxes.h"
 #include "broker/spawn/policy_store.h"
 #include "broker/spawn/registry.h"
@@ -22,6 +23,7 @@ struct Spawner {
   Registry& registry;
   Pool& pool;
   Sandboxes& sandboxes;
+  Guards& guards;
   const Homes& homes;
   Projects& projects;
   AuditLog& audit;

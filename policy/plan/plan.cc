@@ -228,12 +228,9 @@ absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request,
   plan.base_env = BaseEnvironment(plan, request, views.worker);
   plan.upstream_agents = UpstreamAgents(plan.access, request, broker);
   RETURN_IF_ERROR(PlanBackend(request, broker, checker, plan));
-  if (!BackendOf(plan.access.profile).remote) plan.base_env["PWD"] = plan.cwd;
-  // Their records are read-only, and `git gc` gives up if it cannot expire their reflogs.
-  if (plan.workspace.other_worktrees) {
-    plan.base_env["GIT_CONFIG_PARAMETERS"] =
-        "'gc.reflogExpire=never' 'gc.reflogExpireUnreachable=never' 'gc.worktreePruneExpire=never'";
-  }
+  if (BackendOf(plan.access.profile).remote) return plan;
+  plan.base_env["PWD"] = plan.cwd;
+  RETURN_IF_ERROR(PlanGuard(broker, checker, plan));
   return plan;
 }
 

@@ -10,6 +10,7 @@
 #include "policy/plan/access.h"
 #include "policy/plan/agent.h"
 #include "policy/plan/context.h"
+#include "policy/plan/guard/guard.h"
 #include "policy/plan/paths/host.h"
 #include "policy/plan/paths/mount.h"
 #include "policy/plan/paths/protected_paths.h"
@@ -55,6 +56,7 @@ struct SpawnPlan {
 
   std::map<std::string, std::string> base_env;
   SourcesPlan sources;
+  GuardPlan guard;
 
   // If the profile has an agent: where to look for it at each connection, in order.
   std::vector<UpstreamAgent> upstream_agents;

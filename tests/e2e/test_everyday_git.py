@@ -64,7 +64,8 @@ def git_broker(serve, repository):
 def test_a_days_work(git_broker, account, layout, profile):
     tree = account.sh(f"{LAYOUTS[layout]}\ntouch .env; pwd").ok()
     result = git_broker.sh(profile, A_DAYS_WORK, cwd=tree)
-    assert (result.ok(), result.err) == ("two", "")
+    assert result.ok() == "two"
+    assert all("workspace.show" in line for line in result.err.splitlines()), result
     history = account.sh("git fsck --no-dangling; git log -3 --format=%s", cwd=tree).ok()
     assert history.split() == ["two", "three", "one"]
 
@@ -97,7 +98,8 @@ def test_the_built_in_profile_makes_a_repository_and_then_guards_its_configurati
         return account.run("spawnctl", "run", "--", "sh", "-ec", script)
 
     run("git init -q; git config user.name Ana; git config user.email a@a.invalid").ok()
-    run("git config user.name Other").failed(None, "config")
+    run("git config core.pager private").ok()
+    account.sh("git config core.pager").failed(1)
     assert run("""git config --global alias.ci commit; git ci -q --allow-empty -m first
         git log --format=%an""").ok() == "Ana"
 

@@ -48,6 +48,9 @@ def test_hide_and_read_only_hold_and_their_parents_cannot_be_moved(serve, accoun
         roots = ["~/src"]
         hide = [".env", "keys", "conf/deep/token", "absent"]
         read_only = [".git/hooks", ".git/config"]
+        [profiles.open]
+        workspace = { roots = ["~/src"], show = [".env"] }
+        git.guard = false
     """)
     read = "cat .env keys/key conf/deep/token || true"
     changes = ["touch .git/hooks/pre-commit", "echo >>.git/config", "mv .git/hooks .git/h",
@@ -57,9 +60,9 @@ def test_hide_and_read_only_hold_and_their_parents_cannot_be_moved(serve, accoun
         broker.sh("p", change).failed(None)
     broker.sh("p", "touch conf/new; git commit -q --allow-empty -m second").ok()
 
-    assert broker.sh("plain", read).ok().split() == ["secret"] * 3
+    assert broker.sh("open", read).ok().split() == ["secret"] * 3
     for change in changes:
-        broker.sh("plain", change).ok()
+        broker.sh("open", change).ok()
 
 
 def test_grants_are_readable_or_writable_where_the_profile_puts_them(serve, account):

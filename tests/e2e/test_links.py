@@ -25,12 +25,12 @@ def test_a_secrets_command_is_not_looked_up_where_workers_write(serve, account):
 
 
 def test_a_parent_dressed_up_as_a_git_directory_is_not_mounted(serve, account):
-    account.write("src/modules/app/.env", canary())
+    account.write("src/modules/app/token", canary())
     top = account.home / "src/modules/app"
     broker = serve(HIDING)
     broker.sh("p", """touch HEAD; mkdir objects sub; echo 'worktree = sub' >config
                       echo 'gitdir: ..' >sub/.git""", cwd=top).ok()
-    assert canaries_in(broker.run("plain", "cat", ".env", cwd=top).ok())
+    assert canaries_in(broker.run("plain", "cat", "token", cwd=top).ok())
     assert broker.run("p", "ls", "-A", "..", cwd=top / "sub").ok() == "sub"
 
 

@@ -108,6 +108,8 @@ def test_the_broker_keeps_no_descriptor_of_a_finished_spawn(broker):
         return sum(not line.endswith(("inotify", "mountinfo")) for line in listing.splitlines())
 
     broker.assert_serving()
+    # The project's guard stays for a minute.
+    broker.run("a", "true").ok()
     before = count()
     for _ in range(10):
         broker.run("a", "true").ok()

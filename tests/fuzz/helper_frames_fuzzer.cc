@@ -1,11 +1,12 @@
 // The broker, given the frames of a helper that has been taken over. The first byte says which:
-// spawnd-rpc, spawnd-gate or spawnd-proxy. The policy allows no command and no host.
+// spawnd-rpc, spawnd-gate, spawnd-proxy or spawnd-git. The policy allows no command and no host.
 
 #include <filesystem>
 #include <fstream>
 
 #include "base/files.h"
 #include "base/ipc/socket.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "broker/broker.h"
 #include "broker/config.h"
@@ -127,8 +128,31 @@ void CheckGateFrames(absl::string_view frames, bool proxy) {
   REQUIRE(denials > 0 || frames.size() > 1024);
 }
 
+// Whatever it asks for, no mount leaves the workspace or undoes one of the plan's.
+void CheckGuardFrame(absl::string_view frame) {
+  using Kind = policy::Mount::Kind;
+  git::Update update;
+  if (!update.ParseFromArray(frame.data(), static_cast<int>(frame.size()))) return;
+  git::Settings settings;
+  settings.add_trees()->set_path("/w");
+  broker::GuardHelper helper(settings, TheBroker().config, *TheBroker().local);
+  const absl::StatusOr<broker::SharedCovers> covers = helper.Adopt(update);
+  if (!covers.ok()) return;
+  policy::SpawnPlan plan;
+  plan.mounts = {{.kind = Kind::kBind, .target = "/w", .source = "/w", .writable = true},
+                 {.kind = Kind::kReadOnly, .target = "/w/r"}};
+  broker::AddGuardCovers(*covers, plan);
+  for (const policy::Mount& cover : std::span(plan.mounts).subspan(2)) {
+    REQUIRE(cover.kind >= Kind::kPin && cover.target.starts_with("/w/"));
+    REQUIRE(cover.target == NormalizePath(cover.target) &&
+            IsWithin(NormalizePath(cover.source), kGitView));
+    REQUIRE(cover.kind == Kind::kHide || !IsWithin(cover.target, "/w/r"));
+  }
+}
+
 void CheckFrames(absl::string_view input) {
   if (input.empty()) return;
+  if (input[0] == 'g') return CheckGuardFrame(input.substr(1));
   const int helper = static_cast<unsigned char>(input[0]) % 3;
   input.remove_prefix(1);
   helper == 0 ? CheckRpcFrames(input) : CheckGateFrames(input, /*proxy=*/helper == 2);

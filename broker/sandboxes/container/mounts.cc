@@ -18,6 +18,8 @@ using policy::Mount;
 using sandbox::Step;
 using Kind = Mount::Kind;
 
+constexpr size_t kMaxCopyBytes = 8 << 20;
+
 // Creates what is missing of the relative `path`, and follows no link.
 absl::Status MakeBelow(const std::string& top, const std::string& path, bool directory,
                        mode_t mode) {
@@ -54,6 +56,8 @@ class Translator {
       case Kind::kPin:
       case Kind::kReadOnly:
       case Kind::kHide:
+      case Kind::kLinkOver:
+      case Kind::kBindOver:
         return Cover(mount);
       default:
         return absl::UnimplementedError("no engine makes such a mount");
@@ -121,10 +125,23 @@ class Translator {
     const std::string above = Above(cover.target);
     const Step::Bind& under = steps_.at(above).bind();
     const std::string source = Rebase(cover.target, above, under.source());
+    const bool pinned = cover.kind == Kind::kPin && steps_.contains(cover.target);
+    if (cover.if_needed && (pinned || !Find(source, std::nullopt).ok())) return absl::OkStatus();
     ASSIGN_OR_RETURN(const policy::Resolved found, Find(source, cover.id));
     if (cover.kind == Kind::kHide) return BindNew(cover.target, found.is_directory(), "");
+    if (cover.kind == Kind::kLinkOver || cover.kind == Kind::kBindOver) return PrivateCopy(cover);
     const bool writable = cover.kind == Kind::kPin && under.writable();
     return Bind({.target = cover.target, .id = found.id, .writable = writable}, source);
+  }
+
+  absl::Status PrivateCopy(const Mount& cover) {
+    const Step::Bind& view = steps_.at(kGitView).bind();
+    const std::string source = Rebase(cover.source, kGitView, view.source());
+    if (cover.kind == Kind::kBindOver)
+      return Bind({.target = cover.target, .writable = view.writable()}, source);
+    // An engine mounts no link. Where the container can be joined, one goes on top of this.
+    ASSIGN_OR_RETURN(const std::string content, policy::LocalHost().Read(source, kMaxCopyBytes));
+    return BindNew(cover.target, false, content);
   }
 
   const std::string& directory_;

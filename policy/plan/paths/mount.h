@@ -37,6 +37,7 @@ struct Mount {
   bool public_only = false;  // Shows only what any user may read.
   bool brokers = false;      // The source is spawnd's own, and is opened with its rights.
   bool if_needed = false;    // Of a cover: as in spec.proto.
+  bool hides = false;        // Of a kBindOver: it shows only empty files.
   mode_t mode = 0;
   std::string content;
   bool operator==(const Mount&) const = default;

@@ -67,8 +67,7 @@ bool ParentView::InTrees(const std::string& path) const {
 }
 
 bool ParentView::Has(const std::string& path) const {
-  const auto hides = [&](const std::string& hidden) { return IsWithin(path, hidden); };
-  return parent_ == nullptr || (InTrees(path) && absl::c_none_of(covers_.hide, hides));
+  return parent_ == nullptr || (InTrees(path) && !IsBelowPattern(covers_.hide, path));
 }
 
 absl::Status ParentView::CheckRequested(const std::string& path) const {

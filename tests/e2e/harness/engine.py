@@ -22,7 +22,7 @@ from harness.waiting import PATIENCE
 
 IMAGE = "localhost/spawnd-test:latest"
 IMAGE_VARIABLE = "FROM_THE_IMAGE"
-PROGRAMS = """bash sh basename cat chmod cp cut date dd dirname echo env false find grep head
+PROGRAMS = """bash sh basename cat chmod cp cut date dd dirname echo env false find git grep head
     hostname id kill ln ls mkdir mkfifo mktemp mv nohup od printenv printf pwd readlink rm rmdir sed
     seq setsid sha256sum sleep sort ssh-add ssh-keygen stat stty tac tail tee test timeout touch
     tr true tty uname wc whoami xargs yes""".split()

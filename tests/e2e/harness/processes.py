@@ -35,12 +35,20 @@ def rpc_helpers(broker):
 
 
 def descendants(ancestor, with_rpc=False):
-    """By default without each spawnd-rpc, since those come and go with callers, not with spawns."""
+    """By default without each spawnd-rpc and spawnd-git, which do not end with a spawn."""
     parents = _parents()
     found = [ancestor]
     for pid in found:
         found += [child for child, parent in parents.items() if parent == pid]
-    return [pid for pid in found[1:] if with_rpc or not _is_rpc(pid)]
+    if with_rpc:
+        return found[1:]
+    inits = {parents[pid] for pid in found if runs(pid, "spawnd-git")}
+    return [pid for pid in found[1:]
+            if not _is_rpc(pid) and not {pid, parents[pid], parents.get(parents[pid])} & inits]
+
+
+def guards(broker):
+    return [pid for pid in descendants(broker, with_rpc=True) if runs(pid, "spawnd-git")]
 
 
 def status(pid, field):

@@ -1,0 +1,147 @@
+#include "broker/sandboxes/guard/settings.h"
+
+#include "absl/algorithm/container.h"
+#include "base/paths.h"
+#include "base/places.h"
+#include "base/status.h"
+#include "broker/sandboxes/guard/covers.h"
+#include "broker/secrets/impersonation.h"
+
+namespace spawnd::broker {
+namespace {
+
+using policy::Mount;
+
+void AddTree(const std::string& path, const policy::FileId& id, bool writable, bool shallow,
+             git::Settings& settings) {
+  git::Settings::Tree& tree = *settings.add_trees();
+  tree.set_path(path);
+  tree.set_inode(id.inode);
+  tree.set_writable(writable);
+  tree.set_shallow(shallow);
+}
+
+bool InTrees(const git::Settings& settings, const std::string& path) {
+  return absl::c_any_of(settings.trees(),
+                        [&](const auto& tree) { return IsWithin(path, tree.path()); });
+}
+
+bool IsWritableBind(const Mount& mount) {
+  return mount.kind == Mount::Kind::kBind && mount.writable;
+}
+
+// The plan's covers, which are mounted again when the host replaces their files.
+void AddKept(const policy::SpawnPlan& plan, git::Settings& settings) {
+  for (const Mount& cover : plan.mounts) {
+    if (cover.kind != Mount::Kind::kHide && cover.kind != Mount::Kind::kReadOnly) continue;
+    const Mount* bind = BindUnder(plan, cover.target);
+    // The system's own hidden files are not worth a helper to themselves.
+    const bool by_policy = !cover.if_needed && cover.target != "/etc/spawnd";
+    if (bind == nullptr || (!by_policy && plan.guard.trees.empty())) continue;
+    if (!InTrees(settings, bind->source)) {
+      AddTree(bind->source, bind->id.value_or(policy::FileId()), false, true, settings);
+    }
+    git::Settings::Kept& kept = *settings.add_kept();
+    kept.set_path(Rebase(cover.target, bind->target, bind->source));
+    kept.set_hidden(by_policy && cover.kind == Mount::Kind::kHide);
+  }
+}
+
+}  // namespace
+
+std::optional<git::Settings> GuardSettings(const policy::SpawnPlan& plan) {
+  const policy::Access& access = plan.access;
+  const policy::GuardPlan& guard = plan.guard;
+  git::Settings settings;
+  for (const policy::Resolved& tree : guard.trees) {
+    const bool writable = absl::c_any_of(plan.mounts, [&](const Mount& mount) {
+      return IsWritableBind(mount) &&
+             (IsWithin(mount.source, tree.path) || IsWithin(tree.path, mount.source));
+    });
+    AddTree(tree.path, tree.id, writable, false, settings);
+  }
+  for (const Mount& mount : plan.mounts) {
+    if (IsWritableBind(mount) && !InTrees(settings, mount.source))
+      settings.add_unchecked(mount.source);
+  }
+  AddKept(plan, settings);
+  if (settings.trees().empty()) return std::nullopt;
+  settings.set_caller(access.caller.uid);
+  settings.set_uid(access.worker.uid);
+  settings.set_gid(access.worker.gid);
+  settings.mutable_groups()->Add(access.worker.groups.begin(), access.worker.groups.end());
+  settings.set_profile(access.profile.name);
+  settings.set_workspace(plan.workspace.path());
+  settings.set_view(guard.view);
+  settings.set_store(guard.store);
+  settings.set_guard(guard.guard);
+  settings.set_nested(absl::c_linear_search(access.profile.syscalls.allow, "@nested"));
+  settings.set_strict(guard.strict);
+  settings.set_home(access.requester.home);
+  for (const auto* hide : {&plan.workspace.covers.hide, &access.profile.filesystem.hide}) {
+    settings.mutable_hide()->mutable_patterns()->Add(hide->begin(), hide->end());
+  }
+  for (const policy::Strings& show : guard.show) {
+    settings.add_show()->mutable_patterns()->Add(show.begin(), show.end());
+  }
+  settings.mutable_own_env_files()->Add(plan.sources.env_files.begin(),
+                                        plan.sources.env_files.end());
+  for (const policy::GuardPlan::Global& file : guard.globals) {
+    git::Settings::Global& global = *settings.add_globals();
+    global.set_path(file.path);
+    global.set_real_path(file.real_path);
+    global.set_content(file.content);
+  }
+  return settings;
+}
+
+absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
+                                               const policy::BrokerConfig& config) {
+  using Kind = Mount::Kind;
+  policy::SpawnPlan plan;
+  plan.access.requester = plan.access.worker = {
+      settings.uid(), settings.gid(), {settings.groups().begin(), settings.groups().end()}};
+  plan.forbidden_mode_bits = settings.uid() == settings.caller() ? 0 : S_ISUID;
+  const Impersonation rights(plan.access, config);
+  const policy::Host& host = rights.views().worker;
+  std::vector<Mount>& mounts = plan.mounts;
+  mounts = {{.kind = Kind::kDev, .target = "/dev"},
+            {.kind = Kind::kTmpfs, .target = "/tmp", .writable = true, .mode = 0700}};
+  for (const char* path : {"/usr", "/bin", "/lib", "/lib64"}) {
+    const policy::Resolved found = host.Resolve(path);
+    if (!found.is_directory()) continue;
+    mounts.push_back({.kind = Kind::kBind, .target = path, .source = found.path, .id = found.id});
+  }
+  ASSIGN_OR_RETURN(const std::string program, FindProgram("spawnd-git"));
+  const policy::Resolved found = policy::LocalHost().Resolve(program);
+  mounts.push_back({.kind = Kind::kBind,
+                    .target = kGuardProgram,
+                    .source = found.path,
+                    .id = found.id,
+                    .brokers = true});
+  for (const git::Settings::Tree& tree : settings.trees()) {
+    // Only the inode is compared, because a device's number can change at a reboot.
+    const policy::Resolved now = host.Resolve(tree.path());
+    if (!now.links.empty() || now.id.inode != tree.inode()) {
+      return absl::NotFoundError(absl::StrCat(tree.path(), " was moved or replaced. Try again"));
+    }
+    mounts.push_back({.kind = Kind::kBind,
+                      .target = tree.path(),
+                      .source = tree.path(),
+                      .id = now.id,
+                      .writable = tree.writable()});
+  }
+  for (const std::string& path : {settings.store(), settings.view()}) {
+    if (path.empty()) continue;
+    mounts.push_back({.kind = Kind::kState,
+                      .target = path,
+                      .source = path,
+                      .writable = true,
+                      .brokers = true,
+                      .mode = path == settings.view() ? 0777u : 0700u});
+  }
+  absl::c_stable_sort(mounts, [](const Mount& a, const Mount& b) { return a.target < b.target; });
+  return plan;
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,19 @@
+#include "helpers/git/risks/risk.h"
+
+#include "absl/strings/match.h"
+
+namespace spawnd::git {
+
+size_t FindRebaseCommand(absl::string_view line) {
+  constexpr char kBlanks[] = " \t\r";
+  const size_t word = line.find_first_not_of(kBlanks);
+  const size_t gap = line.find_first_of(kBlanks, word);
+  const size_t command = line.find_first_not_of(kBlanks, gap);
+  if (command == absl::string_view::npos) return command;
+  const absl::string_view verb = line.substr(word, gap - word);
+  const bool runs =
+      (verb == "exec" || verb == "x") && !absl::StartsWith(line.substr(command), kOnlyInSandbox);
+  return runs ? command : absl::string_view::npos;
+}
+
+}  // namespace spawnd::git

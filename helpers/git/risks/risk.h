@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+
+#include "helpers/git/config/settings.h"
+
+namespace spawnd::git {
+
+// Something that makes the host run a program. Those that the person made are left alone.
+struct Risk {
+  enum class Kind {
+    kFile,           // All of a file or a link.
+    kSetting,        // In the file `path`.
+    kRebaseCommand,  // A line of the file `path`.
+    kSecondName,     // A file of settings has another name, which git could be made to write to.
+    kProjectCode,    // It is only reported.
+    kRepository,     // No risk in itself: this says whether a repository is new.
+  };
+
+  Kind kind;
+  std::string path;
+  std::string what;  // Completes "set aside ...".
+  // The same for the same thing in the same directory, even after that is renamed.
+  std::string key;
+  std::string directory_id;
+  Setting setting;   // Of kRebaseCommand, the value is the line.
+  std::string mend;  // What to put in the file's place, or "".
+  // It may be half written, and can wait for a moment.
+  bool can_wait = false;
+};
+
+// Put before a rebase's command, so that it runs in a sandbox and not on the host.
+inline constexpr char kOnlyInSandbox[] =
+    "test -n \"$SPAWND_PROFILE\" || { echo 'spawnd: not run; see spawnctl guard list' >&2; "
+    "exit 0; }; ";
+
+// Where the command starts in a line of a rebase's steps, or npos if the line runs none on the
+// host.
+size_t FindRebaseCommand(absl::string_view line);
+
+// Ends the name of a file that has been set aside, before its id.
+inline constexpr char kAsideSuffix[] = ".spawnd-aside-";
+
+}  // namespace spawnd::git

@@ -1,0 +1,215 @@
+#include "helpers/git/view/view.h"
+
+#include "absl/algorithm/container.h"
+#include "base/paths.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "helpers/git/files.h"
+#include "helpers/git/view/disguise.h"
+
+namespace spawnd::git {
+namespace {
+
+// The watcher's names.
+constexpr char kCoveredFiles[] = "covers";
+constexpr char kDisguises[] = "disguises";
+
+// Each is a mount in every sandbox. Further repositories are only checked.
+constexpr size_t kMaxCopies = 128;
+constexpr size_t kMaxCovers = 4096;
+
+}  // namespace
+
+View::View(const Settings& settings, Watcher& watcher, const Checker& checker, const Notify& notify)
+    : settings_(settings),
+      watcher_(watcher),
+      checker_(checker),
+      notify_(notify),
+      hiding_(settings, watcher, notify),
+      // No version of a helper that this one replaces may come again.
+      version_(std::stoull(RandomHex(7), nullptr, 16)) {}
+
+// The workspace's own repository with its submodules or, in a directory of projects, each of those.
+bool View::IsPersons(const std::string& git_directory) const {
+  const Settings::Tree* tree = TreeOf(settings_, git_directory);
+  if (tree == nullptr) return false;
+  const std::string own = JoinPath(tree->path(), ".git");
+  const std::string& top = settings_.workspace();
+  const bool is_git_tree = tree->path() != top && IsWithin(git_directory, tree->path()) &&
+                           checker_.findings().contains(Checker::kGitDirectory + tree->path());
+  if (is_git_tree || IsWithin(git_directory, own) || IsWithin(git_directory, top + "/.git"))
+    return true;
+  if (Basename(git_directory) != ".git") return false;
+  const WorkTree* around = WorkTreeOf(work_trees_, Dirname(git_directory));
+  return around == nullptr && !IsMarked(settings_, "made", NameFor(LookOrAbsent(git_directory).id));
+}
+
+void View::AddCopy(const std::string& path, bool is_directory) {
+  const FileInfo info = LookOrAbsent(path);
+  if (is_directory && info.is_directory() && IsProtected(settings_, path)) closed_.insert(info.id);
+  const bool overlaps =
+      IsProtected(settings_, path) ||
+      absl::c_any_of(settings_.kept(),
+                     [&](const auto& kept) { return IsWithin(kept.path(), path); }) ||
+      absl::c_any_of(work_trees_, [&](const WorkTree& tree) {
+        return IsWithin(tree.path, path) || IsWithin(tree.common, path);
+      });
+  if (overlaps || copies_.size() >= kMaxCopies ||
+      !(is_directory ? info.is_directory() : info.is_file())) {
+    return;
+  }
+  // By its directory's identity, so that a new repository does not get an old one's.
+  const std::string name = absl::StrCat(is_directory ? "hooks-" : "config-",
+                                        NameFor(LookOrAbsent(Dirname(path)).id + Basename(path)));
+  if (!copies_.emplace("copy " + name, PrivateCopy{path, name, is_directory}).second) return;
+  fixed_.push_back(
+      MakeCover(is_directory ? Cover::PRIVATE_DIRECTORY : Cover::PRIVATE_FILE, path, name));
+  if (is_directory) closed_.insert(info.id);
+}
+
+void View::ChooseCopies() {
+  const std::map<std::string, PrivateCopy> before = std::exchange(copies_, {});
+  fixed_.clear();
+  closed_.clear();
+  projects_.clear();
+  work_trees_.clear();
+  for (const auto& [result, found] : checker_.findings()) {
+    if (found.work_tree) work_trees_.push_back(*found.work_tree);
+  }
+  for (const auto& [result, found] : checker_.findings()) {
+    const std::string path = result.substr(1);
+    if (found.work_tree ? !IsPersons(found.work_tree->common)
+                        : found.repository.empty() || !IsPersons(path)) {
+      continue;
+    }
+    if (found.work_tree) projects_.insert(path);
+    if (!settings_.guard()) continue;
+    const bool writable = IsWritable(settings_, path);
+    if (found.work_tree && path == settings_.workspace() && writable) {
+      // Or a worker could move it away, covers and all, and make another.
+      const std::string dot_git = JoinPath(path, ".git");
+      const bool pointer = found.work_tree->git_directory != dot_git;
+      fixed_.push_back(MakeCover(pointer ? Cover::READ_ONLY : Cover::PIN, dot_git));
+      const std::string commondir = JoinPath(found.work_tree->git_directory, "commondir");
+      if (LookOrAbsent(commondir).is_file())
+        fixed_.push_back(MakeCover(Cover::READ_ONLY, commondir));
+    }
+    if (!found.work_tree && LookOrAbsent(JoinPath(path, "config")).is_file()) {
+      AddCopy(JoinPath(path, "config"), false);
+      // A cover needs something to lie on.
+      const std::string hooks = JoinPath(path, "hooks");
+      if (writable && !IsProtected(settings_, hooks)) MakeDirectory(hooks).IgnoreError();
+    }
+    for (const std::string& hooks : found.hook_directories) {
+      if (writable || settings_.strict()) AddCopy(hooks, true);
+    }
+  }
+  if (settings_.nested()) closed_.clear();
+  for (const auto& [result, copy] : before) {
+    if (!copies_.contains(result)) watcher_.Reset(result);
+  }
+  for (const auto& [result, copy] : copies_) {
+    const auto was = before.find(result);
+    if (was == before.end() || was->second.path != copy.path) watcher_.MakeStale(result);
+  }
+  lists_changed_ = true;
+}
+
+absl::Status View::MergeCopies(bool settled, bool quiet) {
+  const MergeContext context = {settings_, watcher_, notify_, settled, quiet};
+  const std::set<std::string> waited =
+      settled ? std::exchange(waiting_, {}) : std::set<std::string>();
+  for (const auto& [result, copy] : copies_) {
+    if (!watcher_.IsStale(result) && !waited.contains(result)) continue;
+    watcher_.Reset(result);
+    const absl::Status merged = Merge(context, copy, result);
+    if (merged.ok()) continue;
+    waiting_.insert(result);
+    // While workers run, a copy that is behind does no harm.
+    if (quiet && !absl::IsAborted(merged)) return merged;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status View::DisguiseHidden() {
+  if (!watcher_.IsStale(kDisguises) && hiding_disguised_ == hiding_.version())
+    return absl::OkStatus();
+  watcher_.Reset(kDisguises);
+  hiding_disguised_ = 0;
+  std::map<const WorkTree*, std::vector<std::string>> by_tree;
+  for (const std::string& path : hiding_.hidden()) {
+    if (IsWritable(settings_, path)) by_tree[WorkTreeOf(work_trees_, path)].push_back(path);
+  }
+  by_tree.erase(nullptr);
+  disguises_.clear();
+  lists_changed_ = true;
+  for (const auto& [tree, paths] : by_tree) {
+    RETURN_IF_ERROR(Disguise(settings_, watcher_, kDisguises, *tree, paths, disguises_));
+  }
+  hiding_disguised_ = hiding_.version();
+  return absl::OkStatus();
+}
+
+absl::Status View::ListCovers() {
+  const bool moved = watcher_.IsStale(kCoveredFiles);
+  if (!moved && !lists_changed_ && hiding_listed_ == hiding_.version()) return absl::OkStatus();
+  if (hiding_.hidden().size() > kMaxCovers) {
+    return absl::OutOfRangeError(absl::StrCat("workspace.hide names over ", kMaxCovers,
+                                              " files there. Hide their directories instead"));
+  }
+  watcher_.Reset(kCoveredFiles);
+  lists_changed_ = false;
+  hiding_listed_ = hiding_.version();
+  covers_ = fixed_;
+  for (const std::string& path : hiding_.hidden()) {
+    covers_.push_back(MakeCover(Cover::HIDE, path));
+    watcher_.WatchOpens(path);
+    // Or renaming a directory would take the file out of its pattern's reach.
+    if (!MatchesHide(settings_, path)) continue;
+    const std::string& top = TreeOf(settings_, path)->path();
+    const std::string name = JoinPath(top, Basename(path));
+    if (MatchesHide(settings_, name) && MatchesHide(settings_, Rebase(name, top, top + "/\1/\1")))
+      continue;
+    for (std::string above = Dirname(path); above != top; above = Dirname(above)) {
+      covers_.push_back(MakeCover(Cover::PIN, above));
+    }
+  }
+  covers_.insert(covers_.end(), disguises_.begin(), disguises_.end());
+  std::string covered;
+  const auto note = [&](const std::string& path) {
+    watcher_.NeedName(kCoveredFiles, path);
+    absl::StrAppend(&covered, path, " ", LookOrAbsent(path).id, "\n");
+  };
+  for (const Cover& cover : covers_) {
+    note(cover.path());
+    covered += cover.from();
+  }
+  for (const Settings::Kept& kept : settings_.kept()) {
+    note(kept.path());
+    if (kept.hidden()) watcher_.WatchOpens(kept.path());
+  }
+  // A new file can get the last one's identity, so only a poll goes by that alone.
+  if (covered != covered_ || (moved && !watcher_.polls())) ++version_;
+  covered_ = std::move(covered);
+  return absl::OkStatus();
+}
+
+absl::Status View::Prepare(const std::string& cwd, bool quiet, bool commands_running) {
+  if (quiet &&
+      std::exchange(findings_seen_, checker_.findings_version()) != checker_.findings_version()) {
+    ChooseCopies();
+  }
+  RETURN_IF_ERROR(MergeCopies(/*settled=*/true, quiet));
+  RETURN_IF_ERROR(hiding_.Decide(cwd, work_trees_, projects_, commands_running));
+  RETURN_IF_ERROR(DisguiseHidden());
+  return ListCovers();
+}
+
+absl::Status View::Update(bool settled, bool commands_running) {
+  if (settled) RETURN_IF_ERROR(hiding_.FollowRenames());
+  RETURN_IF_ERROR(hiding_.Update(commands_running));
+  RETURN_IF_ERROR(MergeCopies(settled, /*quiet=*/false));
+  return ListCovers();
+}
+
+}  // namespace spawnd::git

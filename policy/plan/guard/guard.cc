@@ -1,0 +1,105 @@
+#include "policy/plan/guard/guard.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_join.h"
+#include "base/digest/digest.h"
+#include "base/paths.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "policy/plan/plan.h"
+
+namespace spawnd::policy {
+namespace {
+
+constexpr size_t kMaxGlobalBytes = 256 << 10;
+
+std::vector<GuardPlan::Global> ReadGlobals(const std::string& home, const Host& host) {
+  std::vector<GuardPlan::Global> globals;
+  for (const std::string& path :
+       Strings{"/etc/gitconfig", home + "/.gitconfig", home + "/.config/git/config"}) {
+    const Resolved file = host.Resolve(path);
+    if (!file.is_file()) continue;
+    globals.push_back({path, file.path, host.Read(file.path, kMaxGlobalBytes).value_or("")});
+  }
+  return globals;
+}
+
+void SetGitVariables(SpawnPlan& plan) {
+  Strings settings;
+  // Their records are read-only, and `git gc` gives up if it cannot expire their reflogs.
+  if (plan.workspace.other_worktrees) {
+    settings = {"gc.reflogExpire=never", "gc.reflogExpireUnreachable=never",
+                "gc.worktreePruneExpire=never"};
+  }
+  // spawnd-git gives this filter to the hidden files that are tracked.
+  if (!plan.workspace.covers.hide.empty()) {
+    settings.insert(settings.end(),
+                    {"filter.spawnd-hidden.clean=git cat-file blob :0:%f",
+                     "filter.spawnd-hidden.smudge=cat", "filter.spawnd-hidden.required=true"});
+  }
+  // Its parent can write the repository while it runs.
+  if (plan.guard.strict) {
+    settings.insert(settings.end(), {"core.hooksPath=/dev/null", "core.fsmonitor=false",
+                                     "protocol.ext.allow=never", "protocol.file.allow=never"});
+  }
+  if (settings.empty()) return;
+  plan.base_env["GIT_CONFIG_PARAMETERS"] = absl::StrCat("'", absl::StrJoin(settings, "' '"), "'");
+}
+
+}  // namespace
+
+bool IsBelowPattern(const Strings& patterns, const std::string& path) {
+  return absl::c_any_of(
+      patterns, [&](const std::string& pattern) { return PathMatches(pattern + "/**", path); });
+}
+
+absl::Status PlanGuard(const BrokerConfig& broker, const PathChecker& checker, SpawnPlan& plan) {
+  const Access& access = plan.access;
+  const SpawnPlan* parent = access.caller.parent.get();
+  const Strings& hide = plan.workspace.covers.hide;
+  GuardPlan& guard = plan.guard;
+  guard.guard = access.profile.git.guard || (parent != nullptr && parent->guard.guard);
+  guard.trees = plan.workspace.trees;
+  guard.strict =
+      guard.guard && parent != nullptr && access.profile.commands && !guard.trees.empty();
+  if (parent != nullptr) guard.show = parent->guard.show;
+  Strings& show = guard.show.emplace_back();
+  for (const std::string& pattern : access.profile.workspace.show) {
+    show.push_back(JoinPath(plan.workspace.path(), pattern));
+  }
+  if (!guard.trees.empty() && IsBelowPattern(hide, plan.workspace.path())) {
+    return Refuse(reason::kCannotEnforce, checker.who(), " cannot both hide ",
+                  Printable(plan.workspace.path()), " and work there. Narrow workspace.hide.");
+  }
+  for (const Mount& mount : plan.mounts) {
+    const auto holds = [&](const Resolved& tree) { return IsWithin(mount.source, tree.path); };
+    if (guard.guard && mount.kind == Mount::Kind::kBind && mount.writable &&
+        absl::c_none_of(guard.trees, holds) &&
+        checker.host().Resolve(JoinPath(mount.source, ".git")).exists()) {
+      guard.trees.push_back({.path = mount.source, .id = mount.planned.first});
+    }
+  }
+  const std::string directory =
+      absl::StrCat(broker.state_dir, "/guard/", access.caller.uid, "/", access.worker.uid);
+  guard.store = JoinPath(directory, "store");
+  SetGitVariables(plan);
+  if (guard.trees.empty()) return absl::OkStatus();
+
+  if (guard.guard) guard.globals = ReadGlobals(access.requester.home, checker.views().caller);
+  // A copy that was made before a file was hidden would still show it.
+  const std::string name = Sha256Hex(absl::StrCat(
+      broker.policy_path, "\n", access.home_id, "\n", guard.strict, "\n", guard.trees[0].path, "\n",
+      absl::StrJoin(hide, "\n"), absl::StrJoin(access.profile.filesystem.hide, "\n")));
+  guard.view = absl::StrCat(directory, "/views/", access.profile.name, "-", name.substr(0, 24));
+  plan.mounts.push_back(
+      {.kind = Mount::Kind::kState,
+       .target = kGitView,
+       .source = guard.view,
+       .writable = plan.workspace.writable || plan.workspace.trees.empty(),
+       .brokers = true,
+       // A container's user may be another. The directories above keep others out.
+       .mode = 0777});
+  return absl::OkStatus();
+}
+
+}  // namespace spawnd::policy

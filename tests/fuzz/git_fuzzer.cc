@@ -1,0 +1,59 @@
+// What spawnd-git makes of git's output and a rebase's steps. The input is the host's settings and
+// a worker's, as `git config --list -z` prints them but with a tab for each NUL, and then the
+// steps.
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
+#include "base/text.h"
+#include "helpers/git/config/rules.h"
+#include "helpers/git/risks/risk.h"
+#include "tests/fuzz/fuzzer.h"
+
+namespace spawnd::fuzz {
+namespace {
+
+git::Config TakeConfig(absl::string_view& input) {
+  std::string listing = TakeSection(input);
+  std::ranges::replace(listing, '\t', '\0');
+  git::Config config = git::FromListing(listing);
+  REQUIRE(git::FromListing(git::ToListing(config)) == config);
+  return config;
+}
+
+void OnlyHarmlessSettingsAreCarried(const git::Config& host, const git::Config& mine) {
+  const git::Config base = git::ForWorker(host, /*strict=*/false);
+  const auto changes = git::Differences(base, mine);
+  REQUIRE(git::ByKey(git::With(base, changes)) == git::ByKey(mine));
+  const auto theirs = git::ByKey(host);
+  for (const auto& [key, values] : git::ToCarryBack(changes, host)) {
+    REQUIRE(values.size() <= 1 && changes.at(key) == values);
+    REQUIRE(!key.ends_with("url") || !theirs.contains(key));
+    if (values.empty()) continue;
+    const git::Setting setting = {key, values[0]};
+    REQUIRE(!git::IsRisky(setting) || setting.name() == "remote");
+    REQUIRE(!git::LocalRemote(setting) || setting.name() == "remote");
+  }
+}
+
+void FuzzGit(absl::string_view input) {
+  const git::Config host = TakeConfig(input);
+  const git::Config mine = TakeConfig(input);
+  OnlyHarmlessSettingsAreCarried(host, mine);
+  for (const git::Setting& setting : mine) {
+    REQUIRE(git::Shown(setting.key) == Printable(git::Shown(setting.key)));
+    // No value can start a line of its own.
+    const bool plain_key = !absl::StrContains(setting.key, '\n');
+    REQUIRE(!plain_key || std::ranges::count(git::ToFile({setting}), '\n') == 2);
+  }
+  for (const absl::string_view step : absl::StrSplit(input, '\n')) {
+    const size_t command = git::FindRebaseCommand(step);
+    if (command == std::string::npos) continue;
+    REQUIRE(git::FindRebaseCommand(std::string(step).insert(command, git::kOnlyInSandbox)) ==
+            std::string::npos);
+  }
+}
+
+}  // namespace
+}  // namespace spawnd::fuzz
+
+FUZZ_TARGET(spawnd::fuzz::FuzzGit)
