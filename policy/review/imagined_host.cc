@@ -43,6 +43,7 @@ class ImaginedHost final : public Host {
   }
   absl::StatusOr<Strings> List(const std::string&) const override { return Strings(); }
   bool MayBrowse(const std::string&) const override { return true; }
+  absl::StatusOr<Listing> ListPrivate(const std::string&) const override { return Listing(); }
 
  private:
   void AddFiles(const Strings& paths, const char* content = "") {
@@ -73,7 +74,29 @@ class ImaginedHost final : public Host {
   std::set<std::string> directories_ = {"/usr", "/usr/bin", "/etc", "/lib"};
 };
 
+class ListedOnce final : public Host {
+ public:
+  Resolved Resolve(const std::string& path) const override { return LocalHost().Resolve(path); }
+  absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override {
+    return LocalHost().Read(path, limit);
+  }
+  absl::StatusOr<Strings> List(const std::string& path) const override {
+    return LocalHost().List(path);
+  }
+  bool MayBrowse(const std::string& path) const override { return LocalHost().MayBrowse(path); }
+  absl::StatusOr<Listing> ListPrivate(const std::string& path) const override {
+    const auto [entry, is_new] = listings_.try_emplace(path);
+    if (is_new) entry->second = LocalHost().ListPrivate(path);
+    return entry->second;
+  }
+
+ private:
+  mutable std::map<std::string, absl::StatusOr<Listing>> listings_;
+};
+
 }  // namespace
+
+std::unique_ptr<Host> RealHost() { return std::make_unique<ListedOnce>(); }
 
 std::unique_ptr<Host> ImagineHost(const std::map<std::string, Access>& profiles,
                                   const BrokerConfig& config) {

@@ -11,6 +11,9 @@ namespace spawnd::policy {
 
 inline constexpr char kImaginedCredentials[] = "/run/credentials/spawnd.service";
 
+// This machine, for many plans on one thread: it looks through /etc only once.
+std::unique_ptr<Host> RealHost();
+
 // A machine with no links and no git repository, on which each file that `profiles` name is a
 // private one of the right kind, each program is installed, and any other path outside the system's
 // directories is a directory. It touches nothing.

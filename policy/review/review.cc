@@ -113,6 +113,7 @@ absl::StatusOr<std::unique_ptr<Review>> Review::Load(const std::string& path,
     if (!options.offline || IsWithin(pattern, Dirname(NormalizePath(path)))) continue;
     review->Skip(absl::StrCat("the broker's own ", Printable(pattern), ": this machine's is read"));
   }
+  review->real_ = RealHost();
   review->imagined_ = ImagineHost(review->profiles_, config);
   return review;
 }
@@ -130,7 +131,7 @@ absl::StatusOr<const Access*> Review::Find(const std::string& profile) const {
                                           profiles_.size() > kMaxListed ? ", ..." : "."));
 }
 
-const Host& Review::host() const { return offline_ ? *imagined_ : LocalHost(); }
+const Host& Review::host() const { return offline_ ? *imagined_ : *real_; }
 
 absl::StatusOr<SpawnPlan> Review::Plan(const Access& access, Request request) const {
   return PlanOn(host(), access, std::move(request));
@@ -153,7 +154,7 @@ absl::StatusOr<SpawnPlan> Review::PlanOn(const Host& host, const Access& access,
     asked.profile.commands.reset();
   }
   // A system broker's homes are closed to its callers, who are shown the usual path.
-  if (&host == &LocalHost()) FindHome(host, config_, PolicyTag(config_), asked).IgnoreError();
+  if (&host == real_.get()) FindHome(host, config_, PolicyTag(config_), asked).IgnoreError();
   BrokerConfig config = config_;
   // Only systemd knows a broker's credentials.
   if (&host == imagined_.get()) config.credentials_dir = kImaginedCredentials;

@@ -82,6 +82,7 @@ class Review {
   Account account_;
   Caller caller_;
   std::map<std::string, Access> profiles_;
+  std::unique_ptr<Host> real_;
   std::unique_ptr<Host> imagined_;
   mutable std::map<std::pair<const Host*, std::string>, ProtectedPaths> surveys_;
   mutable std::map<std::string, std::optional<Strings>> env_files_;

@@ -46,6 +46,8 @@ class Stage final : public Host {
   }
   absl::StatusOr<Strings> List(const std::string& path) const override { return host_.List(path); }
   bool MayBrowse(const std::string& path) const override { return host_.MayBrowse(path); }
+  // No refusal depends on them.
+  absl::StatusOr<Listing> ListPrivate(const std::string&) const override { return Listing(); }
 
   const ProtectedPaths& Survey(const std::string& home) {
     return surveys_.try_emplace(home, policy_, config_, home, Views{*this, *this, *this})

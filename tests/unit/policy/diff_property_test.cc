@@ -95,6 +95,7 @@ class RememberingHost final : public Host {
     return LocalHost().List(path);
   }
   bool MayBrowse(const std::string& path) const override { return LocalHost().MayBrowse(path); }
+  absl::StatusOr<Listing> ListPrivate(const std::string&) const override { return Listing(); }
 
  private:
   mutable std::map<std::string, Resolved> known_;
