@@ -15,7 +15,6 @@
 #include "base/paths.h"
 #include "base/status.h"
 #include "sandbox/init/messages/control.h"
-#include "sandbox/init/worker/children.h"
 #include "sandbox/init/worker/exec.h"
 #include "sandbox/init/worker/mounts.h"
 #include "sandbox/init/worker/streams.h"
@@ -93,7 +92,6 @@ absl::StatusOr<WorkerSpec> AwaitCommand(int socket) {
 
 // Passes the terminal's hang-up on, until init kills it.
 [[noreturn]] void HoldTerminal(pid_t worker) {
-  CloseAllBut({}).IgnoreError();
   sigset_t hang_up;
   sigemptyset(&hang_up);
   sigaddset(&hang_up, SIGHUP);
@@ -106,17 +104,21 @@ absl::StatusOr<WorkerSpec> AwaitCommand(int socket) {
 
 // When a session's leader ends, the kernel sends SIGHUP to the terminal's foreground, where the
 // worker's helpers are. So the leader stays behind, and this returns in another child of init's.
-absl::Status LeaveTerminalHeld(int terminal, WorkerNotes& notes) {
+absl::Status LeaveTerminalHeld(Streams& streams, UniqueFd& socket, WorkerNotes& notes) {
   sigset_t all;
   sigfillset(&all);
   RETURN_IF_ERROR(Check(sigprocmask(SIG_SETMASK, &all, nullptr), "cannot block signals"));
   const pid_t worker = syscall(SYS_clone, CLONE_PARENT | CLONE_PARENT_SETTID | SIGCHLD, nullptr,
                                &notes.worker, nullptr, nullptr);
-  if (worker > 0) HoldTerminal(worker);
+  if (worker > 0) {
+    streams = {};
+    socket.Reset();
+    HoldTerminal(worker);
+  }
   // With no room for a second process, there can be no helper either.
   if (worker < 0) return errno == EAGAIN ? absl::OkStatus() : ErrnoError("cannot fork the worker");
   RETURN_IF_ERROR(Check(setpgid(0, 0), "cannot start a process group"));
-  return Check(tcsetpgrp(terminal, getpid()), "cannot take the terminal");
+  return Check(tcsetpgrp(streams.terminal.get(), getpid()), "cannot take the terminal");
 }
 
 absl::Status NoteOutputs(const WorkerSpec& spec, WorkerNotes& notes) {
@@ -138,7 +140,7 @@ absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket, WorkerNotes& note
   if (spec.has_terminal()) RETURN_IF_ERROR(BlockOnly({SIGHUP}));
   ASSIGN_OR_RETURN(Streams streams, OpenStreams(spec));
   if (spec.has_terminal()) {
-    RETURN_IF_ERROR(LeaveTerminalHeld(streams.terminal.get(), notes));
+    RETURN_IF_ERROR(LeaveTerminalHeld(streams, socket, notes));
     streams.terminal.Reset();
     streams.far.emplace_back(syscall(SYS_pidfd_open, getpid(), 0));
     RETURN_IF_ERROR(Check(streams.far.back().get(), "cannot open the worker's pidfd"));
