@@ -54,6 +54,15 @@ def test_python_lists_it_and_logs_it_unless_there_is_a_callback(broker, account,
     assert line.startswith("spawnd: ")
 
 
+@pytest.mark.parametrize("client", ["spawnctl", "python"])
+def test_a_name_in_it_stays_text(broker, account, client):
+    account.init_repository()
+    account.write(account.project / ".env.\33[2J\nforged", "KEY=value\n")
+    result = broker.run("plain", "true") if client == "spawnctl" else python(account, "run('true')")
+    line, = result.err.splitlines()
+    assert line.isprintable() and r".env.\x1b[2J" in line
+
+
 @pytest.mark.parametrize("way", [
     "run(args, stdout=PIPE).stdout",
     "run_in_loop(args, stdout=PIPE).stdout",

@@ -165,7 +165,7 @@ absl::Status Notices(const Client& client) {
   return absl::OkStatus();
 }
 
-// Share, Homes and Guard, in a repository.
+// Share, Homes and Guard, in a repository. The home of "plain" is listed after that of "a".
 absl::Status Kept(const Client& client) {
   RETURN_IF_ERROR(
       client.Run({.profile = "plain", .argv = {"sh", "-c", "echo /x >.git/commondir"}}).status());
@@ -177,8 +177,8 @@ absl::Status Kept(const Client& client) {
   ASSIGN_OR_RETURN(const v1::HomesResponse reset, client.ResetHome("plain"));
   ASSIGN_OR_RETURN(const v1::HomesResponse back, client.RestoreHome("plain"));
   std::cout << std::boolalpha << " homes=" << homes.homes_size()
-            << " aside=" << reset.homes(0).has_set_aside_time() << ","
-            << back.homes(0).has_set_aside_time();
+            << " aside=" << reset.homes(1).has_set_aside_time() << ","
+            << back.homes(1).has_set_aside_time();
 
   ASSIGN_OR_RETURN(const v1::GuardResponse listed, client.Guard());
   std::cout << " items=" << listed.items_size();
