@@ -176,7 +176,8 @@ struct Admission {
     const std::string name = NameOfProfile(writer);
     if (holds != nullptr && AnyGlobMatches(holds->workspace.shared_with, name)) return true;
     if (holds != nullptr && writes != nullptr &&
-        (LeadsTo(loaded, *holds, name) || LeadsTo(loaded, *writes, holds->name))) {
+        (SpawnedFrom(loaded, *holds).contains(name) ||
+         SpawnedFrom(loaded, *writes).contains(holds->name))) {
       return true;
     }
     const auto text = ReadFile(turn.directory() + "profiles/" + other.detail, 16 << 20);

@@ -291,9 +291,12 @@ def test_a_system_broker_keeps_records_by_caller(system):
 
 
 def test_explain_lists_whose_writes_count_and_verify_falls_back_to_a_copy(serve, account, token):
-    broker = serve(two('workspace.shared_with = ["pers*"]'))
-    assert broker.report("policy", "explain", "work")["accepts_writes_of"] == [
-        {"profile": "personal", "key": "workspace.shared_with"}]
+    broker = serve(two('workspace.shared_with = ["pers*"]\nmay_spawn = ["child"]',
+                       'may_spawn = ["work"]')
+                   + '[profiles.child]\n[profiles.top]\nmay_spawn = ["personal"]\n')
+    listed = broker.report("policy", "explain", "work")["accepts_writes_of"]
+    assert {one["profile"]: one["key"] for one in listed} == {
+        "child": "may_spawn", "personal": "workspace.shared_with", "top": "may_spawn"}
     broker.run("plain", "true").ok()
     verified = json.loads(broker.ctl("policy", "verify", "work", "--json").ok())
     assert (verified["broker"], verified["difference_count"]) == ("copy", 0)

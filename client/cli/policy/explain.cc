@@ -164,16 +164,30 @@ class Explanation {
     Section("Who may use it", rows.empty() ? "  nobody\n" : Table(rows));
   }
 
+  // The profiles from which SpawnedFrom() reaches this one.
+  std::set<std::string> Spawners() const {
+    std::set<std::string> found;
+    for (Strings children = {profile_.name}; !children.empty();) {
+      const std::string child = children.back();
+      children.pop_back();
+      for (const auto& [name, other] : review_.policy().profiles) {
+        if (AnyGlobMatches(other.may_spawn, child) && found.insert(name).second &&
+            WritesProjects(other))
+          children.push_back(name);
+      }
+    }
+    return found;
+  }
+
   void AddSharers() {
     Rows rows;
     Json& sharers = json_["accepts_writes_of"] = Json::array();
+    if (profile_.workspace.roots.empty()) return;
+    std::set<std::string> related = SpawnedFrom(review_.policy(), profile_);
+    related.merge(Spawners());
     for (const auto& [name, other] : review_.policy().profiles) {
       const bool listed = AnyGlobMatches(profile_.workspace.shared_with, name);
-      if (name == profile_.name || profile_.workspace.roots.empty() ||
-          !(listed || LeadsTo(review_.policy(), profile_, name) ||
-            LeadsTo(review_.policy(), other, profile_.name))) {
-        continue;
-      }
+      if (name == profile_.name || !(listed || related.contains(name))) continue;
       const char* key = listed ? "workspace.shared_with" : "may_spawn";
       sharers.push_back({{"profile", name}, {"key", key}});
       rows.push_back({"  profile " + name, key});

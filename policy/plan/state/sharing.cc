@@ -1,7 +1,5 @@
 #include "policy/plan/state/sharing.h"
 
-#include <set>
-
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -86,19 +84,25 @@ bool IncludesAll(const Strings& has, const Strings& wanted) {
   });
 }
 
-bool LeadsTo(const Policy& policy, const Profile& from, const std::string& to) {
-  std::set<std::string> seen;
+bool WritesProjects(const Profile& profile) {
+  return profile.workspace.writable && !profile.workspace.roots.empty();
+}
+
+std::set<std::string> SpawnedFrom(const Policy& policy, const Profile& from) {
+  std::set<std::string> seen, names;
   for (Strings patterns = from.may_spawn; !patterns.empty();) {
     const std::string pattern = patterns.back();
     patterns.pop_back();
-    if (GlobMatches(pattern, to)) return true;
     if (!seen.insert(pattern).second) continue;
-    for (const auto& [name, next] : policy.profiles) {
-      if (next.workspace.writable && !next.workspace.roots.empty() && GlobMatches(pattern, name))
+    const std::string start = pattern.substr(0, pattern.find('*'));
+    for (auto it = policy.profiles.lower_bound(start);
+         it != policy.profiles.end() && it->first.starts_with(start); ++it) {
+      const auto& [name, next] = *it;
+      if (GlobMatches(pattern, name) && names.insert(name).second && WritesProjects(next))
         patterns.insert(patterns.end(), next.may_spawn.begin(), next.may_spawn.end());
     }
   }
-  return false;
+  return names;
 }
 
 }  // namespace spawnd::policy

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "policy/model/policy.h"
 
@@ -17,7 +18,9 @@ Strings CredentialsAmong(const Profile& profile, const Strings& known);
 
 bool IncludesAll(const Strings& has, const Strings& wanted);
 
-// Whether may_spawn leads from one profile to the other, directly or over profiles that write.
-bool LeadsTo(const Policy& policy, const Profile& from, const std::string& to);
+bool WritesProjects(const Profile& profile);
+
+// The profiles that may_spawn leads to from this one, directly or over those that write projects.
+std::set<std::string> SpawnedFrom(const Policy& policy, const Profile& from);
 
 }  // namespace spawnd::policy
