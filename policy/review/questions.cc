@@ -59,9 +59,38 @@ std::string KeyOf(const Review& review, const SpawnPlan& plan, const std::string
   return AnyHolds(review, profile.env.path, path) ? "env.path" : "";
 }
 
+// What spawnd-git hides is in no mount of the plan. Only that helper asks git what it tracks.
+std::optional<Answer> HiddenByName(const Review& review, const SpawnPlan& plan,
+                                   const Resolved& file) {
+  const std::string top = plan.workspace.path();
+  if (top.empty() || !IsWithin(file.path, top)) return std::nullopt;
+  const auto names = [&](const std::string& pattern) {
+    return IsBelowPattern({JoinPath(top, pattern)}, file.path);
+  };
+  const Profile& profile = plan.access.profile;
+  if (absl::c_any_of(profile.workspace.hide, names))
+    return Answer{false, "hidden: it looks empty at " + file.path, "workspace.hide"};
+  const std::string name = Basename(file.path);
+  if (!(name == ".env" || name == ".envrc" || name.starts_with(".env.")) ||
+      (file.is_directory() && !review.offline()) || !IsWithin(plan.cwd, Dirname(file.path)) ||
+      absl::c_any_of(profile.workspace.show, names) ||
+      AnyHolds(review, profile.env.files, file.path)) {
+    return std::nullopt;
+  }
+  return Answer{
+      false, "an env file: it looks empty, unless git tracks it or this profile's worker made it",
+      "workspace.show"};
+}
+
 std::optional<Answer> Shown(const Review& review, const SpawnPlan& plan, const Resolved& file) {
   std::optional<Answer> answer;
   for (const Sighting& sighting : Sightings(plan, file.path)) {
+    if (!sighting.hidden && sighting.target == file.path) {
+      if (std::optional<Answer> hidden = HiddenByName(review, plan, file)) {
+        if (!answer) answer = std::move(hidden);
+        continue;
+      }
+    }
     const bool withheld = sighting.bind->public_only && file.exists() && (file.mode & S_IROTH) == 0;
     const bool allowed = !sighting.hidden && !withheld;
     const std::string how = absl::StrCat(sighting.hidden     ? "hidden: it looks empty"

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.parametrize("account", ["user"], indirect=True)
 POLICY = """\
 [profiles.base]
 workspace.roots = ["~/src"]
-workspace.hide = ["private"]
+workspace.hide = ["private", "**/*.pem"]
 workspace.read_only = ["fixed"]
 env.inherit = ["LC_*"]
 limits.memory = "1.5G"
@@ -28,6 +28,7 @@ filesystem.read = [{{ from = "~/data", to = "/data" }}]
 network.mode = "proxy"
 network.allow = ["*.example.com", "db.test:5432"]
 network.upstream = "http://ana:{secret}@proxy.test:3128"
+workspace.show = [".env.shown"]
 [profiles.agent]
 may_spawn = ["w*"]
 """
@@ -77,6 +78,8 @@ def test_each_key_has_its_value_and_origin(explain, account):
                     ("LC_ALL", 0, "broker's"), ("LC_TIME", 1, "env.unset"), ("HOME", 0, "spawnd"),
                     ("SSH_AUTH_SOCK", 1, "off"), ("OTHER", 1, "no key")]),
     ("--path", [("new", 0, "writable"), ("fixed", 0, "workspace.read_only"),
+                ("a/key.pem", 1, "workspace.hide"), (".env", 1, "unless git tracks it"),
+                (".env.shown", 0, "writable"),
                 ("private/key", 1, "workspace.hide"), ("~/data/file", 0, "read-only at /data/file"),
                 ("~/src/other/file", 0, "with the workspace"), ("/usr/bin", 0, "read-only"),
                 ("~/.config/spawnd/gh", 1, "protected"), ("/var/lib", 1, "no workspace")]),
