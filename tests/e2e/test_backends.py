@@ -241,7 +241,8 @@ def test_describe_started_list_and_the_audit_log_name_one_place(broker, places, 
     described = broker.report("describe", "p")
     assert described["backend"] == expected
     assert "No stale state" in described["guarantees"]
-    assert ("Nothing left" in described["guarantees"]) == (kind != "ssh")
+    for name in ("Nothing left", "Safe workspace"):
+        assert (name in described["guarantees"]) == (kind != "ssh")
     assert described["network"]["mode"] == ("host" if kind == "ssh" else "none")
     assert expected["target"] in broker.ctl("profiles").ok()
     wire = Wire(account, broker.socket)

@@ -17,8 +17,10 @@ ANSWERS = (KEPT / "answers.json").read_text()
 
 
 def assert_still_says(new, old, where="the answer"):
-    """An object may have gained fields, and nothing else may differ."""
-    if isinstance(old, dict):
+    """An object may have gained fields and a profile guarantees. Nothing else may differ."""
+    if where.endswith(".guarantees"):
+        assert set(old) <= set(new), where
+    elif isinstance(old, dict):
         assert old.keys() <= new.keys(), where
         for key in old:
             assert_still_says(new[key], old[key], f"{where}.{key}")

@@ -63,6 +63,8 @@ Strings Guarantees(const Profile& profile) {
     // Nothing parts two workers in one remote account, or holds one that leaves its process group.
     std::erase(names, "Own secrets");
     std::erase(names, "Nothing left");
+  } else if (profile.git.guard) {
+    names.emplace_back("Safe workspace");
   }
   return names;
 }
