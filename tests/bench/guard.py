@@ -29,7 +29,6 @@ def guard_table(account: Account, rounds: int) -> None:
     rows = {f"{place}, {label}": [f"dir={path}", "client", profile, "/bin/true"]
             for place, path in places.items()
             for label, profile in (("no guard", "unguarded"), ("guard", "bench"))}
-    
     medians = report(measure(broker, rows, rounds, PAUSE_MS), "empty, no guard")
     for place in places:
         report_ratio(medians, f"{place}, guard", TARGET, f"{place}, no guard")

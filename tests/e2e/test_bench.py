@@ -52,9 +52,10 @@ def test_the_benchmark_prints_every_row(pytestconfig, tmp_path, flags):
 
 @pytest.mark.long
 def test_the_benchmark_measures_under_load(pytestconfig):
-    report = run_tables(pytestconfig, "throughput pipes scale")
+    report = run_tables(pytestconfig, "guard throughput pipes scale")
     is_root = os.geteuid() == 0
     assert_has(report, ("8 bubblewrap", "8 C++ clients", "plain pipe", "returned pipe", "0 running",
-                        "10 running", "10 profiles", "100 profiles"), targets=6 + is_root)
+                        "10 running", "10 profiles", "100 profiles", "empty, guard",
+                        "100 files, no guard"), targets=8 + is_root)
     memory = r"^with 10 +[1-9]\d*\.\d+\neach sandbox " if is_root else r"\): needs root"
     assert re.search(memory, report, re.M), report

@@ -1,4 +1,4 @@
-"""Ordinary git works under the guard, inside and on the host, and a bad repository hangs nothing."""
+"""Ordinary git works under the guard, on both sides, and a bad repository hangs nothing."""
 
 import concurrent.futures
 import os
@@ -37,7 +37,6 @@ def host_settings(account, cwd=None):
      ["branch.theirs.remote=origin", "branch.theirs.merge=refs/heads/theirs"], []),
     ("git branch -m old new", ["branch.new.rebase=true"], ["branch.old.rebase=true"]),
     ("git config user.name 'A \"B\" #C'", ['user.name=A "B" #C'], []),
-    
     ("git remote add up ext::sh; git remote add near ../a; git config branch.main.remote near; "
      "git config branch.main.merge refs/heads/main", [], []),
     ("git remote add up https://me:word@example.com/a; git remote add o ssh://-oProxy/a", [], []),
@@ -45,7 +44,8 @@ def host_settings(account, cwd=None):
     (": >.git/config", [], []),
 ])
 def test_only_harmless_settings_reach_the_host(broker, account, script, gained, lost):
-    account.sh("git branch old; git config branch.old.rebase true; echo '# mine' >>.git/config").ok()
+    account.sh("""git branch old; git config branch.old.rebase true
+        echo '# mine' >>.git/config""").ok()
     before = host_settings(account)
     inside = broker.sh("p", script + "; git config -f .git/config --list").ok()
     assert host_settings(account) == before - set(lost) | set(gained)
@@ -69,8 +69,9 @@ def test_new_repositories_stashes_and_rebases_are_there_afterwards(broker, accou
         for n in 2 3; do echo $n >file; git commit -qam $n; done
         git rebase -q HEAD~2 --exec 'sleep 0.3; echo ran'""")
     assert result.ok().split() == ["ran", "ran"]
-    assert account.sh("""git -C new log --format=%s; git -C copy rev-parse --abbrev-ref @{u}
-        git stash list | wc -l; git fsck --no-dangling""").ok().split() == ["new", "origin/main", "1"]
+    found = account.sh("""git -C new log --format=%s; git -C copy rev-parse --abbrev-ref @{u}
+        git stash list | wc -l; git fsck --no-dangling""")
+    assert found.ok().split() == ["new", "origin/main", "1"]
     broker.sh("p", "rm -rf new copy").ok()
 
 
@@ -87,7 +88,7 @@ def test_a_submodule_can_be_checked_out(broker, account):
 
 
 def test_a_hook_that_a_worker_installs_stays_with_its_profile(broker, account):
-    install = "printf '#!/bin/sh\\necho hooked' >.git/hooks/pre-commit; chmod +x .git/hooks/pre-commit"
+    install = "cd .git/hooks; printf '#!/bin/sh\\necho hooked' >pre-commit; chmod +x pre-commit"
     assert "pre-commit" in broker.sh("p", install).err
     commit = "git commit -q --allow-empty -m next"
     assert broker.sh("p", commit).err == "hooked\n"
@@ -113,7 +114,8 @@ def test_the_private_settings_have_no_credential(serve, account, profile):
         [profiles.control]
         extends = "p"
         git.guard = false""")
-    seen = broker.sh(profile, "grep -r . .git/config /run/spawnd/git; git remote get-url origin").ok()
+    script = "grep -r . .git/config /run/spawnd/git; git remote get-url origin"
+    seen = broker.sh(profile, script).ok()
     assert canaries_in(seen) == ({token} if profile == "control" else set())
     assert seen.endswith("example.com/a")
     assert (account.project / ".git/config").read_text().count(token) == 4
@@ -151,7 +153,8 @@ def test_a_hostile_repository_gets_a_bounded_check(broker, account, damage):
     assert broker.sh("p", damage).code == 0
     assert not notices(broker, "GUARD_FAILED")
     assert broker.sh("p", "cat .env").ok() == ""
-    left = account.sh("find . -name config -size -99k -execdir grep -E 'fsmonitor|alias|include' {} +")
+    left = account.sh("""find . -name config -size -99k \
+        -execdir grep -E 'fsmonitor|alias|include' {} +""")
     assert left.out == ""
 
 
@@ -192,8 +195,8 @@ def ordinary_commands(dice, side, count):
             (f"git remote add {name} https://example.com/{n}",
              f"remote.{name}.url=https://example.com/{n}"),
             (f"git config {side}.key{n} {n}", f"{side}.key{n}={n}" if side == "host" else None),
-            (f"git branch {name}; git config branch.{name}.rebase true; git branch -m {name} {name}b",
-             f"branch.{name}b.rebase=true"),
+            (f"git branch {name}; git config branch.{name}.rebase true; "
+             f"git branch -m {name} {name}b", f"branch.{name}b.rebase=true"),
             (f"git branch {name}; git branch -qD {name}", None),
             (f"git checkout -q {dice.choice(branches)}", None),
             (f"echo {n} >>file; git stash -q; git stash drop -q", None),

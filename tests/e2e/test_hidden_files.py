@@ -47,7 +47,8 @@ def test_which_env_files_are_hidden(serve, account, put):
     account.sh("git add .env.example").ok()
     broker = serve(POLICY + 'workspace.show = [".env.sh*"]')
     top = f"cd {account.project}; {SEARCH}"
-    assert canaries_in(broker.sh("p", top, cwd=account.project / "a/b").ok()) == visible | {elsewhere}
+    from_below = broker.sh("p", top, cwd=account.project / "a/b").ok()
+    assert canaries_in(from_below) == visible | {elsewhere}
     assert len(notices(broker, "HIDDEN")) == 5
     assert seen(broker) == visible | {elsewhere}
 

@@ -53,8 +53,10 @@ ROUTES = {
                                "git config -f shared core.fsmonitor $X", STATUS),
     "worktree-settings": ("git config extensions.worktreeConfig true",
                           "git config --worktree core.fsmonitor $X", STATUS),
-    "commondir": ("", """mkdir d; cp -r $C/objects $C/refs d; git config -f d/config core.fsmonitor $X
-        git config -f d/config core.repositoryformatversion 0; echo $PWD/d >$G/commondir""", STATUS),
+    "commondir": ("", """mkdir d; cp -r $C/objects $C/refs d
+        git config -f d/config core.fsmonitor $X
+        git config -f d/config core.repositoryformatversion 0
+        echo $PWD/d >$G/commondir""", STATUS),
     "submodule": (SUBMODULE, "git -C s config core.fsmonitor $X", STATUS),
     "gitlink": ("", INNER + "git add s; git -C s config core.fsmonitor $X", STATUS),
     "gitlink-behind-chmod": ("", f"mkdir a; cd a; {INNER} git add s; chmod 100 .; "
