@@ -61,6 +61,7 @@ Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_pat
       policies(policy_path, config, start_helper,
                [this, share = std::move(share_socket)](const LoadedPolicy& loaded) {
                  pool.Clear();
+                 guards.EndIdle();
                  homes.Sweep(loaded.policy());
                  audit.Loaded(*loaded.version());
                  share(config.system || loaded.policy().callers.has_value());

@@ -285,8 +285,8 @@ class Spawn {
   void EndGuard() {
     if (guard_ == nullptr) return;
     ManagedSandbox& sandbox = use_->sandbox();
-    const bool lingers =
-        sandbox.named() && supervisor_->left_processes() && !parts_.guards.Watches(sandbox);
+    const bool lingers = sandbox.named() && supervisor_->left_processes() && !sandbox.ending() &&
+                         !parts_.guards.Watches(sandbox);
     const absl::Status checked = guard_->End(lingers);
     DeliverNotices();
     covers_ = guard_->covers();

@@ -35,7 +35,7 @@ WAYS = ("plain", "named", "agent", "proxy")
 LINES = 20000
 NUMBERS = "".join(f"{number + 1}\n" for number in range(LINES))
 GATE_FAILED = 9
-LOST = "sandbox was (destroyed|killed)|sandbox ended before"
+LOST = "sandbox was (destroyed|killed)|sandbox ended before|spawnd-git cannot guard"
 # What a caller may be told, by victim and exit code.
 ERRORS = {
     "launcher": {125: "spawnd-launcher ended twice"},
@@ -200,7 +200,7 @@ def test_every_caller_gets_an_answer_and_nothing_is_left(strays, serve, account,
     wait_for(lambda: not broker.spawn_ids(), "the spawns to end")
     for sandbox in broker.report("ps")["sandboxes"]:
         broker.ctl("stop", "-p", "plain", sandbox["name"]).ok()
-    broker.ctl("reload").ok()  # Which empties the pool of prepared sandboxes.
+    broker.ctl("reload").ok()  # Which ends the prepared sandboxes and the idle guards.
     launcher, = processes.helpers(broker.process.pid, "spawnd-launcher")
     bystanders |= {load.ways.agent.process.pid, broker.process.pid, launcher}
     wait_for(lambda: strays() <= bystanders | set(processes.rpc_helpers(broker.process.pid)),

@@ -49,8 +49,8 @@ class Launcher:
             return answer.recv(4096)
 
 
-def running(places, kind):  # noqa: F811
-    broker = places.serve(places.profile("p", kind) + 'extends = "plain"\n')
+def running(places, kind, more=""):  # noqa: F811
+    broker = places.serve(places.profile("p", kind) + 'extends = "plain"\n' + more)
     broker.start("p", flags=BOX)
     return broker, broker.report("ps")["spawns"][0]["pid"]
 
@@ -69,14 +69,14 @@ def test_a_container_is_joined_by_its_own_user_only(places, account, account_of)
 
 @pytest.mark.long
 def test_a_silent_file_system_holds_up_only_its_own_mounter(places, account):  # noqa: F811
-    silent = account.mkdir(account.project / "silent")
+    silent = account.mkdir("granted/silent")
     secret = account.write(account.project / "secret", "host\n")
     with open("/dev/fuse", "r+b", buffering=0) as fuse:
         options = f"fd={fuse.fileno()},rootmode=40000,user_id=0,group_id=0,allow_other"
         subprocess.run(["mount", "-ci", "-t", "fuse", "-o", options, "silent", silent], check=True,
                        pass_fds=[fuse.fileno()])
         account.cleanup.callback(subprocess.run, ["umount", "-cl", silent], check=True)
-        broker, pid = running(places, "local")
+        broker, pid = running(places, "local", 'filesystem.read = ["~/granted"]')
         launcher = Launcher(account)
         with launcher.ask(pid, silent / "file", HIDE) as stuck:
             assert launcher.cover(pid, secret, HIDE) == frame(b"")

@@ -63,7 +63,8 @@ def test_a_worker_runs_fully_confined_or_not_at_all(serve, account, host):
     def afresh(surveyor):
         def spawn():
             # So that each spawn has the same work to do.
-            shutil.rmtree(account.state / "homes", ignore_errors=True)
+            for home in account.state.glob("homes/*/*/home"):
+                shutil.rmtree(home)
             return surveyor.spawn()
         return spawn
 
@@ -95,4 +96,5 @@ def test_a_worker_runs_fully_confined_or_not_at_all(serve, account, host):
     print(f"of {len(trials)} failures, {ran} were harmless")
     assert not wrong, "\n".join(wrong)
     assert {kind: spawn() for kind, spawn in spawners.items()} == controls
+    broker.ctl("reload").ok()  # Which ends the idle guards.
     wait_for(lambda: not processes.children(launcher()), "the sandboxes to end")

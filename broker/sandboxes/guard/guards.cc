@@ -61,6 +61,12 @@ void Guards::ExpireUntilEmpty() {
   changed_.SignalAll();
 }
 
+void Guards::EndIdle() {
+  const MutexLock lock(mutex_);
+  for (auto& [key, entry] : helpers_) entry.last_use = absl::InfinitePast();
+  changed_.SignalAll();
+}
+
 void Guards::Close() {
   std::map<std::string, Entry> helpers;
   MutexLock lock(mutex_);

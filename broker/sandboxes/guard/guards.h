@@ -35,6 +35,7 @@ class Guards {
                                                        const git::Begin& begin);
   absl::StatusOr<git::Settings> StoredSettings(const std::string& name) const;
 
+  void EndIdle();
   // Waits for the lingering sessions, whose sandboxes must be ending, and ends the helpers.
   void Close();
 

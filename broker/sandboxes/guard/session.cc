@@ -60,7 +60,8 @@ absl::Status GuardSession::ReceiveBy(const WaitContext& wait) {
   const absl::Status waited = wait.Poll(fds);
   if (!absl::IsDeadlineExceeded(waited)) return waited.ok() ? Receive() : waited;
   helper_->Kill();
-  return absl::DeadlineExceededError("it took over two minutes. Choose a smaller workspace");
+  return absl::DeadlineExceededError(
+      "it took over two minutes. Choose a smaller workspace, with no slow mount");
 }
 
 absl::Status GuardSession::AwaitAnswer(const WaitContext& wait) {

@@ -24,6 +24,12 @@ std::vector<GuardPlan::Global> ReadGlobals(const std::string& home, const Host& 
   return globals;
 }
 
+bool ListsGit(const Profile& profile) {
+  return profile.commands && absl::c_any_of(*profile.commands, [](const Strings& pattern) {
+           return !pattern.empty() && Basename(pattern[0]) == "git";
+         });
+}
+
 void SetGitVariables(SpawnPlan& plan) {
   Strings settings;
   // Their records are read-only, and `git gc` gives up if it cannot expire their reflogs.
@@ -40,7 +46,7 @@ void SetGitVariables(SpawnPlan& plan) {
   // Its parent can write the repository while it runs.
   if (plan.guard.strict) {
     settings.insert(settings.end(), {"core.hooksPath=/dev/null", "core.fsmonitor=false",
-                                     "protocol.ext.allow=never", "protocol.file.allow=never"});
+                                     "protocol.ext.allow=never"});
   }
   if (settings.empty()) return;
   plan.base_env["GIT_CONFIG_PARAMETERS"] = absl::StrCat("'", absl::StrJoin(settings, "' '"), "'");
@@ -61,7 +67,7 @@ absl::Status PlanGuard(const BrokerConfig& broker, const PathChecker& checker, S
   guard.guard = access.profile.git.guard || (parent != nullptr && parent->guard.guard);
   guard.trees = plan.workspace.trees;
   guard.strict =
-      guard.guard && parent != nullptr && access.profile.commands && !guard.trees.empty();
+      guard.guard && parent != nullptr && !guard.trees.empty() && ListsGit(access.profile);
   if (parent != nullptr) guard.show = parent->guard.show;
   Strings& show = guard.show.emplace_back();
   for (const std::string& pattern : access.profile.workspace.show) {
