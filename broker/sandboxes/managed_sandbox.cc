@@ -137,6 +137,11 @@ absl::StatusOr<std::unique_ptr<Runtime>> ManagedSandbox::OpenRuntime(Backend& ba
   return backend.Open(id_, *completed, until_ended);
 }
 
+bool ManagedSandbox::Has(const SharedCovers& covers) const {
+  const MutexLock lock(mutex_);
+  return covers == covers_;
+}
+
 absl::Status ManagedSandbox::Cover(const SharedCovers& covers) {
   MutexLock lock(mutex_);
   if (covers == covers_ || ending_) return absl::OkStatus();

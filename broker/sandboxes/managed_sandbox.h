@@ -80,6 +80,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   // Brings its covers up to date, at any time after it has opened. Unimplemented if they are fixed,
   // and out of date.
   absl::Status Cover(const SharedCovers& covers);
+  bool Has(const SharedCovers& covers) const;
   // Blanks the secrets of all its commands.
   std::string Blank(const std::string& text) const { return secrets_->Blank(text); }
   // For one that is kept.

@@ -200,15 +200,27 @@ class Spawn {
                               .locks = locks_,
                               .covers = covers_};
     ASSIGN_OR_RETURN(use_, parts_.sandboxes.Acquire(request, limit_, wait_));
+    const bool is_new = prepared == nullptr && (use_->created || plan().sandbox.empty());
     if (!plan().sandbox.empty()) record_->sandbox_id = use_->sandbox().id();
-    const absl::Status covered = use_->sandbox().Cover(covers_);
-    if (absl::IsUnimplemented(covered)) {
+    const absl::Status covered = guard_ == nullptr ? absl::OkStatus() : Cover(is_new);
+    if (absl::IsUnimplemented(covered) && ++replacements_ < 3) {
       use_->sandbox().Retire("a file that it covers was created or replaced");
       use_.reset();
       return EnterSandbox();
     }
     RETURN_IF_ERROR(covered);
     return use_->NewJob(plan(), wait_);
+  }
+
+  // The guard's answer already vouches for the covers that a sandbox had before it.
+  absl::Status Cover(bool is_new) {
+    ManagedSandbox& sandbox = use_->sandbox();
+    if (!is_new && sandbox.Has(covers_)) return absl::OkStatus();
+    RETURN_IF_ERROR(sandbox.Cover(covers_));
+    absl::Status confirmed =
+        guard_->Confirm(std::bind_front(&ManagedSandbox::Cover, &sandbox), wait_);
+    covers_ = guard_->covers();
+    return confirmed;
   }
 
   absl::StatusOr<audit::Recorded> Record() {
@@ -399,6 +411,7 @@ class Spawn {
   // Before the sandbox, so that it outlasts the worker.
   std::unique_ptr<GuardSession> guard_;
   SharedCovers covers_;
+  int replacements_ = 0;
   std::unique_ptr<SandboxUse> use_;
   std::optional<Supervisor> supervisor_;
   std::unique_ptr<Registry::Place> place_;

@@ -8,6 +8,8 @@
 namespace spawnd::git {
 namespace {
 
+using When = Checker::When;
+
 constexpr size_t kMaxRequestBytes = 64 << 10;
 constexpr size_t kMaxNotices = 100;
 // For a worker to finish a change, such as the two settings that `git push -u` writes.
@@ -16,9 +18,10 @@ constexpr absl::Duration kPolling = absl::Seconds(1);
 // Each round of setting aside is followed by another look.
 constexpr int kMaxRounds = 32;
 
-bool IsNotable(const Settings& settings, const std::string& path, mode_t /*type*/) {
+bool IsNotable(const Settings& settings, const std::string& path, mode_t type) {
   return absl::EndsWithIgnoreCase(path, "/.git") || absl::EndsWithIgnoreCase(path, "/HEAD") ||
-         HasEnvFileName(path) || IsRunByOtherTools(path) || MatchesHide(settings, path);
+         (path.ends_with("/config") && !S_ISDIR(type)) || HasEnvFileName(path) ||
+         IsRunByOtherTools(path) || MatchesHide(settings, path);
 }
 
 }  // namespace
@@ -86,27 +89,28 @@ absl::Status Guard::SaveJournal() {
 }
 
 // Sets aside until a look finds nothing. Aborted if a worker keeps that from happening.
-absl::Status Guard::Inspect(bool settled) {
+absl::Status Guard::Inspect(Checker::When when) {
   absl::Status status = absl::AbortedError("");
   for (int round = 0; round < kMaxRounds && absl::IsAborted(status); ++round) {
-    const absl::Status seen = TakeIn(/*poll=*/settled);
-    status = checker_.Enforce(settled);
+    const absl::Status seen = TakeIn(/*poll=*/when != When::kAtOnce);
+    status = checker_.Enforce(when);
     status.Update(seen);
+    if (checker_.behind()) break;
   }
   return status;
 }
 
 // The check after a worker. If it was the `last`, what the host does from now on is the person's.
 absl::Status Guard::Conclude(bool last) {
-  absl::Status status = Inspect(/*settled=*/true);
+  absl::Status status = Inspect(When::kAtEnd);
   // Other workers are still at it, and have a check of their own to come.
   if (!last && absl::IsAborted(status)) status = absl::OkStatus();
   for (int round = 0; last && status.ok(); ++round) {
     status = checker_.Finish();
     if (!absl::IsAborted(status) || round == kMaxRounds) break;
-    status = Inspect(/*settled=*/true);
+    status = Inspect(When::kAtEnd);
   }
-  status.Update(view_.Update(/*settled=*/true, CommandsRunning()));
+  status.Update(view_.Conclude(CommandsRunning()));
   // The host's git may have held its lock.
   for (int tries = 0; tries < 10 && view_.waiting(); ++tries) {
     absl::SleepFor(absl::Milliseconds(2));
@@ -124,7 +128,8 @@ absl::Status Guard::Prepare(const Begin& begin) {
   const bool quiet = sessions_.size() == 1;
   const bool commands_running = CommandsRunning();
   Session& session = sessions_.back();
-  session.is_command = !begin.cwd().empty();
+  session.cwd = begin.cwd();
+  session.is_command = !session.cwd.empty();
   if (session.is_command && !journal_.untold().empty()) {
     session.next.mutable_notices()->Swap(journal_.mutable_untold());
     journal_version_ = 0;
@@ -132,7 +137,7 @@ absl::Status Guard::Prepare(const Begin& begin) {
   if (unchecked_) {
     // What a dead helper's worker did is not this command's making.
     const bool is_command = std::exchange(session.is_command, session.is_command && !quiet);
-    const absl::Status checked = quiet ? Conclude(/*last=*/true) : Inspect(/*settled=*/true);
+    const absl::Status checked = quiet ? Conclude(/*last=*/true) : Inspect(When::kAtEnd);
     session.is_command = is_command;
     if (is_command && quiet) journal_.clear_untold();
     if (quiet || !absl::IsAborted(checked)) RETURN_IF_ERROR(checked);
@@ -179,6 +184,13 @@ bool Guard::Hear(Session& session) {
       ReceiveMessage<Progress>(session.socket.get(), kMaxRequestBytes);
   if (progress.ok() && !progress->ended()) {
     session.covered = progress->covered();
+    if (!progress->starting()) return true;
+    absl::Status status = Inspect(When::kAtEnd);
+    if (absl::IsAborted(status)) status = absl::OkStatus();
+    status.Update(view_.Prepare(session.cwd, /*quiet=*/false, /*commands_running=*/true));
+    session.next.set_failure(std::string(status.message()));
+    session.next.set_answers(true);
+    Send(session, /*answer=*/true);
     return true;
   }
   const bool lingers = progress.ok() && progress->lingers();
@@ -191,7 +203,7 @@ bool Guard::Hear(Session& session) {
     session.next.set_failure(std::string(Conclude(sessions_.size() == 1 && !lingers).message()));
   }
   session.is_command = false;
-  session.next.set_ended(true);
+  session.next.set_answers(true);
   Send(session, /*answer=*/true);
   if (!lingers) Part(session);
   return lingers;
@@ -215,9 +227,10 @@ void Guard::Watch(bool due) {
   absl::Status status = TakeIn(/*poll=*/due);
   status.Update(view_.Update(due, CommandsRunning()));
   for (Session& session : sessions_) Send(session, /*answer=*/false);
-  status.Update(Inspect(due));
+  status.Update(Inspect(due ? When::kSettled : When::kAtOnce));
   status.Update(view_.Update(/*settled=*/false, CommandsRunning()));
   status.Update(SaveJournal());
+  if (const absl::Status pace = checker_.CheckPace(); !pace.ok()) status = pace;
   // A worker that keeps changing things is checked again, and stopped if it cannot be.
   const bool passing = absl::IsAborted(status) || (absl::IsUnavailable(status) && !due);
   for (Session& session : sessions_) {
@@ -242,7 +255,9 @@ absl::Status Guard::Serve(int control) {
       const auto events = static_cast<short>(POLLIN | (session.outbox.empty() ? 0 : POLLOUT));
       fds.push_back({session.socket.get(), events});
     }
-    RETURN_IF_ERROR(PollUntil(fds, sessions_.empty() ? absl::InfiniteFuture() : due_));
+    RETURN_IF_ERROR(PollUntil(fds, sessions_.empty()   ? absl::InfiniteFuture()
+                                   : checker_.behind() ? absl::InfinitePast()
+                                                       : due_));
     auto session = sessions_.begin();
     for (const pollfd& fd : std::span(fds).subspan(2)) {
       const bool goes_on = (fd.revents & ~POLLOUT) == 0 || Hear(*session);

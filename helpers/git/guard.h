@@ -24,6 +24,7 @@ class Guard {
     UniqueFd socket;
     Outbox outbox;
     Update next;
+    std::string cwd;
     bool is_command = false;  // It has a caller to tell.
     uint64_t sent = 0;        // Versions of the covers.
     uint64_t covered = 0;
@@ -41,7 +42,7 @@ class Guard {
 
   absl::Status TakeIn(bool poll);
   absl::Status Prepare(const Begin& begin);
-  absl::Status Inspect(bool settled);
+  absl::Status Inspect(Checker::When when);
   absl::Status Conclude(bool last);
   absl::Status SaveJournal();
   void Watch(bool due);

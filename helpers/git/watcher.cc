@@ -89,6 +89,7 @@ void Watcher::Handle(const inotify_event& event) {
     for (const Settings::Tree& tree : settings_.trees()) unread_.insert(tree.path());
     unread_.insert({settings_.view(), settings_.store()});
     hidden_moved_ = true;
+    ++moves_;
     return;
   }
   if (const auto file = files_of_.find(event.wd); file != files_of_.end()) {
@@ -99,6 +100,8 @@ void Watcher::Handle(const inotify_event& event) {
   if (directory == directory_of_.end() || event.len == 0) return;
   const std::string path = JoinPath(directory->second, event.name);
   if ((event.mask & kNames) == 0) return HandleUse(path, event.mask);
+  if ((event.mask & IN_MOVE) != 0 && (counted_.contains(path) || !Below(counted_, path).empty()))
+    ++moves_;
   if ((event.mask & IN_MOVED_FROM) != 0 &&
       (hidden_.contains(path) || !Below(hidden_, path).empty())) {
     hidden_moved_ = true;

@@ -55,6 +55,10 @@ class Watcher {
   // Forgets what `result` needed, and that it is stale.
   void Reset(const std::string& result);
 
+  // Counts the renames of `path` and of the directories above it, from now on.
+  void CountMoves(const std::string& path) { counted_.insert(path); }
+  uint64_t moves() const { return moves_; }
+
   // Notes whether a hidden file is opened between its replacement and the next Covered().
   void WatchOpens(const std::string& path);
   void Covered();
@@ -102,6 +106,8 @@ class Watcher {
   std::set<std::string> stale_;
   std::set<std::string> blind_;  // Results that need something with no watch.
 
+  std::set<std::string> counted_;
+  uint64_t moves_ = 0;
   std::set<std::string> hidden_;
   std::map<std::string, int> bare_;  // With the number of opens, less the writer's own.
   bool hidden_moved_ = false;

@@ -121,6 +121,44 @@ def test_the_private_settings_have_no_credential(serve, account, profile):
     assert (account.project / ".git/config").read_text().count(token) == 4
 
 
+@pytest.mark.parametrize("trick", ["git init -q", "mv b/.git b/x; rm b/x/HEAD", "mv b project/b", ""])
+def test_a_projects_credential_stays_covered_in_a_directory_of_projects(broker, account, trick):
+    src, token = account.project.parent, canary()
+    clone = f"git init -q b; git -C b remote add origin https://me:{token}@example.com/b"
+    if trick:
+        account.sh(clone, cwd=src).ok()
+    worker = Shell(broker, "p", cwd=src)
+    worker.ok(trick) if trick else account.sh(clone, cwd=src).ok()
+    worker.finish()
+    search = "find . -name config -exec cat {} +"
+    assert canaries_in(account.sh(search, cwd=src).ok()) == {token}
+    assert canaries_in(broker.sh("p", search, cwd=src).ok()) == set()
+
+
+def test_a_checkout_may_bring_tracked_hooks(broker, account):
+    account.sh("""git config core.hooksPath .githooks; git checkout -qb hooks; mkdir .githooks
+        cp /bin/true .githooks/pre-push; echo z >z; echo 'z filter=slow' >.git/info/attributes
+        git add .; git commit -qm hooks; git checkout -q main""").ok()
+    broker.sh("p", "git -c filter.slow.smudge='sleep 0.5; cat' checkout -q hooks").ok()
+    assert account.sh("git status -s").ok() == "" and not notices(broker, "SET_ASIDE")
+
+
+@pytest.mark.parametrize("setup", [
+    "git init -q --object-format=sha256 s; cd s", "git config core.splitIndex true",
+    "mkdir a b; touch a/1 b/2; git add .; git commit -qm ab; "
+    "git sparse-checkout set --cone --sparse-index a"])
+def test_every_kind_of_index_is_read(broker, account, setup):
+    tree = account.sh(f"{setup}; echo A=1 >.env.example; git add .env.example; pwd").ok()
+    result = broker.sh("p", "touch new; git add new; cat .env.example", cwd=tree)
+    assert (result.ok(), result.err) == ("A=1", "")
+
+
+def test_a_flood_ends_the_worker_and_no_later_one(broker, account):
+    flood = "git init -q s; cd s/.git/hooks; seq 1100 | xargs touch; sleep 60"
+    broker.sh("p", flood).failed(125, "over 1000")
+    broker.run("p", "true").ok()
+
+
 def test_read_only_still_holds_for_the_settings(serve, account):
     make_repository(account)
     broker = serve(POLICY + 'workspace.read_only = [".git/config", ".git/hooks"]')

@@ -78,6 +78,33 @@ def test_it_stays_hidden_when_a_nested_worker_renames_it(serve, account, put, na
     assert canaries_in(account.sh(SEARCH).ok()) == {token}
 
 
+@pytest.mark.parametrize("entry", [
+    "$(git hash-object -w /dev/null),.env",
+    "$(git rev-parse :file),.env; git update-index --skip-worktree .env"])
+def test_a_worker_cannot_have_one_shown_in_advance(serve, put, entry):
+    broker = serve(POLICY)
+    broker.sh("p", f"git update-index --add --cacheinfo 100644,{entry}").ok()
+    put(".env")
+    assert seen(broker) == set()
+
+
+def test_the_caller_is_told_when_git_comes_to_track_one_as_empty(serve, put):
+    put(".env")
+    assert "git rm --cached .env" in serve(POLICY).sh("p", "git add -f .env").err
+
+
+def test_no_command_starts_uncovered_while_another_moves_the_file(serve, account, put):
+    put("a/.env")
+    broker = serve(POLICY)
+    worker = Shell(broker, "p", cwd=account.project / "a")
+    worker.send("cd ..; until test -e stop; do mv a b; mv b a; done")
+    results = [broker.sh("p", "cat a/.env b/.env a/.env || :") for _ in range(8)]
+    account.sh("touch stop").ok()
+    worker.finish()
+    for result in results:
+        assert result.out == "" and (result.code == 0 or "keep moving" in result.err), result
+
+
 def test_one_that_the_person_then_commits_is_shown(serve, account, put):
     token = put(".env.example")
     broker = serve(POLICY)

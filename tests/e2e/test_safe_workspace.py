@@ -35,6 +35,19 @@ SUBMODULE = """git init -q ../library; git -C ../library commit -q --allow-empty
 STOPPED_REBASE = f"{COMMIT}; GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase -qi HEAD~"
 INNER = "git init -q s; git -C s commit -q --allow-empty -m inner; "
 
+# Git's own commands refuse such a name.
+HOOK_IN_INDEX = """B=$(git hash-object -w x.sh)
+    git update-index --add --cacheinfo 100755,$B,xgit/hooks/pre-commit
+    python3 -c 'if True:
+        import hashlib
+        text = open(".git/index", "rb").read()[:-20].replace(b"xgit", b".git")
+        open(".git/index", "wb").write(text + hashlib.sha1(text).digest())'"""
+# The host's checkout makes the directory that the pointer names.
+POINTER_TO_A_COMMIT = """W=$PWD; (cd /tmp; git init -q w; cd w; git commit -q --allow-empty -m w
+    git config core.fsmonitor $X; mv .git d; git --git-dir=$W/.git --work-tree=. add d)
+    git update-index --add --cacheinfo 160000,$(git --git-dir=/tmp/w/d rev-parse HEAD),s
+    git commit -qm d; mkdir s; echo gitdir: ../d >s/.git"""
+
 # What the host does first, what the worker does, and what the host does then.
 ROUTES = {
     "hook": ("", "cp x.sh $C/hooks/pre-commit", COMMIT),
@@ -77,6 +90,9 @@ ROUTES = {
         "echo h/pre-commit >.gitignore; cp x.sh h/pre-commit", COMMIT),
     "rebase": (STOPPED_REBASE, "echo exec ./x.sh >>$G/rebase-merge/git-rebase-todo",
                "git rebase --continue"),
+    "name-in-the-index": ("git rm -q file; git commit -qm none", HOOK_IN_INDEX,
+                          f"git restore .; {COMMIT}"),
+    "pointer-to-a-commit": ("", POINTER_TO_A_COMMIT, f"git reset -q --hard; {STATUS}"),
     "link-to-a-file-that-git-writes": (
         "", "ln -sf ~host/.gitconfig $G/COMMIT_EDITMSG",
         'git commit -q --allow-empty -m "[core] fsmonitor = $PWD/x.sh"; git status'),
@@ -256,6 +272,16 @@ def test_a_process_left_in_a_named_sandbox_is_watched(serve, account, payload):
     await_notice(broker, "SET_ASIDE")
     assert not payload.runs_with(STATUS)
     assert "core.fsmonitor" in broker.run("guarded", "true", flags=["--sandbox", "s"]).err
+
+
+def test_hooks_are_not_trusted_once_their_repository_has_moved(serve, account, payload):
+    src = account.project.parent
+    broker = serve(POLICY)
+    worker = Shell(broker, "guarded", cwd=src)
+    worker.ok("mv project moved")
+    broker.sh("guarded", payload.script + "cp x.sh moved/.git/hooks/pre-commit", cwd=src).ok()
+    worker.finish()
+    assert not payload.runs_with(COMMIT, cwd=src / "moved")
 
 
 def test_what_the_person_set_up_is_left_alone(serve, account, payload):

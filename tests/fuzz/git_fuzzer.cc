@@ -4,6 +4,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "helpers/git/config/rules.h"
 #include "helpers/git/risks/risk.h"
@@ -46,6 +47,8 @@ void FuzzGit(absl::string_view input) {
     REQUIRE(!plain_key || std::ranges::count(git::ToFile({setting}), '\n') == 2);
   }
   for (const absl::string_view step : absl::StrSplit(input, '\n')) {
+    const std::string path = "/w/" + std::string(step);
+    REQUIRE(!git::IsPlainIndexName(step) || NormalizePath(path) == path);
     const size_t command = git::FindRebaseCommand(step);
     if (command == std::string::npos) continue;
     REQUIRE(git::FindRebaseCommand(std::string(step).insert(command, git::kOnlyInSandbox)) ==

@@ -10,6 +10,7 @@ namespace {
 
 constexpr size_t kMaxUpdateBytes = 32 << 20;
 constexpr size_t kMaxSessionNotices = 256;
+constexpr int kMaxConfirmations = 10;
 constexpr size_t kMaxNoticeBytes = 8 << 10;
 // The first look reads every directory of the workspace.
 constexpr absl::Duration kGuardPatience = absl::Minutes(2);
@@ -79,6 +80,29 @@ absl::Status GuardSession::AwaitAnswer(const WaitContext& wait) {
   return Failure(status);
 }
 
+absl::Status GuardSession::Exchange(const git::Progress& progress, const WaitContext& wait) {
+  const WaitContext limited = wait.Within(kGuardPatience);
+  last_.Clear();
+  absl::Status status = SendMessage(socket_.get(), progress, {}, MSG_DONTWAIT);
+  while (status.ok() && !last_.answers()) status = ReceiveBy(limited);
+  return status;
+}
+
+absl::Status GuardSession::Confirm(const Cover& cover, const WaitContext& wait) {
+  git::Progress progress;
+  progress.set_starting(true);
+  for (int round = 0; round < kMaxConfirmations; ++round) {
+    progress.set_covered(covers_->version);
+    // Not cancellable, or End() would take this answer for its own.
+    RETURN_IF_ERROR(Failure(Exchange(progress, {})));
+    RETURN_IF_ERROR(wait.Check());
+    if (!last_.failure().empty()) return Failure(absl::UnknownError(last_.failure()));
+    if (covers_->version == progress.covered()) return absl::OkStatus();
+    RETURN_IF_ERROR(cover(covers_));
+  }
+  return Failure(absl::AbortedError("files that need a cover keep moving. Stop what moves them"));
+}
+
 absl::Status GuardSession::Work(const Cover& cover) {
   RETURN_IF_ERROR(Failure(Receive()));
   if (!last_.failure().empty()) return Failure(absl::UnknownError(last_.failure()));
@@ -96,10 +120,7 @@ absl::Status GuardSession::End(bool lingers) {
   git::Progress progress;
   progress.set_ended(true);
   progress.set_lingers(lingers);
-  const WaitContext wait = WaitContext().Within(kGuardPatience);
-  last_.Clear();
-  absl::Status status = SendMessage(socket_.get(), progress, {}, MSG_DONTWAIT);
-  while (status.ok() && !last_.ended()) status = ReceiveBy(wait);
+  absl::Status status = Exchange(progress, {});
   open_ = lingers && status.ok();
   if (status.ok() && last_.failure().empty()) return status;
   if (status.ok()) {

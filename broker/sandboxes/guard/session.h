@@ -25,6 +25,10 @@ class GuardSession {
   absl::Status AwaitAnswer(const WaitContext& wait);
   const SharedCovers& covers() const { return covers_; }
 
+  // After covers() have been mounted, and before the worker starts. A cover is skipped if its path
+  // is absent, so this mounts them again until no path has moved meanwhile.
+  absl::Status Confirm(const Cover& cover, const WaitContext& wait);
+
   // When fd() is readable. If it fails, the workers must be ended.
   int fd() const { return socket_.get(); }
   absl::Status Work(const Cover& cover);
@@ -40,6 +44,7 @@ class GuardSession {
   absl::Status Ask();
   absl::Status Receive();
   absl::Status ReceiveBy(const WaitContext& wait);
+  absl::Status Exchange(const git::Progress& progress, const WaitContext& wait);
   absl::Status Failure(const absl::Status& why) const;
 
   const std::shared_ptr<GuardHelper> helper_;

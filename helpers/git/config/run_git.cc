@@ -24,12 +24,12 @@ namespace {
 using Words = std::vector<std::string>;
 
 constexpr absl::Duration kGitPatience = absl::Seconds(10);
-constexpr size_t kMaxOutputBytes = 32 << 20;
+constexpr size_t kMaxOutputBytes = 512 << 20;
 constexpr size_t kMaxCachedBytes = 16 << 20;
 constexpr rlimit kGitMemory = {rlim_t{4} << 30, rlim_t{4} << 30};
 constexpr char kDraft[] = "/tmp/draft";
-// Stands in for a repository's own directory of settings.
-constexpr char kCommon[] = "/tmp/common";
+// Stands in for a repository's git directory.
+constexpr char kScratch[] = "/tmp/scratch";
 
 absl::StatusOr<std::string> FindGit() {
   for (const char* path : {"/usr/local/bin/git", "/usr/bin/git", "/bin/git"}) {
@@ -51,7 +51,7 @@ absl::StatusOr<std::string> ReadOutput(int pipe) {
     if (got == 0) return output;
     output.append(buffer.data(), got);
   }
-  return absl::OutOfRangeError("git printed over 32 MiB");
+  return absl::OutOfRangeError("git printed over 512 MiB");
 }
 
 // InvalidArgument if git exits with an error. Its messages are dropped: they may quote a secret.
@@ -80,20 +80,38 @@ absl::StatusOr<std::string> RunGit(Words arguments, const std::string& input = "
                            : absl::UnavailableError("git was killed");
 }
 
+// Git looks for the shared part of a split index in its own directory.
+absl::Status LinkSharedIndexes(const std::string& git_directory) {
+  ASSIGN_OR_RETURN(const std::vector<DirectoryEntry> old, Entries(kScratch));
+  for (const DirectoryEntry& entry : old) {
+    if (S_ISLNK(entry.type)) RETURN_IF_ERROR(Remove(JoinPath(kScratch, entry.name)));
+  }
+  ASSIGN_OR_RETURN(const std::vector<DirectoryEntry> entries, Entries(git_directory));
+  for (const auto& [name, type, inode] : entries) {
+    if (!name.starts_with("sharedindex.") || !S_ISREG(type)) continue;
+    RETURN_IF_ERROR(ReplaceWithLink(JoinPath(kScratch, name), JoinPath(git_directory, name)));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::string> RunIn(const WorkTree& tree, Words arguments,
                                   const std::string& input = "") {
   for (const char* name : {"objects", "refs"})
-    RETURN_IF_ERROR(MakeDirectory(JoinPath(kCommon, name)));
+    RETURN_IF_ERROR(MakeDirectory(JoinPath(kScratch, name)));
+  RETURN_IF_ERROR(Replace(JoinPath(kScratch, "HEAD"), "ref: refs/heads/none\n", 0600));
   RETURN_IF_ERROR(Replace(
-      JoinPath(kCommon, "config"),
+      JoinPath(kScratch, "config"),
       tree.sha256 ? "[core]\nrepositoryformatversion = 1\n[extensions]\nobjectformat = sha256\n"
                   : "",
       0600));
-  const FileInfo index = LookOrAbsent(JoinPath(tree.git_directory, "index"));
-  if (index.exists() && !index.is_file()) return absl::InvalidArgumentError("its index is no file");
+  RETURN_IF_ERROR(LinkSharedIndexes(tree.git_directory));
+  const std::string index = JoinPath(tree.git_directory, "index");
+  // This also opens up one that a worker has closed.
+  const absl::Status readable = Content(index, 0).status();
+  if (absl::IsInvalidArgument(readable)) return readable;
   return RunGit(std::move(arguments), input,
-                {{"GIT_DIR", tree.git_directory},
-                 {"GIT_COMMON_DIR", kCommon},
+                {{"GIT_DIR", kScratch},
+                 {"GIT_INDEX_FILE", index},
                  {"GIT_OBJECT_DIRECTORY", JoinPath(tree.common, "objects")},
                  {"GIT_WORK_TREE", tree.path},
                  {"GIT_LITERAL_PATHSPECS", "1"},
@@ -144,20 +162,20 @@ absl::StatusOr<std::string> EditConfig(const std::string& text,
   return Content(kDraft);
 }
 
-absl::StatusOr<std::map<std::string, std::string>> Tracked(const WorkTree& tree,
-                                                           const Words& paths) {
-  ASSIGN_OR_RETURN(const Words lines, ListFiles(tree, {"--stage"}, paths));
+absl::StatusOr<std::map<std::string, IndexEntry>> Tracked(const WorkTree& tree,
+                                                          const Words& paths) {
+  ASSIGN_OR_RETURN(const Words lines, ListFiles(tree, {"--stage", "-v"}, paths));
   const std::set<std::string> wanted(paths.begin(), paths.end());
-  std::map<std::string, std::string> blobs;
+  std::map<std::string, IndexEntry> blobs;
   for (const std::string& line : lines) {
     const std::pair<std::string, std::string> halves =
         absl::StrSplit(line, absl::MaxSplits('\t', 1));
     const Words fields = absl::StrSplit(halves.first, ' ');
     // A worker can write any name in the index.
     const std::string path = absl::StrCat(tree.path, "/", halves.second);
-    if (fields.size() != 3 || NormalizePath(path) != path) continue;
+    if (fields.size() != 4 || NormalizePath(path) != path) continue;
     for (std::string above = path; IsWithin(above, tree.path); above = Dirname(above)) {
-      if (wanted.contains(above)) blobs[path] = fields[1];
+      if (wanted.contains(above)) blobs[path] = {fields[2], fields[0] != "H" && fields[0] != "M"};
     }
   }
   return blobs;
@@ -170,6 +188,10 @@ absl::StatusOr<Words> Ignored(const WorkTree& tree, const Words& paths) {
   ASSIGN_OR_RETURN(Words files, ListFiles(tree, std::move(options), paths));
   for (std::string& file : files) file = absl::StrCat(tree.path, "/", file);
   return files;
+}
+
+absl::StatusOr<std::string> IndexNames(const WorkTree& tree) {
+  return RunIn({"/tmp", tree.git_directory, tree.common, tree.sha256}, {"ls-files", "-z"});
 }
 
 absl::StatusOr<std::string> BlobId(const WorkTree& tree, const std::string& content) {

@@ -25,13 +25,21 @@ absl::StatusOr<Config> ParseConfig(const std::string& text);
 absl::StatusOr<std::string> EditConfig(const std::string& text,
                                        const std::map<std::string, Values>& changes);
 
-// The blobs' ids of the tracked files at or below `paths`, by their paths. All are absolute.
-absl::StatusOr<std::map<std::string, std::string>> Tracked(const WorkTree& tree,
-                                                           const std::vector<std::string>& paths);
+struct IndexEntry {
+  std::string blob;
+  bool unlisted = false;  // `git status` does not show that its file differs.
+};
+
+// The tracked files at or below `paths`, by their paths. All are absolute.
+absl::StatusOr<std::map<std::string, IndexEntry>> Tracked(const WorkTree& tree,
+                                                          const std::vector<std::string>& paths);
 
 // The files there that the work tree's patterns ignore, tracked or not.
 absl::StatusOr<std::vector<std::string>> Ignored(const WorkTree& tree,
                                                  const std::vector<std::string>& paths);
+
+// Every name in the index, each ended by a NUL. `tree.path` is not used.
+absl::StatusOr<std::string> IndexNames(const WorkTree& tree);
 
 absl::StatusOr<std::string> BlobId(const WorkTree& tree, const std::string& content);
 

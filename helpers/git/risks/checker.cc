@@ -2,6 +2,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "base/daemon/event.h"
 #include "base/paths.h"
 #include "base/status.h"
 #include "helpers/git/files.h"
@@ -11,6 +12,12 @@ namespace {
 
 constexpr char kProjectCode = 'P';
 constexpr char kGlobalFiles = 'U';
+constexpr char kIndex = 'I';
+constexpr char kTrusted[] = "trusted";
+
+// So that covers come back while there is much to check.
+constexpr absl::Duration kTurn = absl::Milliseconds(20);
+constexpr absl::Duration kMostDelay = absl::Seconds(10);
 
 }  // namespace
 
@@ -19,7 +26,7 @@ Checker::Checker(const Settings& settings, const Journal& globals, Watcher& watc
     : settings_(settings),
       watcher_(watcher),
       notify_(notify),
-      context_{settings, globals, watcher, std::bind_front(&Checker::IsAccepted, this)},
+      context_{settings, globals, watcher, std::bind_front(&Checker::IsAccepted, this), accepting_},
       aside_(settings, notify) {
   if (settings_.guard()) watcher_.MakeStale({kGlobalFiles});
 }
@@ -34,8 +41,10 @@ void Checker::NoteChanges(const std::set<std::string>& notable_paths) {
     const bool dot_git = absl::EqualsIgnoreCase(name, ".git");
     if (dot_git) watcher_.MakeStale(kWorkTree + Dirname(path));
     if (!settings_.guard()) continue;
-    if (dot_git) watcher_.MakeStale(kGitDirectory + path);
-    if (absl::EqualsIgnoreCase(name, "HEAD")) watcher_.MakeStale(kGitDirectory + Dirname(path));
+    if (dot_git || absl::EqualsIgnoreCase(name, "HEAD") || name == "config") {
+      for (const char kind : {kGitDirectory, kIndex})
+        watcher_.MakeStale(kind + (dot_git ? path : Dirname(path)));
+    }
     if (IsRunByOtherTools(path)) watcher_.MakeStale(kProjectCode + path);
   }
 }
@@ -50,13 +59,14 @@ std::vector<std::string> Checker::StaleResults() const {
 
 const Findings& Checker::Examine(const std::string& result) {
   const auto examine = result[0] == kGitDirectory  ? ExamineGitDirectory
+                       : result[0] == kIndex       ? ExamineIndex
                        : result[0] == kWorkTree    ? ExamineWorkTree
                        : result[0] == kProjectCode ? ExamineProjectCode
                                                    : ExamineGlobalFiles;
   watcher_.Reset(result);
   const std::string path = result.substr(1);
   Findings found = examine(context_, result, path);
-  ++findings_version_;
+  if (result[0] != kIndex) ++findings_version_;
   if (!found.status.ok()) {
     watcher_.MakeStale(result);
   } else if (!path.empty() && !LookOrAbsent(path).exists()) {
@@ -75,6 +85,7 @@ bool Checker::IsAccepted(const std::string& key) const {
 
 absl::Status Checker::Accept() {
   accepting_ = true;
+  backlog_.clear();
   for (const std::string& result : StaleResults()) RETURN_IF_ERROR(Examine(result).status);
   deep_ = watcher_.too_deep();
   if (std::exchange(findings_accepted_, findings_version_) == findings_version_) {
@@ -89,24 +100,56 @@ absl::Status Checker::Accept() {
   return absl::OkStatus();
 }
 
-absl::Status Checker::Enforce(bool settled) {
+void Checker::Trust(const std::set<std::string>& directories) {
+  if (directories == trusted_paths_ && !watcher_.IsStale(kTrusted)) return;
+  watcher_.Reset(kTrusted);
+  trusted_paths_ = directories;
+  trusted_.clear();
+  for (const std::string& path : directories) {
+    watcher_.NeedName(kTrusted, path);
+    if (const FileInfo info = LookOrAbsent(path); info.exists()) trusted_.insert(info.id);
+  }
+}
+
+absl::Status Checker::Enforce(When when) {
   accepting_ = false;
-  absl::Status status;
-  if (settled) {
+  if (watcher_.IsStale(kTrusted)) trusted_.clear();
+  if (when != When::kAtOnce) {
     for (const std::string& result : std::exchange(waiting_, {})) watcher_.MakeStale(result);
   }
-  for (const std::string& result : StaleResults()) {
-    const absl::Status judged = Judge(result, settled);
+  if (when == When::kAtEnd) {
+    for (const std::string& result : std::exchange(awaiting_index_, {})) watcher_.MakeStale(result);
+  }
+  const absl::Time start = MonotonicNow();
+  const bool resumed = behind() && when != When::kAtEnd;
+  if (!resumed) {
+    backlog_ = StaleResults();
+    backlog_time_ = start;
+  }
+  absl::Status status;
+  while (behind() && (when == When::kAtEnd || MonotonicNow() < start + kTurn)) {
+    const std::string result = std::move(backlog_.back());
+    backlog_.pop_back();
+    const absl::Status judged = Judge(result, when);
     if (judged.ok()) continue;
     watcher_.MakeStale(result);
     if (status.ok() || absl::IsAborted(status)) status = judged;
   }
-  if (!aside_.flooded()) return status;
-  return absl::ResourceExhaustedError(
-      "over 1000 things had to be set aside. Work with so many repositories in /tmp");
+  // What went stale meanwhile is next.
+  if (resumed && !behind()) status.Update(absl::AbortedError("there is more to check"));
+  return status;
 }
 
-absl::Status Checker::Judge(const std::string& result, bool settled) {
+absl::Status Checker::CheckPace() const {
+  const bool late = behind() && MonotonicNow() > backlog_time_ + kMostDelay;
+  if (!late && !aside_.flooded()) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat(late ? "its repositories change faster than they can be checked"
+                        : "over 1000 things had to be set aside",
+                   ". Work with so many repositories in /tmp"));
+}
+
+absl::Status Checker::Judge(const std::string& result, When when) {
   const Findings& found = Examine(result);
   const bool is_new = !found.repository.empty() && !accepted_.contains(found.repository);
   std::map<std::pair<std::string, Risk::Kind>, std::vector<const Risk*>> groups;
@@ -122,7 +165,9 @@ absl::Status Checker::Judge(const std::string& result, bool settled) {
     } else if (trusted_.contains(risk.directory_id)) {
       accepted_.insert(risk.key);
       ++accepted_version_;
-    } else if (risk.can_wait && !settled) {
+    } else if (risk.awaits_index && when != When::kAtEnd) {
+      awaiting_index_.insert(result);
+    } else if (risk.can_wait && when == When::kAtOnce) {
       waiting_.insert(result);
     } else if (risk.kind != Risk::Kind::kProjectCode) {
       // Or dressing a directory up as a repository would get a protected file moved.
@@ -157,7 +202,6 @@ absl::Status Checker::Finish() {
   RETURN_IF_ERROR(status);
   aside_.Collect();
   reported_.clear();
-  trusted_.clear();
   return absl::OkStatus();
 }
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 
+#include "absl/time/time.h"
 #include "helpers/git/risks/aside.h"
 #include "helpers/git/risks/examine.h"
 
@@ -19,14 +20,24 @@ class Checker {
 
   // With no worker running.
   absl::Status Accept();
-  // With one. Unless `settled`, it leaves what can wait. Aborted means to try again.
-  absl::Status Enforce(bool settled);
+  // With one. Aborted means to try again.
+  enum class When {
+    kAtOnce,   // It leaves what can wait, and returns soon even if there is more.
+    kSettled,  // It returns soon.
+    kAtEnd,
+  };
+  absl::Status Enforce(When when);
+  // Whether there is more to do at once.
+  bool behind() const { return !backlog_.empty(); }
+  // An error if workers are causing more than it can keep up with.
+  absl::Status CheckPace() const;
   // The last worker has ended.
   absl::Status Finish();
   bool waiting() const { return !waiting_.empty(); }
 
-  // No worker can write in these until Finish(), so what changes there is the person's.
-  void Trust(std::set<std::string> directory_ids) { trusted_ = std::move(directory_ids); }
+  // No worker can write in these directories, so what changes there is the person's. That lasts
+  // until one is moved: a sandbox that is built then may lack its cover.
+  void Trust(const std::set<std::string>& directories);
 
   const std::set<std::string>& accepted() const { return accepted_; }
   void Inherit(const Journal& journal);
@@ -43,20 +54,24 @@ class Checker {
   std::vector<std::string> StaleResults() const;
   const Findings& Examine(const std::string& result);
   bool IsAccepted(const std::string& key) const;
-  absl::Status Judge(const std::string& result, bool settled);
+  absl::Status Judge(const std::string& result, When when);
 
   const Settings& settings_;
   Watcher& watcher_;
   const Notify notify_;
+  bool accepting_ = true;
   const ExamineContext context_;
   Aside aside_;
   std::map<std::string, Findings> findings_;
   std::set<std::string> accepted_;
-  std::set<std::string> trusted_;
+  std::set<std::string> trusted_paths_;
+  std::set<std::string> trusted_;  // Their identities.
   std::set<std::string> waiting_;
+  std::set<std::string> awaiting_index_;
+  std::vector<std::string> backlog_;
+  absl::Time backlog_time_;
   std::set<std::string> reported_;  // Project code, until Finish().
   std::set<std::string> deep_;      // The person's.
-  bool accepting_ = true;
   uint64_t findings_version_ = 1;
   uint64_t accepted_version_ = 1;
   uint64_t findings_accepted_ = 0;

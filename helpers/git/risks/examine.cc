@@ -68,6 +68,41 @@ class Examiner {
     }
   }
 
+  // Git trusts the names in an index, so one can lead it to a repository or a file anywhere.
+  void Index(const std::string& path) {
+    const std::string index = JoinPath(path, "index");
+    if (!IsGitDirectory(path)) return;
+    watcher_.NeedContent(result_, index);
+    if (!Info(index).exists()) return;
+    for (const DirectoryEntry& entry : Seen(Entries(path))) {
+      if (entry.name.starts_with("sharedindex."))
+        watcher_.NeedContent(result_, JoinPath(path, entry.name));
+    }
+    if (context_.accepting) return;
+    const bool is_record = Basename(Dirname(path)) == "worktrees";
+    WorkTree tree = {"", path, is_record ? Dirname(Dirname(path)) : path};
+    absl::StatusOr<std::string> names = IndexNames(tree);
+    // The bytes must not be one index with SHA-1 and another with SHA-256.
+    const std::string settings =
+        absl::AsciiStrToLower(Content(JoinPath(tree.common, "config")).value_or(""));
+    if (!names.ok() || absl::StrContains(settings, "objectformat")) {
+      tree.sha256 = true;
+      const absl::StatusOr<std::string> others = IndexNames(tree);
+      if (others.ok()) names = names.value_or("") + *others;
+    }
+    if (absl::IsUnimplemented(names.status())) return found_.status.Update(names.status());
+    bool plain = names.ok();
+    for (const absl::string_view name :
+         absl::StrSplit(plain ? *names : absl::string_view(), '\0', absl::SkipEmpty())) {
+      plain = plain && IsPlainIndexName(name);
+    }
+    if (plain) return;
+    Add(RiskKind::kFile, index,
+        names.ok() ? "the names outside the work tree in" : "the unreadable index",
+        Info(index).stamp)
+        .can_wait = absl::IsInvalidArgument(names.status());
+  }
+
   void WorkTreeAt(const std::string& path) {
     const std::optional<std::string> own = GitDirectoryOf(path);
     if (!own || !Info(*own).is_directory()) return;
@@ -185,11 +220,24 @@ class Examiner {
   }
 
   // One named ".git" counts even if it is incomplete, because `git init` would keep what is there.
+  // So does one that has had a private copy, whose settings must stay covered.
   bool IsGitDirectory(const std::string& path) {
     const auto has = [&](const char* name) { return Info(JoinPath(path, name)).exists(); };
     return Info(path).is_directory() &&
            (absl::EqualsIgnoreCase(Basename(path), ".git") ||
-            ((has("commondir") || (has("objects") && has("refs"))) && has("HEAD")));
+            ((has("commondir") || (has("objects") && has("refs"))) && has("HEAD")) ||
+            IsMarked(settings_, "copied", NameFor(Info(path).id)));
+  }
+
+  // Whether no checkout can write there: one on the host could fill it after the last check.
+  bool IsBeyondCheckouts(const std::string& path) {
+    for (std::string above = path; TreeOf(settings_, above) != nullptr; above = Dirname(above)) {
+      if (Basename(above) == ".git") return true;
+      const std::string key = Add(RiskKind::kRepository, JoinPath(above, "HEAD"), "", "").key;
+      found_.risks.pop_back();
+      if (context_.is_accepted(key) && IsGitDirectory(above)) return true;
+    }
+    return false;
   }
 
   // The path in a file of one line, as git reads it. Empty if git would find none.
@@ -210,7 +258,7 @@ class Examiner {
     if (named.empty()) return path;
     const std::string above = Dirname(Dirname(path));
     const bool is_record = Basename(Dirname(path)) == "worktrees" && IsGitDirectory(above) &&
-                           !Info(JoinPath(above, "commondir")).exists();
+                           !Info(JoinPath(above, "commondir")).exists() && IsBeyondCheckouts(above);
     const Destination end = Resolve(named);
     const bool plain = end.links.empty() && !end.outside;
     if (plain && (end.path == path || (is_record && end.path == above))) return end.path;
@@ -223,15 +271,19 @@ class Examiner {
     return common.value_or(path);
   }
 
-  // Every git directory in the trees is examined, so a pointer to one is harmless.
+  // Every git directory in the trees is examined, so a pointer to one is mostly harmless.
   std::optional<std::string> GitDirectoryOf(const std::string& work_tree) {
     const std::optional<std::string> file = Follow(JoinPath(work_tree, ".git"));
     if (!file || !Info(*file).is_file()) return file;
     const std::string named = Pointer(*file, "gitdir: ");
     if (named.empty()) return std::nullopt;
-    if (!Resolve(named).outside) return Follow(named);
-    AddFile(*file, "the pointer to a repository outside the workspace in");
-    return std::nullopt;
+    const Destination end = Resolve(named);
+    const bool harmless = !end.outside && IsBeyondCheckouts(end.path);
+    if (!harmless &&
+        !context_.is_accepted(AddFile(*file, "the pointer to an unguarded repository in").key)) {
+      return std::nullopt;
+    }
+    return end.outside ? std::nullopt : Follow(named);
   }
 
   void ConfigFile(const std::string& named) {
@@ -245,6 +297,9 @@ class Examiner {
       AddFile(*path, "the unreadable settings in").can_wait =
           text.ok() && absl::IsInvalidArgument(config.status());
       return;
+    }
+    if (*path == JoinPath(git_directory_, "config")) {
+      found_.has_credential = ForWorker(*config, /*strict=*/false) != *config;
     }
     if (Info(*path).links > 1) Add(RiskKind::kSecondName, *path, "", "");
     for (const Setting& setting : *config) {
@@ -350,6 +405,10 @@ class Examiner {
     const std::optional<std::string> directory = Follow(named);
     if (!directory) return;
     const std::vector<std::string> files = FilesBelow(*directory);
+    // Before the index is read, since the lock becomes the index.
+    const bool checking_out = tree != nullptr && !files.empty() &&
+                              !IsWithin(*directory, tree->common) &&
+                              Info(JoinPath(tree->git_directory, "index.lock")).exists();
     const std::optional<std::set<std::string>> ignored = IgnoredAmongCode(*directory, tree);
     if (!ignored) found_.hook_directories.push_back(*directory);
     for (const std::string& file : files) {
@@ -363,6 +422,7 @@ class Examiner {
       const FileInfo info = Info(file);
       Risk& risk = AddFile(file, "the hook");
       risk.can_wait = (info.mode & 0111) == 0;
+      risk.awaits_index = checking_out && !ignored && nothing_ignored_;
       // A cover on the directory does not stop a write by another name.
       if (info.links > 1) risk.directory_id.clear();
       if (info.is_link() && context_.is_accepted(risk.key)) LinkedCode(file);
@@ -391,7 +451,8 @@ class Examiner {
     for (const std::string& file : *listed) tracked->erase(file);
     if (!tracked->empty()) return std::set(listed->begin(), listed->end());
     // A checkout writes the index after the files.
-    if (listed->empty()) watcher_.NeedName(result_, JoinPath(tree->git_directory, "index"));
+    nothing_ignored_ = listed->empty();
+    if (nothing_ignored_) watcher_.NeedName(result_, JoinPath(tree->git_directory, "index"));
     return std::nullopt;
   }
 
@@ -404,6 +465,7 @@ class Examiner {
   std::set<std::string> read_;
   std::vector<std::string> hooks_paths_;
   bool sha256_ = false;
+  bool nothing_ignored_ = false;  // By the last IgnoredAmongCode().
 };
 
 }  // namespace
@@ -412,6 +474,13 @@ Findings ExamineGitDirectory(const ExamineContext& context, const std::string& r
                              const std::string& path) {
   Examiner examiner(context, result);
   examiner.GitDirectory(path);
+  return examiner.Take();
+}
+
+Findings ExamineIndex(const ExamineContext& context, const std::string& result,
+                      const std::string& path) {
+  Examiner examiner(context, result);
+  examiner.Index(path);
   return examiner.Take();
 }
 

@@ -1,8 +1,20 @@
 #include "helpers/git/risks/risk.h"
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_split.h"
 
 namespace spawnd::git {
+
+bool IsPlainIndexName(absl::string_view name) {
+  for (const absl::string_view step : absl::StrSplit(name, '/')) {
+    // The last is how FAT and NTFS may spell ".git".
+    if (step.empty() || step == "." || step == ".." || absl::EqualsIgnoreCase(step, ".git") ||
+        absl::EqualsIgnoreCase(step, "git~1")) {
+      return false;
+    }
+  }
+  return true;
+}
 
 size_t FindRebaseCommand(absl::string_view line) {
   constexpr char kBlanks[] = " \t\r";

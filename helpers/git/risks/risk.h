@@ -27,6 +27,8 @@ struct Risk {
   std::string mend;  // What to put in the file's place, or "".
   // It may be half written, and can wait for a moment.
   bool can_wait = false;
+  // A checkout may be writing it, so it waits for that or for the command's end.
+  bool awaits_index = false;
 };
 
 // Put before a rebase's command, so that it runs in a sandbox and not on the host.
@@ -37,6 +39,9 @@ inline constexpr char kOnlyInSandbox[] =
 // Where the command starts in a line of a rebase's steps, or npos if the line runs none on the
 // host.
 size_t FindRebaseCommand(absl::string_view line);
+
+// Whether git would stay in the work tree, and out of ".git", with this name from an index.
+bool IsPlainIndexName(absl::string_view name);
 
 // Ends the name of a file that has been set aside, before its id.
 inline constexpr char kAsideSuffix[] = ".spawnd-aside-";

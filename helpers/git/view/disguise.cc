@@ -22,9 +22,9 @@ std::string PatternFor(const WorkTree& tree, const std::string& path) {
 }
 
 // Gives the worker the host's file in info/, with `lines` added.
-absl::Status Extend(const Settings& settings, Watcher& watcher, const std::string& result,
-                    const WorkTree& tree, const char* name, const std::string& lines,
-                    std::vector<Cover>& covers) {
+absl::Status Extend(const DisguiseContext& context, const WorkTree& tree, const char* name,
+                    const std::string& lines, std::vector<Cover>& covers) {
+  const auto& [settings, watcher, notify, result] = context;
   const std::string path = absl::StrCat(tree.common, "/info/", name);
   if (lines.empty() || IsProtected(settings, path)) return absl::OkStatus();
   watcher.NeedContent(result, path);
@@ -41,6 +41,21 @@ absl::Status Extend(const Settings& settings, Watcher& watcher, const std::strin
   if (!Content(copy).value_or("").starts_with(text)) RETURN_IF_ERROR(Replace(copy, text, 0666));
   covers.push_back(MakeCover(Cover::PRIVATE_FILE, path, from));
   return absl::OkStatus();
+}
+
+// An env file is hidden and tracked only after `git add -f`, or the like.
+absl::Status WarnOfEntry(const DisguiseContext& context, const std::string& path,
+                         const std::string& blob) {
+  const std::string told = NameFor(path + blob);
+  if (IsMarked(context.settings, "told", told)) return absl::OkStatus();
+  const std::string name = Named(context.settings, path);
+  context.notify(Notice::HIDDEN, path,
+                 absl::StrCat("git now tracks the hidden file ", name,
+                              " with other content, so a checkout or reset on the "
+                              "host would overwrite it. To prevent that: git rm --cached ",
+                              name),
+                 "");
+  return Mark(context.settings, "told", told);
 }
 
 absl::StatusOr<std::string> MakeSkeleton(const Settings& settings, const std::string& directory,
@@ -67,9 +82,9 @@ Cover MakeCover(Cover::Kind kind, const std::string& path, const std::string& fr
   return cover;
 }
 
-absl::Status Disguise(const Settings& settings, Watcher& watcher, const std::string& result,
-                      const WorkTree& tree, const std::vector<std::string>& hidden,
-                      std::vector<Cover>& covers) {
+absl::Status Disguise(const DisguiseContext& context, const WorkTree& tree,
+                      const std::vector<std::string>& hidden, std::vector<Cover>& covers) {
+  const auto& [settings, watcher, notify, result] = context;
   watcher.NeedName(result, JoinPath(tree.git_directory, "index"));
   const auto tracked = Tracked(tree, hidden);
   // Then the worker's git cannot commit either.
@@ -87,7 +102,9 @@ absl::Status Disguise(const Settings& settings, Watcher& watcher, const std::str
       ASSIGN_OR_RETURN(const std::string from, MakeSkeleton(settings, path, below));
       covers.push_back(MakeCover(Cover::SKELETON, path, from));
     }
-    if (!below.empty() || tracked->contains(path)) {
+    if (tracked->contains(path) && !IsHidden(settings, path)) {
+      RETURN_IF_ERROR(WarnOfEntry(context, path, tracked->at(path).blob));
+    } else if (!below.empty() || tracked->contains(path)) {
       absl::StrAppend(&attributes, PatternFor(tree, path), below.empty() ? "" : "/**",
                       " filter=spawnd-hidden -text -ident !working-tree-encoding\n");
     } else if (!ignored.contains(path) && !LookOrAbsent(path).is_directory()) {
@@ -97,8 +114,8 @@ absl::Status Disguise(const Settings& settings, Watcher& watcher, const std::str
       watcher.NeedContent(result, JoinPath(above, ".gitignore"));
     }
   }
-  RETURN_IF_ERROR(Extend(settings, watcher, result, tree, "attributes", attributes, covers));
-  return Extend(settings, watcher, result, tree, "exclude", exclusions, covers);
+  RETURN_IF_ERROR(Extend(context, tree, "attributes", attributes, covers));
+  return Extend(context, tree, "exclude", exclusions, covers);
 }
 
 }  // namespace spawnd::git

@@ -72,8 +72,8 @@ bool Hiding::IsWorkers(const std::string& path, const EnvFile& file, bool comman
   return false;
 }
 
-// A worker can add any name to the index. So one that was hidden counts only if git has all of it,
-// and a worker could read it there.
+// A worker can add any name to the index, even before the file exists. So one that was hidden, or
+// whose entry the person may not have seen, counts only if git has all of it.
 std::set<std::string> Hiding::TrackedAmong(const std::map<std::string, EnvFile>& files) {
   std::map<const WorkTree*, std::vector<std::string>> by_tree;
   for (const auto& [path, file] : files) by_tree[WorkTreeOf(work_trees_, path)].push_back(path);
@@ -83,13 +83,14 @@ std::set<std::string> Hiding::TrackedAmong(const std::map<std::string, EnvFile>&
     watcher_.NeedName(kTrackedFiles, JoinPath(tree->git_directory, "index"));
     const auto blobs = Tracked(*tree, paths);
     if (!blobs.ok()) continue;
-    for (const auto& [path, blob] : *blobs) {
+    const std::string empty = blobs->empty() ? "" : BlobId(*tree, "").value_or("");
+    for (const auto& [path, entry] : *blobs) {
       const auto file = files.find(path);
       if (file == files.end()) continue;
-      if (file->second.was_hidden) {
+      if (file->second.was_hidden || entry.unlisted || entry.blob == empty) {
         watcher_.NeedContent(kHiddenFiles, path);
         const absl::StatusOr<std::string> content = Content(path);
-        if (!content.ok() || BlobId(*tree, *content).value_or("") != blob) continue;
+        if (!content.ok() || BlobId(*tree, *content).value_or("") != entry.blob) continue;
       }
       tracked.insert(path);
     }
@@ -113,7 +114,7 @@ absl::Status Hiding::Hide(const std::string& path, const EnvFile& file) {
 }
 
 absl::Status Hiding::Decide(const std::string& cwd, const std::vector<WorkTree>& work_trees,
-                            const std::set<std::string>& projects, bool commands_running) {
+                            bool commands_running) {
   RETURN_IF_ERROR(FollowRenames());
   work_trees_ = work_trees;
   const size_t reached = reach_.size();
@@ -122,7 +123,7 @@ absl::Status Hiding::Decide(const std::string& cwd, const std::vector<WorkTree>&
        directory = Dirname(directory)) {
     reach_.insert(directory);
   }
-  reach_.insert(projects.begin(), projects.end());
+  for (const WorkTree& tree : work_trees) reach_.insert(tree.path);
   if (reach_.size() != reached || watcher_.IsStale(kTrackedFiles)) watcher_.MakeStale(kHiddenFiles);
   return Update(commands_running);
 }

@@ -20,10 +20,9 @@ class Hiding {
 
   void NoteChanges(const std::set<std::string>& notable_paths);
 
-  // Before a command in `cwd`. `work_trees` are all that there are, and env files are also hidden
-  // at the top of each of `projects`.
+  // Before a command in `cwd`. Env files are also hidden at the top of each of `work_trees`.
   absl::Status Decide(const std::string& cwd, const std::vector<WorkTree>& work_trees,
-                      const std::set<std::string>& projects, bool commands_running);
+                      bool commands_running);
   // While workers run, for files that have appeared since.
   absl::Status Update(bool commands_running);
 

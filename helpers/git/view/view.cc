@@ -33,76 +33,90 @@ View::View(const Settings& settings, Watcher& watcher, const Checker& checker, c
 bool View::IsPersons(const std::string& git_directory) const {
   const Settings::Tree* tree = TreeOf(settings_, git_directory);
   if (tree == nullptr) return false;
-  const std::string own = JoinPath(tree->path(), ".git");
   const std::string& top = settings_.workspace();
-  const bool is_git_tree = tree->path() != top && IsWithin(git_directory, tree->path()) &&
-                           checker_.findings().contains(Checker::kGitDirectory + tree->path());
-  if (is_git_tree || IsWithin(git_directory, own) || IsWithin(git_directory, top + "/.git"))
+  const auto tree_found = checker_.findings().find(Checker::kGitDirectory + tree->path());
+  const bool is_git_tree = tree->path() != top && tree_found != checker_.findings().end() &&
+                           !tree_found->second.repository.empty();
+  if (is_git_tree || IsWithin(git_directory, JoinPath(tree->path(), ".git")) ||
+      IsWithin(git_directory, top + "/.git")) {
     return true;
-  if (Basename(git_directory) != ".git") return false;
-  const WorkTree* around = WorkTreeOf(work_trees_, Dirname(git_directory));
-  return around == nullptr && !IsMarked(settings_, "made", NameFor(LookOrAbsent(git_directory).id));
+  }
+  const std::string name = NameFor(LookOrAbsent(git_directory).id);
+  if (Basename(git_directory) != ".git" || IsMarked(settings_, "made", name)) return false;
+  return WorkTreeOf(work_trees_, Dirname(git_directory)) == nullptr ||
+         IsMarked(settings_, "copied", name);
 }
 
 void View::AddCopy(const std::string& path, bool is_directory) {
   const FileInfo info = LookOrAbsent(path);
-  if (is_directory && info.is_directory() && IsProtected(settings_, path)) closed_.insert(info.id);
-  const bool overlaps =
-      IsProtected(settings_, path) ||
-      absl::c_any_of(settings_.kept(),
-                     [&](const auto& kept) { return IsWithin(kept.path(), path); }) ||
+  if (is_directory ? !info.is_directory() : !info.is_file()) return;
+  const bool is_protected = IsProtected(settings_, path);
+  if (is_directory && is_protected) closed_.insert(path);
+  const auto holds = [&path](const std::string& other) { return IsWithin(other, path); };
+  if (is_protected ||
+      absl::c_any_of(settings_.kept(), [&](const auto& kept) { return holds(kept.path()); }) ||
       absl::c_any_of(work_trees_, [&](const WorkTree& tree) {
-        return IsWithin(tree.path, path) || IsWithin(tree.common, path);
-      });
-  if (overlaps || copies_.size() >= kMaxCopies ||
-      !(is_directory ? info.is_directory() : info.is_file())) {
+        return holds(tree.path) || holds(tree.common);
+      })) {
     return;
   }
   // By its directory's identity, so that a new repository does not get an old one's.
-  const std::string name = absl::StrCat(is_directory ? "hooks-" : "config-",
-                                        NameFor(LookOrAbsent(Dirname(path)).id + Basename(path)));
+  const std::string directory = LookOrAbsent(Dirname(path)).id;
+  const std::string name =
+      absl::StrCat(is_directory ? "hooks-" : "config-", NameFor(directory + Basename(path)));
   if (!copies_.emplace("copy " + name, PrivateCopy{path, name, is_directory}).second) return;
   fixed_.push_back(
       MakeCover(is_directory ? Cover::PRIVATE_DIRECTORY : Cover::PRIVATE_FILE, path, name));
-  if (is_directory) closed_.insert(info.id);
+  watcher_.CountMoves(path);
+  if (is_directory) closed_.insert(path);
 }
 
-void View::ChooseCopies() {
+// Or a worker could move it away, covers and all, and make another.
+void View::FixDotGit(const WorkTree& tree) {
+  const std::string dot_git = JoinPath(tree.path, ".git");
+  fixed_.push_back(
+      MakeCover(tree.git_directory != dot_git ? Cover::READ_ONLY : Cover::PIN, dot_git));
+  const std::string commondir = JoinPath(tree.git_directory, "commondir");
+  if (LookOrAbsent(commondir).is_file()) fixed_.push_back(MakeCover(Cover::READ_ONLY, commondir));
+}
+
+absl::Status View::AddCopies(const std::string& path, const Findings& found) {
+  const bool writable = IsWritable(settings_, path);
+  if (found.work_tree && path == settings_.workspace() && writable) FixDotGit(*found.work_tree);
+  if (!found.work_tree && found.repository.empty()) return absl::OkStatus();
+  const bool wanted =
+      IsPersons(found.work_tree ? found.work_tree->common : path) && copies_.size() < kMaxCopies;
+  const std::string config = JoinPath(path, "config");
+  if (!found.work_tree && (wanted || found.has_credential) && LookOrAbsent(config).is_file()) {
+    AddCopy(config, false);
+    RETURN_IF_ERROR(Mark(settings_, "copied", NameFor(LookOrAbsent(path).id)));
+    // A cover needs something to lie on.
+    const std::string hooks = JoinPath(path, "hooks");
+    if (wanted && writable && !IsProtected(settings_, hooks)) MakeDirectory(hooks).IgnoreError();
+  }
+  for (const std::string& hooks : found.hook_directories) {
+    if (wanted && (writable || settings_.strict())) AddCopy(hooks, true);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status View::ChooseCopies() {
   const std::map<std::string, PrivateCopy> before = std::exchange(copies_, {});
   fixed_.clear();
   closed_.clear();
-  projects_.clear();
   work_trees_.clear();
+  lists_changed_ = true;
   for (const auto& [result, found] : checker_.findings()) {
     if (found.work_tree) work_trees_.push_back(*found.work_tree);
   }
+  // The shortest paths first, so that the workspace's own is never left out.
+  std::multimap<size_t, std::string> results;
   for (const auto& [result, found] : checker_.findings()) {
-    const std::string path = result.substr(1);
-    if (found.work_tree ? !IsPersons(found.work_tree->common)
-                        : found.repository.empty() || !IsPersons(path)) {
-      continue;
-    }
-    if (found.work_tree) projects_.insert(path);
-    if (!settings_.guard()) continue;
-    const bool writable = IsWritable(settings_, path);
-    if (found.work_tree && path == settings_.workspace() && writable) {
-      // Or a worker could move it away, covers and all, and make another.
-      const std::string dot_git = JoinPath(path, ".git");
-      const bool pointer = found.work_tree->git_directory != dot_git;
-      fixed_.push_back(MakeCover(pointer ? Cover::READ_ONLY : Cover::PIN, dot_git));
-      const std::string commondir = JoinPath(found.work_tree->git_directory, "commondir");
-      if (LookOrAbsent(commondir).is_file())
-        fixed_.push_back(MakeCover(Cover::READ_ONLY, commondir));
-    }
-    if (!found.work_tree && LookOrAbsent(JoinPath(path, "config")).is_file()) {
-      AddCopy(JoinPath(path, "config"), false);
-      // A cover needs something to lie on.
-      const std::string hooks = JoinPath(path, "hooks");
-      if (writable && !IsProtected(settings_, hooks)) MakeDirectory(hooks).IgnoreError();
-    }
-    for (const std::string& hooks : found.hook_directories) {
-      if (writable || settings_.strict()) AddCopy(hooks, true);
-    }
+    if (settings_.guard()) results.emplace(absl::c_count(result, '/'), result);
+  }
+  absl::Status status;
+  for (const auto& [depth, result] : results) {
+    status.Update(AddCopies(result.substr(1), checker_.findings().at(result)));
   }
   if (settings_.nested()) closed_.clear();
   for (const auto& [result, copy] : before) {
@@ -112,7 +126,7 @@ void View::ChooseCopies() {
     const auto was = before.find(result);
     if (was == before.end() || was->second.path != copy.path) watcher_.MakeStale(result);
   }
-  lists_changed_ = true;
+  return status;
 }
 
 absl::Status View::MergeCopies(bool settled, bool quiet) {
@@ -144,18 +158,20 @@ absl::Status View::DisguiseHidden() {
   disguises_.clear();
   lists_changed_ = true;
   for (const auto& [tree, paths] : by_tree) {
-    RETURN_IF_ERROR(Disguise(settings_, watcher_, kDisguises, *tree, paths, disguises_));
+    RETURN_IF_ERROR(Disguise({settings_, watcher_, notify_, kDisguises}, *tree, paths, disguises_));
   }
   hiding_disguised_ = hiding_.version();
   return absl::OkStatus();
 }
 
 absl::Status View::ListCovers() {
+  // A file that was looked for while it was on the move may be missing from the list.
+  if (std::exchange(moves_seen_, watcher_.moves()) != watcher_.moves()) ++version_;
   const bool moved = watcher_.IsStale(kCoveredFiles);
   if (!moved && !lists_changed_ && hiding_listed_ == hiding_.version()) return absl::OkStatus();
-  if (hiding_.hidden().size() > kMaxCovers) {
-    return absl::OutOfRangeError(absl::StrCat("workspace.hide names over ", kMaxCovers,
-                                              " files there. Hide their directories instead"));
+  if (hiding_.hidden().size() + fixed_.size() > kMaxCovers) {
+    return absl::OutOfRangeError(absl::StrCat(
+        "over ", kMaxCovers, " files there would need a cover. Hide their directories instead"));
   }
   watcher_.Reset(kCoveredFiles);
   lists_changed_ = false;
@@ -164,6 +180,7 @@ absl::Status View::ListCovers() {
   for (const std::string& path : hiding_.hidden()) {
     covers_.push_back(MakeCover(Cover::HIDE, path));
     watcher_.WatchOpens(path);
+    watcher_.CountMoves(path);
     // Or renaming a directory would take the file out of its pattern's reach.
     if (!MatchesHide(settings_, path)) continue;
     const std::string& top = TreeOf(settings_, path)->path();
@@ -195,14 +212,20 @@ absl::Status View::ListCovers() {
 }
 
 absl::Status View::Prepare(const std::string& cwd, bool quiet, bool commands_running) {
-  if (quiet &&
-      std::exchange(findings_seen_, checker_.findings_version()) != checker_.findings_version()) {
-    ChooseCopies();
-  }
+  if (findings_seen_ != checker_.findings_version()) RETURN_IF_ERROR(ChooseCopies());
+  findings_seen_ = checker_.findings_version();
   RETURN_IF_ERROR(MergeCopies(/*settled=*/true, quiet));
-  RETURN_IF_ERROR(hiding_.Decide(cwd, work_trees_, projects_, commands_running));
+  RETURN_IF_ERROR(hiding_.Decide(cwd, work_trees_, commands_running));
   RETURN_IF_ERROR(DisguiseHidden());
   return ListCovers();
+}
+
+absl::Status View::Conclude(bool commands_running) {
+  RETURN_IF_ERROR(hiding_.FollowRenames());
+  RETURN_IF_ERROR(hiding_.Update(commands_running));
+  // Only for its notice. A failure would come again before the next command.
+  DisguiseHidden().IgnoreError();
+  return Update(/*settled=*/true, commands_running);
 }
 
 absl::Status View::Update(bool settled, bool commands_running) {

@@ -18,21 +18,24 @@ class View {
 
   void NoteChanges(const std::set<std::string>& paths) { hiding_.NoteChanges(paths); }
 
-  // Before a command in `cwd`. Repositories get their copies only while it is `quiet`, with no
-  // worker running.
+  // Before a command in `cwd`. It is `quiet` if no worker is running.
   absl::Status Prepare(const std::string& cwd, bool quiet, bool commands_running);
   // While workers run. Unless `settled`, it leaves what can wait.
   absl::Status Update(bool settled, bool commands_running);
+  // After a command.
+  absl::Status Conclude(bool commands_running);
   bool waiting() const { return !waiting_.empty() || watcher_.hidden_moved(); }
 
   const std::vector<Cover>& covers() const { return covers_; }
   // It goes up when they change, and when one may have fallen off.
   uint64_t version() const { return version_; }
-  // The identities of the directories of hooks that no worker can write.
+  // The directories of hooks that no worker can write.
   const std::set<std::string>& closed_directories() const { return closed_; }
 
  private:
-  void ChooseCopies();
+  absl::Status ChooseCopies();
+  absl::Status AddCopies(const std::string& path, const Findings& found);
+  void FixDotGit(const WorkTree& tree);
   bool IsPersons(const std::string& git_directory) const;
   void AddCopy(const std::string& path, bool is_directory);
   absl::Status MergeCopies(bool settled, bool quiet);
@@ -45,7 +48,7 @@ class View {
   const Notify notify_;
   Hiding hiding_;
   std::vector<WorkTree> work_trees_;
-  std::set<std::string> projects_;
+
   std::map<std::string, PrivateCopy> copies_;  // By the watcher's name for each.
   std::set<std::string> waiting_;
   std::set<std::string> closed_;
@@ -55,6 +58,7 @@ class View {
   std::string covered_;  // `covers_` and the identities of their files, in short.
   uint64_t version_;
   uint64_t findings_seen_ = 0;
+  uint64_t moves_seen_ = 0;
   uint64_t hiding_disguised_ = 0;
   uint64_t hiding_listed_ = 0;
   bool lists_changed_ = true;
