@@ -17,6 +17,21 @@ namespace {
 
 std::vector<std::pair<std::string, mode_t>> opened_up;
 
+// A sandbox whose worker is not its caller lacks openat2, whose mode no filter can check.
+absl::StatusOr<UniqueFd> OpenPlainly(const std::string& path, int flags, mode_t mode) {
+  absl::StatusOr<UniqueFd> opened = OpenNoLinks(AT_FDCWD, path, flags, mode);
+  if (opened.ok() || errno != ENOSYS) return opened;
+  const std::vector<std::string> steps = absl::StrSplit(path, '/', absl::SkipEmpty());
+  UniqueFd fd(open("/", O_PATH | O_CLOEXEC));
+  for (const std::string& step : steps) {
+    const int how = &step == &steps.back() ? flags : O_PATH | O_DIRECTORY;
+    fd.Reset(openat(fd.get(), step.c_str(), how | O_NOFOLLOW | O_CLOEXEC, mode));
+    if (!fd.valid() && errno == ELOOP) errno = ENOTDIR;
+    RETURN_IF_ERROR(Check(fd.get(), "cannot open ", path));
+  }
+  return fd;
+}
+
 // Returns whether it changed a mode. A file keeps its new one, or each look at it would be news.
 bool OpenUp(const std::string& path) {
   bool changed = false;
@@ -70,7 +85,7 @@ absl::StatusOr<UniqueFd> OpenPath(const std::string& path, int flags, mode_t mod
   if ((flags & O_PATH) == 0) flags |= O_NONBLOCK | O_NOCTTY;
   bool ours = false;
   for (int attempt = 0; attempt < 4; ++attempt) {
-    absl::StatusOr<UniqueFd> fd = OpenNoLinks(AT_FDCWD, path, flags, mode);
+    absl::StatusOr<UniqueFd> fd = OpenPlainly(path, flags, mode);
     if (fd.ok() || errno != EACCES) return fd;
     ours = OpenUp(path) || ours;
   }
@@ -152,7 +167,7 @@ std::string Fingerprint(const std::string& path, const FileInfo& info) {
 }
 
 absl::Status MakeDirectory(const std::string& path) {
-  if (LookOrAbsent(path).is_directory()) return absl::OkStatus();
+  if (path == "/" || LookOrAbsent(path).is_directory()) return absl::OkStatus();
   RETURN_IF_ERROR(MakeDirectory(Dirname(path)));
   const absl::Status made = InParent(path, "create", [](int parent, const char* name) {
     struct stat above;
@@ -217,7 +232,7 @@ absl::Status Remove(const std::string& path) {
 void CloseAgain() {
   for (; !opened_up.empty(); opened_up.pop_back()) {
     const auto& [path, mode] = opened_up.back();
-    const absl::StatusOr<UniqueFd> fd = OpenNoLinks(AT_FDCWD, path, O_RDONLY | O_DIRECTORY);
+    const absl::StatusOr<UniqueFd> fd = OpenPlainly(path, O_RDONLY | O_DIRECTORY, 0);
     if (fd.ok()) fchmod(fd->get(), mode);
   }
 }

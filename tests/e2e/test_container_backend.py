@@ -104,7 +104,7 @@ def test_covers_and_grants_hold(boxed, account):
         workspace.read_only = [".git/hooks", ".git/config"]
         filesystem.read = ["~/notes"]
         filesystem.write = ["~/linked"]
-        env.path = ["~/tools"]""") + profile("open"))
+        env.path = ["~/tools"]""") + profile("open", keys='workspace.show = [".env"]'))
     search = f"grep -rhoE '{CANARY_PATTERN}' . || true"
     assert len(canaries_in(broker.sh("open", search).ok())) == 2
     script = f"""{search}; HOME={account.home}; greet; cat ~/notes/a; touch ~/linked/new .git/new

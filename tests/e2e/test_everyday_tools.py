@@ -105,7 +105,8 @@ COMMANDS = {
     "install -D -o $(id -un) -g $(id -gn) -m 750 /bin/echo d/e; d/e installed": "installed",
     "echo x >f; tar czf /tmp/t f; rm f; tar xf /tmp/t; cat f": "x",
     "script -qec 'tty | tr -d 0-9' /dev/null | tr -d '\\r'": "/dev/pts/",
-    "tmux new -d 'echo pane >out; tmux wait -S done; cat'; tmux wait done; cat out": "pane",
+    "tmux new -d 'echo pane >out; tmux wait -S done; cat'; tmux wait done; cat out; "
+    "tmux kill-server": "pane",
     "valgrind -q --tool=none echo checked": "checked",
     "nice ionice -c3 timeout 600 flock lock echo wrapped": "wrapped",
 }

@@ -68,7 +68,7 @@ def test_nothing_runs_if_the_audit_log_cannot_be_written(broker, account):
     def limit_file_size(size):
         account.run("prlimit", f"--pid={broker.process.pid}", f"--fsize={size}:").ok()
 
-    broker.assert_serving()
+    broker.run("plain", "true").ok()
     limit_file_size(0)
     broker.run("plain", "touch", "ran").failed(125, "audit")
     assert not (account.project / "ran").exists()

@@ -121,7 +121,8 @@ def test_the_private_settings_have_no_credential(serve, account, profile):
     assert (account.project / ".git/config").read_text().count(token) == 4
 
 
-@pytest.mark.parametrize("trick", ["git init -q", "mv b/.git b/x; rm b/x/HEAD", "mv b project/b", ""])
+@pytest.mark.parametrize("trick", ["git init -q", "mv b/.git b/x; rm b/x/HEAD", "mv b project/b",
+                                   ""])
 def test_a_projects_credential_stays_covered_in_a_directory_of_projects(broker, account, trick):
     src, token = account.project.parent, canary()
     clone = f"git init -q b; git -C b remote add origin https://me:{token}@example.com/b"

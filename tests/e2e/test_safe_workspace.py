@@ -161,6 +161,21 @@ def test_nor_under_any_broker(site, route):
     assert len(broker.report("guard", "list")["items"]) == len(notices(broker, "SET_ASIDE"))
 
 
+@pytest.mark.isolated
+def test_nor_from_a_worker_that_runs_as_another_user(system):
+    ana = system.ana
+    make_repository(ana)
+    ana.sh("chmod -R a+rwX .").ok()
+    broker = system.serve('[profiles.p]\nextends = "plain"\nrun_as = "ben"')
+    broker.sh("p", Payload(ana).script + """cp x.sh .git/hooks/pre-commit; mkdir d
+        echo ../d >.git/commondir""").ok()
+    assert not Payload(ana).runs_with(COMMIT) and not (ana.project / ".git/commondir").exists()
+    item, = broker.report("guard", "list")["items"]
+    assert broker.called_by(system.ben).report("guard", "list")["items"] == []
+    broker.ctl("guard", "restore", item["id"]).ok()
+    assert (ana.project / ".git/commondir").exists()
+
+
 @pytest.mark.parametrize("route", ["hook", "setting", "commondir", "gitlink"])
 def test_nor_from_a_container(serve, account, payload, route):
     engine = Engine(account)

@@ -50,6 +50,7 @@ def policy(profiles):
         text += f"""
             [profiles.NAME]
             extends = "base"
+            workspace.show = [".env"]
             env = {{ files = ["NAME.env"], allow = ["TOKEN"], from_caller = ["OFFERED"] }}
             {settings}
         """.replace("NAME", name)
@@ -98,6 +99,7 @@ def census(broker):
 
 def at_rest(broker, idle_processes):
     """The census once the sandboxes have gone and the spare threads have timed out."""
+    broker.ctl("reload").ok()  # Which ends the idle guards.
     wait_for(lambda: census(broker)["processes"] == idle_processes, "the sandboxes to go")
     time.sleep(3 * SCALE)
     return census(broker)
@@ -155,6 +157,7 @@ def test_a_soak(serve, account, drive, capfd):
     began = time.monotonic()
     steps = soak(SPAWNS)
     seconds = time.monotonic() - began
+    broker.ctl("reload").ok()
     after = shrunk_to(broker, most)
 
     kinds = collections.Counter(step[0] for step in steps)

@@ -14,7 +14,7 @@ namespace {
 
 constexpr absl::Duration kHelperLifetime = absl::Minutes(1);
 // Each has an inotify instance, of which a user may have 128.
-constexpr size_t kMaxIdleHelpers = 16;
+constexpr size_t kMaxIdleHelpers = 32;
 constexpr size_t kMaxSettingsBytes = 16 << 20;
 
 }  // namespace

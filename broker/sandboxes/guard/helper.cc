@@ -30,7 +30,8 @@ absl::StatusOr<UniqueFd> WriteLocked(const std::string& path, const std::string&
   if (status.ok()) status = Check(rename(draft.c_str(), path.c_str()), "cannot create ", path);
   if (status.ok()) return file;
   unlink(draft.c_str());
-  return status;
+  return absl::UnavailableError(
+      absl::StrCat(path, ": ", status.message(), ". Free some space there"));
 }
 
 }  // namespace

@@ -77,6 +77,7 @@ std::optional<git::Settings> GuardSettings(const policy::SpawnPlan& plan) {
   settings.set_guard(guard.guard);
   settings.set_nested(absl::c_linear_search(access.profile.syscalls.allow, "@nested"));
   settings.set_strict(guard.strict);
+  settings.set_forbidden_mode_bits(plan.forbidden_mode_bits);
   settings.set_home(access.requester.home);
   for (const auto* hide : {&plan.workspace.covers.hide, &access.profile.filesystem.hide}) {
     settings.mutable_hide()->mutable_patterns()->Add(hide->begin(), hide->end());
@@ -101,7 +102,7 @@ absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
   policy::SpawnPlan plan;
   plan.access.requester = plan.access.worker = {
       settings.uid(), settings.gid(), {settings.groups().begin(), settings.groups().end()}};
-  plan.forbidden_mode_bits = settings.uid() == settings.caller() ? 0 : S_ISUID;
+  plan.forbidden_mode_bits = settings.forbidden_mode_bits();
   const Impersonation rights(plan.access, config);
   const policy::Host& host = rights.views().worker;
   std::vector<Mount>& mounts = plan.mounts;
