@@ -122,7 +122,7 @@ def test_a_descriptor_that_is_lacking_for_a_moment_loosens_nothing(system, host)
 def test_a_full_state_directory_refuses_until_there_is_room(serve, account, cleanup, lacking):
     disk = account.mkdir(account.state)
     subprocess.run(["mount", "-t", "tmpfs", "-o",
-                    f"size=256k,nr_inodes={60 if lacking == 'inodes' else 999},"
+                    f"size=256k,nr_inodes={100 if lacking == 'inodes' else 999},"
                     f"mode=700,uid={account.user.uid}", "state", disk], check=True)
     cleanup.callback(subprocess.run, ["umount", "--lazy", disk], check=True)
     copied = "x" * 10000

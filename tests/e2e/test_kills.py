@@ -154,7 +154,7 @@ class Load:
         if self.victim == "launcher":
             return max(processes.helpers(broker, "spawnd-launcher"), default=None)
         if self.victim == "rpc":  # The older is the callers', and the other is the spare.
-            return min(processes.rpc_helpers(broker), default=None)
+            return min(filter(processes.command_line, processes.rpc_helpers(broker)), default=None)
         # The next to start, so that its set-up can be hit too.
         depth = {"init": 1, "worker": 2}.get(self.victim, 0)
         program = "spawnd-launcher" if depth else f"spawnd-{self.victim}"
