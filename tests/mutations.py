@@ -229,15 +229,21 @@ MUTATIONS = (
     Mutation(
         "helpers", "Work is kept", "a worker's helpers get time to finish",
         "sandbox/init/worker/command.cc",
-        "if (!ended_ || hurried_) return", "if (!ended_ || alone_) return",
+        "if (!ended_ || (hurried_ && !alone_)) return", "if (!ended_ || alone_) return",
         "test_leftovers.py::test_output_and_files_are_whole_every_time",
         "Error", program="spawnd-launcher"),
     Mutation(
         "slow-reader", "Work is kept", "a helper that waits for the caller is not idle",
         "sandbox/init/worker/command.cc",
-        "if (last_.running || last_.output_full)", "if (last_.running)",
+        "if (last_.running || full)", "if (last_.running)",
         "test_leftovers.py::test_a_helper_outwaits_a_slow_reader[local]",
         "assert", program="spawnd-launcher"),
+    Mutation(
+        "unlisted-etc", "The sandbox", "a directory of /etc that cannot be listed is private",
+        "policy/plan/paths/system_files.cc",
+        "if (closed && directory != top) found", "if (closed && directory.empty()) found",
+        "test_default_bounds.py::test_a_directory_that_cannot_be_listed_is_private",
+        "Result(code=0"),
     Mutation(
         "tmp-size", "The sandbox", "a tmpfs has a bound",
         "sandbox/init/worker/mounts.cc",

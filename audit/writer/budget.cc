@@ -24,9 +24,10 @@ absl::Duration CostOf(size_t bytes, uint64_t room) {
 bool AuditBudget::Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind,
                         bool fit) {
   const absl::Time now = MonotonicNow();
-  std::erase_if(full_at_, [now](const auto& entry) { return entry.second <= now; });
-  if (!full_at_.contains(uid) && full_at_.size() >= kMaxBudgets) uid = kOthers;
-  absl::Time& full_at = full_at_.try_emplace(uid, now).first->second;
+  auto& budgets = IsNotice(kind) ? notices_full_at_ : full_at_;
+  std::erase_if(budgets, [now](const auto& entry) { return entry.second <= now; });
+  if (!budgets.contains(uid) && budgets.size() >= kMaxBudgets) uid = kOthers;
+  absl::Time& full_at = budgets.try_emplace(uid, now).first->second;
   const absl::Time after = full_at + absl::Seconds(std::max(1.0, bytes / kBytesPerSecond));
   if (!fit || after > now + kBudget) {
     if (uid != kOthers) suppressed_[uid].user = user;
@@ -39,7 +40,8 @@ bool AuditBudget::Spend(uid_t uid, const std::string& user, size_t bytes, const 
 
 bool AuditBudget::IsStrained() const {
   const absl::Time soon = MonotonicNow() + kStrain;
-  return absl::c_any_of(full_at_, [soon](const auto& entry) { return entry.second > soon; });
+  const auto strained = [soon](const auto& entry) { return entry.second > soon; };
+  return absl::c_any_of(full_at_, strained) || absl::c_any_of(notices_full_at_, strained);
 }
 
 void AuditShares::Charge(uid_t uid, size_t bytes, uint64_t room) {

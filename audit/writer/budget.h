@@ -22,6 +22,8 @@ class AuditBudget {
     std::map<std::string, uint64_t> counts;  // By kind.
   };
 
+  static bool IsNotice(const std::string& kind) { return kind.starts_with("notice:"); }
+
   // Whether `uid` may write a record of `bytes`, which must also `fit` elsewhere. If not, it is
   // counted as one of `kind`.
   bool Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind, bool fit);
@@ -35,6 +37,8 @@ class AuditBudget {
  private:
   // When each budget that is in use will be full again, by MonotonicNow().
   std::map<uid_t, absl::Time> full_at_;
+  // Notices have their own, or a worker could bury one under denials.
+  std::map<uid_t, absl::Time> notices_full_at_;
   std::map<uid_t, Suppressed> suppressed_;
 };
 

@@ -16,6 +16,8 @@ constexpr absl::Duration kAnnounceEvery = absl::Seconds(5);
 constexpr absl::Duration kCountEvery = absl::Minutes(1);
 constexpr absl::Duration kPruneEvery = absl::Hours(1);
 constexpr absl::Duration kLongestDelay = absl::Seconds(10);
+// How far notices may overdraw a share that denials have used up.
+constexpr absl::Duration kNoticeCredit = absl::Minutes(5);
 constexpr size_t kChainBytes = 200;  // About what the writer adds to a record.
 
 }  // namespace
@@ -59,7 +61,8 @@ void AuditStore::NoteIfAffordable(absl::string_view fields, const PolicyVersion*
   // Those who may not call at all have one share between them: one user can have thousands of uids.
   const uid_t payer =
       kind.ends_with(std::string(reason::kCallerNotAllowed.name)) ? AuditBudget::kOthers : uid;
-  const bool fit = Debt(payer, fields.size()) == absl::ZeroDuration();
+  const bool fit = Debt(payer, fields.size()) <=
+                   (AuditBudget::IsNotice(kind) ? kNoticeCredit : absl::ZeroDuration());
   if (!budget_.Spend(uid, user, fields.size(), kind, fit)) return;
   if (WriteLocked(fields, policy, /*strict=*/false).ok()) Charge(payer, fields.size());
 }

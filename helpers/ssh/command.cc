@@ -90,23 +90,21 @@ class RemoteCommand {
           signalled, control_.End(*code > 128 ? absl::StrCat(shell_.witness) : "none", Deadline()));
       if (setup_.named_sandbox()) return signalled;
     }
-    if (!signalled) {
-      const absl::StatusOr<bool> left = AwaitHelpers();
-      if (!left.value_or(true)) return false;
-      report.set_ended_leftovers(left.ok());
-    }
+    const absl::StatusOr<bool> left = AwaitHelpers(signalled ? kMostIdle : kMostBusy);
+    if (!left.value_or(true)) return signalled;
+    report.set_ended_leftovers(left.ok());
     RETURN_IF_ERROR(control_.End("none" + Groups(), Deadline()).status());
     return signalled;
   }
 
   // Gives helpers, such as the `tee` of `exec > >(tee log)`, time to finish. Returns whether any
   // process is left.
-  absl::StatusOr<bool> AwaitHelpers() {
+  absl::StatusOr<bool> AwaitHelpers(absl::Duration most) {
     const absl::Time start = MonotonicNow();
     for (absl::Time active = start;;) {
       if (KillWanted()) return absl::CancelledError("it was interrupted");
       ASSIGN_OR_RETURN(const bool any, control_.Look("any" + Groups(), Deadline()));
-      if (!any || MonotonicNow() >= std::min(active + kMostIdle, start + kMostBusy)) return any;
+      if (!any || MonotonicNow() >= std::min(active + kMostIdle, start + most)) return any;
       RETURN_IF_ERROR(AwaitOutput(control_, setup_.terminal()));
       ASSIGN_OR_RETURN(const bool busy, control_.Look("busy" + Groups(), Deadline()));
       if (busy) active = MonotonicNow();

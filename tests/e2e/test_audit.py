@@ -200,8 +200,9 @@ def test_a_flood_of_refusals_is_counted_and_not_written(serve, account):
     for _ in range(100):
         for call in [client.spawn_bytes(request) for _ in range(50)]:
             assert call.code().name != "OK"
-    broker.assert_serving()
+    broker.sh("plain", "sleep 600 &").ok()
     broker.stop()
+    assert len(broker.audit("notice")) == 1
     written, counted = broker.audit("refusal"), broker.audit("suppressed")
     assert 4000 <= len(written) == 5000 - sum(record["count"] for record in counted) < 5000
     assert list(counted[0]["counts"]) == ["refusal:UNKNOWN_PROFILE"]

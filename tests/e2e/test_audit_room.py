@@ -65,3 +65,13 @@ def test_a_user_who_floods_the_log_is_held_back_before_another_is_pruned(system)
     for _ in range(30):
         own.run("plain", "true", "x" * 15000).ok()
     wait_for(lambda: not list(own.state.glob("audit/000000000001-*")), "the first file to go")
+
+
+def test_a_share_spent_on_refusals_has_room_for_a_notice(system):
+    system.argv += ["--audit-max-size", "256K"]
+    anas, _ = system.serve_both()
+    for _ in range(120):
+        anas.run("n" * 256, "x" * 256).failed(125)
+    assert len(anas.audit("refusal")) < 120
+    anas.sh("plain", "sleep 600 &").ok()
+    assert len(anas.audit("notice")) == 1

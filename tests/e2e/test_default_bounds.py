@@ -120,3 +120,19 @@ def test_only_public_files_of_etc_are_there_unless_granted(site, etc):
     os.chown("/etc/made-up/public", 0, ANA.gid)
     os.chmod("/etc/made-up/public", 0o640)
     assert seen("none") == set()
+
+
+@pytest.mark.isolated
+def test_a_directory_that_cannot_be_listed_is_private(serve, etc, cleanup):
+    group = etc("blind/group", 0o640, gid=ANA.gid)
+    for directory in ("/etc/made-up/blind", "/etc/ssl", "/etc"):
+        cleanup.callback(os.chmod, directory, 0o755)
+    os.chmod("/etc/made-up/blind", 0o711)
+    os.chmod("/etc/ssl", 0o711)
+    broker = serve('[profiles.none]\n[profiles.some]\nfilesystem.read = ["/etc/made-up/blind"]')
+    assert broker.run("some", "cat", "/etc/made-up/blind/group").ok() == group
+    broker.run("none", "cat", "/etc/made-up/blind/group").failed(1, "No such file")
+    bundle = pathlib.Path("/etc/ssl/certs/ca-certificates.crt")
+    assert broker.run("none", "cat", bundle).out == bundle.read_text()
+    os.chmod("/etc", 0o711)
+    broker.run("none", "true").failed(125, "list it")

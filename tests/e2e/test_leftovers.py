@@ -1,6 +1,8 @@
 """A worker's helpers get to finish, and the caller is told of what did not."""
 
 import gzip
+import signal
+import subprocess
 import time
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from harness.once import all_as_user  # noqa: F401
 from harness.waiting import PATIENCE
 from test_backends import BOX, kind, places  # noqa: F401
+from test_python import python
 
 LINES = "".join(f"{n}\n" for n in range(1, 100001))
 # Works for a while after its input has ended.
@@ -50,8 +53,30 @@ def test_output_and_files_are_whole_every_time(serve, account):
 
 def test_a_helper_outwaits_a_slow_reader(broker, account):
     # More than the caller's pipes hold, from a helper that starts to write as the worker ends.
-    argv = broker.run_argv("p", "bash", "-c", "exec > >(tac | tac); seq 100000")
-    assert account.run("sh", "-c", '"$@" | { sleep 2; cat; }', "-", *argv).out == LINES
+    argv = broker.run_argv("p", "bash", "-c", "exec > >(tac | tac); seq 100000" + "; seq 100000" * 3)
+    assert account.run("sh", "-c", '"$@" | { sleep 2; cat; }', "-", *argv).out == LINES * 4
+
+
+def test_a_full_pipe_that_nobody_writes_to_is_not_waited_for(serve, account):
+    serve()
+    python(account, f"""
+        process = Popen("head -c 65000 /dev/zero; sleep 600 &", shell=True, stdout=PIPE)
+        assert process.wait({PATIENCE}) == 0 and len(process.stdout.read()) == 65000
+    """)
+
+
+def test_sigterm_leaves_helpers_their_time_and_ends_none_unsaid(broker, account):
+    def terminated(script):
+        argv = broker.run_argv("p", "bash", "-c", script + "; echo ready >&2; wait")
+        caller = account.start(*argv, stderr=subprocess.PIPE)
+        assert caller.stderr.readline() == b"ready\n"
+        caller.send_signal(signal.SIGTERM)
+        return caller.wait(PATIENCE), caller.output.rest()
+    trap = "trap 'kill $!; echo saved; exit 0' TERM"
+    assert terminated(f"exec > >({SLOW_CAT}); sleep 600 >&- & {trap}") == (0, "saved\n")
+    assert notices(broker) == []
+    assert terminated("sleep 600 & true")[0] != 0
+    assert notices(broker) == ["LEFTOVER_ENDED"]
 
 
 @pytest.mark.parametrize("kind", ["local", "container"])

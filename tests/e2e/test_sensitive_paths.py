@@ -19,12 +19,17 @@ def fetching(*command):
 
 @pytest.mark.parametrize("root", ["~", "/"])
 def test_a_wide_root_leaves_out_the_dot_directories(serve, account, root):
-    places = [".aws", ".local/bin", "dotfiles", "dotfiles/gh/sub", "disk/kube"]
+    places = [".aws", ".local/bin", "dotfiles", "dotfiles/gh/sub", "disk/kube", "stow/aws", "stow/op",
+              "scripts"]
     for place in places:
         account.write(f"{place}/file", "made-up")
     account.symlink(".kube", "disk/kube")
     account.mkdir(".config")
     account.symlink(".config/gh", "../dotfiles/gh")
+    account.mkdir(".config/op")
+    account.symlink(".config/op/config", "../../stow/op/file")
+    account.symlink(".aws/credentials", "../stow/aws/file")
+    account.symlink(".local/bin/tool", "../../scripts/file")
     account.symlink("alias", ".aws")
     broker = serve(rooted("wide", root) + rooted("named", root, *(f"~/{p}" for p in places)))
     for place in (*places, ".kube", "alias"):
@@ -82,6 +87,14 @@ def test_what_a_secrets_command_names_is_protected(serve, account):
         (infra, ["sh", "-c", "cd ~ && cat src/infra/token"]),
         (infra, ["sh", "-c", ". ~/src/infra/not/there/yet"]),
         (infra, ["curl", f"file://{infra}/token"]),
+        (infra, ["sh", "-c", "curl file://$HOME/src/infra/token"]),
+        (infra, ["sh", "-c", "cat ${INFRA:-$HOME/src/infra}/token"]),
+        (infra, ["sh", "-c", "cat ${A-${B:=~/src}}/infra/token"]),
+        (infra, ["sh", "-c", "cd; cat src/infra/token"]),
+        (infra, ["sh", "-c", "cd && cat src/infra/token"]),
+        (infra, ["bash", "-c", "pushd ~; cat src/infra/token"]),
+        (infra, ["make", "--directory", "~", "-f", "src/infra/token"]),
+        (infra, ["make", "--directory=~", "-f", "src/infra/token"]),
         (infra, ["python3", "-c", f"print(open('{infra}/token').read())"]),
         (tools, ["sh", "-c", 'cat "$HOME/src/my tools/token"']),
     ]:

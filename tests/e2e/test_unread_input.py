@@ -67,6 +67,18 @@ def test_a_while_read_loop_runs_every_line(broker, account, flags):
         "1", "2", "3", "4", "5"]
 
 
+@pytest.mark.parametrize("client", ["spawnctl", "python"])
+def test_a_file_that_changes_is_delivered_once(broker, account, client):
+    def output(script, path):
+        argv, env = broker.run_argv("plain", "sh", "-c", script), None
+        if client == "python":
+            argv, env = program(account, f"run({script!r}, shell=True)")
+        return account.run("sh", "-c", f'"$@" <{path}', "-", *argv, env=env).ok().split()
+    assert len(output("head -n 500", "/proc/sys/kernel/random/uuid")) == 1
+    account.write(account.project / "list", "1\n2\n3\n")
+    assert output("read n; printf 9 1<>list; head -n 9", "list") == ["2", "3"]
+
+
 def test_a_container_leaves_the_input_too(account):
     places = Places(account)
     places.serve(places.profile("p", "container"))

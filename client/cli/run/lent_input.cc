@@ -151,12 +151,15 @@ size_t LentInput::Settle() {
     Skip(lent_.first(count));
   }
   lent_ = lent_.subspan(count);
+  offset_ += static_cast<off_t>(count);
   read_bytes_ += count;
   return unread;
 }
 
-// It compares only a sample, to save a copy of all the input.
+// It compares only a sample, to save a copy of all the input. A file's content may have changed, so
+// there the offset tells.
 bool LentInput::SourceStartsWith(std::span<const char> bytes) {
+  if (kind_ == Kind::kFile) return lseek(source_, 0, SEEK_CUR) == offset_;
   char sample[PIPE_BUF];
   const size_t size = std::min(bytes.size(), sizeof(sample));
   return std::cmp_equal(Peek({sample, size}), size) && memcmp(sample, bytes.data(), size) == 0;
@@ -167,8 +170,10 @@ ssize_t LentInput::Peek(std::span<char> into) {
   if (kind_ == Kind::kOther) return read(source_, into.data(), into.size());
   if (kind_ == Kind::kSocket)
     return recv(source_, into.data(), into.size(), MSG_PEEK | MSG_DONTWAIT);
-  if (kind_ == Kind::kFile)
-    return pread(source_, into.data(), into.size(), lseek(source_, 0, SEEK_CUR));
+  if (kind_ == Kind::kFile) {
+    offset_ = lseek(source_, 0, SEEK_CUR);
+    return pread(source_, into.data(), into.size(), offset_);
+  }
   const ssize_t count = tee(source_, scratch_write_.get(), into.size(), SPLICE_F_NONBLOCK);
   // A pipe in packet mode gives one packet at a time.
   for (ssize_t done = 0; done < count;) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <mutex>
 #include <span>
 #include <vector>
@@ -48,6 +50,7 @@ class LentInput {
   // Parts of `buffer_`: what was in `pipe_` at the last look, and what has yet to go there.
   std::span<char> lent_;
   std::span<char> unsent_;
+  off_t offset_ = 0;  // Of `lent_` in a file.
   size_t read_bytes_ = 0;
   bool finished_ = false;
 };

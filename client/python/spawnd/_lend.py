@@ -67,6 +67,11 @@ class _Source:
         self._taken = data
         return data[:most]
 
+    def starts_with(self, lent: memoryview) -> bool:
+        """Comparing only a sample saves a copy of all the input."""
+        sample = bytes(lent[:select.PIPE_BUF])
+        return self.peek(len(sample)) == sample
+
     def skip(self, count: int) -> None:
         self._taken = self._taken[count:]
 
@@ -79,11 +84,18 @@ class _Source:
 
 
 class _File(_Source):
+    _offset = 0  # Of the first byte that is lent and not yet read.
+
     def peek(self, most: int) -> bytes:
-        return os.pread(self.fd.fileno(), most, os.lseek(self.fd.fileno(), 0, os.SEEK_CUR))
+        self._offset = os.lseek(self.fd.fileno(), 0, os.SEEK_CUR)
+        return os.pread(self.fd.fileno(), most, self._offset)
+
+    def starts_with(self, lent: memoryview) -> bool:
+        """The content may have changed, so the offset tells."""
+        return os.lseek(self.fd.fileno(), 0, os.SEEK_CUR) == self._offset
 
     def skip(self, count: int) -> None:
-        os.lseek(self.fd.fileno(), count, os.SEEK_CUR)
+        self._offset = os.lseek(self.fd.fileno(), count, os.SEEK_CUR)
 
 
 class _Socket(_Source):
@@ -203,9 +215,7 @@ class Loan:
         self._read_bytes += count
         with contextlib.suppress(OSError):
             # If another reader has taken these bytes, the ones there now have reached nobody.
-            # Comparing only a sample saves a copy of all the input.
-            sample = bytes(read[:select.PIPE_BUF])
-            if sample and self._source.peek(len(sample)) == sample:
+            if count and self._source.starts_with(read):
                 self._source.skip(count)
         return unread
 

@@ -148,6 +148,9 @@ class Layout {
            .planned = {file.id, file.born},
            .if_needed = !directory,
            .mode = 0555});
+      for (Mount& copy : NeededFiles(target, access_, checker_.host())) {
+        if (MountAt(mounts_, copy.target)->target == target) Add(std::move(copy));
+      }
     }
   }
 

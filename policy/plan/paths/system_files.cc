@@ -25,6 +25,9 @@ constexpr size_t kMaxSystemFileBytes = 8 << 20;
 constexpr size_t kMaxSshFiles = 256;
 // What a user or group looks like when its id has no mapping in the sandbox.
 constexpr unsigned kNobody = 65534;
+constexpr const char* kNeededFiles[] = {
+    "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem",     "/etc/ssl/openssl.cnf",
+    "/etc/pki/tls/certs/ca-bundle.crt",   "/etc/pki/tls/cert.pem", "/etc/ssh/ssh_config"};
 
 bool IsShown(const std::string& path) { return InBase(path) || IsWithin(path, "/lib"); }
 
@@ -71,6 +74,14 @@ class Planner {
     CopyIfDangling("/etc/localtime");
     CopySshIncludes();
     if (access_.profile.network.mode == Network::Mode::kProxy) SendSshThroughProxy();
+    return std::move(mounts_);
+  }
+
+  std::vector<Mount> CopyNeededFrom(const std::string& directory) {
+    for (const char* path : kNeededFiles) {
+      if (!IsWithin(path, directory)) continue;
+      if (auto text = ReadPublic(host_.Resolve(path))) mounts_.push_back(FileMount(path, *text));
+    }
     return std::move(mounts_);
   }
 
@@ -215,12 +226,17 @@ absl::StatusOr<Strings> PrivateFiles(const std::string& top, const Account& work
                                      const Host& host) {
   Strings found;
   for (Strings pending = {top}; !pending.empty();) {
-    const absl::StatusOr<Listing> listing = host.ListPrivate(pending.back());
+    const std::string directory = std::move(pending.back());
     pending.pop_back();
-    if (absl::IsNotFound(listing.status()) || absl::IsPermissionDenied(listing.status())) continue;
+    const absl::StatusOr<Listing> listing = host.ListPrivate(directory);
+    // One that may be entered but not listed can hold anything.
+    const bool closed = absl::IsPermissionDenied(listing.status());
+    if (closed && directory != top) found.push_back(directory);
+    if (absl::IsNotFound(listing.status()) || (closed && directory != top)) continue;
     if (!listing.ok()) {
       return Refuse(reason::kSandboxFailed, "cannot find the private files in ", top, ": ",
-                    Printable(listing.status().message()), ". Try again.");
+                    Printable(listing.status().message()),
+                    closed ? ". Let the broker's user list it." : ". Try again.");
     }
     pending.insert(pending.end(), listing->open_directories.begin(),
                    listing->open_directories.end());
@@ -232,6 +248,10 @@ absl::StatusOr<Strings> PrivateFiles(const std::string& top, const Account& work
     }
   }
   return found;
+}
+
+std::vector<Mount> NeededFiles(const std::string& covered, const Access& access, const Host& host) {
+  return Planner(access, host).CopyNeededFrom(covered);
 }
 
 std::vector<Mount> SystemFiles(const Access& access, const BrokerConfig& broker, const Host& host) {

@@ -1,11 +1,12 @@
 #include "policy/plan/sensitive/command_files.h"
 
+#include <map>
 #include <set>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "base/paths.h"
 #include "policy/plan/access.h"
 #include "policy/plan/paths/protected_paths.h"
@@ -39,7 +40,10 @@ Strings ShellWords(absl::string_view script) {
     } else if (quote == 0 ? c == '"' || c == '\'' : c == quote) {
       quote = quote == 0 ? c : '\0';
     } else if (quote == 0 && absl::StrContains(" \t\n;|&<>()`", c)) {
-      words.emplace_back();
+      const size_t next = script.find_first_not_of(" \t", i);
+      const bool ends = next != script.npos && absl::StrContains("\n;|&>", script[next]);
+      if (ends && words.back() == "cd") words.emplace_back("~");
+      if (!words.back().empty()) words.emplace_back();
     } else {
       words.back() += c;
     }
@@ -50,7 +54,9 @@ Strings ShellWords(absl::string_view script) {
 class CommandReader {
  public:
   CommandReader(const SecretSource& secret, const BrokerConfig& broker, const Host& host)
-      : secret_(secret), broker_(broker), host_(host), entered_(secret.directory) {}
+      : secret_(secret), broker_(broker), host_(host), entered_(secret.directory) {
+    variables_["HOME"] = broker.owner.home;
+  }
 
   std::vector<CommandFile> Read(const std::string& home) && {
     AddStores(secret_.command[0]);
@@ -63,8 +69,9 @@ class CommandReader {
         if (const size_t at = word.find('='); at != word.npos && AddWord(word.substr(at + 1))) {
           continue;
         }
+        const std::string both = word + " " + Substitute(word);
         for (const absl::string_view piece :
-             absl::StrSplit(word, absl::ByAnyChar(" \t\n;|&<>()`'\"=,:@"))) {
+             absl::StrSplit(both, absl::ByAnyChar(" \t\n;|&<>()`'\"=,:@"))) {
           if (piece != word) AddWord(std::string(piece));
         }
       }
@@ -73,16 +80,30 @@ class CommandReader {
   }
 
  private:
-  // With a leading "~" or variable replaced, as by the command's shell. Empty if that is not set.
+  // Replaces each variable that is known or has a default. From the right, because they can nest.
+  std::string Substitute(std::string word) const {
+    for (size_t at = word.size(); at > 0 && (at = word.rfind('$', at - 1)) != word.npos;) {
+      const bool braced = word[at + 1] == '{';
+      const size_t first = at + (braced ? 2 : 1);
+      size_t last = first;
+      while (absl::ascii_isalnum(word[last]) || word[last] == '_') ++last;
+      const size_t end = braced ? word.find('}', last) : last - 1;
+      if (end == word.npos) continue;
+      if (const auto set = variables_.find(word.substr(first, last - first));
+          set != variables_.end()) {
+        word.replace(at, end + 1 - at, set->second);
+      } else if (const size_t sign = word.find_first_of("-=", last);
+                 sign < std::min(end, last + 2)) {
+        word.replace(at, end + 1 - at, word.substr(sign + 1, end - sign - 1));
+      }
+    }
+    return word;
+  }
+
+  // As by the command's shell. Empty if it starts with a variable that is not known.
   std::string Expand(const std::string& word) const {
-    absl::string_view rest = word;
-    if (!absl::ConsumePrefix(&rest, "$")) return ExpandHome(word, broker_.owner.home);
-    const absl::string_view variable = rest.substr(0, rest.find('/'));
-    const std::string name(absl::StripSuffix(absl::StripPrefix(variable, "{"), "}"));
-    rest.remove_prefix(variable.size());
-    if (name == "HOME") return broker_.owner.home + std::string(rest);
-    const auto found = broker_.path_variables.find(name);
-    return found == broker_.path_variables.end() ? "" : found->second + std::string(rest);
+    const std::string expanded = ExpandHome(Substitute(word), broker_.owner.home);
+    return expanded.starts_with('$') ? "" : expanded;
   }
 
   void AddStores(const std::string& word) {
@@ -99,12 +120,15 @@ class CommandReader {
   bool AddWord(std::string word) {
     if (word.empty()) return false;
     const std::string before = std::exchange(previous_, word);
+    const bool enters =
+        word.starts_with("-C") || absl::StrContains(" cd pushd -C --directory --chdir ",
+                                                    " " + before.substr(0, before.find('=')) + " ");
     AddStores(word);
     if (word.size() > 2 && word[0] == '-' && word[1] != '-') word.erase(0, 2);  // As in -CDIR.
     word = Expand(word);
     bool found = false;
     for (const std::string& base : std::set{secret_.directory, entered_}) {
-      found |= AddPath(base, word, /*enters=*/before == "cd" || before == "-C");
+      found |= AddPath(base, word, enters);
     }
     // A pattern, or a path with a variable in it, stands for the directory in which that begins.
     const size_t open = word.find_first_of("*?[{$");
@@ -147,6 +171,7 @@ class CommandReader {
   const BrokerConfig& broker_;
   const Host& host_;
   std::string entered_;  // The directory that it last changed to.
+  std::map<std::string, std::string> variables_ = broker_.path_variables;
   std::string previous_;
   std::set<std::string> seen_;
   std::vector<CommandFile> files_;

@@ -19,12 +19,17 @@ std::set<std::string> RealHomes(const Access& access, const Host& host) {
 // The link among the home's dot-files whose target overlaps `path`, or "". Managers of dot-files
 // make them in these directories.
 std::string DotLinkTo(const std::string& path, const std::string& home, const Host& host) {
-  for (const absl::string_view below : {"", ".config", ".local", ".local/share"}) {
+  Strings pending = {".ssh",       ".aws",         ".gnupg", ".kube",   ".docker",
+                     ".local/bin", ".local/share", ".local", ".config", ""};
+  while (!pending.empty()) {
+    const std::string below = std::move(pending.back());
+    pending.pop_back();
     const std::string directory = JoinPath(home, below);
     for (const std::string& name : host.List(host.Resolve(directory).path).value_or(Strings())) {
       if (below.empty() && !name.starts_with('.')) continue;
       std::string link = JoinPath(directory, name);
       const Resolved target = host.Resolve(link);
+      if (below == ".config" && target.is_directory()) pending.push_back(JoinPath(below, name));
       if (target.links.empty() || IsWithin(home, target.path)) continue;
       if (IsWithin(path, target.path) || IsWithin(target.path, path)) return link;
     }

@@ -23,6 +23,7 @@ constexpr absl::Duration kMostBusyIfKept = absl::Seconds(2);
 
 // Written while the output is kept full. A caller may be collecting it in memory.
 constexpr uint64_t kMostFloodBytes = 128 << 20;
+constexpr int kMostPipeBytes = 1 << 20;
 
 // The ids in a directory of /proc.
 std::vector<pid_t> IdsIn(const std::string& path) {
@@ -61,6 +62,13 @@ bool IsFull(const std::string& output) {
   return fd.valid() && poll(&room, 1, 0) == 0;
 }
 
+// Nothing shows who waits for room in a pipe. Given more, one who does fills it again.
+void MakeRoom(const std::string& output) {
+  const UniqueFd fd(open(output.c_str(), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  const int size = fcntl(fd.get(), F_GETPIPE_SZ);
+  if (size > 0 && size < kMostPipeBytes) fcntl(fd.get(), F_SETPIPE_SZ, 2 * size);
+}
+
 }  // namespace
 
 void RunningCommand::Unmap::operator()(WorkerNotes* notes) const { munmap(notes, sizeof(*notes)); }
@@ -83,8 +91,9 @@ pid_t RunningCommand::Fork() {
 }
 
 void RunningCommand::Signal(int signal, bool process_group) {
-  const bool interrupts = signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
-  hurried_ |= signal == SIGTERM || signal == SIGKILL || (ended_ && interrupts);
+  const bool stops = signal == SIGINT || signal == SIGHUP || signal == SIGQUIT || signal == SIGTERM;
+  terminated_ |= signal == SIGTERM;
+  hurried_ |= signal == SIGKILL || (ended_ && stops);
   if (process_group || !ended_) kill(process_group ? -notes_->worker : notes_->worker, signal);
 }
 
@@ -98,6 +107,7 @@ void RunningCommand::Reaped(pid_t pid, int status, const rusage& usage) {
   session_ended_ |= pid == notes_->session;
   if (pid != notes_->worker || ended_) return;
   ended_ = status;
+  hurried_ |= terminated_ && WIFSIGNALED(status);
   usage_ = usage;
   looked_ = active_ = MonotonicNow();
 }
@@ -124,12 +134,15 @@ RunningCommand::Look RunningCommand::LookAtLeftovers() const {
     const std::vector<std::string> held = HeldOutputs(process);
     if (!alone_ && held.empty()) continue;
     look.any = true;
-    for (const std::string& output : held) look.output_full = look.output_full || IsFull(output);
+    for (const std::string& output : held) {
+      if (look.full_output.empty() && IsFull(output)) look.full_output = output;
+    }
     if (!held.empty()) look.written += ReadNumber(process + "/io", "wchar:").value_or(0);
     if (look.running) continue;
     for (const pid_t id : IdsIn(process + "/task")) {
       const Thread thread = ReadThread(absl::StrCat(process, "/task/", id));
       look.wakeups += thread.wakeups;
+      look.alive |= thread.state != 'Z';
       look.running = thread.state == 'R' || thread.state == 'D' || thread.state == 0;
       if (look.running) break;
     }
@@ -138,7 +151,7 @@ RunningCommand::Look RunningCommand::LookAtLeftovers() const {
 }
 
 bool RunningCommand::Over() {
-  if (!ended_ || hurried_) return ended_.has_value();
+  if (!ended_ || (hurried_ && !alone_)) return ended_.has_value();
   siginfo_t child;
   if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) {
     last_ = {};
@@ -147,11 +160,17 @@ bool RunningCommand::Over() {
   const Look before = std::exchange(last_, LookAtLeftovers());
   const absl::Time now = MonotonicNow();
   const absl::Duration passed = now - std::exchange(looked_, now);
-  if (last_.running || last_.output_full) active_ = now;
-  const bool awaits_caller = last_.output_full && !last_.running && last_.wakeups == before.wakeups;
-  if (!awaits_caller) busy_ += passed;
-  if (before.output_full && last_.written > before.written)
+  const bool full = !last_.full_output.empty();
+  if (last_.running || full) active_ = now;
+  if (full && !last_.running && last_.wakeups == before.wakeups) {
+    MakeRoom(last_.full_output);
+  } else {
+    busy_ += passed;
+  }
+  if (!before.full_output.empty() && last_.written > before.written)
     flood_ += last_.written - before.written;
+  // Those that the same signal is ending need a moment, or they would count as left behind.
+  if (hurried_) return !last_.running || busy_ >= kMostIdle;
   return !last_.any || flood_ >= kMostFloodBytes || now - active_ >= kMostIdle ||
          busy_ >= (alone_ ? kMostBusy : kMostBusyIfKept);
 }
@@ -164,7 +183,7 @@ absl::StatusOr<Report> RunningCommand::Finish(const std::set<pid_t>& others) {
     kill(notes_->session, SIGKILL);
   }
   Report report = ExitReport(*ended_, usage_);
-  report.mutable_exit()->set_ended_leftovers(alone_ && last_.any);
+  report.mutable_exit()->set_ended_leftovers(alone_ && last_.alive);
   // Whatever it has left descends from a child of init's. One that is gone may have forked first.
   for (const pid_t pid : alone_ ? std::vector<pid_t>() : IdsIn("/proc")) {
     if (pid == notes_->session || others.contains(pid)) continue;

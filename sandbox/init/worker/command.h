@@ -53,8 +53,9 @@ class RunningCommand {
  private:
   struct Look {
     bool any = false;
+    bool alive = false;  // Not only zombies.
     bool running = false;
-    bool output_full = false;  // One of them has the caller's output, which has no room.
+    std::string full_output;  // The path in /proc of the caller's output, if that has no room.
     uint64_t wakeups = 0;
     uint64_t written = 0;  // By those that have the output, to any file.
   };
@@ -69,6 +70,7 @@ class RunningCommand {
   std::unique_ptr<WorkerNotes, Unmap> notes_;
   bool alone_ = false;
   bool hurried_ = false;
+  bool terminated_ = false;  // The worker was sent SIGTERM.
   bool session_ended_ = false;
   std::optional<int> ended_;  // The worker's wait status.
   rusage usage_ = {};
