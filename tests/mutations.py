@@ -235,7 +235,7 @@ MUTATIONS = (
     Mutation(
         "slow-reader", "Work is kept", "a helper that waits for the caller is not idle",
         "sandbox/init/worker/command.cc",
-        "if (last_.running || full)", "if (last_.running)",
+        "if (last_.running || last_.output_full)", "if (last_.running)",
         "test_leftovers.py::test_a_helper_outwaits_a_slow_reader[local]",
         "assert", program="spawnd-launcher"),
     Mutation(

@@ -24,7 +24,7 @@ absl::Duration CostOf(size_t bytes, uint64_t room) {
 bool AuditBudget::Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind,
                         bool fit) {
   const absl::Time now = MonotonicNow();
-  auto& budgets = IsNotice(kind) ? notices_full_at_ : full_at_;
+  auto& budgets = kind.starts_with("notice:") ? notices_full_at_ : full_at_;
   std::erase_if(budgets, [now](const auto& entry) { return entry.second <= now; });
   if (!budgets.contains(uid) && budgets.size() >= kMaxBudgets) uid = kOthers;
   absl::Time& full_at = budgets.try_emplace(uid, now).first->second;

@@ -22,8 +22,6 @@ class AuditBudget {
     std::map<std::string, uint64_t> counts;  // By kind.
   };
 
-  static bool IsNotice(const std::string& kind) { return kind.starts_with("notice:"); }
-
   // Whether `uid` may write a record of `bytes`, which must also `fit` elsewhere. If not, it is
   // counted as one of `kind`.
   bool Spend(uid_t uid, const std::string& user, size_t bytes, const std::string& kind, bool fit);

@@ -62,7 +62,7 @@ void AuditStore::NoteIfAffordable(absl::string_view fields, const PolicyVersion*
   const uid_t payer =
       kind.ends_with(std::string(reason::kCallerNotAllowed.name)) ? AuditBudget::kOthers : uid;
   const bool fit = Debt(payer, fields.size()) <=
-                   (AuditBudget::IsNotice(kind) ? kNoticeCredit : absl::ZeroDuration());
+                   (kind.starts_with("notice:") ? kNoticeCredit : absl::ZeroDuration());
   if (!budget_.Spend(uid, user, fields.size(), kind, fit)) return;
   if (WriteLocked(fields, policy, /*strict=*/false).ok()) Charge(payer, fields.size());
 }

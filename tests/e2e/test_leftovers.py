@@ -53,7 +53,7 @@ def test_output_and_files_are_whole_every_time(serve, account):
 
 def test_a_helper_outwaits_a_slow_reader(broker, account):
     # More than the caller's pipes hold, from a helper that starts to write as the worker ends.
-    argv = broker.run_argv("p", "bash", "-c", "exec > >(tac | tac); seq 100000" + "; seq 100000" * 3)
+    argv = broker.run_argv("p", "bash", "-c", "exec > >(tac | tac)" + "; seq 100000" * 4)
     assert account.run("sh", "-c", '"$@" | { sleep 2; cat; }', "-", *argv).out == LINES * 4
 
 

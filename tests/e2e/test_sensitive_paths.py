@@ -19,8 +19,8 @@ def fetching(*command):
 
 @pytest.mark.parametrize("root", ["~", "/"])
 def test_a_wide_root_leaves_out_the_dot_directories(serve, account, root):
-    places = [".aws", ".local/bin", "dotfiles", "dotfiles/gh/sub", "disk/kube", "stow/aws", "stow/op",
-              "scripts"]
+    places = [".aws", ".local/bin", "dotfiles", "dotfiles/gh/sub", "disk/kube",
+              "stow/aws", "stow/op", "scripts"]
     for place in places:
         account.write(f"{place}/file", "made-up")
     account.symlink(".kube", "disk/kube")

@@ -148,8 +148,11 @@ class Layout {
            .planned = {file.id, file.born},
            .if_needed = !directory,
            .mode = 0555});
-      for (Mount& copy : NeededFiles(target, access_, checker_.host())) {
-        if (MountAt(mounts_, copy.target)->target == target) Add(std::move(copy));
+      // A directory that cannot be listed may hold public files that programs need.
+      for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/openssl.cnf",
+                               "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssh/ssh_config"}) {
+        if (!IsWithin(path, target) || MountAt(mounts_, path)->target != target) continue;
+        if (auto text = PublicText(path, access_, checker_.host())) Add(FileMount(path, *text));
       }
     }
   }

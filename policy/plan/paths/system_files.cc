@@ -25,9 +25,6 @@ constexpr size_t kMaxSystemFileBytes = 8 << 20;
 constexpr size_t kMaxSshFiles = 256;
 // What a user or group looks like when its id has no mapping in the sandbox.
 constexpr unsigned kNobody = 65534;
-constexpr const char* kNeededFiles[] = {
-    "/etc/ssl/certs/ca-certificates.crt", "/etc/ssl/cert.pem",     "/etc/ssl/openssl.cnf",
-    "/etc/pki/tls/certs/ca-bundle.crt",   "/etc/pki/tls/cert.pem", "/etc/ssh/ssh_config"};
 
 bool IsShown(const std::string& path) { return InBase(path) || IsWithin(path, "/lib"); }
 
@@ -77,12 +74,13 @@ class Planner {
     return std::move(mounts_);
   }
 
-  std::vector<Mount> CopyNeededFrom(const std::string& directory) {
-    for (const char* path : kNeededFiles) {
-      if (!IsWithin(path, directory)) continue;
-      if (auto text = ReadPublic(host_.Resolve(path))) mounts_.push_back(FileMount(path, *text));
+  // Only what any user may read: the broker can read more than that.
+  std::optional<std::string> ReadPublic(const Resolved& file) const {
+    if ((file.mode & S_IROTH) == 0 || !AnyoneMayEnter(Dirname(file.path)) || IsHidden(file.path)) {
+      return std::nullopt;
     }
-    return std::move(mounts_);
+    absl::StatusOr<std::string> content = host_.Read(file.path, kMaxSystemFileBytes);
+    return content.ok() ? std::optional(*std::move(content)) : std::nullopt;
   }
 
  private:
@@ -100,15 +98,6 @@ class Planner {
            std::any_of(hidden.begin(), hidden.end(), [&](const std::string& each) {
              return IsWithin(path, host_.Resolve(each).path);
            });
-  }
-
-  // Only what any user may read: the broker can read more than that.
-  std::optional<std::string> ReadPublic(const Resolved& file) const {
-    if ((file.mode & S_IROTH) == 0 || !AnyoneMayEnter(Dirname(file.path)) || IsHidden(file.path)) {
-      return std::nullopt;
-    }
-    absl::StatusOr<std::string> content = host_.Read(file.path, kMaxSystemFileBytes);
-    return content.ok() ? std::optional(*std::move(content)) : std::nullopt;
   }
 
   // Puts `content` where the sandbox will look for `path`.
@@ -250,8 +239,8 @@ absl::StatusOr<Strings> PrivateFiles(const std::string& top, const Account& work
   return found;
 }
 
-std::vector<Mount> NeededFiles(const std::string& covered, const Access& access, const Host& host) {
-  return Planner(access, host).CopyNeededFrom(covered);
+std::optional<std::string> PublicText(const char* path, const Access& access, const Host& host) {
+  return Planner(access, host).ReadPublic(host.Resolve(path));
 }
 
 std::vector<Mount> SystemFiles(const Access& access, const BrokerConfig& broker, const Host& host) {

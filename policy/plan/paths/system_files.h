@@ -20,7 +20,7 @@ absl::StatusOr<Strings> PrivateFiles(const std::string& top, const Account& work
 // resolv.conf, localtime and the ssh client's configuration.
 std::vector<Mount> SystemFiles(const Access& access, const BrokerConfig& broker, const Host& host);
 
-// Copies of the public files that programs need from a directory of /etc that is `covered`.
-std::vector<Mount> NeededFiles(const std::string& covered, const Access& access, const Host& host);
+// The content of a file that any user may read, and that the profile does not hide.
+std::optional<std::string> PublicText(const char* path, const Access& access, const Host& host);
 
 }  // namespace spawnd::policy

@@ -54,11 +54,10 @@ Strings ShellWords(absl::string_view script) {
 class CommandReader {
  public:
   CommandReader(const SecretSource& secret, const BrokerConfig& broker, const Host& host)
-      : secret_(secret), broker_(broker), host_(host), entered_(secret.directory) {
-    variables_["HOME"] = broker.owner.home;
-  }
+      : secret_(secret), broker_(broker), host_(host), entered_(secret.directory) {}
 
   std::vector<CommandFile> Read(const std::string& home) && {
+    variables_["HOME"] = broker_.owner.home;
     AddStores(secret_.command[0]);
     for (size_t i = 1; i < secret_.command.size(); ++i) {
       const std::string argument = ExpandHome(secret_.command[i], home);
@@ -69,9 +68,8 @@ class CommandReader {
         if (const size_t at = word.find('='); at != word.npos && AddWord(word.substr(at + 1))) {
           continue;
         }
-        const std::string both = word + " " + Substitute(word);
-        for (const absl::string_view piece :
-             absl::StrSplit(both, absl::ByAnyChar(" \t\n;|&<>()`'\"=,:@"))) {
+        for (const absl::string_view piece : absl::StrSplit(
+                 word + " " + Substitute(word), absl::ByAnyChar(" \t\n;|&<>()`'\"=,:@"))) {
           if (piece != word) AddWord(std::string(piece));
         }
       }
@@ -89,13 +87,11 @@ class CommandReader {
       while (absl::ascii_isalnum(word[last]) || word[last] == '_') ++last;
       const size_t end = braced ? word.find('}', last) : last - 1;
       if (end == word.npos) continue;
-      if (const auto set = variables_.find(word.substr(first, last - first));
-          set != variables_.end()) {
-        word.replace(at, end + 1 - at, set->second);
-      } else if (const size_t sign = word.find_first_of("-=", last);
-                 sign < std::min(end, last + 2)) {
-        word.replace(at, end + 1 - at, word.substr(sign + 1, end - sign - 1));
-      }
+      const auto set = variables_.find(word.substr(first, last - first));
+      const size_t sign = word.find_first_of("-=", last);
+      const bool known = set != variables_.end();
+      if (!known && sign >= std::min(end, last + 2)) continue;
+      word.replace(at, end + 1 - at, known ? set->second : word.substr(sign + 1, end - sign - 1));
     }
     return word;
   }

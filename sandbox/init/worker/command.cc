@@ -23,7 +23,6 @@ constexpr absl::Duration kMostBusyIfKept = absl::Seconds(2);
 
 // Written while the output is kept full. A caller may be collecting it in memory.
 constexpr uint64_t kMostFloodBytes = 128 << 20;
-constexpr int kMostPipeBytes = 1 << 20;
 
 // The ids in a directory of /proc.
 std::vector<pid_t> IdsIn(const std::string& path) {
@@ -56,17 +55,13 @@ Thread ReadThread(const std::string& directory) {
   return thread;
 }
 
-bool IsFull(const std::string& output) {
+// Nothing shows who waits for room in a pipe. If it may `grow`, one who does fills it again.
+bool IsFull(const std::string& output, bool grow) {
   const UniqueFd fd(open(output.c_str(), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
   pollfd room = {fd.get(), POLLOUT};
-  return fd.valid() && poll(&room, 1, 0) == 0;
-}
-
-// Nothing shows who waits for room in a pipe. Given more, one who does fills it again.
-void MakeRoom(const std::string& output) {
-  const UniqueFd fd(open(output.c_str(), O_WRONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
-  const int size = fcntl(fd.get(), F_GETPIPE_SZ);
-  if (size > 0 && size < kMostPipeBytes) fcntl(fd.get(), F_SETPIPE_SZ, 2 * size);
+  const bool full = fd.valid() && poll(&room, 1, 0) == 0;
+  if (full && grow) fcntl(fd.get(), F_SETPIPE_SZ, 2 * fcntl(fd.get(), F_GETPIPE_SZ));
+  return full;
 }
 
 }  // namespace
@@ -134,15 +129,12 @@ RunningCommand::Look RunningCommand::LookAtLeftovers() const {
     const std::vector<std::string> held = HeldOutputs(process);
     if (!alone_ && held.empty()) continue;
     look.any = true;
-    for (const std::string& output : held) {
-      if (look.full_output.empty() && IsFull(output)) look.full_output = output;
-    }
+    for (const auto& output : held) look.output_full |= IsFull(output, last_.stalled);
     if (!held.empty()) look.written += ReadNumber(process + "/io", "wchar:").value_or(0);
     if (look.running) continue;
     for (const pid_t id : IdsIn(process + "/task")) {
       const Thread thread = ReadThread(absl::StrCat(process, "/task/", id));
       look.wakeups += thread.wakeups;
-      look.alive |= thread.state != 'Z';
       look.running = thread.state == 'R' || thread.state == 'D' || thread.state == 0;
       if (look.running) break;
     }
@@ -160,17 +152,13 @@ bool RunningCommand::Over() {
   const Look before = std::exchange(last_, LookAtLeftovers());
   const absl::Time now = MonotonicNow();
   const absl::Duration passed = now - std::exchange(looked_, now);
-  const bool full = !last_.full_output.empty();
-  if (last_.running || full) active_ = now;
-  if (full && !last_.running && last_.wakeups == before.wakeups) {
-    MakeRoom(last_.full_output);
-  } else {
-    busy_ += passed;
-  }
-  if (!before.full_output.empty() && last_.written > before.written)
+  if (last_.running || last_.output_full) active_ = now;
+  last_.stalled = last_.output_full && !last_.running && last_.wakeups == before.wakeups;
+  if (!last_.stalled || hurried_) busy_ += passed;
+  if (before.output_full && last_.written > before.written)
     flood_ += last_.written - before.written;
   // Those that the same signal is ending need a moment, or they would count as left behind.
-  if (hurried_) return !last_.running || busy_ >= kMostIdle;
+  if (hurried_ && busy_ >= kMostIdle) return true;
   return !last_.any || flood_ >= kMostFloodBytes || now - active_ >= kMostIdle ||
          busy_ >= (alone_ ? kMostBusy : kMostBusyIfKept);
 }
@@ -183,7 +171,7 @@ absl::StatusOr<Report> RunningCommand::Finish(const std::set<pid_t>& others) {
     kill(notes_->session, SIGKILL);
   }
   Report report = ExitReport(*ended_, usage_);
-  report.mutable_exit()->set_ended_leftovers(alone_ && last_.alive);
+  report.mutable_exit()->set_ended_leftovers(alone_ && last_.any);
   // Whatever it has left descends from a child of init's. One that is gone may have forked first.
   for (const pid_t pid : alone_ ? std::vector<pid_t>() : IdsIn("/proc")) {
     if (pid == notes_->session || others.contains(pid)) continue;

@@ -53,9 +53,9 @@ class RunningCommand {
  private:
   struct Look {
     bool any = false;
-    bool alive = false;  // Not only zombies.
     bool running = false;
-    std::string full_output;  // The path in /proc of the caller's output, if that has no room.
+    bool output_full = false;  // One of them has the caller's output, which has no room.
+    bool stalled = false;      // And none has run since the look before.
     uint64_t wakeups = 0;
     uint64_t written = 0;  // By those that have the output, to any file.
   };
