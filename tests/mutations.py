@@ -63,13 +63,41 @@ MUTATIONS = (
         "Result(code=0"),
     Mutation(
         "running-holder", "Safe workspace", "a writer stays out while credentials are in use",
-        "broker/state/projects.cc", "if (!idle) {", "if (false && !idle) {",
+        "broker/state/projects.cc", "if (!turn.Reserve(mark.name)) {", "if (false) {",
         "test_shared_projects.py::test_a_named_sandbox_counts_as_running_until_it_ends[user]",
         "Result(code=0"),
     Mutation(
         "records-version", "Safe workspace", "a repeated command sees another broker's records",
-        "broker/state/projects.cc", "admitted_[key] == version;", "admitted_.contains(key);",
+        "broker/state/projects.cc", "return times[1].tv_sec;", "return 0;",
         "test_shared_projects.py::test_another_brokers_writer_stops_a_repeated_command[user]",
+        "Result(code=0"),
+    Mutation(
+        "remade-directory", "Safe workspace", "a directory that git makes again keeps its writers",
+        "broker/state/projects.cc", 'return DirectoryAt(path + "/.git").exists();',
+        "return path.empty();",
+        "test_shared_projects.py::test_a_directory_that_git_makes_again_keeps_its_writers[user-.]",
+        "Result(code=0"),
+    Mutation(
+        "shared-claim", "Safe workspace", "a failed spawn leaves a record that another relies on",
+        "broker/state/projects.cc", "if (left == 0) unlink", "if (left >= 0) unlink",
+        "test_shared_projects.py::test_a_failed_spawn_leaves_the_records_of_others[user]",
+        "Result(code=0"),
+    Mutation(
+        "probe-label", "Safe workspace", "a worker cannot pass for the probe of policy verify",
+        "broker/spawn/spawner.cc", "plan.access.caller.parent == nullptr;", "true;",
+        "test_shared_projects.py::test_the_label_of_verify_is_no_way_around_the_records[user]",
+        "Result(code=0"),
+    Mutation(
+        "used-grant", "Safe workspace", "a grant counts as a place that its profile uses",
+        "broker/state/projects.cc", "if (!credentials.empty()) RETURN",
+        "if (!credentials.empty() && top.path == plan.workspace.path()) RETURN",
+        "test_shared_projects.py::test_a_grant_counts_as_a_place_in_use[user-path]",
+        "Result(code=0"),
+    Mutation(
+        "later-locks", "Safe workspace", "a named sandbox keeps its later commands' locks",
+        "broker/sandboxes/managed_sandbox.cc", "if (named()) locks_.emplace",
+        "if (named() && !opened_) locks_.emplace",
+        "test_shared_projects.py::test_a_named_sandbox_keeps_what_a_later_command_brought[user]",
         "Result(code=0"),
     Mutation(
         "policy-home", "Own secrets", "each policy file has its own homes",

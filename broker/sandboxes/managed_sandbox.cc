@@ -90,12 +90,11 @@ void ManagedSandbox::Note(const SandboxRequest& request) {
   latest_.sandbox_id = named() ? id_ : "";
   latest_.workspace = request.record.workspace;
   callers_secrets_ = request.callers_secrets;
-  const size_t known = latest_.secret_names.size();
   for (const std::string& name : request.record.secret_names) {
     if (!absl::c_linear_search(latest_.secret_names, name)) latest_.secret_names.push_back(name);
   }
-  if (named() && (locks_.empty() || latest_.secret_names.size() > known))
-    locks_.push_back(request.locks);
+  for (const auto& [name, timed] : request.lock_names)
+    if (named()) locks_.emplace(name, request.locks);
   for (const std::string& name : request.record.plan->offered) {
     if (offered_.size() < kMaxOffered) offered_.insert(name);
   }

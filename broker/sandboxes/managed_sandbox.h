@@ -28,6 +28,7 @@ struct SandboxRequest {
   std::unique_ptr<Runtime> prepared;
   // Tells every broker that its home and projects are in use. A named sandbox keeps it.
   std::shared_ptr<const void> locks;
+  const std::map<std::string, bool>& lock_names;
   SharedCovers covers;  // What a new sandbox is built with. May be null.
 };
 
@@ -140,7 +141,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   SpawnRecord latest_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> offered_ ABSL_GUARDED_BY(mutex_);
   SharedCovers covers_ ABSL_GUARDED_BY(mutex_);
-  std::vector<std::shared_ptr<const void>> locks_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, std::shared_ptr<const void>> locks_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_use_ ABSL_GUARDED_BY(mutex_);
   absl::Time idle_since_ ABSL_GUARDED_BY(mutex_);

@@ -221,11 +221,16 @@ absl::StatusOr<v1::ShareResponse> Queries::Share(const Caller& caller,
   ASSIGN_OR_RETURN(const auto protected_paths, loaded->planner().ProtectedPaths(access));
   const Impersonation rights(access, config);
   const policy::PathChecker checker(access, config, *protected_paths, rights.views(), "");
-  ASSIGN_OR_RETURN(const policy::WorkspacePlan workspace,
-                   policy::PlanWorkspace(access, {.cwd = directory}, checker));
+  const auto planned = policy::PlanWorkspace(access, {.cwd = directory}, checker);
+  policy::WorkspacePlan workspace = planned.value_or(policy::WorkspacePlan());
+  // A grant may be a file, lie outside the roots, or be only a part of a work tree.
+  const policy::Resolved named = rights.views().caller.Resolve(directory);
+  if (named.exists() && named.links.empty() && checker.CheckExposure(named.path, {}).ok())
+    workspace.trees.push_back(named);
   v1::ShareResponse response;
   response.set_project(ToUtf8(workspace.path()));
   RETURN_IF_ERROR(AsRefusal(projects.Share(access, workspace.trees, [&](const auto& writers) {
+    if (writers.empty() && !planned.ok()) return planned.status();
     response.mutable_profiles()->Add(writers.begin(), writers.end());
     return audit.Change("share", loaded->version().get(), caller, request.profile(),
                         {{"project", workspace.path()}, {"profiles", absl::StrJoin(writers, " ")}});

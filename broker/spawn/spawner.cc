@@ -55,6 +55,14 @@ policy::Strings BlankTokens(const policy::Strings& argv) {
   return blanked;
 }
 
+// That of `policy verify`, which leaves nothing in a project. A caller that is no worker is taken
+// at its word, since it could as well share the project.
+bool IsProbe(const policy::SpawnPlan& plan) {
+  const auto label = plan.labels.find("spawnctl");
+  return label != plan.labels.end() && label->second == "policy verify" && plan.sandbox.empty() &&
+         plan.access.caller.parent == nullptr;
+}
+
 v1::Notice LeftoversNotice() {
   v1::Notice notice;
   notice.set_reason("LEFTOVER_ENDED");
@@ -140,7 +148,7 @@ class Spawn {
     // An old policy and its cache must not last as long as a worker does.
     const auto loaded = std::exchange(loaded_, nullptr);
     RETURN_IF_ERROR(
-        AsRefusal(parts_.projects.Enter(loaded->policy(), plan(), environment_, *locks_)));
+        AsRefusal(parts_.projects.Enter(loaded->policy(), plan(), environment_, *locks_, entry_)));
     return AsRefusal(parts_.homes.RemoveOldCopies(plan()));
   }
 
@@ -198,6 +206,7 @@ class Spawn {
                               .on_denied = std::bind_front(&Spawn::Deny, this),
                               .prepared = prepared != nullptr ? prepared->TakeRuntime() : nullptr,
                               .locks = locks_,
+                              .lock_names = locks_->names(),
                               .covers = covers_};
     ASSIGN_OR_RETURN(use_, parts_.sandboxes.Acquire(request, limit_, wait_));
     const bool is_new = prepared == nullptr && (use_->created || plan().sandbox.empty());
@@ -243,6 +252,11 @@ class Spawn {
   absl::Status Run(const audit::Recorded& recorded) {
     absl::StatusOr<SandboxUse::Running> running =
         use_->Run(recorded, worker_spec_, std::exchange(environment_, {}).ToBlock());
+    // Any other failure may have come after execve.
+    const std::string why = ReasonOf(running.status());
+    const bool ran = why != reason::kCommandNotFound.name && why != reason::kLimitExceeded.name &&
+                     why != reason::kCommandNotExecutable.name;
+    if (ran && !IsProbe(plan())) parts_.projects.Settle(caller_.uid, entry_, true).IgnoreError();
     if (!running.ok()) return ExplainStartFailure(running.status(), *record_);
     record_->pid = running->worker.pid;
     supervisor_.emplace(*record_, use_->sandbox(), running->job, call_->cancelled, parts_.stopping);
@@ -334,6 +348,7 @@ class Spawn {
   void Finish(const absl::StatusOr<v1::Exited>& outcome) {
     // First, so that a caller who has seen the end can use the place again.
     place_.reset();
+    parts_.projects.Settle(caller_.uid, entry_, /*wrote=*/false).IgnoreError();
     locks_.reset();
     if (use_ != nullptr) use_->sandbox().Silence(record_->id);
     call_->Finish(outcome);
@@ -408,6 +423,7 @@ class Spawn {
   std::shared_ptr<const Redactor> secrets_ = call_->peer.secrets;
   std::atomic<size_t> denials_ = 0;
   std::shared_ptr<InUse> locks_ = std::make_shared<InUse>(parts_.config, caller_.uid);
+  Projects::Entry entry_;
   // Before the sandbox, so that it outlasts the worker.
   std::unique_ptr<GuardSession> guard_;
   SharedCovers covers_;

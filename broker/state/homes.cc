@@ -83,8 +83,7 @@ absl::Status Homes::RemoveOldCopies(const policy::SpawnPlan& plan) const {
 }
 
 absl::Status Homes::SetAside(const std::string& profile, const std::string& path) const {
-  const std::string to =
-      absl::StrCat(Dirname(path), "/", profile, tag_, "@", absl::GetCurrentTimeNanos());
+  const auto to = absl::StrCat(Dirname(path), "/", profile, tag_, "@", absl::GetCurrentTimeNanos());
   return Check(rename(path.c_str(), to.c_str()), "cannot set ", path, " aside");
 }
 
@@ -151,8 +150,7 @@ absl::Status Homes::Replace(policy::Access access, bool restore,
                             absl::FunctionRef<absl::Status()> record) const {
   const std::string& profile = access.profile.name;
   ASSIGN_OR_RETURN(const Turn turn, Turn::Take(config_, access.caller.uid));
-  ASSIGN_OR_RETURN(const bool unused, turn.Reserve(profile + tag_));
-  if (!unused) {
+  if (!turn.Reserve(profile + tag_)) {
     return Refuse(reason::kHomeInUse, "a worker or a named sandbox of profile ", Quoted(profile),
                   " is using its home. End it first: `spawnctl ps` lists those of one broker.");
   }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/daemon/event.h"
 #include "base/daemon/mutex.h"
 #include "base/digest/digest.h"
 #include "base/files.h"
@@ -26,11 +27,22 @@ std::string RecordsOf(const policy::BrokerConfig& config, uid_t caller) {
   return absl::StrCat(config.state_dir, "/projects/", caller, "/");
 }
 
-// Another's lock is an Unavailable error, unless `command` waits.
-absl::Status LockByte(int fd, absl::string_view name, short type, int command = F_OFD_SETLK) {
+// Another's lock is an Unavailable error.
+absl::Status LockByte(int fd, absl::string_view name, short type) {
   flock byte = {.l_type = type, .l_len = 1};
   for (const unsigned char c : Sha256(name).substr(0, 7)) byte.l_start = (byte.l_start * 256) + c;
-  return Check(TEMP_FAILURE_RETRY(fcntl(fd, command, &byte)), "cannot lock a file");
+  return Check(fcntl(fd, F_OFD_SETLK, &byte), "cannot lock a file");
+}
+
+// The kernel's own wait has no limit, and a suspended broker may hold the lock for days.
+absl::Status Patiently(const std::string& directory, absl::FunctionRef<absl::Status()> lock) {
+  for (const absl::Time start = MonotonicNow(); MonotonicNow() - start < absl::Seconds(10);) {
+    if (absl::Status status = lock(); !absl::IsUnavailable(status)) return status;
+    absl::SleepFor(
+        std::clamp(MonotonicNow() - start, absl::Microseconds(20), absl::Milliseconds(10)));
+  }
+  return Refuse(reason::kSandboxFailed, "another broker has held ", Printable(directory),
+                "lock for 10 s. If a spawnd or spawnctl is suspended, resume or end it.");
 }
 
 // This process locks each name once, because the kernel searches a file's locks one by one.
@@ -47,10 +59,10 @@ auto& LockFiles() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_files_mutex) {
 }  // namespace
 
 absl::StatusOr<Turn> Turn::Take(const policy::BrokerConfig& config, uid_t caller) {
-  std::string directory = RecordsOf(config, caller);
-  ASSIGN_OR_RETURN(UniqueFd file, CreateInState(directory + "lock", O_RDWR));
-  RETURN_IF_ERROR(LockByte(file.get(), "", F_WRLCK, F_OFD_SETLKW));
-  return Turn(std::move(directory), std::move(file));
+  Turn turn(RecordsOf(config, caller));
+  ASSIGN_OR_RETURN(turn.file_, CreateInState(turn.directory_ + "lock", O_RDWR));
+  RETURN_IF_ERROR(Patiently(turn.directory_, [&] { return LockByte(turn.fd(), "", F_WRLCK); }));
+  return turn;
 }
 
 Turn::~Turn() {
@@ -59,11 +71,7 @@ Turn::~Turn() {
   if (file_.valid()) fcntl(fd(), F_OFD_SETLK, &all);
 }
 
-absl::StatusOr<bool> Turn::Reserve(absl::string_view name) const {
-  const absl::Status locked = LockByte(fd(), name, F_WRLCK);
-  if (!absl::IsUnavailable(locked)) RETURN_IF_ERROR(locked);
-  return locked.ok();
-}
+bool Turn::Reserve(absl::string_view name) const { return LockByte(fd(), name, F_WRLCK).ok(); }
 
 InUse::InUse(const policy::BrokerConfig& config, uid_t caller)
     : directory_(RecordsOf(config, caller)) {}
@@ -84,21 +92,31 @@ InUse::~InUse() {
 
 absl::Status InUse::Add(const std::string& name, bool timed) {
   constexpr timespec kFarFuture[] = {{0, UTIME_OMIT}, {time_t{1} << 33, 0}};
-  const MutexLock lock(lock_files_mutex);
-  LockFile& file = LockFiles()[directory_];
-  if (!file.fd.valid()) {
-    ASSIGN_OR_RETURN(file.fd, CreateInState(directory_ + "lock", O_RDWR));
-  }
-  if (!file.users.contains(name))
-    RETURN_IF_ERROR(LockByte(file.fd.get(), name, F_RDLCK, F_OFD_SETLKW));
-  ++file.users[name];
-  names_.emplace_back(name, timed);
+  if (names_.contains(name)) return absl::OkStatus();
+  RETURN_IF_ERROR(Patiently(directory_, [&]() -> absl::Status {
+    const MutexLock lock(lock_files_mutex);
+    LockFile& file = LockFiles()[directory_];
+    if (!file.fd.valid()) {
+      ASSIGN_OR_RETURN(file.fd, CreateInState(directory_ + "lock", O_RDWR));
+    }
+    auto held = file.users.contains(name) ? absl::Status() : LockByte(file.fd.get(), name, F_RDLCK);
+    if (held.ok()) ++file.users[name];
+    return held;
+  }));
+  names_[name] = timed;
   if (!timed) return absl::OkStatus();
   return Check(utimensat(AT_FDCWD, (directory_ + name).c_str(), kFarFuture, 0), "cannot write ",
                directory_, name);
 }
 
 absl::Status Touch(const std::string& path) { return CreateInState(path, O_WRONLY).status(); }
+
+absl::StatusOr<off_t> Count(const std::string& path, int change) {
+  ASSIGN_OR_RETURN(const UniqueFd file, CreateInState(path, O_WRONLY));
+  const off_t count = lseek(file.get(), 0, SEEK_END) + change;
+  RETURN_IF_ERROR(Check(ftruncate(file.get(), count), "cannot write ", path));
+  return count;
+}
 
 absl::Status Overwrite(const std::string& path, absl::string_view content) {
   ASSIGN_OR_RETURN(const UniqueFd file, CreateInState(path + ".new", O_WRONLY | O_TRUNC));

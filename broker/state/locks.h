@@ -6,7 +6,8 @@
 
 namespace spawnd::broker {
 
-// The right to look at what is kept for a caller and then change it. Brokers take turns.
+// The right to look at what is kept for a caller and then change it. Brokers take turns, and
+// one that waits too long for its own is refused.
 class Turn {
  public:
   static absl::StatusOr<Turn> Take(const policy::BrokerConfig& config, uid_t caller);
@@ -16,12 +17,11 @@ class Turn {
   const std::string& directory() const { return directory_; }  // projects/UID/
   int fd() const { return file_.get(); }
 
-  // False if any broker has `name` in use. Else none can use it until this turn ends.
-  absl::StatusOr<bool> Reserve(absl::string_view name) const;
+  // False if any broker may have `name` in use. Else none can use it until this turn ends.
+  bool Reserve(absl::string_view name) const;
 
  private:
-  Turn(std::string directory, UniqueFd file)
-      : directory_(std::move(directory)), file_(std::move(file)) {}
+  explicit Turn(std::string directory) : directory_(std::move(directory)) {}
 
   std::string directory_;
   UniqueFd file_;
@@ -38,14 +38,17 @@ class InUse {
   // If `timed`, it names a file in projects/UID/. That file's time is in the far future until its
   // last user ends, and is then that end, so a crash can only make it late.
   absl::Status Add(const std::string& name, bool timed = false);
+  const std::map<std::string, bool>& names() const { return names_; }
 
  private:
   const std::string directory_;
-  std::vector<std::pair<std::string, bool>> names_;
+  std::map<std::string, bool> names_;
 };
 
 // Creates an empty file, and the directories above it.
 absl::Status Touch(const std::string& path);
+// Adds to a count, which is a file's size, so it needs no room on a full disk. Needs a Turn.
+absl::StatusOr<off_t> Count(const std::string& path, int change);
 absl::Status Overwrite(const std::string& path, absl::string_view content);
 
 // An absent directory is empty.

@@ -4,6 +4,7 @@
 //   wrote, uses   WHO had it writable, or had credentials there. DETAIL names a file in profiles/
 //                 that holds its shared_with and its credentials.
 //   wrote-in, uses-in   The same of something below it.
+//   wrote-all     WHO had the directory above this work tree as its workspace.
 //   asked         WHO was refused because DETAIL ran there.
 //   accepts       WHO accepts the writes of DETAIL there.
 
@@ -11,8 +12,6 @@
 
 #include <fcntl.h>
 #include <sys/sysmacros.h>
-
-#include <set>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
@@ -33,17 +32,21 @@ using policy::Resolved;
 using policy::Strings;
 
 constexpr size_t kMaxAdmitted = 4096;
+// A worker can make any number of them.
+constexpr size_t kMaxInnerTrees = 256;
+// After a writer's record, it names the count of the spawns that stand behind that.
+constexpr char kClaims[] = ",claims";
 
 // What a spawn does to a directory, because of `project`, which is or lies in that.
 struct Spot {
   Resolved directory;
-  std::string verb;
-  Resolved project;
+  std::string verb, project;
+  int64_t born = 0;  // Of the project, or of a work tree that holds it, up to this directory.
+  bool work_tree = false;
 };
 
 struct Mark {
-  std::string name;  // Below projects/UID.
-  std::string verb, who, detail;
+  std::string name, verb, who, detail;  // The name is below projects/UID.
   int64_t time = 0;
 };
 
@@ -58,7 +61,7 @@ std::string MarkName(const Resolved& at, const std::string& verb, const std::str
 // As Host::Resolve() would give it, in one system call: a plan's paths have no links.
 Resolved DirectoryAt(const std::string& path) {
   struct statx info;
-  if (statx(AT_FDCWD, path.c_str(), 0, STATX_INO | STATX_BTIME, &info) != 0)
+  if (statx(AT_FDCWD, path.c_str(), AT_SYMLINK_NOFOLLOW, STATX_INO | STATX_BTIME, &info) != 0)
     return {.error = errno};
   const int64_t born = (info.stx_btime.tv_sec * 1'000'000'000) + info.stx_btime.tv_nsec;
   return {.path = path,
@@ -66,22 +69,45 @@ Resolved DirectoryAt(const std::string& path) {
           .born = (info.stx_mask & STATX_BTIME) != 0 ? born : 0};
 }
 
+bool IsWorkTree(const std::string& path) { return DirectoryAt(path + "/.git").exists(); }
+
+// Git deletes directories and makes them again, so in a work tree they also go by their paths.
+Spot ByPath(Spot spot, const Resolved& tree) {
+  const auto name = absl::StrCat(tree.id.inode, spot.directory.path.substr(tree.path.size()));
+  spot.directory.id = {tree.id.device, std::stoull(policy::ShortHash(name), nullptr, 16)};
+  spot.directory.born = spot.born = tree.born;
+  return spot;
+}
+
 absl::Status AddSpots(const Resolved& project, const std::string& verb, const Account& account,
-                      const policy::BrokerConfig& config, std::vector<Spot>& spots) {
-  spots.push_back({project, verb, project});
+                      const policy::BrokerConfig& config, std::vector<Spot>& spots,
+                      bool with_inner_trees = false) {
+  const size_t first = spots.size();
   RETURN_IF_ERROR(ActAs(account, config, [&] {
+    bool in_tree = IsWorkTree(project.path);
+    spots.push_back({project, verb, project.path, project.born, in_tree});
     // Not "/", which is no workspace or grant.
     for (std::string up = Dirname(project.path); up != "/"; up = Dirname(up)) {
       const auto known =
           absl::c_find_if(spots, [&up](const Spot& spot) { return spot.directory.path == up; });
-      spots.push_back(
-          {known != spots.end() ? known->directory : DirectoryAt(up), verb + "-in", project});
+      const Resolved at = known != spots.end() ? known->directory : DirectoryAt(up);
+      const bool tree = known != spots.end() ? known->work_tree : IsWorkTree(up);
+      const int64_t born = std::min(spots.back().born, tree ? at.born : project.born);
+      if (tree && !std::exchange(in_tree, true)) {
+        for (size_t i = first, end = spots.size(); i < end; ++i)
+          spots.push_back(ByPath(spots[i], at));
+      }
+      spots.push_back({at, verb + "-in", project.path, born, tree});
+    }
+    if (!with_inner_trees || spots[first].work_tree) return;
+    for (const std::string& name : NamesIn(project.path).value_or(Strings())) {
+      const std::string path = JoinPath(project.path, name);
+      if (spots.size() < first + kMaxInnerTrees && IsWorkTree(path))
+        spots.push_back({DirectoryAt(path), "wrote-all", project.path, 0, true});
     }
   }));
-  for (const Spot& spot : spots) {
-    if (!spot.directory.exists()) return absl::ErrnoToStatus(spot.directory.error, project.path);
-  }
-  return absl::OkStatus();
+  const auto lost = absl::c_find_if(spots, [](const Spot& at) { return !at.directory.exists(); });
+  return absl::ErrnoToStatus(lost == spots.end() ? 0 : lost->directory.error, project.path);
 }
 
 absl::StatusOr<std::vector<Mark>> MarksOn(const Resolved& at, const Turn& turn) {
@@ -98,7 +124,7 @@ absl::StatusOr<std::vector<Mark>> MarksOn(const Resolved& at, const Turn& turn) 
     // Its directory is gone, as another has the inode. Only a disk's number is sure enough for
     // that.
     if (!same && major(at.id.device) != 0) {
-      unlink(path.c_str());
+      for (const char* suffix : {"", kClaims}) unlink((path + suffix).c_str());
       continue;
     }
     if (struct stat info; mark.verb == "wrote") {
@@ -115,22 +141,18 @@ absl::StatusOr<std::vector<Mark>> MarksOn(const Resolved& at, const Turn& turn) 
 bool Meets(const Spot& spot, const Mark& mark) {
   if (spot.verb == "uses") return mark.verb.starts_with("wrote");
   if (spot.verb == "wrote") return mark.verb.starts_with("uses");
-  if (spot.verb == "wrote-in") return mark.verb == "uses";
-  return mark.verb == "wrote" && spot.project.born <= mark.time;
+  if (spot.verb != "uses-in") return mark.verb == "uses";
+  return mark.verb == "wrote-all" || (mark.verb == "wrote" && spot.born <= mark.time);
 }
 
 // The version of the records is the time of their lock file, which needs no room on a full disk.
-absl::StatusOr<absl::Time> VersionOf(const Turn& turn) {
+// It is raised before they change. No broker then trusts what it remembers.
+absl::StatusOr<time_t> VersionOf(const Turn& turn, bool raise = false) {
   struct stat info;
   RETURN_IF_ERROR(Check(fstat(turn.fd(), &info), "cannot examine ", turn.directory()));
-  return absl::TimeFromTimespec(info.st_mtim);
-}
-
-// Before they change. No broker then trusts what it remembers.
-absl::Status NewVersion(const Turn& turn) {
-  ASSIGN_OR_RETURN(const absl::Time old, VersionOf(turn));
-  const timespec times[] = {{0, UTIME_OMIT}, absl::ToTimespec(old + absl::Seconds(2))};
-  return Check(futimens(turn.fd(), times), "cannot write ", turn.directory());
+  const timespec times[] = {{0, UTIME_OMIT}, {info.st_mtime + (raise ? 2 : 0), 0}};
+  if (raise) RETURN_IF_ERROR(Check(futimens(turn.fd(), times), "cannot write ", turn.directory()));
+  return times[1].tv_sec;
 }
 
 // Compares one spawn with the records.
@@ -143,21 +165,24 @@ struct Admission {
       const std::string& holder = writes ? mark.who : who;
       const std::string& writer = writes ? who : mark.who;
       ASSIGN_OR_RETURN(const bool allowed, PolicyAllows(holder, writer, mark));
-      if (allowed) continue;
-      ASSIGN_OR_RETURN(std::vector<Mark> near, MarksOn(spot.project, turn));
-      near.insert(near.end(), marks.begin(), marks.end());
       const auto accepts = [&](const Mark& one) {
         return one.verb == "accepts" && one.who == holder && one.detail == writer;
       };
-      if (absl::c_any_of(near, accepts)) continue;
+      // Here, in the project, or in a work tree that holds it.
+      const auto shared = [&](const Spot& at) {
+        const std::string& path = at.directory.path;
+        return (&at == &spot || path == spot.project ||
+                (at.work_tree && IsWithin(spot.project, path))) &&
+               absl::c_any_of(MarksOn(at.directory, turn).value_or(std::vector<Mark>()), accepts);
+      };
+      if (allowed || absl::c_any_of(spots, shared)) continue;
       if (!writes) return Refusal(holder, writer, spot);
-      ASSIGN_OR_RETURN(const bool idle, turn.Reserve(mark.name));
-      if (!idle) {
+      if (!turn.Reserve(mark.name)) {
         RETURN_IF_ERROR(Touch(turn.directory() + MarkName(spot.directory, "asked", who, holder)));
         return Refusal(holder, writer, spot);
       }
       // With the new version, this makes that profile look again before it next runs.
-      RETURN_IF_ERROR(NewVersion(turn));
+      RETURN_IF_ERROR(VersionOf(turn, /*raise=*/true).status());
       unlink((turn.directory() + mark.name).c_str());
     }
     return absl::OkStatus();
@@ -207,10 +232,10 @@ struct Admission {
       return absl::StrCat("profile ", Quoted(NameOfProfile(one)),
                           known ? "" : " of another policy");
     };
-    const std::string where = Printable(holder == who ? spot.project.path : spot.directory.path);
+    const std::string where = Printable(holder == who ? spot.project : spot.directory.path);
     const std::string name = NameOfProfile(holder);
     return Refuse(reason::kWorkspaceShared, describe(holder),
-                  holder == who ? " may not work in " : " is running in ", where,
+                  holder == who ? " may not use " : " is running in ", where,
                   holder == who ? ": " : ", so no other may write there: ", describe(writer),
                   holder == who ? " has had it writable, and" : "",
                   " lacks its credentials, which code left there could take. To allow that in this "
@@ -222,66 +247,82 @@ struct Admission {
 
   const policy::Policy& loaded;
   const policy::Access& access;
-  const std::string& tag;
   const Turn& turn;
-  const std::string& who;
+  const std::string &tag, &who;
   const Strings& credentials;
+  const std::vector<Spot>& spots;
 };
 
 }  // namespace
 
 absl::Status Projects::Enter(const policy::Policy& policy, const policy::SpawnPlan& plan,
-                             const policy::Environment& environment, InUse& in_use) {
+                             const policy::Environment& environment, InUse& in_use, Entry& entry) {
   const policy::Access& access = plan.access;
   const std::string who = access.profile.name + tag_;
   const Strings credentials = CredentialsOf(access.profile, environment.filed);
   std::vector<Spot> spots;
-  for (const Resolved& tree : plan.workspace.trees) {
-    if (credentials.empty()) break;
-    RETURN_IF_ERROR(AddSpots(tree, "uses", access.requester, config_, spots));
-  }
   for (const policy::Mount& mount : plan.mounts) {
-    if (mount.kind != policy::Mount::Kind::kBind || !mount.writable || mount.brokers) continue;
     const Resolved top = {
         .path = mount.source, .id = mount.planned.first, .born = mount.planned.second};
-    RETURN_IF_ERROR(AddSpots(top, "wrote", access.worker, config_, spots));
+    // The system's files and spawnd's own are planned for no file, and a device keeps no code.
+    if (mount.kind != policy::Mount::Kind::kBind || top.id == policy::FileId()) continue;
+    if (IsWithin(top.path, "/dev") && !IsWithin(top.path, "/dev/shm")) continue;
+    if (!credentials.empty()) RETURN_IF_ERROR(AddSpots(top, "uses", access.worker, config_, spots));
+    const bool workspace = top.path == plan.workspace.path();
+    if (mount.writable)
+      RETURN_IF_ERROR(AddSpots(top, "wrote", access.worker, config_, spots, workspace));
   }
   if (spots.empty()) return absl::OkStatus();
 
   std::string profile = absl::StrJoin(access.profile.workspace.shared_with, " ");
   for (const std::string& each : credentials) absl::StrAppend(&profile, "\n", each);
   const std::string detail = policy::ShortHash(profile);
-  Strings names;
-  names.reserve(spots.size());
-  for (const Spot& spot : spots) names.push_back(MarkName(spot.directory, spot.verb, who, detail));
-  const std::string key = policy::ShortHash(policy.hash + absl::StrJoin(names, " "));
+  const auto name_of = [&](const Spot& at) { return MarkName(at.directory, at.verb, who, detail); };
+  std::string key = policy.hash;
+  for (const Spot& spot : spots) absl::StrAppend(&key, " ", name_of(spot), " ", spot.born);
+  key = policy::ShortHash(key);
 
   ASSIGN_OR_RETURN(const Turn turn, Turn::Take(config_, access.caller.uid));
-  ASSIGN_OR_RETURN(absl::Time version, VersionOf(turn));
+  ASSIGN_OR_RETURN(time_t version, VersionOf(turn));
   MutexLock lock(mutex_);
   if (admitted_.size() > kMaxAdmitted) admitted_.clear();
-  const bool known = admitted_[key] == version;
+  const bool known = admitted_.contains(absl::StrCat(key, version));
   lock.Unlock();
   if (!known) {
-    const Admission admission = {policy, access, tag_, turn, who, credentials};
+    const Admission admission = {policy, access, turn, tag_, who, credentials, spots};
     for (const Spot& spot : spots) RETURN_IF_ERROR(admission.Judge(spot));
     const std::string file = turn.directory() + "profiles/" + detail;
     // Without this file, only the policy can vouch for the profile, so a full disk need not refuse
     // it.
     if (ReadFile(file, profile.size()).value_or("?") != profile)
       Overwrite(file, profile).IgnoreError();
-    for (const std::string& name : names) {
-      if (policy::LocalHost().Resolve(turn.directory() + name).exists()) continue;
-      RETURN_IF_ERROR(NewVersion(turn));
+    for (const Spot& spot : spots) {
+      const std::string name = name_of(spot);
+      if (spot.verb.starts_with("wrote")) {
+        RETURN_IF_ERROR(Count(turn.directory() + name + kClaims, 1).status());
+        entry.claims.push_back(name);
+      }
+      if (DirectoryAt(turn.directory() + name).exists()) continue;
+      ASSIGN_OR_RETURN(version, VersionOf(turn, /*raise=*/true));
       RETURN_IF_ERROR(Touch(turn.directory() + name));
     }
-    ASSIGN_OR_RETURN(version, VersionOf(turn));
-    const MutexLock again(mutex_);
-    admitted_[key] = version;
+    entry.key = absl::StrCat(key, version);
   }
-  for (size_t i = 0; i < spots.size(); ++i) {
-    if (spots[i].verb != "wrote-in")
-      RETURN_IF_ERROR(in_use.Add(names[i], spots[i].verb == "wrote"));
+  for (const Spot& spot : spots) {
+    if (!spot.verb.starts_with("wrote-"))
+      RETURN_IF_ERROR(in_use.Add(name_of(spot), spot.verb == "wrote"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Projects::Settle(uid_t caller, Entry& entry, bool wrote) {
+  auto [key, claims] = std::exchange(entry, {});
+  if (const MutexLock lock(mutex_); wrote) admitted_.insert(std::move(key));
+  if (wrote || claims.empty()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Turn turn, Turn::Take(config_, caller));
+  for (const std::string& name : claims) {
+    ASSIGN_OR_RETURN(const off_t left, Count(turn.directory() + name + kClaims, -1));
+    if (left == 0) unlink((turn.directory() + name).c_str());
   }
   return absl::OkStatus();
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "base/daemon/mutex.h"
 #include "broker/state/locks.h"
 #include "policy/model/env/environment.h"
@@ -12,12 +14,21 @@ namespace spawnd::broker {
 // of those that lack them. Safe to share between threads.
 class Projects {
  public:
+  // What Enter() recorded for one spawn. Empty if a spawn that ran had recorded it all.
+  struct Entry {
+    std::string key;
+    policy::Strings claims;
+  };
+
   explicit Projects(const policy::BrokerConfig& config) : config_(config) {}
 
   // Refuses the spawn as WORKSPACE_SHARED, or records it. It counts as running while `in_use`
   // lasts.
   absl::Status Enter(const policy::Policy& policy, const policy::SpawnPlan& plan,
-                     const policy::Environment& environment, InUse& in_use);
+                     const policy::Environment& environment, InUse& in_use, Entry& entry);
+  // If its command wrote nothing, removes the records that no other spawn has a claim on. A broker
+  // that is killed first leaves them. Empties `entry`.
+  absl::Status Settle(uid_t caller, Entry& entry, bool wrote);
 
   // Has the profile accept those that have written `trees`, or were refused because it ran there.
   // `record` gets their names first. If it fails, nothing changes.
@@ -28,8 +39,8 @@ class Projects {
   const policy::BrokerConfig& config_;
   const std::string tag_ = policy::PolicyTag(config_);
   Mutex mutex_;
-  // Spawns that were admitted, each with the version of the records that it left.
-  std::map<std::string, absl::Time> admitted_ ABSL_GUARDED_BY(mutex_);
+  // Spawns that have run, each with the version of the records that it left.
+  std::set<std::string> admitted_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace spawnd::broker

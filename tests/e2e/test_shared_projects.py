@@ -1,6 +1,7 @@
 """A profile does not bring its credentials into a project that another writes."""
 
 import concurrent.futures
+import fcntl
 import json
 
 import pytest
@@ -312,3 +313,128 @@ def test_a_lost_record_of_credentials_refuses(serve, account, token):
     for path in account.state.glob("projects/*/profiles/*"):
         path.write_text("\n")
     assert Broker(account).refusal("work", '"twin" of another policy') == SHARED
+
+
+@pytest.mark.parametrize("written", [".", "..", "api"])
+def test_a_directory_that_git_makes_again_keeps_its_writers(serve, account, token, written):
+    account.init_repository()
+    broker, api = serve(two()), account.project / "api"
+    account.write(api / "build.sh", "true")
+    broker.run("personal", "true", flags=["--workspace", account.project / written]).ok()
+    account.sh("sleep .05; git -c user.name=a -c user.email=a@b stash -uq; test ! -e api &&"
+               " git stash pop -q").ok()
+    part = ["--workspace", api]
+    assert broker.refusal("work", flags=part) == SHARED
+    if written == "api":
+        broker.run("work", "true", flags=["--workspace", account.mkdir("src/project/web")]).ok()
+    share(broker, "work", api)
+    broker.run("work", "true", flags=part).ok()
+
+
+def test_a_work_tree_keeps_the_writers_of_the_workspace_that_it_left(serve, account, token):
+    broker, app = serve(two()), account.mkdir("src/group/app")
+    account.init_repository(app)
+    account.init_repository()
+    account.symlink("src/group/link", account.project)
+    broker.run("personal", "true", cwd=app.parent).ok()
+    assert broker.refusal("work", cwd=app.rename(account.home / "src/moved")) == SHARED
+    broker.run("work", "true").ok()
+
+
+def test_a_spawn_that_ran_nothing_makes_no_writer(serve, account, token):
+    broker = serve(two())
+    account.write(account.project / "text", "")
+    for flags in ([], ["--sandbox", "box"]):
+        broker.run("personal", "nosuchprogram", flags=flags).failed(127, "nosuchprogram")
+        broker.run("personal", "./text", flags=flags).failed(126, "text")
+    audit = broker.state / "audit"
+    audit.rename(broker.state / "away")
+    account.write(audit, "")
+    broker.run("personal", "true").failed(125, "audit")
+    audit.unlink()
+    (broker.state / "away").rename(audit)
+    assert json.loads(broker.ctl("policy", "verify", "personal", "--json").ok())["broker"] == (
+        "running")
+    broker.run("work", "true").ok()
+    broker.run("personal", "true", flags=["--sandbox", "box"]).ok()
+    assert broker.refusal("work") == SHARED
+
+
+PROBE = ["--label", "spawnctl=policy verify"]
+
+
+def test_a_failed_spawn_leaves_the_records_of_others(serve, account, token):
+    broker = serve(two())
+    # The first makes the record and gives it up, after another broker's spawn has relied on it.
+    first = broker.start("personal", "echo ready; cat", flags=PROBE)
+    assert broker.refusal("work") == SHARED
+    private(account, "--policy", account.config / "policy.toml", "-p", "personal", "--",
+            "true").ok()
+    first.communicate()
+    broker.run("personal", "nosuchprogram").failed(127, "nosuchprogram")
+    assert broker.refusal("work") == SHARED
+
+    other = account.mkdir("src/other")
+    broker.start("personal", flags=PROBE, cwd=other)
+    broker.kill()
+    assert Broker(account).refusal("work", cwd=other) == SHARED
+
+
+def test_the_label_of_verify_is_no_way_around_the_records(serve, account, token):
+    broker = serve(two('may_spawn = ["personal"]') + f"[profiles.third]\n{ROOTS}{TOKEN}")
+    broker.run("work", "spawnctl", "run", "-p", "personal", *PROBE, "--", "true").ok()
+    assert broker.refusal("third", '"personal"') == SHARED
+    other = account.mkdir("src/other")
+    broker.run("personal", "true", flags=[*PROBE, "--sandbox", "box"], cwd=other).ok()
+    assert broker.refusal("third", cwd=other) == SHARED
+
+
+@pytest.mark.parametrize("key, path", [
+    ("filesystem.write", "src/tools"), ("filesystem.read", "tools/build.sh"), ("env.path", "tools"),
+], ids=["write", "file", "path"])
+def test_a_grant_counts_as_a_place_in_use(serve, account, token, key, path):
+    tools = account.mkdir(path.removesuffix("/build.sh"))
+    account.write(tools / "build.sh", "")
+    device = 'filesystem.write = ["/dev/null"]\n'
+    broker = serve(two(f'{key} = ["~/{path}"]\n' + ("" if "write" in key else device))
+                   + f'[profiles.tools]\nworkspace.roots = ["{tools}"]\n{device}')
+    running = broker.start("work", "echo ready; cat")
+    assert broker.refusal("tools", "is running", cwd=tools) == SHARED
+    running.communicate()
+    broker.sh("tools", "echo 'printf %s $TOKEN' >build.sh", cwd=tools).ok()
+    assert broker.refusal("work", f"`spawnctl share -p work {account.home / path}`") == SHARED
+    broker.ctl("share", "-p", "work", account.home).failed(2, "workspace.roots")
+    broker.ctl("share", "-p", "work", account.home / path).ok()
+    assert broker.run("work", "sh", tools / "build.sh").ok() == token
+
+
+def test_share_admits_a_writer_that_was_refused_at_a_grant(serve, account, token):
+    tools = account.mkdir("tools/bin").parent
+    broker = serve(two('env.path = ["~/tools/bin"]', 'filesystem.write = ["~/tools"]'))
+    broker.start("work")
+    alone = ["--no-workspace"]
+    assert broker.refusal("personal", f"`spawnctl share -p work {tools}`", flags=alone) == SHARED
+    share(broker, "work", tools)
+    broker.run("personal", "true", flags=alone).ok()
+    broker.run("work", "true").ok()
+
+
+def test_a_named_sandbox_keeps_what_a_later_command_brought(serve, account):
+    account.write(account.config / "a.env", "A=\n")
+    broker = serve(f"[profiles.work]\n{ROOTS}{ENV.format(['a.env'])}[profiles.personal]\n{ROOTS}")
+    broker.run("work", "true", flags=["--sandbox", "box"]).ok()
+    account.write(account.config / "a.env", "A=made-up-value\n")
+    broker.sh("work", "sleep infinity >/dev/null 2>&1 &", flags=["--sandbox", "box"]).ok()
+    assert broker.refusal("personal", "is running") == SHARED
+
+
+def test_a_lock_that_is_never_released_refuses_spawns_and_lets_a_reload_end(serve, token):
+    broker = serve(two())
+    broker.run("personal", "true").ok()
+    path, = broker.state.glob("projects/*/lock")
+    with path.open("r+") as lock, concurrent.futures.ThreadPoolExecutor(1) as pool:
+        fcntl.lockf(lock, fcntl.LOCK_EX)
+        reloaded = pool.submit(broker.ctl, "reload")
+        broker.run("personal", "true").failed(125, str(path), "suspended")
+        reloaded.result().ok()
+    broker.run("personal", "true").ok()
