@@ -299,6 +299,24 @@ def test_hooks_are_not_trusted_once_their_repository_has_moved(serve, account, p
     assert not payload.runs_with(COMMIT, cwd=src / "moved")
 
 
+def test_a_rebase_on_the_host_does_not_pass_without_its_command(serve, account, payload):
+    account.sh(f"{COMMIT}; {COMMIT}").ok()
+    broker = serve(POLICY)
+    worker = Shell(broker, "guarded")
+    wait = "until grep -q SPAWND .git/rebase-merge/git-rebase-todo; do sleep 0.05; done"
+    account.run("git", "rebase", "-x", wait, "HEAD~2").failed(1, "spawnd: not run")
+    worker.finish()
+
+
+def test_nor_from_a_granted_remote(serve, account, payload):
+    account.sh("git clone -q --bare . ~/remotes/a.git; git remote add origin ~/remotes/a.git").ok()
+    remote = account.home / "remotes/a.git"
+    broker = serve(POLICY + '[profiles.p]\nextends = "guarded"\nfilesystem.write = ["~/remotes"]')
+    broker.sh("p", f"{payload.script} git clone -q {remote} s; cp x.sh {remote}/hooks/update").ok()
+    assert not payload.runs_with("git push origin main:new")
+    assert account.sh("git -C s remote get-url origin").ok() == str(remote)
+
+
 def test_what_the_person_set_up_is_left_alone(serve, account, payload):
     broker = serve(POLICY)
     broker.run("guarded", "true", flags=["--sandbox", "idle"]).ok()

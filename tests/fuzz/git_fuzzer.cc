@@ -51,7 +51,7 @@ void FuzzGit(absl::string_view input) {
     REQUIRE(!git::IsPlainIndexName(step) || NormalizePath(path) == path);
     const size_t command = git::FindRebaseCommand(step);
     if (command == std::string::npos) continue;
-    REQUIRE(git::FindRebaseCommand(std::string(step).insert(command, git::kOnlyInSandbox)) ==
+    REQUIRE(git::FindRebaseCommand(std::string(step).insert(command, git::kFailsOnHost)) ==
             std::string::npos);
   }
 }

@@ -110,10 +110,10 @@ SharedCovers GuardHelper::covers() const {
 }
 
 absl::StatusOr<SharedCovers> GuardHelper::Adopt(const git::Update& update) {
-  using Kind = policy::Mount::Kind;
+  using enum policy::Mount::Kind;
   // In the order of git::Cover::Kind.
-  constexpr Kind kKinds[] = {Kind::kHide,     Kind::kReadOnly, Kind::kPin,
-                             Kind::kLinkOver, Kind::kBindOver, Kind::kBindOver};
+  constexpr policy::Mount::Kind kKinds[] = {kHide,     kReadOnly, kPin,
+                                            kLinkOver, kBindOver, kBindOver};
   auto adopted = std::make_shared<GuardCovers>(GuardCovers{update.version()});
   for (const git::Cover& cover : update.covers()) {
     const std::string& path = cover.path();

@@ -21,6 +21,7 @@ GuardSession::GuardSession(std::shared_ptr<GuardHelper> helper, git::Begin begin
     : helper_(std::move(helper)), begin_(std::move(begin)), asked_(Ask()) {}
 
 // The helper checks when the socket closes, but the broker may be gone before it has.
+// NOLINTNEXTLINE(bugprone-exception-escape): only for want of memory.
 GuardSession::~GuardSession() {
   if (open_) End(/*lingers=*/false).IgnoreError();
 }

@@ -98,7 +98,7 @@ std::optional<git::Settings> GuardSettings(const policy::SpawnPlan& plan) {
 
 absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
                                                const policy::BrokerConfig& config) {
-  using Kind = Mount::Kind;
+  using enum Mount::Kind;
   policy::SpawnPlan plan;
   plan.access.requester = plan.access.worker = {
       settings.uid(), settings.gid(), {settings.groups().begin(), settings.groups().end()}};
@@ -106,16 +106,16 @@ absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
   const Impersonation rights(plan.access, config);
   const policy::Host& host = rights.views().worker;
   std::vector<Mount>& mounts = plan.mounts;
-  mounts = {{.kind = Kind::kDev, .target = "/dev"},
-            {.kind = Kind::kTmpfs, .target = "/tmp", .writable = true, .mode = 0700}};
+  mounts = {{.kind = kDev, .target = "/dev"},
+            {.kind = kTmpfs, .target = "/tmp", .writable = true, .mode = 0700}};
   for (const char* path : {"/usr", "/bin", "/lib", "/lib64"}) {
     const policy::Resolved found = host.Resolve(path);
     if (!found.is_directory()) continue;
-    mounts.push_back({.kind = Kind::kBind, .target = path, .source = found.path, .id = found.id});
+    mounts.push_back({.kind = kBind, .target = path, .source = found.path, .id = found.id});
   }
   ASSIGN_OR_RETURN(const std::string program, FindProgram("spawnd-git"));
   const policy::Resolved found = policy::LocalHost().Resolve(program);
-  mounts.push_back({.kind = Kind::kBind,
+  mounts.push_back({.kind = kBind,
                     .target = kGuardProgram,
                     .source = found.path,
                     .id = found.id,
@@ -126,7 +126,7 @@ absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
     if (!now.links.empty() || now.id.inode != tree.inode()) {
       return absl::NotFoundError(absl::StrCat(tree.path(), " was moved or replaced. Try again"));
     }
-    mounts.push_back({.kind = Kind::kBind,
+    mounts.push_back({.kind = kBind,
                       .target = tree.path(),
                       .source = tree.path(),
                       .id = now.id,
@@ -134,7 +134,7 @@ absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
   }
   for (const std::string& path : {settings.store(), settings.view()}) {
     if (path.empty()) continue;
-    mounts.push_back({.kind = Kind::kState,
+    mounts.push_back({.kind = kState,
                       .target = path,
                       .source = path,
                       .writable = true,

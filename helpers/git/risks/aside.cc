@@ -91,7 +91,7 @@ absl::Status Aside::Put(const std::vector<const Risk*>& risks) {
   absl::Status status =
       first.kind == Risk::Kind::kSetting ? PutSettings(risks) : PutRebaseCommands(risks);
   if (status.ok() || absl::IsAborted(status) || absl::IsNotFound(status)) return status;
-  return PutFile({.path = first.path, .what = "all of", .key = first.key});
+  return PutFile({.path = first.path, .what = "the whole file", .key = first.key});
 }
 
 absl::StatusOr<std::string> Aside::Record(Item& item, const std::vector<const Risk*>& risks) {
@@ -117,7 +117,7 @@ absl::StatusOr<std::string> Aside::Record(Item& item, const std::vector<const Ri
 void Aside::Tell(const Item& item, const std::string& id) {
   notify_(
       Notice::SET_ASIDE, item.path(),
-      absl::StrCat("set aside ", item.what(), " ", Named(settings_, item.path()),
+      absl::StrCat(Named(settings_, item.path()), ": set aside ", item.what(),
                    ", which could have made the host's git run a worker's code. If you want it: "
                    "spawnctl guard restore ",
                    id, " (git.guard = false allows all such changes)"),
@@ -184,10 +184,15 @@ absl::Status Aside::PutSettings(const std::vector<const Risk*>& risks) {
 
   Item item;
   item.set_kind(Item::SETTINGS);
-  item.set_what(absl::StrCat("the setting ", absl::StrJoin(names, ", "), " in"));
+  item.set_what(absl::StrCat("the setting ", absl::StrJoin(names, ", ")));
   item.set_content(ToFile(taken));
+  const size_t before = count_;
   ASSIGN_OR_RETURN(const std::string id, Record(item, risks));
-  RETURN_IF_ERROR(Insist(path, [&] { return Overwrite(path, text, edited); }));
+  absl::Status written = Insist(path, [&] { return Overwrite(path, text, edited); });
+  if (!written.ok()) {
+    if (count_ != before) Remove(ItemPath(settings_, id)).IgnoreError();
+    return written;
+  }
   Tell(item, id);
   return absl::OkStatus();
 }
@@ -201,7 +206,7 @@ absl::Status Aside::PutRebaseCommands(const std::vector<const Risk*>& risks) {
   item.set_content(absl::StrJoin(lines, "\n"));
   ASSIGN_OR_RETURN(const std::string id, Record(item, risks));
   RETURN_IF_ERROR(EditLines(item.path(), [&](std::string& line) {
-    if (lines.contains(line)) line.insert(FindRebaseCommand(line), kOnlyInSandbox);
+    if (lines.contains(line)) line.insert(FindRebaseCommand(line), risks[0]->mend);
   }));
   Tell(item, id);
   return absl::OkStatus();
@@ -247,9 +252,10 @@ absl::Status Restore(const Settings& settings, const std::string& id) {
   } else if (item.kind() == Item::REBASE_COMMAND) {
     const std::set<std::string> lines = absl::StrSplit(item.content(), '\n');
     RETURN_IF_ERROR(EditLines(item.path(), [&](std::string& line) {
-      const size_t at = line.find(kOnlyInSandbox);
+      const size_t at = std::min(line.find(kSkippedOnHost), line.find(kFailsOnHost));
+      static_assert(sizeof(kSkippedOnHost) == sizeof(kFailsOnHost));
       if (at == std::string::npos) return;
-      std::string was = std::string(line).erase(at, strlen(kOnlyInSandbox));
+      std::string was = std::string(line).erase(at, strlen(kFailsOnHost));
       if (lines.contains(was)) line = std::move(was);
     }));
   } else {

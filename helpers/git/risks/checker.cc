@@ -160,7 +160,8 @@ absl::Status Checker::Judge(const std::string& result, When when) {
       head.path = risk.path;
       // The person's repositories get covers, which would keep a worker from removing its own.
       if (is_new) Mark(settings_, "made", NameFor(risk.directory_id)).IgnoreError();
-    } else if (!settings_.guard() || !IsWritable(settings_, risk.path) || IsAccepted(risk.key)) {
+    } else if (risk.kind == Risk::Kind::kRebase || !settings_.guard() ||
+               !IsWritable(settings_, risk.path) || IsAccepted(risk.key)) {
       continue;
     } else if (trusted_.contains(risk.directory_id)) {
       accepted_.insert(risk.key);

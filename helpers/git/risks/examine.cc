@@ -98,7 +98,7 @@ class Examiner {
     }
     if (plain) return;
     Add(RiskKind::kFile, index,
-        names.ok() ? "the names outside the work tree in" : "the unreadable index",
+        names.ok() ? "an index with names outside the work tree" : "the unreadable index",
         Info(index).stamp)
         .can_wait = absl::IsInvalidArgument(names.status());
   }
@@ -262,7 +262,7 @@ class Examiner {
     const Destination end = Resolve(named);
     const bool plain = end.links.empty() && !end.outside;
     if (plain && (end.path == path || (is_record && end.path == above))) return end.path;
-    Risk& risk = AddFile(file, "the pointer to other settings in");
+    Risk& risk = AddFile(file, "the pointer to other settings");
     if (is_record) risk.mend = "../..\n";
     if (!context_.is_accepted(risk.key)) return is_record ? above : path;
     const std::optional<std::string> common = Follow(named);
@@ -280,7 +280,7 @@ class Examiner {
     const Destination end = Resolve(named);
     const bool harmless = !end.outside && IsBeyondCheckouts(end.path);
     if (!harmless &&
-        !context_.is_accepted(AddFile(*file, "the pointer to an unguarded repository in").key)) {
+        !context_.is_accepted(AddFile(*file, "the pointer to an unguarded repository").key)) {
       return std::nullopt;
     }
     return end.outside ? std::nullopt : Follow(named);
@@ -294,7 +294,7 @@ class Examiner {
     if (!config.ok() || read_.size() > kMaxIncludes) {
       if (absl::IsUnimplemented(config.status())) found_.status.Update(config.status());
       // Git runs nothing from a file that it rejects.
-      AddFile(*path, "the unreadable settings in").can_wait =
+      AddFile(*path, "the unreadable settings").can_wait =
           text.ok() && absl::IsInvalidArgument(config.status());
       return;
     }
@@ -342,24 +342,27 @@ class Examiner {
   void Rebase(const std::string& path) {
     const std::string steps = JoinPath(path, "rebase-merge/git-rebase-todo");
     const absl::StatusOr<std::string> text = Text(steps);
-    if (!text.ok()) AddFile(steps, "the unreadable steps in");
+    if (!text.ok()) AddFile(steps, "the unreadable steps");
     const std::set<std::string> lines = absl::StrSplit(text.value_or(""), '\n');
+    const bool was_stopped =
+        Info(steps).exists() && context_.is_accepted(Add(RiskKind::kRebase, steps, "", "").key);
     for (const std::string& line : lines) {
       if (FindRebaseCommand(line) == std::string::npos) continue;
-      Risk& risk = Add(RiskKind::kRebaseCommand, steps, "a rebase's command in", line);
+      Risk& risk = Add(RiskKind::kRebaseCommand, steps, "a rebase's command", line);
       risk.setting.value = line;
+      risk.mend = was_stopped ? kSkippedOnHost : kFailsOnHost;
       // A running rebase writes the file at each step.
       risk.can_wait = true;
     }
     const std::string strategy = JoinPath(path, "rebase-merge/strategy");
-    if (!IsOwnStrategy(Text(strategy).value_or("?"))) AddFile(strategy, "the merge program in");
+    if (!IsOwnStrategy(Text(strategy).value_or("?"))) AddFile(strategy, "the merge program");
     const std::string options = JoinPath(path, "sequencer/opts");
     const absl::StatusOr<std::string> saved = Text(options);
     const absl::StatusOr<Config> config = saved.ok() ? ParseConfig(*saved) : saved.status();
     if (!config.ok() || absl::c_any_of(*config, [](const Setting& setting) {
           return setting.name() == "strategy" && !IsOwnStrategy(setting.text());
         })) {
-      AddFile(options, "the merge program in");
+      AddFile(options, "the merge program");
     }
   }
 

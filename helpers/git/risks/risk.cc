@@ -23,8 +23,9 @@ size_t FindRebaseCommand(absl::string_view line) {
   const size_t command = line.find_first_not_of(kBlanks, gap);
   if (command == absl::string_view::npos) return command;
   const absl::string_view verb = line.substr(word, gap - word);
-  const bool runs =
-      (verb == "exec" || verb == "x") && !absl::StartsWith(line.substr(command), kOnlyInSandbox);
+  const bool runs = (verb == "exec" || verb == "x") &&
+                    !absl::StartsWith(line.substr(command), kSkippedOnHost) &&
+                    !absl::StartsWith(line.substr(command), kFailsOnHost);
   return runs ? command : absl::string_view::npos;
 }
 

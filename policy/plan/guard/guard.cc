@@ -24,6 +24,14 @@ std::vector<GuardPlan::Global> ReadGlobals(const std::string& home, const Host& 
   return globals;
 }
 
+// A work tree, a bare repository or a directory of those. Other grants, such as caches, can be
+// huge.
+bool HoldsRepository(const std::string& directory, const Host& host) {
+  return absl::c_any_of(host.List(directory).value_or(Strings()), [](const std::string& name) {
+    return name == "HEAD" || name.ends_with(".git");
+  });
+}
+
 bool ListsGit(const Profile& profile) {
   return profile.commands && absl::c_any_of(*profile.commands, [](const Strings& pattern) {
            return !pattern.empty() && Basename(pattern[0]) == "git";
@@ -80,8 +88,7 @@ absl::Status PlanGuard(const BrokerConfig& broker, const PathChecker& checker, S
   for (const Mount& mount : plan.mounts) {
     const auto holds = [&](const Resolved& tree) { return IsWithin(mount.source, tree.path); };
     if (guard.guard && mount.kind == Mount::Kind::kBind && mount.writable &&
-        absl::c_none_of(guard.trees, holds) &&
-        checker.host().Resolve(JoinPath(mount.source, ".git")).exists()) {
+        absl::c_none_of(guard.trees, holds) && HoldsRepository(mount.source, checker.host())) {
       guard.trees.push_back({.path = mount.source, .id = mount.planned.first});
     }
   }

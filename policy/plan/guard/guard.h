@@ -22,7 +22,7 @@ struct GuardPlan {
   bool guard = false;           // git.guard, of this profile or of one that spawned it.
   bool strict = false;          // A worker asked for it, and its `commands` list git.
   std::vector<Strings> show;    // Absolute patterns, from this profile and those that spawned it.
-  std::vector<Resolved> trees;  // The workspace's, and the writable grants that are work trees.
+  std::vector<Resolved> trees;  // The workspace's, and the writable grants with repositories.
   std::vector<Global> globals;
   std::string store;  // In the state directory.
   std::string view;   // There too, and mounted at kGitView.
