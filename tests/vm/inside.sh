@@ -29,6 +29,9 @@ guarantees=(
   e2e/test_fail_closed.py::test_nothing_runs_where_user_namespaces_are_off
   e2e/test_quiet_secrets.py::test_the_broker_is_not_dumpable
   e2e/test_nothing_left.py::test_killing_the_broker_leaves_no_process
+  e2e/test_safe_workspace.py::test_the_cover_comes_back_when_the_host_replaces_the_file
+  'e2e/test_hidden_files.py::test_the_cover_comes_back_when_the_host_saves_the_file[user-.env-]'
+  e2e/test_hidden_files.py::test_the_caller_is_told_if_it_was_opened_in_between
 )
 if [[ ${arguments[*]} == --full ]]; then
   guarantees=("${guarantees[@]%::*}")
