@@ -270,7 +270,7 @@ MUTATIONS = (
         "unlisted-etc", "The sandbox", "a directory of /etc that cannot be listed is private",
         "policy/plan/paths/system_files.cc",
         "if (closed && directory != top) found", "if (closed && directory.empty()) found",
-        "test_default_bounds.py::test_a_directory_that_cannot_be_listed_is_private",
+        "test_default_bounds.py::test_a_directory_that_cannot_be_listed_is_private[user]",
         "Result(code=0"),
     Mutation(
         "tmp-size", "The sandbox", "a tmpfs has a bound",

@@ -268,6 +268,8 @@ absl::Status Guard::Serve(int control) {
       const absl::StatusOr<Begin> begin = ReceiveMessage<Begin>(control, kMaxRequestBytes, &socket);
       if (!begin.ok()) return absl::OkStatus();
       if (socket.size() == 1) Open(*begin, std::move(socket[0]));
+      // It has said why, and the next command gets another.
+      RETURN_IF_ERROR(started_);
     }
     if (unchecked_ && !sessions_.empty()) {
       Watch(MonotonicNow() >= due_);

@@ -39,7 +39,7 @@ PROGRAMS = {"bin/spawnd", "bin/spawnctl",
             "libexec/spawnd/spawnd-rpc",
             "libexec/spawnd/spawnd-policy",
             "libexec/spawnd/spawnd-launcher", "libexec/spawnd/spawnd-gate",
-            "libexec/spawnd/spawnd-ssh",
+            "libexec/spawnd/spawnd-ssh", "libexec/spawnd/spawnd-git",
             "libexec/spawnd/spawnd-proxy", "libexec/spawnd/spawnd-connect",
             "libexec/spawnd/spawnd-probe",
             "libexec/spawnd/spawnd-init"}
@@ -257,7 +257,7 @@ def test_the_package_holds_what_it_should(deb, tmp_path):
     output_of("dpkg-deb", "--extract", deb, tmp_path)
     for program in PROGRAMS:
         assert ", stripped" in output_of("file", tmp_path / "usr" / program)
-    for field, expected in {"Depends": {"libc6", "libssl3", "libsystemd0"},
+    for field, expected in {"Depends": {"git", "libc6", "libssl3", "libsystemd0"},
                             "Built-Using": {"abseil", "grpc", "libseccomp", "protobuf"}}.items():
         relations = output_of("dpkg-deb", "--field", deb, field).split(",")
         assert {relation.split()[0] for relation in relations} >= expected

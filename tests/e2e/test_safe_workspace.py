@@ -303,7 +303,7 @@ def test_a_rebase_on_the_host_does_not_pass_without_its_command(serve, account, 
     account.sh(f"{COMMIT}; {COMMIT}").ok()
     broker = serve(POLICY)
     worker = Shell(broker, "guarded")
-    wait = "until grep -q SPAWND .git/rebase-merge/git-rebase-todo; do sleep 0.05; done"
+    wait = "until grep -q 'SPAWN[D]' .git/rebase-merge/git-rebase-todo; do sleep 0.05; done"
     account.run("git", "rebase", "-x", wait, "HEAD~2").failed(1, "spawnd: not run")
     worker.finish()
 

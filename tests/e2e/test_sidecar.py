@@ -125,7 +125,8 @@ def test_the_kubelet_can_update_a_secret_and_the_policy(pod):
     renewed = {name: canary() for name in TOKENS}
     pod.volumes["secrets"].project(renewed)
     assert pod.spawn("work", "echo $TOKEN").ok() == renewed["work.token"]
-    pod.volumes["policy"].project({"policy.toml": POLICY.replace('["work"]', '["release"]')})
+    changed = POLICY.replace('["work"]', '["release"]') + 'workspace.shared_with = ["work"]\n'
+    pod.volumes["policy"].project({"policy.toml": changed})
     pod.exec("broker", "spawnctl", "--socket=/run/spawnd/broker.sock", "reload").ok()
     assert pod.spawn("release", "echo $TOKEN").ok() == renewed["release.token"]
 

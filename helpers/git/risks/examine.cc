@@ -1,5 +1,6 @@
 #include "helpers/git/risks/examine.h"
 
+#include <cstring>
 #include <set>
 
 #include "absl/algorithm/container.h"
@@ -53,7 +54,11 @@ class Examiner {
     watcher_.NeedLinks(result_, path);
     // Git writes through a link, and looks for submodules behind one.
     for (const auto& [link, type] : Below(watcher_.notable(), path)) {
-      if (S_ISLNK(type)) AddLink(link);
+      // That is how `git init` sees whether links work.
+      const bool probe = S_ISLNK(type) && Basename(link).size() == strlen("tXXXXXX") &&
+                         Basename(link)[0] == 't' &&
+                         (LinkTarget(link).value_or("") == "testing" || !Info(link).exists());
+      if (S_ISLNK(type) && !probe) AddLink(link);
     }
     const std::string common = CommonDirectory(path);
     if (common == path) ConfigFile(JoinPath(path, "config"));
