@@ -4,7 +4,6 @@
 
 #include <functional>
 #include <map>
-#include <ranges>
 #include <set>
 #include <string>
 #include <utility>
@@ -119,9 +118,15 @@ class Watcher {
 // The entries of a map or set whose paths lie below `directory`.
 template <typename Sorted>
 auto Below(Sorted& sorted, const std::string& directory) {
+  // Clang 14 cannot compile GCC's std::ranges::subrange.
+  struct Range {
+    decltype(sorted.begin()) first, last;
+    auto begin() const { return first; }
+    auto end() const { return last; }
+    bool empty() const { return first == last; }
+  };
   // "0" follows "/".
-  return std::ranges::subrange(sorted.lower_bound(directory + "/"),
-                               sorted.lower_bound(directory + "0"));
+  return Range{sorted.lower_bound(directory + "/"), sorted.lower_bound(directory + "0")};
 }
 
 }  // namespace spawnd::git

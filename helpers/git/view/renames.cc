@@ -22,9 +22,8 @@ Renames::Renames(const Settings& settings, Watcher& watcher)
 
 void Renames::Track(const std::string& path, bool by_policy) {
   const std::string id = LookOrAbsent(path).id;
-  for (const auto [first, last] = tracked_.equal_range(path);
-       const auto& [same, file] : std::ranges::subrange(first, last)) {
-    if (file.id == id) return;
+  for (auto [each, last] = tracked_.equal_range(path); each != last; ++each) {
+    if (each->second.id == id) return;
   }
   if (!id.empty()) tracked_.emplace(path, File{id, by_policy});
 }
