@@ -1,10 +1,13 @@
-"""What the git guard adds to a repeated command."""
+"""What the git guard and the wait for leftovers add to a repeated command."""
+
+import math
 
 from figures import report, report_ratio
 from harness.account import Account
 from stopwatch import PAUSE_MS, PROFILE, is_trial, measure, serve
 
 TARGET = 1.1  # Times the same with git.guard = false.
+LEFTOVER_TARGET = 0.03  # Times a command that waits out an idle leftover.
 FILES_IN_A_DIRECTORY = 20
 
 
@@ -32,3 +35,7 @@ def guard_table(account: Account, rounds: int) -> None:
     medians = report(measure(broker, rows, rounds, PAUSE_MS), "empty, no guard")
     for place in places:
         report_ratio(medians, f"{place}, guard", TARGET, f"{place}, no guard")
+    rows = {"leaves nothing": ["client", "bench", "/bin/sh", "-c", "sleep 0 & wait"],
+            "leaves a process": ["client", "bench", "/bin/sh", "-c", "sleep 30 &"]}
+    medians = report(measure(broker, rows, math.ceil(rounds / 10), PAUSE_MS), "leaves a process")
+    report_ratio(medians, "leaves nothing", LEFTOVER_TARGET, "leaves a process")

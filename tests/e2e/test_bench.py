@@ -56,6 +56,6 @@ def test_the_benchmark_measures_under_load(pytestconfig):
     is_root = os.geteuid() == 0
     assert_has(report, ("8 bubblewrap", "8 C++ clients", "plain pipe", "returned pipe", "0 running",
                         "10 running", "10 profiles", "100 profiles", "empty, guard",
-                        "100 files, no guard"), targets=8 + is_root)
+                        "100 files, no guard", "leaves nothing"), targets=9 + is_root)
     memory = r"^with 10 +[1-9]\d*\.\d+\neach sandbox " if is_root else r"\): needs root"
     assert re.search(memory, report, re.M), report
