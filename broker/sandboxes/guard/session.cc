@@ -15,6 +15,12 @@ constexpr size_t kMaxNoticeBytes = 8 << 10;
 // The first look reads every directory of the workspace.
 constexpr absl::Duration kGuardPatience = absl::Minutes(2);
 
+absl::Status Gone() { return absl::UnavailableError("it has stopped. Try again"); }
+
+absl::Status Send(int socket, const git::Progress& progress) {
+  return SendMessage(socket, progress, {}, MSG_DONTWAIT).ok() ? absl::OkStatus() : Gone();
+}
+
 }  // namespace
 
 GuardSession::GuardSession(std::shared_ptr<GuardHelper> helper, git::Begin begin)
@@ -46,7 +52,7 @@ absl::Status GuardSession::Failure(const absl::Status& why) const {
 
 absl::Status GuardSession::Receive() {
   absl::StatusOr<git::Update> update = ReceiveMessage<git::Update>(socket_.get(), kMaxUpdateBytes);
-  if (!update.ok()) return absl::UnavailableError("it has stopped. Try again");
+  if (!update.ok()) return Gone();
   last_ = *std::move(update);
   for (const git::Notice& notice : last_.notices()) {
     if (++notice_count_ <= kMaxSessionNotices) notices_.push_back(notice);
@@ -84,7 +90,7 @@ absl::Status GuardSession::AwaitAnswer(const WaitContext& wait) {
 absl::Status GuardSession::Exchange(const git::Progress& progress, const WaitContext& wait) {
   const WaitContext limited = wait.Within(kGuardPatience);
   last_.Clear();
-  absl::Status status = SendMessage(socket_.get(), progress, {}, MSG_DONTWAIT);
+  absl::Status status = Send(socket_.get(), progress);
   while (status.ok() && !last_.answers()) status = ReceiveBy(limited);
   return status;
 }
@@ -114,7 +120,7 @@ absl::Status GuardSession::Work(const Cover& cover) {
   RETURN_IF_ERROR(Failure(absl::Status(covered.code(), covered.message())));
   git::Progress progress;
   progress.set_covered(last_.version());
-  return Failure(SendMessage(socket_.get(), progress, {}, MSG_DONTWAIT));
+  return Failure(Send(socket_.get(), progress));
 }
 
 absl::Status GuardSession::End(bool lingers) {
