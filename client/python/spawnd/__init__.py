@@ -8,9 +8,10 @@ from spawnd._errors import (
     AuditFailed, BackendUnavailable, BrokerLost, CallerNotAllowed, Cancelled, CannotEnforce,
     CommandNotAllowed, CommandNotExecutable, CommandNotFound, GuardFailed, HomeInUse,
     HostKeyNotTrusted, Internal, InvalidPolicy, InvalidRequest, LimitExceeded, PortNotAllowed,
-    PortUnavailable, ProtectedPath, Refused, Revoked, SandboxFailed, ShuttingDown,
-    SourceUnavailable, UnknownChannel, UnknownItem, UnknownProfile, UnknownSandbox, UnknownSpawn,
-    UnsafePath, VariableNotAllowed, VariableRequired, WorkspaceNotAllowed, WorkspaceShared,
+    PortUnavailable, ProtectedPath, Refused, Revoked, SandboxBusy, SandboxChanged, SandboxFailed,
+    ShuttingDown, SourceUnavailable, StartTimeout, TakenOver, UnknownChannel, UnknownItem,
+    UnknownProfile, UnknownSandbox, UnknownSpawn, UnsafePath, VariableNotAllowed, VariableRequired,
+    WorkspaceNotAllowed, WorkspaceShared,
 )
 from spawnd._process import Popen, run
 from spawnd._request import CompletedProcess, Terminal
@@ -22,8 +23,9 @@ __all__ = [
     "BackendUnavailable", "BrokerLost", "CallerNotAllowed", "Cancelled", "CannotEnforce",
     "CommandNotAllowed", "CommandNotExecutable", "CommandNotFound", "GuardFailed", "HomeInUse",
     "HostKeyNotTrusted", "Internal", "InvalidPolicy", "InvalidRequest", "LimitExceeded",
-    "PortNotAllowed", "PortUnavailable", "ProtectedPath", "Refused", "Revoked", "SandboxFailed",
-    "ShuttingDown", "SourceUnavailable", "UnknownChannel", "UnknownItem", "UnknownProfile",
-    "UnknownSandbox", "UnknownSpawn", "UnsafePath", "VariableNotAllowed", "VariableRequired",
-    "WorkspaceNotAllowed", "WorkspaceShared",
+    "PortNotAllowed", "PortUnavailable", "ProtectedPath", "Refused", "Revoked", "SandboxBusy",
+    "SandboxChanged", "SandboxFailed", "ShuttingDown", "SourceUnavailable", "StartTimeout",
+    "TakenOver", "UnknownChannel", "UnknownItem", "UnknownProfile", "UnknownSandbox",
+    "UnknownSpawn", "UnsafePath", "VariableNotAllowed", "VariableRequired", "WorkspaceNotAllowed",
+    "WorkspaceShared",
 ]

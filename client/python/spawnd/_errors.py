@@ -106,6 +106,22 @@ class GuardFailed(Refused):
     reason = "GUARD_FAILED"
 
 
+class SandboxBusy(Refused):
+    reason = "SANDBOX_BUSY"
+
+
+class SandboxChanged(Refused):
+    reason = "SANDBOX_CHANGED"
+
+
+class StartTimeout(Refused):
+    reason = "START_TIMEOUT"
+
+
+class TakenOver(Refused):
+    reason = "TAKEN_OVER"
+
+
 class VariableRequired(Refused):
     reason = "VARIABLE_REQUIRED"
 
