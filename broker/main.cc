@@ -110,6 +110,7 @@ absl::Status Serve(Broker& broker, Acceptor& acceptor, int signals, const Flags&
 absl::StatusOr<std::unique_ptr<Broker>> StartBroker(const Places& places, const Flags& flags,
                                                     const Listener* listener) {
   ASSIGN_OR_RETURN(policy::BrokerConfig config, GatherConfig(places, flags.system));
+  config.is_private = flags.is_private;
   ASSIGN_OR_RETURN(StartHelper start_helper, FindHelpers());
   RETURN_IF_ERROR(ShareOpenFiles());
   const auto share_socket = [listener](bool shared) {

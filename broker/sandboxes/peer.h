@@ -12,6 +12,8 @@ struct Peer {
   policy::Caller caller;
   // The secrets of the sandboxes that it is inside. Null if it is in none.
   std::shared_ptr<const Redactor> secrets;
+  // It came through a private broker's control socket, which starts no spawn.
+  bool control_only = false;
 };
 
 }  // namespace spawnd::broker

@@ -184,6 +184,7 @@ v1::BrokerStatus Queries::StatusFor(const Caller& caller) const {
   status.set_prepared_sandboxes(pool.Count(
       [&](const policy::Caller& whose) { return owner || policy::Owns(caller, whose); }));
   status.set_system(config.system);
+  status.set_is_private(config.is_private);
   return status;
 }
 

@@ -41,6 +41,7 @@ struct BrokerConfig {
   };
 
   bool system = false;
+  bool is_private = false;  // It serves one run of spawnctl, and ends with that.
   Account owner;
   std::string state_dir;    // With no links.
   std::string policy_path;  // Absolute, or "" for the built-in policy.
