@@ -28,6 +28,7 @@ struct SpawnRecord {
   std::vector<policy::Publication> published;
   absl::Time start_time;
   pid_t pid = 0;
+  bool detached = false;
 };
 
 }  // namespace spawnd::audit
