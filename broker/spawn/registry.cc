@@ -42,6 +42,7 @@ absl::StatusOr<std::unique_ptr<Registry::Place>> Registry::Admit(uid_t uid, size
                   "`concurrent` in [[callers]].");
   }
   ++running;
+  ++admitted_;
   return std::make_unique<Place>(*this, entries_.insert(entries_.end(), {uid}));
 }
 
@@ -65,6 +66,17 @@ void Registry::With(const std::string& spawn_id,
     if (entry.supervisor == nullptr || entry.running.record->id != spawn_id) continue;
     return act(*entry.running.record, *entry.supervisor);
   }
+}
+
+bool Registry::CloseIfIdle(absl::FunctionRef<bool()> ready) {
+  MutexLock lock(mutex_);
+  if (!entries_.empty()) return false;
+  const uint64_t before = admitted_;
+  lock.Unlock();
+  if (!ready()) return false;
+  lock.Lock();
+  closed_ = admitted_ == before;
+  return closed_;
 }
 
 void Registry::Close() {

@@ -52,6 +52,8 @@ class Registry {
 
   // Admits no more, and waits for every spawn to end.
   void Close();
+  // Admits no more, if there is no spawn, `ready` agrees, and none was admitted while it was asked.
+  bool CloseIfIdle(absl::FunctionRef<bool()> ready);
 
   // How many reloads have stopped revoked spawns. One that was not yet listed then checks itself.
   std::atomic<unsigned> revocations = 0;
@@ -73,6 +75,7 @@ class Registry {
   // By uid and profile, and under "" for all of a uid's.
   std::map<std::pair<uid_t, std::string>, size_t> counts_ ABSL_GUARDED_BY(mutex_);
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
+  uint64_t admitted_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace spawnd::broker

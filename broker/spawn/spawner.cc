@@ -84,6 +84,10 @@ class Spawn {
     ASSIGN_OR_RETURN(loaded_, parts_.policies.For(caller_));
     record_->policy = loaded_->version();
     RETURN_IF_ERROR(policy::CheckCaller(loaded_->policy(), caller_, parts_.config));
+    if (call_->peer.control_only) {
+      return Refuse(reason::kCallerNotAllowed,
+                    "a private broker's control socket starts no spawn. Use `spawnctl run`.");
+    }
     if (call_->cancelled.fd() < 0) {
       return Refuse(reason::kLimitExceeded,
                     "the broker has too many open files. Wait for spawns to end.");
@@ -138,6 +142,7 @@ class Spawn {
     RETURN_IF_ERROR(AsRefusal(parts_.homes.Enter(access, *locks_)));
     ASSIGN_OR_RETURN(decision_, loaded_->planner().Plan(access, command.request));
     record_->plan = decision_.plan;
+    record_->detached = call_->request.command().detach();
     RETURN_IF_ERROR(call_->CheckDeliverable());
     // It looks at the workspace while the secrets are read.
     guard_ = parts_.guards.Begin(plan());
