@@ -1,5 +1,6 @@
 # spawnctl.
-spawnd_sources(sources adopt audit doctor policy run)
+add_subdirectory(screen)
+spawnd_sources(sources adopt audit detached doctor policy run)
 add_executable(spawnctl main.cc ${sources})
 # One unit for each folder.
 set_target_properties(spawnctl PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -8,7 +9,8 @@ foreach(source IN LISTS sources)
   cmake_path(GET folder FILENAME group)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
-target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_review spawnd_audit_reader deps::yaml)
+target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_screen spawnd_review spawnd_audit_reader
+                                       deps::yaml)
 add_dependencies(spawnctl spawnd-probe)
 
 # Some 14,000 relocations are read at each start, and packed they are a fiftieth of the size.

@@ -32,6 +32,14 @@ CLI::App& AddCommand(CLI::App& parent, const std::string& name, int (*command)(c
   });
 }
 
+CLI::Option* AddText(CLI::App& app, const std::string& name, std::optional<std::string>& text,
+                     const std::string& type, const std::string& help) {
+  return app
+      .add_option_function<std::string>(
+          name, [&text](const std::string& given) { text = given; }, help)
+      ->type_name(type);
+}
+
 void DeclareGlobal(CLI::App& app, GlobalOptions& global) {
   app.set_version_flag("--version", "spawnctl " SPAWND_VERSION);
   CLI::Option* socket = AddPath(app, "--socket", global.socket, "PATH",
@@ -48,10 +56,16 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
          "-p,--profile", [&options](const std::string& name) { options.profile = name; },
          "The profile to run under")
       ->type_name("PROFILE");
-  run.add_option_function<std::string>(
-         "--sandbox", [&options](const std::string& name) { options.sandbox = name; },
-         "Run in this named sandbox, which is created on first use")
-      ->type_name("NAME");
+  CLI::Option* detach =
+      run.add_flag("-d,--detach", options.detach, "Print the spawn's id, and leave it running");
+  CLI::Option* sandbox = AddText(run, "--sandbox", options.sandbox, "NAME",
+                                 "Run in this named sandbox, which is created on first use");
+  run.add_flag("--replace", options.replace,
+               "If that sandbox does not fit, end its processes and make a new one")
+      ->needs(sandbox);
+  AddText(run, "--sandbox-id", options.sandbox_id, "ID",
+          "Run only if that sandbox still has this id")
+      ->needs(sandbox);
   CLI::Option* cwd = AddPath(run, "-C,--cwd", options.cwd, "DIR", "Start in this directory");
   CLI::Option* workspace =
       AddPath(run, "--workspace", options.workspace, "DIR", "Mount this as the workspace");
@@ -62,14 +76,22 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
       ->allow_extra_args(false);
   CLI::Option* terminal = run.add_flag("-t,--tty", options.terminal, "Use a terminal");
   run.add_flag("-T,--no-tty", options.no_terminal, "Use no terminal")->excludes(terminal);
-  run.add_flag("-n,--no-stdin", options.no_input, "Give the worker /dev/null as its input");
-  run.add_option_function<std::string>(
-         "--timeout", [&options](const std::string& text) { options.timeout = text; },
-         "End the worker after this long, such as 30s or 5m")
-      ->type_name("DURATION");
+  CLI::Option* no_input =
+      run.add_flag("-n,--no-stdin", options.no_input, "Give the worker /dev/null as its input");
+  run.add_flag("-i,--stdin", options.pass_input,
+               "With --detach, send all of the input before leaving")
+      ->needs(detach)
+      ->excludes(no_input);
+  AddText(run, "--timeout", options.timeout, "DURATION",
+          "End the worker after this long, such as 30s or 5m");
+  AddText(run, "--start-timeout", options.start_timeout, "DURATION",
+          "Fail unless it has started within this time");
+  AddText(run, "--grace", options.grace, "DURATION",
+          "When it is ended, the time from TERM to KILL (default: 2s)");
   run.add_option("--keep-fd", options.keep_fds, "Relay this descriptor to the worker")
       ->type_name("N")
-      ->allow_extra_args(false);
+      ->allow_extra_args(false)
+      ->excludes(detach);
   run.add_option("--publish", options.publish,
                  "Put a sandbox's port on the host's loopback; 0:PORT picks a free one")
       ->type_name("[HOST_PORT:]PORT")
@@ -77,14 +99,6 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
   run.add_option("--label", options.labels, "Add a claim to the audit log")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);
-}
-
-CLI::Option* AddText(CLI::App& app, const std::string& name, std::optional<std::string>& text,
-                     const std::string& type, const std::string& help) {
-  return app
-      .add_option_function<std::string>(
-          name, [&text](const std::string& given) { text = given; }, help)
-      ->type_name(type);
 }
 
 void AddRepeated(CLI::App& app, const std::string& name, Words& words, const std::string& type,
@@ -207,6 +221,32 @@ void DeclareKept(CLI::App& app, Arguments& arguments) {
       ->required();
 }
 
+void DeclareSpawnCommands(CLI::App& app, Arguments& arguments) {
+  SpawnFlags& flags = arguments.spawn;
+  const auto add = [&](const char* name, int (*run)(const Arguments&),
+                       const char* help) -> CLI::App& {
+    CLI::App& command = AddCommand(app, name, run, arguments, help);
+    command.add_option("ID", arguments.operand, "The spawn's id, from run --detach or ps")
+        ->required();
+    return command;
+  };
+  CLI::App& attach = add("attach", AttachCommand, "Join a detached spawn; Ctrl-] then d leaves it");
+  CLI::Option* no_input = attach.add_flag("-n,--no-stdin", flags.no_input, "Read no input");
+  attach.add_flag("--close-stdin", flags.close_input, "When the input ends, end the worker's too")
+      ->excludes(no_input);
+  add("logs", LogsCommand, "Print the last 4 MiB of a detached spawn's output")
+      .add_flag("-f,--follow", flags.follow, "Go on until it ends");
+  add("wait", WaitCommand, "Wait for a detached spawn, and exit as run would have");
+  AddCommand(app, "watch", WatchCommand, arguments, "Print your spawns' events as they happen");
+
+  CLI::App& kill = add("kill", KillCommand, "Signal a spawn");
+  kill.add_option("-s,--signal", arguments.signal, "The signal's name or number (default: TERM)")
+      ->type_name("NAME");
+  kill.add_flag("--tree", flags.tree, "Signal every process of the command");
+  AddText(kill, "--grace", flags.grace, "DURATION",
+          "Send KILL to what is left of it after this long");
+}
+
 // All that `run` needs, which is apart because declaring the rest would delay each command.
 void DeclareFirst(CLI::App& app, Arguments& arguments) {
   app.fallthrough()->require_subcommand(0, 1);
@@ -223,10 +263,7 @@ void DeclareRest(CLI::App& app, Arguments& arguments) {
       ->required();
   AddCommand(app, "ps", PsCommand, arguments, "List your running spawns and named sandboxes")
       .add_flag("--all", arguments.all, "List every caller's; for the broker's owner");
-  CLI::App& kill = AddCommand(app, "kill", KillCommand, arguments, "Signal a spawn");
-  kill.add_option("ID", arguments.operand, "The spawn's id, from ps")->required();
-  kill.add_option("-s,--signal", arguments.signal, "The signal's name or number (default: TERM)")
-      ->type_name("NAME");
+  DeclareSpawnCommands(app, arguments);
   CLI::App& stop = AddCommand(app, "stop", StopCommand, arguments, "End a named sandbox");
   RequireProfile(stop, arguments.profile, "The profile that it runs under");
   stop.add_option("NAME", arguments.operand, "The sandbox's name, from ps")->required();
@@ -341,6 +378,11 @@ Completion CompleteOption(const CLI::App& app, const std::string& typed) {
 }
 
 Completion CompleteOperand(const CLI::App& app, const std::string& typed) {
+  const std::string& name = app.get_name();
+  if (name == "kill") return {.kind = Completion::Kind::kRunning, .typed = typed};
+  if (name == "attach" || name == "logs" || name == "wait") {
+    return {.kind = Completion::Kind::kDetached, .typed = typed};
+  }
   for (const CLI::Option* option : app.get_options()) {
     if (option->get_positional()) return CompleteValue(*option, typed);
   }
@@ -394,15 +436,16 @@ std::string Misuse(const Arguments& arguments) {
   if (std::count(arguments.profiles.begin(), arguments.profiles.end(), "") > 0) {
     return "the profile name \"\" is empty";
   }
+  const bool joins = command == AttachCommand || command == LogsCommand || command == WaitCommand;
   if (arguments.global.json &&
-      (command == RunCommand || command == KillCommand || command == StopCommand ||
+      (command == RunCommand || joins || command == KillCommand || command == StopCommand ||
        command == CompletionCommand || command == PolicyReportCommand || command == InitCommand ||
        command == ImportHermesCommand || arguments.policy.sarif)) {
     return "--json is for commands that report, and have no other format";
   }
   if (!arguments.global.policy.empty() &&
-      (command == PsCommand || command == KillCommand || command == StopCommand ||
-       command == StatusCommand || command == ReloadCommand)) {
+      (joins || command == WatchCommand || command == PsCommand || command == KillCommand ||
+       command == StopCommand || command == StatusCommand || command == ReloadCommand)) {
     return "this command asks a running broker, so it takes --socket and not --policy";
   }
   return "";
@@ -434,7 +477,9 @@ std::variant<Arguments, int> ParseArguments(Words words) {
   }
   if (misuse.empty()) return arguments;
   Complain(absl::StrCat(misuse, ". See spawnctl ", run ? "run " : "", "--help."));
-  return run ? kExitRunFailed : kExitCouldNotRun;
+  // These pass on the worker's exit code, which could be 2.
+  const bool stands_in = run || app.got_subcommand("attach") || app.got_subcommand("wait");
+  return stands_in ? kExitRunFailed : kExitCouldNotRun;
 }
 
 }  // namespace spawnd::cli

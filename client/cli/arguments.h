@@ -7,7 +7,7 @@
 
 namespace spawnd::cli {
 
-// Exit codes of `run`, beside the worker's own.
+// Exit codes of `run`, `attach` and `wait`, beside the worker's own.
 inline constexpr int kExitTimeout = 124;
 inline constexpr int kExitRunFailed = 125;
 inline constexpr int kExitNotExecutable = 126;
@@ -35,11 +35,29 @@ struct RunOptions {
   bool terminal = false;
   bool no_terminal = false;
   bool no_input = false;
+  bool detach = false;
+  bool pass_input = false;
+  bool replace = false;
+  std::optional<std::string> sandbox_id;
   std::optional<std::string> timeout;
+  std::optional<std::string> start_timeout;
+  std::optional<std::string> grace;
   std::vector<int> keep_fds;
   std::vector<std::string> labels;   // KEY=VALUE.
   std::vector<std::string> publish;  // [HOST_PORT:]PORT.
   std::vector<std::string> argv;
+};
+
+// For the commands that act on a running spawn.
+struct SpawnFlags {
+  // attach
+  bool no_input = false;
+  bool close_input = false;
+  // logs
+  bool follow = false;
+  // kill
+  bool tree = false;
+  std::optional<std::string> grace;
 };
 
 // Which broker and caller a policy is judged for.
@@ -87,6 +105,7 @@ struct Arguments {
   int (*command)(const Arguments&) = nullptr;  // Returns the exit code.
   GlobalOptions global;
   RunOptions run;
+  SpawnFlags spawn;
   std::string operand;  // The one word that a subcommand takes, such as a profile or an id.
   std::string profile;  // The one named to `stop`, `share` or `home`.
   std::vector<std::string> profiles;  // Those named to `doctor`.

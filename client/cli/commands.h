@@ -6,6 +6,10 @@
 namespace spawnd::cli {
 
 int RunCommand(const Arguments& arguments);
+int AttachCommand(const Arguments& arguments);
+int LogsCommand(const Arguments& arguments);
+int WaitCommand(const Arguments& arguments);
+int WatchCommand(const Arguments& arguments);
 int ProfilesCommand(const Arguments& arguments);
 int DescribeCommand(const Arguments& arguments);
 int PsCommand(const Arguments& arguments);

@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"
@@ -151,6 +152,20 @@ absl::StatusOr<Choices> ProfileChoices(GlobalOptions global) {
   return choices;
 }
 
+absl::StatusOr<Choices> SpawnChoices(GlobalOptions global, bool detached) {
+  alarm(kPatienceSeconds);
+  global.socket = ExpandHome(global.socket);
+  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(global));
+  ASSIGN_OR_RETURN(v1::ListResponse list, client.List());
+  if (detached) list.mutable_spawns()->MergeFrom(list.finished());
+  Choices choices;
+  for (const v1::SpawnInfo& spawn : list.spawns()) {
+    if (detached && !spawn.detached()) continue;
+    choices.push_back({spawn.spawn_id(), absl::StrJoin(spawn.argv(), " ")});
+  }
+  return choices;
+}
+
 }  // namespace
 
 int ReportCompletion(Completion completion) {
@@ -163,6 +178,12 @@ int ReportCompletion(Completion completion) {
       return Report(absl::StrCat("command ", completion.command_start + 1, "\n"));
     case Completion::Kind::kProfiles:
       completion.choices = ProfileChoices(completion.global).value_or(Choices());
+      break;
+    case Completion::Kind::kRunning:
+    case Completion::Kind::kDetached:
+      completion.choices =
+          SpawnChoices(completion.global, completion.kind == Completion::Kind::kDetached)
+              .value_or(Choices());
       break;
     case Completion::Kind::kChoices:
       break;

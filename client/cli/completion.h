@@ -13,7 +13,7 @@ inline constexpr char kCompleteWord[] = "__complete";
 
 // What may stand at the cursor.
 struct Completion {
-  enum class Kind { kChoices, kProfiles, kFiles, kDirectories, kCommand };
+  enum class Kind { kChoices, kProfiles, kRunning, kDetached, kFiles, kDirectories, kCommand };
   struct Choice {
     std::string word;
     std::string help;
@@ -22,7 +22,7 @@ struct Completion {
   Kind kind = Kind::kChoices;
   std::string typed;            // The word so far. For --option=VALUE, the value.
   std::vector<Choice> choices;  // For kChoices.
-  GlobalOptions global;         // For kProfiles: whom to ask.
+  GlobalOptions global;         // For profiles and spawns: whom to ask.
   size_t command_start = 0;     // For kCommand: the index of its first word.
 };
 

@@ -207,24 +207,6 @@ absl::StatusOr<int> Reload(const Arguments& arguments) {
   return Report(text);
 }
 
-absl::StatusOr<int> ParseSignal(const std::string& text) {
-  if (int number; absl::SimpleAtoi(text, &number) && number > 0 && number < NSIG) return number;
-  const std::string upper = absl::AsciiStrToUpper(text);
-  for (int number = 1; number < NSIG; ++number) {
-    const char* name = sigabbrev_np(number);
-    if (name != nullptr && absl::StripPrefix(upper, "SIG") == name) return number;
-  }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "unknown signal ", Quoted(text), ". Give a name such as TERM, or a number from 1 to 64."));
-}
-
-absl::StatusOr<int> Kill(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const int signal, ParseSignal(arguments.signal));
-  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
-  RETURN_IF_ERROR(client.Signal(arguments.operand, signal));
-  return 0;
-}
-
 absl::StatusOr<int> Stop(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
   RETURN_IF_ERROR(client.Stop(arguments.profile, arguments.operand));
@@ -327,7 +309,6 @@ int DescribeCommand(const Arguments& arguments) { return ExitCode(DescribeOne(ar
 int PsCommand(const Arguments& arguments) { return ExitCode(Ps(arguments)); }
 int StatusCommand(const Arguments& arguments) { return ExitCode(Status(arguments)); }
 int ReloadCommand(const Arguments& arguments) { return ExitCode(Reload(arguments)); }
-int KillCommand(const Arguments& arguments) { return ExitCode(Kill(arguments)); }
 int StopCommand(const Arguments& arguments) { return ExitCode(Stop(arguments)); }
 int ShareCommand(const Arguments& arguments) { return ExitCode(ShareProject(arguments)); }
 int HomeListCommand(const Arguments& arguments) { return ExitCode(HomeList(arguments)); }

@@ -6,9 +6,11 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "base/daemon/event.h"
 #include "base/places.h"
 #include "base/refusal.h"
 #include "base/status.h"
+#include "client/cpp/attachment_state.h"
 #include "client/cpp/connect.h"
 #include "client/cpp/connection.h"
 #include "client/cpp/messages.h"
@@ -20,12 +22,13 @@ namespace {
 using client::Connection;
 
 // `refused` learns whether the path has no listener behind it.
-absl::StatusOr<std::shared_ptr<Connection>> Dial(const std::string& path, bool* refused = nullptr) {
+absl::StatusOr<std::shared_ptr<Connection>> Dial(const std::string& path, absl::Duration patience,
+                                                 bool* refused = nullptr) {
   UniqueFd sockets[2];
   for (UniqueFd& socket : sockets) {
-    ASSIGN_OR_RETURN(socket, client::ConnectToBroker(path, refused));
+    ASSIGN_OR_RETURN(socket, client::ConnectToBroker(path, patience, refused));
   }
-  return Connection::Open(std::move(sockets[0]), std::move(sockets[1]));
+  return Connection::Open(std::move(sockets[0]), std::move(sockets[1]), patience);
 }
 
 // So that reconnecting survives a change of directory, unless that makes the path too long.
@@ -34,18 +37,26 @@ std::string Anchored(const std::string& path) {
   return path.empty() || absolute.size() >= sizeof(sockaddr_un::sun_path) ? path : absolute;
 }
 
+// How long connecting again may take, so that a stopped broker is an error in time.
+absl::Duration PatienceFor(const Command& command) {
+  const absl::Duration limit = std::min(command.timeout.value_or(Client::kPatience),
+                                        command.start_timeout.value_or(Client::kPatience));
+  return std::clamp(limit, client::kLongestSilence, Client::kPatience);
+}
+
 }  // namespace
 
 struct Client::State {
   State(std::string socket_path, std::shared_ptr<Connection> first)
       : path(std::move(socket_path)), connection(std::move(first)) {}
 
-  // Reconnects only here, before a request is sent: a call that fails is never repeated.
-  absl::StatusOr<std::shared_ptr<Connection>> Live() {
+  // Reconnects only here, before a request is sent: a call that may have had an effect is never
+  // repeated.
+  absl::StatusOr<std::shared_ptr<Connection>> Live(absl::Duration patience = kPatience) {
     const std::lock_guard lock(mutex);
     if (!connection->lost()) return connection;
     if (path.empty()) return absl::UnavailableError("lost the connection to the broker");
-    ASSIGN_OR_RETURN(connection, Dial(path));
+    ASSIGN_OR_RETURN(connection, Dial(path, patience));
     return connection;
   }
 
@@ -58,14 +69,14 @@ std::string RefusalReason(const absl::Status& status) { return ReasonOf(status);
 
 Client::Client(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
-absl::StatusOr<Client> Client::Connect() {
+absl::StatusOr<Client> Client::Connect(absl::Duration patience) {
   const char* named = getenv("SPAWND_SOCKET");
-  if (named != nullptr && named[0] != '\0') return Connect(named);
+  if (named != nullptr && named[0] != '\0') return Connect(named, patience);
   const std::string defaults[] = {UserPlaces().socket, SystemPlaces().socket};
   for (const std::string& path : defaults) {
     if (struct stat info; lstat(path.c_str(), &info) != 0) continue;
     bool stale = false;
-    absl::StatusOr<std::shared_ptr<Connection>> connection = Dial(path, &stale);
+    absl::StatusOr<std::shared_ptr<Connection>> connection = Dial(path, patience, &stale);
     if (connection.ok()) return Client(std::make_shared<State>(path, *std::move(connection)));
     if (!stale) return connection.status();
   }
@@ -73,29 +84,42 @@ absl::StatusOr<Client> Client::Connect() {
                                           ". Start spawnd, or set SPAWND_SOCKET."));
 }
 
-absl::StatusOr<Client> Client::Connect(const std::string& socket_path) {
+absl::StatusOr<Client> Client::Connect(const std::string& socket_path, absl::Duration patience) {
   const std::string path = Anchored(socket_path);
-  ASSIGN_OR_RETURN(auto connection, Dial(path));
+  ASSIGN_OR_RETURN(auto connection, Dial(path, patience));
   return Client(std::make_shared<State>(path, std::move(connection)));
 }
 
 absl::StatusOr<Client> Client::FromSockets(UniqueFd calls, UniqueFd descriptors) {
-  ASSIGN_OR_RETURN(auto connection, Connection::Open(std::move(calls), std::move(descriptors)));
+  ASSIGN_OR_RETURN(auto connection,
+                   Connection::Open(std::move(calls), std::move(descriptors), kPatience));
   return Client(std::make_shared<State>("", std::move(connection)));
 }
 
 const std::string& Client::socket_path() const { return state_->path; }
 
 absl::StatusOr<Worker> Client::Spawn(const Command& command) const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live(PatienceFor(command)));
+  absl::StatusOr<Worker> worker = SpawnOn(connection, command);
+  // A broker that is handing over to a new one refuses so, and has run nothing.
+  const std::string why = ReasonOf(worker.status());
+  if (why != reason::kUnknownChannel.name && why != reason::kShuttingDown.name) return worker;
+  const auto next = state_->Live(PatienceFor(command));
+  return next.ok() ? SpawnOn(*next, command) : std::move(worker);
+}
+
+absl::StatusOr<Worker> Client::SpawnOn(std::shared_ptr<Connection> connection,
+                                       const Command& command) const {
   v1::SpawnRequest request;
   ASSIGN_OR_RETURN(*request.mutable_command(), client::ToMessage(command));
   auto worker = std::make_unique<Worker::State>();
-  ASSIGN_OR_RETURN(worker->connection, state_->Live());
-  request.set_channel_id(worker->connection->channel().id());
+  worker->connection = std::move(connection);
+
+  if (!command.detach) request.set_channel_id(worker->connection->channel().id());
   RETURN_IF_ERROR(client::CheckSize(request.ByteSizeLong()));
 
   client::DescriptorChannel::Claim claim(worker->connection->channel());
-  worker->events = worker->connection->Spawn(request);
+  worker->events = worker->connection->Spawn(request, command);
   v1::SpawnEvent event;
   while (!event.has_started()) {
     ASSIGN_OR_RETURN(event, worker->events->Next());
@@ -109,13 +133,45 @@ absl::StatusOr<Worker> Client::Spawn(const Command& command) const {
     return absl::UnimplementedError(
         "the broker has no named sandboxes. Restart it, or upgrade it.");
   }
-  ASSIGN_OR_RETURN(worker->descriptors, claim.Take(event.started().spawn_id()));
+  if (command.timeout) worker->timeout_time = MonotonicNow() + *command.timeout;
+  if (command.detach) {
+    // The call ends now by itself. Cancelling it could be taken for giving the command up.
+    while (worker->events->Next().ok()) {
+    }
+    worker->events.reset();
+    worker->detached_from = *this;
+  } else {
+    ASSIGN_OR_RETURN(worker->descriptors, claim.Take(event.started().spawn_id()));
+  }
   return Worker(std::move(worker));
 }
 
 absl::Status Client::Signal(const std::string& spawn_id, int signal, bool process_group) const {
+  return Signal(spawn_id, signal, SignalOptions{.process_group = process_group});
+}
+
+absl::Status Client::Signal(const std::string& spawn_id, int signal,
+                            const SignalOptions& options) const {
+  ASSIGN_OR_RETURN(const v1::SignalRequest request, client::ToMessage(spawn_id, signal, options));
   ASSIGN_OR_RETURN(const auto connection, state_->Live());
-  return connection->Signal(spawn_id, signal, process_group);
+  return connection->Signal(request, absl::InfiniteDuration());
+}
+
+absl::StatusOr<Attachment> Client::Attach(const std::string& spawn_id,
+                                          const AttachOptions& options) const {
+  auto attachment = std::make_unique<Attachment::State>();
+  ASSIGN_OR_RETURN(attachment->connection, state_->Live());
+  RETURN_IF_ERROR(attachment->Join(spawn_id, options));
+  return Attachment(std::move(attachment));
+}
+
+absl::StatusOr<Watcher> Client::Watch() const {
+  auto watcher = std::make_unique<Watcher::State>();
+  ASSIGN_OR_RETURN(watcher->connection, state_->Live());
+  watcher->call = watcher->connection->Watch();
+  // Whatever starts after this has returned is an event.
+  ASSIGN_OR_RETURN(watcher->first, watcher->call->Next());
+  return Watcher(std::move(watcher));
 }
 
 absl::Status Client::Stop(const std::string& profile, const std::string& name) const {

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "base/daemon/event.h"
 #include "base/ipc/socket.h"
 #include "base/refusal.h"
 #include "base/status.h"
@@ -31,6 +32,16 @@ std::shared_ptr<grpc::Channel> MakeChannel(UniqueFd socket) {
   return grpc::CreateCustomInsecureChannelFromFd("spawnd", socket.Release(), arguments);
 }
 
+// A broker that runs has refused a late start by then, and has said what it was waiting for.
+constexpr absl::Duration kStartMargin = absl::Seconds(1);
+constexpr absl::Duration kProbeInterval = absl::Seconds(1);
+
+gpr_timespec After(absl::Duration wait) {
+  if (wait == absl::InfiniteDuration()) return gpr_inf_future(GPR_CLOCK_MONOTONIC);
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                      gpr_time_from_micros(absl::ToInt64Microseconds(wait), GPR_TIMESPAN));
+}
+
 class GrpcConnection final : public Connection {
  public:
   GrpcConnection(UniqueFd calls, UniqueFd descriptors)
@@ -40,17 +51,25 @@ class GrpcConnection final : public Connection {
 
   DescriptorChannel& channel() override { return channel_; }
 
-  std::unique_ptr<EventStream> Spawn(const v1::SpawnRequest& request) override {
-    return std::make_unique<Stream>(*this, request);
+  std::unique_ptr<EventStream> Spawn(const v1::SpawnRequest& request,
+                                     const Command& command) override {
+    return std::make_unique<Stream>(*this, request, command);
   }
 
-  absl::Status Signal(const std::string& spawn_id, int signal, bool process_group) override {
-    RETURN_IF_ERROR(CheckText("the spawn id", spawn_id));
-    v1::SignalRequest request;
-    request.set_spawn_id(spawn_id);
-    request.set_signal(signal);
-    request.set_process_group(process_group);
-    return Call(&v1::Broker::Stub::Signal, request).status();
+  std::unique_ptr<LongCall<v1::ExecEvent>> Attach() override {
+    using Rpc = grpc::ClientReaderWriter<v1::ExecRequest, v1::ExecEvent>;
+    return std::make_unique<BlockingCall<Rpc, v1::ExecEvent>>(
+        *this, [this](grpc::ClientContext* context) { return stub_.Attach(context); });
+  }
+
+  std::unique_ptr<LongCall<v1::WatchEvent>> Watch() override {
+    using Rpc = grpc::ClientReader<v1::WatchEvent>;
+    return std::make_unique<BlockingCall<Rpc, v1::WatchEvent>>(
+        *this, [this](grpc::ClientContext* context) { return stub_.Watch(context, {}); });
+  }
+
+  absl::Status Signal(const v1::SignalRequest& request, absl::Duration patience) override {
+    return Call(&v1::Broker::Stub::Signal, request, patience).status();
   }
 
   absl::Status Stop(const std::string& profile, const std::string& name) override {
@@ -97,9 +116,13 @@ class GrpcConnection final : public Connection {
   // Asking for an event makes gRPC write to the broker, so the next is asked for ahead of need.
   class Stream final : public EventStream {
    public:
-    Stream(GrpcConnection& connection, const v1::SpawnRequest& request)
+    Stream(GrpcConnection& connection, const v1::SpawnRequest& request, const Command& command)
         : connection_(connection),
-          reader_(connection.stub_.AsyncSpawn(&context_, request, &queue_, this)) {}
+          reader_(connection.stub_.AsyncSpawn(&context_, request, &queue_, this)) {
+      probe_.set_profile(command.profile);
+      if (command.timeout) next_probe_ = MonotonicNow() + *command.timeout;
+      if (command.start_timeout) start_by_ = MonotonicNow() + *command.start_timeout + kStartMargin;
+    }
 
     ~Stream() override {
       if (end_.ok()) context_.TryCancel();
@@ -110,7 +133,13 @@ class GrpcConnection final : public Connection {
     absl::StatusOr<v1::SpawnEvent> Next() override {
       RETURN_IF_ERROR(end_);
       if (!reading_) reader_->Read(&incoming_, &incoming_);
-      if (Await(&incoming_)) {
+      const absl::StatusOr<bool> got = AwaitEvent();
+      if (!got.ok()) {
+        context_.TryCancel();
+        return end_ = got.status();
+      }
+      if (*got) {
+        start_by_ = absl::InfiniteFuture();
         v1::SpawnEvent event = std::move(incoming_);
         reading_ = !event.has_exited();
         if (reading_) reader_->Read(&incoming_, &incoming_);
@@ -125,6 +154,32 @@ class GrpcConnection final : public Connection {
     }
 
    private:
+    // Whether there is one. A command may rightly outlast its timeout, by a slow start or a long
+    // grace, so that alone is no error: it is when the broker answers nothing else either.
+    absl::StatusOr<bool> AwaitEvent() {
+      while (true) {
+        void* tag = nullptr;
+        bool ok = false;
+        const absl::Duration wait = std::min(start_by_, next_probe_) - MonotonicNow();
+        if (queue_.AsyncNext(&tag, &ok, After(wait)) == grpc::CompletionQueue::GOT_EVENT) {
+          if (tag == &incoming_) return ok;
+        } else if (MonotonicNow() >= start_by_) {
+          return Refuse(reason::kStartTimeout,
+                        "the broker did not answer within the start timeout. Check that it is not "
+                        "stopped, and see its log.");
+        } else if (MonotonicNow() >= next_probe_) {
+          const auto answer =
+              connection_.Call(&v1::Broker::Stub::Describe, probe_, kLongestSilence);
+          if (absl::IsDeadlineExceeded(answer.status())) {
+            return absl::DeadlineExceededError(
+                "the command's timeout has passed, and the broker does not answer. Check that it "
+                "is not stopped, and see its log.");
+          }
+          next_probe_ = MonotonicNow() + kProbeInterval;
+        }
+      }
+    }
+
     // Whether the operation with this tag succeeded.
     bool Await(const void* wanted) {
       void* tag = nullptr;
@@ -141,6 +196,52 @@ class GrpcConnection final : public Connection {
     v1::SpawnEvent incoming_;
     bool reading_ = false;
     absl::Status end_;
+    v1::DescribeRequest probe_;
+    absl::Time start_by_ = absl::InfiniteFuture();
+    absl::Time next_probe_ = absl::InfiniteFuture();
+  };
+
+  template <typename Rpc, typename Event>
+  class BlockingCall final : public LongCall<Event> {
+   public:
+    template <typename Start>
+    BlockingCall(GrpcConnection& connection, const Start& start)
+        : connection_(connection), rpc_(start(&context_)) {}
+
+    ~BlockingCall() override { context_.TryCancel(); }
+
+    absl::StatusOr<std::optional<Event>> Next() override {
+      if (!end_) {
+        if (Event event; rpc_->Read(&event)) return std::optional(std::move(event));
+        const std::lock_guard lock(write_mutex_);
+        const grpc::Status status = rpc_->Finish();
+        end_ = cancelled_ ? absl::CancelledError("the call was cancelled")
+                          : connection_.Outcome(status, context_);
+      }
+      RETURN_IF_ERROR(*end_);
+      return std::optional<Event>();
+    }
+
+    bool Write([[maybe_unused]] const v1::ExecRequest& request) override {
+      if constexpr (std::is_same_v<Event, v1::ExecEvent>) {
+        const std::lock_guard lock(write_mutex_);
+        return !end_ && rpc_->Write(request);
+      }
+      return false;
+    }
+
+    void Cancel() override {
+      cancelled_ = true;
+      context_.TryCancel();
+    }
+
+   private:
+    GrpcConnection& connection_;
+    grpc::ClientContext context_;
+    std::unique_ptr<Rpc> rpc_;
+    std::atomic<bool> cancelled_ = false;
+    std::mutex write_mutex_;
+    std::optional<absl::Status> end_;  // Only the reader sets it, and holds the mutex for that.
   };
 
   template <typename Request, typename Response>
@@ -148,9 +249,11 @@ class GrpcConnection final : public Connection {
                                                     Response*);
 
   template <typename Request, typename Response>
-  absl::StatusOr<Response> Call(Method<Request, Response> method, const Request& request) {
+  absl::StatusOr<Response> Call(Method<Request, Response> method, const Request& request,
+                                absl::Duration patience = absl::InfiniteDuration()) {
     RETURN_IF_ERROR(CheckSize(request.ByteSizeLong()));
     grpc::ClientContext context;
+    if (patience != absl::InfiniteDuration()) context.set_deadline(After(patience));
     Response response;
     RETURN_IF_ERROR(Outcome((stub_.*method)(&context, request, &response), context));
     return response;
@@ -162,7 +265,7 @@ class GrpcConnection final : public Connection {
     const auto& metadata = context.GetServerTrailingMetadata();
     if (const auto found = metadata.find(kReasonMetadataKey); found != metadata.end()) {
       const absl::string_view name(found->second.data(), found->second.size());
-      if (name == reason::kUnknownChannel.name) lost_ = true;
+      if (name == reason::kUnknownChannel.name || name == reason::kShuttingDown.name) lost_ = true;
       return WithReason(std::move(result), name);
     }
     if (!absl::IsUnavailable(result) && !absl::IsCancelled(result) && !channel_.closed()) {
@@ -181,11 +284,12 @@ class GrpcConnection final : public Connection {
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(UniqueFd calls, UniqueFd descriptors) {
+absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(UniqueFd calls, UniqueFd descriptors,
+                                                             absl::Duration patience) {
   RETURN_IF_ERROR(SetNonBlocking(calls.get(), true));
   std::shared_ptr<Connection> connection =
       std::make_shared<GrpcConnection>(std::move(calls), std::move(descriptors));
-  RETURN_IF_ERROR(connection->channel().AwaitOpened());
+  RETURN_IF_ERROR(connection->channel().AwaitOpened(patience));
   return connection;
 }
 

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <climits>
 #include <vector>
 
 #include "base/ipc/frame.h"
@@ -14,8 +16,6 @@
 
 namespace spawnd::client {
 namespace {
-
-constexpr int kOpenTimeoutSeconds = 30;
 
 bool Poll(int fd, short events, int timeout_ms) {
   pollfd entry = {.fd = fd, .events = events};
@@ -68,10 +68,12 @@ DescriptorChannel::DescriptorChannel(UniqueFd socket) : socket_(std::move(socket
   send(socket_.get(), kChannelPreamble, sizeof(kChannelPreamble) - 1, MSG_NOSIGNAL);
 }
 
-absl::Status DescriptorChannel::AwaitOpened() {
+absl::Status DescriptorChannel::AwaitOpened(absl::Duration patience) {
   RETURN_IF_ERROR(SetNonBlocking(socket_.get(), false));
-  if (!Poll(socket_.get(), POLLIN, kOpenTimeoutSeconds * 1000)) {
-    return absl::UnavailableError(absl::StrCat("the broker did not answer in ", kOpenTimeoutSeconds,
+  if (!Poll(socket_.get(), POLLIN,
+            std::clamp<int64_t>(absl::ToInt64Milliseconds(patience), 0, INT_MAX))) {
+    return absl::UnavailableError(absl::StrCat("the broker did not answer in ",
+                                               absl::ToDoubleSeconds(patience),
                                                " s. Check that spawnd is running."));
   }
   const auto first = ReceiveMessage<v1::ChannelMessage>(socket_.get(), kMaxChannelFrameBytes);

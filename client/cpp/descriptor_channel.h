@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "spawnd/unique_fd.h"
 
 namespace spawnd::client {
@@ -45,7 +46,7 @@ class DescriptorChannel {
   explicit DescriptorChannel(UniqueFd socket);
 
   // Waits for the broker to accept the channel. Call it once, before anything else.
-  absl::Status AwaitOpened();
+  absl::Status AwaitOpened(absl::Duration patience);
 
   const std::string& id() const { return id_; }
   bool closed() const;

@@ -141,9 +141,39 @@ absl::StatusOr<v1::Command> ToMessage(const Command& command) {
     wanted.set_host_port(one.host_port);
   }
   if (command.timeout) SetDuration(*command.timeout, *message.mutable_timeout());
+  if (command.grace) SetDuration(*command.grace, *message.mutable_grace());
+  if (command.start_timeout) SetDuration(*command.start_timeout, *message.mutable_start_timeout());
+  RETURN_IF_ERROR(CheckText("the sandbox's id", command.sandbox_id));
+  message.set_sandbox_id(command.sandbox_id);
+  message.set_replace(command.replace);
+  message.set_detach(command.detach);
   RETURN_IF_ERROR(SetDirectories(command, message));
   RETURN_IF_ERROR(SetStdio(command, *message.mutable_stdio()));
   return message;
+}
+
+absl::StatusOr<v1::SignalRequest> ToMessage(const std::string& spawn_id, int signal,
+                                            const SignalOptions& options) {
+  RETURN_IF_ERROR(CheckText("the spawn id", spawn_id));
+  v1::SignalRequest request;
+  request.set_spawn_id(spawn_id);
+  request.set_signal(signal);
+  request.set_process_group(options.process_group);
+  request.set_tree(options.tree);
+  if (options.grace) SetDuration(*options.grace, *request.mutable_grace());
+  return request;
+}
+
+Denied FromMessage(const v1::Denied& denied) {
+  return {
+      .capability = denied.capability(), .reason = denied.reason(), .message = denied.message()};
+}
+
+Notice FromMessage(const v1::Notice& notice) {
+  return {.reason = notice.reason(),
+          .message = notice.message(),
+          .path = notice.path(),
+          .id = notice.id()};
 }
 
 Exit FromMessage(const v1::Exited& exited) {

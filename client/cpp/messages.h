@@ -14,6 +14,11 @@ absl::Status CheckSize(size_t request_bytes);
 
 absl::StatusOr<v1::Command> ToMessage(const Command& command);
 
+absl::StatusOr<v1::SignalRequest> ToMessage(const std::string& spawn_id, int signal,
+                                            const SignalOptions& options);
+
+Denied FromMessage(const v1::Denied& denied);
+Notice FromMessage(const v1::Notice& notice);
 Exit FromMessage(const v1::Exited& exited);
 
 }  // namespace spawnd::client

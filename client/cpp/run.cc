@@ -117,6 +117,9 @@ absl::StatusOr<Output> Client::Run(const Command& command, std::string_view inpu
   if (!request.extra_fds.empty()) {
     return Refuse(reason::kInvalidRequest, "Run does not serve extra_fds. Use Spawn.");
   }
+  if (request.detach) {
+    return Refuse(reason::kInvalidRequest, "Run waits for its command. To detach one, use Spawn.");
+  }
   ASSIGN_OR_RETURN(Worker worker, Spawn(request));
 
   int input_fd = worker.stdin_fd().get();
@@ -129,9 +132,10 @@ absl::StatusOr<Output> Client::Run(const Command& command, std::string_view inpu
   }
   Output output;
   const auto keep = [&output](const Denied& denied) { output.denied.push_back(denied); };
-  // In a named sandbox the streams need not end with the worker.
-  RETURN_IF_ERROR(worker.sandbox() ? ExchangeUntilExited(worker, input_fd, input, keep, output)
-                                   : Exchange(worker, input_fd, input, -1, output));
+  // In a named sandbox the streams need not end with the worker, and a stopped broker ends none.
+  RETURN_IF_ERROR(worker.sandbox() || request.timeout
+                      ? ExchangeUntilExited(worker, input_fd, input, keep, output)
+                      : Exchange(worker, input_fd, input, -1, output));
   ASSIGN_OR_RETURN(output.exit, worker.Wait(keep));
   output.notices = worker.notices();
   return output;

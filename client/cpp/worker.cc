@@ -1,5 +1,6 @@
 #include <sys/ioctl.h>
 
+#include "base/daemon/event.h"
 #include "base/status.h"
 #include "client/cpp/messages.h"
 #include "client/cpp/worker_state.h"
@@ -39,25 +40,21 @@ UniqueFd& Worker::pidfd() { return state_->descriptors.pidfd; }
 absl::StatusOr<Exit> Worker::Wait(const std::function<void(const Denied&)>& on_denied,
                                   const std::function<void(const Notice&)>& on_notice) {
   const std::lock_guard lock(state_->wait_mutex);
+  const auto keep = [&](const Notice& notice) {
+    {
+      const std::lock_guard keeping(state_->notices_mutex);
+      state_->notices.push_back(notice);
+    }
+    if (on_notice) on_notice(notice);
+  };
+  if (state_->detached_from && !state_->exit) {
+    ASSIGN_OR_RETURN(state_->exit, state_->detached_from->Wait(id(), on_denied, keep));
+  }
   while (!state_->exit) {
     ASSIGN_OR_RETURN(const v1::SpawnEvent event, state_->events->Next());
     if (event.has_exited()) state_->exit = client::FromMessage(event.exited());
-    if (event.has_denied() && on_denied) {
-      on_denied({.capability = event.denied().capability(),
-                 .reason = event.denied().reason(),
-                 .message = event.denied().message()});
-    }
-    if (event.has_notice()) {
-      const Notice notice = {.reason = event.notice().reason(),
-                             .message = event.notice().message(),
-                             .path = event.notice().path(),
-                             .id = event.notice().id()};
-      {
-        const std::lock_guard keeping(state_->notices_mutex);
-        state_->notices.push_back(notice);
-      }
-      if (on_notice) on_notice(notice);
-    }
+    if (event.has_denied() && on_denied) on_denied(client::FromMessage(event.denied()));
+    if (event.has_notice()) keep(client::FromMessage(event.notice()));
   }
   return *state_->exit;
 }
@@ -68,7 +65,13 @@ std::vector<Notice> Worker::notices() const {
 }
 
 absl::Status Worker::Signal(int signal, bool process_group) const {
-  return state_->connection->Signal(id(), signal, process_group);
+  return Signal(signal, SignalOptions{.process_group = process_group});
+}
+
+absl::Status Worker::Signal(int signal, const SignalOptions& options) const {
+  ASSIGN_OR_RETURN(const v1::SignalRequest request, client::ToMessage(id(), signal, options));
+  const absl::Duration left = std::max(state_->timeout_time - MonotonicNow(), absl::ZeroDuration());
+  return state_->connection->Signal(request, left + client::kLongestSilence);
 }
 
 absl::Status Worker::Resize(uint16_t rows, uint16_t columns) const {

@@ -18,6 +18,8 @@ struct Worker::State {
   Backend backend;
   std::optional<SandboxUse> sandbox;
   client::Descriptors descriptors;
+  std::optional<Client> detached_from;  // Set if it is detached. It then has no `events`.
+  absl::Time timeout_time = absl::InfiniteFuture();  // By MonotonicNow().
 
   std::mutex notices_mutex;
   std::vector<Notice> notices;

@@ -81,7 +81,7 @@ bool CopyInput(int from, int to, int stop = -1,
 }  // namespace
 
 // Copies from the worker until there is no more. Returns false if `to` takes no more.
-bool Relay::CopyOutput(int from, int to) {
+bool Relay::CopyOutput(int from, int to, const std::function<void(absl::string_view)>& observe) {
   char buffer[kChunkBytes];
   std::optional<size_t> left;  // Set once the worker has ended.
   while (true) {
@@ -96,6 +96,7 @@ bool Relay::CopyOutput(int from, int to) {
     if (got < 0 && (errno == EAGAIN || errno == EINTR)) continue;
     if (got <= 0) return true;
     if (left) *left -= std::min<size_t>(*left, got);
+    if (observe) observe(absl::string_view(buffer, got));
     if (!WriteFully(to, absl::string_view(buffer, got))) break;
   }
   const bool reader_left = errno == EPIPE || errno == ECONNRESET;
@@ -139,8 +140,9 @@ absl::Status Relay::StartTerminal(int master, bool with_input, TerminalHooks hoo
       }
     }).detach();
   }
-  outputs_.emplace_back([this, from = std::move(screen), close = std::move(hooks.close)] {
-    if (CopyOutput(from.get(), STDOUT_FILENO)) return;
+  outputs_.emplace_back([this, from = std::move(screen), shown = std::move(hooks.shown),
+                         close = std::move(hooks.close)] {
+    if (CopyOutput(from.get(), STDOUT_FILENO, shown)) return;
     eventfd_write(hung_up_.get(), 1);
     close();
   });

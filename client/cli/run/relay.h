@@ -23,6 +23,8 @@ class Relay {
   struct TerminalHooks {
     // Sees input before the worker's terminal does.
     std::function<void(absl::string_view)> typed;
+    // Sees the terminal's output before the user does.
+    std::function<void(absl::string_view)> shown;
     // The user's side is gone. It must close terminal_fd(), which hangs the worker up.
     std::function<void()> close;
   };
@@ -40,7 +42,8 @@ class Relay {
   absl::Status StartInput(UniqueFd pipe);
   void StartOutput(UniqueFd pipe, int to);
   absl::Status StartKept(int number, UniqueFd socket);
-  bool CopyOutput(int from, int to);
+  bool CopyOutput(int from, int to,
+                  const std::function<void(absl::string_view)>& observe = nullptr);
   size_t UnreadAtTerminal() const;
 
   // Event descriptors, which stay readable once set.

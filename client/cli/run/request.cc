@@ -57,7 +57,9 @@ bool IsSameFile(int a, int b) {
 }
 
 void ChooseStdio(const RunOptions& options, Command& command) {
-  const bool interactive = isatty(STDIN_FILENO) == 1 && isatty(STDOUT_FILENO) == 1;
+  // A detached command's standard output is only for its id, as in id=$(spawnctl run --detach vim).
+  const bool interactive = isatty(STDIN_FILENO) == 1 &&
+                           (options.detach ? !options.pass_input : isatty(STDOUT_FILENO) == 1);
   if (options.terminal || (interactive && !options.no_terminal)) {
     command.terminal = UserTerminalSize();
     const char* term = getenv("TERM");
@@ -68,7 +70,9 @@ void ChooseStdio(const RunOptions& options, Command& command) {
     command.output = Stdio::kPipe;
   }
   if (options.no_input) command.input = Stdio::kNull;
-  command.error = IsSameFile(STDOUT_FILENO, STDERR_FILENO) ? Stdio::kStdout : Stdio::kPipe;
+  const bool joined =
+      options.detach ? command.terminal.has_value() : IsSameFile(STDOUT_FILENO, STDERR_FILENO);
+  command.error = joined ? Stdio::kStdout : Stdio::kPipe;
 }
 
 absl::Status AddKeptFds(const RunOptions& options, Command& command) {
@@ -125,14 +129,12 @@ absl::Status AddPorts(const RunOptions& options, Command& command) {
   return absl::OkStatus();
 }
 
-absl::Status SetTimeout(const RunOptions& options, Command& command) {
-  if (!options.timeout) return absl::OkStatus();
-  command.timeout = ParseDuration(*options.timeout);
-  if (!command.timeout) {
-    return Misuse("--timeout ", Quoted(*options.timeout),
-                  ": write a positive time with a unit, such as 500ms, 30s, 5m or 1h30m");
-  }
-  return absl::OkStatus();
+absl::StatusOr<std::optional<absl::Duration>> ParseTime(absl::string_view flag,
+                                                        const std::optional<std::string>& text) {
+  const std::optional<absl::Duration> time = text ? ParseDuration(*text) : std::nullopt;
+  if (time || !text) return time;
+  return Misuse(flag, " ", Quoted(*text),
+                ": write a positive time with a unit, such as 500ms, 30s, 5m or 1h30m");
 }
 
 // Whether spawnd sets the variable itself, so that no glob of env.from_caller stands for it.
@@ -162,6 +164,14 @@ bool ShouldOffer(const v1::Profile& profile, const std::string& name) {
 
 }  // namespace
 
+absl::StatusOr<std::optional<absl::Duration>> ParseGrace(const std::optional<std::string>& text) {
+  if (absl::Duration time;
+      text && absl::ParseDuration(*text, &time) && time == absl::ZeroDuration()) {
+    return std::optional(time);
+  }
+  return ParseTime("--grace", text);
+}
+
 absl::StatusOr<Command> MakeCommand(const RunOptions& options) {
   if (options.profile == "") {
     return Misuse("the profile name \"\" is empty. Give -p a name from spawnctl profiles.");
@@ -169,18 +179,26 @@ absl::StatusOr<Command> MakeCommand(const RunOptions& options) {
   if (options.sandbox == "") {
     return Misuse("the sandbox name \"\" is empty. Give --sandbox a name, or leave it out.");
   }
+  if (options.sandbox_id == "") {
+    return Misuse("the sandbox id \"\" is empty. Give --sandbox-id an id from spawnctl ps.");
+  }
   Command command = {.profile = options.profile.value_or(""),
                      .argv = options.argv,
                      .cwd = options.cwd,
                      .workspace = options.workspace,
                      .no_workspace = options.no_workspace,
-                     .sandbox = options.sandbox.value_or("")};
+                     .sandbox = options.sandbox.value_or(""),
+                     .detach = options.detach,
+                     .replace = options.replace,
+                     .sandbox_id = options.sandbox_id.value_or("")};
   ChooseStdio(options, command);
   RETURN_IF_ERROR(AddKeptFds(options, command));
   RETURN_IF_ERROR(AddVariables(options, command));
   RETURN_IF_ERROR(AddLabels(options, command));
   RETURN_IF_ERROR(AddPorts(options, command));
-  RETURN_IF_ERROR(SetTimeout(options, command));
+  ASSIGN_OR_RETURN(command.timeout, ParseTime("--timeout", options.timeout));
+  ASSIGN_OR_RETURN(command.start_timeout, ParseTime("--start-timeout", options.start_timeout));
+  ASSIGN_OR_RETURN(command.grace, ParseGrace(options.grace));
   return command;
 }
 

@@ -12,6 +12,9 @@ namespace spawnd::cli {
 // name one of spawnctl's own.
 absl::StatusOr<Command> MakeCommand(const RunOptions& options);
 
+// The value of --grace, which may be 0.
+absl::StatusOr<std::optional<absl::Duration>> ParseGrace(const std::optional<std::string>& text);
+
 // Adds those of this process's variables that the profile takes from its caller.
 void OfferVariables(const v1::Profile& profile, Command& command);
 

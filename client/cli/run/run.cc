@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include <csignal>
 #include <optional>
-#include <set>
 
 #include "base/refusal.h"
 #include "base/status.h"
@@ -11,82 +11,32 @@
 #include "client/cli/broker_access.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
+#include "client/cli/detached/first_input.h"
+#include "client/cli/run/ending.h"
 #include "client/cli/run/grant_hint.h"
 #include "client/cli/run/relay.h"
 #include "client/cli/run/request.h"
+#include "client/cli/run/shared_screen.h"
 #include "client/cli/run/signal_forwarder.h"
 #include "policy/model/parse/load.h"
 
 namespace spawnd::cli {
 namespace {
 
-int ExitCodeOf(const absl::Status& failure) {
-  Complain(failure.message());
-  const std::string why = RefusalReason(failure);
-  if (why == reason::kCommandNotFound.name) return kExitNotFound;
-  return why == reason::kCommandNotExecutable.name ? kExitNotExecutable : kExitRunFailed;
-}
-
-// Otherwise the user would see only "Killed", or a fork that failed.
-void ReportLimits(const Exit& exit) {
-  const uint64_t kills = exit.usage.memory_limit_kills;
-  if (exit.cause == Exit::Cause::kMemoryLimit) {
-    Complain(
-        "the command was killed at the profile's limits.memory. Raise it, or use less memory.");
-  } else if (kills > 0) {
-    Complain(absl::StrCat(kills, " of the sandbox's processes ", kills == 1 ? "was" : "were",
-                          " killed at the profile's limits.memory. Raise it, or use less memory."));
-  }
-  if (exit.usage.process_limit_hits > 0) {
-    Complain(
-        "the profile's limits.processes kept the command from starting a process or thread. "
-        "Raise it, or run fewer at once.");
-  }
-}
-
-int ExitCodeOf(const Exit& exit) {
-  ReportLimits(exit);
-  switch (exit.cause) {
-    case Exit::Cause::kMemoryLimit:
-    case Exit::Cause::kFinished:
-      return exit.exit_code ? *exit.exit_code : kExitSignalBase + exit.signal.value_or(0);
-    case Exit::Cause::kTimeout:
-      Complain("the command reached its timeout (--timeout, or the profile's limits.timeout)");
-      return kExitTimeout;
-    case Exit::Cause::kShutdown:
-      Complain("the broker is stopping, and ended the command");
-      break;
-    case Exit::Cause::kSandboxLost:
-      Complain(
-          "the command's sandbox was destroyed from outside, or the connection to it was lost");
-      break;
-    case Exit::Cause::kStopped:
-      Complain("the command's named sandbox was stopped");
-      break;
-    case Exit::Cause::kRevoked:
-      Complain(
-          "the policy was reloaded and no longer grants what the command held, so the broker ended "
-          "it. Run it again to use the new policy.");
-      break;
-    case Exit::Cause::kCancelled:
-    case Exit::Cause::kUnknown:
-      Complain("the broker ended the command. See its log.");
-      break;
-  }
-  return kExitRunFailed;
-}
-
 // One `run`. Its threads use it until the process exits, so it is never destroyed.
 class Invocation {
  public:
   [[noreturn]] void Run(const Arguments& arguments) {
     const absl::Status started = Start(arguments);
+    if (started.ok() && command_.detach) Quit(ReportEnding(LeaveRunning(arguments.run)));
     const absl::StatusOr<Exit> exit = started.ok() ? Wait() : started;
     signals_.Detach();
     const bool complete = !started.ok() || relay_.Finish();
+    // A program that exits may mean to leave a mode set, as tput does.
+    screen_.Finish(!exit.ok() || !exit->exit_code);
     signals_.RestoreTerminal();
 
-    const int code = exit.ok() ? ExitCodeOf(*exit) : ExitCodeOf(exit.status());
+    const int code = ReportEnding(exit);
     if (code == kExitNotFound && profile_) Complain(GrantHint(command_.argv, *profile_));
     Quit(code == 0 && !complete ? kExitRunFailed : code);
   }
@@ -95,32 +45,52 @@ class Invocation {
   absl::Status Start(const Arguments& arguments) {
     ASSIGN_OR_RETURN(command_, MakeCommand(arguments.run));
     RETURN_IF_ERROR(signals_.Start([this](int code) { Quit(code); }));
-    ASSIGN_OR_RETURN(const Client client, Connect(arguments.global));
-    RETURN_IF_ERROR(ChooseProfile(client));
-    RETURN_IF_ERROR(LearnProfile(client));
-    ASSIGN_OR_RETURN(Worker worker, client.Spawn(command_));
+    signals_.GiveUpAfter(PatienceWithBroker());
+    ASSIGN_OR_RETURN(client_, Connect(arguments.global));
+    RETURN_IF_ERROR(ChooseProfile(*client_));
+    RETURN_IF_ERROR(LearnProfile(*client_));
+    signals_.GiveUpAfter(absl::InfiniteDuration());  // From here on, the library keeps the time.
+    ASSIGN_OR_RETURN(Worker worker, client_->Spawn(command_));
     worker_ = std::make_unique<Worker>(std::move(worker));
     if (const auto& use = worker_->sandbox(); use && !use->replaced_because.empty()) {
       Complain(absl::StrCat("sandbox ", Quoted(use->name),
                             " was replaced by a new one: ", use->replaced_because));
     }
     ReportPickedPorts();
+    if (command_.detach) return absl::OkStatus();
+    if (worker_->terminal_fd().valid()) {
+      screen_.FollowTerminal([this] { return signals_.WorkerIsRaw(); });
+    }
     signals_.Attach(*worker_, command_.input == Stdio::kTerminal);
     return relay_.Start(command_, *worker_,
                         {.typed = [this](absl::string_view keys) { signals_.Typed(keys); },
+                         .shown = [this](absl::string_view output) { screen_.Observe(output); },
                          .close = [this] { signals_.CloseWorkerTerminal(); }});
   }
 
+  // For connecting and the first question, which take a running broker next to no time.
+  absl::Duration PatienceWithBroker() const {
+    constexpr absl::Duration kLeast = absl::Seconds(3);
+    const absl::Duration none = absl::InfiniteDuration();
+    return std::max(
+        kLeast, std::min(command_.timeout.value_or(none), command_.start_timeout.value_or(none)));
+  }
+
   absl::StatusOr<Client> Connect(const GlobalOptions& global) {
-    if (command_.sandbox.empty()) return broker_.Connect(global);
+    if (command_.sandbox.empty() && !command_.detach) return broker_.Connect(global);
     if (global.policy.empty()) {
       absl::StatusOr<Client> client = ConnectToRunning(global);
       if (!absl::IsNotFound(client.status())) return client;
     }
-    return absl::FailedPreconditionError(absl::StrCat(
-        "--sandbox needs a running broker: a private one would end the sandbox with this command. "
-        "Start spawnd",
-        global.policy.empty() ? "." : " with that policy, and leave out --policy here."));
+    return absl::FailedPreconditionError(
+        absl::StrCat(command_.detach ? "--detach needs a running broker: a private one would end "
+                                       "the worker with this command. "
+                                     : "--sandbox needs a running broker: a private one would end "
+                                       "the sandbox with this command. ",
+                     "Start spawnd",
+                     global.policy.empty() ? ". Under systemd: systemctl --user enable --now "
+                                             "spawnd.socket. Otherwise: setsid -f spawnd"
+                                           : " with that policy, and leave out --policy here."));
   }
 
   absl::Status ChooseProfile(const Client& client) {
@@ -156,18 +126,31 @@ class Invocation {
     }
   }
 
-  // Programs retry, so each refusal is told once.
   absl::StatusOr<Exit> Wait() {
-    constexpr size_t kMaxRemembered = 1024;
-    std::set<std::string> told;
-    const auto on_denied = [&told](const Denied& denied) {
-      const std::string text = absl::StrCat(denied.capability, ": ", denied.message);
-      if (told.contains(text)) return;
-      if (told.size() == kMaxRemembered) told.clear();
-      told.insert(text);
-      Complain(text);
-    };
-    return worker_->Wait(on_denied, [](const Notice& notice) { PrintNotice(notice.message); });
+    return worker_->Wait([this](const Denied& denied) { screen_.Tell(denied); },
+                         [this](const Notice& notice) { screen_.Tell(notice); });
+  }
+
+  // Whoever gets no id must have no worker either.
+  absl::StatusOr<Exit> LeaveRunning(const RunOptions& options) {
+    if (const int signal = signals_.Interrupted(); signal != 0) {
+      Abandon();
+      Quit(kExitSignalBase + signal);
+    }
+    if (!WriteFully(STDOUT_FILENO, worker_->id() + "\n")) {
+      const absl::Status error =
+          ErrnoError("the command was ended, because its id cannot be written");
+      Abandon();
+      return error;
+    }
+    signals_.Detach();
+    RETURN_IF_ERROR(PassDetachedInput(*client_, worker_->id(), options));
+    return Exit{.exit_code = 0, .cause = Exit::Cause::kFinished};
+  }
+
+  void Abandon() {
+    worker_->Signal(SIGKILL, SignalOptions{.tree = true}).IgnoreError();
+    worker_->Wait().IgnoreError();
   }
 
   // If the worker is still running, losing its caller ends it.
@@ -179,8 +162,10 @@ class Invocation {
   Command command_;
   std::optional<v1::Profile> profile_;
   BrokerAccess broker_;
+  std::optional<Client> client_;
   std::unique_ptr<Worker> worker_;
   SignalForwarder signals_;
+  SharedScreen screen_;
   Relay relay_;
 };
 

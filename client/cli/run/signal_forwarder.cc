@@ -10,6 +10,7 @@
 #include "absl/time/clock.h"
 #include "base/status.h"
 #include "client/cli/arguments.h"
+#include "client/cli/console.h"
 
 namespace spawnd::cli {
 namespace {
@@ -102,6 +103,18 @@ absl::Status SignalForwarder::Start(std::function<void(int)> quit) {
   return absl::OkStatus();
 }
 
+void SignalForwarder::GiveUpAfter(absl::Duration patience) {
+  const std::lock_guard lock(mutex_);
+  give_up_time_ = absl::Now() + patience;
+  if (patience != absl::InfiniteDuration()) kill(getpid(), kWakeSignal);
+}
+
+int SignalForwarder::Interrupted() {
+  const std::lock_guard lock(mutex_);
+  quit_time_ = absl::InfiniteFuture();
+  return quit_signal_;
+}
+
 void SignalForwarder::Attach(Worker& worker, bool raw_mode) {
   const std::lock_guard lock(mutex_);
   worker_ = &worker;
@@ -135,6 +148,15 @@ void SignalForwarder::Typed(absl::string_view keys) {
   if (watch_.active() && !was_active) kill(getpid(), kWakeSignal);
 }
 
+bool SignalForwarder::WorkerIsRaw() {
+  const std::lock_guard lock(mutex_);
+  termios modes;
+  // On another backend, this end is raw whatever the worker does.
+  return worker_ != nullptr && worker_->backend().type == "local" &&
+         tcgetattr(worker_->terminal_fd().get(), &modes) == 0 &&
+         (modes.c_lflag & (ICANON | ISIG)) == 0;
+}
+
 void SignalForwarder::CloseWorkerTerminal() {
   const std::lock_guard lock(mutex_);
   if (worker_ == nullptr) return;
@@ -164,12 +186,19 @@ void SignalForwarder::Loop() {
       raw_mode_.Leave();
       quit_(kExitSignalBase + quit_signal_);
     }
+    if (absl::Now() >= give_up_time_) {
+      Complain(
+          "the broker did not answer within the timeout. Check that it is not stopped, and see its "
+          "log.");
+      _exit(kExitRunFailed);  // `quit_` would wait for a private one.
+    }
   }
 }
 
 int SignalForwarder::PollTimeoutMs() {
   const std::lock_guard lock(mutex_);
-  const bool polls = awaits_foreground_ || watch_.active() || quit_time_ != absl::InfiniteFuture();
+  const bool polls = awaits_foreground_ || watch_.active() ||
+                     std::min(quit_time_, give_up_time_) != absl::InfiniteFuture();
   return polls ? kForegroundPollMs : -1;
 }
 

@@ -21,6 +21,13 @@ class SignalForwarder {
   // called for a signal that asks to end the command while there is no worker to take it.
   absl::Status Start(std::function<void(int)> quit);
 
+  // Unless it is called again within `patience`, says that the broker does not answer, and exits.
+  void GiveUpAfter(absl::Duration patience);
+
+  // The signal that has asked to end the command during its start, or 0. Acting on it is now the
+  // caller's job.
+  int Interrupted();
+
   // Delivers the signals that came during the start, and from now on all others.
   void Attach(Worker& worker, bool raw_mode);
 
@@ -31,6 +38,9 @@ class SignalForwarder {
 
   // These keys are about to reach the worker's terminal.
   void Typed(absl::string_view keys);
+
+  // Whether the worker is known to have made its terminal raw, as a shell's line editor does not.
+  bool WorkerIsRaw();
 
   // Closes the worker's terminal_fd(), which this object uses for resizing.
   void CloseWorkerTerminal();
@@ -58,6 +68,7 @@ class SignalForwarder {
   std::vector<Received> held_;
   int quit_signal_ = 0;
   absl::Time quit_time_ = absl::InfiniteFuture();
+  absl::Time give_up_time_ = absl::InfiniteFuture();
   bool wants_raw_ = false;
   bool awaits_foreground_ = false;
   bool on_terminal_ = false;

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -31,7 +32,12 @@ class HomesResponse;
 class ListResponse;
 class ReloadResponse;
 class ShareResponse;
+class WatchEvent;
 }  // namespace v1
+
+namespace client {
+class Connection;
+}  // namespace client
 
 // Where one of the worker's standard streams goes.
 enum class Stdio {
@@ -73,7 +79,8 @@ struct Command {
   std::optional<Terminal> terminal;
   // Descriptors of the worker, from 3 to 255, that each get one end of a socket pair.
   std::vector<int> extra_fds;
-  // It can only shorten the profile's.
+  // It can only shorten the profile's. Once it has passed, a broker that does not answer for 3
+  // seconds is a DeadlineExceeded error.
   std::optional<absl::Duration> timeout;
   // Copied to the audit log. They never authorize anything.
   std::map<std::string, std::string> labels;
@@ -84,6 +91,23 @@ struct Command {
   std::string sandbox;
   // Each must be in the profile's network.publish, and stays for as long as the sandbox does.
   std::vector<PublishedPort> publish;
+  // The worker outlives its handle and this process. Its streams stay with the broker, for Attach.
+  bool detach = false;
+  // From SIGTERM to SIGKILL when the broker ends the command. Default: 2 seconds.
+  std::optional<absl::Duration> grace;
+  // If the named sandbox does not fit this command, end its processes and make a new one.
+  bool replace = false;
+  // Run only in the named sandbox that has this SandboxUse::id.
+  std::string sandbox_id;
+  // Fail, as START_TIMEOUT, unless the program has started within this time.
+  std::optional<absl::Duration> start_timeout;
+};
+
+// Whom a signal reaches.
+struct SignalOptions {
+  bool process_group = false;
+  bool tree = false;  // Every process of the command, in whatever process group or session.
+  std::optional<absl::Duration> grace;  // What is left of the command after this gets SIGKILL.
 };
 
 // Where a worker runs.
@@ -161,9 +185,9 @@ struct Output {
 // Empty for any other status, such as a lost connection.
 std::string RefusalReason(const absl::Status& status);
 
-// A running command. Destroying the handle kills the worker and everything in its sandbox; in a
-// named sandbox, its process group. It may outlive its Client. While one thread waits, others may
-// signal, resize and use the descriptors.
+// A running command. Destroying the handle ends all of its processes: SIGTERM, and SIGKILL after
+// the grace. It may outlive its Client. While one thread waits, others may signal, resize and use
+// the descriptors. A detached command's handle has no descriptors, and destroying it ends nothing.
 class Worker {
  public:
   Worker(Worker&&) noexcept;
@@ -200,6 +224,7 @@ class Worker {
 
   // Signals the worker, or its whole process group.
   absl::Status Signal(int signal, bool process_group = false) const;
+  absl::Status Signal(int signal, const SignalOptions& options) const;
 
   // Sets the size of terminal_fd().
   absl::Status Resize(uint16_t rows, uint16_t columns) const;
@@ -212,14 +237,103 @@ class Worker {
   std::unique_ptr<State> state_;
 };
 
+// How to join a detached spawn. It is forgotten once kInteractive or kWait has had its Exit.
+struct AttachOptions {
+  enum class Mode {
+    kInteractive,  // Output to the end, and input. An earlier one fails as TAKEN_OVER.
+    kLogs,         // The output that is kept now, and the Exit if there is one.
+    kFollow,       // The same, and then all to the end.
+    kWait,         // Everything but output.
+    kInput,        // Only input.
+  };
+
+  Mode mode = Mode::kInteractive;
+  uint64_t offset = 0;  // To go on from an earlier Attachment::offset().
+  // For kInteractive, if the worker has a terminal: resize it, and start with what makes a screen
+  // of this size usable, in place of the kept output. `term` is not used.
+  std::optional<Terminal> screen;
+};
+
+// A piece of a detached worker's output. A terminal's counts as standard output.
+struct Chunk {
+  std::string bytes;
+  bool is_error = false;
+};
+
+// Output that the broker no longer keeps.
+struct Dropped {
+  uint64_t bytes = 0;
+};
+
+// A call that has joined a detached spawn. Destroying it leaves the worker and its input as they
+// are. It may outlive its Client. While one thread calls Next, others may call the rest.
+class Attachment {
+ public:
+  using Event = std::variant<Chunk, Dropped, Denied, Notice, Exit>;
+
+  Attachment(Attachment&&) noexcept;
+  Attachment& operator=(Attachment&&) noexcept;
+  ~Attachment();
+
+  const std::string& profile() const;
+  bool has_terminal() const;
+  // How much the worker had written by the end of the last Chunk or Dropped.
+  uint64_t offset() const;
+
+  // Blocks for the next event. Empty at the end: after the Exit, the kept output of kLogs, or
+  // Leave.
+  absl::StatusOr<std::optional<Event>> Next();
+
+  // These take effect in order, so each may wait for the worker to read earlier input. They fail
+  // once the call has ended, and Next says why.
+  absl::Status Write(std::string_view input);
+  absl::Status CloseInput();  // For good. A terminal gets its end-of-file key.
+  absl::Status Resize(uint16_t rows, uint16_t columns);
+  absl::Status Leave();  // Ends the call once the worker has been given all that was written.
+
+  // Ends the call at once. Input on its way may be lost.
+  void Cancel();
+
+ private:
+  friend class Client;
+  struct State;
+  explicit Attachment(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+// What happens to this caller's spawns. It may outlive its Client.
+class Watcher {
+ public:
+  Watcher(Watcher&&) noexcept;
+  Watcher& operator=(Watcher&&) noexcept;
+  ~Watcher();
+
+  // Blocks for the next event. The first lists what is running. The stream's end is an error.
+  absl::StatusOr<v1::WatchEvent> Next();
+
+  // From any thread: Next then fails as Cancelled.
+  void Cancel();
+
+ private:
+  friend class Client;
+  struct State;
+  explicit Watcher(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
 // A connection to a broker. Threads may share one, and copies share the connection. If the broker
-// has restarted, the next call connects again; no request is ever sent twice.
+// has restarted, the next call connects again; no command can run twice.
 class Client {
  public:
   // Connects to $SPAWND_SOCKET, else the per-user broker, else the system broker. The error is
-  // NotFound only if no socket is named and no broker listens at either default.
-  static absl::StatusOr<Client> Connect();
-  static absl::StatusOr<Client> Connect(const std::string& socket_path);
+  // NotFound only if no socket is named and no broker listens at either default. A broker that does
+  // not answer within `patience` is Unavailable.
+  static constexpr absl::Duration kPatience = absl::Seconds(30);
+  static absl::StatusOr<Client> Connect(absl::Duration patience = kPatience);
+  static absl::StatusOr<Client> Connect(const std::string& socket_path,
+                                        absl::Duration patience = kPatience);
 
   // Takes two unused connections to one broker. Such a client cannot connect again.
   static absl::StatusOr<Client> FromSockets(UniqueFd calls, UniqueFd descriptors);
@@ -237,6 +351,19 @@ class Client {
 
   // Signals one of this caller's spawns, or its whole process group.
   absl::Status Signal(const std::string& spawn_id, int signal, bool process_group = false) const;
+  absl::Status Signal(const std::string& spawn_id, int signal, const SignalOptions& options) const;
+
+  // Joins one of this caller's detached spawns.
+  absl::StatusOr<Attachment> Attach(const std::string& spawn_id,
+                                    const AttachOptions& options = {}) const;
+
+  // Blocks until a detached spawn has ended. The broker then forgets it, with its output.
+  absl::StatusOr<Exit> Wait(const std::string& spawn_id,
+                            const std::function<void(const Denied&)>& on_denied = nullptr,
+                            const std::function<void(const Notice&)>& on_notice = nullptr) const;
+
+  // Follows this caller's spawns from now on, without their output.
+  absl::StatusOr<Watcher> Watch() const;
 
   // Kills everything in one of this caller's named sandboxes, and returns once it is gone.
   absl::Status Stop(const std::string& profile, const std::string& name) const;
@@ -270,6 +397,9 @@ class Client {
  private:
   struct State;
   explicit Client(std::shared_ptr<State> state);
+
+  absl::StatusOr<Worker> SpawnOn(std::shared_ptr<client::Connection> connection,
+                                 const Command& command) const;
 
   std::shared_ptr<State> state_;
 };

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "absl/strings/string_view.h"
+#include "client/cli/screen/screen_state.h"
+#include "spawnd/client.h"
+
+namespace spawnd::cli {
+
+// The user's screen, on which both the worker and spawnctl write. Denials and notices go to
+// standard error at once, but not over a full-screen program: those wait for Finish. Thread-safe.
+class SharedScreen {
+ public:
+  // The worker has a terminal. `is_raw`, if given, says whether the worker has made it raw.
+  void FollowTerminal(std::function<bool()> is_raw = nullptr);
+
+  // Call it before the worker's output is written to standard output.
+  void Observe(absl::string_view output);
+
+  // Programs retry, so each denial is told once.
+  void Tell(const Denied& denied);
+  void Tell(const Notice& notice);
+  void Tell(const Dropped& dropped);
+  void TellAny(const Attachment::Event& event);  // If it is one of those.
+
+  // Prints what has waited. Before that, and always with `restore`, it resets the terminal's modes.
+  void Finish(bool restore);
+
+ private:
+  struct Held {
+    std::string text;
+    bool is_notice;
+    uint64_t count;
+  };
+
+  // Returns false if the message can be printed now.
+  bool Hold(const std::string& text, bool is_notice);
+
+  std::mutex mutex_;  // Guards the rest.
+  bool follows_ = false;
+  bool holds_ = false;
+  std::function<bool()> is_raw_;
+  ScreenState state_;
+  std::set<std::string> told_;
+  std::vector<Held> held_;
+  uint64_t more_denials_ = 0;
+  uint64_t more_notices_ = 0;
+};
+
+}  // namespace spawnd::cli
