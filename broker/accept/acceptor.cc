@@ -86,6 +86,14 @@ absl::Status Acceptor::Watch(int fd, uint32_t events, uint64_t key) {
 
 absl::Time Acceptor::deadline() const { return std::min(next_sweep_, resume_accepting_); }
 
+absl::Time Acceptor::last_kept() const {
+  absl::Time last = absl::InfinitePast();
+  for (const Visitor& visitor : visitors_) {
+    for (const RpcLink& link : visitor.session->links()) last = std::max(last, link.last_kept());
+  }
+  return last;
+}
+
 void Acceptor::Work() {
   epoll_event events[kBatch];
   const int count = epoll_wait(epoll_.get(), events, kBatch, 0);
@@ -143,36 +151,39 @@ bool Acceptor::TurnAway() {
 
 void Acceptor::Admit(UniqueFd connection) {
   const int socket = connection.get();
-  const absl::StatusOr<Session*> session = SessionFor(socket);
+  const absl::StatusOr<Peer> peer = identify_(socket);
+  const absl::StatusOr<Session*> session = peer.ok() ? SessionFor(peer->caller) : peer.status();
   if (const absl::Status room = session.ok() ? (*session)->BeginGreeting() : session.status();
       !room.ok()) {
     return Decline(socket, room);
   }
   const uint64_t key = next_key_++;
-  greetings_[key] = {std::move(connection), *session, MonotonicNow() + kGreetingTime};
+  greetings_[key] = {std::move(connection), *peer, *session, MonotonicNow() + kGreetingTime};
   // Edge-triggered, because a peek leaves the socket readable.
   if (!Watch(socket, EPOLLIN | EPOLLET, key).ok()) EndGreeting(key);
 }
 
-absl::StatusOr<Session*> Acceptor::SessionFor(int socket) {
-  ASSIGN_OR_RETURN(Peer peer, identify_(socket));
+absl::StatusOr<Session*> Acceptor::SessionFor(const policy::Caller& caller) {
+  policy::Caller who = caller;
+  who.gid = -1;
+  who.groups.clear();
   const absl::Time now = MonotonicNow();
   last_busy_ = now;
   next_sweep_ = std::min(next_sweep_, now + kSweepInterval);
   int unwelcome = 0;
   for (Visitor& visitor : visitors_) {
     unwelcome += visitor.welcome ? 0 : 1;
-    if (visitor.session->caller() != peer.caller) continue;
+    if (visitor.session->caller() != who) continue;
     visitor.last_seen = now;
     return visitor.session.get();
   }
-  const bool welcome = policy::IsKnown(setup_.queries.policies.Current()->policy(), peer.caller,
-                                       setup_.queries.config);
+  const bool welcome =
+      policy::IsKnown(setup_.queries.policies.Current()->policy(), caller, setup_.queries.config);
   if (!welcome && unwelcome >= kMaxUnwelcome) {
     return Refuse(reason::kCallerNotAllowed, "this caller may use no profile of this broker");
   }
   next_sweep_ = std::min(next_sweep_, now + kSpareDelay);
-  visitors_.push_back({std::make_unique<Session>(setup_, std::move(peer)), welcome, now});
+  visitors_.push_back({std::make_unique<Session>(setup_, std::move(who)), welcome, now});
   return visitors_.back().session.get();
 }
 
@@ -182,10 +193,11 @@ void Acceptor::Greet(uint64_t key) {
   const Protocol protocol = first ? ProtocolOf(*first) : Protocol::kUnknown;
   if (protocol == Protocol::kUndecided) return;
 
+  Peer peer = std::move(greetings_.at(key).peer);
   UniqueFd socket = EndGreeting(key);
   if (!first) return;
   if (protocol == Protocol::kRpc) {
-    session.AddRpc(std::move(socket));
+    session.AddRpc(std::move(socket), std::move(peer));
   } else if (protocol == Protocol::kChannel) {
     Discard(socket.get());
     session.AddChannel(std::move(socket));

@@ -33,8 +33,10 @@ class Acceptor {
   // Takes a non-blocking connection as if it had been accepted.
   void Admit(UniqueFd connection);
 
-  // When it last had a connection or a call, as far as its sweeps have seen.
+  // When it last had a connection, a call or something kept, as far as its sweeps have seen.
   absl::Time last_busy() const { return last_busy_; }
+  // The latest RpcLink::last_kept() of its callers.
+  absl::Time last_kept() const;
 
   // Closes what has timed out, and forgets what has closed. Work() does this now and then.
   void Sweep();
@@ -52,6 +54,7 @@ class Acceptor {
   // A connection that has not yet said what it is.
   struct Greeting {
     UniqueFd socket;
+    Peer peer;
     Session* session;
     absl::Time deadline;
   };
@@ -60,7 +63,7 @@ class Acceptor {
   absl::Status Watch(int fd, uint32_t events, uint64_t key);
   void Accept();
   bool TurnAway();
-  absl::StatusOr<Session*> SessionFor(int socket);
+  absl::StatusOr<Session*> SessionFor(const policy::Caller& caller);
   void Greet(uint64_t key);
   UniqueFd EndGreeting(uint64_t key);
 

@@ -38,20 +38,28 @@ absl::Status RpcLink::Start() {
   return absl::OkStatus();
 }
 
-void RpcLink::Serve(UniqueFd connection) {
+void RpcLink::Serve(UniqueFd connection, Peer peer) {
   const SharedFd shared = Share(std::move(connection));
+  rpc::ToHelper frame;
+  if (!policy::IsOwner(peer.caller, queries_.config)) {
+    auto& groups = *frame.mutable_connection()->mutable_groups();
+    groups.Add(peer.caller.groups.begin(), peer.caller.groups.end());
+    groups.Add(peer.caller.gid);
+  }
   MutexLock lock(mutex_);
   if (lost_) return;
-  connections_.push_back(shared);
+  frame.mutable_connection()->set_number(next_connection_);
+  connections_[next_connection_++] = {shared, std::move(peer)};
   lock.Unlock();
-  Post({}, {shared});
+  Post(frame, {shared});
 }
 
 void RpcLink::Prune() {
   const MutexLock lock(mutex_);
   // One that is still in the outbox counts, closed or not.
-  std::erase_if(connections_,
-                [](const SharedFd& fd) { return fd.use_count() == 1 && HungUp(fd->get()); });
+  std::erase_if(connections_, [](const auto& keyed) {
+    return keyed.second.socket.use_count() == 1 && HungUp(keyed.second.socket->get());
+  });
 }
 
 size_t RpcLink::connections() const {
@@ -62,6 +70,11 @@ size_t RpcLink::connections() const {
 bool RpcLink::has_calls() const {
   const MutexLock lock(mutex_);
   return dispatching_ || !calls_.empty();
+}
+
+absl::Time RpcLink::last_kept() const {
+  const MutexLock lock(mutex_);
+  return lost_ ? absl::InfinitePast() : last_kept_;
 }
 
 bool RpcLink::lost() const {
@@ -124,6 +137,12 @@ void RpcLink::NoteSpawn(uint64_t call, const std::string& spawn_id) {
   calls_.at(call).spawn_id = spawn_id;
 }
 
+void RpcLink::NoteEnd() {
+  const MutexLock lock(mutex_);
+  ++ends_;
+  last_kept_ = MonotonicNow();
+}
+
 void RpcLink::Forget(uint64_t call) {
   const MutexLock lock(mutex_);
   calls_.erase(call);
@@ -139,15 +158,15 @@ void RpcLink::Run() {
   MutexLock lock(mutex_);
   lost_ = true;
   outbox_ = {};
-  for (const SharedFd& connection : std::exchange(connections_, {}))
-    shutdown(connection->get(), SHUT_RDWR);
+  for (const auto& [number, connection] : std::exchange(connections_, {}))
+    shutdown(connection.socket->get(), SHUT_RDWR);
   for (const auto& [number, call] : calls_) {
     if (call.cancelled != nullptr) call.cancelled->Raise();
   }
   changed_.SignalAll();
   if (draining_) return;
   lock.Unlock();
-  Log(Level::kWarning, "lost the spawnd-rpc of uid ", requester_.peer.caller.uid,
+  Log(Level::kWarning, "lost the spawnd-rpc of uid ", requester_.caller.uid,
       ", and its calls with it: ", status.message());
 }
 
@@ -172,18 +191,40 @@ absl::Status RpcLink::Step() {
   return Dispatch(frame);
 }
 
-// Queries are answered on this thread, where they hold up no other caller.
 absl::Status RpcLink::Dispatch(rpc::ToBroker& frame) {
-  const policy::Caller& caller = requester_.peer.caller;
-  const uint64_t call = frame.call();
   if (frame.has_started()) return absl::OkStatus();
-  if (call == 0) return absl::DataLossError("a frame names no call");
+  MutexLock lock(mutex_);
+  if (frame.has_kept()) {
+    // The helper can only make it earlier, and only once it has heard of every end.
+    const absl::Time latest = frame.kept().has_latest() ? absl::FromUnixNanos(frame.kept().latest())
+                                                        : absl::InfinitePast();
+    if (frame.kept().ends() == ends_) last_kept_ = std::min(last_kept_, latest);
+    return absl::OkStatus();
+  }
+  const auto found = connections_.find(frame.connection());
+  const auto peer = found == connections_.end() ? std::nullopt : std::optional(found->second.peer);
+  lock.Unlock();
+  if (frame.call() == 0) return absl::DataLossError("a frame names no call");
+  if (frame.has_cancel() || frame.has_signal_worker()) {
+    Control(frame);
+  } else if (peer) {
+    return Begin(frame, *peer);
+  } else {
+    Finish(frame.call(), Refuse(reason::kCancelled, "its connection has closed."), nullptr);
+  }
+  return absl::OkStatus();
+}
+
+// Queries are answered on this thread, where they hold up no other caller.
+absl::Status RpcLink::Begin(rpc::ToBroker& frame, const Peer& peer) {
+  const policy::Caller& caller = peer.caller;
+  const uint64_t call = frame.call();
   switch (frame.kind_case()) {
     case rpc::ToBroker::kSpawn:
     case rpc::ToBroker::kExec: {
       // Opened first, because destroying the call forgets its number.
       RETURN_IF_ERROR(Open(call));
-      std::shared_ptr<SpawnCall> spawn = MakeSpawnCall(*this, requester_, frame);
+      std::shared_ptr<SpawnCall> spawn = MakeSpawnCall(*this, requester_, peer, queries_, frame);
       MutexLock lock(mutex_);
       calls_.at(call).cancelled = &spawn->cancelled;
       lock.Unlock();
@@ -191,7 +232,7 @@ absl::Status RpcLink::Dispatch(rpc::ToBroker& frame) {
       break;
     }
     case rpc::ToBroker::kSignal:
-      return Signal(call, frame.signal());
+      return Signal(call, caller, frame.signal());
     case rpc::ToBroker::kDescribe:
       Answer(call, queries_.Describe(caller, frame.describe()));
       break;
@@ -213,9 +254,8 @@ absl::Status RpcLink::Dispatch(rpc::ToBroker& frame) {
     case rpc::ToBroker::kHealth:
       Finish(call, queries_.Health(caller), nullptr);
       break;
-    case rpc::ToBroker::kCancel:
-    case rpc::ToBroker::kSignalWorker:
-      Control(frame);
+    case rpc::ToBroker::kCheckCaller:
+      Finish(call, queries_.CheckCall(caller, frame.check_caller()), nullptr);
       break;
     default:
       return absl::DataLossError("a frame is of no known kind");
@@ -229,9 +269,10 @@ absl::Status RpcLink::Open(uint64_t call) {
                                          : absl::DataLossError("two calls have one number");
 }
 
-absl::Status RpcLink::Signal(uint64_t call, const v1::SignalRequest& request) {
-  const auto answer = [this, call, request] {
-    const absl::Status sent = queries_.Signal(requester_.peer.caller, request);
+absl::Status RpcLink::Signal(uint64_t call, const policy::Caller& caller,
+                             const v1::SignalRequest& request) {
+  const auto answer = [this, call, caller, request] {
+    const absl::Status sent = queries_.Signal(caller, request);
     Finish(call, sent, sent.ok() ? &v1::SignalResponse::default_instance() : nullptr);
   };
   if (!request.has_stop_sandbox()) {

@@ -13,19 +13,20 @@
 
 namespace spawnd::broker {
 
-// What all of one caller's calls share.
+// What all of one caller's calls share. Its groups belong to each connection, so that a new login
+// finds the detached spawns of an earlier one.
 struct Requester {
-  Requester(Peer who, InFlightFdQuota& quota)
-      : peer(std::move(who)), channels(peer.caller, quota) {}
+  Requester(policy::Caller who, InFlightFdQuota& quota)
+      : caller(std::move(who)), channels(caller, quota) {}
 
-  const Peer peer;
+  const policy::Caller caller;
   Channels channels;
   Turnstile launching;
 };
 
 // The broker's end of one caller's spawnd-rpc, with a thread that reads it. Whatever the helper
-// asks is asked as that caller, so one that is subverted gains nothing. Only that thread ever waits
-// for the helper. Safe to share between threads.
+// asks is asked as the peer of an open connection, so one that is subverted gains nothing. Only
+// that thread ever waits for the helper. Safe to share between threads.
 class RpcLink {
  public:
   // The references outlive this.
@@ -37,13 +38,16 @@ class RpcLink {
   absl::Status Start();
 
   // Hands over a connection from which nothing has been read.
-  void Serve(UniqueFd connection);
+  void Serve(UniqueFd connection, Peer peer);
   // Forgets the connections that have closed.
   void Prune();
   // Each holds a descriptor of the broker's.
   size_t connections() const;
   // Whether it is working on a call.
   bool has_calls() const;
+  // When the latest worker ended whose exit or output only the helper has, by MonotonicNow(). The
+  // infinite past if there is none.
+  absl::Time last_kept() const;
   // Whether the helper has ended or broken the protocol. Its connections and calls end then.
   bool lost() const;
 
@@ -60,9 +64,15 @@ class RpcLink {
   void Post(const rpc::ToHelper& frame, std::vector<SharedFd> fds = {});
   void Finish(uint64_t call, const absl::Status& status, const google::protobuf::Message* reply);
   void NoteSpawn(uint64_t call, const std::string& spawn_id);
+  // The worker of an `exec` has ended. The helper has its output, until it says otherwise.
+  void NoteEnd();
   void Forget(uint64_t call);
 
  private:
+  struct Connection {
+    SharedFd socket;
+    Peer peer;
+  };
   struct OpenCall {
     Event* cancelled = nullptr;  // Null for one that cannot be.
     std::string spawn_id;        // Once it has started.
@@ -71,8 +81,10 @@ class RpcLink {
   void Run();
   absl::Status Step();
   absl::Status Dispatch(rpc::ToBroker& frame);
+  absl::Status Begin(rpc::ToBroker& frame, const Peer& peer);
   absl::Status Open(uint64_t call);
-  absl::Status Signal(uint64_t call, const v1::SignalRequest& request);
+  absl::Status Signal(uint64_t call, const policy::Caller& caller,
+                      const v1::SignalRequest& request);
   void Control(const rpc::ToBroker& frame);
   template <typename Reply>
   void Answer(uint64_t call, const absl::StatusOr<Reply>& reply) {
@@ -91,7 +103,10 @@ class RpcLink {
   CondVar changed_;
   Outbox outbox_ ABSL_GUARDED_BY(mutex_);
   // Copies, so that the broker counts and ends them without the helper's word.
-  std::vector<SharedFd> connections_ ABSL_GUARDED_BY(mutex_);
+  std::map<uint64_t, Connection> connections_ ABSL_GUARDED_BY(mutex_);
+  uint64_t next_connection_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t ends_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Time last_kept_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   // Those that are being served on other threads.
   std::map<uint64_t, OpenCall> calls_ ABSL_GUARDED_BY(mutex_);
   bool draining_ ABSL_GUARDED_BY(mutex_) = false;

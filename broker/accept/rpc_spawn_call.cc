@@ -8,12 +8,14 @@ namespace spawnd::broker {
 namespace {
 
 // A Spawn's descriptors go straight to the caller's channel. An Exec's go to the helper, which
-// moves the bytes.
+// moves the bytes. A detached spawn is an Exec that the helper holds for its caller.
 class RpcSpawnCall final : public SpawnCall {
  public:
-  RpcSpawnCall(RpcLink& link, Requester& requester, rpc::ToBroker& frame)
-      : SpawnCall(requester.peer, requester.launching),
+  RpcSpawnCall(RpcLink& link, Requester& requester, const Peer& from, const Queries& queries,
+               rpc::ToBroker& frame)
+      : SpawnCall(from, requester.launching),
         link_(link),
+        queries_(queries),
         channels_(requester.channels),
         number_(frame.call()),
         exec_(frame.has_exec()) {
@@ -32,8 +34,16 @@ class RpcSpawnCall final : public SpawnCall {
 
   absl::Status CheckDeliverable() const override {
     if (!exec_) return channels_.Check(request.channel_id());
+    // A worker's child ends with that worker in any case.
+    if (request.command().detach() && queries_.config.is_private && peer.caller.parent == nullptr) {
+      return Refuse(
+          reason::kInvalidRequest,
+          "a detached spawn needs a broker that outlives its caller, and none is running. Start "
+          "one with `systemctl --user enable --now spawnd.socket`, or run `spawnd`.");
+    }
     if (request.command().stdio().extra_fds().empty()) return absl::OkStatus();
-    return Refuse(reason::kInvalidRequest, "Exec carries no extra_fds. Use Spawn.");
+    return Refuse(reason::kInvalidRequest,
+                  "Exec and `detach` carry no extra_fds. Use Spawn, without `detach`.");
   }
 
   absl::Status Reserve(const WaitContext& wait) override {
@@ -48,6 +58,12 @@ class RpcSpawnCall final : public SpawnCall {
   absl::Status Start(v1::Started started, sandbox::Worker worker) override {
     rpc::ToHelper frame;
     std::vector<SharedFd> fds;
+    started.set_terminal(worker.terminal.valid());
+    if (request.command().detach()) {
+      queries_.registry.With(started.spawn_id(), [&](const SpawnRecord& record, Supervisor&) {
+        *frame.mutable_info() = queries_.Show(peer.caller, record, peer.secrets);
+      });
+    }
     if (exec_) {
       const auto attach = [&fds](UniqueFd& fd) {
         const bool present = fd.valid();
@@ -70,6 +86,7 @@ class RpcSpawnCall final : public SpawnCall {
   }
 
   void AwaitDelivery(const WaitContext& wait) override {
+    if (exec_) link_.NoteEnd();
     while (!undelivered_.expired() && wait.Poll({}, absl::Milliseconds(20)).ok()) {
     }
   }
@@ -124,6 +141,7 @@ class RpcSpawnCall final : public SpawnCall {
   }
 
   RpcLink& link_;
+  const Queries& queries_;
   Channels& channels_;
   const uint64_t number_;
   const bool exec_;
@@ -133,9 +151,9 @@ class RpcSpawnCall final : public SpawnCall {
 
 }  // namespace
 
-std::shared_ptr<SpawnCall> MakeSpawnCall(RpcLink& link, Requester& requester,
-                                         rpc::ToBroker& frame) {
-  return std::make_shared<RpcSpawnCall>(link, requester, frame);
+std::shared_ptr<SpawnCall> MakeSpawnCall(RpcLink& link, Requester& requester, const Peer& peer,
+                                         const Queries& queries, rpc::ToBroker& frame) {
+  return std::make_shared<RpcSpawnCall>(link, requester, peer, queries, frame);
 }
 
 }  // namespace spawnd::broker

@@ -64,7 +64,9 @@ bool Session::Sweep() {
   for (RpcLink& link : links_) link.Prune();
   requester_.channels.Prune();
   Retally();
-  return tallied_ == 0 && std::ranges::none_of(links_, &RpcLink::has_calls);
+  return tallied_ == 0 && std::ranges::none_of(links_, [](const RpcLink& link) {
+           return link.has_calls() || link.last_kept() != absl::InfinitePast();
+         });
 }
 
 }  // namespace spawnd::broker

@@ -32,17 +32,20 @@ struct SessionSetup {
 // All of one caller's connections. Only its acceptor's thread uses it.
 class Session {
  public:
-  Session(SessionSetup& setup, Peer peer)
-      : setup_(setup), requester_(std::move(peer), setup.descriptors) {}
+  Session(SessionSetup& setup, policy::Caller who)
+      : setup_(setup), requester_(std::move(who), setup.descriptors) {}
   ~Session() { setup_.connections.Add(caller().uid, -tallied_); }
 
-  const policy::Caller& caller() const { return requester_.peer.caller; }
+  // With no group.
+  const policy::Caller& caller() const { return requester_.caller; }
 
   // Counts a connection that has yet to say what it is, unless it cannot be served.
   absl::Status BeginGreeting();
   void EndGreeting() { --greeting_; }
 
-  void AddRpc(UniqueFd connection) { links_.back().Serve(std::move(connection)); }
+  void AddRpc(UniqueFd connection, Peer peer) {
+    links_.back().Serve(std::move(connection), std::move(peer));
+  }
   void AddChannel(UniqueFd connection) { requester_.channels.Open(std::move(connection)); }
 
   // Forgets closed connections, and says whether nothing is left.

@@ -32,7 +32,8 @@ SpawnRecord AsItsCallerWrote(const SpawnRecord& record,
                        .workspace = blank(plan.workspace.path()),
                        .published = record.published,
                        .start_time = record.start_time,
-                       .pid = record.pid};
+                       .pid = record.pid,
+                       .detached = record.detached};
   for (const std::string& argument : plan.argv) shown.argv.push_back(blank(argument));
   for (const auto& [key, value] : plan.labels)
     shown.labels[ToUtf8(blank(key))] = ToUtf8(blank(value));
@@ -56,6 +57,7 @@ v1::SpawnInfo ToInfo(const SpawnRecord& record) {
   *info.mutable_backend() = DescribeBackend(access);
   info.set_workspace(ToUtf8(record.workspace));
   info.set_pid(record.pid);
+  info.set_detached(record.detached);
   ToProto(record.start_time, info.mutable_start_time());
   info.set_caller_uid(access.caller.uid);
   info.set_parent_id(access.caller.parent_id);
@@ -147,8 +149,7 @@ absl::StatusOr<v1::ListResponse> Queries::List(const Caller& caller,
   }
   for (const auto& [spawn, callers_secrets] : registry.List()) {
     if (!request.all() && !Owns(caller, *spawn)) continue;
-    *response.add_spawns() =
-        owner ? ToInfo(*spawn) : ToInfo(AsItsCallerWrote(*spawn, callers_secrets));
+    *response.add_spawns() = Show(caller, *spawn, callers_secrets);
   }
 
   for (const std::shared_ptr<ManagedSandbox>& sandbox : sandboxes.All()) {
@@ -161,6 +162,12 @@ absl::StatusOr<v1::ListResponse> Queries::List(const Caller& caller,
 
   *response.mutable_broker() = StatusFor(caller);
   return response;
+}
+
+v1::SpawnInfo Queries::Show(const Caller& caller, const SpawnRecord& spawn,
+                            const std::shared_ptr<const Redactor>& callers_secrets) const {
+  return policy::IsOwner(caller, config) ? ToInfo(spawn)
+                                         : ToInfo(AsItsCallerWrote(spawn, callers_secrets));
 }
 
 v1::BrokerStatus Queries::StatusFor(const Caller& caller) const {

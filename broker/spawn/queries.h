@@ -13,6 +13,8 @@ namespace spawnd::broker {
 struct Queries {
   using Caller = policy::Caller;
 
+  // Whether the broker serves this caller, and knows every field.
+  absl::Status CheckCall(const Caller& caller, const google::protobuf::Message& request) const;
   // Whether a spawn could be granted.
   absl::Status Health(const Caller& caller) const;
   // With stop_sandbox, it waits for that sandbox's commands.
@@ -20,6 +22,9 @@ struct Queries {
   absl::StatusOr<v1::DescribeResponse> Describe(const Caller& caller,
                                                 const v1::DescribeRequest& request) const;
   absl::StatusOr<v1::ListResponse> List(const Caller& caller, const v1::ListRequest& request) const;
+  // One entry of that. `callers_secrets` are those of the worker that asked for the spawn, or null.
+  v1::SpawnInfo Show(const Caller& caller, const SpawnRecord& spawn,
+                     const std::shared_ptr<const Redactor>& callers_secrets) const;
   absl::StatusOr<v1::ReloadResponse> Reload(const Caller& caller,
                                             const v1::ReloadRequest& request) const;
   absl::StatusOr<v1::ShareResponse> Share(const Caller& caller,
@@ -44,7 +49,6 @@ struct Queries {
   const absl::Time start_time = absl::Now();
 
  private:
-  absl::Status CheckCall(const Caller& caller, const google::protobuf::Message& request) const;
   absl::Status CheckOutsideCall(const Caller& caller,
                                 const google::protobuf::Message& request) const;
   v1::BrokerStatus StatusFor(const Caller& caller) const;

@@ -38,8 +38,8 @@ class Turnstile {
 // One Spawn or Exec call, however it came. Only the two that take a WaitContext ever wait.
 class SpawnCall {
  public:
-  // `from` and `turnstile` outlive this.
-  SpawnCall(const Peer& from, Turnstile& turnstile) : peer(from), launching(turnstile) {}
+  // `turnstile` outlives this.
+  SpawnCall(Peer from, Turnstile& turnstile) : peer(std::move(from)), launching(turnstile) {}
   virtual ~SpawnCall() = default;
 
   // Refuses at once a request whose descriptors could never reach the caller.
@@ -57,7 +57,7 @@ class SpawnCall {
   // Once, last.
   virtual void Finish(const absl::StatusOr<v1::Exited>& outcome) = 0;
 
-  const Peer& peer;
+  const Peer peer;
   Turnstile& launching;
   v1::SpawnRequest request;
   // Raised when the caller cancels or goes away.

@@ -3,8 +3,10 @@
 #include <arpa/inet.h>
 #include <sys/socket.h>
 
+#include <csignal>
 #include <cstring>
 
+#include "base/daemon/event.h"
 #include "base/refusal.h"
 #include "base/ssh/wire.h"
 #include "proto/constants.h"
@@ -22,8 +24,8 @@ size_t DescriptorsOf(const ToHelper& frame) {
 
 }  // namespace
 
-BrokerLink::BrokerLink(Loop& loop, int socket, Listener unasked)
-    : Task(loop), socket_(socket), unasked_(std::move(unasked)) {
+BrokerLink::BrokerLink(Loop& loop, int socket, Listener unasked, Observer& observer)
+    : Task(loop), socket_(socket), unasked_(std::move(unasked)), observer_(observer) {
   Wake();
 }
 
@@ -39,6 +41,7 @@ absl::StatusOr<uint64_t> BrokerLink::Begin(ToBroker request, Listener listener) 
                   "too many of this caller's requests are waiting for the broker. Try again.");
   }
   Send(request);
+  observer_.OnBegin(request);
   listeners_[last_call_] = std::move(listener);
   return last_call_;
 }
@@ -54,15 +57,35 @@ void BrokerLink::Send(const ToBroker& frame) {
 }
 
 void BrokerLink::Abandon(uint64_t call) {
-  if (listeners_.erase(call) == 0) return;
+  if (listeners_.erase(call) != 0) Cancel(call);
+}
+
+void BrokerLink::Cancel(uint64_t call) {
   ToBroker frame;
   frame.set_call(call);
   frame.mutable_cancel();
   Send(frame);
 }
 
+std::shared_ptr<const void> BrokerLink::Keep() {
+  const auto entry = kept_.insert(MonotonicNow());
+  return {&*entry, [this, entry](const void*) {
+            kept_.erase(entry);
+            kept_changed_ = true;
+            Wake();
+          }};
+}
+
+void BrokerLink::ReportKept() {
+  ToBroker frame;
+  frame.mutable_kept()->set_ends(ended_execs_);
+  if (!kept_.empty()) frame.mutable_kept()->set_latest(absl::ToUnixNanos(*kept_.rbegin()));
+  Send(frame);
+}
+
 void BrokerLink::Work() {
   if (closed_) return;
+  if (std::exchange(kept_changed_, false)) ReportKept();
 
   // Not with sendmsg, which could put descriptors in flight at the cost of the broker's user.
   const ssize_t sent = unsent_.size() == 0 ? 0
@@ -102,6 +125,13 @@ bool BrokerLink::Dispatch(const ToHelper& frame) {
     fd = std::move(fds_.front());
     fds_.pop_front();
   }
+  observer_.OnFrame(frame);
+  if (frame.has_streams()) running_execs_.insert(frame.call());
+  if (frame.has_finish() && running_execs_.erase(frame.call()) != 0) {
+    ++ended_execs_;
+    kept_changed_ = true;
+    Wake();
+  }
   if (frame.call() == 0) {
     unasked_(frame, std::move(fds));
   } else if (const auto found = listeners_.find(frame.call()); found != listeners_.end()) {
@@ -115,6 +145,16 @@ absl::Status StatusOf(const ToHelper::Finish& finish) {
   if (finish.code() == 0) return absl::OkStatus();
   return WithReason({static_cast<absl::StatusCode>(finish.code()), finish.message()},
                     finish.reason());
+}
+
+v1::Exited ExitOf(const ToHelper& frame) {
+  if (v1::SpawnEvent event; event.ParseFromString(frame.reply()) && event.has_exited()) {
+    return event.exited();
+  }
+  v1::Exited killed;
+  killed.set_signal(SIGKILL);
+  killed.set_cause(v1::Exited::CAUSE_STOPPED);
+  return killed;
 }
 
 }  // namespace spawnd::rpc

@@ -4,14 +4,13 @@
 
 #include "base/daemon/event.h"
 #include "helpers/rpc/server.h"
+#include "proto/checks.h"
 
 namespace spawnd::rpc {
 namespace {
 
 // Denied events are dropped for a caller that is this far behind.
 constexpr size_t kMaxBacklogBytes = 192 << 10;
-
-constexpr size_t kMaxEarlyEvents = 64;
 
 // A call of one request, whose replies are the broker's own.
 class BrokerCall final : public Call {
@@ -25,15 +24,27 @@ class BrokerCall final : public Call {
     if (number() == 0) {
       ToBroker frame;
       ASSIGN_OR_RETURN(const bool read, ReadRequest(*field_(frame)));
-      return read ? Ask(std::move(frame)) : absl::OkStatus();
+      if (!read) return absl::OkStatus();
+      lists_ = frame.has_list();
+      if (!frame.spawn().command().detach()) return Ask(std::move(frame));
+      // The broker will see only the command.
+      v1::Command command = std::move(*frame.mutable_spawn()->mutable_command());
+      RETURN_IF_ERROR(CheckKnownFields(frame.spawn()));
+      return Detach(command);
     }
     if (!answer_) return absl::OkStatus();
+    if (v1::ListResponse list; lists_ && answer_->has_reply() && !server_.detached().empty() &&
+                               list.ParseFromString(answer_->reply())) {
+      server_.detached().Complete(list);
+      answer_->set_reply(list.SerializeAsString());
+    }
     if (answer_->has_reply()) stream_.Write(answer_->reply());
     stream_.Finish(StatusOf(answer_->finish()));
     return absl::OkStatus();
   }
 
   const Field field_;
+  bool lists_ = false;
 };
 
 template <auto kMutable>
@@ -52,7 +63,7 @@ bool ParseRequest(const std::string& bytes, google::protobuf::MessageLite& reque
 }
 
 Call::Call(Server& server, Stream& stream)
-    : Task(server.loop()), link_(server.link()), stream_(stream), server_(server) {
+    : Task(server.loop()), server_(server), link_(server.link()), stream_(stream) {
   Wake();
 }
 
@@ -63,7 +74,7 @@ void Call::Work() {
   const absl::Status status = late ? absl::DeadlineExceededError("Deadline Exceeded") : Advance();
   if (!status.ok()) stream_.Finish(status);
   if (stream_.held_bytes() > before) server_.NoteGrowth(stream_.held_bytes() - before);
-  if (stream_.finished()) stream_.call.reset();
+  if (stream_.finished() || successor_ != nullptr) stream_.call = std::move(successor_);
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps the descriptors.
@@ -93,12 +104,23 @@ absl::StatusOr<bool> Call::ReadRequest(google::protobuf::MessageLite& request) {
 
 absl::Status Call::Ask(ToBroker request) {
   answer_.reset();
+  request.set_connection(stream_.origin().number());
   const auto listener = [this](const ToHelper& frame, std::vector<UniqueFd> fds) {
     Hear(frame, std::move(fds));
     Wake();
   };
   ASSIGN_OR_RETURN(number_, link_.Begin(std::move(request), listener));
   return absl::OkStatus();
+}
+
+absl::Status Call::Detach(v1::Command& command) {
+  successor_ = MakeDetachCall(server_, stream_, command);
+  return absl::OkStatus();
+}
+
+bool Call::AwaitLink() {
+  if (link_.congested()) WakeAt(MonotonicNow() + absl::Milliseconds(20));
+  return !link_.congested();
 }
 
 std::unique_ptr<Call> MakeBrokerCall(Server& server, Stream& stream) {

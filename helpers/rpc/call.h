@@ -25,9 +25,14 @@ class Call : public Task {
   // Reads the one message of a call that has only one. False until it is here.
   absl::StatusOr<bool> ReadRequest(google::protobuf::MessageLite& request);
   absl::Status Ask(ToBroker request);
+  // Has another call serve the stream in place of this one, which then ends.
+  absl::Status Detach(v1::Command& command);
+  // Whether the link has room for a signal. If not, this is woken to ask again.
+  bool AwaitLink();
   // The number of the last Ask() on the link, or 0.
   uint64_t number() const { return number_; }
 
+  Server& server_;
   BrokerLink& link_;
   Stream& stream_;
   bool started_ = false;            // Its first reply has come.
@@ -36,7 +41,7 @@ class Call : public Task {
  private:
   void Work() final;
 
-  Server& server_;
+  std::unique_ptr<Call> successor_;
   uint64_t number_ = 0;
   // Denied events that came before Started, which is always first.
   std::vector<std::string> early_;
@@ -49,6 +54,11 @@ bool ParseRequest(const std::string& bytes, google::protobuf::MessageLite& reque
 // Each returns null for a method that is not its own.
 std::unique_ptr<Call> MakeBrokerCall(Server& server, Stream& stream);
 std::unique_ptr<Call> MakeExecCall(Server& server, Stream& stream);
+std::unique_ptr<Call> MakeAttachCall(Server& server, Stream& stream);
+std::unique_ptr<Call> MakeWatchCall(Server& server, Stream& stream);
 std::unique_ptr<Call> MakeStandardCall(Server& server, Stream& stream);
+
+// For a stream whose request has been read. It takes `command`.
+std::unique_ptr<Call> MakeDetachCall(Server& server, Stream& stream, v1::Command& command);
 
 }  // namespace spawnd::rpc

@@ -91,8 +91,8 @@ const nghttp2_session_callbacks* CallerConnection::Callbacks() {
   return callbacks;
 }
 
-CallerConnection::CallerConnection(Server& server, UniqueFd socket)
-    : Task(server.loop()), server_(server), socket_(std::move(socket)) {
+CallerConnection::CallerConnection(Server& server, UniqueFd socket, ToHelper::Connection origin)
+    : Task(server.loop()), server_(server), socket_(std::move(socket)), origin_(std::move(origin)) {
   if (nghttp2_session_server_new2(&session_, Callbacks(), this, Options()) != 0) abort();
   const nghttp2_settings_entry window = {NGHTTP2_SETTINGS_INITIAL_WINDOW_SIZE, kWindowBytes};
   nghttp2_submit_settings(session_, NGHTTP2_FLAG_NONE, &window, 1);
@@ -159,7 +159,7 @@ Stream* CallerConnection::Find(int32_t id) {
 void CallerConnection::OnBegin(int32_t id) {
   if (!server_.HasRoomForCall()) {
     nghttp2_submit_rst_stream(session_, NGHTTP2_FLAG_NONE, id, NGHTTP2_ENHANCE_YOUR_CALM);
-  } else if (streams_.try_emplace(id, session_, id, *this).second) {
+  } else if (streams_.try_emplace(id, session_, id, *this, origin_).second) {
     server_.CountStreams(1);
   }
 }

@@ -13,7 +13,7 @@ class Server;
 // One of the caller's HTTP/2 connections. Destroying it cancels its calls.
 class CallerConnection final : public Task {
  public:
-  CallerConnection(Server& server, UniqueFd socket);
+  CallerConnection(Server& server, UniqueFd socket, ToHelper::Connection origin);
   ~CallerConnection() override;
 
   std::map<int32_t, Stream>& streams() { return streams_; }
@@ -33,6 +33,7 @@ class CallerConnection final : public Task {
 
   Server& server_;
   const UniqueFd socket_;
+  const ToHelper::Connection origin_;
   nghttp2_session* session_ = nullptr;
   std::map<int32_t, Stream> streams_;
   Buffer unsent_;

@@ -38,14 +38,14 @@ class Task {
   virtual ~Task();
 
   void Wake();
+  // Wakes it while `fd` has these events of epoll's. 0 stops that, and must precede closing `fd`.
+  absl::Status Watch(int fd, uint32_t events);
+  void Unwatch(int fd) { Watch(fd, 0).IgnoreError(); }
 
  protected:
   // It may destroy the task, as the last thing that it does.
   virtual void Work() = 0;
 
-  // Wakes it while `fd` has these events of epoll's. 0 stops that, and must precede closing `fd`.
-  absl::Status Watch(int fd, uint32_t events);
-  void Unwatch(int fd) { Watch(fd, 0).IgnoreError(); }
   // By MonotonicNow(). Of two times, the earlier counts.
   void WakeAt(absl::Time time);
 

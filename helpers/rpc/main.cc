@@ -35,7 +35,7 @@ std::vector<sandbox::Rule> AllowedCalls() {
   allow("sendto", SCMP_A4(SCMP_CMP_EQ, 0));
   // For an Exec's pipes and terminal.
   for (const int command : {F_GETFL, F_SETFL}) allow("fcntl", ArgumentIs(1, command));
-  for (const int request : {FIONREAD, TCGETS, kTcgets2, TIOCSWINSZ})
+  for (const int request : {FIONREAD, TCGETS, kTcgets2, TIOCGWINSZ, TIOCSWINSZ})
     allow("ioctl", ArgumentIs(1, request));
   return rules;
 }

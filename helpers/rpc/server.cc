@@ -25,11 +25,14 @@ size_t HeldBy(CallerConnection& connection) {
 }  // namespace
 
 Server::Server(Loop& loop, int broker)
-    : loop_(loop), link_(loop, broker, [this](const ToHelper&, std::vector<UniqueFd> fds) {
-        auto connection = std::make_unique<CallerConnection>(*this, std::move(fds[0]));
-        CallerConnection* const key = connection.get();
-        connections_[key] = std::move(connection);
-      }) {}
+    : loop_(loop), link_(loop, broker, std::bind_front(&Server::Admit, this), watchers_) {}
+
+void Server::Admit(const ToHelper& frame, std::vector<UniqueFd> fds) {
+  auto connection =
+      std::make_unique<CallerConnection>(*this, std::move(fds[0]), frame.connection());
+  CallerConnection* const key = connection.get();
+  connections_[key] = std::move(connection);
+}
 
 void Server::Run() {
   while (!link_.closed()) Turn(absl::InfiniteFuture());
@@ -48,7 +51,8 @@ bool Server::Turn(absl::Time deadline) {
 }
 
 void Server::Serve(Stream& stream) {
-  for (const auto make : {MakeBrokerCall, MakeExecCall, MakeStandardCall}) {
+  for (const auto make :
+       {MakeBrokerCall, MakeExecCall, MakeAttachCall, MakeWatchCall, MakeStandardCall}) {
     stream.call = make(*this, stream);
     if (stream.call != nullptr) return;
   }

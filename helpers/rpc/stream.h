@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "helpers/rpc/loop.h"
+#include "helpers/rpc/messages/link.pb.h"
 
 namespace spawnd::rpc {
 
@@ -30,11 +31,12 @@ class Buffer {
 // program.
 class Stream {
  public:
-  // `connection` sends what is queued on `session`.
-  Stream(nghttp2_session* session, int32_t id, Task& connection)
-      : session_(session), id_(id), connection_(connection) {}
+  // `connection` sends what is queued on `session`, and keeps `origin`.
+  Stream(nghttp2_session* session, int32_t id, Task& connection, const ToHelper::Connection& origin)
+      : session_(session), id_(id), connection_(connection), origin_(origin) {}
 
   // For the call.
+  const ToHelper::Connection& origin() const { return origin_; }
   const std::string& method() const { return method_; }
   absl::Time deadline() const { return deadline_; }
   // The next message, if it is all here. One that is too large fails at its first five bytes.
@@ -59,6 +61,8 @@ class Stream {
   // What serves it, until it is finished. It is woken at each change.
   std::unique_ptr<Task> call;
   size_t held_by_call = 0;
+  // From BrokerLink::Keep(), until the last of its answer has left.
+  std::shared_ptr<const void> kept;
 
  private:
   void Respond();
@@ -67,6 +71,7 @@ class Stream {
   nghttp2_session* const session_;
   const int32_t id_;
   Task& connection_;
+  const ToHelper::Connection& origin_;
   std::string method_;
   absl::Time deadline_ = absl::InfiniteFuture();
   Buffer input_;

@@ -64,9 +64,15 @@ void CheckRpcFrames(absl::string_view frames) {
   broker::Broker& broker = TheBroker();
   Sockets sockets;
   Say(sockets.ours.get(), frames);
-  broker::Requester requester({{.uid = geteuid(), .gid = getegid()}}, broker.sessions.descriptors);
+  const broker::Peer peer = {{.uid = geteuid(), .gid = getegid()}};
+  broker::Requester requester(peer.caller, broker.sessions.descriptors);
   broker::RpcLink link({Process(), std::move(sockets.theirs)}, requester, broker.spawner,
                        broker.queries);
+  // Frames that name no connection are made as this one's peer.
+  Sockets connection;
+  link.Serve(std::move(connection.theirs), peer);
+  std::vector<UniqueFd> handed;
+  REQUIRE(ReceiveMessage<rpc::ToHelper>(sockets.ours.get(), 1 << 20, &handed).ok());
   REQUIRE(link.Start().ok());
   // Nothing starts, so each frame back ends a call.
   for (std::vector<UniqueFd> fds;;) {
