@@ -74,7 +74,8 @@ void Call::Work() {
   const absl::Status status = late ? absl::DeadlineExceededError("Deadline Exceeded") : Advance();
   if (!status.ok()) stream_.Finish(status);
   if (stream_.held_bytes() > before) server_.NoteGrowth(stream_.held_bytes() - before);
-  if (stream_.finished() || successor_ != nullptr) stream_.call = std::move(successor_);
+  std::unique_ptr<Task> next = std::move(successor_);
+  if (stream_.finished() || next != nullptr) stream_.call = std::move(next);
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps the descriptors.

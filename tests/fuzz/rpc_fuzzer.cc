@@ -1,5 +1,5 @@
 // spawnd-rpc, given a caller's bytes. A made-up broker starts every spawn, with a worker that
-// echoes.
+// echoes. Their ids count from 1.
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -28,7 +28,20 @@ class MadeUpBroker {
     if (!open_.empty() && dice.Below(4) == 0) Finish(*open_.begin());
   }
 
+  // False if none was running.
+  bool EndDetached() {
+    const size_t before = open_.size();
+    for (const uint64_t call : detached_) {
+      if (open_.contains(call)) Finish(call);
+    }
+    return open_.size() < before;
+  }
+
   bool idle() const { return open_.empty(); }
+  // Whether the helper has heard of each end, and keeps only what was detached.
+  bool agrees() const {
+    return kept_.ends() == ends_ && (!kept_.has_latest() || !detached_.empty());
+  }
 
  private:
   bool Readable() const {
@@ -37,6 +50,10 @@ class MadeUpBroker {
   }
 
   void Hear(const rpc::ToBroker& frame) {
+    if (frame.has_kept()) {
+      kept_ = frame.kept();
+      return;
+    }
     if (frame.has_cancel() || frame.has_signal_worker()) {
       REQUIRE(frame.call() != 0 && frame.call() <= last_);
       if (frame.has_cancel() && open_.contains(frame.call())) Finish(frame.call());
@@ -44,21 +61,31 @@ class MadeUpBroker {
     }
     REQUIRE(frame.call() > std::exchange(last_, frame.call()));
     open_.insert(frame.call());
+    if (frame.has_check_caller() || frame.has_list()) return Finish(frame.call());
     if (!frame.has_exec()) return;
+    if (frame.exec().detach()) detached_.insert(frame.call());
+    execs_.insert(frame.call());
     int ends[2];
     REQUIRE(pipe2(ends, O_CLOEXEC) == 0);
     const UniqueFd output(ends[0]);
     const UniqueFd input(ends[1]);
     rpc::ToHelper started;
     started.set_call(frame.call());
-    started.set_reply("");
+    v1::SpawnEvent event;
+    event.mutable_started()->set_spawn_id(std::to_string(execs_.size()));
+    started.set_reply(event.SerializeAsString());
+    started.mutable_info()->set_spawn_id(event.started().spawn_id());
     started.mutable_streams()->set_input(true);
-    started.mutable_streams()->set_output(true);
+    // The pipe stands in for a terminal too, though it cannot be resized.
+    const bool terminal = frame.exec().stdio().has_terminal();
+    started.mutable_streams()->set_output(!terminal);
+    started.mutable_streams()->set_terminal(terminal);
     REQUIRE(SendMessage(socket_, started, {input.get(), output.get()}).ok());
   }
 
   void Finish(uint64_t call) {
     open_.erase(call);
+    ends_ += execs_.count(call);
     rpc::ToHelper frame;
     frame.set_call(call);
     frame.set_reply("");
@@ -69,6 +96,10 @@ class MadeUpBroker {
   const int socket_;
   uint64_t last_ = 0;
   std::set<uint64_t> open_;
+  std::set<uint64_t> execs_;
+  std::set<uint64_t> detached_;
+  uint64_t ends_ = 0;
+  rpc::ToBroker::Kept kept_;
 };
 
 void CheckHelper(absl::string_view input) {
@@ -93,10 +124,12 @@ void CheckHelper(absl::string_view input) {
     send(caller.ours.get(), piece.data(), piece.size(), MSG_NOSIGNAL);
     settle();
   }
-  // Once the caller has gone, every call that it began is cancelled.
+  // Once the caller has gone, every call that it began is cancelled, unless it was detached.
   caller.ours.Reset();
   settle();
-  REQUIRE(broker.idle() && server.link().open_calls() == 0 && !server.link().closed());
+  while (broker.EndDetached()) settle();
+  REQUIRE(broker.idle() && broker.agrees() && server.link().open_calls() == 0 &&
+          !server.link().closed());
 }
 
 }  // namespace

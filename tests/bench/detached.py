@@ -1,0 +1,42 @@
+"""What an idle detached terminal costs in memory."""
+
+from figures import megabytes, report_target
+from harness.account import Account
+from harness.broker import Broker
+from harness.processes import parent_of, rpc_helpers
+from scale import sandboxes_allowed
+from stopwatch import is_trial, serve, settled
+
+TARGET_MB = 0.5
+TERMINALS = 500
+# A screenful, and then nothing.
+SCRIPT = "seq -f %079g 24; exec sleep infinity"
+
+
+def sizes(broker: Broker, terminals: int) -> dict[str, float | None]:
+    """The PSS of all but the workers, with no sandbox prepared."""
+    broker.ctl("reload").ok()  # Empties the pool.
+    launcher, *rest = settled(broker, terminals)
+    parts = {"spawnd-rpc": rpc_helpers(broker.process.pid),
+             "broker and launcher": [broker.process.pid, launcher],
+             "inits": [pid for pid in rest if parent_of(pid) == launcher]}
+    return {name: megabytes(pids, "smaps_rollup", "Pss") for name, pids in parts.items()}
+
+
+def detached_table(account: Account, rounds: int) -> None:
+    count = sandboxes_allowed(10 if is_trial(rounds) else TERMINALS)
+    broker = serve(account)
+    broker.run("bench", "true").ok()
+    before = sizes(broker, 0)
+    for _ in range(count):
+        broker.sh("bench", SCRIPT, flags=["--detach", "--tty"]).ok()
+    after = sizes(broker, count)
+    target = f"{count} idle detached terminals cost under {TARGET_MB} MB each beyond their workers"
+    if None in after.values():
+        print(f"\nTarget ({target}): needs root, to read the memory of undumpable processes")
+        return
+    each = {name: (after[name] - before[name]) / count for name in after}
+    print(f"\n{f'Each of {count} detached terminals':36}{'PSS MB':>10}")
+    for name, size in (*each.items(), ("in all", sum(each.values()))):
+        print(f"{name:36}{size:10.3f}")
+    report_target(target, sum(each.values()) < TARGET_MB)
