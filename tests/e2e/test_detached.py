@@ -5,6 +5,7 @@ import functools
 import os
 import signal
 
+import grpc
 import pytest
 from spawnd.v1.broker_pb2 import Command, ExecRequest, Exited, SpawnRequest, Stdio
 
@@ -40,6 +41,15 @@ def ids(spawns):
 
 def kind(event):
     return event.WhichOneof("event")
+
+
+def attach_refusal(wire, cleanup, spawn_id, mode):
+    """The reason, or None if it is let in."""
+    try:
+        Attach(wire, cleanup, spawn_id, mode=mode)
+    except grpc.RpcError as error:
+        return dict(error.trailing_metadata())["spawnd-reason"]
+    return None
 
 
 @pytest.fixture
@@ -95,7 +105,7 @@ def test_it_survives_its_callers_death(broker, account, wire, attach):
     caller.output.expect("ready")
     caller.kill()
     caller.wait(PATIENCE)
-    assert [info.detached for info in wire.call("List").spawns] == [True]
+    assert attach_refusal(wire, account.cleanup, broker.last_id(), LOGS) is None
     attached = attach(broker.last_id())
     attached.send(stdin=b"alive\n")
     assert attached.rest().stdout == b"alive\n"
@@ -206,9 +216,9 @@ def test_one_callers_kept_output_is_bounded(broker, wire, attach):
     wait_for(lambda: len(wire.call("List").finished) == 91, "all to end")
     assert processes.status(helper, "VmHWM") < 300 << 10
     assert attach(small, mode=LOGS).rest().stdout == b"small\n"
-    for spawn_id in large[0], large[-1]:
-        logs = attach(spawn_id, mode=LOGS).rest()
-        assert logs.offset == KEPT and KEPT // 2 < len(logs.stdout) < KEPT
+    first, last = (attach(spawn_id, mode=LOGS).rest() for spawn_id in (large[0], large[-1]))
+    assert first.offset == last.offset == KEPT
+    assert 0 < first.dropped < KEPT // 2 and last.dropped < KEPT // 2
 
 
 @pytest.mark.long
@@ -278,8 +288,8 @@ def test_events_are_kept_in_their_place(serve, account, cleanup):
 
 def picture(wire, attach, written):
     """What a new screen is sent after a program has written these bytes."""
-    script = f"import os, tty; tty.setraw(0); open(1, 'wb', 0, closefd=False).write({written!r});" \
-             "os.read(0, 1)"
+    script = ("import sys, tty; tty.setraw(0); out = sys.stdout.buffer;"
+              f"out.write({written!r}); out.flush(); input()")
     spawn_id = detach_by_spawn(wire, "python3", "-c", script, stdio=TERMINAL)
     attach(spawn_id, mode=FOLLOW).expect(written)
     attached = attach(spawn_id, screen=SCREEN)
@@ -304,8 +314,8 @@ def test_a_screen_gets_the_modes_and_the_tail_but_no_query(wire, attach):
         (b"a\x1b[38;5", b"a\x1b[38;5"),
     ):
         assert picture(wire, attach, written) == expected
-    tail = picture(wire, attach, numbers(18000))
-    assert numbers(18000).endswith(b"\n" + tail) and 16 << 10 < len(tail) <= 64 << 10
+    tail = picture(wire, attach, numbers(15000))
+    assert numbers(15000).endswith(b"\n" + tail) and 16 << 10 < len(tail) <= 64 << 10
 
 
 def test_a_program_draws_again_at_the_size_that_it_had(wire, attach):
@@ -348,7 +358,8 @@ def test_a_stopping_broker_tells_whoever_is_attached(broker, wire, attach):
 def test_it_ends_with_its_helper(broker, wire, attach, cleanup):
     helper, = processes.rpc_helpers(broker.process.pid)
     attach(detach(wire, "setsid sleep infinity & " + SLEEPER)).expect(b"ready")
-    sleepers = processes.Watch(processes.wait_until_running(broker.process.pid, "sleep", 2), cleanup)
+    pids = processes.wait_until_running(broker.process.pid, "sleep", 2)
+    sleepers = processes.Watch(pids, cleanup)
     os.kill(helper, signal.SIGKILL)
     sleepers.assert_all_end()
     wait_for(lambda: broker.audit("exit"), "the record of its end")
@@ -357,7 +368,7 @@ def test_it_ends_with_its_helper(broker, wire, attach, cleanup):
 
 def assert_out_of_reach(wire, cleanup, spawn_id):
     for mode in (0, LOGS, FOLLOW, WAIT, INPUT):
-        assert refusal(lambda: Attach(wire, cleanup, spawn_id, mode=mode))[1] == "UNKNOWN_SPAWN"
+        assert attach_refusal(wire, cleanup, spawn_id, mode) == "UNKNOWN_SPAWN"
 
 
 def assert_own_alone(own, other, cleanup):
@@ -381,7 +392,7 @@ def test_it_is_its_callers_alone(system, cleanup):
     socket = system.serve().socket
     ana, ben, root = (Wire(who, socket) for who in (system.ana, system.ben, system.owner))
     running = assert_own_alone(ana, ben, cleanup)
-    assert running in [info.spawn_id for info in root.call("List", all=True).spawns if info.detached]
+    assert running in ids(info for info in root.call("List", all=True).spawns if info.detached)
     assert_out_of_reach(root, cleanup, running)
 
 
@@ -412,7 +423,7 @@ def test_a_new_login_reaches_it_and_gains_no_group(system, account_of, cleanup):
     assert len(control.stdout.split()) == 2
     # To type into that one would be to use its group.
     for mode in (0, INPUT):
-        assert refusal(lambda: Attach(plain, cleanup, within, mode=mode))[1] == "CALLER_NOT_ALLOWED"
+        assert attach_refusal(plain, cleanup, within, mode) == "CALLER_NOT_ALLOWED"
     assert Attach(plain, cleanup, within, mode=LOGS).rest().stdout == control.stdout
     plain.call("Signal", spawn_id=within, signal=signal.SIGKILL)
     assert Attach(plain, cleanup, within, mode=WAIT).rest().exited.signal == signal.SIGKILL

@@ -54,7 +54,8 @@ class AttachCall final : public Call {
       return Refuse(reason::kTakenOver, "spawn ", request_.spawn_id(),
                     " has been attached to from elsewhere. Attach again to take it back.");
     }
-    if (!spawn_->ending()) RETURN_IF_ERROR(PassInput());
+    // A reader may leave before it has had all of a finished spawn's output.
+    if (!spawn_->ending() || is_reader()) RETURN_IF_ERROR(PassInput());
     if (stream_.finished()) return absl::OkStatus();
 
     const bool is_keeping_up = stream_.backlog() == 0 || stream_.backlog() < last_backlog_;
@@ -152,7 +153,7 @@ class AttachCall final : public Call {
         if (request.close_stdin()) spawn_->worker().EndInput(/*for_good=*/false);
         return absl::OkStatus();
       case v1::ExecRequest::kResize:
-        return spawn_->Resize(request.resize());
+        return spawn_->ending() ? absl::OkStatus() : spawn_->Resize(request.resize());
       case v1::ExecRequest::kSignal:
         return SignalWorker(link_, spawn_->number(), request.signal());
       default:
