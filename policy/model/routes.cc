@@ -122,6 +122,12 @@ bool HasPlaceholders(const Profile& profile) {
                         [](const auto& named) { return !named.second.hosts.empty(); });
 }
 
+bool HasNetworkGate(const Profile& profile) {
+  const Network& network = profile.network;
+  if (network.mode != Network::Mode::kNone) return network.mode == Network::Mode::kProxy;
+  return !network.local_ports.empty() || !network.publish.empty();
+}
+
 bool HasAuthorities(const Profile& profile) {
   return profile.network.mode == Network::Mode::kProxy &&
          (!profile.network.ca_files.empty() || HasPlaceholders(profile));

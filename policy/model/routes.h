@@ -36,6 +36,9 @@ Strings SecretsFor(const Profile& profile, const std::string& host, int port);
 
 bool HasPlaceholders(const Profile& profile);
 
+// Whether its sandboxes have a proxy or ports.
+bool HasNetworkGate(const Profile& profile);
+
 // Whether its sandboxes get a file of authorities to trust.
 bool HasAuthorities(const Profile& profile);
 

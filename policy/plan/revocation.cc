@@ -7,6 +7,7 @@
 #include "policy/model/commands.h"
 #include "policy/model/env/environment.h"
 #include "policy/model/keys/comparison.h"
+#include "policy/model/keys/live.h"
 #include "policy/plan/sensitive/wide_roots.h"
 
 namespace spawnd::policy {
@@ -91,9 +92,7 @@ Loses FirstLossByKeys(const SpawnPlan& plan, const Strings& names, const Access&
     const Resolved resolved = checker.host().Resolve(path);
     return checker.protected_paths().PlantedLink(resolved) == nullptr ? resolved.path : path;
   };
-  const auto stops = [](const Key& key) {
-    return key.loses != Loses::kNothing && key.applies == Applies::kAtStart;
-  };
+  const auto stops = [](const Key& key) { return key.loses != Loses::kNothing; };
   const Profile held = Held(plan, names, now);
   Loses first = Loses::kNothing;
   for (const Gain& gain :
@@ -167,6 +166,17 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
   if (loss == Loses::kNothing) return absl::OkStatus();
   return Refuse(reason::kRevoked, checker.who(), " would no longer give it its ",
                 kLosses[static_cast<int>(loss)]);
+}
+
+absl::Status CheckHoldsNoMore(SpawnPlan plan, Strings held, const Access& now,
+                              const PathChecker& checker) {
+  Profile& profile = plan.access.profile;
+  std::erase_if(held, [&](const std::string& name) {
+    return profile.secrets.contains(name) && !profile.secrets.at(name).hosts.empty();
+  });
+  profile = AppliedLive(profile, now.profile);
+  profile.ssh_agent = {};  // Its gate goes by the new files too.
+  return CheckStillGranted(plan, held, now, checker);
 }
 
 }  // namespace spawnd::policy

@@ -12,4 +12,8 @@ namespace spawnd::policy {
 absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const Access& now,
                                const PathChecker& checker);
 
+// The same, but for what its gates take back: it refuses only a spawn that keeps something.
+absl::Status CheckHoldsNoMore(SpawnPlan plan, Strings held, const Access& now,
+                              const PathChecker& checker);
+
 }  // namespace spawnd::policy

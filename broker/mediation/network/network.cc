@@ -32,11 +32,7 @@ void Wipe(std::string& text) { explicit_bzero(text.data(), text.size()); }
 }  // namespace
 
 bool Network::IsNeeded(const policy::SpawnPlan& plan) {
-  const policy::Network& network = plan.access.profile.network;
-  if (network.mode != policy::Network::Mode::kNone) {
-    return network.mode == policy::Network::Mode::kProxy;
-  }
-  return !network.local_ports.empty() || !network.publish.empty();
+  return policy::HasNetworkGate(plan.access.profile);
 }
 
 Network::Network(std::shared_ptr<const policy::SpawnPlan> plan)

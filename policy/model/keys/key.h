@@ -80,8 +80,13 @@ class Support {
   const char* fix_;
 };
 
-// Whether a reload changes the key for workers that are running. If so, it need stop none.
-enum class Applies { kAtStart, kLive };
+// Whether a reload changes the key for workers that are running: see live.h.
+enum class Applies {
+  kAtStart,
+  kLive,
+  kIfNarrowed,
+  kToPlaceholder,  // Live for a secret that has `hosts`.
+};
 
 // How `explain` and Describe show the key.
 struct Display {
