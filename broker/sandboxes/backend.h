@@ -31,9 +31,13 @@ class Runtime {
   // A command has ended and nobody is waiting: the time to get ready for the next.
   virtual void Prepare() {}
 
+  // Whether earlier commands have left a process that still runs, or that cannot be ruled out. It
+  // asks the sandbox, so it can take seconds.
+  virtual bool HasProcesses() { return true; }
+
   // Mounts `covers` in order, from any thread, and returns when they are in place or the sandbox
-  // has ended. Unimplemented if it cannot be joined. They reach neither a namespace that a worker
-  // has made, nor a process that was already inside a directory when that was covered or pinned.
+  // has ended. Unimplemented if it cannot be joined. They may not reach a namespace that a worker
+  // has made, and do not reach a process that was inside a directory when that was covered.
   virtual absl::Status Cover(const std::vector<policy::Mount>& covers) = 0;
 
   // Readable once it can run no more jobs.

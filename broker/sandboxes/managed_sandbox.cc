@@ -38,7 +38,7 @@ ManagedSandbox::ManagedSandbox(const GateSetup& setup, SandboxRequest& first,
       on_closed_(std::move(on_closed)),
       id_(kept() ? RandomHex(8) : first.record.id),
       plan_(first.record.plan),
-      idle_limit_(IdleLimit(*plan_)),
+
       secrets_(std::make_shared<Redactor>(first.callers_secrets)),
       network_(Network::IsNeeded(*plan_) ? std::make_unique<Network>(plan_) : nullptr),
       prepared_(std::move(first.prepared)),
@@ -68,7 +68,16 @@ ManagedSandbox::State ManagedSandbox::state() const {
           .last_use = last_use_,
           .running = listening_.size(),
           .open = opened_ && opened_->ok(),
-          .ending = ending_.has_value()};
+          .ending = ending_.has_value(),
+          .outdated = outdated_};
+}
+
+bool ManagedSandbox::HasProcesses() const {
+  MutexLock lock(mutex_);
+  if (!listening_.empty()) return true;
+  const std::shared_ptr<Runtime> runtime = runtime_;
+  lock.Unlock();
+  return runtime != nullptr && runtime->HasProcesses();
 }
 
 std::optional<Ending> ManagedSandbox::ending() const {
@@ -84,6 +93,11 @@ void ManagedSandbox::Note(const SandboxRequest& request) {
   } else {
     secrets_->LearnHashes(*request.secrets);
   }
+  // No process holds a placeholder's value, so one that the profile has lost is gone.
+  std::erase_if(latest_.secret_names, [old = latest_.plan](const std::string& name) {
+    const auto& secrets = old->access.profile.secrets;
+    return secrets.contains(name) && !secrets.at(name).hosts.empty();
+  });
   latest_.id = request.record.id;
   latest_.plan = request.record.plan;
   latest_.policy = request.record.policy;
@@ -136,20 +150,26 @@ absl::StatusOr<std::unique_ptr<Runtime>> ManagedSandbox::OpenRuntime(Backend& ba
   return backend.Open(id_, *completed, until_ended);
 }
 
-bool ManagedSandbox::Has(const SharedCovers& covers) const {
+bool ManagedSandbox::Has(const policy::SpawnPlan& plan, const SharedCovers& covers) const {
   const MutexLock lock(mutex_);
-  return covers == covers_;
+  return covers == covers_ && policy::CoversOf(plan) == plans_covers_;
 }
 
-absl::Status ManagedSandbox::Cover(const SharedCovers& covers) {
+absl::Status ManagedSandbox::Cover(const policy::SpawnPlan& plan, const SharedCovers& covers) {
+  std::vector<policy::Mount> plans = policy::CoversOf(plan);
   MutexLock lock(mutex_);
-  if (covers == covers_ || ending_) return absl::OkStatus();
+  if ((covers == covers_ && plans == plans_covers_) || ending_) return absl::OkStatus();
   const std::shared_ptr<Runtime> runtime = runtime_;
   lock.Unlock();
-  const absl::Status placed = runtime->Cover(LiveCovers(*covers, *plan_));
-  if (!absl::IsUnimplemented(placed) || covers != first_covers_) RETURN_IF_ERROR(placed);
+  absl::Status placed = runtime->Cover(LiveCovers(covers, plan));
   lock.Lock();
+  if (absl::IsUnimplemented(placed)) {
+    outdated_ = covers != first_covers_ || plans != plans_covers_;
+    if (!outdated_) placed = absl::OkStatus();
+  }
+  RETURN_IF_ERROR(placed);
   covers_ = covers;
+  plans_covers_ = std::move(plans);
   return absl::OkStatus();
 }
 
@@ -241,7 +261,7 @@ bool ManagedSandbox::Step() {
   MutexLock lock(mutex_);
   const absl::Time now = MonotonicNow();
   // While a command runs, the earliest that it could be idle for long enough.
-  const absl::Time deadline = (users_ == 0 ? idle_since_ : now) + idle_limit_;
+  const absl::Time deadline = (users_ == 0 ? idle_since_ : now) + IdleLimit(*latest_.plan);
   if (kept() && now >= deadline) EndLocked(Ending::kIdle, "");
   if (ending_) return false;
   lock.Unlock();

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -13,6 +14,7 @@
 #include "broker/sandboxes/backend.h"
 #include "broker/sandboxes/guard/covers.h"
 #include "broker/sandboxes/sandbox_sockets.h"
+#include "policy/plan/sameness.h"
 
 namespace spawnd::broker {
 
@@ -29,7 +31,12 @@ struct SandboxRequest {
   // Tells every broker that its home and projects are in use. A named sandbox keeps it.
   std::shared_ptr<const void> locks;
   const std::map<std::string, bool>& lock_names;
-  SharedCovers covers;  // What a new sandbox is built with. May be null.
+  SharedCovers covers;         // What a new sandbox is built with. May be null.
+  const v1::Command& command;  // For `replace` and `sandbox_id`.
+  // Refuses, as REVOKED, what keeps something that the policy no longer gives.
+  std::function<absl::Status(const SpawnRecord&)> check_holdings;
+  // Set when a named sandbox is replaced for it, even if the new one then fails.
+  std::string& replaced_because;
 };
 
 // Why a sandbox ended. The audit log has these names.
@@ -47,6 +54,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
     size_t running = 0;
     bool open = false;
     bool ending = false;
+    bool outdated = false;  // Its covers are fixed, and it lacks one.
   };
 
   // `first` has entered it. With `on_closed` it is kept: it outlasts its commands, and calls that
@@ -68,6 +76,9 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   absl::Status Open(Backend& backend, const ServeNested& serve_nested, const WaitContext& wait,
                     const std::string& replaces, const std::string& why);
 
+  // Whether a command is running, or may have left a process. It can take seconds.
+  bool HasProcesses() const;
+
   // For later ones. False if it is ending, or has been retired.
   bool Enter(const SandboxRequest& request);
   // Waits for Open(), and gives its result.
@@ -80,8 +91,8 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
 
   // Brings its covers up to date, at any time after it has opened. Unimplemented if they are fixed,
   // and out of date.
-  absl::Status Cover(const SharedCovers& covers);
-  bool Has(const SharedCovers& covers) const;
+  absl::Status Cover(const policy::SpawnPlan& plan, const SharedCovers& covers);
+  bool Has(const policy::SpawnPlan& plan, const SharedCovers& covers) const;
   // Blanks the secrets of all its commands.
   std::string Blank(const std::string& text) const { return secrets_->Blank(text); }
   // For one that is kept.
@@ -100,6 +111,9 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   // For one that is kept.
   void AwaitEnd();
 
+  // Held while a command is judged for it, so that no other enters meanwhile. It guards no data.
+  std::mutex admitting;
+
  private:
   absl::StatusOr<std::unique_ptr<Runtime>> OpenRuntime(Backend& backend, const WaitContext& wait);
   absl::Status StartServing(std::unique_ptr<Runtime> runtime, const ServeNested& serve_nested);
@@ -115,7 +129,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   const std::string id_;
   const std::shared_ptr<const policy::SpawnPlan> plan_;
   const absl::Time start_time_ = absl::Now();
-  const absl::Duration idle_limit_;
+
   // It has only the hashes of its commands' secrets, unless its gates will need to blank them.
   const std::shared_ptr<Redactor> secrets_;
   const std::unique_ptr<Network> network_;
@@ -141,6 +155,8 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   SpawnRecord latest_ ABSL_GUARDED_BY(mutex_);
   std::set<std::string> offered_ ABSL_GUARDED_BY(mutex_);
   SharedCovers covers_ ABSL_GUARDED_BY(mutex_);
+  std::vector<policy::Mount> plans_covers_ ABSL_GUARDED_BY(mutex_) = policy::CoversOf(*plan_);
+  bool outdated_ ABSL_GUARDED_BY(mutex_) = false;
   std::map<std::string, std::shared_ptr<const void>> locks_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_use_ ABSL_GUARDED_BY(mutex_);

@@ -99,6 +99,13 @@ absl::StatusOr<std::unique_ptr<sandbox::Job>> PersistentRuntime::NewJob(const po
   return *std::move(job);
 }
 
+// Init says so at the end of each job, even of one that never ran.
+bool PersistentRuntime::HasProcesses() {
+  const auto job = sandbox::WorkerJob::Fork(control_.get(), /*last=*/false, nullptr);
+  if (job.ok()) (*job)->Kill();
+  return !job.ok() || (*job)->Wait().value_or(sandbox::WorkerExit()).left_processes;
+}
+
 void PersistentRuntime::Prepare() {
   const MutexLock lock(mutex_);
   if (!named_ || standby_ != nullptr) return;

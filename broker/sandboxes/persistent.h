@@ -31,6 +31,7 @@ class PersistentRuntime : public Runtime {
   absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan& plan,
                                                        const WaitContext& wait) override;
   void Prepare() override;
+  bool HasProcesses() override;
   absl::Status Cover(const std::vector<policy::Mount>& covers) override;
   int ended_fd() const override { return control_.get(); }
   // Asks init to kill everything and exit.

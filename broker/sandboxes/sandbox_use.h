@@ -48,7 +48,6 @@ class SandboxUse {
   void EndJob() { job_.reset(); }
 
   bool created = false;  // The sandbox was made for this command.
-  std::string replaced_because;
 
  private:
   const std::shared_ptr<ManagedSandbox> sandbox_;

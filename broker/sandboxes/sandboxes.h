@@ -29,6 +29,8 @@ class Sandboxes {
   absl::StatusOr<std::unique_ptr<SandboxUse>> Acquire(SandboxRequest& request, size_t limit,
                                                       const WaitContext& wait);
 
+  // The one that has the plan's caller, profile and name, or null.
+  std::shared_ptr<ManagedSandbox> Find(const policy::SpawnPlan& plan) const;
   // Oldest first.
   std::vector<std::shared_ptr<ManagedSandbox>> All() const;
   bool HasNamed() const;
@@ -45,6 +47,7 @@ class Sandboxes {
   using Key = std::tuple<uid_t, std::string, std::string, std::string>;
 
   static Key KeyOf(const policy::SpawnPlan& plan);
+  // Null if another command has just made one of that name.
   absl::StatusOr<std::unique_ptr<SandboxUse>> Enter(SandboxRequest& request, size_t limit,
                                                     std::shared_ptr<ManagedSandbox>& replaced);
   void Forget(const ManagedSandbox& sandbox);

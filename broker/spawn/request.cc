@@ -107,6 +107,12 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command) {
   ASSIGN_OR_RETURN(request.caller_cwd, OneOf(command.caller_cwd(), raw.caller_cwd(), "caller_cwd"));
   request.no_workspace = command.no_workspace();
   request.sandbox = command.sandbox();
+  const bool by_id = !command.sandbox_id().empty();
+  if (request.sandbox.empty() ? command.replace() || by_id : command.replace() && by_id) {
+    return Refuse(reason::kInvalidRequest,
+                  "replace and sandbox_id each need a sandbox's name, and cannot go together. "
+                  "Name one with --sandbox, and give at most one of the two.");
+  }
   for (const v1::PublishedPort& port : command.publish()) {
     RETURN_IF_ERROR(CheckKnownFields(port));
     if (port.port() == 0 || std::max(port.port(), port.host_port()) > UINT16_MAX) {

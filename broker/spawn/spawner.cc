@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/daemon/thread.h"
+#include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
 #include "broker/secrets/redactor.h"
@@ -22,6 +23,8 @@ namespace {
 
 // Ending a sandbox and making the next keep two processors busy. The caller's answer goes first.
 constexpr absl::Duration kHeadStart = absl::Milliseconds(1);
+// For one spawn, while the files that it mounts keep changing.
+constexpr int kMaxPlans = 32;
 
 // Adds the program and the fix to the sandbox's bare word that execve failed.
 absl::Status ExplainStartFailure(const absl::Status& failure, const SpawnRecord& record) {
@@ -134,40 +137,61 @@ class Spawn {
   absl::Status Decide() {
     RETURN_IF_ERROR(parts_.audit.Pace(caller_, wait_));
     RETURN_IF_ERROR(CheckKnownFields(call_->request));
-    ASSIGN_OR_RETURN(ParsedCommand command, ParseCommand(call_->request.command()));
+    ASSIGN_OR_RETURN(command_, ParseCommand(call_->request.command()));
     ASSIGN_OR_RETURN(policy::Access access,
-                     policy::Authorize(loaded_->policy(), caller_, command.request.profile,
+                     policy::Authorize(loaded_->policy(), caller_, command_.request.profile,
                                        parts_.config, LookUpAccount));
     RETURN_IF_ERROR(place_->Claim(access.profile));
     RETURN_IF_ERROR(AsRefusal(parts_.homes.Enter(access, *locks_)));
-    ASSIGN_OR_RETURN(decision_, loaded_->planner().Plan(access, command.request));
+    ASSIGN_OR_RETURN(Planner::Decision decision, Plan(access));
+    return Adopt(std::move(decision));
+  }
+
+  // A command that starts anywhere in its named sandbox's workspace, and names no other, has that.
+  absl::StatusOr<Planner::Decision> Plan(const policy::Access& access) const {
+    ASSIGN_OR_RETURN(Planner::Decision own, loaded_->planner().Plan(access, command_.request));
+    const std::shared_ptr<ManagedSandbox> sandbox = parts_.sandboxes.Find(*own.plan);
+    const std::string top = sandbox == nullptr ? "" : sandbox->plan().workspace.path();
+    const std::string found = own.plan->workspace.path();
+    if (top.empty() || found.empty() || top == found || !command_.request.workspace.empty() ||
+        !IsWithin(own.plan->cwd, top)) {
+      return own;
+    }
+    policy::Request request = command_.request;
+    request.workspace = top;
+    return loaded_->planner().Plan(access, request).value_or(own);
+  }
+
+  absl::Status Adopt(Planner::Decision decision) {
+    decision_ = std::move(decision);
     record_->plan = decision_.plan;
     record_->detached = call_->request.command().detach();
     RETURN_IF_ERROR(call_->CheckDeliverable());
     // It looks at the workspace while the secrets are read.
     guard_ = parts_.guards.Begin(plan());
-    worker_spec_ = std::move(command.stdio);
+    worker_spec_ = command_.stdio;
     worker_spec_.mutable_argv()->Add(plan().argv.begin(), plan().argv.end());
     worker_spec_.set_cwd(plan().cwd);
-    RETURN_IF_ERROR(BuildEnvironment(command.offered));
-    // An old policy and its cache must not last as long as a worker does.
-    const auto loaded = std::exchange(loaded_, nullptr);
+    RETURN_IF_ERROR(BuildEnvironment());
     RETURN_IF_ERROR(
-        AsRefusal(parts_.projects.Enter(loaded->policy(), plan(), environment_, *locks_, entry_)));
+        AsRefusal(parts_.projects.Enter(loaded_->policy(), plan(), environment_, *locks_, entry_)));
     return AsRefusal(parts_.homes.RemoveOldCopies(plan()));
   }
 
-  absl::Status BuildEnvironment(const policy::Variables& offered) {
-    ASSIGN_OR_RETURN(policy::EnvironmentSources sources,
-                     ReadSources(plan(), parts_.config.system, loaded_->secret_cache(), wait_));
-    sources.broker = &parts_.environment;
-    sources.offered = &offered;
+  absl::Status BuildEnvironment() {
+    if (!sources_) {
+      ASSIGN_OR_RETURN(sources_,
+                       ReadSources(plan(), parts_.config.system, loaded_->secret_cache(), wait_));
+    }
+    sources_->broker = &parts_.environment;
+    sources_->offered = &command_.offered;
     ASSIGN_OR_RETURN(environment_,
-                     policy::BuildEnvironment(plan().access.profile, plan().base_env, sources));
+                     policy::BuildEnvironment(plan().access.profile, plan().base_env, *sources_));
     secrets_ = std::make_shared<Redactor>(environment_, secrets_);
     record_->cwd = Blank(plan().cwd);
     record_->workspace = Blank(plan().workspace.path());
     record_->secret_names = environment_.secret_names;
+    record_->argv.clear();
     for (const std::string& argument : plan().argv) record_->argv.push_back(Blank(argument));
     record_->argv = BlankTokens(record_->argv);
     for (const auto& [key, value] : plan().labels) {
@@ -178,11 +202,21 @@ class Spawn {
 
   // Gets a confined process that has no secret yet, and room to deliver its descriptors.
   absl::Status Acquire() {
-    if (guard_ != nullptr) {
-      RETURN_IF_ERROR(guard_->AwaitAnswer(wait_));
-      covers_ = guard_->covers();
+    absl::Status entered = EnterSandbox();
+    for (int plans = 1; !entered.ok() && plans < kMaxPlans && wait_.Check().ok(); ++plans) {
+      // A file may have changed since the plan was made, or a sandbox with fixed covers lack one.
+      const absl::StatusOr<Planner::Decision> again = Plan(plan().access);
+      const bool moved = again.ok() && again->plan->mounts != plan().mounts;
+      if (!moved && !(again.ok() && absl::IsUnimplemented(entered) && use_ != nullptr)) break;
+      use_.reset();
+      RETURN_IF_ERROR(Adopt(*again));
+      entered = EnterSandbox();
     }
-    RETURN_IF_ERROR(EnterSandbox());
+    RETURN_IF_ERROR(entered);
+    // No secret, and no old policy with its cache, may last as long as a worker does.
+    sources_.reset();
+    command_ = {};
+    loaded_.reset();
     if (Network* network = use_->sandbox().network()) {
       RETURN_IF_ERROR(network->Guard(environment_));
     } else if (policy::HasPlaceholders(plan().access.profile) || !plan().publish.empty()) {
@@ -194,6 +228,8 @@ class Spawn {
   }
 
   absl::Status EnterSandbox() {
+    if (guard_ != nullptr) RETURN_IF_ERROR(guard_->AwaitAnswer(wait_));
+    covers_ = guard_ != nullptr ? guard_->covers() : nullptr;
     const std::unique_ptr<PreparedSandbox> prepared =
         plan().publish.empty() ? parts_.pool.Take(decision_.remembered, covers_) : nullptr;
     record_->id = prepared != nullptr ? prepared->id() : RandomHex(8);
@@ -204,35 +240,37 @@ class Spawn {
       turn.lock();
     }
     RETURN_IF_ERROR(wait_.Check());
-    SandboxRequest request = {.record = *record_,
-                              .protected_paths = decision_.protected_paths,
-                              .secrets = secrets_,
-                              .callers_secrets = call_->peer.secrets,
-                              .on_denied = std::bind_front(&Spawn::Deny, this),
-                              .prepared = prepared != nullptr ? prepared->TakeRuntime() : nullptr,
-                              .locks = locks_,
-                              .lock_names = locks_->names(),
-                              .covers = covers_};
+    SandboxRequest request = {
+        .record = *record_,
+        .protected_paths = decision_.protected_paths,
+        .secrets = secrets_,
+        .callers_secrets = call_->peer.secrets,
+        .on_denied = std::bind_front(&Spawn::Deny, this),
+        .prepared = prepared != nullptr ? prepared->TakeRuntime() : nullptr,
+        .locks = locks_,
+        .lock_names = locks_->names(),
+        .covers = covers_,
+        .command = call_->request.command(),
+        .check_holdings =
+            [this](const auto& held) { return parts_.policies.CheckStillGranted(held); },
+        .replaced_because = replaced_because_};
     ASSIGN_OR_RETURN(use_, parts_.sandboxes.Acquire(request, limit_, wait_));
     const bool is_new = prepared == nullptr && (use_->created || plan().sandbox.empty());
     if (!plan().sandbox.empty()) record_->sandbox_id = use_->sandbox().id();
-    const absl::Status covered = guard_ == nullptr ? absl::OkStatus() : Cover(is_new);
-    if (absl::IsUnimplemented(covered) && ++replacements_ < 3) {
-      use_->sandbox().Retire("a file that it covers was created or replaced");
-      use_.reset();
-      return EnterSandbox();
-    }
-    RETURN_IF_ERROR(covered);
+    RETURN_IF_ERROR(Cover(is_new));
     return use_->NewJob(plan(), wait_);
+  }
+
+  GuardSession::Cover Coverer() const {
+    return std::bind_front(&ManagedSandbox::Cover, &use_->sandbox(), std::cref(plan()));
   }
 
   // The guard's answer already vouches for the covers that a sandbox had before it.
   absl::Status Cover(bool is_new) {
-    ManagedSandbox& sandbox = use_->sandbox();
-    if (!is_new && sandbox.Has(covers_)) return absl::OkStatus();
-    RETURN_IF_ERROR(sandbox.Cover(covers_));
-    absl::Status confirmed =
-        guard_->Confirm(std::bind_front(&ManagedSandbox::Cover, &sandbox), wait_);
+    if (!is_new && use_->sandbox().Has(plan(), covers_)) return absl::OkStatus();
+    RETURN_IF_ERROR(use_->sandbox().Cover(plan(), covers_));
+    if (guard_ == nullptr) return absl::OkStatus();
+    absl::Status confirmed = guard_->Confirm(Coverer(), wait_);
     covers_ = guard_->covers();
     return confirmed;
   }
@@ -292,7 +330,7 @@ class Spawn {
       use.set_name(plan().sandbox);
       use.set_sandbox_id(record_->sandbox_id);
       use.set_created(use_->created);
-      use.set_replaced_because(ToUtf8(use_->replaced_because));
+      use.set_replaced_because(ToUtf8(replaced_because_));
     }
     return started;
   }
@@ -302,8 +340,7 @@ class Spawn {
     DeliverNotices();
     return supervisor_->Run(Supervisor::Side{
         guard_->fd(), [this] {
-          const absl::Status status =
-              guard_->Work(std::bind_front(&ManagedSandbox::Cover, &use_->sandbox()));
+          const absl::Status status = guard_->Work(Coverer());
           DeliverNotices();
           // Nothing may go on unwatched.
           if (!status.ok())
@@ -317,7 +354,7 @@ class Spawn {
     if (guard_ == nullptr) return;
     ManagedSandbox& sandbox = use_->sandbox();
     const bool lingers = sandbox.named() && supervisor_->left_processes() && !sandbox.ending() &&
-                         !parts_.guards.Watches(sandbox);
+                         !parts_.guards.Watches(*guard_, sandbox);
     const absl::Status checked = guard_->End(lingers);
     DeliverNotices();
     covers_ = guard_->covers();
@@ -422,6 +459,8 @@ class Spawn {
   const std::shared_ptr<SpawnRecord> record_ = std::make_shared<SpawnRecord>();
   std::shared_ptr<const LoadedPolicy> loaded_;
   size_t limit_ = 0;
+  ParsedCommand command_;
+  std::optional<policy::EnvironmentSources> sources_;
   Planner::Decision decision_;
   sandbox::WorkerSpec worker_spec_;
   policy::Environment environment_;
@@ -432,7 +471,7 @@ class Spawn {
   // Before the sandbox, so that it outlasts the worker.
   std::unique_ptr<GuardSession> guard_;
   SharedCovers covers_;
-  int replacements_ = 0;
+  std::string replaced_because_;
   std::unique_ptr<SandboxUse> use_;
   std::optional<Supervisor> supervisor_;
   std::unique_ptr<Registry::Place> place_;

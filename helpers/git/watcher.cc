@@ -280,6 +280,7 @@ void Watcher::NeedName(const std::string& result, const std::string& path) {
   for (const Settings::Tree& tree : settings_.trees()) consider(tree.path());
   consider(settings_.view());
   consider(settings_.store());
+  for (const Settings::Home& home : settings_.homes()) consider(home.path());
   for (size_t end = top.size(); end != 0 && end < path.size(); end = path.find('/', end + 1)) {
     if (!WatchDirectory(path.substr(0, end))) blind_.insert(result);
   }

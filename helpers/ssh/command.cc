@@ -42,7 +42,7 @@ class RemoteCommand {
     RETURN_IF_ERROR(WriteTo(INPUT, StartScript(tag_, setup_, start), kSessionOver));
     ASSIGN_OR_RETURN(const std::string line, ReadTagged(OUTPUT, tag_, kSessionOver));
     ASSIGN_OR_RETURN(pid_, ParseStart(setup_, line));
-    RETURN_IF_ERROR(Order(absl::StrCat("keep ", pid_)));
+    RETURN_IF_ERROR(Order(absl::StrCat("keep ", pid_, Groups())));
     // From here on they are the caller's alone.
     for (const int fd : {INPUT, OUTPUT, ERROR}) close(fd);
     Report report;

@@ -12,6 +12,7 @@
 #include "helpers/ssh/answers.h"
 #include "helpers/ssh/command.h"
 #include "helpers/ssh/confine.h"
+#include "helpers/ssh/control.h"
 #include "helpers/ssh/mux.h"
 #include "helpers/ssh/scripts.h"
 #include "helpers/ssh/streams.h"
@@ -47,6 +48,15 @@ absl::Status TakeTerminal(pid_t group) {
   return Check(ioctl(SSH_OUTPUT, TIOCSCTTY, 0), kFailure);
 }
 
+absl::StatusOr<Report> LookForProcesses(const Setup& setup) {
+  ControlShell control(setup.control_tag(), "spawnd-" + RandomHex(8));
+  RETURN_IF_ERROR(Confine(setup));
+  ASSIGN_OR_RETURN(const bool any, control.Look("any started", absl::InfiniteFuture()));
+  Report report;
+  if (!any) report.set_vacant(true);
+  return report;
+}
+
 absl::StatusOr<Report> Run() {
   ASSIGN_OR_RETURN(const Setup setup, ReceiveMessage<Setup>(BROKER, kMaxSetupBytes));
   if (setup.task() == Setup::EXPLAIN_LOGIN) {
@@ -54,6 +64,8 @@ absl::StatusOr<Report> Run() {
     return LoginFailure(setup, setup.login_timed_out() ? "the login took too long"
                                                        : ReadWaiting(MUX, kMaxSshMessageBytes));
   }
+
+  if (setup.task() == Setup::LOOK_FOR_PROCESSES) return LookForProcesses(setup);
 
   const bool control = setup.task() == Setup::START_CONTROL;
   const std::string tag = control ? setup.control_tag() : "spawnd-" + RandomHex(8);

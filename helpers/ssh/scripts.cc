@@ -16,14 +16,14 @@ constexpr const char* kAccountVariables[] = {"HOME", "USER", "LOGNAME",      "SH
 // The next two pass through the login shell, which may be csh or fish, as one quoted line. So they
 // have no single quote, backslash or comment, and "!" only before a space.
 constexpr char kControl[] = R"sh(
-trap "" HUP PIPE; exec 2>/dev/null; kept=;
+trap "" HUP PIPE; exec 2>/dev/null; kept=; started=;
 echo "$0 ready";
 while read -r order a b; do
   case $order in
-    keep) kept="$kept $a";;
+    keep) kept="$kept $a"; started="$started $b";;
     kill) for id in $b; do kill -s $a -- $id && break; done;;
     look*)
-      how=no;
+      how=no; [ "$b" = started ] && b=$started;
       for id in $b; do
         kill -s 0 -- -$id || continue;
         states=RD; [ $a = busy ] || states="^Z ";
@@ -38,7 +38,9 @@ while read -r order a b; do
   esac;
   case $order in look*|end*)
     all=$kept; kept=;
-    for id in $all; do { kill -s 0 -- -$id || kill -s 0 $id; } && kept="$kept $id"; done;;
+    for id in $all; do { kill -s 0 -- -$id || kill -s 0 $id; } && kept="$kept $id"; done;
+    all=$started; started=;
+    for id in $all; do case "$kept " in *" $id "*) started="$started $id";; esac; done;;
   esac;
 done;
 for id in $kept; do kill -s KILL -- -$id; done

@@ -9,7 +9,9 @@
 namespace spawnd::remote {
 
 // The command of a connection's control session. It says "ready", and then takes orders:
-//   keep GROUP              Kill this process group when the orders end.
+//   keep GROUP [GROUP...]   Kill the first process group when the orders end. The others are those
+//                           of a command that has started; "look" takes the word "started" for
+//                           them.
 //   kill SIGNAL ID [ID]     Signal a process or -GROUP, or failing that the second.
 //   lookID any|busy GROUP...  Say "lookID yes" if these have a process, or one at work, else "no".
 //   endID WITNESS GROUP...  Kill these. Say "endID signal" if the witness was alive, else "exit".

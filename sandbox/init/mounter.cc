@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 
 #include "base/files.h"
 #include "base/ipc/frame.h"
@@ -72,6 +73,10 @@ absl::Status RunMounter(const Identity& identity, int socket, int mounts) {
   RETURN_IF_ERROR(Check(namespaces.get(), "cannot open /proc/self/ns"));
   RETURN_IF_ERROR(TakeGroups(identity));
   RETURN_IF_ERROR(JoinSandbox(mounts));
+  // A process that is inside a directory stays below its new pin, and must get later covers too.
+  RETURN_IF_ERROR(
+      Check(syscall(SYS_mount, nullptr, "/", nullptr, long{MS_REC | MS_SHARED}, nullptr),
+            "cannot share the sandbox's mounts with their pins"));
   RETURN_IF_ERROR(ChangeUser(identity));
   umask(0);
   ASSIGN_OR_RETURN(const UniqueFd root, OpenNoLinks(AT_FDCWD, "/", O_PATH));

@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "base/paths.h"
+#include "policy/plan/sameness.h"
 
 namespace spawnd::broker {
 namespace {
@@ -13,11 +14,11 @@ bool TakesAway(const Mount& mount) {
 }
 
 // Wherever the plan shows their files, parents first. None undoes one of the plan's covers.
-std::vector<Mount> Placed(const GuardCovers& covers, const policy::SpawnPlan& plan) {
+std::vector<Mount> Placed(const SharedCovers& covers, const policy::SpawnPlan& plan) {
   std::vector<Mount> placed;
   for (const Mount& bind : plan.mounts) {
-    if (bind.kind != Mount::Kind::kBind || bind.brokers) continue;
-    for (const Mount& wanted : covers.covers) {
+    if (covers == nullptr || bind.kind != Mount::Kind::kBind || bind.brokers) continue;
+    for (const Mount& wanted : covers->covers) {
       if (!IsWithin(wanted.target, bind.source)) continue;
       Mount cover = wanted;
       cover.target = Rebase(wanted.target, bind.source, bind.target);
@@ -49,17 +50,18 @@ const Mount* BindUnder(const policy::SpawnPlan& plan, const std::string& target)
 }
 
 void AddGuardCovers(const SharedCovers& covers, policy::SpawnPlan& plan) {
-  if (covers != nullptr) absl::c_move(Placed(*covers, plan), std::back_inserter(plan.mounts));
+  absl::c_move(Placed(covers, plan), std::back_inserter(plan.mounts));
 }
 
-std::vector<Mount> LiveCovers(const GuardCovers& covers, const policy::SpawnPlan& plan) {
-  std::vector<Mount> live;
-  absl::c_copy_if(plan.mounts, std::back_inserter(live), TakesAway);
+std::vector<Mount> LiveCovers(const SharedCovers& covers, const policy::SpawnPlan& plan) {
+  std::vector<Mount> live = policy::CoversOf(plan);
   for (Mount& cover : Placed(covers, plan)) {
     // A skeleton takes the place of the empty directory, or each call would stack both again.
     if (cover.hides) std::erase_if(live, [&](const Mount& m) { return m.target == cover.target; });
-    // A process that is inside the directory would stay below a new pin, and miss later covers.
-    if (cover.kind != Mount::Kind::kPin) live.push_back(std::move(cover));
+    // Each new pin doubles the mounts below it, and a worker chooses how deep the others lie.
+    if (cover.kind != Mount::Kind::kPin || cover.target == plan.workspace.path() + "/.git") {
+      live.push_back(std::move(cover));
+    }
   }
   for (Mount& cover : live) cover.if_needed = true;
   return live;

@@ -19,7 +19,7 @@ using SharedCovers = std::shared_ptr<const GuardCovers>;
 void AddGuardCovers(const SharedCovers& covers, policy::SpawnPlan& plan);
 
 // Them and the plan's own, for a sandbox that is running.
-std::vector<policy::Mount> LiveCovers(const GuardCovers& covers, const policy::SpawnPlan& plan);
+std::vector<policy::Mount> LiveCovers(const SharedCovers& covers, const policy::SpawnPlan& plan);
 
 // The bind in `plan` that the cover at `target` lies in, or null.
 const policy::Mount* BindUnder(const policy::SpawnPlan& plan, const std::string& target);

@@ -17,6 +17,13 @@ constexpr absl::Duration kHelperLifetime = absl::Minutes(1);
 constexpr size_t kMaxIdleHelpers = 32;
 constexpr size_t kMaxSettingsBytes = 16 << 20;
 
+std::string LingerKey(const GuardSession& session, const ManagedSandbox& sandbox) {
+  std::string key = sandbox.id();
+  for (const auto& tree : session.settings().trees()) key += tree.SerializeAsString();
+  for (const auto& kept : session.settings().kept()) key += kept.SerializeAsString();
+  return key;
+}
+
 }  // namespace
 
 std::unique_ptr<GuardSession> Guards::Begin(const policy::SpawnPlan& plan) {
@@ -76,28 +83,30 @@ void Guards::Close() {
   while (expiring_) changed_.Wait(mutex_);
 }
 
-bool Guards::Watches(const ManagedSandbox& sandbox) {
+bool Guards::Watches(const GuardSession& session, const ManagedSandbox& sandbox) {
   const MutexLock lock(mutex_);
-  return lingering_.contains(sandbox.id());
+  return lingering_.contains(LingerKey(session, sandbox));
 }
 
 void Guards::Linger(std::unique_ptr<GuardSession> session,
                     std::shared_ptr<ManagedSandbox> sandbox) {
+  const std::string key = LingerKey(*session, *sandbox);
   MutexLock lock(mutex_);
-  const bool first = lingering_.insert(sandbox->id()).second;
+  const bool first = lingering_.insert(key).second;
   lock.Unlock();
   if (!first) return;
-  auto serve = [this, sandbox, own = std::shared_ptr<GuardSession>(std::move(session))]() mutable {
+  auto serve = [this, key, sandbox,
+                own = std::shared_ptr<GuardSession>(std::move(session))]() mutable {
     Serve(*std::exchange(own, nullptr), *sandbox);
-    const std::string id = std::exchange(sandbox, nullptr)->id();
+    sandbox.reset();
     const MutexLock held(mutex_);
-    lingering_.erase(id);
+    lingering_.erase(key);
     changed_.SignalAll();
   };
   if (RunOnSpareThread(std::move(serve)).ok()) return;
   sandbox->End(Ending::kLost, "the broker has no thread to guard it");
   lock.Lock();
-  lingering_.erase(sandbox->id());
+  lingering_.erase(key);
   changed_.SignalAll();
 }
 
@@ -108,10 +117,13 @@ void Guards::Serve(GuardSession& session, ManagedSandbox& sandbox) {
     if (!logged) audit_.Notice(sandbox.state().latest, notice);
   };
   const WaitContext until_ended = {{&sandbox.ended()}};
-  absl::Status status = sandbox.Cover(session.covers());
+  const auto cover = [&sandbox](const SharedCovers& covers) {
+    return sandbox.Cover(*sandbox.state().latest.plan, covers);
+  };
+  absl::Status status = cover(session.covers());
   if (absl::IsUnimplemented(status)) status = absl::OkStatus();
   for (pollfd fds[] = {{session.fd(), POLLIN}}; status.ok() && until_ended.Poll(fds).ok();) {
-    status = session.Work(std::bind_front(&ManagedSandbox::Cover, &sandbox));
+    status = session.Work(cover);
     session.Deliver(log);
   }
   sandbox.End(Ending::kLost, sandbox.Blank(std::string(status.message())));

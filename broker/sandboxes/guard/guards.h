@@ -23,8 +23,9 @@ class Guards {
   // Null if the spawn needs none.
   std::unique_ptr<GuardSession> Begin(const policy::SpawnPlan& plan);
 
-  // Keeps a session going until the named sandbox ends, unless it has one already.
-  bool Watches(const ManagedSandbox& sandbox);
+  // Keeps a session going until the named sandbox ends, unless it has one already that watches the
+  // same paths. None takes an earlier one's place: a new helper takes every risk for the person's.
+  bool Watches(const GuardSession& session, const ManagedSandbox& sandbox);
   void Linger(std::unique_ptr<GuardSession> session, std::shared_ptr<ManagedSandbox> sandbox);
 
   // Finishes the checks of brokers that were killed.
@@ -54,7 +55,7 @@ class Guards {
   Mutex mutex_;
   CondVar changed_;
   std::map<std::string, Entry> helpers_ ABSL_GUARDED_BY(mutex_);  // By their settings.
-  std::set<std::string> lingering_ ABSL_GUARDED_BY(mutex_);       // Sandboxes' ids.
+  std::set<std::string> lingering_ ABSL_GUARDED_BY(mutex_);       // By LingerKey().
   bool expiring_ ABSL_GUARDED_BY(mutex_) = false;
 };
 

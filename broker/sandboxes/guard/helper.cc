@@ -55,9 +55,10 @@ GuardHelper::~GuardHelper() {
 }
 
 absl::Status GuardHelper::Start() {
-  // The person's own settings may hold a token.
+  // The person's own settings may hold a token, and a home that is set aside must not come back.
   git::Settings kept = settings_;
   kept.clear_globals();
+  kept.clear_homes();
   const std::string bytes = kept.SerializeAsString();
   git::Settings sent = settings_;
   sent.set_name(Sha256Hex(bytes).substr(0, 32));

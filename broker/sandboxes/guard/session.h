@@ -24,6 +24,7 @@ class GuardSession {
   // Waits until the helper has looked at the workspace. No worker may start before that.
   absl::Status AwaitAnswer(const WaitContext& wait);
   const SharedCovers& covers() const { return covers_; }
+  const git::Settings& settings() const { return helper_->settings(); }
 
   // After covers() have been mounted, and before the worker starts. A cover is skipped if its path
   // is absent, so this mounts them again until no path has moved meanwhile.

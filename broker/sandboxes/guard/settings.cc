@@ -33,7 +33,10 @@ bool IsWritableBind(const Mount& mount) {
 // The plan's covers, which are mounted again when the host replaces their files.
 void AddKept(const policy::SpawnPlan& plan, git::Settings& settings) {
   for (const Mount& cover : plan.mounts) {
-    if (cover.kind != Mount::Kind::kHide && cover.kind != Mount::Kind::kReadOnly) continue;
+    // Not a worktree's record, or each new worktree would need a new helper.
+    if (cover.kind != Mount::Kind::kHide &&
+        (cover.kind != Mount::Kind::kReadOnly || cover.if_needed))
+      continue;
     const Mount* bind = BindUnder(plan, cover.target);
     // The system's own hidden files are not worth a helper to themselves.
     const bool by_policy = !cover.if_needed && cover.target != "/etc/spawnd";
@@ -63,6 +66,11 @@ std::optional<git::Settings> GuardSettings(const policy::SpawnPlan& plan) {
   for (const Mount& mount : plan.mounts) {
     if (IsWritableBind(mount) && !InTrees(settings, mount.source))
       settings.add_unchecked(mount.source);
+    if (mount.kind != Mount::Kind::kState || mount.target == kGitView) continue;
+    git::Settings::Home& home = *settings.add_homes();
+    home.set_path(mount.source);
+    home.set_inside(mount.target);
+    home.set_mode(mount.mode);
   }
   AddKept(plan, settings);
   if (settings.trees().empty()) return std::nullopt;
@@ -140,6 +148,13 @@ absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
                       .writable = true,
                       .brokers = true,
                       .mode = path == settings.view() ? 0777u : 0700u});
+  }
+  for (const git::Settings::Home& home : settings.homes()) {
+    mounts.push_back({.kind = kState,
+                      .target = home.path(),
+                      .source = home.path(),
+                      .brokers = true,
+                      .mode = home.mode()});
   }
   absl::c_stable_sort(mounts, [](const Mount& a, const Mount& b) { return a.target < b.target; });
   return plan;

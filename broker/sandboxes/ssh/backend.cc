@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "absl/algorithm/container.h"
 #include "base/ipc/socket.h"
 #include "base/paths.h"
 #include "broker/sandboxes/ssh/job.h"
@@ -55,6 +56,13 @@ class SshRuntime final : public Runtime {
     const MutexLock lock(mutex_);
     if (connected) spare_ = std::move(job);
     preparing_ = false;
+  }
+
+  bool HasProcesses() override {
+    MutexLock lock(mutex_);
+    const std::vector<std::shared_ptr<SshConnection>> connections = connections_;
+    lock.Unlock();
+    return absl::c_any_of(connections, [this](const auto& each) { return each->IsInUse(plan_); });
   }
 
   absl::Status Cover(const std::vector<policy::Mount>&) override {

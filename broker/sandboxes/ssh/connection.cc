@@ -155,6 +155,15 @@ absl::Status SshConnection::Kill(absl::string_view signal, const std::string& id
   return absl::UnavailableError("the connection was lost");
 }
 
+bool SshConnection::IsInUse(const policy::SpawnPlan& plan) const {
+  SshHelper helper;
+  remote::Setup setup;
+  setup.set_task(remote::Setup::LOOK_FOR_PROCESSES);
+  return Alive() &&
+         !(StartHelper(plan, setup, -1, {}, helper).ok() &&
+           helper.Receive(WaitContext().Within(absl::Seconds(5)), remote::Report::kVacant).ok());
+}
+
 remote::Count SshConnection::BytesWritten() const {
   const pid_t ssh = PeerCredentials(control_.get()).value_or(ucred()).pid;
   remote::Count count;

@@ -32,6 +32,8 @@ class SshConnection {
                            std::vector<int> streams, SshHelper& helper) const;
   // Has the remote send `signal` to the first of `ids` that exists. It never blocks.
   absl::Status Kill(absl::string_view signal, const std::string& ids);
+  // Whether its commands may still have a process on the remote.
+  bool IsInUse(const policy::SpawnPlan& plan) const;
   // By ssh, for all sessions.
   remote::Count BytesWritten() const;
 

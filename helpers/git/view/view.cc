@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "helpers/git/files.h"
 #include "helpers/git/view/disguise.h"
+#include "helpers/git/view/worktrees.h"
 
 namespace spawnd::git {
 namespace {
@@ -13,6 +14,7 @@ namespace {
 // The watcher's names.
 constexpr char kCoveredFiles[] = "covers";
 constexpr char kDisguises[] = "disguises";
+constexpr char kWorktreeLocks[] = "locks";
 
 // Each is a mount in every sandbox. Further repositories are only checked.
 constexpr size_t kMaxCopies = 128;
@@ -211,12 +213,26 @@ absl::Status View::ListCovers() {
   return absl::OkStatus();
 }
 
+void View::LockWorktrees() {
+  if (!watcher_.IsStale(kWorktreeLocks) && findings_locked_ == checker_.findings_version()) return;
+  watcher_.Reset(kWorktreeLocks);
+  findings_locked_ = checker_.findings_version();
+  std::set<std::string> commons;
+  for (const auto& [result, found] : checker_.findings()) {
+    if (found.work_tree) commons.insert(found.work_tree->common);
+  }
+  for (const std::string& common : commons) {
+    LockHomeWorktrees(settings_, watcher_, kWorktreeLocks, common);
+  }
+}
+
 absl::Status View::Prepare(const std::string& cwd, bool quiet, bool commands_running) {
   if (findings_seen_ != checker_.findings_version()) RETURN_IF_ERROR(ChooseCopies());
   findings_seen_ = checker_.findings_version();
   RETURN_IF_ERROR(MergeCopies(/*settled=*/true, quiet));
   RETURN_IF_ERROR(hiding_.Decide(cwd, work_trees_, commands_running));
   RETURN_IF_ERROR(DisguiseHidden());
+  LockWorktrees();
   return ListCovers();
 }
 
@@ -232,6 +248,7 @@ absl::Status View::Update(bool settled, bool commands_running) {
   if (settled) RETURN_IF_ERROR(hiding_.FollowRenames());
   RETURN_IF_ERROR(hiding_.Update(commands_running));
   RETURN_IF_ERROR(MergeCopies(settled, /*quiet=*/false));
+  LockWorktrees();
   return ListCovers();
 }
 

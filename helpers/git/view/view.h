@@ -40,6 +40,7 @@ class View {
   void AddCopy(const std::string& path, bool is_directory);
   absl::Status MergeCopies(bool settled, bool quiet);
   absl::Status DisguiseHidden();
+  void LockWorktrees();
   absl::Status ListCovers();
 
   const Settings& settings_;
@@ -58,6 +59,7 @@ class View {
   std::string covered_;  // `covers_` and the identities of their files, in short.
   uint64_t version_;
   uint64_t findings_seen_ = 0;
+  uint64_t findings_locked_ = 0;
   uint64_t moves_seen_ = 0;
   uint64_t hiding_disguised_ = 0;
   uint64_t hiding_listed_ = 0;

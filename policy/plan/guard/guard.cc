@@ -41,7 +41,7 @@ bool ListsGit(const Profile& profile) {
 void SetGitVariables(SpawnPlan& plan) {
   Strings settings;
   // Their records are read-only, and `git gc` gives up if it cannot expire their reflogs.
-  if (plan.workspace.other_worktrees) {
+  if (!plan.workspace.other_worktrees.empty()) {
     settings = {"gc.reflogExpire=never", "gc.reflogExpireUnreachable=never",
                 "gc.worktreePruneExpire=never"};
   }

@@ -22,7 +22,7 @@ class Coverer {
   Coverer(const PathChecker& checker, std::vector<Mount>& mounts)
       : checker_(checker), mounts_(mounts) {}
 
-  absl::Status Add(const std::string& path, Kind kind) {
+  absl::Status Add(const std::string& path, Kind kind, bool if_needed = false) {
     const Resolved resolved = checker_.host().Resolve(path);
     for (const Resolved::Link& link : resolved.links) {
       Cover(link.path, {.kind = Kind::kPin, .planned = {link.id, link.born}});
@@ -56,7 +56,8 @@ class Coverer {
     Cover(resolved.path,
           {.kind = kind,
            .id = resolved.is_directory() ? std::optional(resolved.id) : std::optional<FileId>(),
-           .planned = {resolved.id, resolved.born}});
+           .planned = {resolved.id, resolved.born},
+           .if_needed = if_needed});
     return absl::OkStatus();
   }
 
@@ -147,6 +148,9 @@ absl::Status AddCovers(const Covers& covers, const PathChecker& checker,
   for (const std::string& path : covers.pin) coverer.Pin(path);
   for (const std::string& path : covers.read_only) {
     RETURN_IF_ERROR(coverer.Add(path, Kind::kReadOnly));
+  }
+  for (const std::string& path : covers.records) {
+    RETURN_IF_ERROR(coverer.Add(path, Kind::kReadOnly, /*if_needed=*/true));
   }
   for (const std::string& path : covers.hide) RETURN_IF_ERROR(coverer.Add(path, Kind::kHide));
   return coverer.Finish();

@@ -16,6 +16,7 @@ struct Covers {
   Strings pin;  // With no links before the last step.
   Strings read_only;
   Strings hide;
+  Strings records;  // Read-only too, but they come and go all the time, and guard no secret.
 };
 
 // Appends covers to `mounts`, wherever they show one of those paths. Absent ones are skipped.

@@ -73,16 +73,22 @@ std::optional<GitDirectories> FindOutsideGitDirectories(const std::string& work_
   return GitDirectories{own, std::move(common)};
 }
 
-Strings OtherWorktreeRecords(const std::string& common, const std::string& work_tree,
-                             const Host& host) {
+std::map<std::string, std::string> OtherWorktreeRecords(const std::string& common,
+                                                        const std::string& work_tree,
+                                                        const Host& host) {
   const std::string directory = JoinPath(common, "worktrees");
-  Strings records;
+  std::map<std::string, std::string> records;
   for (const std::string& name : host.List(directory).value_or(Strings())) {
-    std::string record = JoinPath(directory, name);
+    const std::string record = JoinPath(directory, name);
     const std::string pointer = ReadPointer(JoinPath(record, "gitdir"), "", host);
-    if (!pointer.empty() && !IsWithin(pointer, work_tree)) records.push_back(std::move(record));
+    if (!pointer.empty() && !IsWithin(pointer, work_tree)) records[record] = pointer;
   }
   return records;
+}
+
+bool IsLinkedWorktree(const std::string& dot_git, const Host& host) {
+  return Basename(dot_git) == ".git" &&
+         !ReadPointer(host.Resolve(dot_git).path, "gitdir: ", host).empty();
 }
 
 }  // namespace spawnd::policy

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -20,8 +21,13 @@ struct GitDirectories {
 std::optional<GitDirectories> FindOutsideGitDirectories(const std::string& work_tree,
                                                         const Host& host);
 
-// The records in `common` of worktrees that lie outside `work_tree`.
-Strings OtherWorktreeRecords(const std::string& common, const std::string& work_tree,
-                             const Host& host);
+// The records in `common` of worktrees that lie outside `work_tree`, with the ".git" that each
+// names.
+std::map<std::string, std::string> OtherWorktreeRecords(const std::string& common,
+                                                        const std::string& work_tree,
+                                                        const Host& host);
+
+// Whether `dot_git` leads to the file of that name in a linked worktree.
+bool IsLinkedWorktree(const std::string& dot_git, const Host& host);
 
 }  // namespace spawnd::policy

@@ -10,6 +10,7 @@
 #include "policy/model/routes.h"
 #include "policy/plan/network.h"
 #include "policy/plan/paths/covers.h"
+#include "policy/plan/paths/git.h"
 #include "policy/plan/paths/system_files.h"
 #include "policy/plan/state/names.h"
 
@@ -53,6 +54,9 @@ class Layout {
     NoteMountPoints();
 
     Covers covers = workspace.covers;
+    for (const auto& [record, dot_git] : workspace.other_worktrees) {
+      if (!IsWorkersOwn(dot_git)) covers.records.push_back(record);
+    }
     const Strings& hidden = profile_.filesystem.hide;
     covers.read_only.insert(covers.read_only.end(), broker_.programs.begin(),
                             broker_.programs.end());
@@ -68,6 +72,19 @@ class Layout {
     const auto by_target = [](const Mount& a, const Mount& b) { return a.target < b.target; };
     mounts_.insert(std::upper_bound(mounts_.begin(), mounts_.end(), mount, by_target),
                    std::move(mount));
+  }
+
+  // Whether a worktree lies in the sandbox's own home or /tmp, and not at that path on the host.
+  bool IsWorkersOwn(const std::string& dot_git) const {
+    const Mount* under = MountAt(mounts_, dot_git);
+    if (under == nullptr || (under->kind != Kind::kState && under->kind != Kind::kTmpfs) ||
+        IsLinkedWorktree(dot_git, checker_.views().caller)) {
+      return false;
+    }
+    if (under->kind == Kind::kTmpfs) return true;
+    const Resolved kept =
+        checker_.views().broker.Resolve(Rebase(dot_git, under->target, under->source));
+    return kept.is_file() && kept.links.empty();
   }
 
   bool InContainer() const { return BackendOf(profile_).has_image; }

@@ -172,10 +172,7 @@ class WorkspacePlanner {
     }
     const std::string dot_git = JoinPath(top, ".git");
     Covers& covers = plan_.covers;
-    for (std::string& record : OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_)) {
-      covers.read_only.push_back(std::move(record));
-      plan_.other_worktrees = true;
-    }
+    plan_.other_worktrees = OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_);
 
     // Making or removing a .git moves the next spawn's workspace, and must not shed its covers or
     // widen it. So they hold from each work tree around this one too, and its .git stays put.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,8 @@ struct WorkspacePlan {
   std::vector<Resolved> trees;
   std::string cwd;
   bool writable = false;
-  bool other_worktrees = false;  // The repository has some that the sandbox cannot see.
+  // The records of those outside the workspace, each with the path of its ".git".
+  std::map<std::string, std::string> other_worktrees;
   Covers covers;
 
   std::string path() const { return trees.empty() ? "" : trees[0].path; }
