@@ -11,6 +11,8 @@ namespace {
 
 // Of a runtime that has no name, such as a connection to another machine.
 constexpr absl::Duration kUnnamedIdleLimit = absl::Minutes(1);
+// A later command may bring a shorter idle limit.
+constexpr absl::Duration kLongestSleep = absl::Minutes(1);
 // Later ones are only counted, so that a worker cannot fill the disk.
 constexpr size_t kMaxAuditedDenials = 1000;
 constexpr size_t kMaxOffered = 4096;
@@ -267,7 +269,8 @@ bool ManagedSandbox::Step() {
   lock.Unlock();
 
   pollfd fds[] = {{ended_->fd(), POLLIN}, {kept() ? runtime_->ended_fd() : -1, POLLIN}};
-  if (!sockets_->Wait(fds, deadline).ok() || fds[1].revents != 0) End(Ending::kLost);
+  if (!sockets_->Wait(fds, std::min(deadline, now + kLongestSleep)).ok() || fds[1].revents != 0)
+    End(Ending::kLost);
 
   lock.Lock();
   if (ending_) return false;

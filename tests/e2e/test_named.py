@@ -187,16 +187,16 @@ def test_started_list_and_the_audit_log_agree(broker, account):
 
 @pytest.mark.parametrize("change, why", [
     ("profile", "the profile changed"), ("workspace", "the workspace changed"),
-    ("directory", "was created, replaced or removed"), ("hidden", ".env was created"),
+    ("directory", "was created, replaced or removed"),
     ("home-file", "was created, replaced or removed")])
-def test_a_sandbox_that_no_longer_fits_is_replaced(serve, account, change, why):
+def test_a_sandbox_that_no_longer_fits_is_replaced_on_request(serve, account, change, why):
     policy = P + 'workspace.hide = [".env"]\nfilesystem.home_files = { rc = "~/rc" }\n'
     account.write("rc", "old")
     broker = serve(policy)
     sh(broker, "p", f"touch /tmp/old; {LINGER}").ok()
     watch, cwd = watch_sleep(broker), account.project
     if change == "profile":
-        account.write_policy(policy + 'env.set = { A = "1" }\n' + PLAIN)
+        account.write_policy(policy + 'limits.tmp = "8G"\n' + PLAIN)
         broker.ctl("reload").ok()
     elif change == "workspace":
         cwd = account.mkdir("src/other")
@@ -204,8 +204,9 @@ def test_a_sandbox_that_no_longer_fits_is_replaced(serve, account, change, why):
         shutil.move(cwd, account.home / "src/moved")
         account.mkdir(cwd)
     else:
-        account.write(cwd / ".env" if change == "hidden" else "rc", "new")
-    result = sh(broker, "p", "ls /tmp", cwd=cwd)
+        account.write("rc", "new")
+    sh(broker, "p", "true", cwd=cwd).failed(125, why, "--replace")
+    result = sh(broker, "p", "ls /tmp", ["--replace"], cwd=cwd)
     assert result.ok() == "" and why in result.err and result.err.count("\n") == 1
     watch.assert_all_end()
     old, new = broker.audit("sandbox_start")
@@ -226,7 +227,7 @@ def test_an_unrelated_edit_or_another_directory_replaces_nothing(serve, account)
 
 def test_a_replaced_sandbox_lets_its_commands_finish(broker, account):
     caller = broker.start("plain", "touch /tmp/old; echo ready; read x; ls /tmp", flags=BOX)
-    assert sh(broker, "plain", "ls /tmp", cwd=account.mkdir("src/other")).ok() == ""
+    assert sh(broker, "plain", "ls /tmp", ["--replace"], cwd=account.mkdir("src/other")).ok() == ""
     assert broker.audit("sandbox_end") == []
     assert (caller.communicate(b"\n", PATIENCE)[0], caller.returncode) == (b"old\n", 0)
     assert causes(broker) == ["replaced"]
@@ -326,15 +327,15 @@ def test_stop_revoked_counts_every_command_that_a_sandbox_has_run(serve, account
 
 @pytest.mark.parametrize("change", ["rm -r vendor; mkdir vendor", "rm hooks; ln -s real hooks"])
 @pytest.mark.also("root")
-def test_a_mount_that_has_fallen_off_replaces_the_sandbox(serve, account, change):
+def test_no_command_runs_without_a_mount_that_has_fallen_off(serve, account, change):
     account.sh("mkdir vendor real; ln -s real hooks").ok()
     broker = serve(f'[profiles.p]\nextends = "plain"\nworkspace.read_only = ["hooks"]\n'
                    f'filesystem.read = ["{account.project}/vendor"]')
     attempt = "! touch vendor/x 2>/dev/null && ! rm hooks 2>/dev/null"
     sh(broker, "p", attempt).ok()
     account.sh(change).ok()
-    sh(broker, "p", attempt).ok()
-    assert causes(broker) == ["replaced"]
+    result = sh(broker, "p", attempt)
+    assert result.ok() == "" and ("was replaced" in result.err) == ("vendor" in change)
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
