@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import shutil
 import socket
 import threading
 
@@ -283,12 +284,12 @@ def test_a_home_worktree_is_locked_while_its_maker_runs_and_only_once(serve, acc
     broker.sh("p", "git worktree remove ~/one").ok()
 
 
-def test_a_worker_cannot_pass_the_hosts_worktree_off_as_its_own(serve, account):
+def test_the_hosts_worktree_in_tmp_is_not_taken_for_the_workers(serve, account, cleanup):
     make_repository(account)
-    account.sh("git worktree add -q ../one").ok()
-    broker = serve(P)
-    broker.sh("p", "mkdir ~/src/one; echo 'gitdir: x' >~/src/one/.git").ok()
-    broker.sh("p", "touch .git/worktrees/one/x").failed(1, "Read-only")
+    tree = account.run("mktemp", "-d", "-p", "/tmp").ok()
+    cleanup.callback(shutil.rmtree, tree)
+    account.sh(f"git worktree add -q {tree}/one").ok()
+    serve(P).sh("p", "touch .git/worktrees/one/x").failed(1, "Read-only")
 
 
 @contextlib.contextmanager
@@ -313,22 +314,23 @@ def repeatedly(action, pause):
 @pytest.mark.parametrize("flags", [[], BOX], ids=["unnamed", "named"])
 def test_no_spawn_is_refused_while_worktrees_and_granted_files_change(serve, account, flags):
     make_repository(account)
-    account.write("granted", "text")
+    granted = account.write("granted", "text")
     broker = serve(P + 'filesystem.read = ["~/granted"]\n')
 
     def change():
         account.write("granted", "text")
         account.sh("git worktree remove ../one || git worktree add -q --detach ../one").ok()
     with repeatedly(change, 0.05):
-        assert {broker.sh("p", "cat ~/granted", flags=flags).ok() for _ in range(40)} == {"text"}
+        for _ in range(40):
+            assert broker.run("p", "cat", granted, flags=flags).ok() == "text"
 
 
 def test_planning_again_does_not_fetch_a_secret_again(serve, account):
-    account.write("granted", "old")
+    granted = account.write("granted", "old")
     fetch = account.write("bin/fetch", f"""#!/bin/sh
         cd {account.home}; echo >>fetched; echo new >draft; mv draft granted; echo fresh""", 0o700)
     broker = serve(P + f'filesystem.read = ["~/granted"]\nsecrets.KEY.command = ["{fetch}"]\n')
-    assert broker.sh("p", "cat ~/granted; echo $KEY").ok() == "new\nfresh"
+    assert broker.sh("p", f"cat {granted}; echo $KEY").ok() == "new\nfresh"
     assert (account.home / "fetched").read_text() == "\n"
 
 
