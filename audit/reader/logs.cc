@@ -16,6 +16,8 @@
 namespace spawnd::audit {
 namespace {
 
+constexpr int kMaxReadings = 50;
+
 using Visited = std::set<std::pair<dev_t, ino_t>>;
 
 absl::Status Collect(const std::string& directory, Visited& visited, std::set<std::string>& files) {
@@ -66,6 +68,18 @@ absl::StatusOr<std::vector<Log>> FindLogs(const std::vector<std::string>& places
   logs.reserve(chains.size());
   for (auto& [name, log] : chains) logs.push_back(std::move(log));
   return logs;
+}
+
+absl::Status ReadLogs(const std::vector<std::string>& places,
+                      absl::FunctionRef<absl::Status(const std::vector<Log>&)> read) {
+  ASSIGN_OR_RETURN(std::vector<Log> logs, FindLogs(places));
+  for (int readings = 1;; ++readings) {
+    absl::Status status = read(logs);
+    if (status.ok() || readings == kMaxReadings) return status;
+    ASSIGN_OR_RETURN(std::vector<Log> now, FindLogs(places));
+    if (now == logs) return status;
+    logs = std::move(now);
+  }
 }
 
 }  // namespace spawnd::audit

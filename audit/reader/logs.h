@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 // Finds audit logs.
@@ -14,5 +15,9 @@ using Log = std::vector<std::string>;
 // The logs in `places`, which are files, or directories that hold them at any depth. A *.jsonl that
 // is not named as a broker would name it is a log by itself. Finding none is a NotFound error.
 absl::StatusOr<std::vector<Log>> FindLogs(const std::vector<std::string>& places);
+
+// Calls `read` with those logs, and again if it fails while a broker is pruning or adding files.
+absl::Status ReadLogs(const std::vector<std::string>& places,
+                      absl::FunctionRef<absl::Status(const std::vector<Log>&)> read);
 
 }  // namespace spawnd::audit

@@ -80,6 +80,23 @@ absl::StatusOr<ArchivedPolicy> Retrieve(const Load& load) {
   return policy;
 }
 
+absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesIn(const std::vector<Log>& logs,
+                                                       absl::Time time) {
+  Loads latest;
+  for (const Log& log : logs) {
+    for (const std::string& path : log) RETURN_IF_ERROR(FindLoads(path, time, latest));
+  }
+  if (latest.empty()) {
+    return absl::NotFoundError(absl::StrCat("the audit log has no policy that was loaded by ",
+                                            TimeText(time), ". Give a later time."));
+  }
+  std::vector<ArchivedPolicy> policies;
+  for (const auto& [key, load] : latest) {
+    ASSIGN_OR_RETURN(policies.emplace_back(), Retrieve(load));
+  }
+  return policies;
+}
+
 }  // namespace
 
 absl::StatusOr<absl::Time> ParseTime(absl::string_view text) {
@@ -98,19 +115,11 @@ absl::StatusOr<absl::Time> ParseTime(absl::string_view text) {
 
 absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesAt(const std::vector<std::string>& directories,
                                                        absl::Time time) {
-  ASSIGN_OR_RETURN(const std::vector<Log> logs, FindLogs(directories));
-  Loads latest;
-  for (const Log& log : logs) {
-    for (const std::string& path : log) RETURN_IF_ERROR(FindLoads(path, time, latest));
-  }
-  if (latest.empty()) {
-    return absl::NotFoundError(absl::StrCat("the audit log has no policy that was loaded by ",
-                                            TimeText(time), ". Give a later time."));
-  }
   std::vector<ArchivedPolicy> policies;
-  for (const auto& [key, load] : latest) {
-    ASSIGN_OR_RETURN(policies.emplace_back(), Retrieve(load));
-  }
+  RETURN_IF_ERROR(ReadLogs(directories, [&](const std::vector<Log>& logs) -> absl::Status {
+    ASSIGN_OR_RETURN(policies, PoliciesIn(logs, time));
+    return absl::OkStatus();
+  }));
   return policies;
 }
 

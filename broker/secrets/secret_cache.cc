@@ -20,20 +20,27 @@ absl::StatusOr<Secret> SecretCache::Get(const Key& key, absl::Duration lifetime,
                                         const WaitContext& wait,
                                         absl::FunctionRef<absl::StatusOr<Secret>()> fetch) {
   MutexLock lock(mutex_);
-  while (entries_[key].fetching) {
+  std::shared_ptr<Entry> entry;
+  while (entry == nullptr || !entry->outcome) {
     RETURN_IF_ERROR(wait.Check());
-    fetched_.Wait(mutex_, kCancellationCheck);
+    std::shared_ptr<Entry>& known = entries_[key];
+    if (known != nullptr && Now() < known->expiry) {
+      entry = known;
+      if (!entry->outcome) fetched_.Wait(mutex_, kCancellationCheck);
+      continue;
+    }
+    entry = known = std::make_shared<Entry>();
+    lock.Unlock();
+    absl::StatusOr<Secret> value = fetch();
+    lock.Lock();
+    entry->expiry = value.ok() && !value->empty() ? Now() + lifetime : absl::InfinitePast();
+    fetched_.SignalAll();
+    // That this spawn gave up is no answer for the others.
+    if (!value.ok() && !wait.Check().ok()) return value;
+    entry->outcome = std::move(value);
   }
-  // Expire() leaves an entry alone while it is being fetched.
-  Entry& entry = entries_[key];
-  if (Now() < entry.expiry) return entry.value.Clone();
-  entry = {.fetching = true};
-  lock.Unlock();
-  absl::StatusOr<Secret> value = fetch();
-  lock.Lock();
-  entry = value.ok() ? Entry{.value = value->Clone(), .expiry = Now() + lifetime} : Entry();
-  fetched_.SignalAll();
-  return value;
+  const absl::StatusOr<Secret>& outcome = *entry->outcome;
+  return outcome.ok() ? absl::StatusOr<Secret>(outcome->Clone()) : outcome.status();
 }
 
 absl::Duration SecretCache::Expire() {
@@ -41,9 +48,9 @@ absl::Duration SecretCache::Expire() {
   const absl::Time now = Now();
   absl::Time next = absl::InfiniteFuture();
   std::erase_if(entries_, [&](const auto& keyed) {
-    const Entry& entry = keyed.second;
-    if (entry.expiry > now) next = std::min(next, entry.expiry);
-    return !entry.fetching && entry.expiry <= now;
+    const absl::Time expiry = keyed.second->expiry;
+    if (expiry > now) next = std::min(next, expiry);
+    return expiry <= now;
   });
   return next - now;
 }

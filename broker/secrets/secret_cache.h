@@ -1,7 +1,8 @@
 #pragma once
 
 #include <map>
-#include <span>
+#include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -27,8 +28,8 @@ class SecretCache {
     }
   };
 
-  // The kept value, or that of `fetch`. Spawns that ask meanwhile wait for that one fetch, unless
-  // their `wait` gives up. A failure is not kept.
+  // The kept value, or that of `fetch`. Spawns that ask meanwhile share that one fetch's outcome,
+  // unless their `wait` gives up. A failure or an empty value is not kept.
   absl::StatusOr<Secret> Get(const Key& key, absl::Duration lifetime, const WaitContext& wait,
                              absl::FunctionRef<absl::StatusOr<Secret>()> fetch);
 
@@ -37,14 +38,13 @@ class SecretCache {
 
  private:
   struct Entry {
-    bool fetching = false;
-    Secret value;
-    absl::Time expiry = absl::InfinitePast();
+    std::optional<absl::StatusOr<Secret>> outcome;  // None while it is being fetched.
+    absl::Time expiry = absl::InfiniteFuture();
   };
 
   Mutex mutex_;
   CondVar fetched_;
-  std::map<Key, Entry> entries_ ABSL_GUARDED_BY(mutex_);
+  std::map<Key, std::shared_ptr<Entry>> entries_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace spawnd::broker

@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/time/clock.h"
+#include "base/daemon/thread.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
@@ -12,6 +13,8 @@
 
 namespace spawnd::broker {
 namespace {
+
+constexpr size_t kMaxCommandsAtOnce = 8;
 
 absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::string& path,
                                   absl::string_view key, size_t limit, const WaitContext& wait) {
@@ -71,7 +74,55 @@ void DropFinalNewline(Secret& value) {
   }
 }
 
+// Runs the commands side by side. The first to fail interrupts the others.
+absl::Status RunSources(const policy::SpawnPlan& plan, const policy::Strings& names,
+                        SecretCache& cache, const WaitContext& wait, policy::Variables& values) {
+  Event failed;
+  Mutex mutex;
+  absl::Status status;
+  size_t next = 0;
+  const auto work = [&] {
+    for (MutexLock lock(mutex); status.ok() && next < names.size();) {
+      const std::string& name = names[next++];
+      lock.Unlock();
+      absl::StatusOr<Secret> value = FetchSecret(plan, name, cache, wait.With(failed));
+      lock.Lock();
+      status.Update(value.status());
+      if (value.ok()) values[name] = *std::move(value);
+    }
+    if (const MutexLock lock(mutex); !status.ok()) failed.Raise();
+  };
+  // With no thread to spare, this one runs them all.
+  std::vector<absl::StatusOr<std::thread>> threads;
+  while (threads.size() + 1 < std::min(names.size(), kMaxCommandsAtOnce)) {
+    threads.push_back(StartThread(work));
+  }
+  work();
+  for (absl::StatusOr<std::thread>& thread : threads) {
+    if (thread.ok()) thread->join();
+  }
+  return status;
+}
+
 }  // namespace
+
+absl::StatusOr<Secret> FetchSecret(const policy::SpawnPlan& plan, const std::string& name,
+                                   SecretCache& cache, const WaitContext& wait) {
+  const policy::Profile& profile = plan.access.profile;
+  const policy::SecretSource& secret = profile.secrets.at(name);
+  const auto fetch = [&] {
+    const std::string key = absl::StrCat("secrets.", name);
+    absl::StatusOr<Secret> value = secret.command.empty()
+                                       ? ReadSource(profile, plan.sources.secret_files.at(name),
+                                                    key, policy::kMaxVariableBytes, wait)
+                                       : RunSource(plan, secret, key, wait);
+    if (value.ok()) DropFinalNewline(*value);
+    return value;
+  };
+  if (!secret.cache) return fetch();
+  return cache.Get({plan.access.caller.uid, profile.name, plan.workspace.path(), name},
+                   *secret.cache, wait, fetch);
+}
 
 absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& plan, bool system,
                                                        SecretCache& cache,
@@ -83,21 +134,15 @@ absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& 
     ASSIGN_OR_RETURN(sources.files.emplace_back(),
                      ReadSource(profile, path, "env.files", policy::kMaxEnvFileBytes, wait));
   }
-  for (const auto& named : profile.secrets) {
-    const std::string& name = named.first;
-    const policy::SecretSource& secret = named.second;
-    const auto fetch = [&] {
-      const std::string key = absl::StrCat("secrets.", name);
-      if (!secret.command.empty()) return RunSource(plan, secret, key, wait);
-      return ReadSource(profile, plan.sources.secret_files.at(name), key, policy::kMaxVariableBytes,
-                        wait);
-    };
-    const SecretCache::Key key = {plan.access.caller.uid, profile.name, plan.workspace.path(),
-                                  name};
-    Secret& value = sources.secrets[name];
-    ASSIGN_OR_RETURN(value, secret.cache ? cache.Get(key, *secret.cache, wait, fetch) : fetch());
-    DropFinalNewline(value);
+  policy::Strings commands;
+  for (const auto& [name, secret] : profile.secrets) {
+    if (secret.command.empty()) {
+      ASSIGN_OR_RETURN(sources.secrets[name], FetchSecret(plan, name, cache, wait));
+    } else {
+      commands.push_back(name);
+    }
   }
+  if (!commands.empty()) RETURN_IF_ERROR(RunSources(plan, commands, cache, wait, sources.secrets));
   return sources;
 }
 

@@ -10,6 +10,10 @@
 
 namespace spawnd::broker {
 
+// The value of one of a plan's secrets. Who can change its source is for ReadSources() to judge.
+absl::StatusOr<Secret> FetchSecret(const policy::SpawnPlan& plan, const std::string& name,
+                                   SecretCache& cache, const WaitContext& wait);
+
 // Reads a plan's env files and secrets, afresh unless they have `cache`. A `system` broker takes
 // only sources that root alone can change. It gives up when `wait` says so.
 absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& plan, bool system,

@@ -5,6 +5,7 @@
 #include <boost/asio/use_awaitable.hpp>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "base/files.h"
 #include "base/ipc/frame.h"
 
@@ -82,6 +83,9 @@ Task<ToProxy::Dialled> BrokerLink::Ask(const Endpoint& endpoint, Signal& changed
 
 Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& endpoint, ProxyConnection& connection) {
   connection.outside.Close();
+  const DialTurns::Turn turn(turns_, absl::AsciiStrToLower(endpoint.ToString()),
+                             connection.changed);
+  while (!turn.granted()) co_await connection.changed.Wait();
   UniqueFd socket;
   const ToProxy::Dialled dialled = co_await Ask(endpoint, connection.changed, &socket);
   if (dialled.status() != 0) throw Refusal(static_cast<int>(dialled.status()), dialled.message());

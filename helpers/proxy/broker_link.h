@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "helpers/proxy/connection.h"
+#include "helpers/proxy/dial_turns.h"
 #include "helpers/proxy/proxy.pb.h"
 #include "helpers/proxy/text/target.h"
 
@@ -46,6 +47,7 @@ class BrokerLink {
   boost::asio::posix::stream_descriptor socket_;
   Settings settings_;
   std::map<uint64_t, Answer> answers_;
+  DialTurns turns_;
   uint64_t next_id_ = 0;
   bool ended_ = false;
 };

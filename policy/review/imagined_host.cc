@@ -81,7 +81,9 @@ class ListedOnce final : public Host {
     return LocalHost().Read(path, limit);
   }
   absl::StatusOr<Strings> List(const std::string& path) const override {
-    return LocalHost().List(path);
+    const auto [entry, is_new] = names_.try_emplace(path);
+    if (is_new) entry->second = LocalHost().List(path);
+    return entry->second;
   }
   bool MayBrowse(const std::string& path) const override { return LocalHost().MayBrowse(path); }
   absl::StatusOr<Listing> ListPrivate(const std::string& path) const override {
@@ -91,6 +93,7 @@ class ListedOnce final : public Host {
   }
 
  private:
+  mutable std::map<std::string, absl::StatusOr<Strings>> names_;
   mutable std::map<std::string, absl::StatusOr<Listing>> listings_;
 };
 

@@ -5,7 +5,7 @@
 namespace spawnd::broker {
 namespace {
 
-constexpr size_t kMaxRunning = 32;
+constexpr size_t kMaxRunning = 96;
 
 }  // namespace
 

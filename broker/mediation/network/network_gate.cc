@@ -25,7 +25,9 @@ constexpr size_t kMaxFrameBytes = 16 << 10;
 constexpr size_t kMaxHostBytes = 255;
 constexpr size_t kMaxMessageBytes = 1024;
 // Past this many connections in the broker's hands, the rest wait in the kernel's or the proxy's.
-constexpr size_t kMaxPending = 64;
+constexpr size_t kMaxPending = 128;
+// So that a port whose server has stalled holds up no other. The proxy does the same for hosts.
+constexpr size_t kMaxPendingOnePort = 8;
 constexpr absl::Duration kDrainPatience = absl::Seconds(2);
 constexpr int kSourcePatienceMs = 5000;
 constexpr size_t kMaxStrangers = 16;
@@ -87,7 +89,11 @@ class NetworkGate final : public Gate {
     const short events = (room ? POLLIN : 0) | (outbox_.empty() ? 0 : POLLOUT);
     std::vector<pollfd> fds = {
         {network_.news_fd(), POLLIN}, {dials_.fd(), POLLIN}, {channel_.get(), events}};
-    for (const Port& entry : ports_) fds.push_back({room ? entry.listener.get() : -1, POLLIN});
+    for (const Port& entry : ports_) {
+      const bool takes =
+          room && relays_pending_.count({entry.kind, entry.port}) < kMaxPendingOnePort;
+      fds.push_back({takes ? entry.listener.get() : -1, POLLIN});
+    }
     return fds;
   }
 
@@ -108,7 +114,7 @@ class NetworkGate final : public Gate {
     const absl::Time deadline = MonotonicNow() + kDrainPatience;
     for (bool busy = true; busy && MonotonicNow() < deadline;) {
       std::vector<pollfd> fds = Wanted();
-      const bool pending = relays_pending_ + outbox_.size() != 0;
+      const bool pending = relays_pending_.size() + outbox_.size() != 0;
       if (!PollUntil(fds, pending ? deadline : absl::InfinitePast()).ok()) break;
       busy = pending || std::any_of(fds.begin() + 3, fds.end(),
                                     [](const pollfd& fd) { return fd.revents != 0; });
@@ -192,7 +198,7 @@ class NetworkGate final : public Gate {
     }
     const bool inward = entry.kind == Port::kPublished;
     if (inward && !Serves(*accepted, entry.port)) return Reset(*accepted);
-    ++relays_pending_;
+    const auto pending = relays_pending_.emplace(entry.kind, entry.port);
     dials_.Add(
         [inward, port = entry.port, source = source_, plan = plan_,
          &config = context_.setup.config](const Event& given_up) {
@@ -200,8 +206,8 @@ class NetworkGate final : public Gate {
           const auto make = [&](int family) { return SocketOf(*plan, config, family); };
           return ConnectTcp({"127.0.0.1", "::1"}, port, make, given_up);
         },
-        [this, inward, accepted](absl::StatusOr<UniqueFd> dialled) {
-          --relays_pending_;
+        [this, inward, accepted, pending](absl::StatusOr<UniqueFd> dialled) {
+          relays_pending_.erase(pending);
           if (!dialled.ok()) return Reset(*accepted);
           std::vector<SharedFd> ends = {accepted, Share(*std::move(dialled))};
           if (inward) std::swap(ends[0], ends[1]);
@@ -328,7 +334,7 @@ class NetworkGate final : public Gate {
   std::vector<Port> ports_;
   std::shared_ptr<SocketSource> source_;
   Dials dials_;
-  size_t relays_pending_ = 0;
+  std::multiset<std::pair<Port::Kind, int>> relays_pending_;
   // Who was turned away from a published port, during the command with that id.
   std::set<std::string> strangers_;
   std::string strangers_of_;

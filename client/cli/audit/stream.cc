@@ -1,5 +1,7 @@
 #include "client/cli/audit/stream.h"
 
+#include <sys/stat.h>
+
 #include <queue>
 
 #include "audit/writer/chain.h"
@@ -9,11 +11,21 @@
 #include "client/cli/console.h"
 
 namespace spawnd::cli {
+namespace {
+
+// Since it was listed. A link to nothing is still there.
+bool WasPruned(const absl::Status& read, const std::string& path) {
+  struct stat info;
+  return absl::IsNotFound(read) && lstat(path.c_str(), &info) != 0;
+}
+
+}  // namespace
 
 absl::Status RecordStream::Add(const std::vector<audit::Log>& logs, std::optional<size_t> last) {
   for (const audit::Log& log : logs) {
     const std::string name = audit::FirstSeqOf(Basename(log[0])) ? Dirname(log[0]) : log[0];
     if (const auto known = cursors_.find(name); known != cursors_.end()) {
+      following_ = true;
       known->second.files = log;
       continue;
     }
@@ -23,7 +35,9 @@ absl::Status RecordStream::Add(const std::vector<audit::Log>& logs, std::optiona
       file = log.size();
       size_t wanted = *last;
       do {
-        ASSIGN_OR_RETURN(offset, audit::FindLastLines(log[--file], wanted));
+        const absl::StatusOr<uint64_t> found = audit::FindLastLines(log[--file], wanted);
+        if (!WasPruned(found.status(), log[file])) RETURN_IF_ERROR(found.status());
+        offset = found.value_or(0);
       } while (wanted > 0 && file > 0);
     }
     cursors_.emplace(name, Cursor{log, audit::LineReader(log[file], offset), offset == 0});
@@ -55,7 +69,8 @@ bool RecordStream::Advance(Cursor& cursor) {
       damaged(reader.count());
       continue;
     }
-    if (!more.ok()) Skip(more.status().message());
+    if (!more.ok() && (following_ || !WasPruned(more.status(), reader.path())))
+      Skip(more.status().message());
     const auto next = std::upper_bound(cursor.files.begin(), cursor.files.end(), reader.path());
     // Half a line at the very end may still be being written.
     if (next == cursor.files.end()) return false;

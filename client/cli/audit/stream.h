@@ -38,6 +38,8 @@ class RecordStream {
 
   std::map<std::string, Cursor> cursors_;
   bool skipped_any_ = false;
+  // One who follows a log is told of records that were pruned before they could be read.
+  bool following_ = false;
 };
 
 }  // namespace spawnd::cli

@@ -40,6 +40,31 @@ std::string ToText(const std::string& directory, const audit::Verdict& verdict) 
   return verdict.torn_tail ? text + Line(Tone::kWarn, "note", *verdict.torn_tail) : text;
 }
 
+// Each log's directory and verdict.
+using Verdicts = std::vector<std::pair<std::string, audit::Verdict>>;
+
+absl::StatusOr<Verdicts> Judge(const std::vector<std::string>& places,
+                               std::set<std::string>& heads) {
+  Verdicts verdicts;
+  const std::set<std::string> wanted = heads;
+  // A listing that was made while a broker rotated its log may lack a file.
+  const absl::Status gap = absl::AbortedError("a file is missing");
+  const absl::Status read =
+      audit::ReadLogs(places, [&](const std::vector<audit::Log>& logs) -> absl::Status {
+        verdicts.clear();
+        heads = wanted;
+        bool whole = true;
+        for (const audit::Log& log : logs) {
+          ASSIGN_OR_RETURN(const audit::Verdict verdict, audit::Verify(log, heads));
+          whole &= !verdict.problem || verdict.problem->kind != absl::string_view("removed_file");
+          verdicts.emplace_back(Dirname(log[0]), verdict);
+        }
+        return whole ? absl::OkStatus() : gap;
+      });
+  if (read != gap) RETURN_IF_ERROR(read);
+  return verdicts;
+}
+
 absl::StatusOr<int> Verify(const Arguments& arguments) {
   std::set<std::string> heads(arguments.audit.heads.begin(), arguments.audit.heads.end());
   for (const std::string& head : heads) {
@@ -48,15 +73,14 @@ absl::StatusOr<int> Verify(const Arguments& arguments) {
         Quoted(head) + " is not a head. Give its 64 hexadecimal digits, as the journal has them.");
   }
   ASSIGN_OR_RETURN(const std::vector<std::string> places, AuditDirectories(arguments));
-  ASSIGN_OR_RETURN(const std::vector<audit::Log> logs, audit::FindLogs(places));
+  ASSIGN_OR_RETURN(const Verdicts verdicts, Judge(places, heads));
   bool sound = true;
   std::string text;
   Value reports = Value::array();
-  for (const audit::Log& log : logs) {
-    ASSIGN_OR_RETURN(const audit::Verdict verdict, audit::Verify(log, heads));
+  for (const auto& [directory, verdict] : verdicts) {
     sound &= !verdict.problem;
-    text += ToText(Dirname(log[0]), verdict);
-    reports.push_back({{"directory", ToUtf8(Dirname(log[0]))},
+    text += ToText(directory, verdict);
+    reports.push_back({{"directory", ToUtf8(directory)},
                        {"first_seq", verdict.first_seq},
                        {"last_seq", verdict.head.seq},
                        {"head", verdict.head.hash},
