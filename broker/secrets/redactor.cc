@@ -30,8 +30,10 @@ void Redactor::Learn(const Redactor& other) {
   added.reserve(other.values_.size());
   for (const Secret& value : other.values_) added.push_back(value.Clone());
   theirs.Unlock();
+  std::set<absl::string_view> again;
+  for (const Secret& value : added) again.insert(value.Reveal());
   const MutexLock lock(mutex_);
-  for (const Secret& value : added) std::erase(values_, value);
+  std::erase_if(values_, [&again](const Secret& value) { return again.contains(value.Reveal()); });
   if (values_.size() > kMaxOldValues) values_.erase(values_.begin(), values_.end() - kMaxOldValues);
   std::ranges::move(added, std::back_inserter(values_));
 }

@@ -79,8 +79,13 @@ Strings CredentialsAmong(const Profile& profile, const Strings& known) {
 }
 
 bool IncludesAll(const Strings& has, const Strings& wanted) {
-  return absl::c_all_of(wanted, [&has](const std::string& one) {
-    return absl::c_any_of(has, [&one](const std::string& own) { return one.starts_with(own); });
+  const std::set<std::string> own(has.begin(), has.end());
+  return absl::c_all_of(wanted, [&own](const std::string& one) {
+    size_t slash = one.find('/');
+    while (slash != std::string::npos && !own.contains(one.substr(0, slash + 1))) {
+      slash = one.find('/', slash + 1);
+    }
+    return slash != std::string::npos;
   });
 }
 
