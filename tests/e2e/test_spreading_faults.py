@@ -133,7 +133,7 @@ def test_an_empty_value_is_not_cached(serve, account, nothing):
 def test_a_profiles_secrets_are_fetched_side_by_side(serve):
     meet = "touch {}; until [ -e A -a -e B -a -e C ]; do sleep 0.02; done; echo {}"
     broker = serve_secrets(serve, *(secret(name, meet.format(name, name)) for name in "ABC"))
-    assert broker.sh("p", "echo $A$B$C").ok() == "ABC\n"
+    assert broker.sh("p", "echo $A$B$C").ok() == "ABC"
 
 
 def test_a_secret_that_fails_does_not_wait_for_one_that_hangs(serve):
