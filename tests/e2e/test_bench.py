@@ -59,3 +59,7 @@ def test_the_benchmark_measures_under_load(pytestconfig):
                         "100 files, no guard", "leaves nothing"), targets=9 + is_root)
     memory = r"^with 10 +[1-9]\d*\.\d+\neach sandbox " if is_root else r"\): needs root"
     assert re.search(memory, report, re.M), report
+
+
+def test_the_benchmark_measures_many_variables(pytestconfig):
+    assert_has(run_tables(pytestconfig, "variables"), ("40 variables", "400 variables"), targets=1)
