@@ -3,7 +3,7 @@ foreach(part secrets state mediation sandboxes cache spawn accept)
   add_subdirectory(${part})
 endforeach()
 
-add_library(spawnd_broker STATIC broker.cc config.cc)
+add_library(spawnd_broker STATIC broker.cc config.cc upgrade.cc)
 set_target_properties(spawnd_broker PROPERTIES UNITY_BUILD ON)
 target_link_libraries(spawnd_broker PUBLIC spawnd_accept)
 

@@ -20,6 +20,9 @@ class Broker {
   // Ends every spawn and sandbox, and waits for that.
   void Stop();
 
+  // Whether a new broker would have a policy if this one has, and forget no flood.
+  bool IsReplaceable() { return !policies.IsIrreplaceable() && !audit.IsStrained(); }
+
   const policy::BrokerConfig config;
   Event stopping;
   AuditLog audit;

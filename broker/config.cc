@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "base/daemon/programs.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/status.h"
@@ -37,17 +38,16 @@ absl::StatusOr<policy::BrokerConfig> GatherConfig(const Places& places, bool sys
   return config;
 }
 
-absl::StatusOr<StartHelper> FindHelpers() {
-  std::map<std::string, absl::StatusOr<std::string>> programs;
+absl::StatusOr<StartHelper> HoldHelpers(const policy::BrokerConfig& config) {
+  RETURN_IF_ERROR(HoldPrograms(config.programs));
+  // Only some profiles miss the others.
   for (const char* name : {"spawnd-gate", "spawnd-launcher", "spawnd-policy", "spawnd-rpc"}) {
-    ASSIGN_OR_RETURN(programs[name], FindProgram(name));
+    RETURN_IF_ERROR(ProgramPath(name).status());
   }
-  // Only a profile with a proxy or ports misses it.
-  programs["spawnd-proxy"] = FindProgram("spawnd-proxy");
-  return [programs](const std::string& name, std::vector<int> fds) -> absl::StatusOr<Process> {
-    ASSIGN_OR_RETURN(const std::string program, programs.at(name));
+  return [](const std::string& name, std::vector<int> fds) -> absl::StatusOr<Process> {
+    ASSIGN_OR_RETURN(const std::string program, ProgramPath(name));
     fds.insert(fds.begin(), {-1, -1, -1});
-    return Process::Start({.argv = {program}, .fds = std::move(fds), .directory = "/"});
+    return StartProgram({.argv = {program}, .fds = std::move(fds), .directory = "/"});
   };
 }
 

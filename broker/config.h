@@ -11,8 +11,8 @@ namespace spawnd::broker {
 // Learns what plans need to know about this broker, and creates its state directory.
 absl::StatusOr<policy::BrokerConfig> GatherConfig(const Places& places, bool system);
 
-// Finds the helpers' programs now, since only those that are there at the start are protected.
-absl::StatusOr<StartHelper> FindHelpers();
+// Opens the helpers' programs now, since only those that are there at the start are protected.
+absl::StatusOr<StartHelper> HoldHelpers(const policy::BrokerConfig& config);
 
 // This process's environment, for profiles that name a variable in `inherit`.
 policy::Variables OwnEnvironment();

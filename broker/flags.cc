@@ -63,6 +63,7 @@ std::optional<int> ParseFlags(int argc, char** argv, Flags& flags) {
   auto* is_private =
       app.add_flag("--private", flags.is_private)->group("")->excludes(socket, system);
   app.add_flag("--builtin", flags.builtin_policy)->group("")->needs(is_private)->excludes(policy);
+  app.add_flag("--control", flags.control)->group("")->needs(is_private);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

@@ -21,6 +21,7 @@ struct Flags {
   // Serve only the connections on descriptors 3 and 4, until standard input closes.
   bool is_private = false;
   bool builtin_policy = false;
+  bool control = false;  // Descriptor 5 is its control socket, which is listening.
 };
 
 // Returns the code to exit with at once, after --help, --version or a usage error.

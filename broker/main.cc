@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <systemd/sd-daemon.h>
 
@@ -9,9 +10,11 @@
 #include <cstring>
 
 #include "base/daemon/log.h"
+#include "base/daemon/programs.h"
 #include "base/ipc/protobuf_log.h"
 #include "base/ipc/socket.h"
 #include "base/lockdown/lockdown.h"
+#include "base/refusal.h"
 #include "broker/accept/acceptor.h"
 #include "broker/accept/listener.h"
 #include "broker/accept/peer.h"
@@ -21,11 +24,14 @@
 #include "broker/sandboxes/persistent.h"
 #include "broker/secrets/impersonation.h"
 #include "broker/secrets/tether.h"
+#include "broker/upgrade.h"
 
 namespace spawnd::broker {
 namespace {
 
 constexpr int kPrivateConnections[] = {3, 4};
+constexpr int kControlListener = 5;
+constexpr absl::Duration kUpgradeCheckInterval = absl::Seconds(1);
 // How long the last answers may take to leave when the broker stops.
 constexpr absl::Duration kDrainTime = absl::Seconds(1);
 
@@ -76,42 +82,58 @@ absl::StatusOr<Places> ChoosePlaces(const Flags& flags) {
 }
 
 // Returns when a signal other than SIGHUP arrives, a private broker's standard input closes, or the
-// broker has been idle for long enough.
-absl::Status Serve(Broker& broker, Acceptor& acceptor, int signals, const Flags& flags) {
+// broker has been idle for long enough; and true when it gives way to an upgrade.
+absl::StatusOr<bool> Serve(Broker& broker, Acceptor& acceptor, Acceptor& control, int signals,
+                           const Flags& flags) {
   absl::Time idle_check = acceptor.last_busy() + flags.idle_exit;
+  absl::Time upgrade_check = flags.is_private ? absl::InfiniteFuture() : MonotonicNow();
   while (true) {
     const absl::Time expiry = MonotonicNow() + broker.policies.Current()->secret_cache().Expire();
-    pollfd fds[] = {
-        {acceptor.fd(), POLLIN}, {signals, POLLIN}, {flags.is_private ? STDIN_FILENO : -1, POLLIN}};
-    RETURN_IF_ERROR(PollUntil(fds, std::min({acceptor.deadline(), expiry, idle_check})));
-    if (fds[2].revents != 0) return absl::OkStatus();
+    pollfd fds[] = {{acceptor.fd(), POLLIN},
+                    {signals, POLLIN},
+                    {flags.is_private ? STDIN_FILENO : -1, POLLIN},
+                    {control.fd(), POLLIN}};
+    RETURN_IF_ERROR(PollUntil(fds, std::min({acceptor.deadline(), control.deadline(), expiry,
+                                             idle_check, upgrade_check})));
+    if (fds[2].revents != 0) return false;
     if (fds[1].revents != 0) {
       signalfd_siginfo caught = {};
       RETURN_IF_ERROR(Check(read(signals, &caught, sizeof(caught)), "cannot read a signal"));
-      if (caught.ssi_signo != SIGHUP) return absl::OkStatus();
+      if (caught.ssi_signo != SIGHUP) return false;
       // Here and now, so that a connection made after the signal meets the new policy.
       broker.reloader.Reload(/*stop_revoked=*/false).IgnoreError();
     }
     acceptor.Work();
+    if (flags.control) control.Work();
+    if (MonotonicNow() >= upgrade_check) {
+      if (GiveWayToUpgrade(broker, acceptor)) return true;
+      upgrade_check = MonotonicNow() + kUpgradeCheckInterval;
+    }
     if (MonotonicNow() < idle_check) continue;
     // With no connection open, no request can be on its way. Later ones wait in the socket's
     // backlog for the next broker.
     acceptor.Sweep();
     idle_check = acceptor.last_busy() + flags.idle_exit;
     if (MonotonicNow() < idle_check) continue;
-    if (!broker.sandboxes.HasNamed() && !broker.policies.IsIrreplaceable() &&
-        !broker.audit.IsStrained()) {
-      return absl::OkStatus();
-    }
+    if (!broker.sandboxes.HasNamed() && broker.IsReplaceable()) return false;
     idle_check = MonotonicNow() + flags.idle_exit;
   }
+}
+
+// A private broker's control socket serves only its owner, whoever else the policy admits.
+absl::StatusOr<Peer> IdentifyController(int socket) {
+  ASSIGN_OR_RETURN(Peer peer, IdentifyPeer(socket));
+  peer.control_only = true;
+  if (peer.caller.uid == geteuid() && !peer.caller.escaped) return peer;
+  return Refuse(reason::kCallerNotAllowed,
+                "a control socket serves only its broker's user, from outside any sandbox.");
 }
 
 absl::StatusOr<std::unique_ptr<Broker>> StartBroker(const Places& places, const Flags& flags,
                                                     const Listener* listener) {
   ASSIGN_OR_RETURN(policy::BrokerConfig config, GatherConfig(places, flags.system));
   config.is_private = flags.is_private;
-  ASSIGN_OR_RETURN(StartHelper start_helper, FindHelpers());
+  ASSIGN_OR_RETURN(StartHelper start_helper, HoldHelpers(config));
   RETURN_IF_ERROR(ShareOpenFiles());
   const auto share_socket = [listener](bool shared) {
     if (listener != nullptr) listener->SetShared(shared);
@@ -132,7 +154,37 @@ absl::StatusOr<std::unique_ptr<Broker>> StartBroker(const Places& places, const 
   return broker;
 }
 
-absl::Status Run(const Flags& flags) {
+// From the broker's start until nothing is left of it. True if this process is to become the new
+// one.
+absl::StatusOr<bool> RunBroker(const Places& places, const Flags& flags, const Listener* listener) {
+  ASSIGN_OR_RETURN(const UniqueFd signals, CatchSignals());
+  ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker, StartBroker(places, flags, listener));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<Acceptor> acceptor,
+      Acceptor::Open(broker->sessions, listener != nullptr ? listener->fd() : -1, IdentifyPeer));
+  ASSIGN_OR_RETURN(
+      const std::unique_ptr<Acceptor> control,
+      Acceptor::Open(broker->sessions, flags.control ? kControlListener : -1, IdentifyController));
+  if (flags.is_private) {
+    for (const int fd : kPrivateConnections) acceptor->Admit(UniqueFd(fd));
+  } else {
+    Log(Level::kInfo, "serving ", places.policy, " on ", places.socket);
+    sd_notify(/*unset_environment=*/0, "READY=1");
+  }
+
+  const absl::StatusOr<bool> upgraded = Serve(*broker, *acceptor, *control, signals.get(), flags);
+  // With --idle-exit the next request starts the new broker, which so gets the new unit's settings.
+  const bool stays = upgraded.value_or(false) && flags.idle_exit == absl::InfiniteDuration();
+
+  Log(Level::kInfo, "stopping");
+  if (listener != nullptr && !stays) sd_notify(/*unset_environment=*/0, "STOPPING=1");
+  broker->Stop();
+  acceptor->Drain(MonotonicNow() + kDrainTime);
+  RETURN_IF_ERROR(upgraded.status());
+  return stays;
+}
+
+absl::Status Run(const Flags& flags, char** argv) {
   if (flags.system) RETURN_IF_ERROR(DropSystemPrivileges());
   RETURN_IF_ERROR(HardenProcess());
   ASSIGN_OR_RETURN(Places places, ChoosePlaces(flags));
@@ -148,26 +200,15 @@ absl::Status Run(const Flags& flags) {
         "--idle-exit needs socket activation, or nothing would start the broker again. Leave it "
         "out.");
   }
-  ASSIGN_OR_RETURN(const UniqueFd signals, CatchSignals());
-  ASSIGN_OR_RETURN(const std::unique_ptr<Broker> broker,
-                   StartBroker(places, flags, listener.get()));
-
-  ASSIGN_OR_RETURN(const std::unique_ptr<Acceptor> acceptor,
-                   Acceptor::Open(broker->sessions, listener ? listener->fd() : -1, IdentifyPeer));
-  if (flags.is_private) {
-    for (const int fd : kPrivateConnections) acceptor->Admit(UniqueFd(fd));
-  } else {
-    Log(Level::kInfo, "serving ", places.policy, " on ", places.socket);
-    sd_notify(/*unset_environment=*/0, "READY=1");
-  }
-
-  absl::Status served = Serve(*broker, *acceptor, signals.get(), flags);
-
-  Log(Level::kInfo, "stopping");
-  if (listener) sd_notify(/*unset_environment=*/0, "STOPPING=1");
-  broker->Stop();
-  acceptor->Drain(MonotonicNow() + kDrainTime);
-  return served;
+  // Workers get the limit that their broker started with.
+  rlimit open_files = {};
+  getrlimit(RLIMIT_NOFILE, &open_files);
+  ASSIGN_OR_RETURN(const bool stays, RunBroker(places, flags, listener.get()));
+  if (!stays) return absl::OkStatus();
+  setrlimit(RLIMIT_NOFILE, &open_files);
+  RETURN_IF_ERROR(listener->PassOn());
+  return Check(execv(ProgramPath("spawnd").value_or("").c_str(), argv),
+               "cannot start the new broker");
 }
 
 }  // namespace
@@ -181,7 +222,7 @@ int main(int argc, char** argv) {
   broker::Flags flags;
   if (const std::optional<int> code = broker::ParseFlags(argc, argv, flags)) return *code;
   spawnd::StartLogging(flags.log_level);
-  const absl::Status status = broker::Run(flags);
+  const absl::Status status = broker::Run(flags, argv);
   if (!status.ok()) spawnd::LogFailure(status.message());
   // Spare threads may still be running, so static objects must not be destroyed.
   _exit(status.ok() ? 0 : broker::kExitCannotStart);

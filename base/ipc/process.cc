@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/files.h"
 #include "base/status.h"
 #include "spawnd/unique_fd.h"
 
@@ -37,7 +38,16 @@ absl::StatusOr<Process> Process::Start(const ProcessOptions& options) {
     RETURN_IF_ERROR(Check(copies.back().get(), "cannot start ", options.argv[0]));
     step(posix_spawn_file_actions_adddup2(&actions, copies.back().get(), target));
   }
-  step(posix_spawn_file_actions_addclosefrom_np(&actions, count));
+  std::string path = options.argv[0];
+  if (options.program >= 0) {
+    copies.emplace_back(fcntl(options.program, F_DUPFD_CLOEXEC, count + 1));
+    RETURN_IF_ERROR(Check(copies.back().get(), "cannot start ", path));
+    // Opened again, because after dup2 it would stay open in the program.
+    step(posix_spawn_file_actions_addopen(&actions, count, FdPath(copies.back().get()).c_str(),
+                                          O_PATH | O_CLOEXEC, 0));
+    path = FdPath(count);
+  }
+  step(posix_spawn_file_actions_addclosefrom_np(&actions, options.program < 0 ? count : count + 1));
   if (!options.directory.empty()) {
     step(posix_spawn_file_actions_addchdir_np(&actions, options.directory.c_str()));
   }
@@ -59,7 +69,7 @@ absl::StatusOr<Process> Process::Start(const ProcessOptions& options) {
   char* empty[] = {nullptr};
   Process process;
   if (error == 0) {
-    error = posix_spawn(&process.pid_, argv[0], &actions, &attributes, argv.data(),
+    error = posix_spawn(&process.pid_, path.c_str(), &actions, &attributes, argv.data(),
                         options.inherit_environment ? environ : empty);
   }
   if (error != 0) return absl::ErrnoToStatus(error, "cannot start " + options.argv[0]);

@@ -41,6 +41,12 @@ class Acceptor {
   // Closes what has timed out, and forgets what has closed. Work() does this now and then.
   void Sweep();
 
+  // Whether a connection has yet to say what it is.
+  bool greeting() const { return !greetings_.empty(); }
+  void CloseChannels() {
+    for (const Visitor& visitor : visitors_) visitor.session->CloseChannels();
+  }
+
   // Gives answers that are on their way until `deadline` to leave.
   void Drain(absl::Time deadline);
 

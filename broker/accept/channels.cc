@@ -23,8 +23,13 @@ absl::Status UnknownChannel() {
 }  // namespace
 
 Channels::~Channels() {
-  for (const auto& [id, socket] : channels_) shutdown(socket->get(), SHUT_RDWR);
+  Close();
   quota_.Recount(caller_.uid);
+}
+
+void Channels::Close() {
+  const MutexLock lock(mutex_);
+  for (const auto& [id, socket] : channels_) shutdown(socket->get(), SHUT_RDWR);
 }
 
 void Channels::Open(UniqueFd socket) {

@@ -35,6 +35,8 @@ class Channels {
 
   // Forgets the channels that have closed.
   void Prune();
+  // Shuts them all down.
+  void Close();
 
   size_t size() const;
 

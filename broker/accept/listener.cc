@@ -15,6 +15,9 @@
 namespace spawnd::broker {
 namespace {
 
+// In LISTEN_FDNAMES: a broker made this socket, so a broker is to remove it.
+constexpr char kMadeByBroker[] = "made-by-spawnd";
+
 // Removes what a killed broker left, and nothing else.
 absl::Status RemoveStaleSocket(const std::string& path) {
   struct stat info;
@@ -31,8 +34,10 @@ absl::Status RemoveStaleSocket(const std::string& path) {
 
 absl::StatusOr<std::unique_ptr<Listener>> Listener::Open(const std::string& path, bool system) {
   auto listener = std::make_unique<Listener>();
+  const bool ours = absl::NullSafeStringView(getenv("LISTEN_FDNAMES")) == kMadeByBroker;
   if (const int passed = sd_listen_fds(/*unset_environment=*/1); passed != 0) {
     RETURN_IF_ERROR(listener->Adopt(passed));
+    if (ours) listener->created_ = policy::LocalHost().Resolve(listener->path_).id;
   } else if (const absl::Status made = listener->Create(path, system); !made.ok()) {
     return absl::Status(made.code(),
                         absl::StrCat(made.message(), ". Name another path with --socket."));
@@ -46,6 +51,14 @@ Listener::~Listener() {
 
 void Listener::SetShared(bool shared) const {
   if (IsStillOurs()) chmod(path_.c_str(), shared ? 0666 : 0600);
+}
+
+absl::Status Listener::PassOn() const {
+  setenv("LISTEN_PID", absl::StrCat(getpid()).c_str(), 1);
+  setenv("LISTEN_FDS", "1", 1);
+  setenv("LISTEN_FDNAMES", IsStillOurs() ? kMadeByBroker : "unknown", 1);
+  RETURN_IF_ERROR(Check(dup2(fd(), SD_LISTEN_FDS_START), "cannot pass the socket on"));
+  return Check(fcntl(SD_LISTEN_FDS_START, F_SETFD, 0), "cannot pass the socket on");
 }
 
 bool Listener::IsStillOurs() const {
@@ -64,6 +77,7 @@ absl::Status Listener::Adopt(int count) {
         "the socket unit one ListenStream= and Accept=no.");
   }
   path_ = address.sun_path;
+  activated_ = true;
   return SetNonBlocking(fd(), true);
 }
 

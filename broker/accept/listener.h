@@ -10,7 +10,8 @@
 
 namespace spawnd::broker {
 
-// The broker's main socket. If the broker made it, it is removed at the end.
+// The broker's main socket. If the broker made it, it is
+// removed at the end.
 class Listener {
  public:
   // The socket that socket activation passed, or else a new one at `path`. Call this before there
@@ -18,12 +19,16 @@ class Listener {
   static absl::StatusOr<std::unique_ptr<Listener>> Open(const std::string& path, bool system);
   ~Listener();
 
-  bool activated() const { return !created_; }
+  // Whether it was passed in, by socket activation or by the broker that this one took over from.
+  bool activated() const { return activated_; }
   int fd() const { return fd_.get(); }
   const std::string& path() const { return path_; }
 
   // Lets every user connect, or only the owner. A socket that was passed in keeps its unit's mode.
   void SetShared(bool shared) const;
+
+  // Leaves it for the program that this process is about to become, as socket activation does.
+  absl::Status PassOn() const;
 
  private:
   bool IsStillOurs() const;
@@ -33,6 +38,7 @@ class Listener {
   UniqueFd fd_;
   std::string path_;
   std::optional<policy::FileId> created_;
+  bool activated_ = false;
 };
 
 }  // namespace spawnd::broker

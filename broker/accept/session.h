@@ -47,6 +47,7 @@ class Session {
     links_.back().Serve(std::move(connection), std::move(peer));
   }
   void AddChannel(UniqueFd connection) { requester_.channels.Open(std::move(connection)); }
+  void CloseChannels() { requester_.channels.Close(); }
 
   // Forgets closed connections, and says whether nothing is left.
   bool Sweep();

@@ -3,6 +3,7 @@
 #include <csignal>
 
 #include "absl/strings/str_join.h"
+#include "base/daemon/programs.h"
 #include "base/daemon/proto_time.h"
 #include "base/refusal.h"
 #include "base/text.h"
@@ -192,6 +193,7 @@ v1::BrokerStatus Queries::StatusFor(const Caller& caller) const {
       [&](const policy::Caller& whose) { return owner || policy::Owns(caller, whose); }));
   status.set_system(config.system);
   status.set_is_private(config.is_private);
+  status.set_upgrade_waiting(!config.is_private && TimeSinceUpgrade().has_value());
   return status;
 }
 

@@ -8,8 +8,10 @@
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
+#include "client/cli/control_socket.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::cli {
@@ -122,6 +124,17 @@ absl::StatusOr<Client> BrokerAccess::StartPrivate(const GlobalOptions& options) 
   ASSIGN_OR_RETURN(auto channel, SocketPair());
   {
     // The broker's ends close here, so that its exit is seen.
+    // Before the broker reads its policy, so that no reload can fall between the two.
+    absl::StatusOr<ControlSocket> control =
+        builtin_ ? ControlSocket() : ListenForControl(options.state_dir);
+    if (!control.ok()) {
+      WriteFully(
+          error_fd_,
+          absl::StrCat("spawnctl: `spawnctl reload` will not reach this command: ",
+                       Printable(control.status().message()), ". Try another --state-dir.\n"));
+      control = ControlSocket();
+    }
+    if (control->listener.valid()) argv.emplace_back("--control");
     const UniqueFd its_calls = std::move(calls.second);
     const UniqueFd its_channel = std::move(channel.second);
     int ends[2];
@@ -129,16 +142,20 @@ absl::StatusOr<Client> BrokerAccess::StartPrivate(const GlobalOptions& options) 
     const UniqueFd its_lifeline(ends[0]);
     const std::lock_guard lock(mutex_);
     lifeline_.Reset(ends[1]);
-    ASSIGN_OR_RETURN(process_, Process::Start({.argv = argv,
-                                               .fds = {its_lifeline.get(), -1, error_fd_,
-                                                       its_calls.get(), its_channel.get()},
-                                               .inherit_environment = true}));
+    control_path_ = control->path;
+    ASSIGN_OR_RETURN(process_,
+                     Process::Start({.argv = argv,
+                                     .fds = {its_lifeline.get(), -1, error_fd_, its_calls.get(),
+                                             its_channel.get(), control->listener.get()},
+                                     .inherit_environment = true}));
   }
   return Client::FromSockets(std::move(calls.first), std::move(channel.first));
 }
 
 int BrokerAccess::Stop() {
   const std::lock_guard lock(mutex_);
+  // First, so that `ps` and `reload` pass over a broker that is ending.
+  if (!control_path_.empty()) unlink(std::exchange(control_path_, "").c_str());
   lifeline_.Reset();
   return process_.Wait();
 }

@@ -49,6 +49,7 @@ class BrokerAccess {
   std::mutex mutex_;   // Guards the rest.
   UniqueFd lifeline_;  // The broker exits when this closes, also if spawnctl is killed.
   Process process_;
+  std::string control_path_;  // Its control socket, or "".
 };
 
 }  // namespace spawnd::cli

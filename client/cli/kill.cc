@@ -8,9 +8,9 @@
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/text.h"
-#include "client/cli/broker_access.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
+#include "client/cli/every_broker.h"
 #include "client/cli/run/request.h"
 
 namespace spawnd::cli {
@@ -31,8 +31,9 @@ absl::Status Kill(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const int signal, ParseSignal(arguments.signal));
   SignalOptions options = {.tree = arguments.spawn.tree};
   ASSIGN_OR_RETURN(options.grace, ParseGrace(arguments.spawn.grace));
-  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
-  return client.Signal(arguments.operand, signal, options);
+  return AskBrokerOfSpawn(arguments.global, [&](const Client& client) {
+    return client.Signal(arguments.operand, signal, options);
+  });
 }
 
 }  // namespace

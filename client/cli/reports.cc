@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstring>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
@@ -18,6 +19,7 @@
 #include "base/text.h"
 #include "client/cli/broker_access.h"
 #include "client/cli/commands.h"
+#include "client/cli/every_broker.h"
 #include "client/cli/json.h"
 #include "spawnd/v1/broker.pb.h"
 
@@ -137,22 +139,73 @@ std::string SandboxTable(const v1::ListResponse& response) {
   return Table(rows);
 }
 
-absl::StatusOr<int> Ps(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
-  ASSIGN_OR_RETURN(v1::ListResponse response, client.List(arguments.all));
-  if (arguments.global.json) {
-    response.clear_broker();
-    ASSIGN_OR_RETURN(const Json json, ToJson(response));
-    return ReportJson(json);
-  }
+std::string SpawnTable(const v1::ListResponse& response) {
   Rows rows = {{"ID", "PARENT", "PROFILE", "SANDBOX", "UID", "PID", "AGE", "PORTS", "COMMAND"}};
+  // Only when it has something to say, so that a script that reads the columns goes on working.
+  const bool marked =
+      absl::c_any_of(response.spawns(), [](const auto& one) { return one.detached(); });
+  if (marked) rows[0].insert(rows[0].end() - 1, "DETACHED");
   for (const v1::SpawnInfo& spawn : response.spawns()) {
     rows.push_back({spawn.spawn_id(), OrDash(spawn.parent_id()), spawn.profile(),
                     OrDash(spawn.sandbox()), absl::StrCat(spawn.caller_uid()),
                     spawn.pid() == 0 ? "-" : absl::StrCat(spawn.pid()), Age(spawn.start_time()),
-                    Ports(spawn.published()), absl::StrJoin(spawn.argv(), " ")});
+                    Ports(spawn.published())});
+    if (marked) rows.back().emplace_back(spawn.detached() ? "yes" : "-");
+    rows.back().push_back(absl::StrJoin(spawn.argv(), " "));
   }
-  return Report(Table(rows) + (response.sandboxes().empty() ? "" : "\n" + SandboxTable(response)));
+  return Table(rows);
+}
+
+// As "exit 3", or "signal 15 (timeout)".
+std::string Outcome(const v1::Exited& exited) {
+  std::string text = exited.has_signal() ? absl::StrCat("signal ", exited.signal())
+                                         : absl::StrCat("exit ", exited.exit_code());
+  if (exited.cause() == v1::Exited::CAUSE_FINISHED) return text;
+  const std::string cause = absl::AsciiStrToLower(v1::Exited::Cause_Name(exited.cause()));
+  return absl::StrCat(text, " (", absl::StripPrefix(cause, "cause_"), ")");
+}
+
+std::string FinishedTable(const v1::ListResponse& response) {
+  Rows rows = {{"ID", "PROFILE", "SANDBOX", "UID", "AGE", "FINISHED", "COMMAND"}};
+  for (const v1::SpawnInfo& spawn : response.finished()) {
+    rows.push_back({spawn.spawn_id(), spawn.profile(), OrDash(spawn.sandbox()),
+                    absl::StrCat(spawn.caller_uid()), Age(spawn.start_time()),
+                    spawn.has_exited() ? Outcome(spawn.exited()) : "lost",
+                    absl::StrJoin(spawn.argv(), " ")});
+  }
+  return Table(rows);
+}
+
+// What some brokers answered has been printed, with the exit code `reported`.
+absl::StatusOr<int> UnlessOneFailed(const absl::Status& asked, int reported) {
+  RETURN_IF_ERROR(asked);
+  return reported;
+}
+
+absl::StatusOr<int> Ps(const Arguments& arguments) {
+  v1::ListResponse all;
+  bool answered = false;
+  const absl::Status asked =
+      AskEveryBroker(arguments.global, [&](const Client& client, const std::string&) {
+        ASSIGN_OR_RETURN(const v1::ListResponse response, client.List(arguments.all));
+        all.MergeFrom(response);
+        answered = true;
+        return absl::OkStatus();
+      });
+  if (!answered) return asked;
+  all.clear_broker();
+  std::stable_sort(all.mutable_spawns()->pointer_begin(), all.mutable_spawns()->pointer_end(),
+                   [](const v1::SpawnInfo* a, const v1::SpawnInfo* b) {
+                     return a->start_time().seconds() < b->start_time().seconds();
+                   });
+  if (arguments.global.json) {
+    ASSIGN_OR_RETURN(const int code, ReportMessage(all));
+    return UnlessOneFailed(asked, code);
+  }
+  std::string text = SpawnTable(all);
+  if (!all.finished().empty()) text += "\n" + FinishedTable(all);
+  if (!all.sandboxes().empty()) text += "\n" + SandboxTable(all);
+  return UnlessOneFailed(asked, Report(text));
 }
 
 std::string Remarks(const v1::BrokerStatus& broker) {
@@ -165,6 +218,11 @@ std::string Remarks(const v1::BrokerStatus& broker) {
         "\nThe policy on disk differs from the one that is loaded. "
         "The broker's owner can apply it with spawnctl reload.\n";
   }
+  if (broker.upgrade_waiting()) {
+    text +=
+        "\nspawnd was upgraded, and the new broker is waiting. It takes over when no spawn is "
+        "running, no named sandbox has a process in it, and the policy on disk is valid.\n";
+  }
   if (!broker.limits_problem().empty()) {
     text += "\nA profile that sets a limit which the broker cannot enforce is refused:\n" +
             Indented(broker.limits_problem(), 2);
@@ -172,39 +230,106 @@ std::string Remarks(const v1::BrokerStatus& broker) {
   return text;
 }
 
-absl::StatusOr<int> Status(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
-  ASSIGN_OR_RETURN(const v1::ListResponse response, client.List());
-  ASSIGN_OR_RETURN(Json json, ToJson(response.broker()));
-  json["socket"] = ToUtf8(client.socket_path());
-  json["spawn_count"] = response.spawns_size();
-  json["sandbox_count"] = response.sandboxes_size();
-  if (arguments.global.json) return ReportJson(json);
+std::string StatusText(Json json, const v1::BrokerStatus& broker) {
   json.erase("policy_problem");
   json.erase("limits_problem");
-  const int code = ReportFields(json, arguments);
-  return code != 0 ? code : Report(Remarks(response.broker()));
+  Rows rows;
+  Flatten("", json, rows);
+  return Table(rows) + Remarks(broker);
+}
+
+absl::StatusOr<int> Status(const Arguments& arguments) {
+  Json running = Json::object();
+  Json others = Json::array();
+  std::string text;
+  Rows rows = {{"PRIVATE-BROKER", "AGE", "SPAWNS", "POLICY"}};
+  const absl::Status asked = AskEveryBroker(arguments.global, [&](const Client& client,
+                                                                  const std::string& control) {
+    ASSIGN_OR_RETURN(const v1::ListResponse response, client.List());
+    const v1::BrokerStatus& broker = response.broker();
+    ASSIGN_OR_RETURN(Json json, ToJson(broker));
+    json["socket"] = ToUtf8(control.empty() ? client.socket_path() : control);
+    json["spawn_count"] = response.spawns_size();
+    json["sandbox_count"] = response.sandboxes_size();
+    if (control.empty()) {
+      text = StatusText(json, broker);
+      running = std::move(json);
+      return absl::OkStatus();
+    }
+    rows.push_back(
+        {absl::StrCat(broker.pid()), Age(broker.start_time()), absl::StrCat(response.spawns_size()),
+         broker.policy_path() + (broker.policy_changed() ? " (changed: reload it)" : "")});
+    others.push_back(std::move(json));
+    return absl::OkStatus();
+  });
+  const bool only_private = running.empty();
+  if (only_private && others.empty()) return asked;
+  if (only_private && asked.ok()) text = "No broker is running but these, each for one command.\n";
+  if (!others.empty()) absl::StrAppend(&text, text.empty() ? "" : "\n", Table(rows));
+  if (!others.empty()) running["private_brokers"] = std::move(others);
+  const int code = arguments.global.json ? ReportJson(running) : Report(text);
+  // Scripts ask `status` whether there is a broker to call.
+  return UnlessOneFailed(asked, code == 0 && only_private ? kExitFindings : code);
+}
+
+// `verb` stands before each one's id.
+std::string RevokedLines(const google::protobuf::RepeatedPtrField<v1::RevokedSpawn>& revoked,
+                         absl::string_view verb) {
+  std::string text;
+  for (const v1::RevokedSpawn& spawn : revoked) {
+    const std::string what = spawn.sandbox().empty() ? Printable(spawn.spawn_id())
+                                                     : "sandbox " + Quoted(spawn.sandbox());
+    absl::StrAppend(&text, verb, " ", what, " (", Printable(spawn.profile()),
+                    "): ", Printable(spawn.message()), "\n");
+  }
+  return text;
+}
+
+absl::StatusOr<v1::ReloadResponse> ReloadOne(const Client& client, bool stop_revoked) {
+  absl::StatusOr<v1::ReloadResponse> response = client.Reload(stop_revoked);
+  if (RefusalReason(response.status()) != reason::kInvalidPolicy.name) return response;
+  return absl::FailedPreconditionError(
+      absl::StrCat("nothing was reloaded, and the last good policy is still in force:\n",
+                   response.status().message()));
 }
 
 absl::StatusOr<int> Reload(const Arguments& arguments) {
-  ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
-  const absl::StatusOr<v1::ReloadResponse> response = client.Reload(arguments.stop_revoked);
-  if (RefusalReason(response.status()) == reason::kInvalidPolicy.name) {
-    Complain(absl::StrCat("nothing was reloaded, and the last good policy is still in force:\n",
-                          response.status().message()));
-    return kExitCouldNotRun;
+  v1::ReloadResponse all;
+  Json others = Json::array();
+  std::string text;
+  absl::Status not_the_owner;
+  const absl::Status asked =
+      AskEveryBroker(arguments.global, [&](const Client& client, const std::string& control) {
+        const absl::StatusOr<v1::ReloadResponse> response =
+            ReloadOne(client, arguments.stop_revoked);
+        if (control.empty() && RefusalReason(response.status()) == reason::kCallerNotAllowed.name) {
+          not_the_owner = response.status();
+          return absl::OkStatus();
+        }
+        RETURN_IF_ERROR(response.status());
+        const uint32_t count = response->profile_count();
+        if (text.empty()) all.set_profile_count(count);
+        all.mutable_stopped()->MergeFrom(response->stopped());
+        all.mutable_holding()->MergeFrom(response->holding());
+        absl::StrAppend(&text, "reloaded: ", count, count == 1 ? " profile" : " profiles",
+                        control.empty() ? "\n" : ", in a private broker\n",
+                        RevokedLines(response->stopped(), "stopped"),
+                        RevokedLines(response->holding(), "still running"));
+        if (!control.empty())
+          others.push_back({{"socket", ToUtf8(control)}, {"profile_count", count}});
+        return absl::OkStatus();
+      });
+  // Another user's broker is no failure for one who has private brokers to reload.
+  if (text.empty() && asked.ok()) return not_the_owner;
+  if (!not_the_owner.ok()) Complain(not_the_owner.message());
+  if (text.empty()) return asked;
+  if (!all.holding().empty()) {
+    text +=
+        "That cannot be taken back while they run. To stop them: spawnctl reload --stop-revoked\n";
   }
-  RETURN_IF_ERROR(response.status());
-  if (arguments.global.json) return ReportMessage(*response);
-  const uint32_t count = response->profile_count();
-  std::string text = absl::StrCat("reloaded: ", count, count == 1 ? " profile\n" : " profiles\n");
-  for (const v1::RevokedSpawn& spawn : response->stopped()) {
-    const std::string what = spawn.sandbox().empty() ? Printable(spawn.spawn_id())
-                                                     : "sandbox " + Quoted(spawn.sandbox());
-    absl::StrAppend(&text, "stopped ", what, " (", Printable(spawn.profile()),
-                    "): ", Printable(spawn.message()), "\n");
-  }
-  return Report(text);
+  ASSIGN_OR_RETURN(Json json, ToJson(all));
+  if (!others.empty()) json["private_brokers"] = std::move(others);
+  return UnlessOneFailed(asked, arguments.global.json ? ReportJson(json) : Report(text));
 }
 
 absl::StatusOr<int> Stop(const Arguments& arguments) {

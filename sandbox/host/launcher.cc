@@ -1,6 +1,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include "base/daemon/programs.h"
 #include "base/ipc/frame.h"
 #include "base/ipc/process.h"
 #include "base/ipc/socket.h"
@@ -78,7 +79,7 @@ absl::StatusOr<std::shared_ptr<Launcher::Instance>> Launcher::Running(const Inst
   instance->socket = std::move(ends.first);
   std::vector<int> fds(kLauncherSocket, -1);
   fds.push_back(ends.second.get());
-  ASSIGN_OR_RETURN(instance->process, Process::Start({.argv = {program_}, .fds = fds}));
+  ASSIGN_OR_RETURN(instance->process, StartProgram({.argv = {program_}, .fds = fds}));
   ends.second.Reset();
   const absl::Status greeting = ReceiveReport(instance->socket.get()).status();
   if (IsClosed(greeting)) {

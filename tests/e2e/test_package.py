@@ -5,6 +5,7 @@ dpkg installs into overlays that only the session's mount namespace has.
 
 import contextlib
 import fcntl
+import json
 import os
 import pathlib
 import pwd
@@ -128,13 +129,18 @@ class Machine:
         script = f'#!/bin/sh\necho "{name} $*" >>{self._calls}\nexit {code}\n'
         self.root.write(f"stand-ins/{name}", script, 0o755)
 
-    def dpkg(self, *arguments):
+    def _run(self, *argv):
         """Returns the calls to stand-ins."""
         self._calls.write_text("")
         path = f"{self.root.home}/stand-ins:/usr/sbin:/usr/bin:/sbin:/bin"
-        self.root.run("dpkg", "--no-triggers", "--log=/dev/null", *arguments,
-                      env={"PATH": path}).ok()
+        self.root.run(*argv, env={"PATH": path}).ok()
         return self._calls.read_text().splitlines()
+
+    def dpkg(self, *arguments):
+        return self._run("dpkg", "--no-triggers", "--log=/dev/null", *arguments)
+
+    def configure_after(self, old_version):
+        return self._run("/var/lib/dpkg/info/spawnd.postinst", "configure", old_version)
 
     def install(self):
         return self.dpkg("--install", self.deb)
@@ -338,9 +344,22 @@ def test_the_package_starts_nothing_and_leaves_nothing_running(machine, cleanup)
     reload = "systemctl --system daemon-reload"
     assert machine.install() == [reload]
     assert not list(pathlib.Path("/etc/systemd").rglob("spawnd.*"))
-    assert machine.install() == [reload, "deb-systemd-invoke try-restart spawnd.service"]
+    assert not [call for call in machine.install() if "restart" in call or "stop" in call]
     assert machine.dpkg("--remove", "spawnd") == [
         "deb-systemd-invoke stop spawnd.socket spawnd.service", reload]
+
+
+@pytest.mark.parametrize("waiting, spawns, restarted", [
+    (True, [], False), (False, [{"spawn_id": "1"}], False), (False, [], True)])
+def test_an_upgrade_restarts_only_a_broker_that_cannot_give_way_and_has_no_work(
+        machine, cleanup, waiting, spawns, restarted):
+    machine.install()
+    cleanup.enter_context(mounted("-t", "tmpfs", "run", "/run"))
+    os.makedirs("/run/systemd/system")
+    answer = json.dumps({"upgrade_waiting": waiting, "spawns": spawns})
+    machine.root.write("stand-ins/spawnctl", f"#!/bin/sh\necho '{answer}'\n", 0o755)
+    calls = machine.configure_after("0.1.0")
+    assert ("deb-systemd-invoke try-restart spawnd.service" in calls) == restarted
 
 
 def test_the_apparmor_profile_parses_as_far_as_this_parser_can_tell(machine):

@@ -40,7 +40,8 @@ def test_its_crash_fails_the_reload_and_keeps_the_policy_and_the_workers(account
     account.write_policy(PLAIN + "[profiles.second]\n")
     broker.ctl("reload").ok()
 
-    account.write(programs / "spawnd-policy", "#!/bin/sh\nkill -KILL $$\n", 0o755)
+    # In place, because the broker keeps to the file that it started with.
+    (programs / "spawnd-policy").write_text("#!/bin/sh\nkill -KILL $$\n")
     account.write_policy(PLAIN + "[profiles.third]\n")
     broker.ctl("reload").failed(None, "policy.toml", "spawnd-policy did not finish")
     assert broker.profiles() == ["plain", "second"]

@@ -5,11 +5,13 @@
 #include <map>
 
 #include "absl/strings/str_split.h"
+#include "base/daemon/programs.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/plan/paths/layout.h"
 
 namespace spawnd::broker {
 namespace {
@@ -42,7 +44,7 @@ class Translator {
   absl::Status Add(const Mount& mount) {
     switch (mount.kind) {
       case Kind::kBind:
-        return Bind(mount, mount.source);
+        return mount.target == policy::kContainerInit ? Init(mount) : Bind(mount, mount.source);
       case Kind::kState:
         RETURN_IF_ERROR(MakeDirectories(Dirname(mount.source), 0700));
         RETURN_IF_ERROR(MakeBelow(Dirname(mount.source), Basename(mount.source), true, mount.mode));
@@ -104,12 +106,19 @@ class Translator {
   }
 
   // Mounts a new file or directory. Nobody can write to it, whatever its mode.
-  absl::Status BindNew(const std::string& target, bool directory, const std::string& content) {
+  absl::Status BindNew(const std::string& target, bool directory, const std::string& content,
+                       mode_t mode = 0644) {
     const std::string name = absl::StrCat(made_++);
-    RETURN_IF_ERROR(MakeBelow(directory_, name, directory, directory ? 0555 : 0644));
+    RETURN_IF_ERROR(MakeBelow(directory_, name, directory, directory ? 0555 : mode));
     const std::string source = JoinPath(directory_, name);
     if (!content.empty()) RETURN_IF_ERROR(WriteExisting(source, content));
     return Bind({.target = target}, source);
+  }
+
+  absl::Status Init(const Mount& mount) {
+    ASSIGN_OR_RETURN(const std::string program, ProgramPath("spawnd-init"));
+    ASSIGN_OR_RETURN(const std::string copy, CopyIfReplaced(program));
+    return copy.empty() ? Bind(mount, mount.source) : BindNew(mount.target, false, copy, 0755);
   }
 
   // Init writes those of the home, which may hold secrets. The others replace the image's.

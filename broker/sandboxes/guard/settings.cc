@@ -1,8 +1,8 @@
 #include "broker/sandboxes/guard/settings.h"
 
 #include "absl/algorithm/container.h"
+#include "base/daemon/programs.h"
 #include "base/paths.h"
-#include "base/places.h"
 #include "base/status.h"
 #include "broker/sandboxes/guard/covers.h"
 #include "broker/secrets/impersonation.h"
@@ -121,13 +121,15 @@ absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
     if (!found.is_directory()) continue;
     mounts.push_back({.kind = kBind, .target = path, .source = found.path, .id = found.id});
   }
-  ASSIGN_OR_RETURN(const std::string program, FindProgram("spawnd-git"));
+  ASSIGN_OR_RETURN(const std::string program, ProgramPath("spawnd-git"));
   const policy::Resolved found = policy::LocalHost().Resolve(program);
-  mounts.push_back({.kind = kBind,
-                    .target = kGuardProgram,
-                    .source = found.path,
-                    .id = found.id,
-                    .brokers = true});
+  ASSIGN_OR_RETURN(const std::string copy, CopyIfReplaced(program));
+  mounts.push_back(!copy.empty() ? policy::FileMount(kGuardProgram, copy, 0755)
+                                 : Mount{.kind = kBind,
+                                         .target = kGuardProgram,
+                                         .source = found.path,
+                                         .id = found.id,
+                                         .brokers = true});
   for (const git::Settings::Tree& tree : settings.trees()) {
     // Only the inode is compared, because a device's number can change at a reboot.
     const policy::Resolved now = host.Resolve(tree.path());

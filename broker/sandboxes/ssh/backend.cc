@@ -135,7 +135,6 @@ class SshBackend final : public Backend {
  public:
   explicit SshBackend(const policy::BrokerConfig& config)
       : config_(config), parent_(JoinPath(config.state_dir, "ssh")) {
-    SshHelper::Program().IgnoreError();
     Directory::Sweep(parent_);
   }
 

@@ -1,15 +1,10 @@
 #include "broker/sandboxes/ssh/helper.h"
 
+#include "base/daemon/programs.h"
 #include "base/ipc/socket.h"
-#include "base/places.h"
 #include "policy/plan/backends/backend.h"
 
 namespace spawnd::broker::ssh {
-
-absl::StatusOr<std::string> SshHelper::Program() {
-  static const absl::StatusOr<std::string> kProgram = FindProgram("spawnd-ssh");
-  return kProgram;
-}
 
 absl::Status SshHelper::Start(const policy::SpawnPlan& plan, remote::Setup setup,
                               std::vector<int> fds) {
@@ -23,14 +18,14 @@ absl::Status SshHelper::Start(const policy::SpawnPlan& plan, remote::Setup setup
   setup.set_cwd(plan.cwd);
   setup.mutable_unset()->Assign(profile.env.unset.begin(), profile.env.unset.end());
 
-  ASSIGN_OR_RETURN(const std::string program, Program());
+  ASSIGN_OR_RETURN(const std::string program, ProgramPath("spawnd-ssh"));
   ASSIGN_OR_RETURN(auto sockets, SocketPair());
   socket_ = std::move(sockets.first);
   RETURN_IF_ERROR(SetNonBlocking(socket(), true));
   RETURN_IF_ERROR(SendMessage(socket(), setup));
   fds.insert(fds.begin(), {-1, -1, -1, sockets.second.get()});
   fds.resize(remote::Fd_ARRAYSIZE, -1);
-  ASSIGN_OR_RETURN(process_, Process::Start({.argv = {program}, .fds = fds}));
+  ASSIGN_OR_RETURN(process_, StartProgram({.argv = {program}, .fds = fds}));
   return absl::OkStatus();
 }
 

@@ -10,9 +10,6 @@ namespace spawnd::broker::ssh {
 // One run of spawnd-ssh: see helpers/ssh/ssh.proto. Destroying this kills it.
 class SshHelper {
  public:
-  // The first call finds it. Make that before any worker runs, which might plant another.
-  static absl::StatusOr<std::string> Program();
-
   // Adds what the plan says to `setup`. `fds` are those from MUX on.
   absl::Status Start(const policy::SpawnPlan& plan, remote::Setup setup, std::vector<int> fds);
 
