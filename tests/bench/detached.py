@@ -3,9 +3,10 @@
 from figures import megabytes, report_target
 from harness.account import Account
 from harness.broker import Broker
-from harness.processes import parent_of, rpc_helpers
+from harness.processes import command_line, descendants, helpers, parent_of, rpc_helpers
+from harness.waiting import wait_for
 from scale import sandboxes_allowed
-from stopwatch import is_trial, serve, settled
+from stopwatch import is_trial, serve
 
 TARGET_MB = 0.5
 TERMINALS = 500
@@ -16,10 +17,17 @@ SCRIPT = "seq -f %079g 24; exec sleep infinity"
 def sizes(broker: Broker, terminals: int) -> dict[str, float | None]:
     """The PSS of all but the workers, with no sandbox prepared."""
     broker.ctl("reload").ok()  # Empties the pool.
-    launcher, *rest = settled(broker, terminals)
+    launcher, = helpers(broker.process.pid, "spawnd-launcher")
+
+    def beside_workers() -> list[list[int]]:
+        pids = descendants(launcher)
+        others = [pid for pid in pids if command_line(pid)[:1] != ["sleep"]]
+        inits = [pid for pid in pids if parent_of(pid) == launcher]
+        return [others] if len(pids) - len(others) == len(inits) == terminals else []
+    inside, = wait_for(beside_workers, f"{terminals} idle workers")
     parts = {"spawnd-rpc": rpc_helpers(broker.process.pid),
              "broker and launcher": [broker.process.pid, launcher],
-             "inits": [pid for pid in rest if parent_of(pid) == launcher]}
+             "spawnd's processes in the sandbox": inside}
     return {name: megabytes(pids, "smaps_rollup", "Pss") for name, pids in parts.items()}
 
 

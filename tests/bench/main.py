@@ -13,6 +13,7 @@ sys.path.insert(0, str(pathlib.Path(__file__).resolve().parents[1] / "e2e"))
 from against import against_table  # noqa: E402
 from audit import audit_table  # noqa: E402
 from chart import draw  # noqa: E402
+from detached import detached_table  # noqa: E402
 from guard import guard_table  # noqa: E402
 from harness.account import Account  # noqa: E402
 from harness.host import CHECKOUT, ROOT, Host  # noqa: E402
@@ -28,6 +29,7 @@ TABLES = {"local": local_table, "guard": guard_table, "throughput": throughput_t
           "pipes": pipes_table, "scale": scale_table, "named": named_table,
           "python": python_table, "ssh": ssh_table, "container": container_table,
           "network": network_table, "review": review_table, "audit": audit_table,
+          "detached": detached_table,
           "variables": variables_table}
 
 

@@ -63,3 +63,10 @@ def test_the_benchmark_measures_under_load(pytestconfig):
 
 def test_the_benchmark_measures_many_variables(pytestconfig):
     assert_has(run_tables(pytestconfig, "variables"), ("40 variables", "400 variables"), targets=1)
+
+
+@pytest.mark.isolated
+def test_the_benchmark_weighs_detached_terminals(pytestconfig):
+    report = run_tables(pytestconfig, "detached")
+    assert_has(report, (), targets=1)
+    assert re.search(r"^in all +\d+\.\d+$", report, re.M), report

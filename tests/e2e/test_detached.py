@@ -4,12 +4,14 @@ import dataclasses
 import functools
 import os
 import signal
+import subprocess
 
 import grpc
 import pytest
 from spawnd.v1.broker_pb2 import Command, ExecRequest, Exited, SpawnRequest, Stdio
 
 from harness import processes
+from harness.broker import PLAIN
 from harness.detached import (FOLLOW, INPUT, LOGS, WAIT, Attach, detach, detach_by_spawn, finished,
                               stream, watch)
 from harness.engine import Engine
@@ -17,8 +19,9 @@ from harness.host import AGENTS, ANA
 from harness.inside import INNER_SOCKET
 from harness.once import all_as_user  # noqa: F401
 from harness.remote import Remote
-from harness.waiting import PATIENCE, wait_for
+from harness.waiting import PATIENCE, readable, wait_for
 from harness.wire import Wire, refusal
+from test_service import activate  # noqa: F401
 
 KEPT = 4 << 20
 SLEEPER = "echo ready; exec sleep infinity"
@@ -115,12 +118,13 @@ def test_it_survives_its_callers_death(broker, account, wire, attach):
 @pytest.mark.isolated
 def test_a_result_outlasts_an_idle_callers_helper(system, cleanup):
     anas, bens = system.serve_both()
+    first = set(processes.rpc_helpers(anas.process.pid))
     wire = Wire(system.ana, anas.socket)
     spawn_id = detach(wire, "echo kept; exit 7")
     finished(wire, spawn_id)
     wire.reconnect()
     # Ben comes later and waits for his, so once his helper has gone, ana's would have.
-    helper, = wait_for(lambda: sorted(processes.rpc_helpers(anas.process.pid))[1:], "a spare")
+    helper, = wait_for(lambda: set(processes.rpc_helpers(anas.process.pid)) - first, "a spare")
     control = processes.Watch([helper], cleanup)
     other = Wire(system.ben, bens.socket)
     Attach(other, cleanup, detach(other, "true"), mode=WAIT).rest()
@@ -129,6 +133,44 @@ def test_a_result_outlasts_an_idle_callers_helper(system, cleanup):
     assert ids(wire.call("List").finished) == [spawn_id]
     attached = Attach(wire, cleanup, spawn_id).rest()
     assert (attached.stdout, attached.exited.exit_code) == (b"kept\n", 7)
+
+
+def test_it_keeps_a_broker_from_its_idle_exit(account, activate):  # noqa: F811
+    account.write_policy(PLAIN)
+    caller = account.start("spawnctl", "run", "--detach", "-p", "plain", "--", "sleep", "infinity")
+    assert readable(activate.listener)
+    broker = activate("--idle-exit 10ms")
+    spawn_id = caller.output.rest().strip()
+    # Running, and then finished.
+    for _ in range(2):
+        with pytest.raises(subprocess.TimeoutExpired):
+            broker.process.wait(0.5)
+        broker.ctl("kill", spawn_id)
+    assert broker.ctl("wait", spawn_id).code == 128 + signal.SIGTERM
+    assert broker.process.wait(PATIENCE) == 0
+
+
+def test_a_private_broker_refuses_it_except_from_a_worker(account):
+    policy, path = account.write_policy(AGENT + PLAIN), account.runtime / "private.sock"
+    # As a client library starts one, but on the connection that comes to `path`.
+    private = account.start("python3", "-c", """if True:
+        import os, socket, sys
+        listener = socket.create_server(sys.argv[1], family=socket.AF_UNIX)
+        print("ready", flush=True)
+        ends = listener.accept()[0], *socket.socketpair()
+        for number, end in zip((3, 4), ends):
+            os.dup2(end.fileno(), number)
+        os.execvp("spawnd", ["spawnd", "--private", "--policy", sys.argv[2]])""", path, policy)
+    private.output.expect("ready")
+    wire = Wire(account, path)
+    _, reason, message = refusal(lambda: detach(wire, "true"))
+    assert reason == "INVALID_REQUEST" and "spawnd.socket" in message
+    script = "spawnctl wait $(spawnctl run --detach --no-workspace -p plain -- sh -c 'exit 6')"
+    command = Command(profile="agent", argv=["sh", "-c", script])
+    *_, last = stream(wire, "Exec", [ExecRequest(start=command)])
+    assert last.exited.exit_code == 6
+    private.stdin.close()
+    assert private.wait(PATIENCE) == 0
 
 
 def test_spawn_needs_no_channel_and_its_input_is_null(wire, attach):
@@ -378,7 +420,7 @@ def assert_own_alone(own, other, cleanup):
     running, ended = detach(own, SLEEPER), detach(own, "true")
     finished(own, ended)
     listed = other.call("List")
-    assert not listed.spawns and not listed.finished
+    assert ids([*listed.spawns, *listed.finished]) == []
     for spawn_id in (running, ended):
         assert_out_of_reach(other, cleanup, spawn_id)
         Attach(own, cleanup, spawn_id, mode=LOGS).rest()
