@@ -341,8 +341,8 @@ def picture(wire, attach, written):
 
 
 def test_a_screen_gets_the_modes_and_the_tail_but_no_query(wire, attach):
-    queries = (b"\x1b[6n\x1b[c\x1b[>c\x1b[?u\x1b[>q\x1b[18t\x1b[?2004$p\x1b]11;?\a\x1b]52;c;?\x1b\\"
-               b"\x1bP+q544e\x1b\\\x1b_Ga=q\x1b\\\x1bZ\x05\xc2\x9a\a")
+    queries = (b"\x1b[6n\x1b[c\x1b[>c\x1b[?u\x1b[>q\x1b[18t\x1b[?2004$p\x1b]11;?\a"
+               b"\x1b]52;c;?\x1b\\\x1bP+q544e\x1b\\\x1b_Ga=q\x1b\\\x1bZ\x05\xc2\x9a\a")
     text = "\x1b[1;38:5:2mgrün ě\x1b[m\r\n$ ".encode()
     for written, expected in (
         (queries + text + queries, text),
