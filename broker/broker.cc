@@ -2,6 +2,7 @@
 
 #include "broker/accept/acceptor.h"
 #include "broker/config.h"
+#include "sandbox/host/sandbox.h"
 
 namespace spawnd::broker {
 namespace {
@@ -79,10 +80,11 @@ Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_pat
 
 void Broker::Stop() {
   stopping.Raise();
-  // Before the spawns, since one may be stuck in a sandbox that is starting.
-  sandboxes.Close();
+  // The last steps need these, and something may have stopped them.
+  local->launcher().Resume();
+  guards.Resume();
+  // First, so that each command has its grace.
   registry.Close();
-  // Those that the last spawns made.
   sandboxes.Close();
   guards.Close();
 }

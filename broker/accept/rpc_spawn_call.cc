@@ -106,6 +106,8 @@ class RpcSpawnCall final : public SpawnCall {
     Post(frame, event, {});
   }
 
+  void Abandon(const absl::Status& why) override { link_.Finish(number_, why, nullptr); }
+
   void Finish(const absl::StatusOr<v1::Exited>& outcome) override {
     room_.reset();
     v1::SpawnEvent event;

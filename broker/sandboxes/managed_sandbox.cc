@@ -178,8 +178,11 @@ absl::Status ManagedSandbox::Cover(const policy::SpawnPlan& plan, const SharedCo
 absl::Status ManagedSandbox::StartServing(std::unique_ptr<Runtime> runtime,
                                           const ServeNested& serve_nested) {
   if (ended_) {
-    RETURN_IF_ERROR(
-        sockets_.emplace().Listen(*runtime, context_, network_.get(), serve_nested, id_));
+    const auto serve_own = [&](UniqueFd listener, Peer worker) {
+      worker.sandbox = this;
+      return serve_nested(std::move(listener), std::move(worker));
+    };
+    RETURN_IF_ERROR(sockets_.emplace().Listen(*runtime, context_, network_.get(), serve_own, id_));
   }
   const MutexLock lock(mutex_);
   if (ending_) return Stopped();

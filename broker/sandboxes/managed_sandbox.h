@@ -95,7 +95,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   bool Has(const policy::SpawnPlan& plan, const SharedCovers& covers) const;
   // Blanks the secrets of all its commands.
   std::string Blank(const std::string& text) const { return secrets_->Blank(text); }
-  // For one that is kept.
+  // For one that is kept, or has sockets.
   const Event& ended() const { return ended_.value(); }
 
   // The spawn's worker has ended. Unless the sandbox is kept, this waits for its gates' last

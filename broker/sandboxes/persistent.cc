@@ -77,8 +77,8 @@ absl::Status PlaceCovers(sandbox::LiveMounts& mounts, const std::vector<policy::
   return mounts.Cover(spec);
 }
 
-absl::Status PersistentRuntime::Build(const sandbox::SandboxSpec& spec) {
-  auto fds = sandbox::SendSpec(control_.get(), spec, UniqueFd(), 1, listeners_);
+absl::Status PersistentRuntime::Build(const sandbox::SandboxSpec& spec, const WaitContext& wait) {
+  auto fds = sandbox::SendSpec(control_.get(), spec, UniqueFd(), 1, listeners_, wait);
   if (fds.ok()) mounts_.Set(spec.identity(), std::move(fds->front()));
   return sandbox::AsRefusal(fds.status());
 }
@@ -89,19 +89,19 @@ absl::Status PersistentRuntime::Cover(const std::vector<policy::Mount>& covers) 
 }
 
 absl::StatusOr<std::unique_ptr<sandbox::Job>> PersistentRuntime::NewJob(const policy::SpawnPlan&,
-                                                                        const WaitContext&) {
+                                                                        const WaitContext& wait) {
   MutexLock lock(mutex_);
   std::unique_ptr<sandbox::WorkerJob> standby = std::move(standby_);
   lock.Unlock();
   if (standby != nullptr && standby->Waiting()) return standby;
-  auto job = sandbox::WorkerJob::Fork(control_.get(), /*last=*/!named_, cgroup_);
+  auto job = sandbox::WorkerJob::Fork(control_.get(), /*last=*/!named_, cgroup_, wait);
   RETURN_IF_ERROR(sandbox::AsRefusal(job.status()));
   return *std::move(job);
 }
 
 // Init says so at the end of each job, even of one that never ran.
 bool PersistentRuntime::HasProcesses() {
-  const auto job = sandbox::WorkerJob::Fork(control_.get(), /*last=*/false, nullptr);
+  const auto job = sandbox::WorkerJob::Fork(control_.get(), /*last=*/false, nullptr, {});
   if (job.ok()) (*job)->Kill();
   return !job.ok() || (*job)->Wait().value_or(sandbox::WorkerExit()).left_processes;
 }
@@ -109,7 +109,10 @@ bool PersistentRuntime::HasProcesses() {
 void PersistentRuntime::Prepare() {
   const MutexLock lock(mutex_);
   if (!named_ || standby_ != nullptr) return;
-  standby_ = sandbox::WorkerJob::Fork(control_.get(), /*last=*/false, cgroup_).value_or(nullptr);
+  // The next command waits for this, and init may have been stopped.
+  const WaitContext brief = WaitContext().Within(absl::Seconds(2));
+  standby_ =
+      sandbox::WorkerJob::Fork(control_.get(), /*last=*/false, cgroup_, brief).value_or(nullptr);
 }
 
 void PersistentRuntime::Stop() { shutdown(control_.get(), SHUT_WR); }

@@ -25,7 +25,7 @@ class PersistentRuntime : public Runtime {
       : control_(std::move(control)), named_(named), cgroup_(cgroup), mounts_(launcher) {}
 
   // Sends the spec, and waits until init is confined.
-  absl::Status Build(const sandbox::SandboxSpec& spec);
+  absl::Status Build(const sandbox::SandboxSpec& spec, const WaitContext& wait);
 
   UniqueFd TakeListener(const std::string& path) override { return std::move(listeners_[path]); }
   absl::StatusOr<std::unique_ptr<sandbox::Job>> NewJob(const policy::SpawnPlan& plan,

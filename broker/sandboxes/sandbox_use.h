@@ -33,6 +33,7 @@ class SandboxUse {
     return absl::OkStatus();
   }
 
+  absl::Status Confirm(const sandbox::WorkerSpec& spec) { return job_->Confirm(spec); }
   void Announce(const sandbox::WorkerSpec& spec) { job_->Announce(spec); }
 
   // The only way to start a worker, so the compiler keeps its audit record ahead of it.

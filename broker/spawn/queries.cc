@@ -106,20 +106,21 @@ absl::Status Queries::Health(const Caller& caller) const {
 absl::Status Queries::Signal(const Caller& caller, const v1::SignalRequest& request) const {
   RETURN_IF_ERROR(CheckCall(caller, request));
   if (request.has_stop_sandbox()) {
-    if (!request.spawn_id().empty() || request.signal() != 0 || request.process_group()) {
+    if (!request.spawn_id().empty() || request.signal() != 0 || request.process_group() ||
+        request.tree() || request.has_grace()) {
       return Refuse(reason::kInvalidRequest, "stop_sandbox takes no other field. Leave them out.");
     }
     return sandboxes.Stop(caller, request.stop_sandbox().profile(), request.stop_sandbox().name());
   }
   RETURN_IF_ERROR(CheckSignal(request.signal()));
+  RETURN_IF_ERROR(CheckGrace(request.grace()));
   absl::Status result =
       Refuse(reason::kUnknownSpawn, "no running spawn of yours has the id ",
              Quoted(request.spawn_id()), ". It may have ended; `spawnctl ps` lists the others.");
   const bool owner = policy::IsOwner(caller, config);
   registry.With(request.spawn_id(), [&](const SpawnRecord& spawn, Supervisor& supervisor) {
     if (!owner && !Owns(caller, spawn)) return;
-    if (supervisor.Signal(request.signal(), request.process_group()).ok())
-      result = absl::OkStatus();
+    if (supervisor.Signal(request).ok()) result = absl::OkStatus();
   });
   return result;
 }

@@ -6,6 +6,7 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "broker/spawn/supervisor.h"
 #include "proto/checks.h"
 #include "proto/constants.h"
 
@@ -124,6 +125,7 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command) {
   request.extra_fds = !command.stdio().extra_fds().empty();
   request.agent_socket = command.ssh_auth_sock();
   if (command.stdio().has_terminal()) request.term = command.stdio().terminal().term();
+  RETURN_IF_ERROR(CheckGrace(command.grace()));
   if (command.has_timeout()) request.timeout = FromProto(command.timeout());
   request.labels.insert(command.labels().begin(), command.labels().end());
   RETURN_IF_ERROR(ParseVariables(command, parsed));

@@ -13,6 +13,7 @@
 #include "broker/secrets/sources.h"
 #include "broker/spawn/describe.h"
 #include "broker/spawn/request.h"
+#include "broker/spawn/start_timer.h"
 #include "policy/model/backends.h"
 #include "policy/model/credentials.h"
 #include "policy/model/routes.h"
@@ -103,8 +104,11 @@ class Spawn {
   // The other steps.
   void Proceed() {
     const absl::StatusOr<audit::Recorded> recorded = [this]() -> absl::StatusOr<audit::Recorded> {
-      RETURN_IF_ERROR(UnlessUnwanted(Decide()));
-      RETURN_IF_ERROR(UnlessUnwanted(Acquire()));
+      const auto get_ready = [this] {
+        const absl::Status decided = UnlessUnwanted(Decide());
+        return decided.ok() ? UnlessUnwanted(Acquire()) : decided;
+      };
+      RETURN_IF_ERROR(WithinStartTimeout(*call_, get_ready));
       return Record();
     }();
     if (!recorded.ok()) return Decline(recorded.status());
@@ -224,6 +228,7 @@ class Spawn {
                     "the sandbox has no proxy. Set network.mode = \"proxy\".");
     }
     RETURN_IF_ERROR(call_->Reserve(wait_));
+    if (call_->request.command().has_start_timeout()) RETURN_IF_ERROR(use_->Confirm(worker_spec_));
     return CheckNotRevoked();
   }
 
@@ -302,7 +307,7 @@ class Spawn {
     if (ran && !IsProbe(plan())) parts_.projects.Settle(caller_.uid, entry_, true).IgnoreError();
     if (!running.ok()) return ExplainStartFailure(running.status(), *record_);
     record_->pid = running->worker.pid;
-    supervisor_.emplace(*record_, use_->sandbox(), running->job, call_->cancelled, parts_.stopping);
+    supervisor_.emplace(*record_, use_->sandbox(), running->job, *call_, parts_.stopping);
     place_->Publish({record_, call_->peer.secrets}, *supervisor_);
     // It has run, so its caller is told of an exit and not of a refusal.
     if (!CheckNotRevoked().ok()) supervisor_->Revoke();

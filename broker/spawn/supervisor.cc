@@ -6,12 +6,22 @@
 
 #include "base/daemon/log.h"
 #include "base/daemon/proto_time.h"
+#include "base/refusal.h"
 
 namespace spawnd::broker {
 namespace {
 
-// Between SIGTERM and SIGKILL at a timeout.
-constexpr absl::Duration kGrace = absl::Seconds(2);
+constexpr absl::Duration kDefaultGrace = absl::Seconds(2);
+constexpr absl::Duration kMaxGrace = absl::Minutes(5);
+// systemd gives a service 90 s to stop, and 45 s on some distributions.
+constexpr absl::Duration kMaxGraceAtStop = absl::Seconds(30);
+
+int FdOf(const Event* event) { return event != nullptr ? event->fd() : -1; }
+
+// True once.
+bool TakeRaised(const Event*& event) {
+  return event != nullptr && event->raised() && std::exchange(event, nullptr) != nullptr;
+}
 
 v1::Usage UsageOf(const sandbox::WorkerExit& end) {
   v1::Usage usage;
@@ -25,14 +35,47 @@ v1::Usage UsageOf(const sandbox::WorkerExit& end) {
 
 }  // namespace
 
+absl::Status CheckGrace(const google::protobuf::Duration& grace) {
+  if (FromProto(grace) >= absl::ZeroDuration() && FromProto(grace) <= kMaxGrace)
+    return absl::OkStatus();
+  return Refuse(reason::kInvalidRequest, "a grace of ", absl::FormatDuration(FromProto(grace)),
+                " is out of range. Give one from 0 to 5 minutes.");
+}
+
 Supervisor::Supervisor(const SpawnRecord& record, ManagedSandbox& sandbox, sandbox::Job& job,
-                       const Event& cancelled, const Event& stopping)
+                       const SpawnCall& call, const Event& stopping)
     : record_(record),
       sandbox_(sandbox),
       job_(job),
-      cancelled_(cancelled),
-      stopping_(stopping),
+      parent_(call.peer.sandbox),
+      cancelled_(&call.cancelled),
+      stopping_(&stopping),
+      orphaned_(parent_ != nullptr ? &parent_->ended() : nullptr),
+      grace_(call.request.command().has_grace() ? FromProto(call.request.command().grace())
+                                                : kDefaultGrace),
       deadline_(start_ + record.plan->timeout.value_or(absl::InfiniteDuration())) {}
+
+absl::Status Supervisor::Signal(int signal, bool process_group) {
+  v1::SignalRequest request;
+  request.set_signal(signal);
+  request.set_process_group(process_group);
+  return Signal(request);
+}
+
+absl::Status Supervisor::Signal(const v1::SignalRequest& request) {
+  sandbox::SignalRequest sent;
+  sent.set_signal(request.signal());
+  sent.set_process_group(request.process_group());
+  sent.set_tree(request.tree());
+  if (request.has_grace())
+    sent.set_grace_milliseconds(absl::ToInt64Milliseconds(FromProto(request.grace())));
+  RETURN_IF_ERROR(job_.Signal(sent));
+  if (!request.has_grace() || request.signal() == SIGSTOP) return absl::OkStatus();
+  // A stopped process could not use its grace.
+  sent.set_signal(SIGCONT);
+  sent.clear_grace_milliseconds();
+  return job_.Signal(sent);
+}
 
 void Supervisor::Revoke() {
   revoked_ = true;
@@ -45,9 +88,9 @@ absl::StatusOr<v1::Exited> Supervisor::Run(const std::optional<Side>& side) {
   while (!killed_ && !Step(side)) {
   }
   const absl::StatusOr<sandbox::WorkerExit> end = job_.Wait();
-  // It may have obeyed SIGTERM where others in its group did not.
-  if (cause_ == v1::Exited::CAUSE_TIMEOUT && sandbox_.named()) {
-    job_.Signal(SIGKILL, /*process_group=*/true).IgnoreError();
+  // It may have exited by itself just before the signal, and left processes.
+  if (cause_ != v1::Exited::CAUSE_FINISHED && sandbox_.named()) {
+    Signal(SIGKILL, /*process_group=*/true).IgnoreError();
   }
 
   // With its sandbox lost, all that is known is that everything was killed.
@@ -72,6 +115,7 @@ absl::StatusOr<v1::Exited> Supervisor::Run(const std::optional<Side>& side) {
 v1::Exited::Cause Supervisor::CauseOf(const v1::Exited& exited, const absl::Status& lost) const {
   const Ending ending = exited.signal() == SIGKILL ? sandbox_.ending().value_or(Ending::kFinished)
                                                    : Ending::kFinished;
+  if (cause_ == v1::Exited::CAUSE_CANCELLED) return cause_;
   if (ending == Ending::kRevoked || (revoked_ && exited.signal() == SIGKILL)) {
     return v1::Exited::CAUSE_REVOKED;
   }
@@ -89,37 +133,47 @@ v1::Exited::Cause Supervisor::CauseOf(const v1::Exited& exited, const absl::Stat
 
 bool Supervisor::Step(const std::optional<Side>& side) {
   pollfd fds[] = {{job_.exit_fd(), POLLIN},
-                  {cancelled_.fd(), POLLIN},
-                  {stopping_.fd(), POLLIN},
-                  {side ? side->fd : -1, POLLIN}};
+                  {side ? side->fd : -1, POLLIN},
+                  {FdOf(cancelled_), POLLIN},
+                  {FdOf(stopping_), POLLIN},
+                  {FdOf(orphaned_), POLLIN}};
   const bool waited = PollUntil(fds, deadline_).ok();
   if (waited && fds[0].revents != 0) return true;
   if (!waited) {
-    Kill(v1::Exited::CAUSE_SANDBOX_LOST);
-  } else if (stopping_.raised()) {
-    Kill(v1::Exited::CAUSE_SHUTDOWN);
-  } else if (cancelled_.raised()) {
-    Kill(v1::Exited::CAUSE_CANCELLED);
+    End(v1::Exited::CAUSE_SANDBOX_LOST, absl::ZeroDuration());
+  } else if (TakeRaised(stopping_)) {
+    End(v1::Exited::CAUSE_SHUTDOWN, kMaxGraceAtStop);
+  } else if (TakeRaised(orphaned_)) {
+    // A worker must not outlast its own end through a child's grace.
+    const std::optional<Ending> why = parent_->ending();
+    if (why == Ending::kRevoked) Revoke();
+    const bool at_once = why == Ending::kRevoked || why == Ending::kStopped;
+    End(v1::Exited::CAUSE_CANCELLED, at_once ? absl::ZeroDuration() : kDefaultGrace);
+  } else if (TakeRaised(cancelled_)) {
+    End(v1::Exited::CAUSE_CANCELLED);
   } else if (MonotonicNow() >= deadline_) {
-    OnDeadline();
-  } else if (side && fds[3].revents != 0) {
+    End(v1::Exited::CAUSE_TIMEOUT,
+        cause_ == v1::Exited::CAUSE_FINISHED ? grace_ : absl::ZeroDuration());
+  } else if (side && fds[1].revents != 0) {
     side_failure_ = side->work();
-    if (!side_failure_.ok()) Kill(v1::Exited::CAUSE_STOPPED);
+    if (!side_failure_.ok()) End(v1::Exited::CAUSE_STOPPED, absl::ZeroDuration());
   }
   return false;
 }
 
-void Supervisor::OnDeadline() {
-  if (cause_ == v1::Exited::CAUSE_TIMEOUT) return Kill(cause_);
-  cause_ = v1::Exited::CAUSE_TIMEOUT;
-  deadline_ = MonotonicNow() + kGrace;
-  job_.Signal(SIGTERM, /*process_group=*/true).IgnoreError();
-}
-
-void Supervisor::Kill(v1::Exited::Cause cause) {
-  if (cause_ == v1::Exited::CAUSE_FINISHED) cause_ = cause;
-  killed_ = true;
-  job_.Kill();
+// A second cause sends no second SIGTERM, and can only shorten the grace.
+void Supervisor::End(v1::Exited::Cause cause, absl::Duration most) {
+  const absl::Duration grace = std::min(grace_, most);
+  const bool first = cause_ == v1::Exited::CAUSE_FINISHED;
+  if (first) cause_ = cause;
+  deadline_ = std::min(first ? absl::InfiniteFuture() : deadline_, MonotonicNow() + grace);
+  killed_ = grace == absl::ZeroDuration();
+  if (killed_) return job_.Kill();
+  v1::SignalRequest request;
+  request.set_signal(SIGTERM);
+  request.set_tree(true);
+  ToProto(grace, request.mutable_grace());
+  if (first) Signal(request).IgnoreError();
 }
 
 }  // namespace spawnd::broker

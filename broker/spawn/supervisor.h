@@ -4,12 +4,15 @@
 #include <optional>
 
 #include "broker/sandboxes/managed_sandbox.h"
+#include "broker/spawn/spawn_call.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
 
-// Looks after one worker while it runs, and ends it when its time is up, its caller goes or the
-// broker stops.
+absl::Status CheckGrace(const google::protobuf::Duration& grace);
+
+// Looks after one worker while it runs. When its time is up, its caller goes or the broker stops,
+// the command's tree gets SIGTERM, and SIGKILL after its grace.
 class Supervisor {
  public:
   // Work to be done on the supervisor's thread, whenever `fd` is readable while the worker runs.
@@ -18,12 +21,13 @@ class Supervisor {
     std::function<absl::Status()> work;
   };
 
-  // The worker has just started.
+  // The worker has just started, and `call` still has its request.
   Supervisor(const SpawnRecord& record, ManagedSandbox& sandbox, sandbox::Job& job,
-             const Event& cancelled, const Event& stopping);
+             const SpawnCall& call, const Event& stopping);
 
-  // These two never block, and are for other threads.
-  absl::Status Signal(int signal, bool process_group) { return job_.Signal(signal, process_group); }
+  // These three never block, and are for other threads.
+  absl::Status Signal(int signal, bool process_group);
+  absl::Status Signal(const v1::SignalRequest& request);
   void Revoke();
 
   // Returns when the worker has ended. If the side's work fails, the worker is killed, and that
@@ -41,16 +45,19 @@ class Supervisor {
   // Returns whether the worker has ended.
   bool Step(const std::optional<Side>& side);
   v1::Exited::Cause CauseOf(const v1::Exited& exited, const absl::Status& lost) const;
-  void OnDeadline();
-  void Kill(v1::Exited::Cause cause);
+  void End(v1::Exited::Cause cause, absl::Duration most = absl::InfiniteDuration());
 
   const SpawnRecord& record_;
   ManagedSandbox& sandbox_;
   sandbox::Job& job_;
-  const Event& cancelled_;
-  const Event& stopping_;
+  const ManagedSandbox* const parent_;
+  // Each is null once it has been acted on.
+  const Event* cancelled_;
+  const Event* stopping_;
+  const Event* orphaned_;
+  const absl::Duration grace_;
   const absl::Time start_ = MonotonicNow();
-  absl::Time deadline_;
+  absl::Time deadline_;  // Of its timeout, and then of its grace.
   std::atomic<bool> revoked_ = false;
   v1::Exited::Cause cause_ = v1::Exited::CAUSE_FINISHED;
   bool killed_ = false;

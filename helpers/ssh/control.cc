@@ -4,12 +4,26 @@
 #include <sys/socket.h>
 
 #include "absl/cleanup/cleanup.h"
+#include "base/ipc/frame.h"
 #include "base/status.h"
 #include "helpers/ssh/ssh.pb.h"
 #include "helpers/ssh/streams.h"
 
 namespace spawnd::remote {
 namespace {
+
+constexpr size_t kMaxUpdateBytes = 16;
+
+absl::Time grace_end = absl::InfiniteFuture();
+
+absl::StatusOr<Update> ReceiveUpdate() {
+  absl::StatusOr<Update> update = ReceiveMessage<Update>(BROKER, kMaxUpdateBytes);
+  if (update.ok() && update->has_grace_milliseconds()) {
+    grace_end =
+        std::min(grace_end, MonotonicNow() + absl::Milliseconds(update->grace_milliseconds()));
+  }
+  return update;
+}
 
 absl::Status ConnectionLost() { return absl::UnavailableError("the connection was lost"); }
 
@@ -22,7 +36,22 @@ bool LockReplies(short type) {
 
 }  // namespace
 
-bool KillWanted() { return IsReady({BROKER, POLLRDHUP}); }
+absl::Time GraceEnd() {
+  while (IsReady({BROKER, POLLIN}) && ReceiveUpdate().ok()) {
+  }
+  return grace_end;
+}
+
+bool KillWanted() { return IsReady({BROKER, POLLRDHUP}) || MonotonicNow() >= GraceEnd(); }
+
+std::optional<uint64_t> BytesWritten() {
+  Report question;
+  question.set_wants_count(true);
+  if (!SendMessage(BROKER, question).ok()) return std::nullopt;
+  absl::StatusOr<Update> answer = ReceiveUpdate();
+  while (answer.ok() && answer->has_grace_milliseconds()) answer = ReceiveUpdate();
+  return answer.ok() && answer->has_bytes() ? std::optional(answer->bytes()) : std::nullopt;
+}
 
 absl::Status Order(const std::string& order) {
   const std::string line = order + "\n";

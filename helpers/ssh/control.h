@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -8,8 +9,13 @@
 // A command's use of its connection's control shell. ControlCommand() lists the orders.
 namespace spawnd::remote {
 
-// Whether the broker wants the command killed, or has gone.
+// Whether the broker wants the command killed or has gone, or the command's grace is over.
 bool KillWanted();
+// When its grace is over. Infinite unless it has been told to end.
+absl::Time GraceEnd();
+// How many bytes ssh has written, for all sessions. Landlock keeps this process from reading that
+// in /proc.
+std::optional<uint64_t> BytesWritten();
 
 // Never blocks. After an error, the broker must close the connection.
 absl::Status Order(const std::string& order);

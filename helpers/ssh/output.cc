@@ -1,6 +1,6 @@
 #include "helpers/ssh/output.h"
 
-#include "base/ipc/frame.h"
+#include "base/ipc/socket.h"
 #include "helpers/ssh/ssh.pb.h"
 #include "helpers/ssh/streams.h"
 
@@ -14,7 +14,6 @@ constexpr size_t kMaxBacklogBytes = 4 << 20;
 constexpr size_t kPacketBytes = 32 << 10;
 // More than a round trip itself makes ssh write, and less than a full packet.
 constexpr uint64_t kRoundTripBytes = 2048;
-constexpr size_t kMaxCountBytes = 16;
 
 // An output stream that the caller has not made room in, or -1.
 int FirstFull() {
@@ -22,15 +21,6 @@ int FirstFull() {
     if (!IsReady({stream, POLLOUT})) return stream;
   }
   return -1;
-}
-
-// By ssh, for all sessions. Landlock keeps this process from reading that in /proc.
-std::optional<uint64_t> BytesWritten() {
-  Report question;
-  question.set_wants_count(true);
-  if (!SendMessage(BROKER, question).ok()) return std::nullopt;
-  const absl::StatusOr<Count> count = ReceiveMessage<Count>(BROKER, kMaxCountBytes);
-  return count.ok() && count->has_bytes() ? std::optional(count->bytes()) : std::nullopt;
 }
 
 }  // namespace

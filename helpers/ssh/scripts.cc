@@ -16,15 +16,37 @@ constexpr const char* kAccountVariables[] = {"HOME", "USER", "LOGNAME",      "SH
 // The next two pass through the login shell, which may be csh or fish, as one quoted line. So they
 // have no single quote, backslash or comment, and "!" only before a space.
 constexpr char kControl[] = R"sh(
-trap "" HUP PIPE; exec 2>/dev/null; kept=; started=;
+trap "" HUP PIPE; exec 2>/dev/null; kept=; started=; marks=;
+marked() {
+  found=; skipped=" $2 $3 ";
+  for file in $(grep -l "^Max file locks .* $1 " /proc/[0-9]*/limits); do
+    file=${file%/limits}; stat=;
+    while read -r line; do stat=$line; done <$file/stat;
+    set -- ${stat##*) };
+    case $1$skipped in Z*|*" $3 "*) ;; *) found="$found ${file#/proc/}";; esac;
+  done;
+  [ -n "$found" ];
+};
+forget() { all=$marks; marks=; for mark in $all; do [ $mark = $1 ] || marks="$marks $mark"; done; };
+purge() { for round in 1 2 3 4 5 6 7 8; do marked $1 || break; kill -s KILL $found; done; };
+tree() {
+  marked $2 $3 $4;
+  kill -s $1 -- -$3; [ $3 = $4 ] || kill -s $1 -- -$4;
+  for id in $found; do kill -s $1 $id; done;
+  case $1 in KILL) [ -z "$found" ] || purge $2; forget $2;; esac;
+};
 echo "$0 ready";
 while read -r order a b; do
   case $order in
     keep) kept="$kept $a"; started="$started $b";;
+    mark) marks="$marks $a";;
+    forget) forget $a;;
+    tree) tree $a $b;;
     kill) for id in $b; do kill -s $a -- $id && break; done;;
     look*)
       how=no; [ "$b" = started ] && b=$started;
       for id in $b; do
+        case $id in m*) [ $how = no ] && marked ${id#m} && how=yes; continue;; esac;
         kill -s 0 -- -$id || continue;
         states=RD; [ $a = busy ] || states="^Z ";
         table=$(ps -A -o pgid= -o stat=) || table="$id S";
@@ -43,7 +65,8 @@ while read -r order a b; do
     for id in $all; do case "$kept " in *" $id "*) started="$started $id";; esac; done;;
   esac;
 done;
-for id in $kept; do kill -s KILL -- -$id; done
+for id in $kept; do kill -s KILL -- -$id; done;
+for mark in $marks; do purge $mark; done
 )sh";
 
 // The worker runs in the foreground, since "&" would have it ignore SIGINT and SIGQUIT. The shells
@@ -128,6 +151,9 @@ std::string JobCommand(const std::string& tag, bool terminal) {
 
 std::string StartScript(const std::string& tag, const Setup& setup, const Start& start) {
   std::string script = absl::StrReplaceAll(kStart, {{"@TAG@", tag}});
+  // The option is -x in bash, and -w in dash. Only Linux shows the limit, and ignores it.
+  absl::StrAppend(&script, "[ -r /proc/self/limits ] && { ulimit -x ", setup.mark(),
+                  " || ulimit -w ", setup.mark(), "; }\n");
   if (setup.terminal()) script += "stty echo icanon isig iexten icrnl ixon opost\n";
   script += setup.agent() ? "[ -S \"$SSH_AUTH_SOCK\" ] || refuse agent\n" : "unset SSH_AUTH_SOCK\n";
 

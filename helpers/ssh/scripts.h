@@ -12,8 +12,11 @@ namespace spawnd::remote {
 //   keep GROUP [GROUP...]   Kill the first process group when the orders end. The others are those
 //                           of a command that has started; "look" takes the word "started" for
 //                           them.
+//   mark MARK, forget MARK  Kill what has this mark when the orders end, or no longer.
+//   tree SIGNAL MARK GROUP GROUP  Signal these groups, and each other process that has the mark.
 //   kill SIGNAL ID [ID]     Signal a process or -GROUP, or failing that the second.
 //   lookID any|busy GROUP...  Say "lookID yes" if these have a process, or one at work, else "no".
+//                           mMARK in place of a group stands for the processes that have it.
 //   endID WITNESS GROUP...  Kill these. Say "endID signal" if the witness was alive, else "exit".
 std::string ControlCommand(const std::string& tag);
 

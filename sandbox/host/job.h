@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "base/secret.h"
+#include "sandbox/init/messages/control.pb.h"
 #include "sandbox/init/messages/spec.pb.h"
 #include "spawnd/unique_fd.h"
 
@@ -41,6 +42,10 @@ class Job {
  public:
   virtual ~Job() = default;
 
+  // Waits until the place where it will run has just answered, so that Run() is not likely to
+  // stall.
+  virtual absl::Status Confirm(const WorkerSpec& /*spec*/) { return absl::OkStatus(); }
+
   // Lets it open its directory and streams meanwhile. Nothing runs before Run(), which must be
   // given the same `spec`, and reports any failure.
   virtual void Announce(const WorkerSpec& /*spec*/) {}
@@ -51,8 +56,8 @@ class Job {
   virtual absl::StatusOr<Worker> Run(const WorkerSpec& spec, const Secret& environment) = 0;
 
   // These two never block, and may be called from any thread.
-  virtual absl::Status Signal(int signal, bool process_group) = 0;
-  // Kills the worker and what ends with it. The exit is still reported.
+  virtual absl::Status Signal(const SignalRequest& request) = 0;
+  // Kills the command's whole tree. The exit is still reported.
   virtual void Kill() = 0;
 
   // Readable when Wait() will not block for long.

@@ -1,6 +1,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <csignal>
+
 #include "base/daemon/programs.h"
 #include "base/ipc/frame.h"
 #include "base/ipc/process.h"
@@ -12,6 +14,9 @@
 
 namespace spawnd::sandbox {
 namespace {
+
+// It answers within milliseconds, unless something has stopped it.
+constexpr int kLauncherSeconds = 10;
 
 LaunchRequest RequestFor(const SandboxSpec& spec) {
   LaunchRequest request;
@@ -30,8 +35,16 @@ struct Launcher::Instance {
   UniqueFd socket;
   Mutex sending;  // Keeps each request whole.
 
+  // Running sandboxes do not need it, and the next request starts another.
+  absl::Status GiveUp() const {
+    kill(process.pid(), SIGKILL);
+    return absl::DeadlineExceededError(
+        "spawnd-launcher does not answer. Something had stopped it, so it was ended. Try again.");
+  }
+
   // Returns an init that is waiting for its spec, or null if the launcher has ended.
-  absl::StatusOr<std::unique_ptr<Init>> Fork(const LaunchRequest& request, const UniqueFd& cgroup) {
+  absl::StatusOr<std::unique_ptr<Init>> Fork(const LaunchRequest& request, const UniqueFd& cgroup,
+                                             const WaitContext& wait) {
     ASSIGN_OR_RETURN(auto control, SocketPair());
     std::vector<int> attached = {control.second.get()};
     if (cgroup.valid()) attached.push_back(cgroup.get());
@@ -42,11 +55,13 @@ struct Launcher::Instance {
     }
     control.second.Reset();
     // After its greeting, the launcher's socket is readable only when it has ended.
-    if (!sent.ok() && !IsReady({socket.get(), POLLIN})) return sent;
+    if (!sent.ok() && !IsReady({socket.get(), POLLIN}))
+      return IsReady({socket.get(), POLLOUT}) ? sent : GiveUp();
 
     // If the launcher dies just after forking, init keeps the control socket open and says nothing.
     pollfd events[] = {{control.first.get(), POLLIN}, {socket.get(), POLLIN}};
-    RETURN_IF_ERROR(Check(TEMP_FAILURE_RETRY(poll(events, 2, -1)), "cannot wait for the launcher"));
+    RETURN_IF_ERROR(wait.Poll(events, absl::Seconds(kLauncherSeconds)));
+    if (events[0].revents == 0 && events[1].revents == 0) return GiveUp();
     std::vector<UniqueFd> fds;
     if (events[0].revents == 0) return nullptr;
     const absl::StatusOr<Report> answer = ReceiveReport(control.first.get(), &fds);
@@ -64,7 +79,14 @@ absl::StatusOr<std::unique_ptr<Launcher>> Launcher::Start(std::string program) {
   return launcher;
 }
 
+void Launcher::Resume() {
+  const MutexLock lock(mutex_);
+  // Each init stays in the launcher's process group.
+  if (instance_ != nullptr) kill(-instance_->process.pid(), SIGCONT);
+}
+
 Launcher::~Launcher() {
+  Resume();
   if (instance_ == nullptr) return;
   instance_->socket.Reset();
   instance_->process.Wait();
@@ -77,6 +99,7 @@ absl::StatusOr<std::shared_ptr<Launcher::Instance>> Launcher::Running(const Inst
   auto instance = std::make_shared<Instance>();
   ASSIGN_OR_RETURN(auto ends, SocketPair());
   instance->socket = std::move(ends.first);
+  RETURN_IF_ERROR(LimitWaiting(instance->socket.get(), kLauncherSeconds));
   std::vector<int> fds(kLauncherSocket, -1);
   fds.push_back(ends.second.get());
   ASSIGN_OR_RETURN(instance->process, StartProgram({.argv = {program_}, .fds = fds}));
@@ -90,14 +113,14 @@ absl::StatusOr<std::shared_ptr<Launcher::Instance>> Launcher::Running(const Inst
   return instance;
 }
 
-absl::StatusOr<std::unique_ptr<Init>> Launcher::Fork(const SandboxSpec& spec,
-                                                     const Cgroup* cgroup) {
+absl::StatusOr<std::unique_ptr<Init>> Launcher::Fork(const SandboxSpec& spec, const Cgroup* cgroup,
+                                                     const WaitContext& wait) {
   ASSIGN_OR_RETURN(const UniqueFd inside, cgroup != nullptr ? cgroup->OpenInside() : UniqueFd());
   const LaunchRequest request = RequestFor(spec);
   std::shared_ptr<Instance> instance;
   for (int attempt = 0; attempt < 2; ++attempt) {
     ASSIGN_OR_RETURN(instance, Running(instance.get()));
-    ASSIGN_OR_RETURN(std::unique_ptr<Init> init, instance->Fork(request, inside));
+    ASSIGN_OR_RETURN(std::unique_ptr<Init> init, instance->Fork(request, inside, wait));
     if (init != nullptr) return init;
   }
   return absl::UnavailableError(
@@ -128,18 +151,20 @@ absl::Status LiveMounts::Cover(const SandboxSpec& covers) {
 }
 
 absl::StatusOr<std::unique_ptr<Init>> Launcher::StartInit(const SandboxSpec& spec,
-                                                          std::unique_ptr<Cgroup> cgroup) {
-  absl::StatusOr<std::unique_ptr<Init>> init = Fork(spec, cgroup.get());
+                                                          std::unique_ptr<Cgroup> cgroup,
+                                                          const WaitContext& wait) {
+  absl::StatusOr<std::unique_ptr<Init>> init = Fork(spec, cgroup.get(), wait);
   RETURN_IF_ERROR(AsRefusal(init.status()));
   (*init)->cgroup = std::move(cgroup);
   return init;
 }
 
 absl::StatusOr<std::unique_ptr<Sandbox>> Launcher::Launch(const SandboxSpec& spec,
-                                                          std::unique_ptr<Cgroup> cgroup) {
-  ASSIGN_OR_RETURN(std::unique_ptr<Init> init, StartInit(spec, std::move(cgroup)));
+                                                          std::unique_ptr<Cgroup> cgroup,
+                                                          const WaitContext& wait) {
+  ASSIGN_OR_RETURN(std::unique_ptr<Init> init, StartInit(spec, std::move(cgroup), wait));
   std::unique_ptr<Sandbox> sandbox(new Sandbox(std::move(init), *this));
-  RETURN_IF_ERROR(AsRefusal(sandbox->Build(spec)));
+  RETURN_IF_ERROR(AsRefusal(sandbox->Build(spec, wait)));
   return sandbox;
 }
 

@@ -27,10 +27,10 @@ Sandbox::Sandbox(std::unique_ptr<Init> init, Launcher& launcher)
       init_(std::move(init)),
       mounts_(launcher) {}
 
-absl::Status Sandbox::Build(const SandboxSpec& spec) {
+absl::Status Sandbox::Build(const SandboxSpec& spec, const WaitContext& wait) {
   ASSIGN_OR_RETURN(UniqueFd workers_end, OpenWorkerSocket());
   ASSIGN_OR_RETURN(std::vector<UniqueFd> fds,
-                   SendSpec(exit_fd(), spec, std::move(workers_end), 2, listeners_));
+                   SendSpec(exit_fd(), spec, std::move(workers_end), 2, listeners_, wait));
   mounts_.Set(spec.identity(), std::move(fds[1]));
   return Identify(std::move(fds[0]));
 }

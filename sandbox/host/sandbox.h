@@ -76,7 +76,7 @@ class Sandbox final : public WorkerJob {
   friend class Launcher;
 
   Sandbox(std::unique_ptr<Init> init, Launcher& launcher);
-  absl::Status Build(const SandboxSpec& spec);
+  absl::Status Build(const SandboxSpec& spec, const WaitContext& wait);
 
   const std::unique_ptr<Init> init_;
   LiveMounts mounts_;  // Goes before `init_`, so that freeing the namespace falls to init.
@@ -95,11 +95,16 @@ class Launcher {
   // Builds a sandbox, in `cgroup` if there is one. A step that fails is a SANDBOX_FAILED refusal
   // naming the step and the fix.
   absl::StatusOr<std::unique_ptr<Sandbox>> Launch(const SandboxSpec& spec,
-                                                  std::unique_ptr<Cgroup> cgroup = nullptr);
+                                                  std::unique_ptr<Cgroup> cgroup = nullptr,
+                                                  const WaitContext& wait = {});
 
   // The first half of Launch(): an init that is waiting for `spec`.
   absl::StatusOr<std::unique_ptr<Init>> StartInit(const SandboxSpec& spec,
-                                                  std::unique_ptr<Cgroup> cgroup);
+                                                  std::unique_ptr<Cgroup> cgroup,
+                                                  const WaitContext& wait);
+
+  // Continues the launcher and its inits, in case something has stopped them.
+  void Resume();
 
  private:
   friend class LiveMounts;
@@ -108,7 +113,8 @@ class Launcher {
   explicit Launcher(std::string program) : program_(std::move(program)) {}
   // The current instance, or a new one if that is `ended`.
   absl::StatusOr<std::shared_ptr<Instance>> Running(const Instance* ended);
-  absl::StatusOr<std::unique_ptr<Init>> Fork(const SandboxSpec& spec, const Cgroup* cgroup);
+  absl::StatusOr<std::unique_ptr<Init>> Fork(const SandboxSpec& spec, const Cgroup* cgroup,
+                                             const WaitContext& wait);
 
   const std::string program_;
   Mutex mutex_;

@@ -39,11 +39,12 @@ absl::StatusOr<pid_t> PidOf(int pidfd) {
 // The descriptors in the answer to a request. A peer that failed early has stopped reading, and its
 // report says more than the failure to send.
 absl::StatusOr<std::vector<UniqueFd>> Answer(int socket, const absl::Status& sent, size_t count,
-                                             short awaited = POLLIN) {
+                                             const WaitContext& wait = {}, short awaited = POLLIN) {
   if (!sent.ok()) shutdown(socket, SHUT_WR);
   // poll, because a blocked read is woken whenever the peer reads, which slows the peer.
-  pollfd answered = {socket, awaited};
-  if (TEMP_FAILURE_RETRY(poll(&answered, 1, kSetUpSeconds * 1000)) == 0) {
+  pollfd answered[] = {{socket, awaited}};
+  RETURN_IF_ERROR(wait.Poll(answered, absl::Seconds(kSetUpSeconds)));
+  if (answered[0].revents == 0) {
     return absl::DeadlineExceededError("the sandbox does not answer. Something has stopped it.");
   }
   std::vector<UniqueFd> fds;
@@ -90,7 +91,7 @@ absl::Status Start(int socket, absl::Status sent, const WorkerSpec& spec, const 
   const std::vector<UniqueFd*> slots = Slots(spec, worker);
   // A successful execve closes the socket, and a failure is followed by an exit.
   ASSIGN_OR_RETURN(std::vector<UniqueFd> fds,
-                   Answer(socket, sent, slots.size(), changes ? POLLIN : POLLRDHUP));
+                   Answer(socket, sent, slots.size(), {}, changes ? POLLIN : POLLRDHUP));
   for (size_t i = 0; i < slots.size(); ++i) *slots[i] = std::move(fds[i]);
   if (changes) {
     const absl::StatusOr<pid_t> pid = PidOf(worker.pidfd.get());
@@ -115,12 +116,13 @@ absl::Status LimitWaiting(int socket, int seconds) {
 
 absl::StatusOr<std::vector<UniqueFd>> SendSpec(int control, const SandboxSpec& spec,
                                                UniqueFd attached, size_t leading,
-                                               Listeners& listeners) {
+                                               Listeners& listeners, const WaitContext& wait) {
   RETURN_IF_ERROR(LimitWaiting(control, kSetUpSeconds));
   const absl::Status sent =
       attached.valid() ? SendMessage(control, spec, {attached.get()}) : SendMessage(control, spec);
   attached.Reset();
-  ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, Answer(control, sent, leading + spec.listen_size()));
+  ASSIGN_OR_RETURN(std::vector<UniqueFd> fds,
+                   Answer(control, sent, leading + spec.listen_size(), wait));
   for (int i = 0; i < spec.listen_size(); ++i) {
     listeners[spec.listen(i)] = std::move(fds[leading + i]);
   }
@@ -129,7 +131,8 @@ absl::StatusOr<std::vector<UniqueFd>> SendSpec(int control, const SandboxSpec& s
 }
 
 absl::StatusOr<std::unique_ptr<WorkerJob>> WorkerJob::Fork(int control, bool last,
-                                                           const Cgroup* cgroup) {
+                                                           const Cgroup* cgroup,
+                                                           const WaitContext& wait) {
   ASSIGN_OR_RETURN(auto ends, SocketPair());
   const int socket = ends.first.get();
   RETURN_IF_ERROR(LimitWaiting(socket, kSetUpSeconds));
@@ -141,7 +144,7 @@ absl::StatusOr<std::unique_ptr<WorkerJob>> WorkerJob::Fork(int control, bool las
   const absl::Status sent = SendMessage(control, request, {ends.second.get(), workers_end.get()});
   ends.second.Reset();
   workers_end.Reset();
-  ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, Answer(socket, sent, 1));
+  ASSIGN_OR_RETURN(std::vector<UniqueFd> fds, Answer(socket, sent, 1, wait));
   RETURN_IF_ERROR(job->Identify(std::move(fds[0])));
   return job;
 }
@@ -197,13 +200,7 @@ absl::StatusOr<Worker> WorkerJob::Run(const WorkerSpec& spec, const Secret& envi
   return worker;
 }
 
-absl::Status WorkerJob::Signal(int signal, bool process_group) {
-  if (signal < 1 || signal >= NSIG) {
-    return Refuse(reason::kInvalidRequest, "there is no signal ", signal);
-  }
-  SignalRequest request;
-  request.set_signal(signal);
-  request.set_process_group(process_group);
+absl::Status WorkerJob::Signal(const SignalRequest& request) {
   // A frame this small is sent whole or not at all, so threads need no lock.
   return SendMessage(control_.get(), request, {}, MSG_DONTWAIT);
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/daemon/wait.h"
 #include "sandbox/host/cgroups.h"
 #include "sandbox/host/job.h"
 
@@ -19,7 +20,7 @@ absl::Status LimitWaiting(int socket, int seconds);
 // answer. `attached`, if valid, is sent with the spec.
 absl::StatusOr<std::vector<UniqueFd>> SendSpec(int control, const SandboxSpec& spec,
                                                UniqueFd attached, size_t leading,
-                                               Listeners& listeners);
+                                               Listeners& listeners, const WaitContext& wait);
 
 // The broker's side of a worker that an init has forked.
 class WorkerJob : public Job {
@@ -27,11 +28,12 @@ class WorkerJob : public Job {
   // Has the persistent init at `control` fork one. With `last`, the sandbox ends with it. `cgroup`
   // is the sandbox's, or null.
   static absl::StatusOr<std::unique_ptr<WorkerJob>> Fork(int control, bool last,
-                                                         const Cgroup* cgroup);
+                                                         const Cgroup* cgroup,
+                                                         const WaitContext& wait);
 
   void Announce(const WorkerSpec& spec) override;
   absl::StatusOr<Worker> Run(const WorkerSpec& spec, const Secret& environment) override;
-  absl::Status Signal(int signal, bool process_group) override;
+  absl::Status Signal(const SignalRequest& request) override;
   void Kill() override;
   int exit_fd() const override { return control_.get(); }
   absl::StatusOr<WorkerExit> Wait() override;

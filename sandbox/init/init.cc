@@ -50,7 +50,7 @@ bool Reap(RunningCommand& command, int flags) {
 void Supervise(int control, int children, RunningCommand& command) {
   pollfd events[] = {{control, POLLIN}, {children, POLLIN}};
   while (!command.Over()) {
-    const int pause = command.worker_ended() ? RunningCommand::kLookMilliseconds : -1;
+    const int pause = command.ending() ? RunningCommand::kLookMilliseconds : -1;
     if (TEMP_FAILURE_RETRY(poll(events, 2, pause)) < 0) break;
     if (events[1].revents != 0) {
       signalfd_siginfo ignored;
@@ -60,7 +60,7 @@ void Supervise(int control, int children, RunningCommand& command) {
     if (events[0].revents != 0) {
       const auto request = ReceiveMessage<SignalRequest>(control, kMaxControlBytes);
       if (!request.ok()) break;
-      command.Signal(request->signal(), request->process_group());
+      command.Signal(*request);
     }
   }
 }
@@ -136,8 +136,8 @@ absl::StatusOr<std::string> CompileInitFilter() {
                         "munmap", "poll", "ppoll", "read", "recvmsg", "restart_syscall", "sendmsg",
                         "wait4", "waitid",
                         // To see in /proc whether leftover processes are at work.
-                        "clock_gettime", "fcntl", "fstat", "getdents64", "newfstatat", "openat",
-                        "openat2", "readlinkat"});
+                        "clock_gettime", "fcntl", "fstat", "getdents64", "getpgid", "newfstatat",
+                        "openat", "openat2", "readlinkat"});
 }
 
 absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std::string& filter) {

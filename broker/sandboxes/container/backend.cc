@@ -113,7 +113,7 @@ class ContainerBackend : public Backend {
     auto runtime = std::make_unique<ContainerRuntime>(local_->launcher(), *std::move(control),
                                                       !plan.sandbox.empty(), container, remover_);
     RETURN_IF_ERROR(sandbox::AsRefusal(sent));
-    RETURN_IF_ERROR(runtime->Build(spec));
+    RETURN_IF_ERROR(runtime->Build(spec, wait));
     return runtime;
   }
 

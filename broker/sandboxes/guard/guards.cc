@@ -74,6 +74,13 @@ void Guards::EndIdle() {
   changed_.SignalAll();
 }
 
+void Guards::Resume() {
+  MutexLock lock(mutex_);
+  const std::map<std::string, Entry> helpers = helpers_;
+  lock.Unlock();
+  for (const auto& [key, entry] : helpers) entry.helper->Resume();
+}
+
 void Guards::Close() {
   std::map<std::string, Entry> helpers;
   MutexLock lock(mutex_);

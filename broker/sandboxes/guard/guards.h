@@ -37,6 +37,8 @@ class Guards {
   absl::StatusOr<git::Settings> StoredSettings(const std::string& name) const;
 
   void EndIdle();
+  // Continues each helper that something has stopped.
+  void Resume();
   // Waits for the lingering sessions, whose sandboxes must be ending, and ends the helpers.
   void Close();
 

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <csignal>
+
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "base/digest/digest.h"
@@ -97,6 +99,14 @@ absl::StatusOr<UniqueFd> GuardHelper::Open(const git::Begin& begin) {
     RETURN_IF_ERROR(SendMessage(control_.get(), begin, {ends.second.get()}));
   }
   return std::move(ends.first);
+}
+
+void GuardHelper::Resume() {
+  sandbox::SignalRequest request;
+  request.set_signal(SIGCONT);
+  request.set_tree(true);
+  const MutexLock lock(starting_);
+  if (sandbox_ != nullptr) sandbox_->Signal(request).IgnoreError();
 }
 
 void GuardHelper::Kill() {

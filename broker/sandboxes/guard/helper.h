@@ -24,6 +24,8 @@ class GuardHelper {
   absl::StatusOr<UniqueFd> Open(const git::Begin& begin);
   // For one that does not answer.
   void Kill();
+  // Continues it, in case something has stopped it.
+  void Resume();
 
   // The latest that it has sent, or null.
   SharedCovers covers() const;

@@ -21,7 +21,9 @@ class OnlyJob final : public sandbox::Job {
                                       const Secret& environment) override {
     return sandbox_.Run(spec, environment);
   }
-  absl::Status Signal(int signal, bool group) override { return sandbox_.Signal(signal, group); }
+  absl::Status Signal(const sandbox::SignalRequest& request) override {
+    return sandbox_.Signal(request);
+  }
   void Kill() override { sandbox_.Kill(); }
   int exit_fd() const override { return sandbox_.exit_fd(); }
   absl::StatusOr<sandbox::WorkerExit> Wait() override { return sandbox_.Wait(); }
@@ -97,26 +99,26 @@ absl::StatusOr<std::unique_ptr<sandbox::Cgroup>> LocalBackend::CgroupFor(
 }
 
 absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> LocalBackend::Launch(
-    const std::string& id, const policy::SpawnPlan& plan) {
+    const std::string& id, const policy::SpawnPlan& plan, const WaitContext& wait) {
   ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, LocalSpec(plan, /*persistent=*/false));
   ASSIGN_OR_RETURN(auto cgroup, CgroupFor(id, plan.access.profile, spec));
-  return launcher_->Launch(spec, std::move(cgroup));
+  return launcher_->Launch(spec, std::move(cgroup), wait);
 }
 
 absl::StatusOr<std::unique_ptr<Runtime>> LocalBackend::Open(const std::string& id,
                                                             const policy::SpawnPlan& plan,
-                                                            const WaitContext&) {
+                                                            const WaitContext& wait) {
   const bool named = !plan.sandbox.empty();
   // Only a persistent init can make the sockets that reach a published port.
   if (!named && plan.publish.empty()) {
-    ASSIGN_OR_RETURN(auto sandbox, Launch(id, plan));
+    ASSIGN_OR_RETURN(auto sandbox, Launch(id, plan, wait));
     return OneCommandRuntime(std::move(sandbox));
   }
   ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, LocalSpec(plan, /*persistent=*/true));
   ASSIGN_OR_RETURN(auto cgroup, CgroupFor(id, plan.access.profile, spec));
-  ASSIGN_OR_RETURN(auto init, launcher_->StartInit(spec, std::move(cgroup)));
+  ASSIGN_OR_RETURN(auto init, launcher_->StartInit(spec, std::move(cgroup), wait));
   auto runtime = std::make_unique<LocalPersistentRuntime>(*launcher_, std::move(init), named);
-  RETURN_IF_ERROR(runtime->Build(spec));
+  RETURN_IF_ERROR(runtime->Build(spec, wait));
   return runtime;
 }
 

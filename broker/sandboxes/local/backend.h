@@ -30,7 +30,8 @@ class LocalBackend final : public Backend {
 
   // The sandbox for a plan with no name and no published port.
   absl::StatusOr<std::unique_ptr<sandbox::Sandbox>> Launch(const std::string& id,
-                                                           const policy::SpawnPlan& plan);
+                                                           const policy::SpawnPlan& plan,
+                                                           const WaitContext& wait = {});
 
   sandbox::Launcher& launcher() { return *launcher_; }
   const sandbox::CgroupTree& cgroups() const { return cgroups_; }

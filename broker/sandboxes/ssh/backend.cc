@@ -40,9 +40,13 @@ class SshRuntime final : public Runtime {
                                                        const WaitContext& wait) override {
     auto job =
         std::make_unique<SshJob>(plan_, std::bind_front(&SshRuntime::FindPlace, this, kMaxLogins));
+    job->set_wait(wait);
     // A terminal's size comes only with Run().
     if (plan.base_env.contains("TERM")) return job;
-    if (std::unique_ptr<SshJob> spare = TakeSpare(); spare && spare->Ready()) return spare;
+    if (std::unique_ptr<SshJob> spare = TakeSpare(); spare && spare->Ready()) {
+      spare->set_wait(wait);
+      return spare;
+    }
     const absl::Status connected = job->Connect({}, wait.Within(kStartLimit));
     if (!connected.ok()) return SessionFailure(plan_, connected);
     return job;

@@ -146,8 +146,8 @@ absl::Status SshConnection::StartHelper(const policy::SpawnPlan& plan, remote::S
   return helper.Start(plan, std::move(setup), std::move(streams));
 }
 
-absl::Status SshConnection::Kill(absl::string_view signal, const std::string& ids) {
-  const std::string line = absl::StrCat("kill ", signal, " ", ids, "\n");
+absl::Status SshConnection::Order(const std::string& order) {
+  const std::string line = order + "\n";
   const ssize_t sent = send(orders_.get(), line.data(), line.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
   if (sent == std::ssize(line)) return absl::OkStatus();
   // No order may be lost: this way everything is killed instead.
@@ -164,9 +164,9 @@ bool SshConnection::IsInUse(const policy::SpawnPlan& plan) const {
            helper.Receive(WaitContext().Within(absl::Seconds(5)), remote::Report::kVacant).ok());
 }
 
-remote::Count SshConnection::BytesWritten() const {
+remote::Update SshConnection::BytesWritten() const {
   const pid_t ssh = PeerCredentials(control_.get()).value_or(ucred()).pid;
-  remote::Count count;
+  remote::Update count;
   if (const auto bytes = ReadNumber(absl::StrCat("/proc/", ssh, "/io"), "wchar:"))
     count.set_bytes(*bytes);
   return count;

@@ -11,7 +11,7 @@ namespace spawnd::broker::ssh {
 inline constexpr char kAgentName[] = "agent";
 
 // One ssh process, logged in, and its control shell on the remote. When either ends, that shell
-// kills the process groups that it was told to keep. The broker reads nothing that either writes.
+// kills the processes that it was told to keep. The broker reads nothing that either writes.
 // Thread-safe once it is open.
 class SshConnection {
  public:
@@ -30,12 +30,12 @@ class SshConnection {
   // Starts the helper for a command on the session `socket`. `streams` are those from SSH_INPUT on.
   absl::Status StartHelper(const policy::SpawnPlan& plan, remote::Setup setup, int socket,
                            std::vector<int> streams, SshHelper& helper) const;
-  // Has the remote send `signal` to the first of `ids` that exists. It never blocks.
-  absl::Status Kill(absl::string_view signal, const std::string& ids);
+  // Gives the control shell one of the orders in helpers/ssh/scripts.h. It never blocks.
+  absl::Status Order(const std::string& order);
   // Whether its commands may still have a process on the remote.
   bool IsInUse(const policy::SpawnPlan& plan) const;
   // By ssh, for all sessions.
-  remote::Count BytesWritten() const;
+  remote::Update BytesWritten() const;
 
   // Ends the control shell's input. It never blocks.
   void Close();

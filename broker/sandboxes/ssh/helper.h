@@ -17,6 +17,8 @@ class SshHelper {
   absl::StatusOr<remote::Report> Receive(const WaitContext& wait,
                                          std::optional<remote::Report::KindCase> expected = {});
   int socket() const { return socket_.get(); }
+  // Leaves the socket, which other threads may be using.
+  void Kill() { process_.End(); }
 
  private:
   UniqueFd socket_;

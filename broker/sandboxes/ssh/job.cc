@@ -65,7 +65,7 @@ SshJob::~SshJob() {
   Kill();
   if (watcher_.joinable()) watcher_.join();
   if (group_ == 0 || started_) return;
-  KillGroups().IgnoreError();
+  SignalTree("KILL").IgnoreError();
   shutdown(place_.socket->get(), SHUT_RDWR);
 }
 
@@ -86,6 +86,7 @@ absl::Status SshJob::Connect(const WorkerSpec& spec, const WaitContext& wait) {
 absl::Status SshJob::OpenSession(const WorkerSpec& spec, const WaitContext& wait) {
   remote::Setup setup;
   setup.set_task(remote::Setup::RUN_COMMAND);
+  setup.set_mark(mark_);
   ASSIGN_OR_RETURN(auto input, spec.has_terminal()
                                    ? OpenTerminal(spec.terminal().rows(), spec.terminal().columns())
                                    : MakePipe());
@@ -115,6 +116,17 @@ bool SshJob::Ready() const {
          !IsReady({helper_.socket(), POLLIN});
 }
 
+// What is written to a stalled link runs when the link recovers, whatever the caller has been told.
+absl::Status SshJob::Confirm(const WorkerSpec& spec) {
+  const WaitContext wait = wait_.Within(kStartLimit);
+  remote::Start ask;
+  ask.set_only_confirm(true);
+  absl::Status status = group_ == 0 ? Connect(spec, wait) : absl::OkStatus();
+  if (status.ok()) status = SendMessage(helper_.socket(), ask);
+  if (status.ok()) status = helper_.Receive(wait, remote::Report::kGroup).status();
+  return status.ok() ? status : SessionFailure(plan_, status);
+}
+
 absl::StatusOr<sandbox::Worker> SshJob::Run(const WorkerSpec& spec, const Secret& environment) {
   const absl::Status status = Start(spec, environment);
   if (!status.ok()) return SessionFailure(plan_, status);
@@ -127,7 +139,7 @@ absl::StatusOr<sandbox::Worker> SshJob::Run(const WorkerSpec& spec, const Secret
 
 absl::Status SshJob::Start(const WorkerSpec& spec, const Secret& environment) {
   if (killed_.fd() < 0 || ended_.fd() < 0) return absl::UnavailableError("too many open files");
-  const WaitContext wait = WaitContext{{&killed_}}.Within(kStartLimit);
+  const WaitContext wait = wait_.With(killed_).Within(kStartLimit);
   if (spec.has_terminal() &&
       (spec.input() == WorkerSpec::PIPE || spec.output() == WorkerSpec::PIPE)) {
     return Refuse(reason::kCannotEnforce,
@@ -158,9 +170,9 @@ absl::Status SshJob::Start(const WorkerSpec& spec, const Secret& environment) {
   RETURN_IF_ERROR(SetNonBlocking(ends_.input.get(), false));
   ASSIGN_OR_RETURN(watcher_, StartThread([this] {
                      exit_ = Watch();
-                     helper_ = {};
+                     helper_.Kill();
                      // If only the helper was lost, the sandbox's other commands go on.
-                     if (!exit_.ok() && KillGroups().ok() && place_.connection->Alive()) {
+                     if (!exit_.ok() && SignalTree("KILL").ok() && place_.connection->Alive()) {
                        exit_ = absl::AbortedError(exit_.status().message());
                      }
                      ended_.Raise();
@@ -195,23 +207,32 @@ absl::StatusOr<sandbox::WorkerExit> SshJob::Watch() {
   }
 }
 
-absl::Status SshJob::KillGroups() {
-  if (pid_ != 0) RETURN_IF_ERROR(place_.connection->Kill("KILL", absl::StrCat(-pid_)));
-  return place_.connection->Kill("KILL", absl::StrCat(-group_));
+absl::Status SshJob::SignalTree(absl::string_view signal) {
+  return place_.connection->Order(
+      absl::StrCat("tree ", signal, " ", mark_, " ", group_, " ", pid_ != 0 ? pid_ : group_));
 }
 
-absl::Status SshJob::Signal(int signal, bool process_group) {
-  if (started_ && signal == SIGKILL && process_group) {
+absl::Status SshJob::Signal(const sandbox::SignalRequest& request) {
+  const int signal = request.signal();
+  if (!started_) return absl::FailedPreconditionError("the worker is not running");
+  if (signal == SIGKILL && (request.process_group() || request.tree() || !plan_.sandbox.empty())) {
     Kill();
-    // In a named sandbox, its groups may have outlived it.
-    return reaped_ ? KillGroups() : absl::OkStatus();
+    // In a named sandbox, its tree may have outlived it.
+    return reaped_ ? SignalTree("KILL") : absl::OkStatus();
   }
-  if (!started_ || reaped_) return absl::FailedPreconditionError("the worker is not running");
+  if (request.has_grace_milliseconds()) {
+    remote::Update update;
+    update.set_grace_milliseconds(request.grace_milliseconds());
+    SendMessage(helper_.socket(), update).IgnoreError();
+  }
   // Numbers differ between systems. A worker such as an interactive shell makes its own group.
-  const char* name = signal == SIGIO ? "IO" : sigabbrev_np(signal);
-  return place_.connection->Kill(
-      name != nullptr ? name : absl::StrCat(signal),
-      process_group ? absl::StrCat(-pid_, " ", -group_) : absl::StrCat(pid_));
+  const char* known = signal == SIGIO ? "IO" : sigabbrev_np(signal);
+  const std::string name = known != nullptr ? known : absl::StrCat(signal);
+  if (request.tree()) return SignalTree(name);
+  if (reaped_) return absl::FailedPreconditionError("the worker is not running");
+  return place_.connection->Order(absl::StrCat(
+      "kill ", name, " ",
+      request.process_group() ? absl::StrCat(-pid_, " ", -group_) : absl::StrCat(pid_)));
 }
 
 absl::StatusOr<sandbox::WorkerExit> SshJob::Wait() {

@@ -35,9 +35,13 @@ class SshJob final : public sandbox::Job {
   // After Connect(): whether that shell is still waiting.
   bool Ready() const;
 
+  // What ends the waits of Confirm() and Run().
+  void set_wait(const WaitContext& wait) { wait_ = wait; }
+
+  absl::Status Confirm(const sandbox::WorkerSpec& spec) override;
   absl::StatusOr<sandbox::Worker> Run(const sandbox::WorkerSpec& spec,
                                       const Secret& environment) override;
-  absl::Status Signal(int signal, bool process_group) override;
+  absl::Status Signal(const sandbox::SignalRequest& request) override;
   void Kill() override { killed_.Raise(); }
   int exit_fd() const override { return ended_.fd(); }
   absl::StatusOr<sandbox::WorkerExit> Wait() override;
@@ -46,10 +50,13 @@ class SshJob final : public sandbox::Job {
   absl::Status OpenSession(const sandbox::WorkerSpec& spec, const WaitContext& wait);
   absl::Status Start(const sandbox::WorkerSpec& spec, const Secret& environment);
   absl::StatusOr<sandbox::WorkerExit> Watch();
-  absl::Status KillGroups();
+  absl::Status SignalTree(absl::string_view signal);
 
   const policy::SpawnPlan& plan_;
   const FindPlace find_place_;
+  // Random, because the processes of any earlier command on that machine may still have theirs.
+  const uint64_t mark_ = std::stoull("1" + RandomHex(7), nullptr, 16);
+  WaitContext wait_;
   Place place_;
   SshHelper helper_;
   sandbox::Worker ends_;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -23,6 +24,18 @@ constexpr absl::Duration kMostBusyIfKept = absl::Seconds(2);
 
 // Written while the output is kept full. A caller may be collecting it in memory.
 constexpr uint64_t kMostFloodBytes = 128 << 20;
+// The most that an ordinary user may give a pipe by default.
+constexpr int kGracePipeBytes = 1 << 20;
+
+// Each is lower than the last, because a process cannot raise its limit. 0 if none is left.
+rlim_t NextMark() {
+  static rlim_t last = [] {
+    rlimit inherited = {};
+    getrlimit(RLIMIT_LOCKS, &inherited);
+    return std::min<rlim_t>(inherited.rlim_max, rlim_t{1} << 48);
+  }();
+  return last == 0 ? 0 : --last;
+}
 
 // The ids in a directory of /proc.
 std::vector<pid_t> IdsIn(const std::string& path) {
@@ -74,6 +87,7 @@ absl::StatusOr<RunningCommand> RunningCommand::Make(bool alone) {
   if (page == MAP_FAILED) return ErrnoError("cannot get memory for a command");
   RunningCommand command;
   command.notes_.reset(static_cast<WorkerNotes*>(page));
+  command.notes_->mark = alone ? 0 : NextMark();
   command.alone_ = alone;
   return command;
 }
@@ -85,17 +99,63 @@ pid_t RunningCommand::Fork() {
   return pid;
 }
 
-void RunningCommand::Signal(int signal, bool process_group) {
+void RunningCommand::Signal(const SignalRequest& request) {
+  const int signal = request.signal();
+  if (signal == SIGKILL && !alone_) return Kill();
+  if (request.has_grace_milliseconds()) {
+    deadline_ =
+        std::min(deadline_, MonotonicNow() + absl::Milliseconds(request.grace_milliseconds()));
+    KeepOutputsOpen();
+  }
   const bool stops = signal == SIGINT || signal == SIGHUP || signal == SIGQUIT || signal == SIGTERM;
   terminated_ |= signal == SIGTERM;
   hurried_ |= signal == SIGKILL || (ended_ && stops);
-  if (process_group || !ended_) kill(process_group ? -notes_->worker : notes_->worker, signal);
+  if (request.tree()) return SignalTree(signal);
+  const bool group = request.process_group();
+  if (group || !ended_) kill(group ? -notes_->worker : notes_->worker, signal);
 }
 
 void RunningCommand::Kill() {
+  deadline_ = std::min(deadline_, MonotonicNow());
   // The worker may not have made its process group yet.
-  Signal(SIGKILL, /*process_group=*/false);
-  Signal(SIGKILL, /*process_group=*/true);
+  if (!ended_) kill(notes_->worker, SIGKILL);
+  SignalTree(SIGKILL);
+}
+
+// It is never empty while a marked process lives. Each descends from a child of init's, which stays
+// in /proc until init reaps it.
+std::set<pid_t> RunningCommand::Groups() {
+  std::set<pid_t> groups;
+  group_ended_ |= ended_ && kill(-notes_->worker, 0) != 0;
+  if (!group_ended_) groups.insert(notes_->worker);
+  for (const pid_t pid : IdsIn("/proc")) {
+    if (pid == notes_->session && !session_ended_) continue;
+    rlimit limit = {};
+    const bool marked = notes_->mark != 0 && prlimit(pid, RLIMIT_LOCKS, nullptr, &limit) == 0 &&
+                        limit.rlim_max == notes_->mark;
+    if (const pid_t group = alone_ || marked ? getpgid(pid) : 0; group > 1) groups.insert(group);
+  }
+  return groups;
+}
+
+// By group, because a signal to a group also reaches a child that is being forked.
+void RunningCommand::SignalTree(int signal) {
+  if (alone_) return static_cast<void>(kill(-1, signal));
+  for (const pid_t group : Groups()) kill(-group, signal);
+}
+
+// The caller may have gone. A shell that then reports its child's death would die of SIGPIPE before
+// it ran its trap. Nothing is read, so a caller that is still there loses nothing.
+void RunningCommand::KeepOutputsOpen() {
+  for (const pid_t pid : IdsIn("/proc")) {
+    for (const std::string& output : HeldOutputs(absl::StrCat("/proc/", pid))) {
+      UniqueFd reader(open(output.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+      struct stat info = {};
+      if (fstat(reader.get(), &info) != 0 || !S_ISFIFO(info.st_mode)) continue;
+      fcntl(reader.get(), F_SETPIPE_SZ, kGracePipeBytes);
+      readers_[info.st_ino] = std::move(reader);
+    }
+  }
 }
 
 void RunningCommand::Reaped(pid_t pid, int status, const rusage& usage) {
@@ -143,6 +203,13 @@ RunningCommand::Look RunningCommand::LookAtLeftovers() const {
 }
 
 bool RunningCommand::Over() {
+  if (deadline_ != absl::InfiniteFuture()) {
+    last_ = {};
+    const absl::Duration late = MonotonicNow() - deadline_;
+    if (late >= absl::ZeroDuration() && alone_) return true;
+    if (late >= absl::ZeroDuration()) Kill();
+    return ended_ && (late >= kMostBusyIfKept || Groups().empty());
+  }
   if (!ended_ || (hurried_ && !alone_)) return ended_.has_value();
   siginfo_t child;
   if (waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL) != 0) {

@@ -50,7 +50,7 @@ class PersistentInit {
     int pause = -1;
     for (const Command& command : commands_) {
       events.push_back({command.killed ? -1 : command.socket.get(), POLLIN});
-      if (command.run.worker_ended() && !command.over) pause = RunningCommand::kLookMilliseconds;
+      if (command.run.ending() && !command.over) pause = RunningCommand::kLookMilliseconds;
     }
     RETURN_IF_ERROR(
         Check(TEMP_FAILURE_RETRY(poll(events.data(), events.size(), pause)), "init cannot wait"));
@@ -77,7 +77,7 @@ class PersistentInit {
 
   static void Obey(Command& command) {
     const auto request = ReceiveMessage<SignalRequest>(command.socket.get(), kMaxControlBytes);
-    if (request.ok()) return command.run.Signal(request->signal(), request->process_group());
+    if (request.ok()) return command.run.Signal(*request);
     command.killed = true;
     if (command.over) return;
     command.run.Kill();

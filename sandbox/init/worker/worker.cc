@@ -52,8 +52,11 @@ absl::Status EnterDirectory(const std::string& path) {
       "cannot enter the working directory in the sandbox: ", directory.status().message()));
 }
 
-absl::Status SetLimits(const SandboxSpec& sandbox) {
+absl::Status SetLimits(const SandboxSpec& sandbox, rlim_t mark) {
   RETURN_IF_ERROR(ForbidCoreDumps());
+  if (const rlimit locks = {mark, mark}; mark != 0) {
+    RETURN_IF_ERROR(Check(setrlimit(RLIMIT_LOCKS, &locks), "cannot mark the command's processes"));
+  }
   if (sandbox.processes() != 0) {
     rlimit most = {};
     RETURN_IF_ERROR(Check(getrlimit(RLIMIT_NPROC, &most), "cannot read the limit on processes"));
@@ -149,7 +152,7 @@ absl::Status Run(const SandboxSpec& sandbox, UniqueFd& socket, WorkerNotes& note
   streams.far.clear();
   RETURN_IF_ERROR(PlaceStreams(std::move(streams.near), socket));
   RETURN_IF_ERROR(NoteOutputs(spec, notes));
-  RETURN_IF_ERROR(SetLimits(sandbox));
+  RETURN_IF_ERROR(SetLimits(sandbox, notes.mark));
   // The broker sends this only once the spawn is on record.
   ASSIGN_OR_RETURN(Frame environment, ReceiveFrame(socket.get(), kMaxControlBytes));
   if (spec.has_terminal()) RETURN_IF_ERROR(BlockOnly({}));

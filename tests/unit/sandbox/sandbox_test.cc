@@ -321,7 +321,10 @@ TEST_F(SandboxTest, SignalKillAndDestructionEndTheWorker) {
     if (signal == 0) {
       sandbox = nullptr;
     } else {
-      signal == SIGKILL ? sandbox->Kill() : sandbox->Signal(signal, true).IgnoreError();
+      SignalRequest request;
+      request.set_signal(signal);
+      request.set_process_group(true);
+      signal == SIGKILL ? sandbox->Kill() : sandbox->Signal(request).IgnoreError();
       EXPECT_EQ(sandbox->Wait().value().wait_status, signal);
     }
     EXPECT_TRUE(HasEnded(worker, 30'000));
