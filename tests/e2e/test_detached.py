@@ -348,7 +348,8 @@ def test_a_screen_gets_the_modes_and_the_tail_but_no_query(wire, attach):
         (queries + text + queries, text),
         (b"old\x1b[H\x1b[2Jnew", b"\x1b[H\x1b[2Jnew"),
         (b"\x1b[?2004h$ ", b"\x1b[?2004h$ "),
-        (b"$ vi\x1b[?1049h\x1b[?1;1000;1002;1006h\x1b=\x1b[?25l\x1b[>4;2m\x1b[6 q\x1b[>1u\x1b[=4;2ux",
+        (b"$ vi\x1b[?1049h\x1b[?1;1000;1002;1006h\x1b=\x1b[?25l"
+         b"\x1b[>4;2m\x1b[6 q\x1b[>1u\x1b[=4;2ux",
          b"\x1b[?1h\x1b[?1002h\x1b[?1006h\x1b[?25l\x1b=\x1b[6 q\x1b[>4;2m$ vi"
          b"\x1b[?1049h\x1b[H\x1b[2J\x1b[>5u"),
         (b"a\x1b[?1049;1;1003h\x1b=\x1b[>1ufile\x1b[<u\x1b>\x1b[?1049;1;1000lb", b"ab"),
