@@ -106,9 +106,8 @@ void ManagedSandbox::Note(const SandboxRequest& request) {
   latest_.sandbox_id = named() ? id_ : "";
   latest_.workspace = request.record.workspace;
   callers_secrets_ = request.callers_secrets;
-  for (const std::string& name : request.record.secret_names) {
-    if (!absl::c_linear_search(latest_.secret_names, name)) latest_.secret_names.push_back(name);
-  }
+  const policy::Strings earlier = std::exchange(latest_.secret_names, {});
+  absl::c_set_union(earlier, request.record.secret_names, std::back_inserter(latest_.secret_names));
   for (const auto& [name, timed] : request.lock_names)
     if (named()) locks_.emplace(name, request.locks);
   for (const std::string& name : request.record.plan->offered) {

@@ -241,6 +241,15 @@ def test_new_and_saved_files_get_their_covers(account, kind):
     box.assert_kept()
 
 
+def test_a_cover_that_came_later_holds_for_a_nested_spawn(serve, account):
+    box = Box(serve(P + COVERS + f'''may_spawn = ["plain"]
+        filesystem.hide = ["{account.project}/secret"]'''))
+    for name in ("conf/key", "secret", "open"):
+        account.write(account.project / name, name)
+    assert box.sh("spawnctl run -n -p plain cat conf/key secret open").ok() == "open"
+    box.assert_kept()
+
+
 def test_a_cover_that_came_later_comes_back_between_commands(serve, account):
     box = Box(broker := serve(P + COVERS))
     account.write(account.project / "ci/deploy/run", "old")

@@ -77,14 +77,8 @@ class Layout {
   // Whether a worktree lies in the sandbox's own home or /tmp, and not at that path on the host.
   bool IsWorkersOwn(const std::string& dot_git) const {
     const Mount* under = MountAt(mounts_, dot_git);
-    if (under == nullptr || (under->kind != Kind::kState && under->kind != Kind::kTmpfs) ||
-        IsLinkedWorktree(dot_git, checker_.views().caller)) {
-      return false;
-    }
-    if (under->kind == Kind::kTmpfs) return true;
-    const Resolved kept =
-        checker_.views().broker.Resolve(Rebase(dot_git, under->target, under->source));
-    return kept.is_file() && kept.links.empty();
+    return under != nullptr && (under->kind == Kind::kState || under->kind == Kind::kTmpfs) &&
+           !IsLinkedWorktree(dot_git, checker_.views().caller);
   }
 
   bool InContainer() const { return BackendOf(profile_).has_image; }

@@ -21,7 +21,7 @@ absl::Status CheckCoverInPlace(const Mount& cover, const Host& host) {
   if (!now.absent() && (!cover.id || !now.exists() || now.id == *cover.id)) return absl::OkStatus();
   return Refuse(reason::kWorkspaceNotAllowed, Printable(cover.target),
                 ", which is hidden or read-only for this worker, has been moved or removed. Start "
-                "the worker again.");
+                "the worker again, after `spawnctl stop` if its sandbox has a name.");
 }
 
 }  // namespace
@@ -37,6 +37,10 @@ absl::StatusOr<ParentView> ParentView::Of(const Caller& caller, const Host& host
     }
   }
   view.covers_ = view.parent_->workspace.covers;
+  // One that was made after the parent's plan is hidden from the parent too.
+  for (const std::string& path : view.parent_->access.profile.filesystem.hide) {
+    if (view.InTrees(path)) view.covers_.hide.push_back(path);
+  }
   for (const Mount& mount : view.parent_->mounts) {
     if (view.InTrees(mount.target)) RETURN_IF_ERROR(view.Inherit(mount, host));
   }
