@@ -38,4 +38,12 @@ absl::Status WaitContext::Poll(std::span<pollfd> fds, absl::Duration pause) cons
   return absl::OkStatus();
 }
 
+bool AwaitRelease(std::shared_ptr<const void> shared, absl::Duration limit) {
+  const absl::Time deadline = MonotonicNow() + limit;
+  while (shared.use_count() > 1 && MonotonicNow() < deadline) {
+    absl::SleepFor(absl::Microseconds(200));
+  }
+  return shared.use_count() <= 1;
+}
+
 }  // namespace spawnd

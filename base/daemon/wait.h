@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -23,5 +24,8 @@ struct WaitContext {
   // Waits until one of `fds` is ready, or for `pause`. It fails as Check() does.
   absl::Status Poll(std::span<pollfd> fds, absl::Duration pause = absl::InfiniteDuration()) const;
 };
+
+// Lets go of `shared`, and returns whether its other holders have too within `limit`.
+bool AwaitRelease(std::shared_ptr<const void> shared, absl::Duration limit);
 
 }  // namespace spawnd

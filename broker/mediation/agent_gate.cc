@@ -80,6 +80,27 @@ void AgentGate::Work(std::span<const pollfd> fds) {
   if (fds[0].revents != 0) Accept();
 }
 
+// The gate looks for new settings after each receipt, so it needs no time and gives no answer.
+void AgentGate::Follow(const std::shared_ptr<const PolicyTerm>& /*term*/) {
+  const auto old = std::exchange(plan_, context_.rules);
+  const policy::SshAgent& had = old->access.profile.ssh_agent;
+  const policy::SshAgent& has = plan().access.profile.ssh_agent;
+  if (!reports_.valid() || (had == has && old->agent.keys == plan().agent.keys &&
+                            old->agent.known_hosts == plan().agent.known_hosts)) {
+    return;
+  }
+  gates::ToGate message;
+  message.set_configure(true);
+  const absl::StatusOr<UniqueFd> config = ConfigFile(plan());
+  if (had.socket == has.socket && config.ok() &&
+      SendMessage(connections_.get(), message, {config->get()}).ok()) {
+    return;
+  }
+  StopGate();
+  Deny(kUnavailable,
+       "the policy changed, which closed the connections to the ssh-agent. Try again.");
+}
+
 void AgentGate::Accept() {
   const UniqueFd worker = AcceptOrPause(listener_.get(), 0);
   if (!worker.valid() || context_.vacant) return;
@@ -95,7 +116,7 @@ absl::Status AgentGate::Connect(const UniqueFd& worker) {
   // With no agent the gate still answers, with failures: a hang-up could kill the client.
   std::vector<int> sockets = {worker.get()};
   if (upstream.ok()) sockets.push_back(upstream->get());
-  const absl::Status sent = SendMessage(connections_.get(), gates::AgentConnection(), sockets);
+  const absl::Status sent = SendMessage(connections_.get(), gates::ToGate(), sockets);
   if (sent.ok()) return upstream.status();
   return absl::UnavailableError(
       absl::StrCat("the ssh-agent's gate took no connection (", sent.message(), "). Try again."));
@@ -171,7 +192,7 @@ void AgentGate::Deny(absl::string_view reason, absl::string_view message,
   v1::Denied denied;
   denied.set_capability("ssh_agent");
   denied.set_reason(std::string(reason));
-  denied.set_message(Printable(message));
+  denied.set_message(Printable(context_.version->Advise(reason, message)));
   context_.deny(denied, details);
 }
 

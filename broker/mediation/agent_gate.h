@@ -16,16 +16,17 @@ namespace spawnd::broker {
 class AgentGate final : public Gate {
  public:
   AgentGate(const GateContext& context, UniqueFd listener)
-      : context_(context), listener_(std::move(listener)) {}
+      : context_(context), plan_(context.rules), listener_(std::move(listener)) {}
 
   std::vector<pollfd> Wanted() const override {
     return {{listener_.get(), POLLIN}, {reports_.get(), POLLIN}};
   }
   void Work(std::span<const pollfd> fds) override;
+  void Follow(const std::shared_ptr<const PolicyTerm>& term) override;
   void Drain() override;
 
  private:
-  const policy::SpawnPlan& plan() const { return *context_.record.plan; }
+  const policy::SpawnPlan& plan() const { return *plan_; }
   void Accept();
   void ReadReport();
   absl::Status Connect(const UniqueFd& worker);
@@ -37,6 +38,7 @@ class AgentGate final : public Gate {
             const AuditLog::Details& details = {});
 
   const GateContext& context_;
+  std::shared_ptr<const policy::SpawnPlan> plan_;
   UniqueFd listener_;
   Process gate_;
   UniqueFd connections_;

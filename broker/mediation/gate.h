@@ -12,6 +12,7 @@
 #include "audit/writer/audit_log.h"
 #include "audit/writer/spawn_record.h"
 #include "base/ipc/process.h"
+#include "broker/mediation/gate_policy.h"
 #include "broker/secrets/redactor.h"
 #include "spawnd/unique_fd.h"
 
@@ -29,6 +30,7 @@ struct GateSetup {
   const policy::BrokerConfig& config;
   AuditLog& audit;
   StartHelper start_helper;
+  std::function<std::shared_ptr<const PolicyTerm>()> current_term;
 };
 
 // What a sandbox's gates go by. It changes only between their calls.
@@ -36,9 +38,12 @@ struct GateContext {
   const GateSetup& setup;
   // The id and plan of the sandbox's latest command.
   SpawnRecord record;
+  // That plan until the policy changes, and then what PlanGates() makes of it.
+  std::shared_ptr<const policy::SpawnPlan> rules;
+  std::shared_ptr<const GatePolicy> version;
   std::shared_ptr<const policy::ProtectedPaths> protected_paths;
   // Knows the secrets of all its commands, which may turn up in what a worker says.
-  std::shared_ptr<const Redactor> secrets;
+  std::shared_ptr<Redactor> secrets;
   // Tells the callers and the audit log.
   std::function<void(const v1::Denied&, const AuditLog::Details&)> deny;
   // No worker should be there to ask for anything.
@@ -55,6 +60,9 @@ class Gate {
   // When Work() is due even if all of those stay quiet, by MonotonicNow().
   virtual absl::Time deadline() const { return absl::InfiniteFuture(); }
   virtual void Work(std::span<const pollfd> fds) = 0;
+
+  // The context's rules may have changed. It keeps `term` until nothing goes by the old ones.
+  virtual void Follow(const std::shared_ptr<const PolicyTerm>& /*term*/) {}
 
   // The workers have ended. Collects the refusals of their last requests, and stops.
   virtual void Drain() = 0;

@@ -15,8 +15,10 @@ bool SandboxSockets::AreNeeded(const policy::SpawnPlan& plan) {
   return CarryText(plan) || Network::IsNeeded(plan);
 }
 
-absl::Status SandboxSockets::Listen(Runtime& runtime, const GateContext& context, Network* network,
+absl::Status SandboxSockets::Listen(Runtime& runtime, GateContext& context, Network* network,
                                     const ServeNested& serve_nested, const std::string& id) {
+  context_ = &context;
+  born_ = context.rules = context.record.plan;
   const auto take = [&runtime](const std::string& name) { return runtime.TakeListener(name); };
   if (network != nullptr) {
     ASSIGN_OR_RETURN(auto gate, MakeNetworkGate(context, *network, take));
@@ -26,6 +28,8 @@ absl::Status SandboxSockets::Listen(Runtime& runtime, const GateContext& context
   if (access.profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) {
     gates_.push_back(std::make_unique<AgentGate>(context, take(kAgentSocket)));
   }
+  // Nested spawns need no term: each is judged as it is asked for.
+  if (!gates_.empty()) Follow();
   if (access.profile.may_spawn.empty()) return absl::OkStatus();
   // Only this sandbox has the socket, so whoever connects is one of its workers.
   Peer worker = {.caller = access.caller, .secrets = context.secrets};
@@ -44,6 +48,7 @@ absl::Status SandboxSockets::Wait(std::span<pollfd> others, absl::Time deadline)
     fds.insert(fds.end(), wanted.begin(), wanted.end());
     deadline = std::min(deadline, gate->deadline());
   }
+  if (term_ != nullptr) fds.push_back({term_->over.fd(), POLLIN});
   RETURN_IF_ERROR(PollUntil(fds, deadline));
   auto next = fds.begin();
   for (pollfd& fd : others) fd = *next++;
@@ -53,12 +58,25 @@ absl::Status SandboxSockets::Wait(std::span<pollfd> others, absl::Time deadline)
   return absl::OkStatus();
 }
 
+void SandboxSockets::Follow() {
+  const auto old = std::exchange(term_, context_->setup.current_term());
+  if (command_ != context_->record.id) context_->rules = context_->record.plan;
+  command_ = context_->record.id;
+  context_->version = term_->policy;
+  undecided_ = absl::IsResourceExhausted(term_->policy->Apply(born_->access.profile, *context_));
+  for (const auto& gate : gates_) gate->Follow(old != nullptr ? old : term_);
+}
+
 void SandboxSockets::Work() {
+  if (term_ != nullptr && (term_->over.raised() || command_ != context_->record.id))
+    return Follow();
+  if (undecided_) Follow();
   for (size_t i = 0; i < events_.size(); ++i) gates_[i]->Work(events_[i]);
 }
 
 void SandboxSockets::Drain() {
   for (const auto& gate : gates_) gate->Drain();
+  term_.reset();
 }
 
 }  // namespace spawnd::broker

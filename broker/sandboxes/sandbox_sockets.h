@@ -28,16 +28,24 @@ class SandboxSockets {
 
   // `id` stands for the sandbox as a caller. `context` and `network`, which may be null, outlive
   // this.
-  absl::Status Listen(Runtime& runtime, const GateContext& context, Network* network,
+  absl::Status Listen(Runtime& runtime, GateContext& context, Network* network,
                       const ServeNested& serve_nested, const std::string& id);
 
   // Waits for `others`, whose `revents` it fills in, and for its own, until `deadline` at most.
   absl::Status Wait(std::span<pollfd> others, absl::Time deadline);
-  // Does what the last Wait() found to do.
+  // Has the gates follow a new policy or command, or else does what the last Wait() found to do.
   void Work();
   void Drain();
 
  private:
+  void Follow();
+
+  GateContext* context_ = nullptr;
+  std::shared_ptr<const policy::SpawnPlan> born_;
+  // What the gates go by. There is no term without a network or an agent.
+  std::shared_ptr<const PolicyTerm> term_;
+  std::string command_;
+  bool undecided_ = false;  // For want of descriptors or memory.
   std::vector<std::unique_ptr<Gate>> gates_;
   std::vector<std::vector<pollfd>> events_;  // For each gate.
 };

@@ -43,6 +43,14 @@ absl::StatusOr<Secret> SecretCache::Get(const Key& key, absl::Duration lifetime,
   return outcome.ok() ? absl::StatusOr<Secret>(outcome->Clone()) : outcome.status();
 }
 
+void SecretCache::Forget(const Key& key, const Secret& value) {
+  const MutexLock lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return;
+  const auto& outcome = found->second->outcome;
+  if (outcome && outcome->ok() && **outcome == value) entries_.erase(found);
+}
+
 absl::Duration SecretCache::Expire() {
   const MutexLock lock(mutex_);
   const absl::Time now = Now();

@@ -33,6 +33,9 @@ class SecretCache {
   absl::StatusOr<Secret> Get(const Key& key, absl::Duration lifetime, const WaitContext& wait,
                              absl::FunctionRef<absl::StatusOr<Secret>()> fetch);
 
+  // Drops the kept value if it is `value`.
+  void Forget(const Key& key, const Secret& value);
+
   // Wipes the values whose time is up, and returns how long until the next one's is.
   absl::Duration Expire();
 

@@ -48,24 +48,6 @@ absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::Se
                 output.status().message(), ". Run the command by hand to see why.");
 }
 
-absl::Status CheckRootOnly(const policy::SpawnPlan& plan) {
-  policy::Strings inputs = plan.sources.inputs;
-  // A caller may choose its own agent's limits, but not those of an agent that it is lent.
-  const policy::Access& access = plan.access;
-  const std::string& agent = access.profile.ssh_agent.socket;
-  if (!agent.empty() && access.worker.uid == access.caller.uid &&
-      !IsWithin(agent, access.worker.home)) {
-    inputs.insert(inputs.end(), plan.agent.inputs.begin(), plan.agent.inputs.end());
-  }
-  for (const std::string& path : inputs) {
-    if (const absl::Status safe = policy::CheckOnlyRootCanChange(path); !safe.ok()) {
-      return Refuse(reason::kUnsafePath, "profile ", Quoted(plan.access.profile.name),
-                    " has a source that someone besides root can change: ", safe.message());
-    }
-  }
-  return absl::OkStatus();
-}
-
 void DropFinalNewline(Secret& value) {
   if (absl::EndsWith(value.Reveal(), "\r\n")) {
     value.Truncate(value.size() - 2);
@@ -122,6 +104,24 @@ absl::StatusOr<Secret> FetchSecret(const policy::SpawnPlan& plan, const std::str
   if (!secret.cache) return fetch();
   return cache.Get({plan.access.caller.uid, profile.name, plan.workspace.path(), name},
                    *secret.cache, wait, fetch);
+}
+
+absl::Status CheckRootOnly(const policy::SpawnPlan& plan) {
+  policy::Strings inputs = plan.sources.inputs;
+  // A caller may choose its own agent's limits, but not those of an agent that it is lent.
+  const policy::Access& access = plan.access;
+  const std::string& agent = access.profile.ssh_agent.socket;
+  if (!agent.empty() && access.worker.uid == access.caller.uid &&
+      !IsWithin(agent, access.worker.home)) {
+    inputs.insert(inputs.end(), plan.agent.inputs.begin(), plan.agent.inputs.end());
+  }
+  for (const std::string& path : inputs) {
+    if (const absl::Status safe = policy::CheckOnlyRootCanChange(path); !safe.ok()) {
+      return Refuse(reason::kUnsafePath, "profile ", Quoted(plan.access.profile.name),
+                    " has a source that someone besides root can change: ", safe.message());
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& plan, bool system,

@@ -14,6 +14,9 @@ namespace spawnd::broker {
 absl::StatusOr<Secret> FetchSecret(const policy::SpawnPlan& plan, const std::string& name,
                                    SecretCache& cache, const WaitContext& wait);
 
+// Refuses a plan with a source that someone besides root can change.
+absl::Status CheckRootOnly(const policy::SpawnPlan& plan);
+
 // Reads a plan's env files and secrets, afresh unless they have `cache`. A `system` broker takes
 // only sources that root alone can change. It gives up when `wait` says so.
 absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& plan, bool system,

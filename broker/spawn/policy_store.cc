@@ -1,19 +1,25 @@
 #include "broker/spawn/policy_store.h"
 
+#include "absl/strings/cord.h"
 #include "base/ipc/socket.h"
 #include "base/refusal.h"
 #include "base/status.h"
-#include "base/text.h"
-#include "broker/secrets/impersonation.h"
 #include "policy/model/load/load.h"
 #include "policy/plan/revocation.h"
+#include "sandbox/host/worker_job.h"
 
 namespace spawnd::broker {
+namespace {
+
+constexpr int kParserPatienceSeconds = 20;
+
+}  // namespace
 
 absl::StatusOr<policy::Policy> PolicyStore::Read() const {
   if (path_.empty()) return policy::BuiltinPolicy();
   const auto load = [this]() -> absl::StatusOr<policy::Policy> {
     ASSIGN_OR_RETURN(auto ends, SocketPair());
+    RETURN_IF_ERROR(sandbox::LimitWaiting(ends.first.get(), kParserPatienceSeconds));
     ASSIGN_OR_RETURN(const Process parser, start_helper_("spawnd-policy", {ends.second.get()}));
     ends.second.Reset();
     return policy::LoadThrough(ends.first.get(), path_, config_.owner, config_.system);
@@ -24,20 +30,60 @@ absl::StatusOr<policy::Policy> PolicyStore::Read() const {
                 ". Wait for spawns to end, or raise the broker's limits.");
 }
 
-absl::Status PolicyStore::Load() {
+std::set<gid_t> PolicyStore::GroupsLeft(uid_t uid) {
+  const std::vector<gid_t> listed = FindUser(uid).value_or(Account()).groups;
+  const MutexLock lock(mutex_);
+  members_[uid].ever_listed.insert(listed.begin(), listed.end());
+  std::set<gid_t> left = members_[uid].ever_listed;
+  for (const gid_t group : listed) left.erase(group);
+  return left;
+}
+
+absl::Status PolicyStore::Load(std::shared_ptr<const PolicyTerm>* ended) {
   const MutexLock one_at_a_time(loading_);
-  auto loaded = std::make_shared<const LoadedPolicy>(Read(), config_, watcher_);
+  const auto term = std::make_shared<PolicyTerm>();
+  absl::StatusOr<policy::Policy> read = Read();
+  if (term->over.fd() < 0) {
+    read = Refuse(reason::kLimitExceeded,
+                  "the broker has too many open files. Wait for spawns to end.");
+  }
   MutexLock lock(mutex_);
-  // The old one is freed after the lock is released, since that can take long.
-  std::shared_ptr<const LoadedPolicy> old = current_;
-  if (loaded->problem().ok() || old == nullptr || !old->problem().ok()) current_ = loaded;
+  const std::map<uid_t, Member> members = read.ok() ? members_ : std::map<uid_t, Member>();
   lock.Unlock();
+  for (const auto& [uid, member] : members) {
+    for (const gid_t group : GroupsLeft(uid)) read->departures.emplace(uid, group);
+  }
+  const auto loaded = std::make_shared<const LoadedPolicy>(std::move(read), config_, watcher_);
+  term->policy = loaded;
+  lock.Lock();
+  // The old one is freed after the lock is released, since that can take long.
+  const std::shared_ptr<const LoadedPolicy> old = current_;
+  if (loaded->problem().ok() || old == nullptr || !old->problem().ok()) current_ = loaded;
+  const auto last = loaded->problem().ok() ? std::exchange(term_, term) : nullptr;
+  lock.Unlock();
+  if (last != nullptr) {
+    last->next = term;
+    last->over.Raise();
+  }
+  if (ended != nullptr) *ended = last;
   if (loaded->problem().ok()) on_load_(*loaded);
   return loaded->problem();
 }
 
 absl::StatusOr<std::shared_ptr<const LoadedPolicy>> PolicyStore::For(const policy::Caller& caller) {
-  if (auto loaded = Current(); loaded->problem().ok()) return loaded;
+  if (auto loaded = Current(); loaded->problem().ok()) {
+    if (!loaded->policy().callers || caller.parent != nullptr ||
+        !policy::IsKnown(loaded->policy(), caller, config_)) {
+      return loaded;
+    }
+    MutexLock lock(mutex_);
+    std::vector<gid_t> groups = caller.groups;
+    groups.push_back(caller.gid);
+    const bool seen = std::exchange(members_[caller.uid].last_seen_with, groups) == groups;
+    lock.Unlock();
+    if (!seen) GroupsLeft(caller.uid);
+    return loaded;
+  }
   const absl::Status again = Load();
   if (again.ok()) return Current();
   if (!policy::IsOwner(caller, config_)) {
@@ -49,24 +95,36 @@ absl::StatusOr<std::shared_ptr<const LoadedPolicy>> PolicyStore::For(const polic
 }
 
 absl::Status PolicyStore::CheckStillGranted(const audit::SpawnRecord& spawn) const {
-  const policy::Access& old = spawn.plan->access;
-  const std::shared_ptr<const LoadedPolicy> loaded = Current();
-  const absl::StatusOr<policy::Access> now =
-      policy::Authorize(loaded->policy(), old.caller, old.profile.name, config_, LookUpAccount);
-  if (absl::IsResourceExhausted(now.status())) return now.status();
-  if (!now.ok()) {
-    return Refuse(reason::kRevoked, "its caller may no longer use profile ",
-                  Quoted(old.profile.name));
-  }
-  const Impersonation rights(*now, config_);
-  ASSIGN_OR_RETURN(const auto protected_paths, loaded->planner().ProtectedPaths(*now));
-  const policy::PathChecker checker(*now, config_, *protected_paths, rights.views(), "");
-  return policy::CheckStillGranted(*spawn.plan, spawn.secret_names, *now, checker);
+  return Current()->Revisit(spawn.plan->access, [&](const auto& now, const auto& checker) {
+    return policy::CheckStillGranted(*spawn.plan, spawn.secret_names, now, checker);
+  });
+}
+
+absl::Status PolicyStore::CheckHoldsNoMore(const audit::SpawnRecord& spawn) const {
+  return Current()->Revisit(spawn.plan->access, [&](const auto& now, const auto& checker) {
+    return policy::CheckHoldsNoMore(*spawn.plan, spawn.secret_names, now, checker);
+  });
+}
+
+absl::Status WithMessage(const absl::Status& status, const std::string& message) {
+  absl::Status result(status.code(), message);
+  status.ForEachPayload(
+      [&](absl::string_view key, const absl::Cord& value) { result.SetPayload(key, value); });
+  return result;
+}
+
+absl::Status PolicyStore::Advise(const absl::Status& refusal) const {
+  return WithMessage(refusal, Current()->Advise(ReasonOf(refusal), refusal.message()));
 }
 
 bool PolicyStore::IsIrreplaceable() const {
   const std::shared_ptr<const LoadedPolicy> loaded = Current();
   return loaded->problem().ok() && policy::FilesHaveChanged(loaded->policy()) && !Read().ok();
+}
+
+std::shared_ptr<const PolicyTerm> PolicyStore::Term() const {
+  const MutexLock lock(mutex_);
+  return term_;
 }
 
 std::shared_ptr<const LoadedPolicy> PolicyStore::Current() const {

@@ -1,51 +1,18 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
-#include "audit/writer/audit_log.h"
 #include "base/daemon/mutex.h"
-#include "broker/cache/planner.h"
-#include "broker/mediation/gate.h"
-#include "broker/secrets/secret_cache.h"
-#include "policy/model/policy.h"
-#include "policy/plan/context.h"
+#include "broker/spawn/loaded_policy.h"
 
 namespace spawnd::broker {
 
-// One version of the policy. A request is decided by one of these from start to end.
-class LoadedPolicy {
- public:
-  // An error stands for a policy that grants nothing.
-  LoadedPolicy(absl::StatusOr<policy::Policy> policy, const policy::BrokerConfig& config,
-               Watcher& watcher)
-      : problem_(policy.status()),
-        policy_(std::move(policy).value_or(policy::Policy())),
-        version_(problem_.ok() ? audit::AuditLog::VersionOf(policy_, config, load_time_) : nullptr),
-        planner_(policy_, config, watcher) {}
-
-  const absl::Status& problem() const { return problem_; }
-
-  const policy::Policy& policy() const { return policy_; }
-  absl::Time load_time() const { return load_time_; }
-  // Null if there is a problem().
-  const std::shared_ptr<const audit::PolicyVersion>& version() const { return version_; }
-
-  Planner& planner() const { return planner_; }
-
-  // It goes with this version, so that no value outlives the words that named its source.
-  SecretCache& secret_cache() const { return secret_cache_; }
-
- private:
-  const absl::Status problem_;
-  const policy::Policy policy_;
-  const absl::Time load_time_ = absl::Now();
-  const std::shared_ptr<const audit::PolicyVersion> version_;
-  mutable Planner planner_;
-  mutable SecretCache secret_cache_;
-};
+// `status` in other words.
+absl::Status WithMessage(const absl::Status& status, const std::string& message);
 
 // Holds the policy in force.
 class PolicyStore {
@@ -64,12 +31,16 @@ class PolicyStore {
   const std::string& path() const { return path_; }
 
   // All or nothing: after an error, the policy that was in force still is. If none was, Current()
-  // has the error as its problem().
-  absl::Status Load();
+  // has the error as its problem(). `ended` gets the term that this ends, if any.
+  absl::Status Load(std::shared_ptr<const PolicyTerm>* ended = nullptr);
+
+  // As GatePolicy::Advise().
+  absl::Status Advise(const absl::Status& refusal) const;
 
   // Whether the policy in force could not be had again from its files.
   bool IsIrreplaceable() const;
 
+  std::shared_ptr<const PolicyTerm> Term() const;  // Null until a policy has been in force.
   std::shared_ptr<const LoadedPolicy> Current() const;
   // The same, for a request. While none is in force, this tries the files again, and says as much
   // of the cause as `caller` may know.
@@ -77,9 +48,20 @@ class PolicyStore {
 
   // Refuses, as REVOKED, a spawn that the policy now in force would not grant as it stands.
   absl::Status CheckStillGranted(const audit::SpawnRecord& spawn) const;
+  // The same, if it keeps something that its gates cannot take back.
+  absl::Status CheckHoldsNoMore(const audit::SpawnRecord& spawn) const;
 
  private:
+  // The kernel's word on a caller's groups dates from its login, and may be the only word there is.
+  // So it has left a group only if the user database was seen to list it there.
+  struct Member {
+    std::vector<gid_t> last_seen_with;
+    std::set<gid_t> ever_listed;
+  };
+
   absl::StatusOr<policy::Policy> Read() const;
+  // Looks the user up, and returns the groups that it has left.
+  std::set<gid_t> GroupsLeft(uid_t uid);
 
   const std::string path_;
   const policy::BrokerConfig& config_;
@@ -92,6 +74,8 @@ class PolicyStore {
   Mutex loading_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable Mutex mutex_;
   std::shared_ptr<const LoadedPolicy> current_ ABSL_GUARDED_BY(mutex_);
+  std::shared_ptr<PolicyTerm> term_ ABSL_GUARDED_BY(mutex_);
+  std::map<uid_t, Member> members_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace spawnd::broker

@@ -133,9 +133,9 @@ absl::StatusOr<v1::DescribeResponse> Queries::Describe(const Caller& caller,
   for (const std::string& name : request.profile().empty()
                                      ? policy::UsableProfiles(loaded->policy(), caller, config)
                                      : policy::Strings{request.profile()}) {
-    ASSIGN_OR_RETURN(const policy::Access access,
-                     policy::Authorize(loaded->policy(), caller, name, config, LookUpAccount));
-    *response.add_profiles() = DescribeProfile(access);
+    const auto access = policy::Authorize(loaded->policy(), caller, name, config, LookUpAccount);
+    if (!access.ok()) return policies.Advise(access.status());
+    *response.add_profiles() = DescribeProfile(*access);
   }
   return response;
 }

@@ -9,31 +9,44 @@
 namespace spawnd::broker {
 namespace {
 
-void AddStopped(const std::string& id, const policy::SpawnPlan& plan, const absl::Status& verdict,
-                v1::RevokedSpawn& stopped) {
-  stopped.set_spawn_id(id);
-  stopped.set_profile(plan.access.profile.name);
-  stopped.set_message(ToUtf8(verdict.message()));
+// Gates give their helpers 5 s, so this passes only if a thread of the broker's own is stuck.
+constexpr absl::Duration kGatePatience = absl::Seconds(20);
+
+void Describe(const std::string& id, const policy::SpawnPlan& plan, const absl::Status& verdict,
+              v1::RevokedSpawn& revoked) {
+  revoked.set_spawn_id(id);
+  revoked.set_profile(plan.access.profile.name);
+  revoked.set_message(ToUtf8(verdict.message()));
 }
 
 // What a sandbox's earlier commands left running still has the access that they had.
-void StopRevokedSandboxes(const PolicyStore& policies, const Sandboxes& sandboxes,
-                          v1::ReloadResponse& response) {
+void JudgeSandboxes(const PolicyStore& policies, const Sandboxes& sandboxes, bool stop,
+                    v1::ReloadResponse& response) {
   for (const std::shared_ptr<ManagedSandbox>& sandbox : sandboxes.All()) {
     ManagedSandbox::State state = sandbox->state();
     auto plan = std::make_shared<policy::SpawnPlan>(*state.latest.plan);
     plan->offered = std::move(state.offered);
     state.latest.plan = std::move(plan);
-    const absl::Status verdict = policies.CheckStillGranted(state.latest);
+    const absl::Status verdict =
+        stop ? policies.CheckStillGranted(state.latest) : policies.CheckHoldsNoMore(state.latest);
     if (verdict.ok()) continue;
     if (!sandbox->named()) {
-      sandbox->Retire("");
+      if (stop) sandbox->Retire("");
       continue;
     }
-    sandbox->End(Ending::kRevoked, std::string(verdict.message()));
-    v1::RevokedSpawn& stopped = *response.add_stopped();
-    AddStopped(sandbox->id(), sandbox->plan(), verdict, stopped);
-    stopped.set_sandbox(sandbox->plan().sandbox);
+    if (stop) sandbox->End(Ending::kRevoked, std::string(verdict.message()));
+    v1::RevokedSpawn& revoked = stop ? *response.add_stopped() : *response.add_holding();
+    Describe(sandbox->id(), sandbox->plan(), verdict, revoked);
+    revoked.set_sandbox(sandbox->plan().sandbox);
+  }
+}
+
+void ListHoldingSpawns(const PolicyStore& policies, const Registry& registry,
+                       v1::ReloadResponse& response) {
+  for (const Registry::Running& running : registry.List()) {
+    const SpawnRecord& spawn = *running.record;
+    const absl::Status verdict = policies.CheckHoldsNoMore(spawn);
+    if (!verdict.ok()) Describe(spawn.id, *spawn.plan, verdict, *response.add_holding());
   }
 }
 
@@ -53,7 +66,7 @@ void StopRevokedSpawns(const PolicyStore& policies, Registry& registry,
                   [](const SpawnRecord&, Supervisor& supervisor) { supervisor.Revoke(); });
   }
   for (const auto& [spawn, verdict] : revoked)
-    AddStopped(spawn->id, *spawn->plan, verdict, *response.add_stopped());
+    Describe(spawn->id, *spawn->plan, verdict, *response.add_stopped());
 }
 
 }  // namespace
@@ -61,21 +74,28 @@ void StopRevokedSpawns(const PolicyStore& policies, Registry& registry,
 absl::StatusOr<v1::ReloadResponse> Reloader::Reload(bool stop_revoked) const {
   v1::ReloadResponse response;
   if (supervised) sd_notify(/*unset_environment=*/0, "RELOADING=1");
-  absl::Status loaded = policies.Load();
+  std::shared_ptr<const PolicyTerm> term;
+  const absl::Status loaded = policies.Load(&term);
   if (supervised) sd_notify(/*unset_environment=*/0, "READY=1");
   if (loaded.ok()) {
     response.set_profile_count(policies.Current()->policy().profiles.size());
     if (stop_revoked) {
       StopRevokedSpawns(policies, registry, response);
-      StopRevokedSandboxes(policies, sandboxes, response);
+    } else {
+      ListHoldingSpawns(policies, registry, response);
     }
+    JudgeSandboxes(policies, sandboxes, stop_revoked, response);
     Log(Level::kInfo, "reloaded the policy: ", response.profile_count(), " profiles");
   } else {
     Log(Level::kError, "keeping the last good policy: ", loaded.message());
   }
   audit.Reload(policies.Current()->version().get(), loaded, response);
   RETURN_IF_ERROR(loaded);
-  return response;
+  // Each sandbox's own thread has been at it meanwhile.
+  if (AwaitRelease(std::move(term), kGatePatience)) return response;
+  return Refuse(reason::kSandboxFailed,
+                "the new policy is in force, but a running sandbox still goes by the old one. "
+                "Look for a file system that does not answer, and reload again.");
 }
 
 }  // namespace spawnd::broker

@@ -8,7 +8,8 @@
 
 namespace spawnd::broker {
 
-// Loads the policy again, all or nothing, and records the outcome.
+// Loads the policy again, all or nothing, records the outcome, and waits until every running
+// sandbox goes by it.
 struct Reloader {
   absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked) const;
 

@@ -1,6 +1,5 @@
 #include "broker/spawn/spawner.h"
 
-#include "absl/strings/cord.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -38,13 +37,6 @@ absl::Status ExplainStartFailure(const absl::Status& failure, const SpawnRecord&
                 Quoted(record.plan->argv[0]), ": ", failure.message(), ". ",
                 missing ? policy::BackendOf(record.plan->access.profile).not_found_hint
                         : "Check that it is a program and has execute permission.");
-}
-
-absl::Status WithMessage(const absl::Status& status, const std::string& message) {
-  absl::Status result(status.code(), message);
-  status.ForEachPayload(
-      [&](absl::string_view key, const absl::Cord& value) { result.SetPayload(key, value); });
-  return result;
 }
 
 // A script loses only the words that look like tokens, or one of them would hide all that it does.
@@ -130,7 +122,8 @@ class Spawn {
     TidyUp();
   }
 
-  void Decline(const absl::Status& why) {
+  void Decline(const absl::Status& refusal) {
+    const absl::Status why = parts_.policies.Advise(refusal);
     parts_.audit.Refusal(record_->policy.get(), caller_, Blank(call_->request.command().profile()),
                          ShownProgram(), Blank(why));
     Finish(why);
@@ -222,7 +215,7 @@ class Spawn {
     command_ = {};
     loaded_.reset();
     if (Network* network = use_->sandbox().network()) {
-      RETURN_IF_ERROR(network->Guard(environment_));
+      RETURN_IF_ERROR(network->Guard(plan().access.profile, environment_));
     } else if (policy::HasPlaceholders(plan().access.profile) || !plan().publish.empty()) {
       return Refuse(reason::kCannotEnforce,
                     "the sandbox has no proxy. Set network.mode = \"proxy\".");
@@ -257,7 +250,7 @@ class Spawn {
         .covers = covers_,
         .command = call_->request.command(),
         .check_holdings =
-            [this](const auto& held) { return parts_.policies.CheckStillGranted(held); },
+            [this](const auto& held) { return parts_.policies.CheckHoldsNoMore(held); },
         .replaced_because = replaced_because_};
     ASSIGN_OR_RETURN(use_, parts_.sandboxes.Acquire(request, limit_, wait_));
     const bool is_new = prepared == nullptr && (use_->created || plan().sandbox.empty());

@@ -69,9 +69,13 @@ AgentFilter::Verdict AgentFilter::Sign(WireReader request) const {
   const absl::string_view data = request.String();
   request.Uint32();  // Flags, which choose RSA's hash.
   if (!request.done()) return Malformed();
-  const GateReport report = rules_.Judge(key, data, bindings_);
-  const bool recorded = report_(report);
-  return recorded && !report.has_denial() ? Verdict::kForward : Verdict::kRefuse;
+  while (true) {
+    const unsigned version = rules_.version();
+    const GateReport report = rules_.Judge(key, data, bindings_);
+    if (!report_(report) || report.has_denial()) return Verdict::kRefuse;
+    // New rules may have come with the receipt.
+    if (rules_.version() == version) return Verdict::kForward;
+  }
 }
 
 AgentFilter::Verdict AgentFilter::Extension(WireReader request) {

@@ -14,8 +14,9 @@ std::string Claim(absl::string_view text) { return std::string(text.substr(0, kM
 
 }  // namespace
 
-AgentRules::AgentRules(const GateConfig& config)
+AgentRules::AgentRules(const GateConfig& config, unsigned version)
     : config_(config),
+      version_(version),
       known_hosts_(config.known_hosts()),
       fingerprints_(config.fingerprints().begin(), config.fingerprints().end()) {
   for (const std::string& key : config.keys()) fingerprints_.insert(SshFingerprint(key));

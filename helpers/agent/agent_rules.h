@@ -28,7 +28,10 @@ struct Bindings {
 // What a profile lets the agent sign. docs/ssh-agent.md gives the reasons for each rule.
 class AgentRules {
  public:
-  explicit AgentRules(const GateConfig& config);
+  explicit AgentRules(const GateConfig& config, unsigned version = 0);
+
+  // New rules are made in the place of the old, with another version.
+  unsigned version() const { return version_; }
 
   bool checks_keys() const { return !config_.forward(); }
   bool checks_hosts() const { return checks_keys() && !config_.any_host(); }
@@ -63,6 +66,7 @@ class AgentRules {
   Denial DenyHost(const SshKey& key, AgentUse& use) const;
 
   const GateConfig& config_;
+  unsigned version_;
   const KnownHosts known_hosts_;
   std::set<std::string> fingerprints_;
   std::vector<AllowedHost> hosts_;

@@ -17,10 +17,19 @@ using boost::asio::posix::descriptor_base;
 
 constexpr size_t kMaxFrameBytes = 16 << 10;
 constexpr size_t kMaxSettingsBytes = 32 << 20;
+// For how long a value counts as fresh.
+constexpr std::chrono::milliseconds kFreshFor(500);
+// How long a request waits for a slow source: if there is an earlier value to go on with, if that
+// was rejected, and if there is none.
+constexpr std::chrono::seconds kPatienceWithValue(2);
+constexpr std::chrono::seconds kPatienceIfRejected(10);
+constexpr std::chrono::seconds kPatienceWithNone(35);
+// While a host answers nothing but 401, it is reported this seldom.
+constexpr std::chrono::seconds kRejectionPause(60);
 
 }  // namespace
 
-Task<std::vector<UniqueFd>> BrokerLink::Accept() {
+Task<BrokerLink::Accepted> BrokerLink::Accept() {
   while (true) {
     co_await socket_.async_wait(descriptor_base::wait_read, use_awaitable);
     std::vector<UniqueFd> fds;
@@ -29,13 +38,26 @@ Task<std::vector<UniqueFd>> BrokerLink::Accept() {
       ended_ = true;
       socket_.cancel();
       for (auto& [id, answer] : answers_) answer.changed.Notify();
-      co_return fds;
+      for (Signal* waiting : awaiting_values_) waiting->Notify();
+      co_return Accepted();
     }
     // A wake-up can be for a message that has been read since.
     if (absl::IsUnavailable(said.status())) continue;
     if (!said.ok()) throw std::runtime_error(std::string(said.status().message()));
-    fds.resize(said->has_relay() ? 2 : 1);
-    if (said->has_client() || said->has_relay()) co_return fds;
+    // A second one is a relay's other end, or a receipt.
+    fds.resize(said->has_relay() || said->has_configure() ? 2 : 1);
+    if (said->has_client() || said->has_relay()) {
+      Accepted accepted;
+      accepted.sockets = std::move(fds);
+      if (said->has_relay()) accepted.permits.relay = said->relay();
+      co_return accepted;
+    }
+    if (said->has_refreshed()) {
+      Freshness& freshness = values_[said->refreshed()];
+      freshness.asking = false;
+      freshness.next_check = Clock::now() + kFreshFor;
+      for (Signal* waiting : awaiting_values_) waiting->Notify();
+    }
     if (said->has_configure()) Configure(fds[0].get());
     const auto answer = answers_.find(said->dialled().id());
     if (!said->has_dialled() || answer == answers_.end()) continue;
@@ -54,6 +76,48 @@ void BrokerLink::Configure(int file) {
   }
   // The old ones are deleted, and so wiped.
   settings_.Swap(&fresh);
+  ++version_;
+  on_settings_(fresh);
+}
+
+Task<> BrokerLink::Refresh(std::string name, bool rejected) {
+  values_[name].asking = true;
+  values_[name].asked = Clock::now();
+  FromProxy message;
+  message.mutable_refresh()->set_name(name);
+  message.mutable_refresh()->set_rejected(rejected);
+  co_await Send(message);
+}
+
+Task<> BrokerLink::AwaitRefresh(const Freshness& freshness, Clock::duration patience) {
+  Signal answered(socket_.get_executor());
+  awaiting_values_.insert(&answered);
+  const absl::Cleanup forget = [this, &answered] { awaiting_values_.erase(&answered); };
+  const Clock::time_point deadline = freshness.asked + patience;
+  while (freshness.asking && !ended_ && Clock::now() < deadline) co_await answered.Wait(deadline);
+}
+
+Task<> BrokerLink::Freshen(std::string name) {
+  const Freshness& freshness = values_[name];
+  const bool lacking = ValueOf(settings_, name).empty();
+  if (!freshness.asking && (lacking || Clock::now() >= freshness.next_check)) {
+    co_await Refresh(name, /*rejected=*/false);
+  }
+  const Clock::duration patience = lacking ? kPatienceWithNone : kPatienceWithValue;
+  co_await AwaitRefresh(freshness, patience);
+}
+
+Task<bool> BrokerLink::Rejected(std::string name, std::string value) {
+  Freshness& freshness = values_[name];
+  co_await AwaitRefresh(freshness, kPatienceIfRejected);
+  if (!freshness.asking && ValueOf(settings_, name) == value &&
+      Clock::now() >= freshness.next_rejection) {
+    freshness.next_rejection = Clock::now() + kRejectionPause;
+    co_await Refresh(name, /*rejected=*/true);
+  }
+  co_await AwaitRefresh(freshness, kPatienceIfRejected);
+  const absl::string_view latest = ValueOf(settings_, name);
+  co_return !latest.empty() && latest != value;
 }
 
 Task<> BrokerLink::Send(const FromProxy& message) {
@@ -82,22 +146,37 @@ Task<ToProxy::Dialled> BrokerLink::Ask(const Endpoint& endpoint, Signal& changed
 }
 
 Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& endpoint, ProxyConnection& connection) {
+  if (connection.outside.aborted()) throw std::runtime_error("aborted");
   connection.outside.Close();
+  connection.permits = {};
   const DialTurns::Turn turn(turns_, absl::AsciiStrToLower(endpoint.ToString()),
                              connection.changed);
   while (!turn.granted()) co_await connection.changed.Wait();
-  UniqueFd socket;
-  const ToProxy::Dialled dialled = co_await Ask(endpoint, connection.changed, &socket);
-  if (dialled.status() != 0) throw Refusal(static_cast<int>(dialled.status()), dialled.message());
-  connection.outside.Open(std::move(socket));
-  co_return dialled;
+  while (true) {
+    const uint64_t version = version_;
+    UniqueFd socket;
+    const ToProxy::Dialled dialled = co_await Ask(endpoint, connection.changed, &socket);
+    if (dialled.status() != 0) throw Refusal(static_cast<int>(dialled.status()), dialled.message());
+    Permits permits(dialled, endpoint.port);
+    // The policy may have changed during the dial.
+    if (version != version_ && !permits.WhyRevoked(settings_).empty()) continue;
+    connection.permits = std::move(permits);
+    connection.outside.Open(std::move(socket));
+    co_return dialled;
+  }
 }
 
-Task<bool> BrokerLink::Allows(const Endpoint& endpoint) {
+Task<bool> BrokerLink::Allows(const Endpoint& endpoint, ProxyConnection& connection) {
   // The tunnel waits on its connection's own signal meanwhile.
   Signal answered(socket_.get_executor());
-  const ToProxy::Dialled judged = co_await Ask(endpoint, answered, nullptr);
-  co_return judged.status() == 0;
+  while (true) {
+    const uint64_t version = version_;
+    const ToProxy::Dialled judged = co_await Ask(endpoint, answered, nullptr);
+    if (judged.status() != 0) co_return false;
+    if (version != version_) continue;
+    connection.permits.endpoints.push_back({judged.host(), endpoint.port});
+    co_return true;
+  }
 }
 
 Task<> BrokerLink::Deny(Reason reason, const Refusal& refusal, const Endpoint& endpoint) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "helpers/proxy/connection.h"
@@ -16,17 +18,31 @@ inline constexpr int kBrokerFd = 3;
 // The proxy's end of what proxy.proto describes.
 class BrokerLink {
  public:
-  explicit BrokerLink(const Executor& executor) : socket_(executor, kBrokerFd) {}
+  struct Accepted {
+    std::vector<UniqueFd> sockets;  // A client's one, or a relay's two.
+    Permits permits;
+  };
 
-  // Handles messages until one brings a client or a relay, and returns its one or two sockets. None
-  // once the sandbox has ended. Throws if the proxy cannot go on.
-  Task<std::vector<UniqueFd>> Accept();
+  // `on_settings` is given the old ones after each change, before the broker has its receipt.
+  BrokerLink(const Executor& executor, std::function<void(const Settings&)> on_settings)
+      : socket_(executor, kBrokerFd), on_settings_(std::move(on_settings)) {}
+
+  // Handles messages until one brings a client or a relay. It has no sockets once the sandbox has
+  // ended. Throws if the proxy cannot go on.
+  Task<Accepted> Accept();
 
   // Opens `connection.outside`, or throws the broker's Refusal.
   Task<ToProxy::Dialled> Dial(const Endpoint& endpoint, ProxyConnection& connection);
 
   // Whether the profile may go there. If not, the broker has told the caller.
-  Task<bool> Allows(const Endpoint& endpoint);
+  Task<bool> Allows(const Endpoint& endpoint, ProxyConnection& connection);
+
+  // Before a placeholder is used: has its value brought up to date, if it has not just been.
+  Task<> Freshen(std::string name);
+  // After its host has answered 401 to `value`. Returns whether there is another by now.
+  Task<bool> Rejected(std::string name, std::string value);
+  // After any other answer.
+  void Admitted(const std::string& name) { values_[name].next_rejection = {}; }
 
   Task<> Deny(Reason reason, const Refusal& refusal, const Endpoint& endpoint);
 
@@ -40,12 +56,26 @@ class BrokerLink {
     UniqueFd socket;
   };
 
+  // Of the value behind one placeholder.
+  struct Freshness {
+    bool asking = false;
+    Clock::time_point asked;
+    Clock::time_point next_check;
+    Clock::time_point next_rejection;
+  };
+
+  Task<> Refresh(std::string name, bool rejected);
+  Task<> AwaitRefresh(const Freshness& freshness, Clock::duration patience);
   Task<> Send(const FromProxy& message);
   Task<ToProxy::Dialled> Ask(const Endpoint& endpoint, Signal& changed, UniqueFd* socket);
   void Configure(int file);
 
   boost::asio::posix::stream_descriptor socket_;
+  const std::function<void(const Settings&)> on_settings_;
   Settings settings_;
+  uint64_t version_ = 0;  // Of the settings.
+  std::map<std::string, Freshness> values_;
+  std::set<Signal*> awaiting_values_;
   std::map<uint64_t, Answer> answers_;
   DialTurns turns_;
   uint64_t next_id_ = 0;

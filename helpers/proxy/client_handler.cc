@@ -1,5 +1,8 @@
 #include "helpers/proxy/client_handler.h"
 
+#include <functional>
+#include <map>
+
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -86,9 +89,10 @@ class ClientHandler {
     endpoint_ = *endpoint;
     co_await Dial(true);
     co_await client_.Write("HTTP/1.1 200 Connection established\r\n\r\n");
-    if (!route_.placeholders().empty()) {
+    if (HasPlaceholders()) {
       co_await connection_.AwaitFirstWord();
-      intercepting_ = client_.input.starts_with(kTlsHandshake) && server_.input.empty();
+      intercepting_ =
+          HasPlaceholders() && client_.input.starts_with(kTlsHandshake) && server_.input.empty();
     }
     in_tunnel_ = intercepting_;
     if (intercepting_) co_return co_await client_.Handshake(tls_.AsServer(route_.host()));
@@ -122,7 +126,7 @@ class ClientHandler {
     } else if (verdict == HelloReader::kHello) {
       const Endpoint named = {hello.name(), endpoint_.port};
       if (named.host.empty() || named.Is(endpoint_)) co_return;
-      const bool allowed = co_await broker_.Allows(named);
+      const bool allowed = co_await broker_.Allows(named, connection_);
       if (allowed) co_return;
     } else if (verdict == HelloReader::kNotTls && route_.http_only()) {
       co_await CheckNotHttp();
@@ -179,8 +183,12 @@ class ClientHandler {
   }
 
   Task<bool> Forward(const Head& forwarded) {
-    const bool has_body = !request_->done;
+    // A short one may have been read whole by now.
+    const bool has_body = forwarded.chunked || forwarded.length.value_or(0) != 0;
+    may_send_again_ = !has_body;
     while (true) {
+      const std::vector<std::string> mentioned = MentionedIn(forwarded);
+      for (const std::string& name : mentioned) co_await broker_.Freshen(name);
       // A server that closed, or spoke, while it was idle is of no more use.
       if (server_.is_open()) server_.FillNow();
       const bool reused =
@@ -193,9 +201,12 @@ class ClientHandler {
       if (intercepting_) AddRealValues(head);
       if (to_upstream_) AddressToUpstream(head, has_body);
       Exchange exchange(connection_, *request_, hidden_, to_upstream_);
+      if (!sent_.empty()) exchange.again = std::bind_front(&ClientHandler::ShouldSendAgain, this);
       const Exchange::Outcome outcome = co_await exchange.Run(head);
+      sent_.clear();
       if (outcome != Exchange::kReusable || (to_upstream_ && has_body)) server_.Close();
       if (outcome == Exchange::kClientSpent) co_return false;
+      if (outcome == Exchange::kAgain) continue;
       if (outcome != Exchange::kUnanswered) co_return !HidesTooMuch();
       // It may have closed just as the request was on its way.
       if (!reused || has_body || !MayRepeat(head.method)) {
@@ -210,8 +221,8 @@ class ClientHandler {
     route_ = co_await broker_.Dial(endpoint_, connection_);
     // From here on, only the name that was judged is used.
     endpoint_.host = route_.host();
-    to_upstream_ = route_.upstream() && !through;
-    if (!route_.upstream() || !through) co_return;
+    to_upstream_ = !route_.upstream().empty() && !through;
+    if (route_.upstream().empty() || !through) co_return;
     Head head;
     head.method = "CONNECT";
     head.target = endpoint_.ToString();
@@ -246,13 +257,50 @@ class ClientHandler {
     throw Refusal(refusal);
   }
 
+  bool HasPlaceholders() const {
+    return absl::c_any_of(broker_.settings().placeholders(),
+                          [this](const auto& one) { return IsSwappedAt(one, endpoint_); });
+  }
+
+  // The names of the placeholders that would be swapped in it.
+  std::vector<std::string> MentionedIn(const Head& head) const {
+    std::vector<std::string> names;
+    for (const Settings::Placeholder& one : broker_.settings().placeholders()) {
+      if (intercepting_ && IsSwappedAt(one, endpoint_) &&
+          Mentions(head.fields, one.placeholder())) {
+        names.push_back(one.name());
+      }
+    }
+    return names;
+  }
+
+  // A 401 is held back until the values are fresh, so that the client's own next try has them.
+  Task<bool> ShouldSendAgain(int status) {
+    bool changed = false;
+    for (const auto& one : sent_) {
+      if (status != 401) {
+        broker_.Admitted(one.first);
+        continue;
+      }
+      const bool fresh = co_await broker_.Rejected(one.first, one.second);
+      changed = changed || fresh;
+    }
+    co_return changed&& std::exchange(may_send_again_, false);
+  }
+
   void AddRealValues(Head& head) {
+    const std::vector<std::string> mentioned = MentionedIn(head);
     std::vector<Swap> swaps;
     for (const Settings::Placeholder& one : broker_.settings().placeholders()) {
       hidden_.insert(one.value());
-      if (absl::c_linear_search(route_.placeholders(), one.name())) {
-        swaps.push_back({one.placeholder(), one.value()});
+      if (!absl::c_linear_search(mentioned, one.name())) continue;
+      if (one.value().empty()) {
+        throw Refusal(502, absl::StrCat("the secret ", one.name(),
+                                        " has no value at present. Check its source."));
       }
+      swaps.push_back({one.placeholder(), one.value()});
+      sent_[one.name()] = one.value();
+      connection_.permits.secrets.insert(one.name());
     }
     const Swapped swapped = SwapPlaceholders(swaps, head.fields, hidden_);
     if (swapped == Swapped::kTooLarge) {
@@ -309,6 +357,8 @@ class ClientHandler {
   bool intercepting_ = false;  // And in TLS.
   // A value that has been replaced stays here: the server may yet repeat it on this connection.
   Hidden hidden_;
+  std::map<std::string, std::string> sent_;  // The values in the present request, by name.
+  bool may_send_again_ = false;
 };
 
 }  // namespace

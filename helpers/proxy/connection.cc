@@ -94,6 +94,7 @@ Task<> Signal::Wait(Clock::time_point deadline) {
 }
 
 void Stream::Open(UniqueFd socket) {
+  if (aborted_) throw std::runtime_error("aborted");
   Close();
   socket_.assign(socket.get());
   // If this process is killed, a stream that was cut short must not look complete.
@@ -293,6 +294,15 @@ void Stream::Interrupt(bool on) {
 void Stream::Drop() {
   dropped_ = true;
   Interrupt(true);
+}
+
+void Stream::Abort() {
+  Drop();
+  Deafen();
+  // These keep OpenSSL from the descriptor's number, which another socket may get.
+  aborted_ = ended_ = failed_ = true;
+  boost::system::error_code ignored;
+  socket_.close(ignored);
 }
 
 Subtask::Subtask(Signal& changed, Task<> task) {

@@ -8,6 +8,7 @@
 #include <functional>
 #include <string>
 
+#include "helpers/proxy/permits.h"
 #include "helpers/proxy/text/placeholders.h"
 #include "helpers/proxy/tls.h"
 #include "spawnd/unique_fd.h"
@@ -80,6 +81,9 @@ class Stream {
   void Interrupt(bool on);
   // The same, permanently.
   void Drop();
+  // That, and a reset at once: not one more byte leaves, and it cannot be opened again.
+  void Abort();
+  bool aborted() const { return aborted_; }
 
   // Read, and not yet used.
   std::string input;
@@ -98,6 +102,7 @@ class Stream {
   bool finished_ = false;
   bool interrupted_ = false;
   bool dropped_ = false;
+  bool aborted_ = false;
 };
 
 // A task beside its owner, which must not return before ProxyConnection::Stop() has.
@@ -131,6 +136,7 @@ struct ProxyConnection {
   Stream outside;
   // Whether the sandbox's bytes are being sent on. If so, that continues after the sandbox ends.
   bool delivering = false;
+  Permits permits;
 };
 
 }  // namespace spawnd::proxy

@@ -123,6 +123,8 @@ Task<> Exchange::Download() {
     throw Refusal(502,
                   "the upstream proxy answered 407. Check the credentials in network.upstream.");
   }
+  if (again) dropped_ = co_await again(reply->head.status);
+  if (dropped_) co_return;
   Head head = HeadForClient(reply->head);
   until_close_ = !reply->done && !head.length && !head.chunked;
   // After an early reply, a client may or may not send the rest of its body.
@@ -162,6 +164,7 @@ Task<Exchange::Outcome> Exchange::Run(const Head& head) {
   if (client.deaf()) co_return kClientSpent;
   if (error && !replying_) std::rethrow_exception(error);
   if (!heard_) co_return kUnanswered;
+  if (dropped_) co_return kAgain;
   if (!whole && until_close_) {
     // Nothing else would show that the body was cut short.
     co_await client.Flush();

@@ -18,6 +18,8 @@ class Exchange {
     kClientSpent,
     // The server closed without a word, and the client has been told nothing.
     kUnanswered,
+    // `again` said so, and the client has been told nothing.
+    kAgain,
   };
 
   // `request` has read its head. `to_upstream`: it goes to the upstream proxy, not through it.
@@ -27,6 +29,9 @@ class Exchange {
   // Sends `head` in place of the request's own. After a 101 it is a tunnel to its end. Throws a
   // Refusal only while the client can still be given one.
   Task<Outcome> Run(const Head& head);
+
+  // If set, it is given the reply's status first, and says whether to drop the reply.
+  std::function<Task<bool>(int status)> again;
 
  private:
   Task<> Upload(const Head& head);
@@ -39,6 +44,7 @@ class Exchange {
   const bool to_upstream_;
   bool uploaded_ = false;
   bool heard_ = false;
+  bool dropped_ = false;
   bool replying_ = false;
   bool until_close_ = false;
   bool switched_ = false;

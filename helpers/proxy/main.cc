@@ -10,7 +10,9 @@
 
 #include <boost/asio/io_context.hpp>
 #include <csignal>
+#include <functional>
 #include <list>
+#include <map>
 
 #include "base/confine/helper.h"
 #include "base/ipc/frame.h"
@@ -60,15 +62,18 @@ absl::StatusOr<size_t> RoomForConnections() {
 class Proxy {
  public:
   Proxy(const Executor& executor, size_t room)
-      : executor_(executor), room_(room), broker_(executor), tls_(broker_.settings()) {}
+      : executor_(executor),
+        room_(room),
+        broker_(executor, std::bind_front(&Proxy::Follow, this)),
+        tls_(broker_.settings()) {}
 
   // Returns when the sandbox has ended.
   Task<> Serve() {
     while (true) {
-      std::vector<UniqueFd> sockets = co_await broker_.Accept();
-      if (sockets.empty()) break;
+      BrokerLink::Accepted accepted = co_await broker_.Accept();
+      if (accepted.sockets.empty()) break;
       try {
-        Admit(std::move(sockets));
+        Admit(std::move(accepted.sockets), std::move(accepted.permits));
       } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
         // Only that connection is lost.
       }
@@ -78,7 +83,34 @@ class Proxy {
   }
 
  private:
-  void Admit(std::vector<UniqueFd> sockets) {
+  // Closes each connection that the new settings would not give.
+  void Follow(const Settings& old) {
+    const Settings& settings = broker_.settings();
+    tls_.Update(old);
+    const bool other_trust = old.trusted() != settings.trusted();
+    std::map<std::string, Endpoint> closed;
+    for (ProxyConnection& connection : connections_) {
+      const Permits& permits = connection.permits;
+      std::string why = permits.WhyRevoked(settings);
+      if (why.empty() && other_trust && connection.outside.tls() != nullptr) {
+        why = "network.ca_files has changed";
+      }
+      if (why.empty() || connection.outside.aborted()) continue;
+      connection.outside.Abort();
+      connection.inside.Abort();
+      closed.emplace(why, permits.endpoints.empty() ? Endpoint() : permits.endpoints.front());
+    }
+    for (const auto& [why, endpoint] : closed) {
+      Start(executor_, TellClosed(why, endpoint), [](const std::exception_ptr&) {});
+    }
+  }
+
+  Task<> TellClosed(std::string why, Endpoint endpoint) {
+    const Refusal refusal(403, absl::StrCat("open connections were closed, because ", why, "."));
+    co_await broker_.Deny(REVOKED, refusal, endpoint);
+  }
+
+  void Admit(std::vector<UniqueFd> sockets, Permits permits) {
     const bool relay = sockets.size() == 2;
     const bool full = connections_.size() >= room_;
     if (full && (relay || turned_away_.size() >= kMaxTurnedAway)) return;
@@ -91,6 +123,11 @@ class Proxy {
     connection.inside.Open(std::move(sockets[0]));
     if (relay) connection.outside.Open(std::move(sockets[1]));
     connection.delivering = relay;
+    connection.permits = std::move(permits);
+    // The policy may have changed while a relay was dialled.
+    if (!connection.permits.WhyRevoked(broker_.settings()).empty()) {
+      return connection.inside.Reset();
+    }
     std::list<ProxyConnection>& list = full ? turned_away_ : connections_;
     list.splice(list.begin(), fresh);
     Start(executor_,

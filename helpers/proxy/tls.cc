@@ -76,6 +76,12 @@ absl::Status StartTls() {
   return started ? absl::OkStatus() : absl::InternalError("cannot start OpenSSL");
 }
 
+void Tls::Update(const Settings& old) {
+  server_.reset();
+  leaves_.clear();
+  if (old.trusted() != settings_.trusted()) client_.reset();
+}
+
 void Tls::LoadAuthority() {
   authority_.reset(PEM_read_bio_X509(Reader(settings_.authority_certificate()).get(), nullptr,
                                      nullptr, nullptr));
@@ -121,7 +127,8 @@ Owned<SSL> Tls::AsServer(const std::string& host) {
   }
   Owned<SSL> session(SSL_new(server_.get()));
   Require(session && SSL_use_certificate(session.get(), leaves_.at(host).get()) == 1 &&
-          SSL_use_PrivateKey(session.get(), leaf_key_.get()) == 1);
+          SSL_use_PrivateKey(session.get(), leaf_key_.get()) == 1 &&
+          SSL_add1_chain_cert(session.get(), authority_.get()) == 1);
   SSL_set_accept_state(session.get());
   return session;
 }

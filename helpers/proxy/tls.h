@@ -26,10 +26,13 @@ using Owned = std::unique_ptr<T, TlsFree>;
 absl::Status StartTls();
 
 // Makes the two sessions of an intercepted connection, or throws a Refusal. Nothing is parsed until
-// it is needed. Of the settings it uses what stays the same for a sandbox's life.
+// it is needed.
 class Tls {
  public:
   explicit Tls(const Settings& settings) : settings_(settings) {}
+
+  // The settings were `old` until now.
+  void Update(const Settings& old);
 
   // Answers a worker as `host`.
   Owned<SSL> AsServer(const std::string& host);

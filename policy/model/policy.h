@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -262,6 +263,9 @@ struct Policy {
   std::vector<SourceFile> files;  // The main file first. Empty for the built-in policy.
   std::string hash;               // SHA-256, in hexadecimal, of the files' blanked texts.
   Strings include_patterns;       // Absolute.
+  // Filled in by the broker: the groups that users have left. Their processes keep a group, but no
+  // rule matches them by it.
+  std::set<std::pair<uid_t, gid_t>> departures;
 };
 
 }  // namespace spawnd::policy

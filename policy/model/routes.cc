@@ -106,17 +106,6 @@ const char* KeyThatOpens(const Profile& profile, const std::string& host, int po
                                                                       : nullptr;
 }
 
-Strings SecretsFor(const Profile& profile, const std::string& host, int port) {
-  Strings names;
-  const auto covers = [&](const HostRule& rule) {
-    return NamesHost(rule, host) && (rule.port == 0 || rule.port == port);
-  };
-  for (const auto& [name, secret] : profile.secrets) {
-    if (absl::c_any_of(secret.hosts, covers)) names.push_back(name);
-  }
-  return names;
-}
-
 bool HasPlaceholders(const Profile& profile) {
   return absl::c_any_of(profile.secrets,
                         [](const auto& named) { return !named.second.hosts.empty(); });

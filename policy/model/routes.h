@@ -31,9 +31,6 @@ bool NamesHost(const HostRule& rule, const std::string& host);
 // network.local_ports.
 const char* KeyThatOpens(const Profile& profile, const std::string& host, int port);
 
-// The secrets whose placeholders are swapped on the way to somewhere that the proxy may go.
-Strings SecretsFor(const Profile& profile, const std::string& host, int port);
-
 bool HasPlaceholders(const Profile& profile);
 
 // Whether its sandboxes have a proxy or ports.

@@ -8,10 +8,11 @@
 namespace spawnd::policy {
 namespace {
 
-bool Matches(const CallerRule& rule, const Caller& caller) {
+bool Matches(const Policy& policy, const CallerRule& rule, const Caller& caller) {
   return absl::c_linear_search(rule.users, caller.uid) ||
          absl::c_any_of(rule.groups, [&](gid_t group) {
-           return group == caller.gid || absl::c_linear_search(caller.groups, group);
+           return (group == caller.gid || absl::c_linear_search(caller.groups, group)) &&
+                  !policy.departures.contains({caller.uid, group});
          });
 }
 
@@ -25,7 +26,7 @@ bool IsKnown(const Policy& policy, const Caller& caller, const BrokerConfig& bro
   if (caller.escaped) return false;
   if (caller.parent != nullptr || IsOwner(caller, broker)) return true;
   return policy.callers && absl::c_any_of(*policy.callers, [&](const CallerRule& rule) {
-           return Matches(rule, caller);
+           return Matches(policy, rule, caller);
          });
 }
 
@@ -60,7 +61,7 @@ bool MayUse(const Policy& policy, const Caller& caller, const std::string& profi
   }
   if (!policy.callers) return !broker.system && IsOwner(caller, broker);
   return absl::c_any_of(*policy.callers, [&](const CallerRule& rule) {
-    return Matches(rule, caller) && AnyGlobMatches(rule.profiles, profile);
+    return Matches(policy, rule, caller) && AnyGlobMatches(rule.profiles, profile);
   });
 }
 
@@ -83,7 +84,7 @@ size_t SpawnLimit(const Policy& policy, const Caller& caller) {
   if (!policy.callers) return kDefaultSpawnsPerCaller;
   std::optional<size_t> limit;
   for (const CallerRule& rule : *policy.callers) {
-    if (Matches(rule, caller)) limit = std::max(limit, rule.concurrent);
+    if (Matches(policy, rule, caller)) limit = std::max(limit, rule.concurrent);
   }
   return limit.value_or(kDefaultSpawnsPerCaller);
 }

@@ -8,6 +8,7 @@
 #include "policy/model/env/environment.h"
 #include "policy/model/keys/comparison.h"
 #include "policy/model/keys/live.h"
+#include "policy/plan/network.h"
 #include "policy/plan/sensitive/wide_roots.h"
 
 namespace spawnd::policy {
@@ -177,6 +178,31 @@ absl::Status CheckHoldsNoMore(SpawnPlan plan, Strings held, const Access& now,
   profile = AppliedLive(profile, now.profile);
   profile.ssh_agent = {};  // Its gate goes by the new files too.
   return CheckStillGranted(plan, held, now, checker);
+}
+
+SpawnPlan PlanGates(const Profile& born, const SpawnPlan& latest, const Access& now,
+                    const PathChecker& checker) {
+  SpawnPlan rules = {.access = latest.access, .workspace = latest.workspace};
+  Profile& profile = rules.access.profile = AppliedLive(born, now.profile);
+  const Env& env = now.profile.env;
+  std::erase_if(profile.secrets, [&env](const auto& named) {
+    return env.set.contains(named.first) || AnyGlobMatches(env.unset, named.first);
+  });
+  // A file that cannot be used takes away only what depends on it.
+  if (const Network& network = now.profile.network;
+      network.mode == Network::Mode::kProxy && profile.network.ca_files != network.ca_files) {
+    profile.network.ca_files = network.ca_files;
+    rules.mounts = {AuthoritiesFile(now.profile, checker).value_or(FileMount(kAuthorities, ""))};
+  }
+  const absl::StatusOr<AgentPlan> agent = PlanAgent(now, checker);
+  if (!agent.ok() || profile.ssh_agent.mode == SshAgent::Mode::kOff) profile.ssh_agent = {};
+  rules.agent = agent.value_or(AgentPlan());
+  if (const std::string& socket = profile.ssh_agent.socket; !socket.empty()) {
+    rules.upstream_agents = {{socket}};
+  } else if (latest.access.profile.ssh_agent.socket.empty()) {
+    rules.upstream_agents = latest.upstream_agents;
+  }
+  return rules;
 }
 
 }  // namespace spawnd::policy

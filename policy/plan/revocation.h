@@ -16,4 +16,9 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
 absl::Status CheckHoldsNoMore(SpawnPlan plan, Strings held, const Access& now,
                               const PathChecker& checker);
 
+// What the gates of a sandbox that was built for `born` go by under `now`. `latest` is its latest
+// command's. The result has only what gates use, and a mount only if they trust other authorities.
+SpawnPlan PlanGates(const Profile& born, const SpawnPlan& latest, const Access& now,
+                    const PathChecker& checker);
+
 }  // namespace spawnd::policy

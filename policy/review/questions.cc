@@ -358,4 +358,15 @@ Answer AskCommand(const Profile& profile, const Strings& argv) {
   return {false, "it matches no pattern", "commands"};
 }
 
+Strings SecretsFor(const Profile& profile, const std::string& host, int port) {
+  Strings names;
+  const auto covers = [&](const HostRule& rule) {
+    return NamesHost(rule, host) && (rule.port == 0 || rule.port == port);
+  };
+  for (const auto& [name, secret] : profile.secrets) {
+    if (absl::c_any_of(secret.hosts, covers)) names.push_back(name);
+  }
+  return names;
+}
+
 }  // namespace spawnd::policy

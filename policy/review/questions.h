@@ -15,6 +15,9 @@ struct Answer {
   std::string key;  // The one that decides, or "".
 };
 
+// The secrets whose placeholders are swapped on the way to somewhere that the proxy may go.
+Strings SecretsFor(const Profile& profile, const std::string& host, int port);
+
 // `request` as it is; but if only its `caller_cwd` could give a workspace and cannot, with none.
 Request WithUsableWorkspace(const Review& review, const Access& access, Request request);
 

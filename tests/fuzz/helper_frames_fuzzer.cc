@@ -98,6 +98,8 @@ void CheckGateFrames(absl::string_view frames, bool proxy) {
   plan->access = policy::Authorize(broker.policies.Current()->policy(), {.uid = geteuid()}, "p",
                                    broker.config, LookUpAccount)
                      .value();
+  // A file that is missing, so that a refresh fails in words of the broker's.
+  plan->access.profile.secrets["T"] = {.file = Scratch() + "/missing", .hosts = {{"h.test"}}};
   policy::Environment environment;
   environment.variables["T"] = Secret(kCanary);
   environment.secret_names = {"T"};
@@ -111,6 +113,8 @@ void CheckGateFrames(absl::string_view frames, bool proxy) {
   const broker::GateContext context = {
       .setup = setup,
       .record = {.id = "0", .plan = plan},
+      .rules = plan,
+      .version = broker.policies.Current(),
       .protected_paths = broker.policies.Current()->planner().ProtectedPaths(plan->access).value(),
       .secrets = std::make_shared<broker::Redactor>(environment, nullptr),
       .deny = deny};

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "broker/mediation/network/tcp.h"
 #include "helpers/proxy/proxy.pb.h"
+#include "policy/model/keys/key.h"
 #include "policy/model/routes.h"
 
 namespace spawnd::broker {
@@ -28,6 +29,37 @@ bool FitsInHeader(absl::string_view value) {
 }
 
 void Wipe(std::string& text) { explicit_bzero(text.data(), text.size()); }
+
+bool SameSource(const policy::SecretSource& a, const policy::SecretSource& b) {
+  return a.file == b.file && a.credential == b.credential && a.command == b.command &&
+         (a.command.empty() || a.directory == b.directory);
+}
+
+void Describe(const policy::HostRule& rule, proxy::Settings::Rule& described) {
+  described.set_host(rule.host);
+  described.set_wildcard(rule.wildcard);
+  described.set_port(rule.port);
+}
+
+// All that KeyThatOpens() goes by, and the ports.
+void DescribeRoutes(const policy::Profile& profile, proxy::Settings& settings) {
+  const policy::Network& network = profile.network;
+  settings.mutable_local_ports()->Add(network.local_ports.begin(), network.local_ports.end());
+  for (const policy::PortRange& range : network.publish) {
+    (*settings.mutable_published())[range.first] =
+        std::max(range.last, (*settings.mutable_published())[range.first]);
+  }
+  if (network.mode != policy::Network::Mode::kProxy) return;
+  for (const policy::HostRule& rule : network.allow) Describe(rule, *settings.add_routes());
+  for (const policy::Login& login : policy::AgentLogins(profile)) {
+    Describe({policy::CanonicalHost(login.host).value_or(""), false, login.port},
+             *settings.add_routes());
+  }
+  if (!network.upstream) return;
+  settings.set_upstream(policy::ToText(*network.upstream));
+  if (network.upstream->credentials.empty()) return;
+  settings.set_upstream_authorization("Basic " + absl::Base64Escape(network.upstream->credentials));
+}
 
 }  // namespace
 
@@ -48,32 +80,43 @@ absl::StatusOr<policy::SpawnPlan> Network::Start() {
   if (!policy::HasPlaceholders(profile)) return plan;
   const auto trusted = absl::c_find_if(plan.mounts, IsAuthorities);
   if (trusted == plan.mounts.end()) return absl::InternalError("the plan trusts no authority");
-  ASSIGN_OR_RETURN(authority_, MakeAuthority(profile));
+  ASSIGN_OR_RETURN(authority_, MakeAuthority(profile, nullptr));
   trusted->content.insert(0, authority_.certificate);
-  for (const auto& [name, secret] : profile.secrets) {
-    if (!secret.hosts.empty()) placeholders_[name] = "spawnd-placeholder-" + RandomHex(16);
-  }
   return plan;
 }
 
-absl::Status Network::Guard(policy::Environment& environment) {
-  policy::Variables values;
-  for (const auto& [name, placeholder] : placeholders_) {
+absl::Status Network::Guard(const policy::Profile& profile, policy::Environment& environment) {
+  for (const auto& [name, source] : profile.secrets) {
     // env.set or env.unset may have had the last word.
-    if (!absl::c_linear_search(environment.secret_names, name)) continue;
+    if (source.hosts.empty() || !absl::c_linear_search(environment.secret_names, name)) continue;
     Secret& value = environment.variables[name];
-    if (value.empty()) continue;
-    if (!FitsInHeader(value.Reveal())) {
-      return Refuse(reason::kSourceUnavailable, "profile ", Quoted(plan_->access.profile.name),
-                    " cannot put secrets.", name,
-                    " in a request's header: it has a line break or control character. Make its "
-                    "source give one line.");
-    }
-    values[name] = std::exchange(value, Secret(placeholder));
+    RETURN_IF_ERROR(Keep(name, source, value.Clone()));
+    const MutexLock lock(mutex_);
+    if (!value.empty()) value = Secret(placeholders_[name].text);
+  }
+  return absl::OkStatus();
+}
+
+Secret Network::Value(const std::string& name, const policy::SecretSource& source) const {
+  const MutexLock lock(mutex_);
+  const auto found = placeholders_.find(name);
+  const bool known = found != placeholders_.end() && SameSource(found->second.source, source);
+  return known ? found->second.value.Clone() : Secret();
+}
+
+absl::Status Network::Keep(const std::string& name, const policy::SecretSource& source,
+                           Secret value) {
+  if (!FitsInHeader(value.Reveal())) {
+    return Refuse(reason::kSourceUnavailable, "profile ", Quoted(plan_->access.profile.name),
+                  " cannot put secrets.", name,
+                  " in a request's header: it has a line break or control character. Make its "
+                  "source give one line.");
   }
   const MutexLock lock(mutex_);
-  if (values == values_) return absl::OkStatus();
-  values_ = std::move(values);
+  Placeholder& placeholder = placeholders_[name];
+  if (placeholder.value == value && SameSource(placeholder.source, source)) return absl::OkStatus();
+  placeholder.source = source;
+  placeholder.value = std::move(value);
   news_.settings = true;
   eventfd_write(news_fd_.get(), 1);
   return absl::OkStatus();
@@ -131,27 +174,32 @@ Network::News Network::TakeNews() {
   return std::exchange(news_, {});
 }
 
-absl::StatusOr<UniqueFd> Network::SettingsFile() const {
+absl::StatusOr<UniqueFd> Network::SettingsFile(const policy::SpawnPlan& rules) const {
   UniqueFd file(memfd_create("proxy", MFD_CLOEXEC));
   RETURN_IF_ERROR(Check(file.get(), "cannot make the proxy's settings"));
   proxy::Settings settings;
-  const auto& upstream = plan_->access.profile.network.upstream;
-  if (upstream && !upstream->credentials.empty()) {
-    settings.set_upstream_authorization("Basic " + absl::Base64Escape(upstream->credentials));
+  const policy::Profile& profile = rules.access.profile;
+  DescribeRoutes(profile, settings);
+  if (authority_.parsed != nullptr) {
+    const bool replaced = absl::c_any_of(rules.mounts, IsAuthorities);
+    settings.set_trusted(
+        absl::c_find_if((replaced ? rules : *plan_).mounts, IsAuthorities)->content);
   }
-  if (!placeholders_.empty()) {
-    settings.set_trusted(absl::c_find_if(plan_->mounts, IsAuthorities)->content);
-    settings.set_authority_certificate(authority_.certificate);
-    settings.set_authority_key(authority_.key.Reveal().data(), authority_.key.size());
+  if (authority_.parsed != nullptr && policy::HasPlaceholders(profile)) {
+    ASSIGN_OR_RETURN(const Authority signer, MakeAuthority(profile, &authority_));
+    settings.set_authority_certificate(signer.certificate);
+    settings.set_authority_key(signer.key.Reveal().data(), signer.key.size());
   }
-  MutexLock lock(mutex_);
-  for (const auto& [name, value] : values_) {
+  for (const auto& [name, source] : profile.secrets) {
+    const Secret value = Value(name, source);
+    const MutexLock lock(mutex_);
+    if (source.hosts.empty() || !placeholders_.contains(name)) continue;
     proxy::Settings::Placeholder& entry = *settings.add_placeholders();
     entry.set_name(name);
-    entry.set_placeholder(placeholders_.at(name));
+    entry.set_placeholder(placeholders_.at(name).text);
     entry.set_value(value.Reveal().data(), value.size());
+    for (const policy::HostRule& rule : source.hosts) Describe(rule, *entry.add_hosts());
   }
-  lock.Unlock();
   std::string bytes = settings.SerializeAsString();
   const absl::Status written = WriteAll(file.get(), bytes);
   Wipe(bytes);
@@ -166,7 +214,7 @@ void Network::Close() {
   const MutexLock lock(mutex_);
   closed_ = true;
   news_ = {};
-  values_.clear();
+  placeholders_.clear();
 }
 
 }  // namespace spawnd::broker

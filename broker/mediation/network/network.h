@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "base/daemon/mutex.h"
+#include "base/text.h"
 #include "broker/mediation/network/authority.h"
 #include "policy/model/env/environment.h"
 #include "policy/plan/plan.h"
@@ -36,7 +37,12 @@ class Network {
   absl::StatusOr<policy::SpawnPlan> Start();
 
   // Takes each guarded value out of `environment`, and leaves its placeholder.
-  absl::Status Guard(policy::Environment& environment);
+  absl::Status Guard(const policy::Profile& profile, policy::Environment& environment);
+
+  // Sets the value behind a placeholder.
+  absl::Status Keep(const std::string& name, const policy::SecretSource& source, Secret value);
+  // Empty unless it came from `source`.
+  Secret Value(const std::string& name, const policy::SecretSource& source) const;
 
   // Gives `approve` the `wanted` with the host's ports, and opens none unless it agrees. One that
   // is published already stays as it is.
@@ -48,20 +54,25 @@ class Network {
   int news_fd() const { return news_fd_.get(); }
   News TakeNews();
   // A memory file with the proxy's Settings.
-  absl::StatusOr<UniqueFd> SettingsFile() const;
+  absl::StatusOr<UniqueFd> SettingsFile(const policy::SpawnPlan& rules) const;
   // It publishes no more.
   void Close();
 
  private:
+  struct Placeholder {
+    std::string text = "spawnd-placeholder-" + RandomHex(16);
+    policy::SecretSource source;
+    Secret value;
+  };
+
   const std::shared_ptr<const policy::SpawnPlan> plan_;
   const UniqueFd news_fd_;
   Authority authority_;
-  std::map<std::string, std::string> placeholders_;
   // Lets one command publish at a time. The gate never takes it, so a slow audit log holds up no
   // connection.
   Mutex publishing_ ABSL_ACQUIRED_BEFORE(mutex_);
   mutable Mutex mutex_;
-  policy::Variables values_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, Placeholder> placeholders_ ABSL_GUARDED_BY(mutex_);
   std::vector<policy::Publication> published_ ABSL_GUARDED_BY(mutex_);
   News news_ ABSL_GUARDED_BY(mutex_);
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;

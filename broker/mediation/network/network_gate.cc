@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "base/inside.h"
 #include "base/ipc/frame.h"
 #include "base/ipc/process.h"
@@ -12,9 +13,11 @@
 #include "base/text.h"
 #include "broker/mediation/network/dials.h"
 #include "broker/mediation/network/egress.h"
+#include "broker/mediation/network/refresher.h"
 #include "broker/mediation/network/tcp.h"
 #include "broker/secrets/impersonation.h"
 #include "helpers/proxy/proxy.pb.h"
+#include "policy/model/keys/key.h"
 #include "policy/model/routes.h"
 #include "spawnd/v1/broker.pb.h"
 
@@ -29,7 +32,10 @@ constexpr size_t kMaxPending = 128;
 // So that a port whose server has stalled holds up no other. The proxy does the same for hosts.
 constexpr size_t kMaxPendingOnePort = 8;
 constexpr absl::Duration kDrainPatience = absl::Seconds(2);
+constexpr absl::Duration kReceiptPatience = absl::Seconds(5);
 constexpr int kSourcePatienceMs = 5000;
+// Where the ports begin among the descriptors that the gate waits for.
+constexpr size_t kFirstPort = 4;
 constexpr size_t kMaxStrangers = 16;
 
 // Made as the worker, so that a firewall or a service that asks whose it is does not see root.
@@ -69,7 +75,7 @@ class SocketSource {
 class NetworkGate final : public Gate {
  public:
   NetworkGate(const GateContext& context, Network& network)
-      : context_(context), network_(network), plan_(context.record.plan) {}
+      : context_(context), network_(network), plan_(context.rules) {}
   ~NetworkGate() override { network_.Close(); }
 
   absl::Status Listen(TakeListener take_listener) {
@@ -87,8 +93,10 @@ class NetworkGate final : public Gate {
   std::vector<pollfd> Wanted() const override {
     const bool room = dials_.size() + outbox_.size() < kMaxPending;
     const short events = (room ? POLLIN : 0) | (outbox_.empty() ? 0 : POLLOUT);
-    std::vector<pollfd> fds = {
-        {network_.news_fd(), POLLIN}, {dials_.fd(), POLLIN}, {channel_.get(), events}};
+    std::vector<pollfd> fds = {{network_.news_fd(), POLLIN},
+                               {dials_.fd(), POLLIN},
+                               {channel_.get(), events},
+                               {receipt_.get(), POLLIN}};
     for (const Port& entry : ports_) {
       const bool takes =
           room && relays_pending_.count({entry.kind, entry.port}) < kMaxPendingOnePort;
@@ -97,13 +105,29 @@ class NetworkGate final : public Gate {
     return fds;
   }
 
+  absl::Time deadline() const override { return receipt_due_; }
+
+  void Follow(const std::shared_ptr<const PolicyTerm>& term) override {
+    const auto old = std::exchange(plan_, context_.rules);
+    if (old->access.profile == profile()) return;
+    refresher_.Reset();
+    if (!channel_.valid()) return;
+    auto ends = SocketPair();
+    if (!ends.ok() || !Configure(Share(std::move(ends->second))).ok()) return Lose();
+    receipt_ = std::move(ends->first);
+    receipt_due_ = std::min(receipt_due_, MonotonicNow() + kReceiptPatience);
+    if (term_ == nullptr) term_ = term;
+  }
+
   void Work(std::span<const pollfd> fds) override {
+    if (fds[3].revents != 0 && receipt_.get() == fds[3].fd) Settle();
+    if (MonotonicNow() >= receipt_due_) return Lose();
     // First, and whatever the poll said: a new value must be ahead of the connection that needs it.
     TakeNews();
     if ((fds[2].revents & ~POLLOUT) != 0) Read();
     if (fds[1].revents != 0) dials_.Work();
-    for (size_t i = 3; i < fds.size(); ++i) {
-      if (fds[i].revents != 0) Accept(ports_[i - 3]);
+    for (size_t i = kFirstPort; i < fds.size(); ++i) {
+      if (fds[i].revents != 0) Accept(ports_[i - kFirstPort]);
     }
     if (!outbox_.Flush(channel_.get()).ok()) Lose();
   }
@@ -116,7 +140,7 @@ class NetworkGate final : public Gate {
       std::vector<pollfd> fds = Wanted();
       const bool pending = relays_pending_.size() + outbox_.size() != 0;
       if (!PollUntil(fds, pending ? deadline : absl::InfinitePast()).ok()) break;
-      busy = pending || std::any_of(fds.begin() + 3, fds.end(),
+      busy = pending || std::any_of(fds.begin() + kFirstPort, fds.end(),
                                     [](const pollfd& fd) { return fd.revents != 0; });
       Work(fds);
     }
@@ -127,6 +151,8 @@ class NetworkGate final : public Gate {
       if (PollUntil(fds, deadline).ok() && fds[0].revents != 0) Read();
     }
     if (!channel_.valid()) return;
+    proxy_.End();
+    Settle();
     Deny(proxy::Reason_Name(proxy::PROXY_UNAVAILABLE),
          "a connection was reset, because its other end had not read the last of it 2 s after the "
          "sandbox ended. Wait for the answer before exiting.",
@@ -152,11 +178,20 @@ class NetworkGate final : public Gate {
     if (news.settings && channel_.valid() && !Configure().ok()) Lose();
   }
 
-  absl::Status Configure() {
-    ASSIGN_OR_RETURN(UniqueFd settings, network_.SettingsFile());
+  // No proxy goes by earlier rules any more.
+  void Settle() {
+    receipt_.Reset();
+    receipt_due_ = absl::InfiniteFuture();
+    term_.reset();
+  }
+
+  absl::Status Configure(SharedFd receipt = nullptr) {
+    ASSIGN_OR_RETURN(UniqueFd settings, network_.SettingsFile(*plan_));
+    std::vector<SharedFd> fds = {Share(std::move(settings))};
+    if (receipt != nullptr) fds.push_back(std::move(receipt));
     proxy::ToProxy message;
     message.mutable_configure();
-    outbox_.Add(message.SerializeAsString(), {Share(std::move(settings))});
+    outbox_.Add(message.SerializeAsString(), std::move(fds));
     return absl::OkStatus();
   }
 
@@ -175,6 +210,7 @@ class NetworkGate final : public Gate {
     const bool finished = proxy_.End() == 0;
     channel_.Reset();
     outbox_ = {};
+    Settle();
     ++generation_;
     if (!draining_ || !finished) Unavailable("ended, with its connections");
   }
@@ -197,7 +233,7 @@ class NetworkGate final : public Gate {
       return Post(message, {accepted});
     }
     const bool inward = entry.kind == Port::kPublished;
-    if (inward && !Serves(*accepted, entry.port)) return Reset(*accepted);
+    if ((inward && !Serves(*accepted, entry.port)) || !IsStillOpen(entry)) return Reset(*accepted);
     const auto pending = relays_pending_.emplace(entry.kind, entry.port);
     dials_.Add(
         [inward, port = entry.port, source = source_, plan = plan_,
@@ -206,15 +242,29 @@ class NetworkGate final : public Gate {
           const auto make = [&](int family) { return SocketOf(*plan, config, family); };
           return ConnectTcp({"127.0.0.1", "::1"}, port, make, given_up);
         },
-        [this, inward, accepted, pending](absl::StatusOr<UniqueFd> dialled) {
+        [this, inward, port = entry.port, accepted, pending](absl::StatusOr<UniqueFd> dialled) {
           relays_pending_.erase(pending);
           if (!dialled.ok()) return Reset(*accepted);
           std::vector<SharedFd> ends = {accepted, Share(*std::move(dialled))};
           if (inward) std::swap(ends[0], ends[1]);
           proxy::ToProxy message;
-          message.mutable_relay();
+          message.mutable_relay()->set_port(port);
+          message.mutable_relay()->set_published(inward);
           Post(message, std::move(ends));
         });
+  }
+
+  bool IsStillOpen(const Port& entry) {
+    const bool local = entry.kind == Port::kLocal;
+    if (local ? absl::c_linear_search(profile().network.local_ports, entry.port)
+              : policy::MayPublish(profile().network, entry.port)) {
+      return true;
+    }
+    Deny(std::string(reason::kPortNotAllowed.name),
+         absl::StrCat("profile ", Quoted(profile().name), " no longer has port ", entry.port,
+                      ". Add it to its network.", local ? "local_ports." : "publish."),
+         "", 0);
+    return false;
   }
 
   bool Serves(const UniqueFd& connection, int port) {
@@ -246,6 +296,7 @@ class NetworkGate final : public Gate {
   void Read() {
     const auto said = ReceiveMessage<proxy::FromProxy>(channel_.get(), kMaxFrameBytes);
     if (said.ok() && said->has_dial()) return Dial(said->dial());
+    if (said.ok() && said->has_refresh()) return Refresh(said->refresh());
     if (!said.ok() || !said->has_denial() || !proxy::Reason_IsValid(said->denial().reason())) {
       return Lose();
     }
@@ -255,13 +306,32 @@ class NetworkGate final : public Gate {
          denial.port());
   }
 
+  void Refresh(const proxy::FromProxy::Refresh& request) {
+    if (draining_) return;
+    const auto done = [this, name = request.name(), generation = generation_] {
+      TakeNews();
+      proxy::ToProxy message;
+      message.set_refreshed(name);
+      if (generation == generation_) outbox_.Add(message.SerializeAsString());
+    };
+    refresher_.Refresh(request.name(), request.rejected(), dials_, done);
+  }
+
   void Dial(const proxy::FromProxy::Dial& request) {
     if (draining_) return;
     const std::string host = request.host().substr(0, kMaxHostBytes);
     const int port = std::min<uint32_t>(request.port(), UINT16_MAX + 1);
-    const auto answer = [this, id = request.id(), host, port,
+    // What it was judged by, so that the proxy can tell when that no longer holds.
+    const auto route = std::make_shared<proxy::ToProxy::Dialled>();
+    route->set_id(request.id());
+    route->set_host(policy::CanonicalHost(host).value_or(host));
+    route->set_http_only(IsOnlyForHttp(profile(), route->host(), port));
+    if (profile().network.upstream && !IsLocalPort(profile(), route->host(), port)) {
+      route->set_upstream(policy::ToText(*profile().network.upstream));
+    }
+    const auto answer = [this, route, port,
                          generation = generation_](absl::StatusOr<UniqueFd> dialled) {
-      if (generation == generation_) Answer(id, host, port, std::move(dialled));
+      if (generation == generation_) Answer(*route, port, std::move(dialled));
     };
     // A refusal needs no thread.
     if (const auto judged = JudgeDestination(profile(), host, port); !judged.ok()) {
@@ -269,9 +339,12 @@ class NetworkGate final : public Gate {
     }
     if (request.judge_only()) return answer(UniqueFd());
     dials_.Add(
-        [host, port, plan = plan_, &config = context_.setup.config](const Event& given_up) {
+        [host, port, route, plan = plan_, &config = context_.setup.config](const Event& given_up) {
           const auto make = [&](int family) { return SocketOf(*plan, config, family); };
           const auto dial = [&](const policy::Strings& addresses, int to) {
+            for (const std::string& address : addresses) {
+              if (!policy::IsPublicAddress(address)) route->add_special_addresses(address);
+            }
             return ConnectTcp(addresses, to, make, given_up);
           };
           return DialOut(plan->access.profile, host, port, LookUp, dial);
@@ -279,25 +352,18 @@ class NetworkGate final : public Gate {
         answer);
   }
 
-  void Answer(uint64_t id, const std::string& asked, int port, absl::StatusOr<UniqueFd> dialled) {
-    const std::string host = policy::CanonicalHost(asked).value_or(asked);
+  void Answer(const proxy::ToProxy::Dialled& route, int port, absl::StatusOr<UniqueFd> dialled) {
+    const std::string& host = route.host();
     const absl::Status status = dialled.status();
     proxy::ToProxy message;
     std::vector<SharedFd> fds;
-    proxy::ToProxy::Dialled& answer = *message.mutable_dialled();
-    answer.set_id(id);
+    proxy::ToProxy::Dialled& answer = *message.mutable_dialled() = route;
     if (status.ok()) {
       if (dialled->valid()) fds.push_back(Share(*std::move(dialled)));
-      answer.set_host(host);
-      answer.set_http_only(IsOnlyForHttp(profile(), host, port));
-      answer.set_upstream(profile().network.upstream && !IsLocalPort(profile(), host, port));
-      for (const std::string& name : policy::SecretsFor(profile(), host, port)) {
-        answer.add_placeholders(name);
-      }
     } else if (absl::IsPermissionDenied(status)) {
       answer.set_status(403);
-      answer.set_message(std::string(status.message()));
-      Deny(ReasonOf(status), status.message(), host, port);
+      answer.set_message(context_.version->Advise(ReasonOf(status), status.message()));
+      Deny(ReasonOf(status), answer.message(), host, port);
     } else {
       answer.set_status(absl::IsDeadlineExceeded(status) ? 504 : 502);
       answer.set_message(absl::StrCat("profile ", Quoted(profile().name), " cannot reach ",
@@ -330,9 +396,10 @@ class NetworkGate final : public Gate {
 
   const GateContext& context_;
   Network& network_;
-  const std::shared_ptr<const policy::SpawnPlan> plan_;
+  std::shared_ptr<const policy::SpawnPlan> plan_;
   std::vector<Port> ports_;
   std::shared_ptr<SocketSource> source_;
+  Refresher refresher_{context_, network_};  // Before `dials_`, whose end interrupts its fetches.
   Dials dials_;
   std::multiset<std::pair<Port::Kind, int>> relays_pending_;
   // Who was turned away from a published port, during the command with that id.
@@ -341,6 +408,10 @@ class NetworkGate final : public Gate {
   Process proxy_;
   UniqueFd channel_;
   Outbox outbox_;
+  // While the proxy has yet to take new rules. It then closes the other end.
+  UniqueFd receipt_;
+  absl::Time receipt_due_ = absl::InfiniteFuture();
+  std::shared_ptr<const PolicyTerm> term_;
   unsigned generation_ = 0;
   bool draining_ = false;
 };

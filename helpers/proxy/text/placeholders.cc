@@ -66,6 +66,11 @@ Swapped SwapPlaceholders(const std::vector<Swap>& swaps, Fields& fields, Hidden&
   return some ? Swapped::kSome : Swapped::kNothing;
 }
 
+bool Mentions(Fields fields, absl::string_view placeholder) {
+  Hidden unused;
+  return SwapPlaceholders({{placeholder, ""}}, fields, unused) != Swapped::kNothing;
+}
+
 void Scrubber::Search::Step(char next) {
   while (matched > 0 && value[matched] != next) matched = fallback[matched];
   if (value[matched] == next) ++matched;

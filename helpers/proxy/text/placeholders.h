@@ -25,6 +25,9 @@ enum class Swapped { kNothing, kSome, kTooLarge };
 // new encoding joins `hidden`. After kTooLarge the fields must not be sent.
 Swapped SwapPlaceholders(const std::vector<Swap>& swaps, Fields& fields, Hidden& hidden);
 
+// Whether that would swap `placeholder`.
+bool Mentions(Fields fields, absl::string_view placeholder);
+
 // Overwrites hidden values in a stream with as many asterisks, however the stream is cut up.
 class Scrubber {
  public:

@@ -87,7 +87,7 @@ void Codec::Transfer(Problem& problem) {
 }
 
 void Codec::Transfer(Policy& policy) {
-  auto& [callers, profiles, files, hash, include_patterns] = policy;
+  auto& [callers, profiles, files, hash, include_patterns, not_parsed] = policy;
   (*this)(callers, profiles, files, hash, include_patterns);
 }
 

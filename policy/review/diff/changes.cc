@@ -68,7 +68,8 @@ void Locate(const Review& old, const Review& now, Change& change) {
 
 std::vector<Change> ChangesBetween(const Review& old, const Review& now) {
   // This stops compiling when Policy gains a field. The hash is of the text alone.
-  [[maybe_unused]] const auto& [callers, profiles, files, hash, include_patterns] = now.policy();
+  [[maybe_unused]] const auto& [callers, profiles, files, hash, include_patterns, departures] =
+      now.policy();
   Changes all;
   const Usable usable = CompareCallers(old, now, all);
   for (const auto& [name, access] : now.profiles()) {

@@ -13,6 +13,7 @@
 #include "policy/model/keys/key.h"
 #include "policy/model/routes.h"
 #include "policy/review/diff/changes.h"
+#include "policy/review/questions.h"
 #include "tests/unit/policy/policy_directory.h"
 
 namespace spawnd::policy {

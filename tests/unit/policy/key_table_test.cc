@@ -59,12 +59,12 @@ TEST(KeyTable, TheBackendsAreInTheOrderOfTheirTypes) {
   }
 }
 
-// The cells of each row of the table of keys in docs/backends.md, by each name in its first cell.
-std::map<std::string, Strings> DocumentedKeys() {
+// The cells of each row of the table of keys in the docs, by each name in its first cell.
+std::map<std::string, Strings> DocumentedKeys(const std::string& file, const std::string& head) {
   std::map<std::string, Strings> rows;
-  std::ifstream page(SPAWND_DOCS "/backends.md");
+  std::ifstream page(SPAWND_DOCS "/" + file);
   std::string line;
-  while (std::getline(page, line) && line != "| key | local | ssh | container |") {
+  while (std::getline(page, line) && line != head) {
   }
   const std::regex name("`([^`]+)`");
   while (std::getline(page, line) && line.starts_with('|')) {
@@ -77,7 +77,8 @@ std::map<std::string, Strings> DocumentedKeys() {
 }
 
 TEST(KeyTable, TheDocsSayWhichBackendsEnforceEachKey) {
-  const std::map<std::string, Strings> rows = DocumentedKeys();
+  const std::map<std::string, Strings> rows =
+      DocumentedKeys("backends.md", "| key | local | ssh | container |");
   std::set<std::string> used;
   for (const Key& key : Keys()) {
     if (key.table() == "backend") continue;
@@ -91,6 +92,23 @@ TEST(KeyTable, TheDocsSayWhichBackendsEnforceEachKey) {
       EXPECT_EQ(key.backends.Has(backend.type), cell != " no " && !absl::StartsWith(cell, " only "))
           << key.name << " on " << backend.name;
     }
+  }
+  for (const auto& [name, cells] : rows) EXPECT_TRUE(used.contains(name)) << name;
+}
+
+TEST(KeyTable, TheDocsSayWhichKeysApplyLive) {
+  // In the order of Applies.
+  constexpr const char* kWords[] = {" at start ", " live ", " if narrowed ", " to a placeholder "};
+  const std::map<std::string, Strings> rows =
+      DocumentedKeys("live-policy.md", "| key | applies | notes |");
+  std::set<std::string> used;
+  for (const Key& key : Keys()) {
+    std::string name(key.name);
+    if (!rows.contains(name)) name = name.substr(0, name.find('.'));
+    used.insert(name);
+    EXPECT_EQ(rows.contains(name) ? rows.at(name).at(1) : kWords[0],
+              kWords[static_cast<int>(key.applies)])
+        << key.name;
   }
   for (const auto& [name, cells] : rows) EXPECT_TRUE(used.contains(name)) << name;
 }

@@ -5,6 +5,7 @@
 #include "policy/model/env/environment.h"
 #include "policy/model/routes.h"
 #include "policy/plan/plan.h"
+#include "policy/review/questions.h"
 #include "tests/unit/policy/policy_directory.h"
 
 namespace spawnd::policy {

@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
+#include "policy/model/keys/live.h"
 #include "tests/unit/policy/policy_directory.h"
 
 namespace spawnd::policy {
@@ -125,13 +126,14 @@ class Revocation : public PolicyDirectory {
     }
   }
 
-  // What the spawn would lose, or "".
-  std::string Reload(const std::string& keys) {
+  // What the spawn would lose, or "". With `held`, only what its gates cannot take back.
+  std::string Reload(const std::string& keys, bool held = false) {
     Policy policy;
     const Access access = Read(keys, policy);
     const ProtectedPaths paths(policy, broker_, Path("home"), views_);
-    const absl::Status verdict =
-        CheckStillGranted(plan_, held_, access, PathChecker(access, broker_, paths, views_, ""));
+    const PathChecker checker(access, broker_, paths, views_, "");
+    const absl::Status verdict = held ? CheckHoldsNoMore(plan_, held_, access, checker)
+                                      : CheckStillGranted(plan_, held_, access, checker);
     return absl::StrReplaceAll(verdict.message(),
                                {{R"(profile "p" would no longer give it its )", ""}});
   }
@@ -218,6 +220,46 @@ TEST_F(Revocation, TheAgentsKnownHostsCountByWhatTheyHold) {
   EXPECT_EQ(Reload(agent + "['~/b','~/a']}"), "");
   EXPECT_EQ(Reload(agent + "['~/b']}"), "ssh-agent");
   EXPECT_EQ(Reload(agent + "['~/c','~/a']}"), "ssh-agent");
+}
+
+TEST_F(Revocation, OnlyWhatGatesApplyIsLive) {
+  const std::string proxy = "network = {mode='proxy',allow=['a.test','b.test']}\n";
+  const std::string real = proxy + "secrets.S.file = '~/token'\n";
+  const std::string guarded = proxy + "secrets.S = {file='~/token',hosts=['a.test']}\n";
+  const std::string another = "secrets.T = {file='~/token',hosts=['b.test']}";
+  const std::string agent = "ssh_agent.mode = 'forward'";
+  struct Change {
+    std::string born, now;
+    bool live;
+    const char* held;
+  };
+  for (const Change& change :
+       std::vector<Change>{{proxy, "network = {mode='proxy',allow=['c.test']}", true, ""},
+                           {guarded, "", true, ""},
+                           {guarded, proxy + another, true, ""},
+                           {guarded, guarded + another, true, ""},
+                           {agent, "", true, ""},
+                           {"may_spawn = ['p']", "may_spawn = ['*']", true, ""},
+                           {"network.local_ports = [1,2]", "network.local_ports = [2]", true, ""},
+                           {"network.local_ports = [1]", "network.local_ports = [1,2]", false, ""},
+                           {"", proxy, false, ""},
+                           {"", agent, false, ""},
+                           {"", "may_spawn = ['p']", false, ""},
+                           {"", "network.publish = [80]", false, ""},
+                           {proxy, guarded, false, ""},
+                           {guarded, real, false, ""},
+                           {proxy, "network.mode = 'host'", false, ""},
+                           {"network.mode = 'host'", proxy, false, "network"},
+                           {real, guarded, false, "secrets"},
+                           {real + another, guarded + another, false, "secrets"},
+                           {real, proxy, false, "secrets"}}) {
+    SCOPED_TRACE(change.born + "\nTHEN\n" + change.now);
+    Start(change.born);
+    Policy policy;
+    const Profile now = Read(change.now, policy).profile;
+    EXPECT_EQ(AppliedLive(plan_.access.profile, now) == now, change.live);
+    EXPECT_EQ(Reload(change.now, /*held=*/true), change.held);
+  }
 }
 
 TEST_F(Revocation, AChangeThatCannotBeRankedStops) {

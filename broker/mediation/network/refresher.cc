@@ -1,0 +1,74 @@
+#include "broker/mediation/network/refresher.h"
+
+#include "base/refusal.h"
+#include "base/text.h"
+#include "spawnd/v1/broker.pb.h"
+
+namespace spawnd::broker {
+namespace {
+
+constexpr absl::Duration kCheckPause = absl::Milliseconds(250);
+// After a command has failed; and between its runs for a 401, once it has had three.
+constexpr absl::Duration kCommandPause = absl::Seconds(30);
+
+}  // namespace
+
+void Refresher::Refresh(const std::string& name, bool rejected, Dials& threads,
+                        std::function<void()> done) {
+  const auto& secrets = context_.rules->access.profile.secrets;
+  if (!secrets.contains(name) || secrets.at(name).hosts.empty()) return done();
+  const policy::SecretSource& source = secrets.at(name);
+  const auto old = std::make_shared<Secret>(network_.Value(name, source));
+  const absl::Time now = MonotonicNow();
+  const bool is_file = source.command.empty();
+  Pace& pace = paces_[name];
+  rejected = rejected && (is_file || now >= pace.after_rejection);
+  const bool due = now >= pace.check && (is_file || source.cache || old->empty());
+  if (pace.check == absl::InfiniteFuture() || !(rejected || due)) return done();
+  pace.check = absl::InfiniteFuture();
+  if (rejected) {
+    pace.after_rejection = std::max(pace.after_rejection, now - 2 * kCommandPause) + kCommandPause;
+  } else {
+    old->Truncate(0);
+  }
+  const auto value = std::make_shared<Secret>();
+  threads.Add(
+      [name, old, value, fetching = fetching_, version = context_.version,
+       rules = context_.rules](const Event& given_up) -> absl::StatusOr<UniqueFd> {
+        ASSIGN_OR_RETURN(*value, version->Fetch(*rules, name, *old, {{&given_up}}));
+        return UniqueFd();
+      },
+      [this, name, source, value, &threads,
+       done = std::move(done)](const absl::StatusOr<UniqueFd>& fetched) {
+        const auto& latest = context_.rules->access.profile.secrets;
+        if (!latest.contains(name) || latest.at(name) != source)
+          return Refresh(name, false, threads, done);
+        Take(name, source,
+             fetched.ok() ? absl::StatusOr<Secret>(std::move(*value)) : fetched.status());
+        done();
+      });
+}
+
+void Refresher::Take(const std::string& name, const policy::SecretSource& source,
+                     absl::StatusOr<Secret> value) {
+  const bool has_value = value.ok() && !value->empty();
+  if (has_value) {
+    policy::Environment fetched = {.secret_names = {name}};
+    fetched.variables[name] = value->Clone();
+    context_.secrets->Learn(Redactor(fetched, nullptr));
+  }
+  const absl::Status kept =
+      value.ok() ? network_.Keep(name, source, *std::move(value)) : value.status();
+  Pace& pace = paces_[name];
+  const bool rests = !source.command.empty() && !(has_value && kept.ok());
+  pace.check = MonotonicNow() + (rests ? kCommandPause : kCheckPause);
+  if (std::exchange(pace.failing, !kept.ok()) || kept.ok()) return;
+  v1::Denied denied;
+  denied.set_capability("network");
+  denied.set_reason(std::string(reason::kSourceUnavailable.name));
+  denied.set_message(Printable(context_.secrets->Blank(
+      absl::StrCat("the value behind ", name, " was not refreshed: ", kept.message()))));
+  context_.deny(denied, {});
+}
+
+}  // namespace spawnd::broker

@@ -1,0 +1,77 @@
+#include "broker/spawn/loaded_policy.h"
+
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
+#include "base/refusal.h"
+#include "base/text.h"
+#include "broker/secrets/impersonation.h"
+#include "broker/secrets/sources.h"
+#include "policy/model/load/load.h"
+#include "policy/plan/revocation.h"
+
+namespace spawnd::broker {
+
+absl::Status LoadedPolicy::Revisit(
+    const policy::Access& old,
+    absl::FunctionRef<absl::Status(const policy::Access&, const policy::PathChecker&)> judge)
+    const {
+  const absl::StatusOr<policy::Access> now =
+      policy::Authorize(policy_, old.caller, old.profile.name, config_, LookUpAccount);
+  if (absl::IsResourceExhausted(now.status())) return now.status();
+  if (!now.ok()) {
+    return Refuse(reason::kRevoked, "its caller may no longer use profile ",
+                  Quoted(old.profile.name));
+  }
+  const Impersonation rights(*now, config_);
+  ASSIGN_OR_RETURN(const auto protected_paths, planner_.ProtectedPaths(*now));
+  return judge(*now, policy::PathChecker(*now, config_, *protected_paths, rights.views(), ""));
+}
+
+absl::Status LoadedPolicy::Apply(const policy::Profile& born, GateContext& context) const {
+  if (context.record.policy == version_) return absl::OkStatus();
+  const policy::SpawnPlan& latest = *context.record.plan;
+  const auto rules = std::make_shared<policy::SpawnPlan>();
+  rules->access = latest.access;
+  rules->access.profile = {.name = born.name};
+  context.rules = rules;
+  absl::Status status =
+      Revisit(latest.access, [&](const auto& now, const auto& checker) -> absl::Status {
+        ASSIGN_OR_RETURN(context.protected_paths, planner_.ProtectedPaths(now));
+        *rules = policy::PlanGates(born, latest, now, checker);
+        if (config_.system && !CheckRootOnly(*rules).ok()) rules->access.profile.ssh_agent = {};
+        return absl::OkStatus();
+      });
+  if (!absl::IsResourceExhausted(status)) context.record.policy = version_;
+  return status;
+}
+
+absl::StatusOr<Secret> LoadedPolicy::Fetch(const policy::SpawnPlan& rules, const std::string& name,
+                                           const Secret& rejected, const WaitContext& wait) const {
+  policy::SpawnPlan one = {.access = rules.access, .workspace = rules.workspace};
+  policy::SecretSource source = rules.access.profile.secrets.at(name);
+  if (source.command.empty()) source.cache.reset();
+  one.access.profile = {.name = rules.access.profile.name, .secrets = {{name, source}}};
+  // Planned again, since a link to its file may have moved.
+  RETURN_IF_ERROR(Revisit(rules.access, [&](const auto&, const auto& checker) -> absl::Status {
+    ASSIGN_OR_RETURN(one.sources, policy::PlanSources(one.access, config_, checker));
+    return absl::OkStatus();
+  }));
+  secret_cache_.Forget({one.access.caller.uid, one.access.profile.name, one.workspace.path(), name},
+                       rejected);
+  ASSIGN_OR_RETURN(auto sources, ReadSources(one, config_.system, secret_cache_, wait));
+  return std::move(sources.secrets[name]);
+}
+
+std::string LoadedPolicy::Advise(absl::string_view reason, absl::string_view message) const {
+  const bool by_policy =
+      reason == reason::kUnknownProfile.name ||
+      (absl::EndsWith(reason, "_NOT_ALLOWED") && reason != reason::kCallerNotAllowed.name &&
+       !absl::StartsWith(reason, "AGENT_OPERATION"));
+  if (!by_policy || !policy::FilesHaveChanged(policy_)) return std::string(message);
+  // The last sentence is the fix.
+  return absl::StrCat(absl::StripSuffix(message.substr(0, message.rfind(". ")), "."),
+                      ". The policy has been edited since it was loaded: the broker's owner can "
+                      "apply it with `spawnctl reload`.");
+}
+
+}  // namespace spawnd::broker

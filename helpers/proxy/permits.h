@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "helpers/proxy/proxy.pb.h"
+#include "helpers/proxy/text/target.h"
+
+namespace spawnd::proxy {
+
+// `endpoint` is as the broker judged it.
+bool IsSwappedAt(const Settings::Placeholder& placeholder, const Endpoint& endpoint);
+
+// Empty if there is none.
+absl::string_view ValueOf(const Settings& settings, const std::string& name);
+
+// What an open connection needed from the policy. It may last only while the policy gives that.
+struct Permits {
+  Permits() = default;
+  Permits(const ToProxy::Dialled& dialled, int port);
+
+  // Empty if `settings` give it all.
+  std::string WhyRevoked(const Settings& settings) const;
+
+  // Its destination first, then other names and addresses that had to be allowed.
+  std::vector<Endpoint> endpoints;
+  std::string upstream;
+  std::set<std::string> secrets;  // Those that it has carried.
+  std::optional<ToProxy::Relay> relay;
+};
+
+}  // namespace spawnd::proxy
