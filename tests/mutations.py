@@ -326,6 +326,36 @@ MUTATIONS = (
         "if (tracked.contains(path)) continue;", "if (tracked.contains(path) || true) continue;",
         "test_hidden_files.py::test_which_env_files_are_hidden[user]",
         "Extra items in the left set", program="spawnd-git"),
+    Mutation(
+        "live-gates", "Live policy", "a running sandbox's gates go by the new policy",
+        "broker/spawn/loaded_policy.cc",
+        "if (context.record.policy == version_)", "if (context.record.policy != nullptr)",
+        "test_live_policy.py::test_a_host_is_added_and_removed[plain]",
+        "assert ('hello', 'refused') == ('refused', 'hello')"),
+    Mutation(
+        "live-close", "Live policy", "an open connection to a removed host is closed",
+        "helpers/proxy/main.cc",
+        "if (why.empty() || connection.outside.aborted())", "if (!connection.outside.aborted())",
+        "test_live_policy.py::test_a_tunnel_that_is_not_decrypted_closes_too",
+        "assert 'hello' == 'closed'", program="spawnd-proxy"),
+    Mutation(
+        "live-receipt", "Live policy", "a reload waits until each proxy has taken it, or is dead",
+        "broker/spawn/reload.cc",
+        "if (AwaitRelease(", "if (term != nullptr || AwaitRelease(",
+        "test_live_policy.py::test_a_proxy_that_does_not_answer_is_killed_before_reload_returns",
+        "the proxy still has the secret"),
+    Mutation(
+        "live-agent", "Live policy", "a running agent filter gets the new keys",
+        "broker/mediation/agent_gate.cc",
+        "if (!reports_.valid() || (had == has", "if (reports_.valid() || (had == has",
+        "test_live_policy.py::test_each_signature_on_an_open_connection_meets_the_new_policy",
+        "keys = ['~/.ssh/new.pub']"),
+    Mutation(
+        "left-group", "Live policy", "a group that a caller has left grants it nothing",
+        "broker/spawn/policy_store.cc",
+        "for (const gid_t group : listed) left.erase(group);", "left.clear();",
+        "test_live_policy.py::test_a_caller_that_leaves_a_group_is_stopped_and_refused",
+        "assert 0 == 1"),
 )
 
 

@@ -20,6 +20,7 @@ from harness.host import CHECKOUT, ROOT, Host  # noqa: E402
 from local import local_table  # noqa: E402
 from network import network_table  # noqa: E402
 from rates import pipes_table, throughput_table  # noqa: E402
+from reloads import reload_table  # noqa: E402
 from review import review_table  # noqa: E402
 from scale import scale_table  # noqa: E402
 from variables import variables_table  # noqa: E402
@@ -29,6 +30,7 @@ TABLES = {"local": local_table, "guard": guard_table, "throughput": throughput_t
           "pipes": pipes_table, "scale": scale_table, "named": named_table,
           "python": python_table, "ssh": ssh_table, "container": container_table,
           "network": network_table, "review": review_table, "audit": audit_table,
+          "reload": reload_table,
           "detached": detached_table,
           "variables": variables_table}
 

@@ -50,6 +50,10 @@ def test_the_benchmark_prints_every_row(pytestconfig, tmp_path, flags):
         assert float(drawn) == pytest.approx(float(median), abs=0.06)
 
 
+def test_the_benchmark_times_a_reload(pytestconfig):
+    assert_has(run_tables(pytestconfig, "reload"), ("reload, 1 running", "reload, 10 running"), 1)
+
+
 @pytest.mark.long
 def test_the_benchmark_measures_under_load(pytestconfig):
     report = run_tables(pytestconfig, "guard throughput pipes scale")

@@ -17,6 +17,7 @@ from harness.broker import PLAIN, nested
 from harness.engine import Engine
 from harness.host import AGENTS, BEN
 from harness.once import all_as_user  # noqa: F401
+from harness.remote import Remote
 from harness.waiting import PATIENCE, wait_for
 from harness.wire import Wire, refusal
 
@@ -300,6 +301,19 @@ def test_each_signature_on_an_open_connection_meets_the_new_policy(serve, accoun
         assert usable() == expected, policy
     reload(broker, "")
     assert ask(worker, ssh.strings(ssh.sign_request(ssh.blob(keys["old"]), data)).hex()) == "05"
+
+
+def test_a_remote_commands_agent_is_reached_too(serve, account):
+    remote, keys = Remote(account), [ssh.make_key(account, name) for name in ("old", "new")]
+
+    def policy(name):
+        return (agent_policy(name, more=f", hosts = {[remote.target]}")
+                + f'network.mode = "host"\nbackend = {remote.backend}\n')
+    broker = serve(policy("old"), env=ssh.Agent(account, *keys).env)
+    worker = broker.start("p", "echo ready; while read go; do ssh-add -L; done")
+    assert ask(worker) == ssh.public_key(keys[0])
+    reload(broker, policy("new"))
+    assert ask(worker) == ssh.public_key(keys[1])
 
 
 def test_a_login_is_added_and_removed(serve, account):
