@@ -328,7 +328,7 @@ MUTATIONS = (
         "Extra items in the left set", program="spawnd-git"),
     Mutation(
         "live-gates", "Live policy", "a running sandbox's gates go by the new policy",
-        "broker/spawn/loaded_policy.cc",
+        "broker/cache/loaded_policy.cc",
         "if (context.record.policy == version_)", "if (context.record.policy != nullptr)",
         "test_live_policy.py::test_a_host_is_added_and_removed[plain]",
         "assert ('hello', 'refused') == ('refused', 'hello')"),

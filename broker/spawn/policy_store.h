@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "base/daemon/mutex.h"
-#include "broker/spawn/loaded_policy.h"
+#include "broker/cache/loaded_policy.h"
 
 namespace spawnd::broker {
 

@@ -1,4 +1,4 @@
-#include "broker/spawn/loaded_policy.h"
+#include "broker/cache/loaded_policy.h"
 
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
