@@ -19,6 +19,7 @@ class RpcSpawnCall final : public SpawnCall {
         channels_(requester.channels),
         number_(frame.call()),
         exec_(frame.has_exec()) {
+    arrived = absl::FromUnixNanos(frame.arrived());
     if (exec_) {
       request.mutable_command()->Swap(frame.mutable_exec());
     } else {

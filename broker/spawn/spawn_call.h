@@ -62,6 +62,7 @@ class SpawnCall {
   const Peer peer;
   Turnstile& launching;
   v1::SpawnRequest request;
+  absl::Time arrived;  // By MonotonicNow(), as its helper says.
   // Raised when the caller cancels or goes away.
   Event cancelled;
 };

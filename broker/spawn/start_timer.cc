@@ -31,7 +31,7 @@ absl::Status WithinStartTimeout(SpawnCall& call, absl::FunctionRef<absl::Status(
     return Refuse(reason::kInvalidRequest,
                   "start_timeout must be positive. Leave it out for none.");
   }
-  const absl::Time deadline = MonotonicNow() + limit;
+  const absl::Time deadline = call.arrived + limit;
   absl::Status refusal = Refuse(
       reason::kStartTimeout, "the command did not start within ", absl::FormatDuration(limit),
       ", and has not run. Allow longer, or check the profile's secrets and backend.");

@@ -31,6 +31,7 @@ BrokerLink::BrokerLink(Loop& loop, int socket, Listener unasked, Observer& obser
 
 absl::StatusOr<uint64_t> BrokerLink::Begin(ToBroker request, Listener listener) {
   request.set_call(++last_call_);
+  request.set_arrived(absl::ToUnixNanos(MonotonicNow()));
   // A message can grow when it is written out again.
   if (request.ByteSizeLong() > kMaxRpcFrameBytes) {
     return Refuse(reason::kLimitExceeded, "the request is over the limit of ", kMaxRequestBytes,

@@ -4,12 +4,14 @@ import contextlib
 import fcntl
 import os
 import signal
+import time
 
 import pytest
 from google.protobuf.duration_pb2 import Duration
 from spawnd.v1 import broker_pb2
 
 from harness import processes
+from harness.broker import PLAIN
 from harness.once import all_as_user  # noqa: F401
 from harness.slow_link import SlowLink
 from harness.waiting import wait_for
@@ -188,6 +190,17 @@ def test_a_stopping_broker_lets_traps_run(broker, caller):
         assert (exited.cause, exited.exit_code) == (Exited.CAUSE_SHUTDOWN, 3)
 
 
+def test_a_private_broker_lets_traps_run_when_its_caller_is_killed(account, cleanup):
+    account.write_policy(PLAIN)
+    process = account.start("spawnctl", "--policy", account.config / "policy.toml", "run", "-p",
+                            "plain", "--", "sh", "-c", f"trap 'echo >saved; exit' TERM; {IDLE}")
+    process.output.expect("ready\n")
+    watch = processes.Watch(processes.children(process.pid), cleanup)
+    process.kill()
+    watch.assert_all_end()
+    assert (account.project / "saved").exists()
+
+
 @pytest.mark.parametrize("kind", ["ssh"])
 def test_a_killed_broker_leaves_no_tree_on_the_remote(broker, caller, account):
     caller.start(f"{scattered(account)} {IDLE}")
@@ -250,6 +263,20 @@ def assert_never_ran(broker, count=1):
     wait_for(lambda: len(refusals()) == count, "the refusals' records")
     assert refusals() == ["START_TIMEOUT"] * count
     assert not any("ran" in record["argv"][-1] for record in broker.audit("spawn"))
+
+
+@only_local
+def test_a_request_that_waited_for_a_stopped_broker_does_not_run(broker, caller, cleanup):
+    caller.spawn("true").wait()
+    resume = stop(broker.process.pid, cleanup)
+    request = spawn_request(caller.channel.id, "echo", "ran", profile="p", start_timeout=BRIEF)
+    events = caller.wire.spawn_bytes(request)
+    # spawnd-rpc refuses this by itself, so it has read the request too.
+    assert refusal(lambda: next(caller.wire.spawn_bytes(b"\xff")))
+    time.sleep(BRIEF.nanos / 1e9)
+    resume()
+    assert refusal(lambda: next(events))[:2] == START_TIMEOUT
+    assert_never_ran(broker)
 
 
 def test_start_timeout_ends_a_secrets_command(serve, account):

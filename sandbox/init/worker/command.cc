@@ -27,14 +27,15 @@ constexpr uint64_t kMostFloodBytes = 128 << 20;
 // The most that an ordinary user may give a pipe by default.
 constexpr int kGracePipeBytes = 1 << 20;
 
-// Each is lower than the last, because a process cannot raise its limit. 0 if none is left.
-rlim_t NextMark() {
-  static rlim_t last = [] {
-    rlimit inherited = {};
-    getrlimit(RLIMIT_LOCKS, &inherited);
-    return std::min<rlim_t>(inherited.rlim_max, rlim_t{1} << 48);
-  }();
-  return last == 0 ? 0 : --last;
+// They count down, because a process cannot raise its limit. A failure leaves its errno.
+absl::StatusOr<rlim_t> NextMark() {
+  static rlim_t last = rlim_t{1} << 48;
+  rlimit inherited = {};
+  RETURN_IF_ERROR(Check(getrlimit(RLIMIT_LOCKS, &inherited), "cannot read a limit"));
+  last = std::min(last, inherited.rlim_max);
+  if (last > 1) return --last;
+  errno = ENOLCK;
+  return ErrnoError("cannot mark a command");
 }
 
 // The ids in a directory of /proc.
@@ -87,7 +88,7 @@ absl::StatusOr<RunningCommand> RunningCommand::Make(bool alone) {
   if (page == MAP_FAILED) return ErrnoError("cannot get memory for a command");
   RunningCommand command;
   command.notes_.reset(static_cast<WorkerNotes*>(page));
-  command.notes_->mark = alone ? 0 : NextMark();
+  ASSIGN_OR_RETURN(command.notes_->mark, alone ? 0 : NextMark());
   command.alone_ = alone;
   return command;
 }
