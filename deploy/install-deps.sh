@@ -22,7 +22,7 @@ for option in "$@"; do
         python3-pytest python3-pytest-timeout python3-pytest-xdist python3-yaml
         bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace time util-linux
         bsdutils cargo default-jdk-headless gdb hostname less netbase procps python3-venv ripgrep
-        rsync rustc tmux tzdata valgrind
+        rsync rustc tmux tzdata valgrind vim
         ca-certificates curl openssl python3-websockets
       )
       # Other builds of nodejs bring their own npm, and conflict with Debian's.

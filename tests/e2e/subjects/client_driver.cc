@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "base/files.h"
 #include "base/status.h"
 #include "spawnd/client.h"
@@ -190,6 +191,66 @@ absl::Status Kept(const Client& client) {
   return absl::OkStatus();
 }
 
+// Reads up to the end of a call, or until its output holds `until`.
+absl::StatusOr<std::string> ReadEvents(Attachment& attachment, const std::string& until = "") {
+  std::string text;
+  while (until.empty() || !absl::StrContains(text, until)) {
+    ASSIGN_OR_RETURN(const std::optional<Attachment::Event> event, attachment.Next());
+    if (!event) break;
+    if (const auto* chunk = std::get_if<Chunk>(&*event)) text += chunk->bytes;
+    if (const auto* exit = std::get_if<Exit>(&*event)) text += Describe(*exit);
+  }
+  return text;
+}
+
+absl::StatusOr<std::string> DetachAndDrop(const Client& client) {
+  ASSIGN_OR_RETURN(
+      const Worker worker,
+      client.Spawn({.profile = "plain", .argv = {"cat"}, .input = Stdio::kPipe, .detach = true}));
+  return worker.id();
+}
+
+absl::Status Detached(const Client& client) {
+  ASSIGN_OR_RETURN(Watcher watcher, client.Watch());
+  ASSIGN_OR_RETURN(const std::string id, DetachAndDrop(client));
+  ASSIGN_OR_RETURN(Attachment first, client.Attach(id));
+  RETURN_IF_ERROR(first.Write("one,"));
+  ASSIGN_OR_RETURN(const std::string before, ReadEvents(first, "one,"));
+  ASSIGN_OR_RETURN(Attachment second, client.Attach(id, {.offset = first.offset()}));
+  std::cout << before << RefusalReason(ReadEvents(first).status()) << ",";
+  RETURN_IF_ERROR(second.Write("two,"));
+  RETURN_IF_ERROR(second.CloseInput());
+  ASSIGN_OR_RETURN(const std::string after, ReadEvents(second));
+  std::cout << after << " " << RefusalReason(client.Wait(id).status());
+
+  for (v1::WatchEvent event; !event.has_exited();) {
+    ASSIGN_OR_RETURN(event, watcher.Next());
+    std::cout << (event.has_current() ? " current" : event.spawn_id() == id ? " its" : " other");
+  }
+  watcher.Cancel();
+  std::cout << " " << absl::StatusCodeToString(watcher.Next().status().code());
+
+  ASSIGN_OR_RETURN(Worker worker,
+                   client.Spawn({.profile = "plain", .argv = {"false"}, .detach = true}));
+  ASSIGN_OR_RETURN(const Exit exit, worker.Wait());
+  std::cout << " " << Describe(exit);
+  return absl::OkStatus();
+}
+
+// The broker is stopped before a line of input comes.
+absl::Status Stopped(const Client& client) {
+  std::cout << "ready\n" << std::flush;
+  std::cin.get();
+  const absl::Duration limit = absl::Milliseconds(100);
+  const Command late{.profile = "plain", .argv = {"sleep", "600"}, .start_timeout = limit};
+  const Command slow{.profile = "plain", .argv = {"sleep", "600"}, .timeout = limit};
+  std::cout << RefusalReason(client.Spawn(late).status()) << " "
+            << absl::StatusCodeToString(client.Run(slow).status().code()) << " "
+            << absl::StatusCodeToString(
+                   Client::Connect(client.socket_path(), limit).status().code());
+  return absl::OkStatus();
+}
+
 absl::Status Drive(const std::string& socket, const std::string& name) {
   const std::map<std::string, absl::Status (*)(const Client&)> scenarios = {
       {"interleave", Interleave},
@@ -203,6 +264,8 @@ absl::Status Drive(const std::string& socket, const std::string& name) {
       {"background", Background},
       {"named", Named},
       {"notices", Notices},
+      {"detached", Detached},
+      {"stopped", Stopped},
       {"kept", Kept}};
   const auto scenario = scenarios.find(name);
   if (scenario == scenarios.end()) return absl::InvalidArgumentError("unknown scenario " + name);
