@@ -17,11 +17,12 @@ from test_backends import KINDS, Places
 
 DETACH = "\x1dd"
 ECHO = 'echo ready; while read -r line; do echo "got $line"; done; exit 7'
-# Shows each key in hexadecimal, with modes on that a shell cannot live with.
+# Draws a "!" and then each key in hexadecimal, with modes on that a shell cannot live with.
 KEYS = r"""
-import os, tty
+import os, signal, tty
 tty.setraw(0)
-os.write(1, b"\33[?1049h\33[?1000h\33[?25l\33[>1u\33[>4;2m\33=ready")
+signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b"!"))
+os.write(1, b"\33[?1049h\33[?1000h\33[?25l\33[>1u\33[>4;2m\33=!")
 while (key := os.read(0, 1)) != b"q":
     os.write(1, key.hex().encode())
 """
@@ -42,6 +43,10 @@ def await_logs(broker, spawn, text):
 
 def await_end(broker, spawn):
     wait_for(lambda: spawn not in broker.spawn_ids(), "its end")
+
+
+def shown_keys(output):
+    return output.partition("!")[2].replace("!", "")
 
 
 def is_cooked(terminal):
@@ -139,25 +144,25 @@ def test_each_backend(account, kind):
 ], ids=["plain", "kitty", "modifyOtherKeys", "kitty with releases and caps lock"])
 def test_the_detach_keys_in_each_encoding(broker, keys):
     spawn = detach(broker, "python3", "-c", KEYS, flags=["-t"])
-    await_logs(broker, spawn, "ready")
+    await_logs(broker, spawn, "!")
     terminal = attach(broker, spawn)
-    terminal.expect("ready")
+    terminal.expect("!")
     terminal.type("z" + keys)
     rest = terminal.rest()
     assert terminal.process.wait() == 0
     assert [reset for reset in RESETS if reset not in rest] == [] and is_cooked(terminal)
-    await_logs(broker, spawn, "ready7a")
-    assert broker.ctl("logs", spawn).out.endswith("ready7a")
+    assert shown_keys(broker.ctl("attach", spawn, stdin="aq").ok()) == "7a61"
 
 
 def test_other_keys_reach_the_worker(broker):
     terminal = attach(broker, detach(broker, "python3", "-c", KEYS, flags=["-t"]))
-    terminal.expect("ready")
+    terminal.expect("!")
     pasted = "\33[200~\x1dd\33[201~"
     for typed, passed in [("\x1d\x1dd", "\x1dd"), ("\x1dx", "\x1dx"), ("\33", "\33"),
                           ("\x03\x1a\x04", "\x03\x1a\x04"), (pasted, pasted)]:
         terminal.type(typed)
-        assert terminal.expect(f"[0-9a-f]{{{2 * len(passed)}}}")[0] == passed.encode().hex()
+        shown = terminal.expect(f"(!*[0-9a-f]{{2}}){{{len(passed)}}}")[0]
+        assert shown.replace("!", "") == passed.encode().hex()
     terminal.type("q")
     assert all(reset in terminal.rest() for reset in RESETS)
     assert terminal.process.wait() == 0
@@ -165,11 +170,11 @@ def test_other_keys_reach_the_worker(broker):
 
 def test_however_an_attach_ends_the_worker_goes_on(broker, account):
     spawn = detach(broker, "python3", "-c", KEYS, flags=["-t"])
-    await_logs(broker, spawn, "ready")
+    await_logs(broker, spawn, "!")
     first = attach(broker, spawn)
-    first.expect("ready")
+    first.expect("!")
     second = attach(broker, spawn)
-    second.expect("ready")
+    second.expect("!")
     assert "another attach has taken over" in first.rest()
     second.process.terminate()
     for terminal, code in [(first, 125), (second, 143)]:
@@ -177,16 +182,16 @@ def test_however_an_attach_ends_the_worker_goes_on(broker, account):
         assert terminal.process.wait() == code and is_cooked(terminal)
 
     closed = attach(broker, spawn)
-    closed.expect("ready")
+    closed.expect("!")
     with open(os.devnull) as null:
         os.dup2(null.fileno(), closed.fd)
     assert closed.process.wait(PATIENCE) == 129
-    assert broker.ctl("attach", spawn, stdin="aq").out.endswith("ready61")
+    assert shown_keys(broker.ctl("attach", spawn, stdin="aq").ok()) == "61"
 
 
 def test_a_lost_broker_leaves_the_terminal_sane(broker):
     terminal = attach(broker, detach(broker, "python3", "-c", KEYS, flags=["-t"]))
-    terminal.expect("ready")
+    terminal.expect("!")
     broker.kill()
     assert all(reset in terminal.rest() for reset in RESETS)
     assert terminal.process.wait() == 125 and is_cooked(terminal)
@@ -248,6 +253,12 @@ def test_run_takes_input_only_when_asked_and_says_so(broker, account):
         broker.ctl("wait", spawn).ok()
     spawn = account.sh("spawnctl run -dp plain cat </dev/null").ok()
     broker.ctl("wait", spawn).ok()
+
+
+def test_input_for_a_worker_that_has_none_is_not_lost_in_silence(broker):
+    terminal = attach(broker, detach(broker, "sleep", "600", flags=["-n"]))
+    terminal.type("hello\r")
+    terminal.expect("spawnd: .* what you send is dropped")
 
 
 def test_a_worker_whose_id_cannot_be_written_is_ended(broker, account):

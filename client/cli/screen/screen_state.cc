@@ -53,7 +53,10 @@ void ScreenState::Feed(absl::string_view output) {
 }
 
 void ScreenState::Text(absl::string_view text) {
-  if (absl::StrContains(text, '\x0e')) now_.character_set = true;
+  if (absl::StrContains(text, '\x0e') || now_.shifted) {
+    const size_t shift = text.find_last_of("\x0e\x0f");
+    if (shift != absl::string_view::npos) now_.shifted = text[shift] == '\x0e';
+  }
   if (now_.alternate != 0) return;
   if (absl::StrContains(text, '\n')) now_.placed = now_.in_line = false;
   const size_t last = text.find_last_not_of("\r\a\x0f");
@@ -61,7 +64,7 @@ void ScreenState::Text(absl::string_view text) {
 }
 
 void ScreenState::Escape(const Token& token) {
-  if (token.body == "(") now_.character_set |= token.command != 'B';
+  if (token.body == "(") now_.character_set = token.command != 'B';
   if (!token.body.empty()) return;
   if (token.command == '=' || token.command == '>') now_.keypad = token.command == '=';
   if (token.command == 'c') now_ = {};
@@ -131,7 +134,8 @@ std::string ScreenState::Restore() {
   if (now_.margins) text += "\0337\x1b[r\0338";
   if (now_.attributes) text += "\x1b[m";
   if (now_.cursor_shape) text += "\x1b[0 q";
-  if (now_.character_set) text += "\x1b(B\x0f";
+  if (now_.character_set) text += "\x1b(B";
+  if (now_.shifted) text += "\x0f";
   if (now_.placed) text += "\x1b[999B";
   if (now_.placed || now_.in_line) text += "\r\n";
   parser_ = {};

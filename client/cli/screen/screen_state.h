@@ -49,6 +49,7 @@ class ScreenState {
     bool attributes = false;
     bool cursor_shape = false;
     bool character_set = false;
+    bool shifted = false;  // To the second character set.
     // On the main screen, since the last line feed:
     bool placed = false;  // The cursor was sent to a row.
     bool in_line = false;

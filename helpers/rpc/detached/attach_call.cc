@@ -147,6 +147,7 @@ class AttachCall final : public Call {
     }
     switch (request.request_case()) {
       case v1::ExecRequest::kStdin:
+        if (!request.stdin().empty() && !spawn_->worker().takes_input()) TellOfDroppedInput();
         spawn_->worker().Type(request.stdin());
         return absl::OkStatus();
       case v1::ExecRequest::kCloseStdin:
@@ -160,6 +161,17 @@ class AttachCall final : public Call {
         return Refuse(reason::kInvalidRequest,
                       "after `attach`, send only stdin, close_stdin, resize, signal or leave.");
     }
+  }
+
+  // Whoever attaches may not know how the worker was started, or who closed its input.
+  void TellOfDroppedInput() {
+    if (spawn_->ending() || std::exchange(told_of_dropped_input_, true)) return;
+    v1::ExecEvent event;
+    event.mutable_notice()->set_reason("INPUT_DROPPED");
+    event.mutable_notice()->set_message(
+        "the command's input is closed or /dev/null, so what you send is dropped. To give a "
+        "detached command input, start it with a pipe or a terminal.");
+    stream_.Write(event.SerializeAsString());
   }
 
   // False if there is more. Logs are copied all at once, or a busy worker could overtake them.
@@ -214,6 +226,7 @@ class AttachCall final : public Call {
   uint64_t offset_ = 0;
   uint64_t last_event_ = 0;
   size_t last_backlog_ = 0;
+  bool told_of_dropped_input_ = false;
 };
 
 }  // namespace
