@@ -61,10 +61,10 @@ def test_vim_survives_its_callers_and_is_usable_at_another_size(broker, account)
     first.keys(f"id=$({start}) && spawnctl attach $id", "Enter")
     first.await_text("line1\n", "line19\n")
     first.keys("ifirst ", "Escape")
-    first.await_text("first line1")
-    shell = int(first.value("#{pane_pid}"))
-    for pid in [*processes.children(shell), shell]:
-        os.kill(pid, signal.SIGKILL)
+    first.await_text("first line1", " 1,6 ")  # The cursor steps back at Escape.
+    caller, = processes.wait_until_running(int(first.value("#{pane_pid}")), "spawnctl")
+    os.kill(caller, signal.SIGKILL)
+    first.await_text("Killed")
 
     spawn, = broker.spawn_ids()
     second = Pane(account, "second", 40, 100)
@@ -187,6 +187,18 @@ def test_however_an_attach_ends_the_worker_goes_on(broker, account):
         os.dup2(null.fileno(), closed.fd)
     assert closed.process.wait(PATIENCE) == 129
     assert shown_keys(broker.ctl("attach", spawn, stdin="aq").ok()) == "61"
+
+
+def test_in_the_background_attach_leaves_the_screen_to_the_shell(broker, account):
+    spawn = detach(broker, "python3", "-c", KEYS, flags=["-t"])
+    await_logs(broker, spawn, "!")
+    shell = account.start_on_terminal("bash", "--norc", "-bi")
+    shell.type(f"spawnctl attach {spawn} &\n")
+    assert "1049h" not in shell.expect("(?s).*Stopped")[0]
+    shell.type("fg\n")
+    shell.expect("1049h")
+    shell.type("z")
+    shell.expect("7a")
 
 
 def test_a_lost_broker_leaves_the_terminal_sane(broker):

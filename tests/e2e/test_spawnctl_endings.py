@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness.waiting import PATIENCE, wait_for
+from harness.waiting import PATIENCE, THOROUGH, wait_for
 
 
 @contextlib.contextmanager
@@ -51,7 +51,7 @@ def test_ctrl_c_during_the_start_leaves_no_worker(broker, account, flags):
     span = time.monotonic() - began
     dice = random.Random(1)
     told = set()
-    for _ in range(int(os.environ.get("SPAWND_TEST_THOROUGH") or 0) or 25):
+    for _ in range(25 * max(THOROUGH, 1)):
         run = account.start(*broker.run_argv("plain", "sleep", "600", flags=["-n", *flags]))
         time.sleep(dice.uniform(0, span))
         run.send_signal(signal.SIGINT)

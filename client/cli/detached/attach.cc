@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/signalfd.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -93,6 +94,13 @@ class Visit {
   absl::Status Connect(const GlobalOptions& global) {
     ASSIGN_OR_RETURN(client_, ConnectToRunning(global));
     hint_.emplace(*client_, id_);
+    if (typed_ && on_screen_ && InBackground(STDIN_FILENO)) {
+      ASSIGN_OR_RETURN(const Attachment look,
+                       client_->Attach(id_, {.mode = AttachOptions::Mode::kInput}));
+      // Stops this job until it is in the foreground, so that it does not draw over the shell.
+      if (look.has_terminal()) tcdrain(STDIN_FILENO);
+      size_ = UserTerminalSize();
+    }
     AttachOptions options;
     if (on_screen_) options.screen = size_;
     ASSIGN_OR_RETURN(attachment_, client_->Attach(id_, options));
