@@ -83,8 +83,8 @@ absl::StatusOr<Places> ChoosePlaces(const Flags& flags) {
 
 // Returns when a signal other than SIGHUP arrives, a private broker's standard input closes, or the
 // broker has been idle for long enough; and true when it gives way to an upgrade.
-absl::StatusOr<bool> Serve(Broker& broker, Acceptor& acceptor, Acceptor& control, int signals,
-                           const Flags& flags) {
+absl::StatusOr<bool> Serve(Broker& broker, Acceptor& acceptor, Acceptor& control, WorkCheck& work,
+                           int signals, const Flags& flags) {
   absl::Time idle_check = acceptor.last_busy() + flags.idle_exit;
   absl::Time upgrade_check = flags.is_private ? absl::InfiniteFuture() : MonotonicNow();
   while (true) {
@@ -106,7 +106,7 @@ absl::StatusOr<bool> Serve(Broker& broker, Acceptor& acceptor, Acceptor& control
     acceptor.Work();
     if (flags.control) control.Work();
     if (MonotonicNow() >= upgrade_check) {
-      if (GiveWayToUpgrade(broker, acceptor)) return true;
+      if (GiveWayToUpgrade(broker, acceptor, work)) return true;
       upgrade_check = MonotonicNow() + kUpgradeCheckInterval;
     }
     if (MonotonicNow() < idle_check) continue;
@@ -172,7 +172,9 @@ absl::StatusOr<bool> RunBroker(const Places& places, const Flags& flags, const L
     sd_notify(/*unset_environment=*/0, "READY=1");
   }
 
-  const absl::StatusOr<bool> upgraded = Serve(*broker, *acceptor, *control, signals.get(), flags);
+  WorkCheck work;
+  const absl::StatusOr<bool> upgraded =
+      Serve(*broker, *acceptor, *control, work, signals.get(), flags);
   // With --idle-exit the next request starts the new broker, which so gets the new unit's settings.
   const bool stays = upgraded.value_or(false) && flags.idle_exit == absl::InfiniteDuration();
 

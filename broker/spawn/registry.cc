@@ -68,14 +68,14 @@ void Registry::With(const std::string& spawn_id,
   }
 }
 
-bool Registry::CloseIfIdle(absl::FunctionRef<bool()> ready) {
-  MutexLock lock(mutex_);
-  if (!entries_.empty()) return false;
-  const uint64_t before = admitted_;
-  lock.Unlock();
-  if (!ready()) return false;
-  lock.Lock();
-  closed_ = admitted_ == before;
+std::optional<uint64_t> Registry::Idle() const {
+  const MutexLock lock(mutex_);
+  return entries_.empty() ? std::optional(admitted_) : std::nullopt;
+}
+
+bool Registry::CloseIfIdleSince(uint64_t mark) {
+  const MutexLock lock(mutex_);
+  closed_ = admitted_ == mark;
   return closed_;
 }
 

@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -52,8 +53,10 @@ class Registry {
 
   // Admits no more, and waits for every spawn to end.
   void Close();
-  // Admits no more, if there is no spawn, `ready` agrees, and none was admitted while it was asked.
-  bool CloseIfIdle(absl::FunctionRef<bool()> ready);
+  // If there is no spawn, a mark of this moment.
+  std::optional<uint64_t> Idle() const;
+  // Admits no more, unless it has admitted one since that moment.
+  bool CloseIfIdleSince(uint64_t mark);
 
   // How many reloads have stopped revoked spawns. One that was not yet listed then checks itself.
   std::atomic<unsigned> revocations = 0;

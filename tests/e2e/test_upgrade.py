@@ -143,6 +143,19 @@ def test_a_named_sandbox_is_kept_for_as_long_as_it_has_processes(installed):
     await_takeover(broker)
 
 
+def test_a_sandbox_that_does_not_answer_holds_up_only_the_upgrade(installed, cleanup):
+    broker = installed.serve()
+    broker.sh("plain", "sleep infinity >/dev/null 2>&1 &", flags=BOX).ok()
+    server, = processes.wait_until_running(broker.process.pid, "sleep")
+    init = os.pidfd_open(processes.parent_of(server))
+    cleanup.callback(os.close, init)
+    signal.pidfd_send_signal(init, signal.SIGSTOP)
+    installed.upgrade()
+    assert_stays(broker)
+    broker.assert_serving()
+    broker.stop()
+
+
 def test_a_finished_detached_spawn_is_kept_until_it_has_been_waited_for(installed):
     broker = installed.serve()
     spawn_id = broker.sh("plain", "exit 7", flags=["--detach"]).ok()
