@@ -267,6 +267,20 @@ MUTATIONS = (
         "test_leftovers.py::test_a_helper_outwaits_a_slow_reader[local]",
         "assert", program="spawnd-launcher"),
     Mutation(
+        "upgrade", "Work is kept", "a broker with a running spawn does not give way to an upgrade",
+        "broker/spawn/registry.cc",
+        "entries_.empty() ? std::optional(admitted_)", "true ? std::optional(admitted_)",
+        "test_upgrade.py::"
+        "test_a_worker_lives_through_an_upgrade_and_then_the_new_broker_takes_over[user]",
+        "the upgrade ended the worker"),
+    Mutation(
+        "control-socket", "Known caller", "a control socket serves only its broker's user",
+        "broker/main.cc",
+        "peer.caller.uid == geteuid() && ", "",
+        "test_private_brokers.py::"
+        "test_only_its_user_may_use_the_control_socket_and_only_from_outside",
+        "Result(code=0"),
+    Mutation(
         "unlisted-etc", "The sandbox", "a directory of /etc that cannot be listed is private",
         "policy/plan/paths/system_files.cc",
         "if (closed && directory != top) found", "if (closed && directory.empty()) found",
