@@ -261,6 +261,31 @@ MUTATIONS = (
         "test_leftovers.py::test_output_and_files_are_whole_every_time",
         "Error", program="spawnd-launcher"),
     Mutation(
+        "detached", "Work is kept", "a detached spawn survives its caller",
+        "helpers/rpc/detached/spawn.cc", "    all_.Add(shared_from_this());\n", "",
+        "test_detached.py::test_it_survives_its_callers_death",
+        "assert 'UNKNOWN_SPAWN' is None", program="spawnd-rpc"),
+    Mutation(
+        "kept-result", "Work is kept", "a helper that keeps a result is not ended as idle",
+        "helpers/rpc/detached/spawn.cc", "  kept_ = link_.Keep();\n", "",
+        "test_detached.py::test_a_result_outlasts_an_idle_callers_helper",
+        "assert [] == [", program="spawnd-rpc"),
+    Mutation(
+        "attached-reader", "Work is kept", "a detached worker waits for whoever is attached",
+        "helpers/rpc/detached/spawn.cc", "MonotonicNow() < reader.patience", "false",
+        "test_detached.py::test_an_attached_reader_loses_nothing",
+        "False) == (0, True)", program="spawnd-rpc"),
+    Mutation(
+        "others-detached", "Known caller", "one uid's detached spawns are not another's",
+        "broker/accept/acceptor.cc", "visitor.session->caller() != who",
+        "visitor.session->caller().escaped != who.escaped",
+        "test_detached.py::test_it_is_its_callers_alone", "] == []"),
+    Mutation(
+        "lent-group", "Known caller", "a login cannot type into a spawn that has a group it lacks",
+        "helpers/rpc/detached/spawn.cc", "return std::ranges::includes(theirs, groups_);",
+        "return true;", "test_detached.py::test_a_new_login_reaches_it_and_gains_no_group",
+        "assert None == 'CALLER_NOT_ALLOWED'", program="spawnd-rpc"),
+    Mutation(
         "slow-reader", "Work is kept", "a helper that waits for the caller is not idle",
         "sandbox/init/worker/command.cc",
         "if (last_.running || last_.output_full)", "if (last_.running)",
