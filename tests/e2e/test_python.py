@@ -366,12 +366,12 @@ def test_communicate_keeps_what_readline_buffered(account, broker):
     """)
 
 
-def test_ctrl_c_at_the_end_of_a_with_block_kills_the_worker(account, broker):
+def test_ctrl_c_at_the_end_of_a_with_block_ends_the_worker(account, broker):
     python(account, """
         signal.signal(signal.SIGALRM, signal.default_int_handler)
         with raises(KeyboardInterrupt), Popen(["sleep", "infinity"]) as process:
             signal.setitimer(signal.ITIMER_REAL, 0.2)
-        assert process.wait(5) == -signal.SIGKILL
+        assert process.wait(5) == -signal.SIGTERM
     """)
 
 

@@ -48,10 +48,19 @@ open(env_file, "w").write("")
 sh("echo _spawnd_export TOKEN stale >>$_spawnd_dir/state; exec printenv A")
 assert sh("echo ${TOKEN-gone} $A") == "gone 1\n"
 
+value = "'" * 39000 + "\1\xe9 *'"
+sh('export MINE="$(cat)"', input=value)
+for last in ("true", "exit 3"):
+    result = shell.run(f'cd /; export A=2 BIG="$(cat)"; {last}', input="x" * 140000, stderr=PIPE)
+    assert result.returncode == 125 and "128 KiB" in result.stderr, result
+assert sh("printenv MINE A") == value + "\n1\n"
+sh('export B="$MINE" C="$MINE" D="$MINE"')
+assert sh("printenv D; unset B C D MINE") == value + "\n"
+
 sh('rmdir "$PWD"')
 assert sh("echo ran", 125) == "" and sh("echo ran") == "ran\n"
 with raises(subprocess.TimeoutExpired):
-    sh("sleep infinity", timeout=0.2)
+    sh("export A=half; sleep infinity", timeout=0.2)
 assert sh("sleep infinity & echo $A") == "1\n"
 directory = sh("echo $_spawnd_dir").strip()
 shell.close()
@@ -74,6 +83,55 @@ def test_changing_directory_keeps_the_workspace(account, broker):
             assert first.run("echo $A", stdout=PIPE).stdout == b"\n"
         asyncio.run(main())
     """)
+
+
+@pytest.mark.parametrize("twin", ["sync", "aio"])
+def test_no_script_runs_once_the_state_is_lost(account, broker, twin):
+    other = account.mkdir("src/other")
+    python(account, f"twin, other = {twin!r}, {str(other)!r}\n" + r"""
+Shell, done = (aio.Shell, asyncio.run) if twin == "aio" else (spawnd.Shell, lambda result: result)
+shell = Shell("plain", sandbox="box", text=True, capture_output=True)
+def sh(script, **options):
+    return done(shell.run(script, **options))
+def goes_on_afresh(**options):
+    assert not os.path.exists("ran")
+    shell.reset()
+    assert sh("echo $PWD $A; cd /usr; export A=1", **options).stdout == os.getcwd() + "\n"
+    assert sh("echo $PWD $A").stdout == "/usr 1\n"
+goes_on_afresh()
+goes_on_afresh()
+resumed = Shell("plain", sandbox="box", sandbox_id=shell.sandbox_id, stdout=PIPE)
+assert done(resumed.run("echo $A")).stdout == b"1\n"
+
+for remove in ("rm -rf /tmp/*", "rm /tmp/*/*"):
+    run(remove, shell=True, sandbox="box", check=True)
+    for _ in range(2):
+        result = sh("touch ran")
+        assert result.returncode == 125 and "reset()" in result.stderr
+    goes_on_afresh()
+sh("rm -rf /tmp/*", check=True)
+assert sh("touch ran").returncode == 125
+goes_on_afresh()
+
+spawnd.Client().stop("plain", "box")
+with raises(spawnd.SandboxChanged):
+    sh("touch ran")
+goes_on_afresh()
+
+serve = "sleep 600 >/dev/null 2>&1 &"
+sh(serve)
+with raises(spawnd.SandboxBusy):
+    run(serve, shell=True, sandbox="box", cwd=other)
+run(serve, shell=True, sandbox="box", cwd=other, replace=True)
+with raises(spawnd.SandboxChanged) as caught:
+    sh("touch ran", replace=True)
+assert "reset()" in str(caught.error)
+goes_on_afresh(replace=True)
+
+spawnd.Client().stop("plain", "box")
+done(shell.close())
+assert not spawnd.Client().list().sandboxes
+""")
 
 
 def test_a_shells_options_are_defaults_and_close_removes_the_state_from_anywhere(account):

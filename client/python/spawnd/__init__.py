@@ -4,6 +4,7 @@ from subprocess import DEVNULL, PIPE, STDOUT, CalledProcessError, TimeoutExpired
 
 from spawnd import aio
 from spawnd._client import Client
+from spawnd._detached import Detached, detach
 from spawnd._errors import (
     AuditFailed, BackendUnavailable, BrokerLost, CallerNotAllowed, Cancelled, CannotEnforce,
     CommandNotAllowed, CommandNotExecutable, CommandNotFound, GuardFailed, HomeInUse,
@@ -13,19 +14,20 @@ from spawnd._errors import (
     UnknownProfile, UnknownSandbox, UnknownSpawn, UnsafePath, VariableNotAllowed, VariableRequired,
     WorkspaceNotAllowed, WorkspaceShared,
 )
+from spawnd._events import Attachment, Output, OutputStream, Watch
 from spawnd._process import Popen, run
 from spawnd._request import CompletedProcess, Terminal
 from spawnd._shell import Shell
 
 __all__ = [
-    "DEVNULL", "PIPE", "STDOUT", "CalledProcessError", "TimeoutExpired", "Client",
-    "CompletedProcess", "Popen", "Shell", "Terminal", "aio", "run", "AuditFailed",
-    "BackendUnavailable", "BrokerLost", "CallerNotAllowed", "Cancelled", "CannotEnforce",
-    "CommandNotAllowed", "CommandNotExecutable", "CommandNotFound", "GuardFailed", "HomeInUse",
-    "HostKeyNotTrusted", "Internal", "InvalidPolicy", "InvalidRequest", "LimitExceeded",
-    "PortNotAllowed", "PortUnavailable", "ProtectedPath", "Refused", "Revoked", "SandboxBusy",
-    "SandboxChanged", "SandboxFailed", "ShuttingDown", "SourceUnavailable", "StartTimeout",
-    "TakenOver", "UnknownChannel", "UnknownItem", "UnknownProfile", "UnknownSandbox",
-    "UnknownSpawn", "UnsafePath", "VariableNotAllowed", "VariableRequired", "WorkspaceNotAllowed",
-    "WorkspaceShared",
+    "DEVNULL", "PIPE", "STDOUT", "CalledProcessError", "TimeoutExpired", "Attachment", "Client",
+    "CompletedProcess", "Detached", "Output", "OutputStream", "Popen", "Shell", "Terminal", "Watch",
+    "aio", "detach", "run", "AuditFailed", "BackendUnavailable", "BrokerLost", "CallerNotAllowed",
+    "Cancelled", "CannotEnforce", "CommandNotAllowed", "CommandNotExecutable", "CommandNotFound",
+    "GuardFailed", "HomeInUse", "HostKeyNotTrusted", "Internal", "InvalidPolicy", "InvalidRequest",
+    "LimitExceeded", "PortNotAllowed", "PortUnavailable", "ProtectedPath", "Refused", "Revoked",
+    "SandboxBusy", "SandboxChanged", "SandboxFailed", "ShuttingDown", "SourceUnavailable",
+    "StartTimeout", "TakenOver", "UnknownChannel", "UnknownItem", "UnknownProfile",
+    "UnknownSandbox", "UnknownSpawn", "UnsafePath", "VariableNotAllowed", "VariableRequired",
+    "WorkspaceNotAllowed", "WorkspaceShared",
 ]

@@ -11,6 +11,7 @@ import select
 import socket
 import struct
 import threading
+import time
 import urllib.parse
 import weakref
 from collections.abc import Iterator
@@ -18,11 +19,13 @@ from typing import Any
 
 import grpc
 
-from spawnd._errors import BrokerLost, UnknownChannel, refusal
+from spawnd._errors import BrokerLost, ChannelGone, NoAnswer, ShuttingDown, UnknownChannel, refusal
 from spawnd._flows import Fd, ready
 from spawnd.v1 import channel_pb2
 
 PATIENCE = 30
+# How long to wait for the broker where a timeout has passed, and the caller can do without it.
+ANSWER_SECONDS = 2
 SERVICE = "/spawnd.v1.Broker/"
 GRPC_OPTIONS = (
     ("grpc.enable_retries", 0),
@@ -56,7 +59,16 @@ def _candidates(path: str | None) -> list[str]:
     return [f"{runtime}/spawnd/broker.sock", "/run/spawnd/broker.sock"]
 
 
-def _connect(path: str | None) -> tuple[socket.socket, str]:
+def patience(deadline: float | None) -> float:
+    """The seconds to wait for a step of connecting. Never 0, which to a socket is for ever."""
+    return PATIENCE if deadline is None else min(max(deadline - time.monotonic(), 0.001), PATIENCE)
+
+
+def no_answer() -> NoAnswer:
+    return NoAnswer("the broker did not answer in time. Check that it is running, and its log.")
+
+
+def _connect(path: str | None, deadline: float | None) -> tuple[socket.socket, str]:
     candidates = _candidates(path)
     for candidate in candidates:
         connection = socket.socket(socket.AF_UNIX)
@@ -64,11 +76,13 @@ def _connect(path: str | None) -> tuple[socket.socket, str]:
             # Blocking, to wait in the kernel's queue while the backlog is full.
             connection.setblocking(True)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO,
-                                  struct.pack("ll", PATIENCE, 0))
+                                  struct.pack("ll", *divmod(int(patience(deadline) * 1e6), 10**6)))
             connection.connect(candidate)
             return connection, candidate
         except OSError as error:
             connection.close()
+            if error.errno == errno.EAGAIN:
+                raise no_answer() from None
             if error.errno not in (errno.ENOENT, errno.ECONNREFUSED):
                 raise BrokerLost(f"cannot connect to {candidate}: {error}") from None
     raise BrokerLost(f"no broker listens at {' or '.join(candidates)}. "
@@ -82,11 +96,13 @@ class Channel:
     itself, nothing starts on a broker that this channel does not lead to.
     """
 
-    def __init__(self, path: str | None) -> None:
-        self._socket, found = _connect(path)
+    def __init__(self, path: str | None, deadline: float | None) -> None:
+        self._socket, found = _connect(path, deadline)
         self.target = "unix://" + urllib.parse.quote(os.fsencode(found))
         self.id = ""
         self._lost = False
+        self._retired = False
+        self.last_start_time = 0.0
         _channels.add(self)
         self._lock = threading.RLock()
         self._bytes = b""
@@ -99,7 +115,10 @@ class Channel:
                 self._socket.sendall(b"SPAWND-FD/1\n", socket.MSG_NOSIGNAL)
             self._socket.setblocking(False)
             while not self.id:
-                if not ready(self, select.POLLIN, PATIENCE) or not (self.receive() or self.id):
+                if not ready(self, select.POLLIN, patience(deadline)):
+                    raise NoAnswer(f"{found} did not answer in time. Check that a spawnd broker "
+                                   "is running there, and its log.")
+                if not (self.receive() or self.id):
                     raise BrokerLost(f"{found} did not answer as a spawnd broker. "
                                      "Check the path, and the broker's log.")
         except BaseException:
@@ -113,6 +132,11 @@ class Channel:
         self._lost = True
         self._socket.close()
 
+    def retire(self) -> None:
+        """For a broker that does not answer: the channel ends with its last starting call. When
+        the broker goes on, it then has nowhere to send descriptors, and runs none of the calls."""
+        self._lost = self._retired = True
+
     @property
     def lost(self) -> bool:
         return self._lost or ready(self, select.POLLRDHUP)
@@ -120,13 +144,18 @@ class Channel:
     def failure(self, error: Any) -> Exception:
         """What to raise for a grpc.RpcError."""
         reason = dict(tuple(error.trailing_metadata() or ())).get("spawnd-reason")
+        if reason in (UnknownChannel.reason, ShuttingDown.reason):
+            self._lost = True
         if reason and reason != UnknownChannel.reason:
             return refusal(reason, error.details())
         if error.code() == grpc.StatusCode.RESOURCE_EXHAUSTED:
             return refusal("LIMIT_EXCEEDED", error.details())
-        self._lost = True
-        return BrokerLost(f"lost the connection to the broker ({error.details()}). "
-                          "Check that it is running.")
+        if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+            return no_answer()
+        if error.code() != grpc.StatusCode.CANCELLED:
+            self._lost = True
+        return (ChannelGone if reason else BrokerLost)(
+            f"lost the connection to the broker ({error.details()}). Check that it is running.")
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:
@@ -142,6 +171,9 @@ class Channel:
             with self._lock:
                 self._starting.remove(call)
                 self._sweep()
+                if self._retired and not self._starting:
+                    with contextlib.suppress(OSError):
+                        self._socket.shutdown(socket.SHUT_RDWR)
 
     def take(self, spawn_id: str, wait: bool) -> Descriptors | None:
         with self._lock:
@@ -196,6 +228,7 @@ class Channel:
         if frame.HasField("opened"):
             self.id = frame.opened.channel_id
         elif frame.HasField("descriptors"):
+            self.last_start_time = time.monotonic()
             roles: list[int] = [entry.role for entry in frame.descriptors.descriptors]
             whole = dict(zip(roles, fds)) if len(roles) == len(fds) else None
             self._frames[frame.descriptors.spawn_id] = whole, self._starting.copy()

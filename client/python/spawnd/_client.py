@@ -2,28 +2,82 @@
 
 from __future__ import annotations
 
+import collections
 import os
 import threading
 import weakref
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from spawnd import _fork
-from spawnd._channel import GRPC_OPTIONS, SERVICE, Channel, Descriptors, anchored
+from spawnd._channel import GRPC_OPTIONS, PATIENCE, SERVICE, Channel, anchored, no_answer
 from spawnd._errors import BrokerLost
-from spawnd._request import Args, CompletedProcess, Request, Word, absolute, item_id
+from spawnd._events import Watch
+from spawnd._pool import left_until
+from spawnd._request import Args, CompletedProcess, Word, absolute, item_id, signal_request
 from spawnd.v1 import broker_pb2
 
 if TYPE_CHECKING:
+    from spawnd._detached import Detached
     from spawnd._process import Popen
+
+
+class _Outbox:
+    """The requests that a thread of gRPC's has yet to write."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._requests: collections.deque[bytes] = collections.deque()
+        self._closed = False
+
+    def __iter__(self) -> Iterator[bytes]:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._requests or self._closed)
+                if self._closed:
+                    return
+            yield self._requests[0]
+            with self._changed:
+                self._requests.popleft()
+                self._changed.notify_all()
+
+    def send(self, request: bytes) -> bool:
+        with self._changed:
+            if self._closed:
+                return False
+            self._requests.append(request)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not self._requests or self._closed)
+            return True
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+
+class _Conversation:
+    """A call with many requests. `send` waits until one is written; False if the call has ended."""
+
+    def __init__(self, method: Any) -> None:
+        outbox = _Outbox()
+        self._call = _fork.guard(method(iter(outbox)))
+        if not self._call.add_callback(outbox.close):
+            outbox.close()
+        self.send = outbox.send
+        self.cancel = self._call.cancel
+
+    def __iter__(self) -> Iterator[bytes]:
+        return iter(self._call)
 
 
 class Connection:
     """Closes with its last reference, so the workers of an old one still hear how they ended."""
 
-    def __init__(self, path: str | None) -> None:
-        self.channel = Channel(path)
+    def __init__(self, path: str | None, deadline: float | None) -> None:
+        self.channel = Channel(path, deadline)
         self._bridge = _fork.bridge(self.channel.target)
         # With this option a stream is read by whoever asks for an event, not by a new thread.
         self._grpc = self._bridge or _fork.guard(grpc.insecure_channel(
@@ -31,39 +85,32 @@ class Connection:
         self.close = weakref.finalize(self, _close, self.channel, self._grpc, os.getpid())
         self.close.atexit = False
 
-    def _begin(self, method: str, request: Any) -> Any:
-        """Returns the call, which yields the replies' bytes."""
+    def _stub(self) -> Any:
         if self.channel.fileno() < 0:
             raise BrokerLost("the client was closed, or belongs to the parent process")
-        if self._bridge:
-            return self._bridge.begin(method, request.SerializeToString())
-        stub: Any = self._grpc
-        return _fork.guard(stub.unary_stream(SERVICE + method)(request.SerializeToString()))
+        return self._grpc
 
-    def call(self, method: str, request: Any) -> Any:
+    def begin(self, method: str, request: Any, seconds: float | None = None) -> Any:
+        """Returns the call, which yields the replies' bytes."""
+        stub, data = self._stub(), request.SerializeToString()
+        if self._bridge:
+            return self._bridge.begin(method, data, seconds)
+        return _fork.guard(stub.unary_stream(SERVICE + method)(data, timeout=seconds))
+
+    def converse(self, method: str, first: Any) -> Any:
+        """As `begin`, for a call that can `send` further requests."""
+        stub, data = self._stub(), first.SerializeToString()
+        call: Any = (self._bridge.begin(method, None) if self._bridge else
+                     _Conversation(stub.stream_stream(SERVICE + method)))
+        call.send(data)
+        return call
+
+    def call(self, method: str, request: Any, seconds: float | None = None) -> Any:
         try:
-            reply, = self._begin(method, request)
+            reply, = self.begin(method, request, seconds)
         except grpc.RpcError as error:
             raise self.channel.failure(error) from None
         return getattr(broker_pb2, f"{method}Response").FromString(reply)
-
-    def spawn(self, request: Request) -> tuple[Any, broker_pb2.Started, Descriptors]:
-        """Returns the call, which yields the events after Started."""
-        message = request.message()
-        message.channel_id = self.channel.id
-        with self.channel.starting():
-            call = self._begin("Spawn", message)
-            try:
-                events = map(broker_pb2.SpawnEvent.FromString, call)
-                started = next(event.started for event in events if event.HasField("started"))
-                descriptors = self.channel.take(started.spawn_id, wait=True)
-                assert descriptors is not None
-                return call, started, descriptors
-            except grpc.RpcError as error:
-                raise self.channel.failure(error) from None
-            except BaseException:
-                call.cancel()
-                raise
 
 
 def _close(channel: Channel, calls: Any, pid: int) -> None:
@@ -84,16 +131,27 @@ class Client:
         self._lock = threading.Lock()
         self._connection: Connection | None = None
 
-    def _live(self) -> Connection:
+    def _live(self, deadline: float | None = None) -> Connection:
         """Reconnects only here, before a request is sent: a call that fails is never repeated."""
-        with self._lock:
-            if not self._connection or self._connection.channel.lost:
-                self._connection = None
-                self._connection = Connection(self._path)
-            return self._connection
+        lock, left = self._lock, left_until(deadline)
+        if left is None:
+            with lock:
+                return self._connect(deadline)
+        if not lock.acquire(timeout=left):  # Another thread is connecting.
+            raise no_answer()
+        try:
+            return self._connect(deadline)
+        finally:
+            lock.release()
+
+    def _connect(self, deadline: float | None) -> Connection:
+        if not self._connection or self._connection.channel.lost:
+            self._connection = None
+            self._connection = Connection(self._path, deadline)
+        return self._connection
 
     def close(self) -> None:
-        """Closes the connection, which kills the workers that are still running."""
+        """Closes the connection, which ends the running workers that are not detached."""
         with self._lock:
             connection, self._connection = self._connection, None
         if connection:
@@ -113,15 +171,29 @@ class Client:
         from spawnd._process import Popen
         return Popen(args, profile=profile, client=self, **options)
 
+    def detach(self, args: Args, *, profile: str, **options: Any) -> Detached:
+        from spawnd._detached import detach
+        return detach(args, profile=profile, client=self, **options)
+
+    def detached(self, spawn_id: str, **options: Any) -> Detached:
+        from spawnd._detached import Detached
+        return Detached(spawn_id, client=self, **options)
+
+    def watch(self) -> Watch:
+        """What is running, and then what happens to the caller's spawns."""
+        connection = self._live()
+        return Watch(connection, connection.begin("Watch", broker_pb2.WatchRequest()))
+
     def describe(self, profile: str = "") -> broker_pb2.DescribeResponse:
         """The effective settings of one profile, or of all."""
         reply: broker_pb2.DescribeResponse = self._live().call(
-            "Describe", broker_pb2.DescribeRequest(profile=profile))
+            "Describe", broker_pb2.DescribeRequest(profile=profile), PATIENCE)
         return reply
 
     def list(self, *, all: bool = False) -> broker_pb2.ListResponse:
-        """The running spawns, the named sandboxes and the broker's status."""
-        reply: broker_pb2.ListResponse = self._live().call("List", broker_pb2.ListRequest(all=all))
+        """The running spawns, finished detached ones, named sandboxes and the broker's status."""
+        reply: broker_pb2.ListResponse = self._live().call(
+            "List", broker_pb2.ListRequest(all=all), PATIENCE)
         return reply
 
     def stop(self, profile: str, sandbox: str) -> None:
@@ -129,9 +201,10 @@ class Client:
         self._live().call("Signal", broker_pb2.SignalRequest(
             stop_sandbox={"profile": profile, "name": sandbox}))
 
-    def signal(self, spawn_id: str, signal: int, *, process_group: bool = False) -> None:
-        self._live().call("Signal", broker_pb2.SignalRequest(
-            spawn_id=spawn_id, signal=signal, process_group=process_group))
+    def signal(self, spawn_id: str, signal: int, *, process_group: bool = False, tree: bool = False,
+               grace: float | None = None) -> None:
+        self._live().call("Signal", signal_request(spawn_id, signal, process_group, tree, grace),
+                          PATIENCE)
 
     def reload(self, *, stop_revoked: bool = False) -> broker_pb2.ReloadResponse:
         reply: broker_pb2.ReloadResponse = self._live().call(

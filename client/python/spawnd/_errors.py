@@ -8,6 +8,14 @@ class BrokerLost(ConnectionError):
     """No broker answered, or it went away. A command that was being started may have run."""
 
 
+class NoAnswer(BrokerLost):
+    """The broker did not answer in time. Callers know it as BrokerLost."""
+
+
+class ChannelGone(BrokerLost):
+    """The broker no longer has the descriptor channel, so the command has not run."""
+
+
 class Refused(subprocess.SubprocessError):
     """The broker said no. Act on the class or on `reason`, and show the message."""
 
@@ -114,8 +122,12 @@ class SandboxChanged(Refused):
     reason = "SANDBOX_CHANGED"
 
 
-class StartTimeout(Refused):
+class StartTimeout(Refused, subprocess.TimeoutExpired):
     reason = "START_TIMEOUT"
+
+    def __init__(self, message: str) -> None:
+        subprocess.TimeoutExpired.__init__(self, "", 0)
+        self.message = message
 
 
 class TakenOver(Refused):

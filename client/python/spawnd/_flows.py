@@ -24,6 +24,8 @@ class File(Protocol):
 class Fd:
     """A descriptor that closes with its last reference, if not before."""
 
+    _number = -1  # For the finalizer, if a Ctrl-C comes before __init__.
+
     def __init__(self, number: int) -> None:
         self._number = number
 

@@ -12,6 +12,7 @@ import contextlib
 import ctypes
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -22,7 +23,7 @@ from typing import Any
 
 import grpc
 
-from spawnd._channel import GRPC_OPTIONS, PATIENCE, SERVICE
+from spawnd._channel import ANSWER_SECONDS, GRPC_OPTIONS, PATIENCE, SERVICE
 from spawnd._errors import BrokerLost
 from spawnd._flows import CHUNK
 
@@ -56,6 +57,10 @@ def bridge(target: str) -> Bridge | None:
     return Bridge(target) if _inherited else None
 
 
+def _frame(request: bytes) -> bytes:
+    return len(request).to_bytes(4, "big") + request
+
+
 class Bridge:
     """It ends when its socket closes. Each call has a socket of its own."""
 
@@ -67,13 +72,15 @@ class Bridge:
             subprocess.run([sys.executable, "-c", code, target, *sys.path], stdin=theirs.fileno(),
                            stdout=subprocess.DEVNULL, start_new_session=True, check=True)
 
-    def begin(self, method: str, request: bytes) -> Call:
+    def begin(self, method: str, request: bytes | None, seconds: float | None = None) -> Call:
+        """With no `request`, the call takes any number of them."""
         ours, theirs = socket.socketpair()
         try:
             with theirs:
-                socket.send_fds(self._control, [f"{method} {len(request)}".encode()],
-                                [theirs.fileno()])
-            ours.sendall(request)
+                socket.send_fds(self._control, [json.dumps([method, request is None, seconds])
+                                                .encode()], [theirs.fileno()])
+            if request is not None:
+                ours.sendall(_frame(request))
         except OSError as error:
             ours.close()
             raise BrokerLost(f"lost the connection to the broker ({error})") from None
@@ -100,6 +107,7 @@ class Call:
     def __init__(self, connection: socket.socket) -> None:
         self._socket = connection
         self._bytes = b""
+        self._sending = threading.Lock()
 
     def _add(self, data: bytes) -> None:
         self._bytes = self._bytes + data if data else b'["UNAVAILABLE", "it was cut off", []]\n'
@@ -115,6 +123,8 @@ class Call:
         return None
 
     def _next(self) -> bytes | None:
+        if self.done():
+            return None
         self._socket.setblocking(True)
         while b"\n" not in self._bytes:
             self._add(self._socket.recv(CHUNK))
@@ -128,6 +138,21 @@ class Call:
         while b"\n" not in self._bytes:
             self._add(await asyncio.get_running_loop().sock_recv(self._socket, CHUNK))
         return self._take()
+
+    def send(self, request: bytes) -> bool:
+        """False if the call has ended."""
+        with self._sending, contextlib.suppress(OSError):
+            self._socket.setblocking(True)
+            self._socket.sendall(_frame(request), socket.MSG_NOSIGNAL)
+            return True
+        return False
+
+    async def write(self, request: bytes) -> None:
+        self._socket.setblocking(False)
+        await asyncio.get_running_loop().sock_sendall(self._socket, _frame(request))
+
+    def done(self) -> bool:
+        return self._socket.fileno() < 0
 
     def cancel(self) -> None:
         with contextlib.suppress(OSError):
@@ -151,12 +176,43 @@ def _answer(call: Any, connection: socket.socket) -> None:
             send([error.code().name, error.details(), metadata])
 
 
-def _attend(call: Any, connection: socket.socket) -> None:
-    answer = threading.Thread(target=_answer, args=[call, connection])
-    answer.start()
+def _requests(connection: socket.socket, all_sent: threading.Event) -> Iterator[bytes]:
+    with contextlib.suppress(OSError):
+        while len(header := connection.recv(4, socket.MSG_WAITALL)) == 4:
+            size = int.from_bytes(header, "big")
+            request = connection.recv(size, socket.MSG_WAITALL) if size else b""
+            if len(request) < size:
+                break
+            yield request
+    all_sent.set()
+
+
+def _refuse_input(connection: socket.socket) -> None:
+    """Once its call has ended nothing reads it, and a writer would wait for ever."""
+    with contextlib.suppress(OSError):
+        connection.shutdown(socket.SHUT_RD)
+
+
+def _attend(channel: Any, connection: socket.socket, method: str, many: bool,
+            seconds: float | None) -> None:
     with connection:
-        with contextlib.suppress(OSError):
-            connection.recv(1)
+        all_sent = threading.Event()
+        requests = _requests(connection, all_sent)
+        if many:
+            call = channel.stream_stream(SERVICE + method)(requests)
+            if not call.add_callback(lambda: _refuse_input(connection)):
+                _refuse_input(connection)
+        elif (request := next(requests, None)) is not None:
+            call = channel.unary_stream(SERVICE + method)(request, timeout=seconds)
+        else:
+            return
+        answer = threading.Thread(target=_answer, args=[call, connection])
+        answer.start()
+        hangup = select.poll()
+        hangup.register(connection, select.POLLRDHUP)
+        hangup.poll()
+        if many and call.is_active():
+            all_sent.wait(ANSWER_SECONDS)
         call.cancel()
         answer.join()
 
@@ -168,14 +224,9 @@ def serve() -> None:
     control.setblocking(True)
     channel = grpc.insecure_channel(sys.argv[1], GRPC_OPTIONS)
     try:
-        while (message := socket.recv_fds(control, 64, 1))[0]:
-            method, size = message[0].decode().split()
+        while (message := socket.recv_fds(control, 128, 1))[0]:
             connection = socket.socket(fileno=message[1][0])
-            request = connection.recv(int(size), socket.MSG_WAITALL) if int(size) else b""
-            if len(request) < int(size):
-                connection.close()
-                continue
-            call = channel.unary_stream(SERVICE + method)(request)
-            threading.Thread(target=_attend, args=[call, connection]).start()
+            threading.Thread(target=_attend,
+                             args=[channel, connection, *json.loads(message[0])]).start()
     finally:
         os._exit(0)

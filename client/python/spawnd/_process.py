@@ -8,7 +8,6 @@ import os
 import select
 import signal
 import threading
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from subprocess import TimeoutExpired
 from typing import IO, Any
@@ -16,11 +15,14 @@ from typing import IO, Any
 import grpc
 
 from spawnd import _client
-from spawnd._errors import BrokerLost, UnknownSpawn
+from spawnd._channel import ANSWER_SECONDS, PATIENCE
+from spawnd._errors import BrokerLost, Refused, UnknownSpawn
 from spawnd._flows import Fd, Flow, duplicate, has_writer, ready
 from spawnd._lend import Loan
+from spawnd._pool import Job, deadline_in, left_until, next_wait, start_thread
 from spawnd._request import (ROLES, Args, CompletedProcess, Record, Request, Stream, Terminal, Word,
-                             resize, returncode, run_options, typed)
+                             resize, returncode, run_options, signal_request, typed)
+from spawnd._start import SLACK_SECONDS, Start
 from spawnd.v1 import broker_pb2
 from spawnd.v1.channel_pb2 import Descriptor
 
@@ -33,14 +35,8 @@ os.register_at_fork(after_in_child=_running.clear)
 os.register_at_fork(after_in_child=_dropped.clear)
 # How long the broker usually takes, at most, to report an exit that the pidfd has shown.
 _REPORT_SECONDS = 0.02
-
-
-def _deadline(timeout: float | None) -> float | None:
-    return None if timeout is None else time.monotonic() + timeout
-
-
-def _left(deadline: float | None) -> float | None:
-    return None if deadline is None else max(0, deadline - time.monotonic())
+# For the last output of a worker that has been ended. A relay whose reader is stuck never finishes.
+LAST_OUTPUT_SECONDS = 0.1
 
 
 class _Worker:
@@ -60,12 +56,11 @@ class _Worker:
         self.ended = pidfd
         if not pidfd:
             self._follow_in_thread()
-        _running.add(self)
 
     def _follow_in_thread(self) -> Fd:
         ended, watching = map(Fd, os.pipe())
         self.ended, self._pidfd = ended, None
-        threading.Thread(target=self._watch, args=[watching], daemon=True).start()
+        Job(lambda: self._watch(watching))
         return ended
 
     def _watch(self, watching: Fd) -> None:
@@ -86,20 +81,20 @@ class _Worker:
             self._failure = self.connection.channel.failure(error)
         except ValueError:  # The client was closed.
             pass
+        except BaseException:
+            self.call.cancel()  # gRPC cannot go on with a read that was interrupted.
+            raise
 
-    def cancel(self) -> None:
-        if self._pid == os.getpid():
-            self.call.cancel()
-        _running.discard(self)
-
-    def _finish(self, ended: Fd, outlived: bool) -> None:
+    def _finish(self, ended: Fd, outlived: bool, deadline: float | None) -> None:
         """A helper that has `outlived` the worker gets a moment to finish, and until the broker
-        reports the exit its output must be read. So that report cannot be waited for here."""
+        reports the exit its output must be read. So that report cannot be waited for here. Nor can
+        it with a deadline, since the broker may be stuck."""
         with self._lock:
             if ended is not self.ended:  # Another thread was first.
                 return
-            if self._pidfd and outlived:
-                if not ready(self._follow_in_thread(), select.POLLIN, _REPORT_SECONDS):
+            if self._pidfd and (outlived or deadline is not None):
+                if not ready(self._follow_in_thread(), select.POLLIN,
+                             _REPORT_SECONDS if outlived else SLACK_SECONDS):
                     return
             elif self._pidfd:
                 self._follow()
@@ -112,7 +107,7 @@ class _Worker:
         raise BrokerLost(str(self._failure or "the connection closed before the worker ended"))
 
     def pump(self, flows: Sequence[Flow | Loan], deadline: float | None,
-             outlived: Callable[[], bool] = lambda: False) -> bool:
+             outlived: Callable[[], bool] = lambda: False, until_exit: bool = False) -> bool:
         """Returns True when the worker and the flows have ended, and False at the deadline.
         `outlived` says whether an output that these flows do not read may still be written."""
         late = False
@@ -126,81 +121,97 @@ class _Worker:
                     flow.worker_ended(self.record.started.HasField("sandbox")
                                       or not self.record.exited)
             waiting = {wanted: flow for flow in flows if (wanted := flow.wants())}
-            if not ended and not waiting:
+            if not ended and (until_exit or not waiting):
                 return True
             if late:
                 return False
             for fd, event in waiting:
                 poll.register(fd, event)
-            left = _left(deadline)
+            left = next_wait(deadline)
             late = left == 0
             fired = dict(poll.poll(None if left is None else left * 1000))
             for (fd, _), flow in waiting.items():
                 if fd in fired:
                     flow.step()
             if ended and ended.fileno() in fired:
-                self._finish(ended, outlived() or any(flow.has_writer() for flow in flows))
+                self._finish(ended, outlived() or any(flow.has_writer() for flow in flows),
+                             deadline)
 
 
 class Popen:
     """subprocess.Popen, under a profile."""
 
-    _relay_in_thread = True
     _worker: _Worker
+    stdin: IO[Any] | None = None
+    stdout: IO[Any] | None = None
+    stderr: IO[Any] | None = None
+    terminal: io.FileIO | None = None
 
     def __init__(self, args: Args, *, profile: str, bufsize: int = -1, stdin: Stream = None,
                  stdout: Stream = None, stderr: Stream = None, shell: bool = False,
                  cwd: Word | None = None, env: Mapping[str, str] | None = None,
                  text: bool | None = None, encoding: str | None = None, errors: str | None = None,
-                 sandbox: str | None = None, workspace: Word | None = None,
+                 sandbox: str | None = None, sandbox_id: str | None = None, replace: bool = False,
+                 grace: float | None = None, start_timeout: float | None = None,
+                 workspace: Word | None = None,
                  no_workspace: bool = False, labels: Mapping[str, str] | None = None,
                  publish: Iterable[int] | Mapping[int, int] = (), terminal: Terminal | None = None,
                  on_denied: Callable[[broker_pb2.Denied], object] | None = None,
                  on_notice: Callable[[broker_pb2.Notice], object] | None = None,
                  client: _client.Client | None = None, **more: Any) -> None:
-        self._request = request = Request(
+        self._request = Request(
             args, profile, stdin=stdin, stdout=stdout, stderr=stderr, shell=shell, cwd=cwd, env=env,
-            text=text, encoding=encoding, errors=errors, sandbox=sandbox, workspace=workspace,
+            text=text, encoding=encoding, errors=errors, sandbox=sandbox, sandbox_id=sandbox_id,
+            replace=replace, grace=grace, start_timeout=start_timeout, workspace=workspace,
             no_workspace=no_workspace, labels=labels, publish=publish, terminal=terminal,
             on_denied=on_denied, on_notice=on_notice, **more)
-        _reap()
-        connection = (client or _client.DEFAULT)._live()
-        try:
-            call, started, fds = connection.spawn(request)
-        except BaseException:
-            request.abandon()
-            raise
-        self._record = Record(request, started)
         self.args = args
-        self.started = started
+        self.returncode: int | None = None
+        self._client, self._bufsize = client, bufsize
+        self._flows: list[Flow] | None = None
+        self._outputs: list[Flow | None] = []
+        self._collected: tuple[Any, Any] | None = None
+        self._relays: list[Flow | Loan] = []
+        self._relay: threading.Thread | None = None
+        _reap()
+        self._start = Start(self._request)
+        if not isinstance(self, _Run):
+            try:
+                self._launch()
+            except BaseException:
+                self._abort()
+                raise
+
+    def _launch(self) -> None:
+        """After an exception, the caller must `_abort`."""
+        request, start = self._request, self._start
+        self.started = started = start.run(self._client)
+        assert start.connection
+        self._record = Record(request, started)
         self.spawn_id = started.spawn_id
         self.pid = started.pid
         self.backend = started.backend
         self.denied = self._record.denied
         self.notices = self._record.notices
-        self.returncode: int | None = None
-        self._flows: list[Flow] | None = None
-        self._outputs: list[Flow | None] = []
-        self._collected: tuple[Any, Any] | None = None
-        self._relay: threading.Thread | None = None
-        try:
-            self._relays = request.relays(fds)
-            self.stdin = self._open(fds.get(ROLES[0]), "wb", bufsize)
-            self.stdout = self._open(fds.get(ROLES[1]), "rb", bufsize)
-            self.stderr = self._open(fds.get(ROLES[2]), "rb", bufsize)
-            master = fds.get(Descriptor.ROLE_TERMINAL)
-            self.terminal = io.FileIO(master.release(), "r+") if master else None
-            # Elsewhere output is relayed, and only the broker's word says that all has arrived.
-            direct = started.backend.type == "local" and not on_denied and not on_notice
-            self._worker = _Worker(connection, call, self._record,
-                                   fds.get(Descriptor.ROLE_PIDFD) if direct else None)
-            if self._relays and self._relay_in_thread:
-                self._relay = threading.Thread(target=self._worker.pump, daemon=True,
-                                               args=[self._relays, None, lambda: True])
-                self._relay.start()
-        except BaseException:
-            call.cancel()
-            raise
+        fds = start.fds
+        self._relays = request.relays(fds)
+        self.stdin = self._open(fds.get(ROLES[0]), "wb", self._bufsize)
+        self.stdout = self._open(fds.get(ROLES[1]), "rb", self._bufsize)
+        self.stderr = self._open(fds.get(ROLES[2]), "rb", self._bufsize)
+        master = fds.get(Descriptor.ROLE_TERMINAL)
+        self.terminal = io.FileIO(master.release(), "r+") if master else None
+        # Elsewhere output is relayed, and only the broker's word says that all has arrived.
+        direct = started.backend.type == "local" and not request.on_denied and not request.on_notice
+        self._worker = _Worker(start.connection, start.call, self._record,
+                               fds.pop(Descriptor.ROLE_PIDFD, None) if direct else None)
+        _running.add(self._worker)
+        # Closed, not dropped: Python ignores a Ctrl-C that comes during a finalizer.
+        for fd in fds.values():
+            fd.close()
+        if self._relays and not isinstance(self, _Run):
+            self._relay = threading.Thread(target=self._worker.pump, daemon=True,
+                                           args=[self._relays, None, lambda: True])
+            start_thread(self._relay)
 
     def _open(self, fd: Fd | None, mode: str, bufsize: int) -> IO[Any] | None:
         if not fd:
@@ -221,7 +232,7 @@ class Popen:
         return self.returncode
 
     def wait(self, timeout: float | None = None) -> int:
-        if not self._wait([], _deadline(timeout)):
+        if not self._wait([], deadline_in(timeout)):
             raise TimeoutExpired(self.args, timeout or 0)
         assert self.returncode is not None
         return self.returncode
@@ -237,7 +248,7 @@ class Popen:
                                  self._outlived):
             return False
         if self._relay:
-            self._relay.join(_left(deadline))
+            self._relay.join(left_until(deadline))
             if self._relay.is_alive():
                 return False
         self.returncode = self._worker.status()
@@ -256,14 +267,17 @@ class Popen:
             self._flows = self._plan(self._request.encode(input))
         elif input:
             raise ValueError("Cannot send input after starting communication")
-        done = self._wait(self._flows, _deadline(timeout))
-        out, err = (b"".join(flow.kept) if flow else None for flow in self._outputs)
+        done = self._wait(self._flows, deadline_in(timeout))
+        out, err = self._output()
         if not done:
             raise TimeoutExpired(self.args, timeout or 0, out, err)
         if self.terminal:
             self.terminal.close()
         self._collected = self._whole(self.stdout, out), self._whole(self.stderr, err)
         return self._collected
+
+    def _output(self) -> list[bytes | None]:
+        return [b"".join(flow.kept) if flow else None for flow in self._outputs]
 
     def _whole(self, file: IO[Any] | None, rest: bytes | None) -> Any:
         """What an earlier read has left in the buffers of `file`, and then `rest`."""
@@ -301,17 +315,20 @@ class Popen:
             self._outputs[0] = self._outputs[0] or flows[-1]
         return flows
 
-    def send_signal(self, sig: int, *, process_group: bool = False) -> None:
+    def send_signal(self, sig: int, *, process_group: bool = False, tree: bool = False,
+                    grace: float | None = None) -> None:
+        self._signal(signal_request(self.spawn_id, sig, process_group, tree, grace), PATIENCE)
+
+    def _signal(self, request: broker_pb2.SignalRequest, seconds: float) -> None:
         if self._worker.ended:
             with contextlib.suppress(UnknownSpawn):
-                self._worker.connection.call("Signal", broker_pb2.SignalRequest(
-                    spawn_id=self.spawn_id, signal=sig, process_group=process_group))
+                self._worker.connection.call("Signal", request, seconds)
 
-    def terminate(self) -> None:
-        self.send_signal(signal.SIGTERM)
+    def terminate(self, *, tree: bool = False, grace: float | None = None) -> None:
+        self.send_signal(signal.SIGTERM, tree=tree, grace=grace)
 
-    def kill(self) -> None:
-        self.send_signal(signal.SIGKILL)
+    def kill(self, *, tree: bool = False) -> None:
+        self.send_signal(signal.SIGKILL, tree=tree)
 
     def resize(self, rows: int, columns: int) -> None:
         resize(self.terminal, rows, columns)
@@ -326,23 +343,42 @@ class Popen:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
-        self._close()
         # A Ctrl-C does not reach the worker, so waiting might never end.
         if kind and not issubclass(kind, Exception):
-            return self._abort()
+            try:
+                return self._abort()
+            finally:
+                self._close()
         try:
+            self._close()
             self.wait()
         except (KeyboardInterrupt, SystemExit):
             self._abort()
             raise
 
     def _abort(self) -> None:
+        """Ends the command, however far it has got. If the broker does not answer, the cancelled
+        call does that when it goes on."""
         try:
-            with contextlib.suppress(BrokerLost, ValueError):
-                self.send_signal(signal.SIGKILL, process_group=True)
-                self._worker.pump([], None)
+            if hasattr(self, "_worker"):
+                with contextlib.suppress(BrokerLost, Refused, ValueError):
+                    self._end()
         finally:
-            self._worker.cancel()
+            self._start.cancel()
+            if hasattr(self, "_worker"):
+                _running.discard(self._worker)
+
+    def _end(self) -> None:
+        self._signal(self._request.ending(self.started), ANSWER_SECONDS)
+        # A trap must be able to write.
+        flows: list[Flow | Loan] = [] if self._relay else [*self._relays]
+        flows += self._flows or [
+            Flow(duplicate(file), Fd(os.open(os.devnull, os.O_WRONLY)))
+            for file in (self.stdout, self.stderr, self.terminal) if file and not file.closed]
+        if self._worker.pump(flows, deadline_in(self._request.grace_seconds + ANSWER_SECONDS),
+                             until_exit=True):
+            self._worker.pump(flows, deadline_in(LAST_OUTPUT_SECONDS))
+            self.returncode = self._worker.status()
 
     def __del__(self) -> None:
         if hasattr(self, "_worker") and self._worker in _running:
@@ -353,24 +389,27 @@ def _reap() -> None:
     for _ in range(len(_dropped)):
         with contextlib.suppress(IndexError):  # Another thread took it.
             worker = _dropped.pop(0)
-            if not worker.pump([], _deadline(0)):
+            if not worker.pump([], deadline_in(0)):
                 _dropped.append(worker)
 
 
 class _Run(Popen):
-    """Its caller does nothing but communicate, which can serve the relays too."""
-
-    _relay_in_thread = False
+    """It starts in `complete`, so that no Ctrl-C can come between the start and the `try`. Its
+    caller does nothing but communicate, which can serve the relays too."""
 
     def _collector(self, file: IO[Any]) -> Flow:
         return Flow(file, None)  # Nothing has been read from it.
 
-    def complete(self, input: str | bytes | None, timeout: float | None,
-                 check: bool, first: bytes = b"") -> CompletedProcess:
+    def complete(self, input: str | bytes | None, timeout: float | None, check: bool,
+                 first: Callable[[broker_pb2.Started], bytes] = lambda _: b"") -> CompletedProcess:
+        data = self._request.encode(input)
         try:
-            out, err = self.communicate(first + self._request.encode(input), timeout)
-        except BaseException:
+            self._launch()
+            out, err = self.communicate(first(self.started) + data, timeout)
+        except BaseException as error:
             self._abort()
+            if isinstance(error, TimeoutExpired) and self._outputs:
+                error.output, error.stderr = self._output()
             raise
         finally:
             self._close()
@@ -382,5 +421,5 @@ class _Run(Popen):
 def run(args: Args, *, profile: str, input: str | bytes | None = None, capture_output: bool = False,
         timeout: float | None = None, check: bool = False, **options: Any) -> CompletedProcess:
     """subprocess.run, under a profile. The other options are Popen's."""
-    process = _Run(args, profile=profile, **run_options(input, capture_output, options))
+    process = _Run(args, profile=profile, **run_options(input, capture_output, timeout, options))
     return process.complete(input, timeout, check)

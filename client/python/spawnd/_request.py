@@ -9,6 +9,7 @@ import io
 import locale
 import logging
 import os
+import signal
 import stat
 import struct
 import subprocess
@@ -30,6 +31,9 @@ Args = Word | Sequence[Word]
 Stream = int | IO[Any] | None
 ROLES = (Descriptor.ROLE_STDIN, Descriptor.ROLE_STDOUT, Descriptor.ROLE_STDERR)
 _NULL_DEVICE = os.makedev(1, 3)
+_DEFAULT_GRACE_SECONDS = 2  # The broker's.
+# A short `timeout` is meant for the command, and leaves a sandbox this long to start.
+_LEAST_START_SECONDS = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +73,20 @@ def item_id(id: str) -> str:
     return id
 
 
+def set_duration(field: Any, seconds: float | None) -> None:
+    if seconds is not None:
+        field.SetInParent()
+        field.FromNanoseconds(int(seconds * 1e9))
+
+
+def signal_request(spawn_id: str, number: int, process_group: bool = False, tree: bool = False,
+                   grace: float | None = None) -> broker_pb2.SignalRequest:
+    request = broker_pb2.SignalRequest(spawn_id=spawn_id, signal=number,
+                                       process_group=process_group, tree=tree)
+    set_duration(request.grace, grace)
+    return request
+
+
 @dataclasses.dataclass
 class Request:
     """The options that every way of starting a command takes."""
@@ -86,6 +104,10 @@ class Request:
     encoding: str | None = None
     errors: str | None = None
     sandbox: str | None = None
+    sandbox_id: str | None = None
+    replace: bool = False
+    grace: float | None = None
+    start_timeout: float | None = None
     workspace: Word | None = None
     no_workspace: bool = False
     labels: Mapping[str, str] | None = None
@@ -93,12 +115,40 @@ class Request:
     terminal: Terminal | None = None
     on_denied: Callable[[broker_pb2.Denied], object] | None = None
     on_notice: Callable[[broker_pb2.Notice], object] | None = None
+    # With no start_timeout: when to ask whether the start is slow for a good reason.
+    _patience: float | None = None
+    # What runs `args`, as their first words.
+    _wrapper: Sequence[str] = ()
     _caller_cwd: str = dataclasses.field(default_factory=own_directory)
 
     def __post_init__(self) -> None:
         self.text = bool(self.text or self.universal_newlines or self.encoding or self.errors)
         self._relayed: dict[int, Fd] = {}
         self.decode(b"")  # An unknown encoding fails before anything runs.
+        if self.start_timeout is not None and not self.start_timeout > 0:
+            raise ValueError("start_timeout must be positive, or None for no limit")
+        self.detach = False
+        self._timeout: float | None = None
+
+    def detached(self, timeout: float | None) -> Request:
+        if self.text:
+            raise TypeError("a detached command's streams are bytes. Decode them yourself.")
+        if any(stream not in (None, PIPE, DEVNULL, STDOUT)
+               for stream in (self.stdin, self.stdout, self.stderr)):
+            raise ValueError("a detached command cannot use a file of its caller's. "
+                             "Pass PIPE, and attach to it.")
+        self.detach, self._timeout = True, timeout
+        return self
+
+    @property
+    def grace_seconds(self) -> float:
+        return _DEFAULT_GRACE_SECONDS if self.grace is None else self.grace
+
+    def ending(self, started: broker_pb2.Started) -> broker_pb2.SignalRequest:
+        """Ends the command as the broker's own timeout would."""
+        if not self.grace_seconds:
+            return signal_request(started.spawn_id, signal.SIGKILL, tree=True)
+        return signal_request(started.spawn_id, signal.SIGTERM, tree=True, grace=self.grace_seconds)
 
     def message(self) -> broker_pb2.SpawnRequest:
         words = [self.args] if isinstance(self.args, (str, bytes, os.PathLike)) else self.args
@@ -106,10 +156,15 @@ class Request:
         command = request.command
         command.profile = self.profile
         command.sandbox = self.sandbox or ""
+        command.sandbox_id = self.sandbox_id or ""
+        command.replace = self.replace
+        command.detach = self.detach
+        set_duration(command.grace, self.grace)
+        set_duration(command.timeout, self._timeout)
         command.no_workspace = self.no_workspace
         command.labels.update(self.labels or {})
         command.raw.argv.extend([b"/bin/sh", b"-c"] if self.shell else [])
-        command.raw.argv.extend(map(os.fsencode, words))
+        command.raw.argv.extend(map(os.fsencode, [*self._wrapper, *words]))
         command.raw.caller_cwd = os.fsencode(self._caller_cwd)
         if self.cwd is not None:
             command.raw.cwd = absolute(self.cwd)
@@ -146,6 +201,8 @@ class Request:
             return Stdio.MODE_STDOUT
         if stream is None and self.terminal:
             return Stdio.MODE_TERMINAL
+        if self.detach:
+            return Stdio.MODE_PIPE if number else Stdio.MODE_NULL
         if stream is not None:
             fd = stream if isinstance(stream, int) else stream.fileno()
         elif _is_inherited(number):
@@ -195,8 +252,11 @@ def _is_inherited(number: int) -> bool:
     return True
 
 
-def run_options(input: object, capture_output: bool, options: dict[str, Any]) -> dict[str, Any]:
+def run_options(input: object, capture_output: bool, timeout: float | None,
+                options: dict[str, Any]) -> dict[str, Any]:
     """With a terminal, input is typed and output is always captured."""
+    if timeout is not None and "start_timeout" not in options:
+        options["_patience"] = max(timeout, _LEAST_START_SECONDS)
     text = any(map(options.get, ("text", "universal_newlines", "encoding", "errors")))
     if input is not None and isinstance(input, str) != text:
         raise TypeError("input must be str with text=True, and bytes without it")
@@ -237,6 +297,19 @@ def _call(name: str, callback: Callable[[Any], object] | None, event: object) ->
         logging.getLogger("spawnd").exception("%s failed", name)
 
 
+def announce(event: broker_pb2.SpawnEvent | broker_pb2.ExecEvent, denied: list[broker_pb2.Denied],
+             notices: list[broker_pb2.Notice],
+             on_denied: Callable[[broker_pb2.Denied], object] | None,
+             on_notice: Callable[[broker_pb2.Notice], object] | None) -> None:
+    """If `event` is a denial or a notice, adds it to its list and calls its callback."""
+    if event.HasField("denied"):
+        denied.append(event.denied)
+        _call("on_denied", on_denied, event.denied)
+    elif event.HasField("notice"):
+        notices.append(event.notice)
+        _call("on_notice", on_notice or _log_notice, event.notice)
+
+
 class Record:
     """What the broker has said of one worker."""
 
@@ -250,12 +323,7 @@ class Record:
     def note(self, event: broker_pb2.SpawnEvent) -> None:
         if event.HasField("exited"):
             self.exited = event.exited
-        elif event.HasField("denied"):
-            self.denied.append(event.denied)
-            _call("on_denied", self._request.on_denied, event.denied)
-        elif event.HasField("notice"):
-            self.notices.append(event.notice)
-            _call("on_notice", self._request.on_notice or _log_notice, event.notice)
+        announce(event, self.denied, self.notices, self._request.on_denied, self._request.on_notice)
 
     def completed(self, stdout: Any, stderr: Any, check: bool) -> CompletedProcess:
         assert self.exited

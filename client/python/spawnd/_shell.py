@@ -7,11 +7,14 @@ import hashlib
 import importlib.resources
 import re
 import secrets
+import weakref
+from collections.abc import Iterator
 from subprocess import PIPE
 from typing import Any
 
 from spawnd import _client
-from spawnd._errors import UnknownSandbox
+from spawnd._channel import PATIENCE
+from spawnd._errors import SandboxChanged, UnknownSandbox
 from spawnd._process import _Run
 from spawnd._request import CompletedProcess, absolute, own_directory, run_options
 from spawnd.v1 import broker_pb2
@@ -19,14 +22,13 @@ from spawnd.v1 import broker_pb2
 # Without its comments and indentation, since it is part of every command.
 _WRAPPER = re.sub(r"(?m)^ *(#.*\n|\n)?", "",
                   importlib.resources.files("spawnd").joinpath("shell.sh").read_text())
-_CHOOSE = ('if command -v bash >/dev/null; then exec bash --norc -c "$2" bash "$1"; fi; '
-           'exec /bin/sh -c "$2" sh "$1"')
+_CHOOSE = ('if command -v bash >/dev/null; then exec bash --norc -c "$1" bash "$2"; fi; '
+           'exec /bin/sh -c "$1" sh "$2"')
 # On ssh, the sandbox's end does not take the state with it.
 FORGET = 'trap - EXIT; _spawnd_saved=1; command -p rm -rf -- "$_spawnd_dir"'
-QUIETLY: dict[str, Any] = dict(check=False, timeout=None, capture_output=True, stdout=None,
+QUIETLY: dict[str, Any] = dict(check=False, timeout=PATIENCE, capture_output=True, stdout=None,
                                stderr=None)
-# The wrapper's code if the last directory has gone. The next script does run.
-NOT_RUN = 125
+_shells: weakref.WeakSet[ShellBase] = weakref.WeakSet()
 
 
 class ShellBase:
@@ -35,17 +37,26 @@ class ShellBase:
     def __init__(self, profile: str, sandbox: str | None, options: dict[str, Any]) -> None:
         self.profile = profile
         self.sandbox = sandbox or f"shell-{secrets.token_hex(8)}"
-        self._used = False
+        # The sandbox that holds the state, from the first script on.
+        self.sandbox_id: str | None = options.pop("sandbox_id", None)
+        # What the next script needs of the state: see shell.sh.
+        self._expects = "old" if self.sandbox_id else "any"
         # Fixed now, since another workspace would be another sandbox.
         self._options: dict[str, Any] = {**options, "_caller_cwd": own_directory()}
         for name in ("cwd", "workspace"):
             if options.get(name) is not None:
                 self._options[name] = absolute(options[name])
+        _shells.add(self)
+
+    def reset(self) -> None:
+        """Has the next script start afresh: in the first directory, with the profile's variables,
+        and in a new sandbox if the old one has gone."""
+        self._expects = "new"
 
     def _prepare(self, script: str, input: str | bytes | None, options: dict[str, Any]
-                 ) -> tuple[dict[str, Any], tuple[str | bytes | None, float | None, bool]]:
+                 ) -> tuple[dict[str, Any], str | bytes | None, float | None, bool]:
         """The arguments to start the script with, and its input, timeout and check."""
-        for name in ("cwd", "workspace", "no_workspace", "sandbox"):
+        for name in ("cwd", "workspace", "no_workspace", "sandbox", "sandbox_id"):
             if name in options:
                 raise TypeError(f"{name} is the same for all of a Shell's commands. Give it there.")
         options = {**self._options, **options}
@@ -54,17 +65,42 @@ class ShellBase:
                 raise TypeError(f"a Shell takes no {name}. Use run() with sandbox=.")
         default_input = options.pop("input", None)
         input = default_input if input is None else input
-        ending = input, options.pop("timeout", None), options.pop("check", False)
+        timeout, check = options.pop("timeout", None), options.pop("check", False)
         capture_output = options.pop("capture_output", False)
-        return {**run_options(input, capture_output, options), "stdin": PIPE,
-                "args": ["/bin/sh", "-c", _CHOOSE, "sh", script, _WRAPPER],
-                "profile": self.profile, "sandbox": self.sandbox}, ending
+        if self.sandbox_id and (self._expects != "new" or script is FORGET):
+            options.update(sandbox_id=self.sandbox_id, replace=False)
+        return {**run_options(input, capture_output, timeout, options), "stdin": PIPE,
+                "args": script, "_wrapper": ["/bin/sh", "-c", _CHOOSE, "sh", _WRAPPER],
+                "profile": self.profile, "sandbox": self.sandbox}, input, timeout, check
 
     def _first_line(self, started: broker_pb2.Started) -> bytes:
         """Names the state after the sandbox's id: /tmp may be shared, or outlast the sandbox."""
-        self._used = True
-        digest = hashlib.sha256(started.sandbox.sandbox_id.encode()).hexdigest()
-        return f"spawnd-shell-{digest[:32]}\n".encode()
+        self.sandbox_id = started.sandbox.sandbox_id
+        digest = hashlib.sha256(self.sandbox_id.encode()).hexdigest()
+        return f"{self._expects} spawnd-shell-{digest[:32]}\n".encode()
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except SandboxChanged as error:
+            raise SandboxChanged(
+                "the script did not run, because the shell's directory and variables went with its "
+                f"sandbox. Call reset() to go on without them. The broker said: {error}") from None
+
+    def _ran(self, result: CompletedProcess, check: bool) -> CompletedProcess:
+        if result.returncode >= 0:  # A wrapper that was killed may not have made the state yet.
+            self._expects = "old"
+        if check:
+            result.check_returncode()
+        return result
+
+    def _closed(self) -> None:
+        """This program's other Shells of the sandbox start afresh too, since it asked for that."""
+        sandbox_id = self.sandbox_id
+        for shell in list(_shells):
+            if shell is self or (sandbox_id and shell.sandbox_id == sandbox_id):
+                shell.sandbox_id, shell._expects = None, "any"
 
 
 class Shell(ShellBase):
@@ -77,18 +113,20 @@ class Shell(ShellBase):
 
     def run(self, script: str, *, input: str | bytes | None = None,
             **options: Any) -> CompletedProcess:
-        arguments, ending = self._prepare(script, input, options)
-        process = _Run(client=self._client, **arguments)
-        process.args = process._request.args = script
-        return process.complete(*ending, self._first_line(process.started))
+        arguments, input, timeout, check = self._prepare(script, input, options)
+        with self._explaining():
+            process = _Run(client=self._client, **arguments)
+            return self._ran(process.complete(input, timeout, False, self._first_line), check)
 
     def close(self) -> None:
         """Removes the state, and stops the sandbox."""
         try:
-            if self._used and self.run(FORGET, **QUIETLY).returncode == NOT_RUN:
-                self.run(FORGET, **QUIETLY)
+            if self.sandbox_id:
+                self.reset()
+                with contextlib.suppress(SandboxChanged):
+                    self.run(FORGET, **QUIETLY)
         finally:
-            self._used = False
+            self._closed()
             with contextlib.suppress(UnknownSandbox):
                 self._client.stop(self.profile, self.sandbox)
 

@@ -5,18 +5,23 @@ from __future__ import annotations
 import asyncio
 import os
 import weakref
-from collections.abc import AsyncGenerator, Awaitable
+from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from spawnd import _fork
-from spawnd._channel import GRPC_OPTIONS, SERVICE, Channel, Descriptors, anchored
+from spawnd._channel import (GRPC_OPTIONS, PATIENCE, SERVICE, Channel, Descriptors, anchored,
+                             no_answer)
 from spawnd._errors import BrokerLost
-from spawnd._request import Args, CompletedProcess, Request, Word, absolute, item_id
+from spawnd._pool import left_until
+from spawnd._request import Args, CompletedProcess, Word, absolute, item_id, signal_request
+from spawnd.aio._events import Watch
+from spawnd.aio._loop import background, ignore_spurious_wakeups
 from spawnd.v1 import broker_pb2
 
 if TYPE_CHECKING:
+    from spawnd.aio._detached import Detached
     from spawnd.aio._process import Process
 
 
@@ -28,12 +33,23 @@ class _Link:
         self._grpc: Any = bridge or _fork.guard(grpc.aio.insecure_channel(target, GRPC_OPTIONS))
         self._calls: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def begin(self, method: str, request: Any) -> Any:
+    def _stub(self) -> Any:
         if not self._grpc:
             raise BrokerLost("the client was closed")
-        data = request.SerializeToString()
-        call = (self._bridge.begin(method, data) if self._bridge else
-                _fork.guard(self._grpc.unary_stream(SERVICE + method)(data)))
+        return self._grpc
+
+    def begin(self, method: str, request: Any, seconds: float | None = None) -> Any:
+        stub, data = self._stub(), request.SerializeToString()
+        call = (self._bridge.begin(method, data, seconds) if self._bridge else
+                _fork.guard(stub.unary_stream(SERVICE + method)(data, timeout=seconds)))
+        self._calls.add(call)
+        return call
+
+    def converse(self, method: str) -> Any:
+        """As `begin`, for a call that can `write` any number of requests."""
+        stub = self._stub()
+        call = (self._bridge.begin(method, None) if self._bridge else
+                _fork.guard(stub.stream_stream(SERVICE + method)()))
         self._calls.add(call)
         return call
 
@@ -74,51 +90,37 @@ class Connection:
 
     def __init__(self, channel: Channel, bridge: _fork.Bridge | None) -> None:
         self.channel = channel
-        self._link = _Link(channel.target, bridge)
+        self.link = _Link(channel.target, bridge)
         self._arrived = asyncio.Event()
-        self.life = _serve(channel, self._link, self._arrived)
+        self.life = _serve(channel, self.link, self._arrived)
 
-    async def _answer(self, pending: Awaitable[Any]) -> Any:
+    async def read(self, call: Any) -> bytes | None:
+        """The call's next reply, or None at its end."""
         try:
-            return await pending
+            reply = await call.read()
         except grpc.RpcError as error:
             raise self.channel.failure(error) from None
         except asyncio.CancelledError:
             if self.channel.fileno() >= 0:
                 raise
             raise BrokerLost("the client was closed") from None
+        return reply if isinstance(reply, bytes) else None
 
-    async def call(self, method: str, request: Any) -> Any:
-        call = self._link.begin(method, request)
-        reply = await self._answer(call.read())
-        await self._answer(call.read())  # The status.
+    async def call(self, method: str, request: Any, seconds: float | None = None) -> Any:
+        call = self.link.begin(method, request, seconds)
+        reply = await self.read(call)
+        await self.read(call)  # The status.
         return getattr(broker_pb2, f"{method}Response").FromString(reply)
 
-    async def next_event(self, call: Any) -> broker_pb2.SpawnEvent | None:
-        event = await self._answer(call.read())
-        return broker_pb2.SpawnEvent.FromString(event) if isinstance(event, bytes) else None
-
-    async def spawn(self, request: Request) -> tuple[Any, broker_pb2.Started, Descriptors]:
-        message = request.message()
-        message.channel_id = self.channel.id
-        with self.channel.starting():
-            call = self._link.begin("Spawn", message)
-            try:
-                while (event := await self.next_event(call)) and not event.HasField("started"):
-                    pass
-                if not event:
-                    raise BrokerLost("the broker ended the call before the worker started")
-                while (fds := self.channel.take(event.started.spawn_id, wait=False)) is None:
-                    self._arrived.clear()
-                    await self._arrived.wait()
-                return call, event.started, fds
-            except BaseException:
-                call.cancel()
-                raise
+    async def take(self, spawn_id: str) -> Descriptors:
+        while (fds := self.channel.take(spawn_id, wait=False)) is None:
+            self._arrived.clear()
+            await self._arrived.wait()
+        return fds
 
 
-def _open(path: str | None) -> tuple[Channel, _fork.Bridge | None]:
-    channel = Channel(path)
+def _open(path: str | None, deadline: float | None) -> tuple[Channel, _fork.Bridge | None]:
+    channel = Channel(path, deadline)
     return channel, _fork.bridge(channel.target)
 
 
@@ -136,23 +138,36 @@ class Client:
         self._slots: dict[asyncio.AbstractEventLoop, _Slot] = {}
         _clients.add(self)
 
-    async def _live(self) -> Connection:
+    async def _live(self, deadline: float | None = None) -> Connection:
         loop = asyncio.get_running_loop()
+        ignore_spurious_wakeups(loop)
         if loop not in self._slots:
             for other in tuple(self._slots):
                 if other.is_closed():
                     self._slots.pop(other, None)
             self._slots[loop] = _Slot()
         slot = self._slots[loop]
+        if slot.connection and not slot.connection.channel.lost:
+            return slot.connection
+        connecting = background(self._connect(slot, deadline))
+        try:
+            await asyncio.wait([connecting], timeout=left_until(deadline))
+            if not connecting.done():
+                raise no_answer()
+            return connecting.result()
+        finally:
+            connecting.cancel()
+
+    async def _connect(self, slot: _Slot, deadline: float | None) -> Connection:
         async with slot.lock:
             if not slot.connection or slot.connection.channel.lost:
                 slot.connection = None
-                slot.connection = Connection(*await asyncio.to_thread(_open, self._path))
+                slot.connection = Connection(*await asyncio.to_thread(_open, self._path, deadline))
                 await anext(slot.connection.life)
             return slot.connection
 
     async def close(self) -> None:
-        """Closes this loop's connection, which kills the workers that are still running."""
+        """Closes this loop's connection, which ends the running workers that are not detached."""
         slot = self._slots.pop(asyncio.get_running_loop(), None)
         if slot and slot.connection:
             await slot.connection.life.aclose()
@@ -178,23 +193,38 @@ class Client:
                                       **options: Any) -> Process:
         return await self.popen(cmd, profile=profile, shell=True, **options)
 
-    async def _call(self, method: str, **fields: Any) -> Any:
+    async def detach(self, args: Args, *, profile: str, **options: Any) -> Detached:
+        from spawnd.aio._detached import detach
+        return await detach(args, profile=profile, client=self, **options)
+
+    def detached(self, spawn_id: str, **options: Any) -> Detached:
+        from spawnd.aio._detached import Detached
+        return Detached(spawn_id, client=self, **options)
+
+    async def watch(self) -> Watch:
+        connection = await self._live()
+        call = connection.link.begin("Watch", broker_pb2.WatchRequest())
+        return await Watch(connection, call)._open()
+
+    async def _call(self, method: str, seconds: float | None = None, **fields: Any) -> Any:
         request = getattr(broker_pb2, f"{method}Request")(**fields)
-        return await (await self._live()).call(method, request)
+        return await (await self._live()).call(method, request, seconds)
 
     async def describe(self, profile: str = "") -> broker_pb2.DescribeResponse:
-        reply: broker_pb2.DescribeResponse = await self._call("Describe", profile=profile)
+        reply: broker_pb2.DescribeResponse = await self._call("Describe", PATIENCE, profile=profile)
         return reply
 
     async def list(self, *, all: bool = False) -> broker_pb2.ListResponse:
-        reply: broker_pb2.ListResponse = await self._call("List", all=all)
+        reply: broker_pb2.ListResponse = await self._call("List", PATIENCE, all=all)
         return reply
 
     async def stop(self, profile: str, sandbox: str) -> None:
         await self._call("Signal", stop_sandbox={"profile": profile, "name": sandbox})
 
-    async def signal(self, spawn_id: str, signal: int, *, process_group: bool = False) -> None:
-        await self._call("Signal", spawn_id=spawn_id, signal=signal, process_group=process_group)
+    async def signal(self, spawn_id: str, signal: int, *, process_group: bool = False,
+                     tree: bool = False, grace: float | None = None) -> None:
+        await (await self._live()).call(
+            "Signal", signal_request(spawn_id, signal, process_group, tree, grace), PATIENCE)
 
     async def reload(self, *, stop_revoked: bool = False) -> broker_pb2.ReloadResponse:
         reply: broker_pb2.ReloadResponse = await self._call("Reload", stop_revoked=stop_revoked)

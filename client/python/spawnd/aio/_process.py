@@ -4,29 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable
 from subprocess import TimeoutExpired
 from typing import Any
 
-from spawnd._channel import Descriptors
+from spawnd._channel import ANSWER_SECONDS, Descriptors
 from spawnd._errors import BrokerLost, Refused, UnknownSpawn
 from spawnd._flows import CHUNK, duplicate
+from spawnd._process import LAST_OUTPUT_SECONDS
 from spawnd._request import (ROLES, Args, CompletedProcess, Record, Request, Word, resize,
-                             returncode, run_options, typed)
+                             returncode, run_options, signal_request, typed)
 from spawnd.aio import _client
+from spawnd.aio._loop import background
+from spawnd.aio._start import Start
 from spawnd.aio._streams import Feeder, Relay, TerminalStream, abort, open_writer
 from spawnd.v1 import broker_pb2
 from spawnd.v1.channel_pb2 import Descriptor
 
-_tasks: set[asyncio.Task[None]] = set()  # A loop holds its tasks only weakly.
-
-
-def _background(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-    task = asyncio.create_task(work)
-    _tasks.add(task)
-    task.add_done_callback(_tasks.discard)
-    return task
+_MOST_GRACE_SECONDS = 300  # The broker's limit.
 
 
 class Process:
@@ -67,12 +64,12 @@ class Process:
         if master := fds.get(Descriptor.ROLE_TERMINAL):
             self.terminal = TerminalStream(master, await open_writer(duplicate(master)), limit)
             self._feeders.append(self.terminal._feeder)
-        _background(self._follow())
+        background(self._follow())
 
     async def _follow(self) -> None:
         try:
-            while event := await self._connection.next_event(self._call):
-                self._record.note(event)
+            while (event := await self._connection.read(self._call)) is not None:
+                self._record.note(broker_pb2.SpawnEvent.FromString(event))
         except (BrokerLost, Refused) as error:
             self._failure = error
         except BaseException:
@@ -97,7 +94,7 @@ class Process:
             self.terminal._close_input()
 
     def _abort(self) -> None:
-        """Cancelling the call kills the worker."""
+        """Cancelling the call ends the worker."""
         if self._call:
             self._call.cancel()
         self._close_input()
@@ -147,61 +144,103 @@ class Process:
         return [b"".join(self._kept.get(reader, ())) if reader else None
                 for reader in (self.stdout or self.terminal, self.stderr)]
 
-    def send_signal(self, signal: int, *, process_group: bool = False) -> None:
+    def send_signal(self, signal: int, *, process_group: bool = False, tree: bool = False,
+                    grace: float | None = None) -> None:
         """Returns at once, as asyncio's does. The signal follows."""
         if not 1 <= signal <= 64:
             raise ValueError("a signal's number is from 1 to 64")
+        if grace is not None and not 0 <= grace <= _MOST_GRACE_SECONDS:
+            raise ValueError(f"grace is from 0 to {_MOST_GRACE_SECONDS} seconds")
         if not self._ended.is_set():
-            _background(self._signal(signal, process_group))
+            background(self._signal(
+                signal_request(self.spawn_id, signal, process_group, tree, grace)))
 
-    async def _signal(self, number: int, process_group: bool) -> None:
-        with contextlib.suppress(UnknownSpawn, BrokerLost):  # wait() reports the latter.
-            await self._connection.call("Signal", broker_pb2.SignalRequest(
-                spawn_id=self.spawn_id, signal=number, process_group=process_group))
+    async def _signal(self, request: broker_pb2.SignalRequest) -> None:
+        try:
+            await self._connection.call("Signal", request)
+        except (UnknownSpawn, BrokerLost):  # wait() reports the latter.
+            pass
+        except Refused as error:
+            logging.getLogger("spawnd").error("spawnd: the signal was not sent: %s", error)
 
-    def terminate(self) -> None:
-        self.send_signal(signal.SIGTERM)
+    def terminate(self, *, tree: bool = False, grace: float | None = None) -> None:
+        self.send_signal(signal.SIGTERM, tree=tree, grace=grace)
 
-    def kill(self) -> None:
-        self.send_signal(signal.SIGKILL)
+    def kill(self, *, tree: bool = False) -> None:
+        self.send_signal(signal.SIGKILL, tree=tree)
 
     def resize(self, rows: int, columns: int) -> None:
         if not (self.terminal and self._ended.is_set()):
             resize(self.terminal, rows, columns)
 
-    async def _complete(self, input: str | bytes | None, timeout: float | None, check: bool,
-                        first: bytes = b"") -> CompletedProcess:
+    async def _complete(self, data: bytes, timeout: float | None, check: bool) -> CompletedProcess:
+        # It goes on while the worker is ended, so that a trap can write.
+        talking = background(self.communicate(data))
         try:
-            out, err = await asyncio.wait_for(
-                self.communicate(first + self._request.encode(input)), timeout)
-        except asyncio.TimeoutError:
-            await self._signal(signal.SIGKILL, True)
-            await self._ended.wait()
-            out, err = self._output()
-            raise TimeoutExpired(self._request.args, timeout or 0, out, err) from None
+            try:
+                await asyncio.wait([talking], timeout=timeout)
+            except asyncio.CancelledError:
+                await self._end(talking)
+                raise
+            if not talking.done():
+                await self._end(talking)
+                out, err = self._output()
+                raise TimeoutExpired(self._request.args, timeout or 0, out, err)
+            return self._record.completed(*talking.result(), check)
         finally:
+            talking.cancel()
             self._abort()
-        return self._record.completed(out, err, check)
+
+    async def _end(self, talking: asyncio.Task[Any]) -> None:
+        """If the broker does not answer, the cancelled call ends the command when it goes on."""
+        if not self._ended.is_set():
+            try:
+                with contextlib.suppress(UnknownSpawn):
+                    await self._connection.call("Signal", self._request.ending(self.started),
+                                                ANSWER_SECONDS)
+            except (BrokerLost, Refused):
+                return
+            await asyncio.wait([background(self._ended.wait())],
+                               timeout=self._request.grace_seconds + ANSWER_SECONDS)
+        await asyncio.wait([talking], timeout=LAST_OUTPUT_SECONDS)
 
 
-async def start(args: Args, *, profile: str, client: _client.Client | None = None,
-                limit: int = CHUNK, **options: Any) -> Process:
-    request = Request(args, profile, **options)
-    connection = await (client or _client.DEFAULT)._live()
+async def _launch(start: Start, client: _client.Client | None, limit: int) -> Process:
+    """After an exception, the caller must cancel `start`."""
+    started = await start.run(client)
+    assert start.connection
+    process = Process(start.request, start.connection, start.call, started)
     try:
-        call, started, fds = await connection.spawn(request)
-    except BaseException:
-        request.abandon()
-        raise
-    process = Process(request, connection, call, started)
-    try:
-        await process._attach(fds, limit)
+        await process._attach(start.fds, limit)
     except BaseException:
         process._abort()
         raise
     finally:
-        fds.clear()
+        start.fds.clear()
     return process
+
+
+async def start(args: Args, *, profile: str, client: _client.Client | None = None,
+                limit: int = CHUNK, **options: Any) -> Process:
+    starting = Start(Request(args, profile, **options))
+    try:
+        return await _launch(starting, client, limit)
+    except BaseException:
+        starting.cancel()
+        raise
+
+
+async def complete(request: Request, input: str | bytes | None, timeout: float | None, check: bool,
+                   first: Callable[[broker_pb2.Started], bytes] = lambda _: b"", *,
+                   client: _client.Client | None, limit: int) -> CompletedProcess:
+    """`first` gives what to send before `input`."""
+    data = request.encode(input)
+    starting = Start(request)
+    try:
+        process = await _launch(starting, client, limit)
+        return await process._complete(first(process.started) + data, timeout, check)
+    finally:
+        starting.cancel()
 
 
 async def create_subprocess_exec(program: Word, *args: Word, profile: str,
@@ -216,7 +255,8 @@ async def create_subprocess_shell(cmd: str | bytes, *, profile: str, **options: 
 
 async def run(args: Args, *, profile: str, input: str | bytes | None = None,
               capture_output: bool = False, timeout: float | None = None, check: bool = False,
+              client: _client.Client | None = None, limit: int = CHUNK,
               **options: Any) -> CompletedProcess:
-    """As spawnd.run. Cancelling it kills the worker."""
-    process = await start(args, profile=profile, **run_options(input, capture_output, options))
-    return await process._complete(input, timeout, check)
+    """As spawnd.run. Cancelling it ends the command, as its timeout does."""
+    request = Request(args, profile, **run_options(input, capture_output, timeout, options))
+    return await complete(request, input, timeout, check, client=client, limit=limit)

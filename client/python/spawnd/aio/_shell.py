@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from spawnd._errors import UnknownSandbox
-from spawnd._request import CompletedProcess
-from spawnd._shell import FORGET, NOT_RUN, QUIETLY, ShellBase
+from spawnd._errors import SandboxChanged, UnknownSandbox
+from spawnd._flows import CHUNK
+from spawnd._request import CompletedProcess, Request
+from spawnd._shell import FORGET, QUIETLY, ShellBase
 from spawnd.aio import _client
-from spawnd.aio._process import start
+from spawnd.aio._process import complete
 
 
 class Shell(ShellBase):
@@ -22,18 +23,22 @@ class Shell(ShellBase):
 
     async def run(self, script: str, *, input: str | bytes | None = None,
                   **options: Any) -> CompletedProcess:
-        arguments, ending = self._prepare(script, input, options)
-        process = await start(client=self._client, **arguments)
-        process._request.args = script
-        return await process._complete(*ending, self._first_line(process.started))
+        arguments, input, timeout, check = self._prepare(script, input, options)
+        limit = arguments.pop("limit", CHUNK)
+        with self._explaining():
+            return self._ran(await complete(Request(**arguments), input, timeout, False,
+                                            self._first_line, client=self._client, limit=limit),
+                             check)
 
     async def close(self) -> None:
         """Removes the state, and stops the sandbox."""
         try:
-            if self._used and (await self.run(FORGET, **QUIETLY)).returncode == NOT_RUN:
-                await self.run(FORGET, **QUIETLY)
+            if self.sandbox_id:
+                self.reset()
+                with contextlib.suppress(SandboxChanged):
+                    await self.run(FORGET, **QUIETLY)
         finally:
-            self._used = False
+            self._closed()
             with contextlib.suppress(UnknownSandbox):
                 await self._client.stop(self.profile, self.sandbox)
 
