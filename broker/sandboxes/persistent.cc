@@ -101,7 +101,8 @@ absl::StatusOr<std::unique_ptr<sandbox::Job>> PersistentRuntime::NewJob(const po
 
 // Init says so at the end of each job, even of one that never ran.
 bool PersistentRuntime::HasProcesses() {
-  const auto job = sandbox::WorkerJob::Fork(control_.get(), /*last=*/false, nullptr, {});
+  const WaitContext wait = WaitContext().Within(absl::Seconds(5));
+  const auto job = sandbox::WorkerJob::Fork(control_.get(), /*last=*/false, nullptr, wait);
   if (job.ok()) (*job)->Kill();
   return !job.ok() || (*job)->Wait().value_or(sandbox::WorkerExit()).left_processes;
 }

@@ -118,6 +118,7 @@ absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
             {.kind = kTmpfs, .target = "/tmp", .writable = true, .mode = 0700}};
   for (const char* path : {"/usr", "/bin", "/lib", "/lib64"}) {
     const policy::Resolved found = host.Resolve(path);
+    if (IsShortage(found.error)) return absl::ErrnoToStatus(found.error, path);
     if (!found.is_directory()) continue;
     mounts.push_back({.kind = kBind, .target = path, .source = found.path, .id = found.id});
   }
