@@ -286,6 +286,24 @@ MUTATIONS = (
         "return true;", "test_detached.py::test_a_new_login_reaches_it_and_gains_no_group",
         "assert None == 'CALLER_NOT_ALLOWED'", program="spawnd-rpc"),
     Mutation(
+        "busy", "Work is kept", "a named sandbox with processes in it is not replaced",
+        "broker/sandboxes/sandboxes.cc",
+        "if (!sandbox.HasProcesses()) return why;", "if (sandbox.named()) return why;",
+        "test_named_updates.py::test_another_workspace_or_none_is_refused",
+        "was replaced by a new one"),
+    Mutation(
+        "narrowed", "No stale state", "a named sandbox is replaced when its profile narrows",
+        "broker/sandboxes/sandboxes.cc",
+        "if (state.latest.plan->access.profile == now) return", "if (!state.ending) return",
+        "test_named_updates.py::test_a_narrowed_policy_replaces_a_busy_sandbox[secret]",
+        "the old sandbox's files are there"),
+    Mutation(
+        "worktree-lock", "Work is kept", "the host does not prune a worktree in a worker's home",
+        "helpers/git/view/worktrees.cc",
+        "if (settings.homes().empty() ||", "if (!settings.homes().empty() ||",
+        "test_named_updates.py::test_a_worktree_in_the_workers_home_keeps_working[local]",
+        "No such file or directory", program="spawnd-git"),
+    Mutation(
         "slow-reader", "Work is kept", "a helper that waits for the caller is not idle",
         "sandbox/init/worker/command.cc",
         "if (last_.running || last_.output_full)", "if (last_.running)",
@@ -350,7 +368,7 @@ MUTATIONS = (
     Mutation(
         "cover-again", "Safe workspace", "a cover comes back when the host replaces its file",
         "broker/sandboxes/managed_sandbox.cc",
-        "if (covers == covers_ || ending_)", "if (covers == covers_ || true)",
+        "plans == plans_covers_) || ending_)", "plans == plans_covers_) || true)",
         "test_hidden_files.py::test_a_sandbox_that_was_waiting_has_the_new_covers[user-named]",
         "Extra items in the left set"),
     Mutation(

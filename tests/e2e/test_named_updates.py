@@ -154,6 +154,17 @@ def test_a_narrowed_policy_replaces_a_busy_sandbox(serve, account, wide, narrow)
     watch.assert_all_end()
 
 
+def test_what_a_reload_takes_back_live_replaces_nothing(serve, account):
+    account.write_token("key", "{}")
+    keys = {name: f'secrets.{name} = {{ file = "key", hosts = ["api.test"] }}\n' for name in "AB"}
+    box = Box(broker := serve(web.profile("p", "api.test", "other.test",
+                                          keys=keys["A"] + keys["B"] + 'may_spawn = ["plain"]')))
+    for left in (keys["A"], ""):
+        reload(broker, web.profile("p", "api.test", keys=left))
+        assert box.sh("echo ${A+A}${B+B}").ok() == ("A" if left else "")
+        box.assert_kept()
+
+
 def test_what_was_added_to_a_running_sandbox_counts_when_it_is_removed(serve, account):
     account.write_token("key", "{}")
     box = Box(broker := serve(P))
