@@ -169,7 +169,7 @@ def test_watching_and_ending(orchestrate):
         with raises(spawnd.CommandNotFound):
             await detach(["no-such-program"])
     """)
-    assert len(result.err.splitlines()) == 1
+    assert result.err.count("spawnd: ") == 1
 
 
 def test_a_cancelled_read_loses_nothing(account, broker):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import fcntl
 import os
 import select
@@ -14,6 +15,8 @@ from typing import Protocol
 CHUNK = 64 << 10
 # A terminal counts only the first of its buffers. Together they hold less than this.
 _TERMINAL_BYTES = 128 << 10
+_MFD_CLOEXEC = 1
+_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 class File(Protocol):
@@ -45,6 +48,14 @@ class Fd:
 
 def duplicate(file: File) -> Fd:
     return Fd(os.dup(file.fileno()))
+
+
+def memory_file() -> int:
+    """os.memfd_create, which conda's builds of Python lack."""
+    number: int = _LIBC.memfd_create(b"output", _MFD_CLOEXEC)
+    if number < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return number
 
 
 def _renew_lock() -> None:

@@ -17,7 +17,7 @@ import grpc
 from spawnd import _client
 from spawnd._channel import ANSWER_SECONDS, PATIENCE
 from spawnd._errors import BrokerLost, Refused, UnknownSpawn
-from spawnd._flows import Fd, Flow, duplicate, has_writer, ready
+from spawnd._flows import Fd, Flow, duplicate, has_writer, memory_file, ready
 from spawnd._lend import Loan
 from spawnd._pool import Job, deadline_in, left_until, next_wait, start_thread
 from spawnd._request import (ROLES, Args, CompletedProcess, Record, Request, Stream, Terminal, Word,
@@ -284,7 +284,7 @@ class Popen:
         if not file or file.closed:
             return self._request.decode(rest)
         # Only reading on gets at the buffers, and they may end inside a character.
-        with file, open(os.memfd_create("output"), "wb") as memory:
+        with file, open(memory_file(), "wb") as memory:
             memory.write(rest or b"")
             memory.seek(0)
             os.dup2(memory.fileno(), file.fileno(), inheritable=False)

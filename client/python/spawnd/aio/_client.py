@@ -25,6 +25,18 @@ if TYPE_CHECKING:
     from spawnd.aio._process import Process
 
 
+class _Conversation:
+    """A call with many requests. After a write has failed, newer versions of gRPC still give the
+    remaining replies to the call's iterator, but not to its `read`."""
+
+    def __init__(self, call: Any) -> None:
+        self._replies = aiter(call)
+        self.write, self.done, self.cancel = call.write, call.done, call.cancel
+
+    async def read(self) -> Any:
+        return await anext(self._replies, None)
+
+
 class _Link:
     """gRPC's objects, dropped at the close: its thread runs for as long as any of them exists."""
 
@@ -49,7 +61,7 @@ class _Link:
         """As `begin`, for a call that can `write` any number of requests."""
         stub = self._stub()
         call = (self._bridge.begin(method, None) if self._bridge else
-                _fork.guard(stub.stream_stream(SERVICE + method)()))
+                _Conversation(_fork.guard(stub.stream_stream(SERVICE + method)())))
         self._calls.add(call)
         return call
 

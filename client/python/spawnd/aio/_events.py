@@ -116,9 +116,13 @@ class OutputStream(_Stream, Reading):
         self._note(await self._read_first() or b"")  # Started, or the refusal.
 
     async def __anext__(self) -> Output:
-        while (data := await self._read()) is not None:
-            if output := self._note(data):
-                return output
+        try:
+            while (data := await self._read()) is not None:
+                if output := self._note(data):
+                    return output
+        except BrokerLost:
+            if not self.exited:  # Or it is only a write that came too late.
+                raise
         raise StopAsyncIteration
 
 
