@@ -304,6 +304,20 @@ MUTATIONS = (
         "test_named_updates.py::test_a_worktree_in_the_workers_home_keeps_working[local]",
         "No such file or directory", program="spawnd-git"),
     Mutation(
+        "tree", "Nothing left", "a command that times out takes its other sessions with it",
+        "sandbox/init/worker/command.cc",
+        "alone ? 0 : NextMark())", "true ? 0 : NextMark())",
+        "test_endings.py::test_a_timeout_kills_the_tree_after_the_grace_and_spares_others"
+        "[local-named]",
+        "the tree was left behind", program="spawnd-launcher"),
+    Mutation(
+        "grace", "Work is kept", "a cancelled command gets SIGTERM before SIGKILL",
+        "broker/spawn/supervisor.cc",
+        "killed_ = grace == absl::ZeroDuration();", "killed_ = true;",
+        "test_endings.py::test_traps_run_throughout_the_tree_and_nothing_waits_out_the_grace"
+        "[local-unnamed]",
+        "assert [] == ['worker', 'child']"),
+    Mutation(
         "slow-reader", "Work is kept", "a helper that waits for the caller is not idle",
         "sandbox/init/worker/command.cc",
         "if (last_.running || last_.output_full)", "if (last_.running)",

@@ -166,7 +166,9 @@ void Supervisor::End(v1::Exited::Cause cause, absl::Duration most) {
   const absl::Duration grace = std::min(grace_, most);
   const bool first = cause_ == v1::Exited::CAUSE_FINISHED;
   if (first) cause_ = cause;
-  deadline_ = std::min(first ? absl::InfiniteFuture() : deadline_, MonotonicNow() + grace);
+  // A request's grace must not stretch the policy's limit.
+  const auto limit = record_.plan->access.profile.limits.timeout.value_or(absl::InfiniteDuration());
+  deadline_ = std::min(first ? start_ + limit + kDefaultGrace : deadline_, MonotonicNow() + grace);
   killed_ = grace == absl::ZeroDuration();
   if (killed_) return job_.Kill();
   v1::SignalRequest request;

@@ -221,6 +221,12 @@ def test_a_worker_in_its_grace_still_counts_and_a_revocation_ends_it_at_once(ser
     assert last_exit(broker)["signal"] == signal.SIGKILL
 
 
+def test_a_grace_does_not_stretch_the_policys_timeout(serve):
+    caller = Caller(serve('[profiles.p]\nlimits.timeout = "1s"'))
+    exited = caller.start(f"trap '' TERM; {IDLE}", grace=LONG).wait()
+    assert (exited.cause, exited.signal) == (Exited.CAUSE_TIMEOUT, signal.SIGKILL)
+
+
 def test_a_childs_grace_does_not_keep_its_parent_waiting(serve):
     broker = serve('[profiles.p]\nextends = "plain"\nmay_spawn = ["plain"]')
     worker = broker.enter("p")
