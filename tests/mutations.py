@@ -130,7 +130,9 @@ MUTATIONS = (
     Mutation(
         "fetch", "No stale state", "a secret without `cache` is read at each spawn",
         "broker/secrets/sources.cc",
-        ": fetch());", ": cache.Get(key, absl::Hours(1), wait, fetch));",
+        "if (!secret.cache) return fetch();",
+        "if (!secret.cache)\n"
+        'return cache.Get({0, profile.name, "", name}, absl::Hours(1), wait, fetch);',
         'test_no_stale_state.py::test_a_secret_is_fetched_for_each_spawn[user-file = "token"]',
         "assert 'canary-"),
     Mutation(
