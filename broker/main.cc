@@ -93,8 +93,10 @@ absl::StatusOr<bool> Serve(Broker& broker, Acceptor& acceptor, Acceptor& control
                     {signals, POLLIN},
                     {flags.is_private ? STDIN_FILENO : -1, POLLIN},
                     {control.fd(), POLLIN}};
-    RETURN_IF_ERROR(PollUntil(fds, std::min({acceptor.deadline(), control.deadline(), expiry,
-                                             idle_check, upgrade_check})));
+    // ppoll refuses more descriptors than the limit on open files.
+    RETURN_IF_ERROR(PollUntil(
+        std::span(fds).first(flags.control ? 4 : 3),
+        std::min({acceptor.deadline(), control.deadline(), expiry, idle_check, upgrade_check})));
     if (fds[2].revents != 0) return false;
     if (fds[1].revents != 0) {
       signalfd_siginfo caught = {};
@@ -112,9 +114,10 @@ absl::StatusOr<bool> Serve(Broker& broker, Acceptor& acceptor, Acceptor& control
     if (MonotonicNow() < idle_check) continue;
     // With no connection open, no request can be on its way. Later ones wait in the socket's
     // backlog for the next broker.
+    const absl::Time swept = MonotonicNow();
     acceptor.Sweep();
     idle_check = acceptor.last_busy() + flags.idle_exit;
-    if (MonotonicNow() < idle_check) continue;
+    if (swept < idle_check) continue;
     if (!broker.sandboxes.HasNamed() && broker.IsReplaceable()) return false;
     idle_check = MonotonicNow() + flags.idle_exit;
   }
