@@ -19,7 +19,8 @@ std::optional<uint64_t> LookForWork(Broker& broker) {
   const auto in_use = [](const auto& sandbox) {
     return sandbox->named() && sandbox->HasProcesses();
   };
-  if (!idle || absl::c_any_of(broker.sandboxes.All(), in_use) || !broker.IsReplaceable())
+  if (!idle || broker.registry.programs_exposed || absl::c_any_of(broker.sandboxes.All(), in_use) ||
+      !broker.IsReplaceable())
     return std::nullopt;
   // A new broker that cannot even run must not leave the callers with none.
   absl::StatusOr<Process> trial =

@@ -60,6 +60,8 @@ class Registry {
 
   // How many reloads have stopped revoked spawns. One that was not yet listed then checks itself.
   std::atomic<unsigned> revocations = 0;
+  // Some plan could write where spawnd's programs lie, so a new one there may be a worker's.
+  std::atomic<bool> programs_exposed = false;
 
  private:
   struct Entry {

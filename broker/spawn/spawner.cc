@@ -162,6 +162,13 @@ class Spawn {
   absl::Status Adopt(Planner::Decision decision) {
     decision_ = std::move(decision);
     record_->plan = decision_.plan;
+    for (const policy::Mount& mount : plan().mounts) {
+      const auto inside = [&](const std::string& path) { return IsWithin(path, mount.source); };
+      if (mount.writable && mount.kind == policy::Mount::Kind::kBind &&
+          std::ranges::any_of(parts_.config.programs, inside)) {
+        parts_.registry.programs_exposed = true;
+      }
+    }
     record_->detached = call_->request.command().detach();
     RETURN_IF_ERROR(call_->CheckDeliverable());
     // It looks at the workspace while the secrets are read.

@@ -221,7 +221,9 @@ std::string Remarks(const v1::BrokerStatus& broker) {
   if (broker.upgrade_waiting()) {
     text +=
         "\nspawnd was upgraded, and the new broker is waiting. It takes over when no spawn is "
-        "running, no named sandbox has a process in it, and the policy on disk is valid.\n";
+        "running, no named sandbox has a process in it, and the policy on disk is valid. If a "
+        "worker could write where spawnd is installed, check the new programs and restart it "
+        "yourself.\n";
   }
   if (!broker.limits_problem().empty()) {
     text += "\nA profile that sets a limit which the broker cannot enforce is refused:\n" +

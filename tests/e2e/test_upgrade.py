@@ -205,6 +205,14 @@ def test_it_does_not_give_way_to_a_broker_that_could_not_start(installed, accoun
     await_takeover(broker)
 
 
+def test_it_runs_no_new_program_from_a_place_that_a_worker_could_write(installed):
+    """The other tests are the control: there, no profile is granted that directory."""
+    broker = installed.serve(f'[profiles.p]\nfilesystem.write = ["{installed.directory}"]')
+    broker.run("p", "true", flags=["--no-workspace"]).ok()
+    installed.upgrade()
+    assert_stays(broker)
+
+
 def test_an_activated_broker_exits_and_the_next_request_starts_the_new_one(installed, account):
     account.write_policy(PLAIN)
     account.mkdir(account.socket.parent, 0o700)
