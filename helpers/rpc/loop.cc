@@ -7,7 +7,7 @@
 
 namespace spawnd::rpc {
 
-bool Loop::Turn(absl::Time deadline) {
+bool Loop::Turn(absl::Time deadline, absl::FunctionRef<bool()> interrupted) {
   constexpr int kBatch = 64;
   if (!timers_.empty()) deadline = std::min(deadline, timers_.begin()->first);
   const absl::Duration left =
@@ -29,6 +29,7 @@ bool Loop::Turn(absl::Time deadline) {
     ready_.pop_front();
     task.ready_.reset();
     task.Work();
+    if (interrupted()) break;
   }
   return busy;
 }

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "spawnd/unique_fd.h"
@@ -19,8 +20,9 @@ class Loop {
  public:
   bool usable() const { return epoll_.valid(); }
 
-  // Waits until `deadline` at most, and runs the tasks that have work. False if none had.
-  bool Turn(absl::Time deadline);
+  // Waits until `deadline` at most, and runs the tasks that have work. False if none had. Once
+  // `interrupted` holds, the rest wait for the next turn.
+  bool Turn(absl::Time deadline, absl::FunctionRef<bool()> interrupted);
 
  private:
   friend class Task;

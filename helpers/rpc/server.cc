@@ -45,8 +45,10 @@ void Server::Run() {
 }
 
 bool Server::Turn(absl::Time deadline) {
-  const bool busy = loop_.Turn(deadline);
-  if (most_held_ > kMaxHeldBytes + kRecountBytes) ShedLoad();
+  // After each task, since one can add megabytes.
+  const auto overloaded = [this] { return most_held_ > kMaxHeldBytes + kRecountBytes; };
+  const bool busy = loop_.Turn(deadline, overloaded);
+  if (overloaded()) ShedLoad();
   return busy;
 }
 

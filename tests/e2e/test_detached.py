@@ -263,6 +263,26 @@ def test_one_callers_kept_output_is_bounded(broker, wire, attach):
     assert 0 < first.dropped < KEPT // 2 and last.dropped < KEPT // 2
 
 
+@pytest.mark.memory
+def test_a_burst_of_unread_logs_is_bounded(broker, wire, cleanup):
+    helper, = processes.rpc_helpers(broker.process.pid)
+    wire.reconnect(SMALL_WINDOW)
+    spawn_id = detach(wire, f"head -c {KEPT} /dev/zero")
+    finished(wire, spawn_id)
+    request = ExecRequest(attach={"spawn_id": spawn_id, "mode": LOGS})
+    # So that the broker answers them all at once.
+    broker.process.send_signal(signal.SIGSTOP)
+    cleanup.callback(broker.process.send_signal, signal.SIGCONT)
+    calls = [stream(wire, "Attach", [request]) for _ in range(400)]
+    for call in calls:
+        cleanup.callback(call.cancel)
+    broker.process.send_signal(signal.SIGCONT)
+    for call in calls:
+        call.initial_metadata()
+    assert 400 << 10 < processes.status(helper, "VmHWM") < 768 << 10
+    assert ids(wire.call("List").finished) == [spawn_id]
+
+
 @pytest.mark.long
 def test_past_1024_results_the_oldest_is_forgotten(wire):
     started = [detach_by_spawn(wire, "true", sandbox="box")]
@@ -521,6 +541,16 @@ def test_watch_tells_of_every_kind_of_spawn(broker, wire, cleanup):
     assert [(kind(event), event.spawn_id) for event in told] == [
         (name, spawn_id) for name in ("started", "notice", "exited")]
     assert told[2].exited.exit_code == 2
+
+
+def test_a_watch_that_begins_among_spawns_is_told_of_each_once(wire, cleanup):
+    request = ExecRequest(start={"profile": "plain", "argv": ["cat"], "detach": True})
+    pairs = [(stream(wire, "Exec", [request]), watch(wire, cleanup)) for _ in range(20)]
+    started = sorted(event.started.spawn_id for call, _ in pairs for event in call)
+    for _, events in pairs:
+        told = ids(next(events).current.spawns)
+        told += [next(events).started.spawn_id for _ in range(20 - len(told))]
+        assert sorted(told) == started
 
 
 def test_a_slow_watcher_gets_a_new_list_for_what_it_missed(wire, cleanup):

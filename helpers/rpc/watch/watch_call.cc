@@ -1,6 +1,8 @@
 // Watch: a list of the caller's spawns, and then each change to it. A reader that falls behind gets
 // a new list in place of the changes, so it holds up no worker and little memory.
 
+#include <set>
+
 #include "absl/time/clock.h"
 #include "base/daemon/proto_time.h"
 #include "helpers/rpc/call.h"
@@ -55,10 +57,30 @@ class WatchCall final : public Call {
     ToProto(absl::Now(), event.mutable_time());
     Write(event.SerializeAsString());
     most_backlog_ = stream_.backlog() + kMaxUnreadEventBytes;
-    state_ = State::kCurrent;
+    state_ = stream_.held_by_call < kMaxUnreadEventBytes ? State::kCurrent : State::kBehind;
+    CatchUp(list);
+  }
+
+  // The broker may have made its list before these events, or after.
+  void CatchUp(const v1::ListResponse& list) {
+    std::set<std::string> running;
+    std::set<std::string> finished;
+    for (const v1::SpawnInfo& info : list.spawns()) running.insert(info.spawn_id());
+    for (const v1::SpawnInfo& info : list.finished()) finished.insert(info.spawn_id());
+    stream_.held_by_call = 0;
+    for (const std::string& bytes : std::exchange(meanwhile_, {})) {
+      v1::WatchEvent event;
+      if (!event.ParseFromString(bytes) || finished.contains(event.spawn_id())) continue;
+      if (!event.has_started() || !running.contains(event.spawn_id())) OnEvent(bytes);
+    }
   }
 
   void OnEvent(const std::string& event) {
+    if (state_ == State::kListing && stream_.held_by_call < kMaxUnreadEventBytes) {
+      meanwhile_.push_back(event);
+      stream_.held_by_call += event.size();
+      server_.NoteGrowth(event.size());
+    }
     if (state_ != State::kCurrent) return;
     if (stream_.backlog() < most_backlog_) return Write(event);
     state_ = State::kBehind;
@@ -72,6 +94,7 @@ class WatchCall final : public Call {
   const Watchers::Watcher watcher_ = std::bind_front(&WatchCall::OnEvent, this);
   State state_ = State::kNew;
   size_t most_backlog_ = 0;
+  std::vector<std::string> meanwhile_;  // The events that have come while it waits for a list.
 };
 
 }  // namespace
