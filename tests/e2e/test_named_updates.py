@@ -376,8 +376,8 @@ def test_a_server_answers_throughout_1000_random_events(serve, account, host, cl
     port = broker.report("ps")["sandboxes"][0]["published"][0]["host_port"]
 
     def ask():
-        with socket.create_connection(("127.0.0.1", port), PATIENCE) as connection:
-            with contextlib.suppress(ConnectionResetError):
+        with contextlib.suppress(ConnectionResetError):
+            with socket.create_connection(("127.0.0.1", port), PATIENCE) as connection:
                 return web.read_all(connection)
     name = wait_for(ask, "the server")
 
