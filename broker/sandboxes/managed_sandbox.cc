@@ -70,8 +70,7 @@ ManagedSandbox::State ManagedSandbox::state() const {
           .last_use = last_use_,
           .running = listening_.size(),
           .open = opened_ && opened_->ok(),
-          .ending = ending_.has_value(),
-          .outdated = outdated_};
+          .ending = ending_.has_value()};
 }
 
 bool ManagedSandbox::HasProcesses() const {
@@ -156,6 +155,11 @@ bool ManagedSandbox::Has(const policy::SpawnPlan& plan, const SharedCovers& cove
   return covers == covers_ && policy::CoversOf(plan) == plans_covers_;
 }
 
+bool ManagedSandbox::MayCover(const policy::SpawnPlan& plan, const SharedCovers& covers) const {
+  const MutexLock lock(mutex_);
+  return !fixed_ || (covers == first_covers_ && policy::CoversOf(plan) == plans_covers_);
+}
+
 absl::Status ManagedSandbox::Cover(const policy::SpawnPlan& plan, const SharedCovers& covers) {
   std::vector<policy::Mount> plans = policy::CoversOf(plan);
   MutexLock lock(mutex_);
@@ -165,8 +169,8 @@ absl::Status ManagedSandbox::Cover(const policy::SpawnPlan& plan, const SharedCo
   absl::Status placed = runtime->Cover(LiveCovers(covers, plan));
   lock.Lock();
   if (absl::IsUnimplemented(placed)) {
-    outdated_ = covers != first_covers_ || plans != plans_covers_;
-    if (!outdated_) placed = absl::OkStatus();
+    fixed_ = true;
+    if (covers == first_covers_ && plans == plans_covers_) placed = absl::OkStatus();
   }
   RETURN_IF_ERROR(placed);
   covers_ = covers;

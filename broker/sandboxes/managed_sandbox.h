@@ -54,7 +54,6 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
     size_t running = 0;
     bool open = false;
     bool ending = false;
-    bool outdated = false;  // Its covers are fixed, and it lacks one.
   };
 
   // `first` has entered it. With `on_closed` it is kept: it outlasts its commands, and calls that
@@ -93,6 +92,8 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   // and out of date.
   absl::Status Cover(const policy::SpawnPlan& plan, const SharedCovers& covers);
   bool Has(const policy::SpawnPlan& plan, const SharedCovers& covers) const;
+  // False if Cover() is known to fail for these.
+  bool MayCover(const policy::SpawnPlan& plan, const SharedCovers& covers) const;
   // Blanks the secrets of all its commands.
   std::string Blank(const std::string& text) const { return secrets_->Blank(text); }
   // For one that is kept, or has sockets.
@@ -156,7 +157,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   std::set<std::string> offered_ ABSL_GUARDED_BY(mutex_);
   SharedCovers covers_ ABSL_GUARDED_BY(mutex_);
   std::vector<policy::Mount> plans_covers_ ABSL_GUARDED_BY(mutex_) = policy::CoversOf(*plan_);
-  bool outdated_ ABSL_GUARDED_BY(mutex_) = false;
+  bool fixed_ ABSL_GUARDED_BY(mutex_) = false;  // It has turned out to take no new cover.
   std::map<std::string, std::shared_ptr<const void>> locks_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<const policy::ProtectedPaths> protected_paths_ ABSL_GUARDED_BY(mutex_);
   absl::Time last_use_ ABSL_GUARDED_BY(mutex_);

@@ -43,7 +43,7 @@ absl::StatusOr<std::string> WhyReplace(const ManagedSandbox& sandbox,
     return Refuse(reason::kRevoked, "the policy changed while the spawn was starting, and sandbox ",
                   Quoted(plan.sandbox), " already follows the new one. Try again.");
   }
-  if (why.empty() && state.outdated) why = "a file that it covers was created or replaced";
+  if (why.empty() && !sandbox.MayCover(plan, request.covers)) why = "it cannot take a new cover";
   const bool moved = sandbox.plan().access.profile.backend != plan.access.profile.backend;
   const absl::Status narrowed = moved ? absl::OkStatus() : CheckNotNarrowed(state, request);
   if (!narrowed.ok()) {

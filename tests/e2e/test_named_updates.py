@@ -253,8 +253,8 @@ def test_new_and_saved_files_get_their_covers(account, kind):
 
 
 def test_a_cover_that_came_later_holds_for_a_nested_spawn(serve, account):
-    box = Box(serve(P + COVERS + f'''may_spawn = ["plain"]
-        filesystem.hide = ["{account.project}/secret"]'''))
+    account.symlink("link", account.project)
+    box = Box(serve(P + COVERS + 'may_spawn = ["plain"]\nfilesystem.hide = ["~/link/secret"]\n'))
     for name in ("conf/key", "secret", "open"):
         account.write(account.project / name, name)
     assert box.sh("spawnctl run -n -p plain cat conf/key secret open").ok() == "open"

@@ -39,7 +39,8 @@ absl::StatusOr<ParentView> ParentView::Of(const Caller& caller, const Host& host
   view.covers_ = view.parent_->workspace.covers;
   // One that was made after the parent's plan is hidden from the parent too.
   for (const std::string& path : view.parent_->access.profile.filesystem.hide) {
-    if (view.InTrees(path)) view.covers_.hide.push_back(path);
+    const std::string real = host.Resolve(path).path;
+    if (view.InTrees(real)) view.covers_.hide.push_back(real);
   }
   for (const Mount& mount : view.parent_->mounts) {
     if (view.InTrees(mount.target)) RETURN_IF_ERROR(view.Inherit(mount, host));
