@@ -279,6 +279,15 @@ def test_a_worker_whose_id_cannot_be_written_is_ended(broker, account):
     assert listed["spawns"] == listed["finished"] == []
 
 
+def test_an_attach_that_cannot_write_loses_no_exit_code(broker, account):
+    spawn = detach(broker, "sh", "-c", "echo result; exit 9")
+    await_end(broker, spawn)
+    account.sh(f"spawnctl attach {spawn} >/dev/full").failed(9, "cannot write")
+    spawn = detach(broker, "sh", "-c", ECHO)
+    account.sh(f"spawnctl attach {spawn} >/dev/full").failed(125, "cannot write")
+    assert broker.spawn_ids() == [spawn]
+
+
 def test_logs_changes_no_mode_of_a_terminal(broker, account):
     noise = "\33[?1049h\33[?1000h\33]0;title\a\33[6n\33(0\x0e\u009b6n\33[31mréd\33[>1u"
     spawn = detach(broker, "printf", "%s", noise, flags=["-t"])

@@ -196,16 +196,20 @@ class Visit {
     std::thread([this] { client_->Signal(id_, SIGCONT, true).IgnoreError(); }).detach();
   }
 
+  // Without an output it still reads to the call's end: the broker forgets a spawn whose Exit it
+  // has sent.
   void ShowOutput() {
-    while (true) {
+    for (bool showing = true;;) {
       const absl::StatusOr<std::optional<Attachment::Event>> event = attachment_->Next();
       const std::lock_guard lock(output_mutex_);
       failure_ = event.status();
       if (!event.ok() || !*event) break;
       if (const auto* exit = std::get_if<Exit>(&**event)) exit_ = *exit;
       screen_.TellAny(**event);
-      if (const auto* chunk = std::get_if<Chunk>(&**event); chunk != nullptr && !Show(*chunk))
-        break;
+      const auto* chunk = std::get_if<Chunk>(&**event);
+      if (chunk == nullptr || !showing) continue;
+      showing = Show(*chunk);
+      if (!showing) sender_.Leave();
     }
     ended_.Raise();
   }
@@ -216,7 +220,7 @@ class Visit {
     if (errno == EPIPE || errno == EIO) {
       lost_output_ = errno == EPIPE ? SIGPIPE : SIGHUP;
     } else {
-      failure_ = ErrnoError("detached, because the command's output cannot be written");
+      write_failure_ = ErrnoError("cannot write the command's output");
     }
     return false;
   }
@@ -230,10 +234,11 @@ class Visit {
     if (quiet) screen_.Finish(true);
     keyboard_.Leave();
     if (!quiet) return leave_code_.value_or(kExitRunFailed);
+    Complain(write_failure_.message());
     if (exit_) {
       const int code = ReportEnding(*exit_);
       hint_->PrintFor(code);
-      return code;
+      return code == 0 && !write_failure_.ok() ? kExitRunFailed : code;
     }
     if (RefusalReason(failure_) == reason::kTakenOver.name) {
       Complain(absl::StrCat("detached from ", id_, ": another attach has taken over"));
@@ -257,7 +262,7 @@ class Visit {
   std::optional<MissingProgramHint> hint_;
   std::optional<Attachment> attachment_;
   SharedScreen screen_;
-  Event ended_;  // The call has ended, or its output can go nowhere.
+  Event ended_;  // The call has ended.
 
   // The main thread's.
   UniqueFd signals_;
@@ -275,6 +280,7 @@ class Visit {
   std::timed_mutex output_mutex_;  // Guards writing the worker's output, and the rest.
   std::optional<Exit> exit_;
   absl::Status failure_;
+  absl::Status write_failure_;
   int lost_output_ = 0;  // The signal that would have told of it.
 };
 
