@@ -28,6 +28,7 @@ gates::GateConfig MakeConfig(const policy::SpawnPlan& plan) {
   const policy::SshAgent& agent = plan.access.profile.ssh_agent;
   gates::GateConfig config;
   config.set_profile(plan.access.profile.name);
+  if (agent.mode == policy::SshAgent::Mode::kOff) return config;  // A filter with no keys.
   config.set_forward(agent.mode == policy::SshAgent::Mode::kForward);
   config.mutable_fingerprints()->Add(agent.fingerprints.begin(), agent.fingerprints.end());
   config.mutable_keys()->Add(plan.agent.keys.begin(), plan.agent.keys.end());

@@ -38,6 +38,13 @@ void Redactor::Learn(const Redactor& other) {
   std::ranges::move(added, std::back_inserter(values_));
 }
 
+void Redactor::LearnRefreshed(const Secret& value) {
+  const MutexLock lock(mutex_);
+  std::erase(refreshed_, value);
+  if (refreshed_.size() > kMaxOldValues) refreshed_.erase(refreshed_.begin());
+  if (value.size() >= kShortestSecret) refreshed_.push_back(value.Clone());
+}
+
 void Redactor::LearnHashes(const Redactor& other) {
   std::map<size_t, std::set<size_t>> added;
   MutexLock theirs(other.mutex_);
@@ -59,7 +66,7 @@ void Redactor::Mark(const std::string& text, std::vector<bool>& secret) const {
         std::fill_n(secret.begin() + from, size, true);
     }
   }
-  for (const Secret& value : values_) {
+  const auto mark = [&](const Secret& value) {
     for (size_t from = 0;;) {
       const void* found =
           memmem(text.data() + from, text.size() - from, value.Reveal().data(), value.size());
@@ -68,7 +75,9 @@ void Redactor::Mark(const std::string& text, std::vector<bool>& secret) const {
       std::fill_n(secret.begin() + from, value.size(), true);
       from += value.size();
     }
-  }
+  };
+  std::ranges::for_each(values_, mark);
+  std::ranges::for_each(refreshed_, mark);
 }
 
 std::string Redactor::Blank(const std::string& text) const {

@@ -23,7 +23,9 @@ class Redactor {
 
   // Adds the values that `other` was made from. Past a limit it forgets the oldest.
   void Learn(const Redactor& other);
-  // Adds only their hashes, which blank the same but more slowly.
+  // Adds a placeholder's new value. These push out only each other, never one that a worker holds.
+  void LearnRefreshed(const Secret& value);
+  // Adds only the hashes of `other`'s values, which blank the same but more slowly.
   void LearnHashes(const Redactor& other);
 
   std::string Blank(const std::string& text) const;
@@ -33,6 +35,7 @@ class Redactor {
 
   mutable Mutex mutex_;
   std::vector<Secret> values_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Secret> refreshed_ ABSL_GUARDED_BY(mutex_);
   std::map<size_t, std::set<size_t>> hashes_ ABSL_GUARDED_BY(mutex_);  // By length.
   const std::shared_ptr<const Redactor> outer_;
 };

@@ -310,7 +310,7 @@ class Spawn {
     supervisor_.emplace(*record_, use_->sandbox(), running->job, *call_, parts_.stopping);
     place_->Publish({record_, call_->peer.secrets}, *supervisor_);
     // It has run, so its caller is told of an exit and not of a refusal.
-    if (!CheckNotRevoked().ok()) supervisor_->Revoke();
+    if (!CheckNotRevoked(/*running=*/true).ok()) supervisor_->Revoke();
     const absl::Status delivered = call_->Start(StartedEvent(), std::move(running->worker));
     if (delivered.ok()) return absl::OkStatus();
     running->job.Kill();
@@ -413,10 +413,15 @@ class Spawn {
       parts_.pool.Refill(decision_.remembered, covers_);
   }
 
-  // For a reload that stopped revoked spawns before this one was listed.
-  absl::Status CheckNotRevoked() const {
-    if (parts_.registry.revocations == revocations_) return absl::OkStatus();
-    const absl::Status granted = parts_.policies.CheckStillGranted(*record_);
+  // For a reload that came before this spawn was listed. One that stops none still lets no worker
+  // start with what could not be taken back.
+  absl::Status CheckNotRevoked(bool running = false) const {
+    const PolicyStore& policies = parts_.policies;
+    const bool stops = parts_.registry.revocations != revocations_;
+    if (!stops && (running || policies.Current()->version() == record_->policy))
+      return absl::OkStatus();
+    const absl::Status granted =
+        stops ? policies.CheckStillGranted(*record_) : policies.CheckHoldsNoMore(*record_);
     return WithMessage(granted, absl::StrCat("the policy changed while the spawn was starting: ",
                                              granted.message(), ". Try again."));
   }

@@ -9,6 +9,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/text.h"
 
 namespace spawnd::policy {
 namespace {
@@ -109,6 +110,11 @@ const char* KeyThatOpens(const Profile& profile, const std::string& host, int po
 bool HasPlaceholders(const Profile& profile) {
   return absl::c_any_of(profile.secrets,
                         [](const auto& named) { return !named.second.hosts.empty(); });
+}
+
+bool IsPlaceholder(const Profile& profile, const std::string& name) {
+  return profile.secrets.contains(name) && !profile.secrets.at(name).hosts.empty() &&
+         !profile.env.set.contains(name) && !AnyGlobMatches(profile.env.unset, name);
 }
 
 bool HasNetworkGate(const Profile& profile) {

@@ -33,6 +33,9 @@ const char* KeyThatOpens(const Profile& profile, const std::string& host, int po
 
 bool HasPlaceholders(const Profile& profile);
 
+// Whether that variable is a placeholder: env.set and env.unset have the last word.
+bool IsPlaceholder(const Profile& profile, const std::string& name);
+
 // Whether its sandboxes have a proxy or ports.
 bool HasNetworkGate(const Profile& profile);
 

@@ -184,10 +184,7 @@ SpawnPlan PlanGates(const Profile& born, const SpawnPlan& latest, const Access& 
                     const PathChecker& checker) {
   SpawnPlan rules = {.access = latest.access, .workspace = latest.workspace};
   Profile& profile = rules.access.profile = AppliedLive(born, now.profile);
-  const Env& env = now.profile.env;
-  std::erase_if(profile.secrets, [&env](const auto& named) {
-    return env.set.contains(named.first) || AnyGlobMatches(env.unset, named.first);
-  });
+  profile.env = now.profile.env;  // For IsPlaceholder().
   // A file that cannot be used takes away only what depends on it.
   if (const Network& network = now.profile.network;
       network.mode == Network::Mode::kProxy && profile.network.ca_files != network.ca_files) {

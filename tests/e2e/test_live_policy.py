@@ -316,6 +316,42 @@ def test_a_remote_commands_agent_is_reached_too(serve, account):
     assert ask(worker) == ssh.public_key(keys[1])
 
 
+def test_a_lent_agent_is_lost_once_a_user_could_choose_its_keys(system):
+    key = ssh.make_key(system.owner, "lent")
+    agent = ssh.Agent(system.owner, key)
+    public = system.owner.write(system.owner.config / "lent.pub", ssh.public_key(key), 0o644)
+    broker = system.serve('[profiles.p.ssh_agent]\nmode = "filter"\n'
+                          f'keys = ["{public}"]\nsocket = "{agent.socket}"\n')
+    worker, roots = broker.enter("p").account, broker.called_by(system.owner)
+    roots.ctl("reload").ok()
+    assert worker.sh("ssh-add -L").ok() == ssh.public_key(key)
+    os.chown(public, BEN.uid, BEN.gid)
+    roots.ctl("reload").ok()
+    assert "no identities" in worker.sh("ssh-add -L").out
+
+
+def test_a_later_command_does_not_bring_back_a_secret_that_env_set_replaced(serve, api, work):
+    broker = serve(work(key()))
+    worker = broker.enter("work", flags=BOX).account
+    assert worker.sh(PRIVATE).ok() == "welcome"
+    reload(broker, work(key() + 'env.set.KEY = "dummy"'))
+    assert broker.run("work", "printenv", "KEY", flags=BOX).ok() == "dummy"
+    assert worker.sh(PRIVATE).ok() == "who?"
+
+
+@pytest.mark.parametrize("removed", [False, True])
+def test_a_spawn_that_is_starting_does_not_get_a_removed_value(serve, account, removed):
+    policy = """[profiles.p]
+        secrets.T.command = ["sh", "-c", "touch asked; until [ -e go ]; do sleep .02; done; echo x"]
+    """
+    broker = serve(policy)
+    caller = account.start(*broker.run_argv("p", "printenv", "T"))
+    wait_for((account.config / "asked").exists, "the command")
+    reload(broker, "[profiles.p]\n" if removed else policy)
+    account.write(account.config / "go", "")
+    assert (caller.output.rest(), caller.wait(PATIENCE)) == (("", 125) if removed else ("x\n", 0))
+
+
 def test_a_login_is_added_and_removed(serve, account):
     work = ssh.make_key(account, "work")
     server = ssh.Server(account, work)

@@ -193,7 +193,7 @@ absl::StatusOr<UniqueFd> Network::SettingsFile(const policy::SpawnPlan& rules) c
   for (const auto& [name, source] : profile.secrets) {
     const Secret value = Value(name, source);
     const MutexLock lock(mutex_);
-    if (source.hosts.empty() || !placeholders_.contains(name)) continue;
+    if (!policy::IsPlaceholder(profile, name) || !placeholders_.contains(name)) continue;
     proxy::Settings::Placeholder& entry = *settings.add_placeholders();
     entry.set_name(name);
     entry.set_placeholder(placeholders_.at(name).text);

@@ -111,6 +111,12 @@ class NetworkGate final : public Gate {
     const auto old = std::exchange(plan_, context_.rules);
     if (old->access.profile == profile()) return;
     refresher_.Reset();
+    for (const auto& [name, source] : old->access.profile.secrets) {
+      if (policy::IsPlaceholder(old->access.profile, name) &&
+          !policy::IsPlaceholder(profile(), name)) {
+        network_.Keep(name, source, Secret()).IgnoreError();
+      }
+    }
     if (!channel_.valid()) return;
     auto ends = SocketPair();
     if (!ends.ok() || !Configure(Share(std::move(ends->second))).ok()) return Lose();

@@ -2,6 +2,7 @@
 
 #include "base/refusal.h"
 #include "base/text.h"
+#include "policy/model/routes.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
@@ -15,9 +16,9 @@ constexpr absl::Duration kCommandPause = absl::Seconds(30);
 
 void Refresher::Refresh(const std::string& name, bool rejected, Dials& threads,
                         std::function<void()> done) {
-  const auto& secrets = context_.rules->access.profile.secrets;
-  if (!secrets.contains(name) || secrets.at(name).hosts.empty()) return done();
-  const policy::SecretSource& source = secrets.at(name);
+  const policy::Profile& profile = context_.rules->access.profile;
+  if (!policy::IsPlaceholder(profile, name)) return done();
+  const policy::SecretSource& source = profile.secrets.at(name);
   const auto old = std::make_shared<Secret>(network_.Value(name, source));
   const absl::Time now = MonotonicNow();
   const bool is_file = source.command.empty();
@@ -52,11 +53,7 @@ void Refresher::Refresh(const std::string& name, bool rejected, Dials& threads,
 void Refresher::Take(const std::string& name, const policy::SecretSource& source,
                      absl::StatusOr<Secret> value) {
   const bool has_value = value.ok() && !value->empty();
-  if (has_value) {
-    policy::Environment fetched = {.secret_names = {name}};
-    fetched.variables[name] = value->Clone();
-    context_.secrets->Learn(Redactor(fetched, nullptr));
-  }
+  if (has_value) context_.secrets->LearnRefreshed(*value);
   const absl::Status kept =
       value.ok() ? network_.Keep(name, source, *std::move(value)) : value.status();
   Pace& pace = paces_[name];
