@@ -53,8 +53,9 @@ absl::StatusOr<std::string> WhyReplace(const ManagedSandbox& sandbox,
   if (why.empty()) return why;
   if (!request.command.sandbox_id().empty()) return Changed(plan, why);
   if (!sandbox.HasProcesses()) return why;
-  if (request.command.replace() || moved || !narrowed.ok())
-    return why + ". That ends the processes left in it";
+  if (request.command.replace()) return why + ". That ends the processes left in it";
+  if (moved || !narrowed.ok())
+    return why + ". That ends the processes left in it, once its running commands have ended";
   return Refuse(reason::kSandboxBusy, "sandbox ", Quoted(plan.sandbox),
                 " has processes in it, and this command would need a new one: ", why,
                 ". To end them, add --replace; or use another name.");
@@ -104,6 +105,7 @@ absl::StatusOr<std::unique_ptr<SandboxUse>> Sandboxes::Enter(
   if (replaced != nullptr) {
     request.replaced_because = request.secrets->Blank(why);
     replaced->Retire(request.replaced_because);
+    if (request.command.replace()) replaced->End(Ending::kReplaced, request.replaced_because);
   }
   all_.push_back(
       std::make_shared<ManagedSandbox>(setup_, request, std::bind_front(&Sandboxes::Forget, this)));
@@ -131,7 +133,8 @@ absl::StatusOr<std::unique_ptr<SandboxUse>> Sandboxes::Acquire(SandboxRequest& r
     if (use == nullptr) continue;
     if (use->created) {
       // What it left running may hold a port or a lock that the new one will want.
-      if (replaced != nullptr && replaced->state().running == 0) replaced->AwaitEnd();
+      if (replaced != nullptr && (replaced->ending() || replaced->state().running == 0))
+        replaced->AwaitEnd();
       RETURN_IF_ERROR(use->sandbox().Open(
           backend, serve_nested_, wait, replaced ? replaced->id() : "", request.replaced_because));
       return use;

@@ -120,7 +120,7 @@ v1::Exited::Cause Supervisor::CauseOf(const v1::Exited& exited, const absl::Stat
     return v1::Exited::CAUSE_REVOKED;
   }
   if (cause_ != v1::Exited::CAUSE_FINISHED) return cause_;
-  if (ending == Ending::kStopped) return v1::Exited::CAUSE_STOPPED;
+  if (ending == Ending::kStopped || ending == Ending::kReplaced) return v1::Exited::CAUSE_STOPPED;
   if (ending == Ending::kShutdown) return v1::Exited::CAUSE_SHUTDOWN;
   if (ending == Ending::kCancelled) return v1::Exited::CAUSE_CANCELLED;
   // A shell reports its child's death as 128 and the signal.
@@ -147,7 +147,8 @@ bool Supervisor::Step(const std::optional<Side>& side) {
     // A worker must not outlast its own end through a child's grace.
     const std::optional<Ending> why = parent_->ending();
     if (why == Ending::kRevoked) Revoke();
-    const bool at_once = why == Ending::kRevoked || why == Ending::kStopped;
+    const bool at_once =
+        why == Ending::kRevoked || why == Ending::kStopped || why == Ending::kReplaced;
     End(v1::Exited::CAUSE_CANCELLED, at_once ? absl::ZeroDuration() : kDefaultGrace);
   } else if (TakeRaised(cancelled_)) {
     End(v1::Exited::CAUSE_CANCELLED);

@@ -86,7 +86,7 @@ class Visit {
     RETURN_IF_ERROR(Check(signals_.get(), "cannot watch for signals"));
     pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
     RETURN_IF_ERROR(sender_.Start(*attachment_));
-    if (attachment_->has_terminal()) screen_.FollowTerminal();
+    if (attachment_->has_terminal()) screen_.FollowTerminal(nullptr, /*through_pipe=*/true);
     SyncTerminal();
     return absl::OkStatus();
   }
@@ -196,8 +196,7 @@ class Visit {
     std::thread([this] { client_->Signal(id_, SIGCONT, true).IgnoreError(); }).detach();
   }
 
-  // Without an output it still reads to the call's end: the broker forgets a spawn whose Exit it
-  // has sent.
+  // Without an output it still reads to the call's end, by which its input has been passed on.
   void ShowOutput() {
     for (bool showing = true;;) {
       const absl::StatusOr<std::optional<Attachment::Event>> event = attachment_->Next();
@@ -238,6 +237,8 @@ class Visit {
     if (exit_) {
       const int code = ReportEnding(*exit_);
       hint_->PrintFor(code);
+      // Otherwise the output is still there for another try.
+      if (write_failure_.ok() && lost_output_ == 0) client_->Wait(id_).IgnoreError();
       return code == 0 && !write_failure_.ok() ? kExitRunFailed : code;
     }
     if (RefusalReason(failure_) == reason::kTakenOver.name) {

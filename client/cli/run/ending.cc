@@ -48,7 +48,7 @@ int ExitCodeOf(const Exit& exit) {
           "the command's sandbox was destroyed from outside, or the connection to it was lost");
       break;
     case Exit::Cause::kStopped:
-      Complain("the command's named sandbox was stopped");
+      Complain("the command's named sandbox was stopped, or replaced");
       break;
     case Exit::Cause::kRevoked:
       Complain(

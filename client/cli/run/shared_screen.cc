@@ -1,5 +1,6 @@
 #include "client/cli/run/shared_screen.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "absl/algorithm/container.h"
@@ -15,9 +16,12 @@ constexpr int kMostHeld = 20;
 
 }  // namespace
 
-void SharedScreen::FollowTerminal(std::function<bool()> is_raw) {
+void SharedScreen::FollowTerminal(std::function<bool()> is_raw, bool through_pipe) {
   const std::lock_guard lock(mutex_);
-  follows_ = isatty(STDOUT_FILENO) == 1;
+  struct stat output;
+  piped_ = through_pipe && fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode) &&
+           isatty(STDERR_FILENO) == 1;
+  follows_ = piped_ || isatty(STDOUT_FILENO) == 1;
   holds_ = follows_ && isatty(STDERR_FILENO) == 1;
   is_raw_ = std::move(is_raw);
 }
@@ -70,7 +74,13 @@ bool SharedScreen::Hold(const std::string& text, bool is_notice) {
 
 void SharedScreen::Finish(bool restore) {
   const std::lock_guard lock(mutex_);
-  if (follows_ && (restore || !held_.empty())) WriteFully(STDOUT_FILENO, state_.Restore());
+  if (follows_ && (restore || !held_.empty())) {
+    // Behind what is still in the pipe, and also past a reader that has left or will pass on no
+    // more.
+    const std::string reset = state_.Restore();
+    WriteFully(STDOUT_FILENO, reset);
+    if (piped_) WriteFully(STDERR_FILENO, reset);
+  }
   if (!held_.empty()) Complain("while the command had the screen:");
   for (const Held& held : held_) {
     const std::string times = held.count > 1 ? absl::StrCat(" (", held.count, " times)") : "";

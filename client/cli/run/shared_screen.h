@@ -16,8 +16,9 @@ namespace spawnd::cli {
 // standard error at once, but not over a full-screen program: those wait for Finish. Thread-safe.
 class SharedScreen {
  public:
-  // The worker has a terminal. `is_raw`, if given, says whether the worker has made it raw.
-  void FollowTerminal(std::function<bool()> is_raw = nullptr);
+  // The worker has a terminal. `is_raw`, if given, says whether the worker has made it raw. With
+  // `through_pipe`, output to a pipe is taken to reach the terminal of standard error, as by `tee`.
+  void FollowTerminal(std::function<bool()> is_raw = nullptr, bool through_pipe = false);
 
   // Call it before the worker's output is written to standard output.
   void Observe(absl::string_view output);
@@ -43,6 +44,7 @@ class SharedScreen {
 
   std::mutex mutex_;  // Guards the rest.
   bool follows_ = false;
+  bool piped_ = false;
   bool holds_ = false;
   std::function<bool()> is_raw_;
   ScreenState state_;

@@ -337,4 +337,10 @@ class Record:
 
 
 def returncode(exited: broker_pb2.Exited) -> int:
-    return -exited.signal if exited.HasField("signal") else exited.exit_code
+    """Never 0 for work that the broker cut short, whatever its trap returned."""
+    if exited.HasField("signal"):
+        return -exited.signal
+    if exited.exit_code == 0 and exited.cause in (exited.CAUSE_TIMEOUT, exited.CAUSE_SHUTDOWN,
+                                                  exited.CAUSE_CANCELLED):
+        return -signal.SIGTERM
+    return exited.exit_code

@@ -95,6 +95,12 @@ class ShellBase:
             result.check_returncode()
         return result
 
+    def _is_superseded(self, listed: broker_pb2.ListResponse) -> bool:
+        """Whether its name now stands for another sandbox, which is not this shell's to stop."""
+        ids = {each.sandbox_id for each in listed.sandboxes
+               if (each.profile, each.name) == (self.profile, self.sandbox)}
+        return self.sandbox_id not in ids
+
     def _closed(self) -> None:
         """This program's other Shells of the sandbox start afresh too, since it asked for that."""
         sandbox_id = self.sandbox_id
@@ -120,15 +126,18 @@ class Shell(ShellBase):
 
     def close(self) -> None:
         """Removes the state, and stops the sandbox."""
+        superseded = False
         try:
             if self.sandbox_id:
                 self.reset()
-                with contextlib.suppress(SandboxChanged):
-                    self.run(FORGET, **QUIETLY)
+                self.run(FORGET, **QUIETLY)
+        except SandboxChanged:
+            superseded = self._is_superseded(self._client.list())
         finally:
             self._closed()
-            with contextlib.suppress(UnknownSandbox):
-                self._client.stop(self.profile, self.sandbox)
+            if not superseded:
+                with contextlib.suppress(UnknownSandbox):
+                    self._client.stop(self.profile, self.sandbox)
 
     def __enter__(self) -> Shell:
         return self

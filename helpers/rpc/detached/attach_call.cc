@@ -63,6 +63,7 @@ class AttachCall final : public Call {
     last_backlog_ = stream_.backlog();
     if (is_reader()) {
       spawn_->reader.offset = offset_;
+      spawn_->last_shown_event = last_event_;
       if (is_keeping_up) spawn_->reader.patience = MonotonicNow() + kReaderPatience;
       if (is_keeping_up) spawn_->Wake();
     }
@@ -110,6 +111,7 @@ class AttachCall final : public Call {
     stream_.Write(spawn->started());
     if (draws) {
       offset_ = spawn->output().end();
+      last_event_ = spawn->last_shown_event;
       const std::string picture = spawn->screen()->Restore();
       if (!picture.empty()) Write(OutputEvent(/*is_error=*/false, picture));
     }
@@ -212,7 +214,8 @@ class AttachCall final : public Call {
       if (Is(Attach::MODE_LOGS)) stream_.Finish(absl::OkStatus());
       return;
     }
-    if (is_reader() || Is(Attach::MODE_WAIT)) {
+    // A reader may yet fail to deliver what it was sent, so its client waits once it has.
+    if (Is(Attach::MODE_WAIT)) {
       // It is kept for another try if this caller goes before it has taken the rest.
       if (stream_.backlog() != 0) return;
       server_.detached().Forget(request_.spawn_id());

@@ -62,6 +62,8 @@ class DetachedSpawn final : public Task, public std::enable_shared_from_this<Det
   // Wake this after changing either.
   WorkerStreams& worker() { return worker_; }
   Reader reader;
+  // A new screen is not told again what an earlier reader was.
+  uint64_t last_shown_event = 0;
 
   absl::Status Resize(const v1::ExecRequest::Resize& size);
   // The same, and has the program draw its screen even if that is the size it had.

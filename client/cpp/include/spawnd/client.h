@@ -237,7 +237,7 @@ class Worker {
   std::unique_ptr<State> state_;
 };
 
-// How to join a detached spawn. It is forgotten once kInteractive or kWait has had its Exit.
+// How to join a detached spawn. It is forgotten once kWait has had its Exit.
 struct AttachOptions {
   enum class Mode {
     kInteractive,  // Output to the end, and input. An earlier one fails as TAKEN_OVER.

@@ -32,15 +32,18 @@ class Shell(ShellBase):
 
     async def close(self) -> None:
         """Removes the state, and stops the sandbox."""
+        superseded = False
         try:
             if self.sandbox_id:
                 self.reset()
-                with contextlib.suppress(SandboxChanged):
-                    await self.run(FORGET, **QUIETLY)
+                await self.run(FORGET, **QUIETLY)
+        except SandboxChanged:
+            superseded = self._is_superseded(await self._client.list())
         finally:
             self._closed()
-            with contextlib.suppress(UnknownSandbox):
-                await self._client.stop(self.profile, self.sandbox)
+            if not superseded:
+                with contextlib.suppress(UnknownSandbox):
+                    await self._client.stop(self.profile, self.sandbox)
 
     async def __aenter__(self) -> Shell:
         return self
