@@ -244,7 +244,6 @@ def test_a_stalled_reader_holds_up_the_worker_only_for_a_while(wire, attach):
     spawn_id = detach(wire, "read line; seq 3000000")
     stalled = attach(spawn_id)
     stalled.send(stdin=b"\n")
-    # Nor is the result forgotten while that reader has yet to take it.
     assert finished(wire, spawn_id).exited.exit_code == 0
     assert stalled.rest().stdout.endswith(numbers(3_000_000)[-KEPT:])
     assert stalled.dropped + len(stalled.stdout) == len(numbers(3_000_000))

@@ -225,12 +225,23 @@ def test_an_unrelated_edit_or_another_directory_replaces_nothing(serve, account)
     assert sh(broker, "p", "ls /tmp; pwd", cwd=below).ok() == f"kept\n{below}"
 
 
-def test_a_replaced_sandbox_lets_its_commands_finish(broker, account):
-    caller = broker.start("plain", "touch /tmp/old; echo ready; read x; ls /tmp", flags=BOX)
-    assert sh(broker, "plain", "ls /tmp", ["--replace"], cwd=account.mkdir("src/other")).ok() == ""
+def test_a_replaced_sandbox_lets_its_commands_finish(serve, account):
+    profile = '[profiles.p]\nextends = "plain"\n'
+    broker = serve(profile + f'filesystem.read = ["{account.mkdir("data")}"]')
+    caller = broker.start("p", "touch /tmp/old; echo ready; read x; ls /tmp", flags=BOX)
+    account.write_policy(PLAIN + profile)
+    broker.ctl("reload").ok()
+    assert sh(broker, "p", "ls /tmp").ok() == ""
     assert broker.audit("sandbox_end") == []
     assert (caller.communicate(b"\n", PATIENCE)[0], caller.returncode) == (b"old\n", 0)
     assert causes(broker) == ["replaced"]
+
+
+def test_replace_ends_a_server_that_is_a_running_command(broker, account):
+    server = broker.run("plain", "sleep", "600", flags=["--detach", *BOX]).ok()
+    assert sh(broker, "plain", "ls /tmp", ["--replace"], cwd=account.mkdir("src/other")).ok() == ""
+    assert causes(broker) == ["replaced"]
+    assert "replaced" in broker.ctl("wait", server).err
 
 
 def test_a_refused_command_leaves_the_sandbox_alone(broker):

@@ -95,6 +95,16 @@ def test_an_orchestrator_picks_up_its_work_after_a_restart(orchestrate):
     """)
 
 
+def test_an_attachment_forgets_nothing_and_a_timeout_is_no_success(orchestrate):
+    orchestrate(r"""
+        job = await detach("trap 'exit 0' TERM; echo out; sleep 600 & wait", shell=True, timeout=1)
+        assert await job.wait(forget=False) == -signal.SIGTERM and job.exited.exit_code == 0
+        async with await job.attach():
+            pass
+        assert (await client.detached(job.spawn_id).logs()).stdout == b"out\n"
+    """)
+
+
 def test_attaching_gives_input_and_leaving_loses_none(orchestrate):
     orchestrate(r"""
         job = await detach("while read x; do stty size; done; exit 5", shell=True,

@@ -146,3 +146,16 @@ def test_a_shells_options_are_defaults_and_close_removes_the_state_from_anywhere
             assert os.path.exists(state)
         assert not os.path.exists(state)
     """)
+
+
+def test_closing_a_stale_shell_leaves_its_successor_alone(broker, account):
+    python(account, """
+        stale = spawnd.Shell("plain", sandbox="box")
+        stale.run("true")
+        spawnd.Client().stop("plain", "box")
+        with spawnd.Shell("plain", sandbox="box") as successor:
+            successor.run("export KEPT=1")
+            stale.close()
+            assert successor.run('test "$KEPT"').returncode == 0
+        assert not spawnd.Client().list().sandboxes
+    """)

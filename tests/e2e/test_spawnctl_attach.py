@@ -279,13 +279,38 @@ def test_a_worker_whose_id_cannot_be_written_is_ended(broker, account):
     assert listed["spawns"] == listed["finished"] == []
 
 
-def test_an_attach_that_cannot_write_loses_no_exit_code(broker, account):
+def test_an_attach_that_cannot_write_loses_nothing(broker, account):
     spawn = detach(broker, "sh", "-c", "echo result; exit 9")
     await_end(broker, spawn)
     account.sh(f"spawnctl attach {spawn} >/dev/full").failed(9, "cannot write")
+    assert broker.ctl("attach", spawn).failed(9).out == "result\n"
+    assert broker.report("ps")["finished"] == []
     spawn = detach(broker, "sh", "-c", ECHO)
     account.sh(f"spawnctl attach {spawn} >/dev/full").failed(125, "cannot write")
     assert broker.spawn_ids() == [spawn]
+
+
+@pytest.mark.parametrize("reader", ["cat", "sed -u '/!/q'"])
+def test_attach_through_a_pipe_gives_the_terminal_back(broker, account, reader):
+    spawn = detach(broker, "python3", "-c", KEYS.replace("=!", "=!\\n"), flags=["-t"])
+    terminal = account.start_on_terminal("sh", "-c", f"spawnctl attach {spawn} | {reader}")
+    terminal.expect("!")
+    if reader == "cat":
+        terminal.type(DETACH)
+    rest = terminal.rest()
+    assert [reset for reset in RESETS if reset not in rest] == []
+
+
+def test_a_denial_is_shown_to_one_attach_only(serve):
+    broker = serve(web.profile("net"))
+    spawn = detach(broker, "sh", "-c", f"{DENY.format('-once')}; {ECHO}", flags=["-t"],
+                   profile="net")
+    await_logs(broker, spawn, "ready")
+    for told in (True, False):
+        terminal = attach(broker, spawn)
+        shown = terminal.expect("(?s).*ready")[0]
+        terminal.type(DETACH)
+        assert ("spawnctl: network" in shown + terminal.rest()) == told
 
 
 def test_logs_changes_no_mode_of_a_terminal(broker, account):
