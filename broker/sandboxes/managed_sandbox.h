@@ -15,6 +15,7 @@
 #include "broker/sandboxes/guard/covers.h"
 #include "broker/sandboxes/sandbox_sockets.h"
 #include "policy/plan/sameness.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
 

@@ -195,7 +195,7 @@ std::map<std::string, std::string> VariableSources(const Review& review, const S
   return keys;
 }
 
-bool IsPlaceholder(const Profile& profile, const std::string& key) {
+bool IsKeyOfPlaceholder(const Profile& profile, const std::string& key) {
   absl::string_view name = key;
   return absl::ConsumePrefix(&name, "secrets.") &&
          !profile.secrets.at(std::string(name)).hosts.empty();
@@ -229,10 +229,11 @@ absl::StatusOr<Answer> AskVariable(const Review& review, const SpawnPlan& plan,
   const bool certain = !VariableSources(review, plan)[name].empty();
   if (key.starts_with("env.set.")) return Answer{true, "the policy gives its value", key};
   if (key.starts_with("secrets.")) {
-    return Answer{true,
-                  absl::StrCat(IsPlaceholder(profile, key) ? "a placeholder for" : "the value of",
-                               " the secret ", SecretId(profile, name)),
-                  key};
+    return Answer{
+        true,
+        absl::StrCat(IsKeyOfPlaceholder(profile, key) ? "a placeholder for" : "the value of",
+                     " the secret ", SecretId(profile, name)),
+        key};
   }
   if (key == "env.allow") {
     return Answer{true, certain ? "from an env file" : "possibly: an env file cannot be read", key};

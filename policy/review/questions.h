@@ -28,7 +28,7 @@ std::map<std::string, std::string> VariableSources(const Review& review, const S
                                                    const Strings& filed = {});
 
 // Whether the variable that `key` supplies holds a placeholder.
-bool IsPlaceholder(const Profile& profile, const std::string& key);
+bool IsKeyOfPlaceholder(const Profile& profile, const std::string& key);
 
 // One place at which a sandbox has a host path.
 struct Sighting {

@@ -137,7 +137,7 @@ class Comparer {
     for (const auto& [name, key] : VariableSources(review_, plan_, names, names)) {
       const auto entry = found.extract(name);
       const std::string what = entry ? entry.mapped() : "absent";
-      Add("variables", name, IsPlaceholder(profile_, key) ? "a placeholder" : "a value", what);
+      Add("variables", name, IsKeyOfPlaceholder(profile_, key) ? "a placeholder" : "a value", what);
     }
     for (const auto& [name, what] : found) Add("variables", name, "absent", what);
   }
