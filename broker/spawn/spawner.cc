@@ -103,6 +103,7 @@ class Spawn {
       RETURN_IF_ERROR(WithinStartTimeout(*call_, get_ready));
       return Record();
     }();
+    if (IsOvertaken(recorded.status())) return StartAgain();
     if (!recorded.ok()) return Decline(recorded.status());
     if (const absl::Status started = Run(*recorded); !started.ok()) {
       parts_.audit.FailedStart(*record_, Blank(started));
@@ -392,12 +393,30 @@ class Spawn {
     call_->Notify(notice);
   }
 
-  void Finish(const absl::StatusOr<v1::Exited>& outcome) {
-    // First, so that a caller who has seen the end can use the place again.
+  // By a reload that stops nothing, so that its caller expects no refusal from it.
+  bool IsOvertaken(const absl::Status& status) const {
+    return ReasonOf(status) == reason::kRevoked.name &&
+           parts_.registry.revocations == revocations_ &&
+           parts_.policies.Current()->version() != record_->policy;
+  }
+
+  void StartAgain() {
+    Release();
+    use_.reset();
+    guard_.reset();
+    parts_.Start(call_);
+  }
+
+  void Release() {
     place_.reset();
     parts_.projects.Settle(caller_.uid, entry_, /*wrote=*/false).IgnoreError();
     locks_.reset();
     if (use_ != nullptr) use_->sandbox().Silence(record_->id);
+  }
+
+  void Finish(const absl::StatusOr<v1::Exited>& outcome) {
+    // First, so that a caller who has seen the end can use the place again.
+    Release();
     call_->Finish(outcome);
   }
 

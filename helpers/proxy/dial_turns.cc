@@ -15,6 +15,7 @@ DialTurns::Turn::Turn(DialTurns& turns, std::string destination, Signal& changed
   turns_.Grant(own);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): cancelling a timer does not fail.
 DialTurns::Turn::~Turn() {
   const auto own = turns_.destinations_.find(destination_);
   if (granted_) {

@@ -19,16 +19,20 @@ def sizes(broker: Broker, terminals: int) -> dict[str, float | None]:
     broker.ctl("reload").ok()  # Empties the pool.
     launcher, = helpers(broker.process.pid, "spawnd-launcher")
 
-    def beside_workers() -> list[list[int]]:
+    def weigh() -> dict[str, float | None]:
         pids = descendants(launcher)
-        others = [pid for pid in pids if command_line(pid)[:1] != ["sleep"]]
+        inside = [pid for pid in pids if command_line(pid)[:1] != ["sleep"]]
         inits = [pid for pid in pids if parent_of(pid) == launcher]
-        return [others] if len(pids) - len(others) == len(inits) == terminals else []
-    inside, = wait_for(beside_workers, f"{terminals} idle workers")
-    parts = {"spawnd-rpc": rpc_helpers(broker.process.pid),
-             "broker and launcher": [broker.process.pid, launcher],
-             "spawnd's processes in the sandbox": inside}
-    return {name: megabytes(pids, "smaps_rollup", "Pss") for name, pids in parts.items()}
+        if not len(pids) - len(inside) == len(inits) == terminals or (inside and not terminals):
+            return {}
+        parts = {"spawnd-rpc": rpc_helpers(broker.process.pid),
+                 "broker and launcher": [broker.process.pid, launcher],
+                 "spawnd's processes in the sandbox": inside}
+        try:
+            return {name: megabytes(pids, "smaps_rollup", "Pss") for name, pids in parts.items()}
+        except (FileNotFoundError, ProcessLookupError):  # One of them was just ending.
+            return {}
+    return wait_for(weigh, f"{terminals} idle workers")
 
 
 def detached_table(account: Account, rounds: int) -> None:

@@ -349,7 +349,7 @@ def test_a_spawn_that_is_starting_does_not_get_a_removed_value(serve, account, r
     wait_for((account.config / "asked").exists, "the command")
     reload(broker, "[profiles.p]\n" if removed else policy)
     account.write(account.config / "go", "")
-    assert (caller.output.rest(), caller.wait(PATIENCE)) == (("", 125) if removed else ("x\n", 0))
+    assert (caller.output.rest(), caller.wait(PATIENCE)) == (("", 1) if removed else ("x\n", 0))
 
 
 def test_a_login_is_added_and_removed(serve, account):

@@ -92,11 +92,11 @@ def test_a_new_mount_is_seen(settled, account, account_of):
 
 @pytest.mark.parametrize("change", ["rm conf/.env; echo made-up >conf/.env",
                                     "echo made-up >new; mv new conf/.env"])
-def test_a_named_sandbox_is_replaced_when_a_cover_falls_off(settled, account, change):
+def test_a_named_sandbox_gets_back_a_cover_that_falls_off(settled, account, change):
     named = ["--sandbox", "s"]
     account.sh("echo first >conf/.env").ok()
     for _ in range(3):
         assert settled.sh("p", "cat conf/.env", flags=named).ok() == ""
     account.sh(change).ok()
     result = settled.sh("p", "cat conf/.env", flags=named)
-    assert result.ok() == "" and "conf/.env" in result.err
+    assert (result.ok(), result.err) == ("", "") and len(settled.audit("sandbox_start")) == 1

@@ -64,7 +64,8 @@ void Refresher::Take(const std::string& name, const policy::SecretSource& source
   denied.set_capability("network");
   denied.set_reason(std::string(reason::kSourceUnavailable.name));
   denied.set_message(Printable(context_.secrets->Blank(
-      absl::StrCat("the value behind ", name, " was not refreshed: ", kept.message()))));
+      absl::StrCat("the value behind ", name,
+                   " was not refreshed, so the old one is still sent: ", kept.message()))));
   context_.deny(denied, {});
 }
 

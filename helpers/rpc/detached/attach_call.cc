@@ -94,7 +94,8 @@ class AttachCall final : public Call {
                     server_.watchers().IsRunning(id)
                         ? ". That one was started without --detach, so only its caller has its "
                           "streams."
-                        : ". It may have been waited for; `spawnctl ps` lists the others.");
+                        : ". It may have been waited for, or have ended with an earlier broker; "
+                          "`spawnctl ps` lists the others.");
     }
     if (takes_input() && !spawn->HasItsGroups(stream_.origin())) {
       return Refuse(

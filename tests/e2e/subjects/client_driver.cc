@@ -221,6 +221,7 @@ absl::Status Detached(const Client& client) {
   RETURN_IF_ERROR(second.Write("two,"));
   RETURN_IF_ERROR(second.CloseInput());
   ASSIGN_OR_RETURN(const std::string after, ReadEvents(second));
+  RETURN_IF_ERROR(client.Wait(id).status());
   std::cout << after << " " << RefusalReason(client.Wait(id).status());
 
   for (v1::WatchEvent event; !event.has_exited();) {

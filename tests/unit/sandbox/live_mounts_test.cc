@@ -70,7 +70,8 @@ class LiveMountsTest : public SandboxTest {
   }
 
   absl::Status Place() { return sandbox_->mounts().Cover(covers_); }
-  std::string Mounts() const { return Ask("cat /proc/self/mountinfo"); }
+  // The first mounter makes them all shared.
+  std::string Mounts() const { return Ask("sed 's/ shared:[0-9]*//' /proc/self/mountinfo"); }
 
   std::unique_ptr<Sandbox> sandbox_;
   Worker shell_;
