@@ -38,6 +38,7 @@ absl::Status WaitContext::Poll(std::span<pollfd> fds, absl::Duration pause) cons
   return absl::OkStatus();
 }
 
+// NOLINTNEXTLINE(performance-unnecessary-value-param): it takes over the caller's reference.
 bool AwaitRelease(std::shared_ptr<const void> shared, absl::Duration limit) {
   const absl::Time deadline = MonotonicNow() + limit;
   while (shared.use_count() > 1 && MonotonicNow() < deadline) {
