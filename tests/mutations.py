@@ -304,7 +304,7 @@ MUTATIONS = (
         "helpers/git/view/worktrees.cc",
         "if (settings.homes().empty() ||", "if (!settings.homes().empty() ||",
         "test_named_updates.py::test_a_worktree_in_the_workers_home_keeps_working[local]",
-        "No such file or directory", program="spawnd-git"),
+        "assert [] == [", program="spawnd-git"),
     Mutation(
         "tree", "Nothing left", "a command that times out takes its other sessions with it",
         "sandbox/init/worker/command.cc",

@@ -402,12 +402,12 @@ def test_a_command_planned_before_a_reload_leaves_the_newer_sandbox(serve, accou
     asked, go = account.home / "asked", account.home / "go"
     script = f": >{asked}; until [ -e {go} ]; do sleep 0.02; done; echo made-up"
     broker = serve(P + f'secrets.T.command = ["sh", "-c", "{script}"]')
-    late = account.start(*broker.run_argv("p", "true", flags=BOX))
+    late = account.start(*broker.run_argv("p", "sh", "-c", "cat /tmp/file; echo $T", flags=BOX))
     wait_for(asked.exists, "the secret's command")
     account.write_policy(PLAIN + P)
     broker.ctl("reload").ok()
     sh(broker, "p", "echo kept >/tmp/file").ok()
     go.touch()
-    assert late.wait(PATIENCE) == 125 and broker.audit("refusal")[0]["reason"] == "REVOKED"
-    assert sh(broker, "p", "cat /tmp/file").ok() == "kept"
-    assert broker.audit("sandbox_start")[0]["policy"] == broker.audit("spawn")[0]["policy"]
+    assert (late.output.rest(), late.wait(PATIENCE)) == ("kept\n\n", 0)
+    started, = broker.audit("sandbox_start")
+    assert {spawn["policy"] for spawn in broker.audit("spawn")} == {started["policy"]}

@@ -283,7 +283,7 @@ def test_a_worktree_in_the_workers_home_keeps_working(account, kind):
     account.sh("git worktree add -q ../gone; rm -r ../gone").ok()
     broker.sh("p", "touch .git/worktrees/gone/x").failed(1, "Read-only")
     account.sh("git worktree prune; git -c gc.worktreePruneExpire=now gc -q").ok()
-    assert os.listdir(account.project / ".git/worktrees") == ["one"]
+    assert [record.name for record in account.project.glob(".git/worktrees/*")] == ["one"]
     broker.sh("p", "touch .git/worktrees/one/x").ok()
     broker.sh("plain", "touch .git/worktrees/one/x").failed(1, "Read-only")
     if local:
