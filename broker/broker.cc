@@ -68,7 +68,8 @@ Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_pat
                  share(config.system || loaded.policy().callers.has_value());
                }),
       pool(*local, flags.prepared),
-      sandboxes({config, audit, start_helper, [this] { return policies.Term(); }},
+      sandboxes({config, audit, start_helper, [this] { return policies.Term(); },
+                 std::bind_front(&Projects::EnterAgain, &projects)},
                 MakeBackends(config, local),
                 std::bind_front(&NestedAcceptor::Open, std::ref(*this))),
       rpc_helpers(std::move(start_helper)),

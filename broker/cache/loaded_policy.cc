@@ -8,8 +8,37 @@
 #include "broker/secrets/sources.h"
 #include "policy/model/load/load.h"
 #include "policy/plan/revocation.h"
+#include "policy/plan/state/sharing.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
+namespace {
+
+// Credentials that a running sandbox gains meet the test that a new spawn's do. If they fail it,
+// this takes each one that has grown out of `live`.
+void AdmitGains(const policy::Policy& policy, policy::Profile& live, GateContext& context) {
+  const policy::SpawnPlan& latest = *context.record.plan;
+  const policy::Strings had = policy::CredentialsOf(latest.access.profile);
+  const auto grown = [&](const policy::Profile& part) {
+    return !policy::IncludesAll(had, policy::CredentialsOf(part));
+  };
+  if (!grown({.secrets = live.secrets, .ssh_agent = live.ssh_agent})) return;
+  policy::SpawnPlan plan = latest;
+  plan.access.profile = live;
+  const auto admitted = context.setup.admit(policy, std::move(plan));
+  if (admitted.ok()) return static_cast<void>(context.admission = *admitted);
+  std::erase_if(live.secrets, [&](const auto& named) { return grown({.secrets = {named}}); });
+  if (grown({.ssh_agent = live.ssh_agent})) live.ssh_agent = {};
+  v1::Denied denied;
+  denied.set_capability("workspace");
+  denied.set_reason(ReasonOf(admitted.status()));
+  denied.set_message(ToUtf8(context.secrets->Blank(absl::StrCat(
+      "the credentials that this reload widened are withheld: ", admitted.status().message(),
+      " Then reload again."))));
+  context.deny(denied, {});
+}
+
+}  // namespace
 
 absl::Status LoadedPolicy::Revisit(
     const policy::Access& old,
@@ -39,6 +68,7 @@ absl::Status LoadedPolicy::Apply(const policy::Profile& born, GateContext& conte
         ASSIGN_OR_RETURN(context.protected_paths, planner_.ProtectedPaths(now));
         *rules = policy::PlanGates(born, latest, now, checker);
         if (config_.system && !CheckRootOnly(*rules).ok()) rules->access.profile.ssh_agent = {};
+        AdmitGains(policy_, rules->access.profile, context);
         return absl::OkStatus();
       });
   if (!absl::IsResourceExhausted(status)) context.record.policy = version_;

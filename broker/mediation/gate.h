@@ -31,6 +31,11 @@ struct GateSetup {
   AuditLog& audit;
   StartHelper start_helper;
   std::function<std::shared_ptr<const PolicyTerm>()> current_term;
+  // Refuses, as WORKSPACE_SHARED, credentials that may not come into the plan's projects. Otherwise
+  // they count as in use there while the result lasts.
+  std::function<absl::StatusOr<std::shared_ptr<const void>>(const policy::Policy&,
+                                                            policy::SpawnPlan)>
+      admit;
 };
 
 // What a sandbox's gates go by. It changes only between their calls.
@@ -48,6 +53,7 @@ struct GateContext {
   std::function<void(const v1::Denied&, const AuditLog::Details&)> deny;
   // No worker should be there to ask for anything.
   bool vacant = false;
+  std::shared_ptr<const void> admission;  // Of the credentials that it has gained at a reload.
 };
 
 // The broker's side of one of the ways out of a sandbox. Only Drain() may block.

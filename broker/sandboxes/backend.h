@@ -43,6 +43,9 @@ class Runtime {
   // Readable once it can run no more jobs.
   virtual int ended_fd() const = 0;
 
+  // Sends SIGTERM and SIGCONT to everything in it. It never blocks.
+  virtual void Terminate() {}
+
   // Kills everything in it, so that each job's Wait() returns. It never blocks, and may be called
   // from any thread.
   virtual void Stop() = 0;

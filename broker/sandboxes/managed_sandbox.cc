@@ -5,6 +5,7 @@
 #include "base/refusal.h"
 #include "base/text.h"
 #include "policy/model/backends.h"
+#include "policy/model/routes.h"
 
 namespace spawnd::broker {
 namespace {
@@ -42,7 +43,8 @@ ManagedSandbox::ManagedSandbox(const GateSetup& setup, SandboxRequest& first,
       plan_(first.record.plan),
 
       secrets_(std::make_shared<Redactor>(first.callers_secrets)),
-      network_(Network::IsNeeded(*plan_) ? std::make_unique<Network>(plan_) : nullptr),
+      network_(policy::HasNetworkGate(plan_->access.profile) ? std::make_unique<Network>(plan_)
+                                                             : nullptr),
       prepared_(std::move(first.prepared)),
       first_covers_(first.covers),
       context_{.setup = setup,
@@ -237,6 +239,11 @@ void ManagedSandbox::Retire(const std::string& why) {
   const MutexLock lock(mutex_);
   retired_ = secrets_->Blank(why);
   if (users_ == 0) EndLocked(Ending::kReplaced, *retired_);
+}
+
+void ManagedSandbox::Terminate() {
+  const MutexLock lock(mutex_);
+  if (runtime_ != nullptr) runtime_->Terminate();
 }
 
 void ManagedSandbox::End(Ending why, const std::string& message) {

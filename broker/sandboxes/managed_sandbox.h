@@ -40,6 +40,9 @@ struct SandboxRequest {
   std::string& replaced_because;
 };
 
+// From SIGTERM to SIGKILL.
+inline constexpr absl::Duration kDefaultGrace = absl::Seconds(2);
+
 // Why a sandbox ended. The audit log has these names.
 enum class Ending { kFinished, kStopped, kIdle, kReplaced, kRevoked, kShutdown, kCancelled, kLost };
 
@@ -58,8 +61,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   };
 
   // `first` has entered it. With `on_closed` it is kept: it outlasts its commands, and calls that
-  // once
-  // nothing is left of it. `setup` outlives this.
+  // once nothing is left of it. `setup` outlives this.
   ManagedSandbox(const GateSetup& setup, SandboxRequest& first,
                  std::function<void(const ManagedSandbox&)> on_closed);
   ~ManagedSandbox();
@@ -108,6 +110,8 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
 
   // It takes no more commands, and ends when those in it have.
   void Retire(const std::string& why);
+  // Sends SIGTERM to everything in it. It does not block.
+  void Terminate();
   // Kills everything in it. It does not block.
   void End(Ending why, const std::string& message = "");
   // For one that is kept.

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/inside.h"
+#include "base/ipc/frame.h"
 #include "base/ipc/socket.h"
 #include "broker/sandboxes/local/spec.h"
 #include "sandbox/host/worker_filter.h"
@@ -114,6 +115,12 @@ void PersistentRuntime::Prepare() {
   const WaitContext brief = WaitContext().Within(absl::Seconds(2));
   standby_ =
       sandbox::WorkerJob::Fork(control_.get(), /*last=*/false, cgroup_, brief).value_or(nullptr);
+}
+
+void PersistentRuntime::Terminate() {
+  sandbox::ForkRequest request;
+  request.set_terminate(true);
+  SendMessage(control_.get(), request, {}, MSG_DONTWAIT).IgnoreError();
 }
 
 void PersistentRuntime::Stop() { shutdown(control_.get(), SHUT_WR); }

@@ -34,6 +34,7 @@ class PersistentRuntime : public Runtime {
   bool HasProcesses() override;
   absl::Status Cover(const std::vector<policy::Mount>& covers) override;
   int ended_fd() const override { return control_.get(); }
+  void Terminate() override;
   // Asks init to kill everything and exit.
   void Stop() override;
 

@@ -2,6 +2,7 @@
 
 #include "broker/mediation/agent_gate.h"
 #include "broker/mediation/network/network_gate.h"
+#include "policy/model/routes.h"
 
 namespace spawnd::broker {
 
@@ -12,7 +13,7 @@ bool SandboxSockets::CarryText(const policy::SpawnPlan& plan) {
 }
 
 bool SandboxSockets::AreNeeded(const policy::SpawnPlan& plan) {
-  return CarryText(plan) || Network::IsNeeded(plan);
+  return CarryText(plan) || policy::HasNetworkGate(plan.access.profile);
 }
 
 absl::Status SandboxSockets::Listen(Runtime& runtime, GateContext& context, Network* network,

@@ -182,6 +182,14 @@ void Sandboxes::EndChildrenOf(const std::string& parent_id) {
 }
 
 void Sandboxes::Close() {
+  std::vector<std::shared_ptr<ManagedSandbox>> named = All();
+  std::erase_if(named, [](const auto& sandbox) { return !sandbox->named(); });
+  for (const auto& sandbox : named) sandbox->Terminate();
+  const absl::Time deadline = MonotonicNow() + kDefaultGrace;
+  for (const auto& sandbox : named) {
+    while (MonotonicNow() < deadline && sandbox->HasProcesses())
+      absl::SleepFor(absl::Milliseconds(20));
+  }
   EndEach(Ending::kShutdown, [](const ManagedSandbox&) { return true; });
 }
 

@@ -39,7 +39,8 @@ class Sandboxes {
   absl::Status Stop(const policy::Caller& caller, const std::string& profile,
                     const std::string& name);
   void EndChildrenOf(const std::string& parent_id);
-  // Ends them all. A spawn that is still starting may make another afterwards.
+  // Ends them all, with a grace for what commands left running. A spawn that is still starting may
+  // make another afterwards.
   void Close();
 
  private:

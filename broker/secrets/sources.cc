@@ -56,6 +56,24 @@ void DropFinalNewline(Secret& value) {
   }
 }
 
+absl::StatusOr<Secret> FetchSecret(const policy::SpawnPlan& plan, const std::string& name,
+                                   SecretCache& cache, const WaitContext& wait) {
+  const policy::Profile& profile = plan.access.profile;
+  const policy::SecretSource& secret = profile.secrets.at(name);
+  const auto fetch = [&] {
+    const std::string key = absl::StrCat("secrets.", name);
+    absl::StatusOr<Secret> value = secret.command.empty()
+                                       ? ReadSource(profile, plan.sources.secret_files.at(name),
+                                                    key, policy::kMaxVariableBytes, wait)
+                                       : RunSource(plan, secret, key, wait);
+    if (value.ok()) DropFinalNewline(*value);
+    return value;
+  };
+  if (!secret.cache) return fetch();
+  return cache.Get({plan.access.caller.uid, profile.name, plan.workspace.path(), name},
+                   *secret.cache, wait, fetch);
+}
+
 // Runs the commands side by side. The first to fail interrupts the others.
 absl::Status RunSources(const policy::SpawnPlan& plan, const policy::Strings& names,
                         SecretCache& cache, const WaitContext& wait, policy::Variables& values) {
@@ -87,24 +105,6 @@ absl::Status RunSources(const policy::SpawnPlan& plan, const policy::Strings& na
 }
 
 }  // namespace
-
-absl::StatusOr<Secret> FetchSecret(const policy::SpawnPlan& plan, const std::string& name,
-                                   SecretCache& cache, const WaitContext& wait) {
-  const policy::Profile& profile = plan.access.profile;
-  const policy::SecretSource& secret = profile.secrets.at(name);
-  const auto fetch = [&] {
-    const std::string key = absl::StrCat("secrets.", name);
-    absl::StatusOr<Secret> value = secret.command.empty()
-                                       ? ReadSource(profile, plan.sources.secret_files.at(name),
-                                                    key, policy::kMaxVariableBytes, wait)
-                                       : RunSource(plan, secret, key, wait);
-    if (value.ok()) DropFinalNewline(*value);
-    return value;
-  };
-  if (!secret.cache) return fetch();
-  return cache.Get({plan.access.caller.uid, profile.name, plan.workspace.path(), name},
-                   *secret.cache, wait, fetch);
-}
 
 absl::Status CheckRootOnly(const policy::SpawnPlan& plan) {
   policy::Strings inputs = plan.sources.inputs;

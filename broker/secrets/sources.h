@@ -10,10 +10,6 @@
 
 namespace spawnd::broker {
 
-// The value of one of a plan's secrets. Who can change its source is for ReadSources() to judge.
-absl::StatusOr<Secret> FetchSecret(const policy::SpawnPlan& plan, const std::string& name,
-                                   SecretCache& cache, const WaitContext& wait);
-
 // Refuses a plan with a source that someone besides root can change.
 absl::Status CheckRootOnly(const policy::SpawnPlan& plan);
 

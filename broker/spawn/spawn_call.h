@@ -63,6 +63,8 @@ class SpawnCall {
   Turnstile& launching;
   v1::SpawnRequest request;
   absl::Time arrived;  // By MonotonicNow(), as its helper says.
+  std::string
+      replaced_because;  // Here, so that it lasts when a reload makes the spawn start again.
   // Raised when the caller cancels or goes away.
   Event cancelled;
 };

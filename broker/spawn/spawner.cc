@@ -210,10 +210,11 @@ class Spawn {
     absl::Status entered = EnterSandbox();
     for (int plans = 1; !entered.ok() && plans < kMaxPlans && wait_.Check().ok(); ++plans) {
       // A file may have changed since the plan was made, or a sandbox with fixed covers lack one.
-      const absl::StatusOr<Planner::Decision> again = Plan(plan().access);
+      absl::StatusOr<Planner::Decision> again = Plan(plan().access);
       const bool moved = again.ok() && again->plan->mounts != plan().mounts;
       if (!moved && !(again.ok() && absl::IsUnimplemented(entered) && use_ != nullptr)) break;
       use_.reset();
+      again->plan = std::make_shared<policy::SpawnPlan>(policy::NoteRestless(plan(), *again->plan));
       RETURN_IF_ERROR(Adopt(*again));
       entered = EnterSandbox();
     }
@@ -259,7 +260,7 @@ class Spawn {
         .command = call_->request.command(),
         .check_holdings =
             [this](const auto& held) { return parts_.policies.CheckHoldsNoMore(held); },
-        .replaced_because = replaced_because_};
+        .replaced_because = call_->replaced_because};
     ASSIGN_OR_RETURN(use_, parts_.sandboxes.Acquire(request, limit_, wait_));
     const bool is_new = prepared == nullptr && (use_->created || plan().sandbox.empty());
     if (!plan().sandbox.empty()) record_->sandbox_id = use_->sandbox().id();
@@ -336,7 +337,7 @@ class Spawn {
       use.set_name(plan().sandbox);
       use.set_sandbox_id(record_->sandbox_id);
       use.set_created(use_->created);
-      use.set_replaced_because(ToUtf8(replaced_because_));
+      use.set_replaced_because(ToUtf8(call_->replaced_because));
     }
     return started;
   }
@@ -500,7 +501,7 @@ class Spawn {
   // Before the sandbox, so that it outlasts the worker.
   std::unique_ptr<GuardSession> guard_;
   SharedCovers covers_;
-  std::string replaced_because_;
+
   std::unique_ptr<SandboxUse> use_;
   std::optional<Supervisor> supervisor_;
   std::unique_ptr<Registry::Place> place_;

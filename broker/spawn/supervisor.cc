@@ -11,7 +11,6 @@
 namespace spawnd::broker {
 namespace {
 
-constexpr absl::Duration kDefaultGrace = absl::Seconds(2);
 constexpr absl::Duration kMaxGrace = absl::Minutes(5);
 // systemd gives a service 90 s to stop, and 45 s on some distributions.
 constexpr absl::Duration kMaxGraceAtStop = absl::Seconds(30);

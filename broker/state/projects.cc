@@ -315,6 +315,16 @@ absl::Status Projects::Enter(const policy::Policy& policy, const policy::SpawnPl
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::shared_ptr<const void>> Projects::EnterAgain(const policy::Policy& policy,
+                                                                 policy::SpawnPlan plan) {
+  // It is on record as a writer already.
+  for (policy::Mount& mount : plan.mounts) mount.writable = false;
+  const auto in_use = std::make_shared<InUse>(config_, plan.access.caller.uid);
+  Entry entry;
+  RETURN_IF_ERROR(AsRefusal(Enter(policy, plan, {}, *in_use, entry)));
+  return in_use;
+}
+
 absl::Status Projects::Settle(uid_t caller, Entry& entry, bool wrote) {
   auto [key, claims] = std::exchange(entry, {});
   if (const MutexLock lock(mutex_); wrote) admitted_.insert(std::move(key));

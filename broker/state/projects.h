@@ -26,6 +26,9 @@ class Projects {
   // lasts.
   absl::Status Enter(const policy::Policy& policy, const policy::SpawnPlan& plan,
                      const policy::Environment& environment, InUse& in_use, Entry& entry);
+  // The same for a running sandbox that is to gain credentials, while the result lasts.
+  absl::StatusOr<std::shared_ptr<const void>> EnterAgain(const policy::Policy& policy,
+                                                         policy::SpawnPlan plan);
   // If its command wrote nothing, removes the records that no other spawn has a claim on. A broker
   // that is killed first leaves them. Empties `entry`.
   absl::Status Settle(uid_t caller, Entry& entry, bool wrote);

@@ -54,6 +54,8 @@ void PrintNotice(absl::string_view message) {
   WriteFully(STDERR_FILENO, absl::StrCat("spawnd: ", Printable(message), ErrorLineEnd()));
 }
 
+void EndErrorLine() { WriteFully(STDERR_FILENO, ErrorLineEnd()); }
+
 int Report(absl::string_view text) {
   return WriteFully(STDOUT_FILENO, text) ? 0 : CouldNotRun(ErrnoError("cannot write the output"));
 }

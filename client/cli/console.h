@@ -20,6 +20,9 @@ void Complain(absl::string_view message);
 // The same for a notice of the broker's: "spawnd: MESSAGE", always on one line.
 void PrintNotice(absl::string_view message);
 
+// Starts a new line on standard error.
+void EndErrorLine();
+
 // For commands other than `run`. These print, and return the exit code.
 int Report(absl::string_view text);
 int CouldNotRun(const absl::Status& status);

@@ -42,6 +42,11 @@ while read -r order a b; do
     mark) marks="$marks $a";;
     forget) forget $a;;
     tree) tree $a $b;;
+    terminate)
+      for signal in TERM CONT; do
+        for id in $kept; do kill -s $signal -- -$id; done;
+        for mark in $marks; do marked $mark "$kept" && kill -s $signal $found; done;
+      done;;
     kill) for id in $b; do kill -s $a -- $id && break; done;;
     look*)
       how=no; [ "$b" = started ] && b=$started;

@@ -14,8 +14,9 @@ namespace spawnd::remote {
 //                           them.
 //   mark MARK, forget MARK  Kill what has this mark when the orders end, or no longer.
 //   tree SIGNAL MARK GROUP GROUP  Signal these groups, and each other process that has the mark.
-//   kill SIGNAL ID [ID]     Signal a process or -GROUP, or failing that the second.
-//   lookID any|busy GROUP...  Say "lookID yes" if these have a process, or one at work, else "no".
+//   terminate               Send SIGTERM and SIGCONT to all that would be killed when the orders
+//   end. kill SIGNAL ID [ID]     Signal a process or -GROUP, or failing that the second. lookID
+//   any|busy GROUP...  Say "lookID yes" if these have a process, or one at work, else "no".
 //                           mMARK in place of a group stands for the processes that have it.
 //   endID WITNESS GROUP...  Kill these. Say "endID signal" if the witness was alive, else "exit".
 std::string ControlCommand(const std::string& tag);

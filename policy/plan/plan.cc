@@ -208,6 +208,14 @@ Request WithoutCommand(Request request) {
   return request;
 }
 
+SpawnPlan NoteRestless(const SpawnPlan& earlier, SpawnPlan later) {
+  later.restless = earlier.restless;
+  for (const Mount& mount : earlier.mounts) {
+    if (!absl::c_linear_search(later.mounts, mount)) later.restless.push_back(mount.source);
+  }
+  return later;
+}
+
 absl::StatusOr<SpawnPlan> PlanAgain(SpawnPlan earlier, const Request& request,
                                     const BrokerConfig& broker) {
   RETURN_IF_ERROR(PlanCommand(request, broker, earlier));

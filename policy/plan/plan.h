@@ -50,8 +50,9 @@ struct SpawnPlan {
   TargetPlan target;
 
   WorkspacePlan workspace;
-  std::string cwd;                 // Inside the sandbox.
-  std::vector<Mount> mounts;       // In the order to be made.
+  std::string cwd;            // Inside the sandbox.
+  std::vector<Mount> mounts;  // In the order to be made.
+  Strings restless;           // Sources that the host has replaced while this spawn was starting.
   mode_t forbidden_mode_bits = 0;  // Of set-user-id and set-group-id, those that no file may get.
 
   std::map<std::string, std::string> base_env;
@@ -71,6 +72,9 @@ absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request,
 
 // `request` less the parts that need no look at the machine: argv, variables, labels and timeout.
 Request WithoutCommand(Request request);
+
+// `later`, which takes the place of `earlier` for one spawn, with its `restless` filled in.
+SpawnPlan NoteRestless(const SpawnPlan& earlier, SpawnPlan later);
 
 // What MakePlan would give, if all else that `earlier` was made from is the same, and its request
 // was too, WithoutCommand().

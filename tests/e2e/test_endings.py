@@ -190,6 +190,17 @@ def test_a_stopping_broker_lets_traps_run(broker, caller):
         assert (exited.cause, exited.exit_code) == (Exited.CAUSE_SHUTDOWN, 3)
 
 
+def test_a_stopping_broker_lets_the_traps_of_leftovers_run_and_then_kills(broker, caller, account):
+    polite = f"trap 'sleep 0.3; echo trapped; exit' TERM; {IDLE}"
+    deaf = f"trap '' TERM; exec sleep {unique(account)}"
+    spawn = caller.start(f'sh -c "{deaf}" >/dev/null 2>&1 & sh -c "{polite}" 2>&1 &', sandbox="box")
+    assert spawn.wait().exit_code == 0
+    await_sleepers(account, 1)
+    broker.stop()
+    assert "trapped" in spawn.output.rest()
+    await_sleepers(account, 0)
+
+
 def test_a_private_broker_lets_traps_run_when_its_caller_is_killed(account, cleanup):
     account.write_policy(PLAIN)
     process = account.start("spawnctl", "--policy", account.config / "policy.toml", "run", "-p",

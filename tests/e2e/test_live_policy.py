@@ -110,7 +110,7 @@ def test_a_system_broker_refreshes_only_from_what_is_roots(system, internet, wor
     assert worker.sh(PRIVATE).ok() == "welcome"
     os.chown(system.owner.config / "key", BEN.uid, BEN.gid)
     (system.owner.config / "key").write_text("bens-own")
-    wait_for(lambda: worker.sh(PRIVATE).ok() == "welcome" and broker.denials(), "the next look")
+    wait_for(lambda: "KEY has no value" in worker.sh(PRIVATE).out, "the next look")
     assert (broker.denials(), set(api.seen())) == (["SOURCE_UNAVAILABLE"], {f"Bearer {api.token}"})
 
 
@@ -410,15 +410,38 @@ def test_a_changed_file_gives_the_new_value_which_is_blanked_too(serve, account,
     assert "[secret]" in broker.audit("denied")[-1]["remote_host"]
 
 
-def test_a_source_that_fails_keeps_the_value_and_one_that_is_empty_withdraws_it(
-        serve, account, api, work):
-    broker = serve(work(key()))
+@pytest.mark.parametrize("source", ['file = "key"', 'command = ["cat", "key"], cache = "100ms"'])
+@pytest.mark.parametrize("how", ["deleted", "emptied"])
+def test_a_source_that_fails_or_is_empty_withdraws_it(serve, account, api, work, source, how):
+    broker = serve(work(key(source=source)))
     worker = broker.enter("work").account
-    (account.config / "key").unlink()
-    assert [worker.sh(PRIVATE).ok() for _ in range(2)] == ["welcome"] * 2
-    assert broker.denials() == ["SOURCE_UNAVAILABLE"]
-    account.write(account.config / "key", "")
+    assert worker.sh(PRIVATE).ok() == "welcome"
+    (account.config / "key").unlink() if how == "deleted" else account.write(
+        account.config / "key", "")
     wait_for(lambda: "KEY has no value" in worker.sh(PRIVATE).out, "the value's withdrawal")
+    assert broker.denials() == ["SOURCE_UNAVAILABLE"] * (how == "deleted")
+    if "file" in source:
+        api.token = account.write_token("key", "{}")
+        wait_for(lambda: worker.sh(PRIVATE).out == "welcome\n", "the new value")
+
+
+def test_a_credential_that_grows_must_suit_the_project(serve, account, internet, api, work):
+    other = internet.https("other.test")
+    other.token = api.token
+
+    def policy(*hosts):
+        return (work(key(*hosts) + "workspace.shared_with = []")
+                + web.profile("writer", "api.test", keys=key()))
+    broker = serve(policy("api.test"))
+    broker.run("writer", "true").ok()
+    worker = broker.enter("work").account
+    reload(broker, policy("api.test", "other.test"))
+    assert worker.sh(f"{CURL} https://other.test/private").ok() == "who?"
+    denial, = broker.audit("denied")
+    assert denial["reason"] == "WORKSPACE_SHARED" and "spawnctl share -p work" in denial["message"]
+    broker.ctl("share", "-p", "work").ok()
+    broker.ctl("reload").ok()
+    assert worker.sh(f"{CURL} https://other.test/private").ok() == "welcome"
 
 
 def counted(more=""):

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import socket
+import subprocess
 import threading
 
 import pytest
@@ -343,6 +344,25 @@ def test_no_spawn_is_refused_while_worktrees_and_granted_files_change(serve, acc
     with repeatedly(change, 0.05):
         for _ in range(40):
             assert broker.run("p", "cat", granted, flags=flags).ok() == "text"
+
+
+@pytest.mark.isolated
+@pytest.mark.parametrize("where", ["home", "memory"])
+def test_nor_is_a_container_refused(account, cleanup, where):
+    make_repository(account)
+    directory = account.mkdir(where)
+    if where == "memory":  # From which no hard link leads to the state directory.
+        subprocess.run(["mount", "-t", "tmpfs", "none", directory], check=True)
+        cleanup.callback(subprocess.run, ["umount", "--lazy", directory], check=True)
+    granted = account.write(directory / "granted", "text")
+    broker, _ = serve_on(account, "container", f'filesystem.read = ["{granted}"]\n')
+
+    def change():
+        account.write(granted, "text")
+        account.sh("git worktree remove ../one || git worktree add -q --detach ../one").ok()
+    with repeatedly(change, 0.05):
+        for _ in range(3):
+            assert broker.run("p", "cat", granted).ok() == "text"
 
 
 def test_planning_again_does_not_fetch_a_secret_again(serve, account):

@@ -12,7 +12,7 @@ import pytest
 
 from harness import processes, web
 from harness.tmux import Pane
-from harness.waiting import PATIENCE, wait_for
+from harness.waiting import PATIENCE, Reader, wait_for
 from test_backends import KINDS, Places
 
 DETACH = "\x1dd"
@@ -377,12 +377,28 @@ def test_denials_wait_for_a_full_screen_program_to_end(serve, command):
         terminal.expect(text)
         terminal.type("\r")
     assert "refused" not in terminal.expect("(?s).*waiting")[0]
-    wait_for(lambda: len(broker.denials()) > 25, "the denials")
+    wait_for(lambda: len(broker.denials()) == 27, "the denials")
     terminal.type("\r")
     screen, summary = terminal.rest().split("\33[?1049l")
     assert "spawn" not in screen and "while the command had the screen" in summary
-    assert summary.count("spawnctl: network: ") == 20 and "and 5 more denials" in summary
+    # The last may still be on their way when the screen is given back.
+    late, held = summary.split("while the command had the screen")
+    more = int(re.search(r"and (\d+) more denials", held)[1])
+    assert (held.count("spawnctl: network: "), late.count("spawnctl: network: ") + more) == (20, 5)
     assert terminal.process.wait() == 0
+
+
+@pytest.mark.parametrize("rest", ["two\n", ""], ids=["ended", "never-ended"])
+def test_a_denial_does_not_break_into_a_line(serve, rest):
+    broker = serve(web.profile("net"))
+    script = f"echo ready; printf 'one ' >&2; read go; {DENY.format('')}; head -n1 >&2; read go"
+    worker = broker.start("net", script, stderr=subprocess.PIPE, bufsize=0)
+    errors = Reader(worker.stderr.fileno())
+    errors.expect("one ")
+    worker.stdin.write(b"\n")
+    wait_for(broker.denials, "the denial")
+    worker.stdin.write(rest.encode())
+    assert errors.expect("(?s)(.*)spawnctl: network: ")[1] == (rest or "\n")
 
 
 def test_a_notice_waits_too_and_a_killed_program_gives_the_screen_back(broker, account):

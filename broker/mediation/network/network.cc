@@ -63,10 +63,6 @@ void DescribeRoutes(const policy::Profile& profile, proxy::Settings& settings) {
 
 }  // namespace
 
-bool Network::IsNeeded(const policy::SpawnPlan& plan) {
-  return policy::HasNetworkGate(plan.access.profile);
-}
-
 Network::Network(std::shared_ptr<const policy::SpawnPlan> plan)
     : plan_(std::move(plan)), news_fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
 

@@ -29,8 +29,6 @@ class Network {
     std::vector<Listener> listeners;
   };
 
-  static bool IsNeeded(const policy::SpawnPlan& plan);
-
   explicit Network(std::shared_ptr<const policy::SpawnPlan> plan);
 
   // Once, first. Returns the plan to build the sandbox from, which trusts its new authority.

@@ -9,7 +9,10 @@ namespace spawnd::broker {
 namespace {
 
 constexpr absl::Duration kCheckPause = absl::Milliseconds(250);
-// After a command has failed; and between its runs for a 401, once it has had three.
+// An editor that saves by renaming leaves no file for a moment.
+constexpr absl::Duration kSavePause = absl::Milliseconds(200);
+constexpr absl::Duration kFailurePause = absl::Seconds(5);
+// Between a command's runs for a 401, once it has had three.
 constexpr absl::Duration kCommandPause = absl::Seconds(30);
 
 }  // namespace
@@ -34,9 +37,13 @@ void Refresher::Refresh(const std::string& name, bool rejected, Dials& threads,
   }
   const auto value = std::make_shared<Secret>();
   threads.Add(
-      [name, old, value, fetching = fetching_, version = context_.version,
+      [name, old, value, is_file, fetching = fetching_, version = context_.version,
        rules = context_.rules](const Event& given_up) -> absl::StatusOr<UniqueFd> {
-        ASSIGN_OR_RETURN(*value, version->Fetch(*rules, name, *old, {{&given_up}}));
+        const WaitContext wait = {{&given_up}};
+        absl::StatusOr<Secret> fetched = version->Fetch(*rules, name, *old, wait);
+        if (!fetched.ok() && is_file && wait.Poll({}, kSavePause).ok())
+          fetched = version->Fetch(*rules, name, *old, wait);
+        ASSIGN_OR_RETURN(*value, std::move(fetched));
         return UniqueFd();
       },
       [this, name, source, value, &threads,
@@ -56,16 +63,16 @@ void Refresher::Take(const std::string& name, const policy::SecretSource& source
   if (has_value) context_.secrets->LearnRefreshed(*value);
   const absl::Status kept =
       value.ok() ? network_.Keep(name, source, *std::move(value)) : value.status();
+  if (!kept.ok()) network_.Keep(name, source, Secret()).IgnoreError();
   Pace& pace = paces_[name];
   const bool rests = !source.command.empty() && !(has_value && kept.ok());
-  pace.check = MonotonicNow() + (rests ? kCommandPause : kCheckPause);
+  pace.check = MonotonicNow() + (rests ? kFailurePause : kCheckPause);
   if (std::exchange(pace.failing, !kept.ok()) || kept.ok()) return;
   v1::Denied denied;
   denied.set_capability("network");
   denied.set_reason(std::string(reason::kSourceUnavailable.name));
-  denied.set_message(Printable(context_.secrets->Blank(
-      absl::StrCat("the value behind ", name,
-                   " was not refreshed, so the old one is still sent: ", kept.message()))));
+  denied.set_message(Printable(context_.secrets->Blank(absl::StrCat(
+      "the value behind ", name, " is withdrawn until its source works again: ", kept.message()))));
   context_.deny(denied, {});
 }
 

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_split.h"
 #include "base/daemon/programs.h"
 #include "base/files.h"
@@ -39,12 +40,15 @@ absl::Status MakeBelow(const std::string& top, const std::string& path, bool dir
 
 class Translator {
  public:
-  explicit Translator(const std::string& directory) : directory_(directory) {}
+  Translator(const std::string& directory, const policy::Strings& restless)
+      : directory_(directory), restless_(restless) {}
 
   absl::Status Add(const Mount& mount) {
     switch (mount.kind) {
       case Kind::kBind:
-        return mount.target == policy::kContainerInit ? Init(mount) : Bind(mount, mount.source);
+        if (mount.target == policy::kContainerInit) return Init(mount);
+        return absl::c_linear_search(restless_, mount.source) ? Restless(mount)
+                                                              : Bind(mount, mount.source);
       case Kind::kState:
         RETURN_IF_ERROR(MakeDirectories(Dirname(mount.source), 0700));
         RETURN_IF_ERROR(MakeBelow(Dirname(mount.source), Basename(mount.source), true, mount.mode));
@@ -115,6 +119,22 @@ class Translator {
     return Bind({.target = target}, source);
   }
 
+  // An engine mounts by name, and takes so long that the host would replace the file again. So it
+  // gets a name of its own. On another file system it is copied, unless that could lose writes.
+  absl::Status Restless(const Mount& mount) {
+    ASSIGN_OR_RETURN(const policy::Resolved found, Find(mount.source, mount.id));
+    if (!found.is_file()) return Bind(mount, mount.source);
+    ASSIGN_OR_RETURN(const UniqueFd file, OpenRegularFile(mount.source));
+    const std::string name = JoinPath(directory_, absl::StrCat(made_++));
+    if (linkat(AT_FDCWD, FdPath(file.get()).c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) ==
+        0)
+      return Bind(mount, name);
+    if (mount.writable) return Bind(mount, mount.source);
+    ASSIGN_OR_RETURN(const std::string content, ReadAll(file.get(), kMaxCopyBytes));
+    RETURN_IF_ERROR(Find(mount.source, mount.id).status());
+    return BindNew(mount.target, false, content, (found.mode & 0777) | S_IWUSR);
+  }
+
   absl::Status Init(const Mount& mount) {
     ASSIGN_OR_RETURN(const std::string program, ProgramPath("spawnd-init"));
     ASSIGN_OR_RETURN(const std::string copy, CopyIfReplaced(program));
@@ -154,6 +174,7 @@ class Translator {
   }
 
   const std::string& directory_;
+  const policy::Strings& restless_;
   std::map<std::string, Step> steps_;  // Of two on one target, the later stays.
   std::map<std::string, const Mount*> states_;
   int made_ = 0;
@@ -163,7 +184,7 @@ class Translator {
 
 absl::Status AddContainerSteps(const policy::SpawnPlan& plan, const std::string& directory,
                                sandbox::SandboxSpec& spec) {
-  Translator translator(directory);
+  Translator translator(directory, plan.restless);
   for (const Mount& mount : plan.mounts) {
     if (const absl::Status status = translator.Add(mount); !status.ok()) {
       return Refuse(reason::kSandboxFailed, "cannot set up ", Printable(mount.target),

@@ -75,6 +75,11 @@ class SshRuntime final : public Runtime {
 
   int ended_fd() const override { return stopped_.fd(); }
 
+  void Terminate() override {
+    const MutexLock lock(mutex_);
+    for (const auto& connection : connections_) connection->Order("terminate").IgnoreError();
+  }
+
   void Stop() override {
     const MutexLock lock(mutex_);
     stopped_.Raise();

@@ -215,7 +215,7 @@ class Visit {
 
   bool Show(const Chunk& chunk) {
     if (!chunk.is_error) screen_.Observe(chunk.bytes);
-    if (WriteFully(chunk.is_error ? STDERR_FILENO : STDOUT_FILENO, chunk.bytes)) return true;
+    if (screen_.Write(chunk.is_error ? STDERR_FILENO : STDOUT_FILENO, chunk.bytes)) return true;
     if (errno == EPIPE || errno == EIO) {
       lost_output_ = errno == EPIPE ? SIGPIPE : SIGHUP;
     } else {

@@ -15,14 +15,16 @@ namespace {
 // A file or pipe gets the exact bytes.
 class LogOutput {
  public:
-  explicit LogOutput(int fd) : fd_(fd), is_terminal_(isatty(fd) == 1) {}
+  LogOutput(SharedScreen& screen, int fd)
+      : screen_(screen), fd_(fd), is_terminal_(isatty(fd) == 1) {}
 
   absl::Status Write(const std::string& bytes) {
-    if (WriteFully(fd_, is_terminal_ ? text_.Filter(bytes) : bytes)) return absl::OkStatus();
+    if (screen_.Write(fd_, is_terminal_ ? text_.Filter(bytes) : bytes)) return absl::OkStatus();
     return ErrnoError("cannot write the output");
   }
 
  private:
+  SharedScreen& screen_;
   const int fd_;
   const bool is_terminal_;
   PlainText text_;
@@ -33,9 +35,9 @@ absl::Status PrintLogs(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const Client client, ConnectToRunning(arguments.global));
   const Mode mode = arguments.spawn.follow ? Mode::kFollow : Mode::kLogs;
   ASSIGN_OR_RETURN(Attachment attachment, client.Attach(arguments.operand, {.mode = mode}));
-  LogOutput out(STDOUT_FILENO);
-  LogOutput err(STDERR_FILENO);
   SharedScreen screen;
+  LogOutput out(screen, STDOUT_FILENO);
+  LogOutput err(screen, STDERR_FILENO);
   while (true) {
     ASSIGN_OR_RETURN(const std::optional<Attachment::Event> event, attachment.Next());
     if (!event) return absl::OkStatus();

@@ -97,7 +97,7 @@ bool Relay::CopyOutput(int from, int to, const std::function<void(absl::string_v
     if (got <= 0) return true;
     if (left) *left -= std::min<size_t>(*left, got);
     if (observe) observe(absl::string_view(buffer, got));
-    if (!WriteFully(to, absl::string_view(buffer, got))) break;
+    if (!screen_.Write(to, absl::string_view(buffer, got))) break;
   }
   const bool reader_left = errno == EPIPE || errno == ECONNRESET;
   const absl::Status error = ErrnoError("cannot write the worker's output");

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/string_view.h"
 #include "client/cli/run/lent_input.h"
+#include "client/cli/run/shared_screen.h"
 #include "spawnd/client.h"
 
 namespace spawnd::cli {
@@ -29,6 +30,8 @@ class Relay {
     std::function<void()> close;
   };
 
+  explicit Relay(SharedScreen& screen) : screen_(screen) {}
+
   // Takes the worker's descriptors, except terminal_fd().
   absl::Status Start(const Command& command, Worker& worker, TerminalHooks hooks);
 
@@ -46,6 +49,7 @@ class Relay {
                   const std::function<void(absl::string_view)>& observe = nullptr);
   size_t UnreadAtTerminal() const;
 
+  SharedScreen& screen_;
   // Event descriptors, which stay readable once set.
   UniqueFd ended_;
   UniqueFd hung_up_;

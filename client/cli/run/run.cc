@@ -166,7 +166,7 @@ class Invocation {
   std::unique_ptr<Worker> worker_;
   SignalForwarder signals_;
   SharedScreen screen_;
-  Relay relay_;
+  Relay relay_{screen_};
 };
 
 }  // namespace

@@ -13,8 +13,23 @@ namespace {
 constexpr size_t kMostRemembered = 1024;
 // Of denials, and of notices, so that a flood of one kind hides none of the other.
 constexpr int kMostHeld = 20;
+// A prompt or a progress bar may never end its line.
+constexpr std::chrono::seconds kLinePatience(2);
+
+bool AreOneFile(int one, int other) {
+  struct stat a, b;
+  return fstat(one, &a) == 0 && fstat(other, &b) == 0 && a.st_dev == b.st_dev &&
+         a.st_ino == b.st_ino;
+}
 
 }  // namespace
+
+SharedScreen::SharedScreen() : output_is_error_(AreOneFile(STDOUT_FILENO, STDERR_FILENO)) {}
+
+SharedScreen::~SharedScreen() {
+  Finish(false);
+  if (timer_.joinable()) timer_.join();
+}
 
 void SharedScreen::FollowTerminal(std::function<bool()> is_raw, bool through_pipe) {
   const std::lock_guard lock(mutex_);
@@ -31,25 +46,68 @@ void SharedScreen::Observe(absl::string_view output) {
   if (follows_) state_.Feed(output);
 }
 
+bool SharedScreen::Write(int fd, absl::string_view output) {
+  const bool shared = fd == STDERR_FILENO || (fd == STDOUT_FILENO && output_is_error_);
+  if (!shared || output.empty()) return WriteFully(fd, output);
+  const std::lock_guard lock(mutex_);
+  if (const size_t end = waiting_.empty() ? output.npos : output.find('\n'); end != output.npos) {
+    if (!WriteFully(fd, output.substr(0, end + 1))) return false;
+    output.remove_prefix(end + 1);
+    in_line_ = false;
+    PrintWaiting();
+  }
+  in_line_ = !output.empty() && output.back() != '\n';
+  return WriteFully(fd, output);
+}
+
 void SharedScreen::Tell(const Denied& denied) {
-  const std::string text = absl::StrCat(denied.capability, ": ", denied.message);
+  std::string text = absl::StrCat(denied.capability, ": ", denied.message);
   const std::lock_guard lock(mutex_);
   if (told_.contains(text) || Hold(text, false)) return;
   if (told_.size() == kMostRemembered) told_.clear();
   told_.insert(text);
-  Complain(text);
+  Say(std::move(text), false);
 }
 
 void SharedScreen::Tell(const Notice& notice) {
   const std::lock_guard lock(mutex_);
-  if (!Hold(notice.message, true)) PrintNotice(notice.message);
+  if (!Hold(notice.message, true)) Say(notice.message, true);
 }
 
 void SharedScreen::Tell(const Dropped& dropped) {
-  const std::string text = absl::StrCat(
+  std::string text = absl::StrCat(
       dropped.bytes, " bytes of output were dropped here. The broker keeps only the last 4 MiB.");
   const std::lock_guard lock(mutex_);
-  if (!Hold(text, false)) Complain(text);
+  if (Hold(text, false)) return;
+  // It marks a place, so it cannot wait.
+  waiting_.push_back({std::move(text), false, 1});
+  PrintWaiting();
+}
+
+void SharedScreen::Say(std::string text, bool is_notice) {
+  waiting_.push_back({std::move(text), is_notice, 1});
+  if (!in_line_ || finished_ || waiting_.size() > kMostRemembered) return PrintWaiting();
+  if (!timer_.joinable()) timer_ = std::thread(&SharedScreen::LimitWaiting, this);
+  changed_.notify_one();
+}
+
+void SharedScreen::PrintWaiting() {
+  for (const Held& message : std::exchange(waiting_, {})) {
+    if (Hold(message.text, message.is_notice)) continue;
+    if (std::exchange(in_line_, false)) EndErrorLine();
+    (message.is_notice ? PrintNotice : Complain)(message.text);
+  }
+  changed_.notify_one();
+}
+
+void SharedScreen::LimitWaiting() {
+  for (std::unique_lock lock(mutex_); !finished_;) {
+    if (waiting_.empty()) {
+      changed_.wait(lock);
+    } else if (!changed_.wait_for(lock, kLinePatience, [this] { return waiting_.empty(); })) {
+      PrintWaiting();
+    }
+  }
 }
 
 void SharedScreen::TellAny(const Attachment::Event& event) {
@@ -74,6 +132,8 @@ bool SharedScreen::Hold(const std::string& text, bool is_notice) {
 
 void SharedScreen::Finish(bool restore) {
   const std::lock_guard lock(mutex_);
+  finished_ = true;
+  PrintWaiting();
   if (follows_ && (restore || !held_.empty())) {
     // Behind what is still in the pipe, and also past a reader that has left or will pass on no
     // more.
@@ -95,6 +155,7 @@ void SharedScreen::Finish(bool restore) {
                           " more notices. See spawnctl guard list, and spawnctl audit tail."));
   }
   held_.clear();
+  more_denials_ = more_notices_ = 0;
   follows_ = holds_ = false;
 }
 

@@ -105,6 +105,10 @@ class PersistentInit {
     std::vector<UniqueFd> sockets;
     ASSIGN_OR_RETURN(const ForkRequest request,
                      ReceiveMessage<ForkRequest>(control_, kMaxControlBytes, &sockets));
+    if (request.terminate()) {
+      for (const int signal : {SIGTERM, SIGCONT}) kill(-1, signal);
+      return absl::OkStatus();
+    }
     if (sockets.size() != 2) return absl::InternalError("a command came without its sockets");
     absl::StatusOr<RunningCommand> run = RunningCommand::Make(request.last());
     const pid_t pid = run.ok() ? run->Fork() : -1;

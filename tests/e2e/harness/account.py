@@ -43,10 +43,8 @@ class Result:
     def failed(self, code, *words):
         """Asserts the exit code, or any failure for None, and what the error mentions."""
         assert self.code == code if code else self.code != 0, self
-        # A denial can come between two of a worker's writes, and curl writes a byte at a time.
-        workers = re.sub(r"spawnctl: (network|ssh[-_]agent): .*\n", "", self.err)
         for word in words:
-            assert str(word) in self.err or str(word) in workers, self
+            assert str(word) in self.err, self
         assert not canaries_in(self.err), self
         return self
 

@@ -18,7 +18,8 @@ import signal
 import subprocess
 import tarfile
 
-from harness.waiting import PATIENCE
+from harness.processes import command_line
+from harness.waiting import PATIENCE, wait_for
 
 IMAGE = "localhost/spawnd-test:latest"
 IMAGE_VARIABLE = "FROM_THE_IMAGE"
@@ -157,8 +158,15 @@ class Engine:
             _allow_rootless()
         account.run(*command, env=self.env, timeout=2 * PATIENCE).ok()
 
+    def _still_working(self):
+        """Whether a conmon or the podman that it runs at a container's end is left."""
+        store = str(self.home / "storage")
+        return any(store in command_line(pid) for pid in os.listdir("/proc") if pid.isdigit())
+
     def _finish(self):
         self("rm", "--all", "--force", "--time=0")
+        # A late one would put this test's runtime directory in the next test's database.
+        wait_for(lambda: not self._still_working(), "podman's clean-up")
         # A rootless podman keeps its user namespace in a process.
         pause = self.home / "libpod/pause.pid"
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
