@@ -171,7 +171,9 @@ def test_git_over_ssh_needs_no_set_up(serve, account, internet):
         "work", allow=[f"{web.ADDRESSES['git.test']}:22"],
         keys=f'ssh_agent = {{ mode = "filter", keys = ["{key}.pub"], hosts = ["{login}"] }}'),
         env=ssh.Agent(account, key).env)
-    assert broker.sh("work", f"""git clone -q {login}:{origin} copy; cd copy; git log --format=%s
+    # Outside the workspace, where the guard would set that setting aside.
+    assert broker.sh("work", f"""cd /tmp; git clone -q {login}:{origin} copy; cd copy
+        git log --format=%s
         git config core.sshCommand || echo unset
         git config core.sshCommand 'touch own; ssh'; git fetch; ls""").ok().split() == [
             "first", "unset", "own"]

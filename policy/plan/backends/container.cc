@@ -65,7 +65,8 @@ absl::Status CheckEngineCanMake(const Mount& mount, const std::vector<Mount>& bi
         "an engine cannot mount over a symbolic link. Put a real file or directory in "
         "the link's place.");
   }
-  if (point.exists()) return absl::OkStatus();
+  // A cover is planned only for what exists. If that has gone since, the spawn is planned again.
+  if (point.exists() || mount.kind >= Kind::kPin) return absl::OkStatus();
   return refuse("the engine would create it in the host's directory. Create it there first.");
 }
 
