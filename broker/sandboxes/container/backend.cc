@@ -1,5 +1,6 @@
 #include "broker/sandboxes/backend.h"
 
+#include <atomic>
 #include <future>
 #include <list>
 
@@ -92,6 +93,29 @@ class ContainerBackend : public Backend {
   absl::StatusOr<std::unique_ptr<Runtime>> Open(const std::string& id,
                                                 const policy::SpawnPlan& plan,
                                                 const WaitContext& wait) override {
+    // An engine would make a covered path that has just gone, among the user's files and as another
+    // user. So the covers come afterwards, if the container can be joined.
+    policy::SpawnPlan bare = plan;
+    std::vector<policy::Mount> covers;
+    for (; !bare.mounts.empty() && bare.mounts.back().kind >= policy::Mount::Kind::kPin;
+         bare.mounts.pop_back())
+      covers.insert(covers.begin(), bare.mounts.back());
+    const bool may_join = geteuid() == 0 || Basename(plan.target.program) == "podman";
+    if (covers.empty() || !may_join || !joinable_) return Start(id, plan, wait);
+    ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, Start(id, bare, wait));
+    const absl::Status placed = runtime->Cover(covers);
+    if (absl::IsUnimplemented(placed)) {
+      joinable_ = false;
+      return Start(id + "0", plan, wait);
+    }
+    RETURN_IF_ERROR(sandbox::AsRefusal(placed));
+    return runtime;
+  }
+
+ private:
+  absl::StatusOr<std::unique_ptr<Runtime>> Start(const std::string& id,
+                                                 const policy::SpawnPlan& plan,
+                                                 const WaitContext& wait) {
     ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, WorkerSettings(plan, /*persistent=*/true));
     const sandbox::ContainerLimits limits = LimitsOf(plan.access.profile.limits);
     auto created = Container::Create(JoinPath(directory_, id), plan.target);
@@ -117,10 +141,10 @@ class ContainerBackend : public Backend {
     return runtime;
   }
 
- private:
   const std::string directory_;
   const std::shared_ptr<LocalBackend> local_;  // Its launcher mounts in containers too.
   const std::shared_ptr<Remover> remover_ = std::make_shared<Remover>();
+  std::atomic<bool> joinable_ = true;
 };
 
 }  // namespace
