@@ -10,6 +10,7 @@ include(cmake/Targets.cmake)
 
 add_subdirectory(base)
 add_subdirectory(proto)
+add_subdirectory(policy/requests)
 add_subdirectory(policy/model)
 add_subdirectory(policy/plan)
 add_subdirectory(policy/review)

@@ -16,7 +16,8 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "base": (),
     "proto": (),
     "policy/model": (),
-    "policy/model/parse": ("policy/model",),
+    "policy/requests": (),
+    "policy/model/parse": ("policy/model", "policy/requests"),
     "policy/plan": ("policy/model",),
     "policy/review": ("policy/plan", "policy/model/parse"),
     "audit/writer": ("policy/plan", "proto"),
@@ -30,7 +31,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "helpers/agent": (),
     "helpers/git": (),
     "helpers/policy": ("policy/model/parse",),
-    "helpers/proxy": (),
+    "helpers/proxy": ("policy/requests",),
     "helpers/rpc": ("proto",),
     "helpers/ssh": (),
     "broker/secrets": ("policy/plan", "proto"),
@@ -48,9 +49,9 @@ MAY_USE: dict[str, tuple[str, ...]] = {
 }
 # These may also include a helper's generated messages, and nothing else of it.
 TALK_TO_HELPERS = {"broker/mediation", "broker/sandboxes", "broker/accept"}
-NEVER_IN_THE_BROKER = {"policy/model/parse", "policy/review", "audit/reader"}
+NEVER_IN_THE_BROKER = {"policy/requests", "policy/model/parse", "policy/review", "audit/reader"}
 PRIVILEGED_PROGRAMS = ("bin/spawnd", "bin/spawnd-launcher")
-MOST_PRIVILEGED_LINES = 23_500
+MOST_PRIVILEGED_LINES = 24_400
 MOST_FILES_IN_A_FOLDER = 20
 
 SOURCES = frozenset(tree.tracked("*.cc", "*.h", "*.proto"))

@@ -12,6 +12,9 @@ inline constexpr char kProgramDirectory[] = "/run/spawnd/bin";
 inline constexpr char kAgentSocket[] = "/run/spawnd/agent.sock";
 // The profile's private copies of git's settings and hooks.
 inline constexpr char kGitView[] = "/run/spawnd/git";
+// The files of secrets that have `as_file`. As an entry of SandboxSpec.listen, it gets the broker a
+// descriptor through which it can write there.
+inline constexpr char kSecretFiles[] = "/run/spawnd/secrets";
 
 // The authorities that the proxy and the worker trust, in PEM, if the profile has placeholders or
 // authorities of its own. With placeholders, the broker adds the sandbox's to the worker's copy.

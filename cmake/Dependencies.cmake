@@ -8,7 +8,8 @@ find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 set(grpc_archives grpc++_unsecure grpc_unsecure gpr upb address_sorting re2 cares)
 set(archive_missing OFF)
-foreach(name IN LISTS grpc_archives ITEMS absl_base nettle nghttp2 protobuf seccomp yaml-cpp z)
+foreach(name IN LISTS grpc_archives ITEMS absl_base brotlidec nettle nghttp2 protobuf seccomp
+                                       yaml-cpp z zstd)
   find_library(ARCHIVE_${name} lib${name}.a)
   if(NOT ARCHIVE_${name})
     set(archive_missing ON)
@@ -58,6 +59,8 @@ file(GLOB absl_files ${absl_pattern})
 list(FILTER absl_files EXCLUDE REGEX "libabsl_(flags|log_flags|.*test|.*mock|.*matchers)[^/]*$")
 
 spawnd_dependency(absl absl/status/status.h FILES ${absl_files})
+spawnd_dependency(decoders brotli/decode.h LIBRARIES brotlidec brotlicommon z zstd)
+spawnd_dependency(re2 re2/re2.h LIBRARIES re2 NEEDS deps::absl)
 spawnd_dependency(nettle nettle/sha2.h LIBRARIES nettle)
 spawnd_dependency(nghttp2 nghttp2/nghttp2.h LIBRARIES nghttp2)
 spawnd_dependency(seccomp seccomp.h LIBRARIES seccomp)

@@ -10,7 +10,7 @@ packages=(
   libabsl-dev libc-ares-dev libgrpc++-dev libgrpc-dev libprotobuf-dev libre2-dev zlib1g-dev
   protobuf-compiler protobuf-compiler-grpc
   libcli11-dev libseccomp-dev libssl-dev libsystemd-dev libtomlplusplus-dev
-  libnghttp2-dev libyaml-cpp-dev nettle-dev nlohmann-json3-dev
+  libbrotli-dev libnghttp2-dev libyaml-cpp-dev libzstd-dev nettle-dev nlohmann-json3-dev
 )
 for option in "$@"; do
   case $option in
@@ -24,6 +24,7 @@ for option in "$@"; do
         bsdutils cargo default-jdk-headless gdb hostname less netbase procps python3-venv ripgrep
         rsync rustc tmux tzdata valgrind vim
         ca-certificates curl openssl python3-websockets
+        awscli gh git-lfs python3-botocore python3-brotli python3-zstandard
       )
       # Other builds of nodejs bring their own npm, and conflict with Debian's.
       [[ -x /usr/bin/npm ]] || packages+=(npm)

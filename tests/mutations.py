@@ -224,8 +224,8 @@ MUTATIONS = (
     Mutation(
         "tls-name", "The sandbox", "the name in a tunnel's TLS hello must be allowed",
         "helpers/proxy/client_handler.cc",
-        "if (allowed) co_return;",
-        "if (allowed || true) co_return;",
+        "if (allowed && revoked.empty()) co_return;",
+        "if (revoked.empty()) co_return;",
         "test_tunnel_names.py::test_a_real_client_that_names_another_host_is_refused[user]",
         "Result(code=0, out='hello", program="spawnd-proxy"),
     Mutation(
@@ -407,8 +407,8 @@ MUTATIONS = (
         "assert ('hello', 'refused') == ('refused', 'hello')"),
     Mutation(
         "live-close", "Live policy", "an open connection to a removed host is closed",
-        "helpers/proxy/main.cc",
-        "if (why.empty() || connection.outside.aborted())", "if (!connection.outside.aborted())",
+        "helpers/proxy/main.cc", "if (why.empty() || connection.outside.aborted() ||",
+        "if (!connection.outside.aborted() ||",
         "test_live_policy.py::test_a_tunnel_that_is_not_decrypted_closes_too",
         "assert 'hello' == 'closed'", program="spawnd-proxy"),
     Mutation(
@@ -429,6 +429,40 @@ MUTATIONS = (
         "for (const gid_t group : listed) left.erase(group);", "left.clear();",
         "test_live_policy.py::test_a_caller_that_leaves_a_group_is_stopped_and_refused",
         "assert 0 == 1"),
+    Mutation(
+        "request-rules", "Scoped use", "a request outside the rules is not sent",
+        "helpers/proxy/credentials/rules.cc",
+        "if (verdict.kind == Verdict::kRefused) throw Outside(credential, verdict);", "",
+        "test_scoped_use.py::test_a_request_outside_the_rules_is_never_sent",
+        "assert [200, 200", program="spawnd-proxy"),
+    Mutation(
+        "push-rules", "Scoped use", "a push is held to its refs",
+        "helpers/proxy/credentials/rules.cc", "if (reasons.empty()) co_return;",
+        "if (!refs.empty() || reasons.empty()) co_return;",
+        "test_git_rules.py::test_a_push_reaches_only_the_refs_that_are_allowed[.git-2]",
+        "Result(code=0", program="spawnd-proxy"),
+    Mutation(
+        "exclusive", "Scoped use", "an exclusive host takes no other credential",
+        "helpers/proxy/credentials/secret_request.cc",
+        "if (exclusive && issuer_ == nullptr) swaps_.CheckNoOtherCredential(head_);", "",
+        "test_scoped_use.py::test_an_exclusive_host_takes_no_other_credential[exclusive]",
+        "assert [200, 200", program="spawnd-proxy"),
+    Mutation(
+        "escaped-echo", "Scoped use", "an escaped or partial echo is overwritten",
+        "helpers/proxy/text/scrubber.cc", "if (needles_->anchors_.empty()) return masked;",
+        "if (!paused) return masked;", "test_echoes.py::test_an_echo_that_is_escaped_or_cut",
+        " < 8", program="spawnd-proxy"),
+    Mutation(
+        "first-use", "Scoped use", "a first use is recorded before it is sent",
+        "helpers/proxy/credentials/traffic.cc", "if (!failure.empty())", "if (failure == key)",
+        "test_use_records.py::test_no_secret_is_sent_without_a_record",
+        "in 'done'", program="spawnd-proxy"),
+    Mutation(
+        "login-replaced", "Scoped use", "no worker replaces a stored login",
+        "helpers/proxy/credentials/token_exchange.cc",
+        "if (!stored_->file.blank() && !(login && generation)) {", "if (false) {",
+        "test_logins.py::test_no_worker_replaces_a_stored_login",
+        "spawnctl logout", program="spawnd-proxy"),
 )
 
 

@@ -7,6 +7,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "audit/writer/chain.h"
 #include "audit/writer/store.h"
 #include "base/daemon/proto_time.h"
 #include "base/digest/digest.h"
@@ -192,6 +193,31 @@ absl::Status AuditLog::Signature(const SpawnRecord& spawn, const Details& detail
   Json record = Begin("signature", spawn);
   for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
   return store_->Write(DumpAscii(record), spawn.policy.get(), CallerOf(spawn));
+}
+
+absl::Status AuditLog::Carried(const SpawnRecord& spawn, const Traffic& traffic) {
+  Json record = Begin(traffic.name.empty() ? "connect" : "use", spawn);
+  record.update({{"remote_host", traffic.host},
+                 {"remote_port", traffic.port},
+                 {"count", traffic.count},
+                 {"since", TimeText(traffic.since)}});
+  if (traffic.name.empty()) {
+    record.update({{"bytes_sent", traffic.bytes_sent}, {"bytes_received", traffic.bytes_received}});
+  } else {
+    record.update({{"secret", traffic.id},
+                   {"name", traffic.name},
+                   {"source", traffic.source},
+                   {"method", traffic.method},
+                   {"path", traffic.path}});
+  }
+  if (traffic.status != 0) record["status"] = traffic.status;
+  if (!traffic.refs.empty()) record["refs"] = traffic.refs;
+  if (traffic.first) {
+    record["first"] = true;
+    return store_->Write(DumpAscii(record), spawn.policy.get(), CallerOf(spawn));
+  }
+  store_->Note(DumpAscii(record), spawn.policy.get(), CallerOf(spawn));
+  return absl::OkStatus();
 }
 
 absl::Status AuditLog::Change(const char* event, const PolicyVersion* policy,

@@ -20,6 +20,20 @@ namespace spawnd::audit {
 
 class AuditStore;
 
+// What a sandbox's proxy has carried: `count` requests with a secret or, with no `name`,
+// connections.
+struct Traffic {
+  std::string name, id, source;
+  std::string host;
+  uint32_t port = 0;
+  std::string method, path;
+  uint32_t status = 0;
+  policy::Strings refs;
+  uint64_t count = 0, bytes_sent = 0, bytes_received = 0;
+  absl::Time since;
+  bool first = false;  // The secret's first request to that host, which is still to be sent.
+};
+
 // Proof that a spawn's record is in the log. No worker starts without one.
 class Recorded {
   friend class AuditLog;
@@ -56,6 +70,9 @@ class AuditLog {
 
   // Before the ssh-agent is asked to sign. If this fails, it must not be.
   absl::Status Signature(const SpawnRecord& spawn, const Details& details);
+
+  // If this fails for a first request, that must not be sent.
+  absl::Status Carried(const SpawnRecord& spawn, const Traffic& traffic);
 
   // Before a change to what is kept for a caller, such as "share". If this fails, it must not be
   // made.

@@ -5,7 +5,9 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <csignal>
+#include <cstring>
 
 #include "absl/cleanup/cleanup.h"
 #include "base/files.h"
@@ -66,11 +68,19 @@ absl::StatusOr<Process> Process::Start(const ProcessOptions& options) {
     argv.push_back(const_cast<char*>(argument.c_str()));
   }
   argv.push_back(nullptr);
-  char* empty[] = {nullptr};
+  std::vector<char*> environment;
+  for (char** next = environ; options.inherit_environment && *next != nullptr; ++next) {
+    const std::string_view name(*next, strcspn(*next, "=") + 1);
+    const auto replaces = [name](const std::string& one) { return one.starts_with(name); };
+    if (std::ranges::none_of(options.variables, replaces)) environment.push_back(*next);
+  }
+  for (const std::string& one : options.variables)
+    environment.push_back(const_cast<char*>(one.c_str()));
+  environment.push_back(nullptr);
   Process process;
   if (error == 0) {
     error = posix_spawn(&process.pid_, path.c_str(), &actions, &attributes, argv.data(),
-                        options.inherit_environment ? environ : empty);
+                        environment.data());
   }
   if (error != 0) return absl::ErrnoToStatus(error, "cannot start " + options.argv[0]);
   return process;

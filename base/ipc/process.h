@@ -17,6 +17,7 @@ struct ProcessOptions {
   bool inherit_environment = false;
   std::string directory;  // Empty: this process's.
   int program = -1;  // If not -1, the file that runs in place of the one at the program's path.
+  std::vector<std::string> variables;  // NAME=VALUE. These replace inherited ones.
 };
 
 // A helper program in a session of its own, with default signals. It is started by posix_spawn, so

@@ -248,6 +248,9 @@ absl::Status RpcLink::Begin(rpc::ToBroker& frame, const Peer& peer) {
     case rpc::ToBroker::kHomes:
       Answer(call, queries_.Homes(caller, frame.homes()));
       break;
+    case rpc::ToBroker::kLogins:
+      Answer(call, queries_.Logins(caller, frame.logins()));
+      break;
     case rpc::ToBroker::kGuard:
       Answer(call, queries_.Guard(caller, frame.guard()));
       break;

@@ -15,11 +15,12 @@ namespace spawnd::broker {
 namespace {
 
 // Credentials that a running sandbox gains meet the test that a new spawn's do. If they fail it,
-// this takes each one that has grown out of `live`.
+// this withholds each one in `live` that has grown.
 void AdmitGains(const policy::Policy& policy, policy::Profile& live, GateContext& context) {
   const policy::SpawnPlan& latest = *context.record.plan;
   const policy::Strings had = policy::CredentialsOf(latest.access.profile);
-  const auto grown = [&](const policy::Profile& part) {
+  const auto grown = [&](policy::Profile part) {
+    part.name = live.name;
     return !policy::IncludesAll(had, policy::CredentialsOf(part));
   };
   if (!grown({.secrets = live.secrets, .ssh_agent = live.ssh_agent})) return;
@@ -27,7 +28,14 @@ void AdmitGains(const policy::Policy& policy, policy::Profile& live, GateContext
   plan.access.profile = live;
   const auto admitted = context.setup.admit(policy, std::move(plan));
   if (admitted.ok()) return static_cast<void>(context.admission = *admitted);
-  std::erase_if(live.secrets, [&](const auto& named) { return grown({.secrets = {named}}); });
+  for (auto& [name, secret] : live.secrets) {
+    if (!grown({.secrets = {{name, secret}}})) continue;
+    // It serves no request, but stays, so that its hosts are still watched.
+    secret.exclusive = secret.IsExclusive();
+    secret.requests.emplace();
+    secret.fetch.reset();
+    secret.push.reset();
+  }
   if (grown({.ssh_agent = live.ssh_agent})) live.ssh_agent = {};
   v1::Denied denied;
   denied.set_capability("workspace");

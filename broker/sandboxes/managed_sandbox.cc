@@ -4,6 +4,7 @@
 #include "base/daemon/thread.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "broker/secrets/secret_files.h"
 #include "policy/model/backends.h"
 #include "policy/model/routes.h"
 
@@ -144,12 +145,17 @@ absl::StatusOr<std::unique_ptr<Runtime>> ManagedSandbox::OpenRuntime(Backend& ba
   const WaitContext until_ended = ended_ ? wait.With(*ended_) : wait;
   std::optional<policy::SpawnPlan> completed;
   if (network_ != nullptr) {
-    ASSIGN_OR_RETURN(completed, network_->Start());
+    ASSIGN_OR_RETURN(completed, network_->Start(context_.setup.config));
   }
   if (prepared_ != nullptr) return std::move(prepared_);
   if (!completed) completed = *plan_;
   AddGuardCovers(first_covers_, *completed);
   return backend.Open(id_, *completed, until_ended);
+}
+
+absl::Status ManagedSandbox::PutSecretFiles(const audit::Recorded& /*proof*/,
+                                            const policy::Variables& files) const {
+  return WriteSecretFiles(secret_files_.get(), files, plan_->access, context_.setup.config);
 }
 
 bool ManagedSandbox::Has(const policy::SpawnPlan& plan, const SharedCovers& covers) const {
@@ -182,6 +188,8 @@ absl::Status ManagedSandbox::Cover(const policy::SpawnPlan& plan, const SharedCo
 
 absl::Status ManagedSandbox::StartServing(std::unique_ptr<Runtime> runtime,
                                           const ServeNested& serve_nested) {
+  if (policy::HasSecretFiles(plan_->access.profile))
+    secret_files_ = runtime->TakeListener(kSecretFiles);
   if (ended_) {
     const auto serve_own = [&](UniqueFd listener, Peer worker) {
       worker.sandbox = this;

@@ -91,6 +91,9 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   // Null unless the profile has a proxy or ports.
   Network* network() const { return network_.get(); }
 
+  // For secrets that have `as_file`. Earlier commands see the new content too.
+  absl::Status PutSecretFiles(const audit::Recorded& proof, const policy::Variables& files) const;
+
   // Brings its covers up to date, at any time after it has opened. Unimplemented if they are fixed,
   // and out of date.
   absl::Status Cover(const policy::SpawnPlan& plan, const SharedCovers& covers);
@@ -141,6 +144,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   const std::unique_ptr<Network> network_;
   std::unique_ptr<Runtime> prepared_;  // Until Open().
   std::shared_ptr<Runtime> runtime_;
+  UniqueFd secret_files_;
   const SharedCovers first_covers_;
 
   // The thread's own.

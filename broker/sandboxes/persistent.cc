@@ -7,6 +7,7 @@
 #include "base/ipc/frame.h"
 #include "base/ipc/socket.h"
 #include "broker/sandboxes/local/spec.h"
+#include "policy/model/routes.h"
 #include "sandbox/host/worker_filter.h"
 #include "sandbox/init/messages/control.h"
 
@@ -52,6 +53,7 @@ absl::StatusOr<sandbox::SandboxSpec> WorkerSettings(const policy::SpawnPlan& pla
     ASSIGN_OR_RETURN(*spec.mutable_persistent_filter(), sandbox::WorkerFilter(calls.allow, {}, 0));
   }
   if (profile.ssh_agent.mode != policy::SshAgent::Mode::kOff) spec.add_listen(kAgentSocket);
+  if (policy::HasSecretFiles(profile)) spec.add_listen(kSecretFiles);
   if (!profile.may_spawn.empty()) spec.add_listen(kBrokerSocket);
   if (!spec.host_network()) {
     const policy::Network& network = profile.network;

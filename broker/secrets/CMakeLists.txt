@@ -1,2 +1,2 @@
-# Reads, caches and blanks secrets, with the rights of the right user.
+# Reads, caches and blanks secrets and keeps logins, with the rights of the right user.
 spawnd_library(secrets USES spawnd_plan spawnd_daemon spawnd_lockdown)

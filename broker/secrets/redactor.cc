@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "absl/hash/hash.h"
+#include "absl/strings/ascii.h"
 
 namespace spawnd::broker {
 namespace {
@@ -19,8 +20,11 @@ size_t HashOf(absl::string_view text) { return absl::Hash<absl::string_view>()(t
 Redactor::Redactor(const policy::Environment& environment, std::shared_ptr<const Redactor> outer)
     : outer_(std::move(outer)) {
   for (const std::string& name : environment.secret_names) {
-    const Secret& value = environment.variables.at(name);
-    if (value.size() >= kShortestSecret) values_.push_back(value.Clone());
+    const bool filed = environment.files.contains(name);
+    if (!environment.variables.contains(name)) continue;  // A login has none.
+    absl::string_view value = (filed ? environment.files : environment.variables).at(name).Reveal();
+    if (filed) value = absl::StripAsciiWhitespace(value);
+    if (value.size() >= kShortestSecret) values_.emplace_back(value);
   }
 }
 

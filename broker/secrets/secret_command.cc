@@ -29,17 +29,25 @@ absl::Status Collect(UniqueFd& pipe, Secret& output) {
 }  // namespace
 
 absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
-                                        const std::string& search_path, const WaitContext& wait) {
+                                        const policy::SpawnPlan& plan, const WaitContext& wait) {
   ASSIGN_OR_RETURN(auto pipe, MakePipe());
   RETURN_IF_ERROR(SetNonBlocking(pipe.first.get(), true));
 
+  const policy::Caller& who = plan.access.caller;
+  const Account& requester = plan.access.requester;
+  // A nested spawn's requester is its parent's worker.
+  const std::string caller =
+      requester.uid == who.uid ? requester.name : LookUpAccount(who.uid, who.gid).name;
   // Standard error is dropped, because it may hold the secret too.
   ASSIGN_OR_RETURN(const std::unique_ptr<Tether> command,
                    Tether::Start({.argv = secret.command,
                                   .fds = {-1, pipe.second.get(), -1},
                                   .inherit_environment = true,
-                                  .directory = secret.directory},
-                                 search_path));
+                                  .directory = secret.directory,
+                                  .variables = {"SPAWND_PROFILE=" + plan.access.profile.name,
+                                                "SPAWND_CALLER=" + caller,
+                                                "SPAWND_WORKSPACE=" + plan.workspace.path()}},
+                                 plan.sources.search_path));
   pipe.second.Reset();
 
   Secret output;

@@ -5,13 +5,13 @@
 #include "absl/status/statusor.h"
 #include "base/daemon/wait.h"
 #include "base/secret.h"
-#include "policy/model/policy.h"
+#include "policy/plan/plan.h"
 
 namespace spawnd::broker {
 
 // Runs a secret's command and returns its output. It gives up when `wait` says so.
 // No error quotes anything that the command wrote.
 absl::StatusOr<Secret> RunSecretCommand(const policy::SecretSource& secret,
-                                        const std::string& search_path, const WaitContext& wait);
+                                        const policy::SpawnPlan& plan, const WaitContext& wait);
 
 }  // namespace spawnd::broker

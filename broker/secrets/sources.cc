@@ -37,7 +37,7 @@ absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::str
 absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::SecretSource& secret,
                                  absl::string_view key, const WaitContext& wait) {
   const absl::Time start = absl::Now();
-  absl::StatusOr<Secret> output = RunSecretCommand(secret, plan.sources.search_path, wait);
+  absl::StatusOr<Secret> output = RunSecretCommand(secret, plan, wait);
   const auto unsettled = [start](const std::string& path) { return IsUnsettled(path, start); };
   if (output.ok() && output->empty() && absl::c_any_of(plan.sources.inputs, unsettled)) {
     output = absl::AbortedError("printed nothing while one of its files was being written");
@@ -61,12 +61,13 @@ absl::StatusOr<Secret> FetchSecret(const policy::SpawnPlan& plan, const std::str
   const policy::Profile& profile = plan.access.profile;
   const policy::SecretSource& secret = profile.secrets.at(name);
   const auto fetch = [&] {
-    const std::string key = absl::StrCat("secrets.", name);
+    const std::string key = secret.Table(name);
     absl::StatusOr<Secret> value = secret.command.empty()
                                        ? ReadSource(profile, plan.sources.secret_files.at(name),
                                                     key, policy::kMaxVariableBytes, wait)
                                        : RunSource(plan, secret, key, wait);
-    if (value.ok()) DropFinalNewline(*value);
+    // A file is given as it is, unless it is to hold a placeholder.
+    if (value.ok() && !(secret.as_file && secret.hosts.empty())) DropFinalNewline(*value);
     return value;
   };
   if (!secret.cache) return fetch();
@@ -136,6 +137,7 @@ absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& 
   }
   policy::Strings commands;
   for (const auto& [name, secret] : profile.secrets) {
+    if (secret.token_url) continue;
     if (secret.command.empty()) {
       ASSIGN_OR_RETURN(sources.secrets[name], FetchSecret(plan, name, cache, wait));
     } else {

@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "base/daemon/log.h"
 #include "base/daemon/proto_time.h"
 #include "base/text.h"
@@ -61,10 +62,15 @@ class ProtoField {
   // The name alone: the value may be a credential.
   void Put(const std::pair<const std::string, std::string>& literal) const { Put(literal.first); }
 
-  void Put(const std::pair<const std::string, policy::SecretSource>& named) const {
-    auto& secret = Child<v1::Profile::Secret>();
-    secret.set_name(named.first);
-    secret.set_source(ToUtf8(policy::SourceOf(named.second)));
+  // DescribeProfile() adds each, with its keys.
+  void Put(const std::map<std::string, policy::SecretSource>&) const {}
+
+  void Put(const policy::RefsByRepository& rules) const {
+    for (const auto& [repository, refs] : rules) {
+      auto& push = Child<v1::Profile::Secret::Push>();
+      push.set_repository(ToUtf8(repository));
+      ProtoField(push, "refs").Put(refs);
+    }
   }
 
   void Put(const policy::Grant& grant) const {
@@ -85,19 +91,29 @@ class ProtoField {
 
 // The message that holds the field of `slot`.
 Message& TableOf(const policy::Slot& slot, v1::Profile& out) {
-  if (!slot.secret.empty()) {
-    const auto& secrets = slot.profile.secrets;
-    return *out.mutable_secrets(std::distance(secrets.begin(), secrets.find(slot.secret)));
-  }
   const absl::string_view table = slot.key.table();
   if (table.empty()) return out;
   return table == "backend" ? *out.mutable_backend_settings() : ProtoField(out, table).Child();
 }
 
-void DescribeKey(const policy::Slot& slot, v1::Profile& out) {
+v1::Profile::Secret* AddSecret(const std::string& name, const policy::SecretSource& secret,
+                               v1::Profile& out) {
+  const bool aws = secret.kind == policy::SecretSource::Kind::kAws;
+  v1::Profile::Secret* entry = aws                ? out.mutable_aws()
+                               : secret.token_url ? out.add_logins()
+                                                  : out.add_secrets();
+  entry->set_name(std::string(absl::StripPrefix(secret.Label(name), policy::kLoginPrefix)));
+  entry->set_source(ToUtf8(policy::SourceOf(secret)));
+  entry->set_any_request(!secret.HasRules());
+  entry->set_exclusive(secret.IsExclusive());
+  return entry;
+}
+
+// `secret` is the message of the slot's, if it has one.
+void DescribeKey(const policy::Slot& slot, Message* secret, v1::Profile& out) {
   const policy::Display& shown = slot.key.shown;
   if (shown.field == nullptr) return;
-  const ProtoField field(TableOf(slot, out),
+  const ProtoField field(secret != nullptr ? *secret : TableOf(slot, out),
                          *shown.field != 0 ? shown.field : slot.key.last_part());
   if (!slot.InForce()) return;
   // A default that is a path is shown like one that was written.
@@ -116,7 +132,10 @@ v1::Profile DescribeProfile(const policy::Access& access) {
   out.set_worker_uid(access.worker.uid);
   *out.mutable_backend() = DescribeBackend(access);
   for (const std::string& name : policy::Guarantees(profile)) out.add_guarantees(name);
-  for (const policy::Slot& slot : policy::SlotsOf(profile)) DescribeKey(slot, out);
+  std::map<std::string, Message*> secrets;
+  for (const auto& [name, secret] : profile.secrets) secrets[name] = AddSecret(name, secret, out);
+  for (const policy::Slot& slot : policy::SlotsOf(profile))
+    DescribeKey(slot, secrets[slot.secret], out);
   out.set_any_command(!profile.commands);
   const policy::SshAgent& agent = profile.ssh_agent;
   out.mutable_ssh_agent()->set_any_host(agent.mode != policy::SshAgent::Mode::kOff && !agent.hosts);

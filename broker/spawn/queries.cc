@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "broker/sandboxes/guard/items.h"
 #include "broker/secrets/impersonation.h"
+#include "broker/secrets/logins.h"
 #include "broker/spawn/describe.h"
 #include "policy/model/load/load.h"
 #include "proto/checks.h"
@@ -284,6 +285,33 @@ absl::StatusOr<v1::GuardResponse> Queries::Guard(const Caller& caller,
                               return audit.Change("guard_restore", loaded->version().get(), caller,
                                                   item.profile(), {{"id", item.id()}});
                             });
+}
+
+absl::StatusOr<v1::LoginsResponse> Queries::Logins(const Caller& caller,
+                                                   const v1::LoginsRequest& request) const {
+  ASSIGN_OR_RETURN(const auto loaded, policies.For(caller));
+  RETURN_IF_ERROR(CheckOutsideCall(caller, request));
+  const auto stored = ListLogins(config, caller.uid);
+  RETURN_IF_ERROR(AsRefusal(stored.status()));
+  v1::LoginsResponse response;
+  bool pending = !request.logout().empty();
+  for (const StoredLogin& login : *stored) {
+    if (login.profile == request.profile() && login.name == request.logout()) {
+      RETURN_IF_ERROR(audit.Change("logout", loaded->version().get(), caller, login.profile,
+                                   {{"name", policy::kLoginPrefix + login.name}}));
+      RETURN_IF_ERROR(AsRefusal(ForgetLogin(login)));
+      pending = false;
+    } else if (request.profile().empty() || login.profile == request.profile()) {
+      v1::LoginsResponse::Login& entry = *response.add_logins();
+      entry.set_profile(ToUtf8(login.profile));
+      entry.set_name(ToUtf8(login.name));
+      ToProto(login.time, entry.mutable_time());
+    }
+  }
+  if (!pending) return response;
+  return Refuse(reason::kUnknownItem, "profile ", Quoted(request.profile()),
+                " has no stored login ", Quoted(request.logout()),
+                ". `spawnctl logins` lists those that there are.");
 }
 
 }  // namespace spawnd::broker

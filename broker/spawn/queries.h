@@ -33,6 +33,8 @@ struct Queries {
                                           const v1::HomesRequest& request) const;
   absl::StatusOr<v1::GuardResponse> Guard(const Caller& caller,
                                           const v1::GuardRequest& request) const;
+  absl::StatusOr<v1::LoginsResponse> Logins(const Caller& caller,
+                                            const v1::LoginsRequest& request) const;
 
   const policy::BrokerConfig& config;
   PolicyStore& policies;

@@ -300,6 +300,7 @@ class Spawn {
 
   // Starts the worker, and hands it to the caller.
   absl::Status Run(const audit::Recorded& recorded) {
+    RETURN_IF_ERROR(use_->sandbox().PutSecretFiles(recorded, environment_.files));
     absl::StatusOr<SandboxUse::Running> running =
         use_->Run(recorded, worker_spec_, std::exchange(environment_, {}).ToBlock());
     // Any other failure may have come after execve.

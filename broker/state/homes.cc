@@ -14,6 +14,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "broker/secrets/impersonation.h"
+#include "broker/secrets/logins.h"
 #include "policy/model/backends.h"
 
 namespace spawnd::broker {
@@ -114,13 +115,18 @@ absl::Status Homes::SweepCaller(const policy::Policy& policy, uid_t caller) cons
 
 void Homes::Sweep(const policy::Policy& policy) const {
   if (config_.policy_path.empty()) return;
-  const absl::StatusOr<Strings> callers = NamesIn(config_.state_dir + "/homes");
-  absl::Status status = callers.status();
-  for (const std::string& name : callers.value_or(Strings())) {
-    if (uid_t uid = 0; absl::SimpleAtoi(name, &uid)) status.Update(SweepCaller(policy, uid));
+  absl::Status status;
+  for (const bool homes : {true, false}) {
+    const absl::StatusOr<Strings> callers =
+        NamesIn(config_.state_dir + (homes ? "/homes" : "/logins"));
+    status.Update(callers.status());
+    for (const std::string& name : callers.value_or(Strings())) {
+      if (uid_t uid = 0; absl::SimpleAtoi(name, &uid))
+        status.Update(homes ? SweepCaller(policy, uid) : SetLoginsAside(config_, policy, uid));
+    }
   }
   if (!status.ok())
-    Log(Level::kError, "cannot set deleted profiles' homes aside: ", status.message());
+    Log(Level::kError, "cannot set deleted profiles' state aside: ", status.message());
 }
 
 absl::StatusOr<std::vector<Homes::Home>> Homes::List(uid_t caller) const {

@@ -22,7 +22,7 @@ class Homes {
   // Removes the copies of home_files that the profile no longer has.
   absl::Status RemoveOldCopies(const policy::SpawnPlan& plan) const;
 
-  // Sets aside every caller's homes of the profiles that `policy` no longer has.
+  // Sets aside every caller's homes and logins of the profiles that `policy` no longer has.
   void Sweep(const policy::Policy& policy) const;
 
   // By profile, and then newest first.

@@ -147,6 +147,8 @@ void DeclarePolicy(CLI::App& policy, Arguments& arguments) {
   AddText(explain, "--variable", flags.variable, "NAME", "Whether a worker gets this variable");
   AddText(explain, "--path", flags.path, "PATH", "Whether it can read or write this host path");
   AddText(explain, "--host", flags.host, "HOST[:PORT]", "Whether it can reach this host");
+  AddText(explain, "--request", flags.request, "'METHOD HOST/PATH'",
+          "Whether it can make this request with its secrets");
   explain.footer("To ask whether it may run a command, end with --command PROGRAM [ARG]...");
 
   CLI::App& who = add("who-can", PolicyWhoCanCommand, "List who has a route to a secret");
@@ -212,6 +214,15 @@ void DeclareKept(CLI::App& app, Arguments& arguments) {
   RequireProfile(AddCommand(home, "restore", HomeRestoreCommand, arguments,
                             "Bring back the home that was set aside last"),
                  arguments.profile, "Whose home");
+
+  AddCommand(app, "logins", LoginsCommand, arguments,
+             "List the logins that the broker keeps for you")
+      .add_option("-p,--profile", arguments.profile, "Only this profile's")
+      ->type_name("PROFILE");
+  CLI::App& logout = AddCommand(app, "logout", LogoutCommand, arguments,
+                                "Forget a stored login, so that a worker can make another");
+  RequireProfile(logout, arguments.profile, "Whose login");
+  logout.add_option("NAME", arguments.operand, "Its name, from logins")->required();
 
   CLI::App& guard = *app.add_subcommand("guard", "Review what the git guard has set aside");
   AddCommand(guard, "list", GuardListCommand, arguments, "Show each item, and how it begins");

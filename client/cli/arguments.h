@@ -79,6 +79,7 @@ struct PolicyFlags {
   std::optional<std::string> variable;
   std::optional<std::string> path;
   std::optional<std::string> host;
+  std::optional<std::string> request;
   std::vector<std::string> command;
   // who-can
   std::optional<std::string> at;
@@ -107,7 +108,7 @@ struct Arguments {
   RunOptions run;
   SpawnFlags spawn;
   std::string operand;  // The one word that a subcommand takes, such as a profile or an id.
-  std::string profile;  // The one named to `stop`, `share` or `home`.
+  std::string profile;  // The one named to `stop`, `share`, `home`, `logins` or `logout`.
   std::vector<std::string> profiles;  // Those named to `doctor`.
   bool all = false;
   bool stop_revoked = false;

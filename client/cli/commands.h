@@ -23,6 +23,8 @@ int HomeResetCommand(const Arguments& arguments);
 int HomeRestoreCommand(const Arguments& arguments);
 int GuardListCommand(const Arguments& arguments);
 int GuardRestoreCommand(const Arguments& arguments);
+int LoginsCommand(const Arguments& arguments);
+int LogoutCommand(const Arguments& arguments);
 int PolicyCheckCommand(const Arguments& arguments);
 int PolicyExplainCommand(const Arguments& arguments);
 int PolicyWhoCanCommand(const Arguments& arguments);

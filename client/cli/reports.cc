@@ -425,6 +425,28 @@ absl::StatusOr<int> GuardRestore(const Arguments& arguments) {
                              Printable(response.restored().what()), "\n"));
 }
 
+absl::StatusOr<int> ListLogins(const Arguments& arguments) {
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, broker.Connect(arguments.global));
+  ASSIGN_OR_RETURN(const v1::LoginsResponse response, client.Logins(arguments.profile));
+  if (arguments.global.json) return ReportMessage(response);
+  if (response.logins().empty()) return Report("no login is stored\n");
+  Rows rows = {{"PROFILE", "NAME", "REFRESHED"}};
+  for (const v1::LoginsResponse::Login& login : response.logins())
+    rows.push_back({login.profile(), login.name(), LocalTime(login.time())});
+  return Report(Table(rows));
+}
+
+absl::StatusOr<int> Logout(const Arguments& arguments) {
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, broker.Connect(arguments.global));
+  ASSIGN_OR_RETURN(const v1::LoginsResponse response,
+                   client.Logout(arguments.profile, arguments.operand));
+  if (arguments.global.json) return ReportMessage(response);
+  return Report(absl::StrCat("forgot the login ", Printable(arguments.operand), " of ",
+                             Printable(arguments.profile), ". Its provider has not been told.\n"));
+}
+
 int ExitCode(const absl::StatusOr<int>& code) {
   return code.ok() ? *code : CouldNotRun(code.status());
 }
@@ -441,6 +463,8 @@ int ShareCommand(const Arguments& arguments) { return ExitCode(ShareProject(argu
 int HomeListCommand(const Arguments& arguments) { return ExitCode(HomeList(arguments)); }
 int HomeResetCommand(const Arguments& arguments) { return ExitCode(HomeReset(arguments)); }
 int HomeRestoreCommand(const Arguments& arguments) { return ExitCode(HomeRestore(arguments)); }
+int LoginsCommand(const Arguments& arguments) { return ExitCode(ListLogins(arguments)); }
+int LogoutCommand(const Arguments& arguments) { return ExitCode(Logout(arguments)); }
 int GuardListCommand(const Arguments& arguments) { return ExitCode(GuardList(arguments)); }
 int GuardRestoreCommand(const Arguments& arguments) { return ExitCode(GuardRestore(arguments)); }
 

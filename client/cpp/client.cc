@@ -226,6 +226,27 @@ absl::StatusOr<v1::HomesResponse> Client::RestoreHome(const std::string& profile
   return connection->Homes(request);
 }
 
+absl::StatusOr<v1::LoginsResponse> Client::Logins(const std::string& profile) const {
+  RETURN_IF_ERROR(client::CheckText("the profile", profile));
+  v1::LoginsRequest request;
+  request.set_profile(profile);
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Logins(request);
+}
+
+absl::StatusOr<v1::LoginsResponse> Client::Logout(const std::string& profile,
+                                                  const std::string& name) const {
+  // The broker would take it for a request to list.
+  if (name.empty())
+    return Refuse(reason::kInvalidRequest, "the name is empty. See spawnctl logins.");
+  RETURN_IF_ERROR(client::CheckText("the profile and name", profile + " " + name));
+  v1::LoginsRequest request;
+  request.set_profile(profile);
+  request.set_logout(name);
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Logins(request);
+}
+
 absl::StatusOr<v1::GuardResponse> Client::Guard() const {
   ASSIGN_OR_RETURN(const auto connection, state_->Live());
   return connection->Guard(v1::GuardRequest());

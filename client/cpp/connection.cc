@@ -104,6 +104,10 @@ class GrpcConnection final : public Connection {
     return Call(&v1::Broker::Stub::Share, request);
   }
 
+  absl::StatusOr<v1::LoginsResponse> Logins(const v1::LoginsRequest& request) override {
+    return Call(&v1::Broker::Stub::Logins, request);
+  }
+
   absl::StatusOr<v1::HomesResponse> Homes(const v1::HomesRequest& request) override {
     return Call(&v1::Broker::Stub::Homes, request);
   }

@@ -66,6 +66,7 @@ class Connection {
   virtual absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked) = 0;
   virtual absl::StatusOr<v1::ShareResponse> Share(const v1::ShareRequest& request) = 0;
   virtual absl::StatusOr<v1::HomesResponse> Homes(const v1::HomesRequest& request) = 0;
+  virtual absl::StatusOr<v1::LoginsResponse> Logins(const v1::LoginsRequest& request) = 0;
   virtual absl::StatusOr<v1::GuardResponse> Guard(const v1::GuardRequest& request) = 0;
 };
 

@@ -1,12 +1,13 @@
 # spawnd-proxy, which carries one sandbox's connections and swaps its placeholders.
 spawnd_messages(proxy_proto)
 add_subdirectory(text)
+add_subdirectory(formats)
 
-spawnd_sources(sources)
+spawnd_sources(sources credentials)
 add_executable(spawnd-proxy main.cc ${sources})
 set_target_properties(spawnd-proxy PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 # Debian 12's Boost does not see that a recent clang has coroutines.
 target_compile_definitions(spawnd-proxy PRIVATE
   BOOST_ASIO_DISABLE_THREADS BOOST_ASIO_NO_DEPRECATED BOOST_ASIO_HAS_CO_AWAIT=1)
 target_link_libraries(spawnd-proxy PRIVATE
-  spawnd_proxy_proto spawnd_proxy_text spawnd_confine OpenSSL::SSL)
+  spawnd_proxy_proto spawnd_proxy_formats spawnd_confine OpenSSL::SSL)

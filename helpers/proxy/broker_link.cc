@@ -17,6 +17,7 @@ using boost::asio::posix::descriptor_base;
 
 constexpr size_t kMaxFrameBytes = 16 << 10;
 constexpr size_t kMaxSettingsBytes = 32 << 20;
+constexpr size_t kMostWaitingDenials = 1024;
 // For how long a value counts as fresh.
 constexpr std::chrono::milliseconds kFreshFor(500);
 // How long a request waits for a slow source: if there is an earlier value to go on with, if that
@@ -55,7 +56,12 @@ Task<BrokerLink::Accepted> BrokerLink::Accept() {
     if (said->has_refreshed()) {
       Freshness& freshness = values_[said->refreshed()];
       freshness.asking = false;
+      freshness.file = std::move(fds[0]);
       freshness.next_check = Clock::now() + kFreshFor;
+      for (Signal* waiting : awaiting_values_) waiting->Notify();
+    }
+    if (said->has_recorded() && recorded_.contains(said->recorded().id())) {
+      recorded_[said->recorded().id()] = said->recorded().failure();
       for (Signal* waiting : awaiting_values_) waiting->Notify();
     }
     if (said->has_configure()) Configure(fds[0].get());
@@ -80,13 +86,14 @@ void BrokerLink::Configure(int file) {
   on_settings_(fresh);
 }
 
-Task<> BrokerLink::Refresh(std::string name, bool rejected) {
+void BrokerLink::Refresh(const std::string& name, bool rejected, bool expiring) {
   values_[name].asking = true;
   values_[name].asked = Clock::now();
   FromProxy message;
   message.mutable_refresh()->set_name(name);
   message.mutable_refresh()->set_rejected(rejected);
-  co_await Send(message);
+  message.mutable_refresh()->set_expiring(expiring);
+  Post(message);
 }
 
 Task<> BrokerLink::AwaitRefresh(const Freshness& freshness, Clock::duration patience) {
@@ -101,7 +108,7 @@ Task<> BrokerLink::Freshen(std::string name) {
   const Freshness& freshness = values_[name];
   const bool lacking = ValueOf(settings_, name).empty();
   if (!freshness.asking && (lacking || Clock::now() >= freshness.next_check)) {
-    co_await Refresh(name, /*rejected=*/false);
+    Refresh(name, /*rejected=*/false);
   }
   const Clock::duration patience = lacking ? kPatienceWithNone : kPatienceWithValue;
   co_await AwaitRefresh(freshness, patience);
@@ -113,18 +120,67 @@ Task<bool> BrokerLink::Rejected(std::string name, std::string value) {
   if (!freshness.asking && ValueOf(settings_, name) == value &&
       Clock::now() >= freshness.next_rejection) {
     freshness.next_rejection = Clock::now() + kRejectionPause;
-    co_await Refresh(name, /*rejected=*/true);
+    Refresh(name, /*rejected=*/true);
   }
   co_await AwaitRefresh(freshness, kPatienceIfRejected);
   const absl::string_view latest = ValueOf(settings_, name);
   co_return !latest.empty() && latest != value;
 }
 
-Task<> BrokerLink::Send(const FromProxy& message) {
-  while (!SendMessage(kBrokerFd, message, {}, MSG_DONTWAIT).ok()) {
-    if (errno != EAGAIN || ended_) throw std::runtime_error("the broker has gone");
-    co_await socket_.async_wait(descriptor_base::wait_write, use_awaitable);
-  }
+Task<> BrokerLink::Renew(std::string name, bool ask, bool needed) {
+  const Freshness& freshness = values_[name];
+  if (ask && !freshness.asking) Refresh(name, /*rejected=*/false, /*expiring=*/true);
+  if (needed) co_await AwaitRefresh(freshness, kPatienceWithNone);
+}
+
+Task<UniqueFd> BrokerLink::OpenLogin(std::string name) {
+  Freshness& freshness = values_[name];
+  if (!freshness.asking) Refresh(name, /*rejected=*/false);
+  co_await AwaitRefresh(freshness, kPatienceWithNone);
+  co_return std::move(freshness.file);
+}
+
+void BrokerLink::LoggingIn(bool begins) {
+  logins_ += begins ? 1 : -1;
+  FromProxy message;
+  message.set_logging_in(logins_ > 0);
+  Post(message);
+}
+
+Task<std::string> BrokerLink::Record(FromProxy::Record record) {
+  const uint64_t id = ++next_id_;
+  FromProxy message;
+  (*message.mutable_record() = std::move(record)).set_id(id);
+  Signal answered(socket_.get_executor());
+  const std::optional<std::string>& failure = recorded_[id];
+  awaiting_values_.insert(&answered);
+  const absl::Cleanup forget = [this, id, &answered] {
+    recorded_.erase(id);
+    awaiting_values_.erase(&answered);
+  };
+  Post(message);
+  while (!failure && !ended_) co_await answered.Wait();
+  if (!failure) throw std::runtime_error("the sandbox has ended");
+  co_return *failure;
+}
+
+void BrokerLink::Post(const FromProxy& message) {
+  // A worker's denials cost it nothing, and the broker keeps only so many of them anyway.
+  if (message.has_denial() && outbox_.size() > kMostWaitingDenials) return;
+  outbox_.Add(message.SerializeAsString());
+  Flush();
+}
+
+void BrokerLink::Flush() {
+  if (flushing_) return;
+  // After a failure the broker has gone, which Accept() will find.
+  if (!outbox_.Flush(kBrokerFd).ok()) outbox_ = {};
+  if (outbox_.empty()) return;
+  flushing_ = true;
+  socket_.async_wait(descriptor_base::wait_write, [this](boost::system::error_code) {
+    flushing_ = false;
+    Flush();
+  });
 }
 
 // With no `socket` to fill, it only has the destination judged.
@@ -138,7 +194,7 @@ Task<ToProxy::Dialled> BrokerLink::Ask(const Endpoint& endpoint, Signal& changed
   message.mutable_dial()->set_host(endpoint.host);
   message.mutable_dial()->set_port(endpoint.port);
   message.mutable_dial()->set_judge_only(socket == nullptr);
-  co_await Send(message);
+  Post(message);
   while (!answer.dialled && !ended_) co_await changed.Wait();
   if (!answer.dialled || ended_) throw std::runtime_error("the sandbox has ended");
   if (socket != nullptr) *socket = std::move(answer.socket);
@@ -179,13 +235,13 @@ Task<bool> BrokerLink::Allows(const Endpoint& endpoint, ProxyConnection& connect
   }
 }
 
-Task<> BrokerLink::Deny(Reason reason, const Refusal& refusal, const Endpoint& endpoint) {
+void BrokerLink::Deny(Reason reason, const Refusal& refusal, const Endpoint& endpoint) {
   FromProxy message;
   message.mutable_denial()->set_reason(reason);
-  message.mutable_denial()->set_message(refusal.message);
+  message.mutable_denial()->set_message(refusal.message.substr(0, kMaxFrameBytes / 2));
   message.mutable_denial()->set_host(endpoint.host);
   message.mutable_denial()->set_port(endpoint.port);
-  co_await Send(message);
+  Post(message);
 }
 
 }  // namespace spawnd::proxy

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "base/ipc/frame.h"
 #include "helpers/proxy/connection.h"
 #include "helpers/proxy/dial_turns.h"
 #include "helpers/proxy/proxy.pb.h"
@@ -44,7 +45,22 @@ class BrokerLink {
   // After any other answer.
   void Admitted(const std::string& name) { values_[name].next_rejection = {}; }
 
-  Task<> Deny(Reason reason, const Refusal& refusal, const Endpoint& endpoint);
+  // A lease will soon end. With `ask`, has it fetched again. It waits only if that is `needed`.
+  Task<> Renew(std::string name, bool ask, bool needed);
+  // Invalid if the broker cannot open it, or another request has taken it.
+  Task<UniqueFd> OpenLogin(std::string name);
+  // Around each wait for a login's tokens, during which the broker must not kill this process.
+  void LoggingIn(bool begins);
+
+  // Returns once the log has it, or else why it has not.
+  Task<std::string> Record(FromProxy::Record record);
+  void Deny(Reason reason, const Refusal& refusal, const Endpoint& endpoint);
+  // Messages are sent in order, and at once if there is room.
+  void Post(const FromProxy& message);
+
+  // The sandbox has.
+  bool ended() const { return ended_; }
+  Executor executor() { return socket_.get_executor(); }
 
   // The latest. They may change at any co_await.
   const Settings& settings() const { return settings_; }
@@ -62,11 +78,12 @@ class BrokerLink {
     Clock::time_point asked;
     Clock::time_point next_check;
     Clock::time_point next_rejection;
+    UniqueFd file;
   };
 
-  Task<> Refresh(std::string name, bool rejected);
+  void Refresh(const std::string& name, bool rejected, bool expiring = false);
   Task<> AwaitRefresh(const Freshness& freshness, Clock::duration patience);
-  Task<> Send(const FromProxy& message);
+  void Flush();
   Task<ToProxy::Dialled> Ask(const Endpoint& endpoint, Signal& changed, UniqueFd* socket);
   void Configure(int file);
 
@@ -77,6 +94,10 @@ class BrokerLink {
   std::map<std::string, Freshness> values_;
   std::set<Signal*> awaiting_values_;
   std::map<uint64_t, Answer> answers_;
+  std::map<uint64_t, std::optional<std::string>> recorded_;
+  Outbox outbox_;
+  bool flushing_ = false;
+  int logins_ = 0;
   DialTurns turns_;
   uint64_t next_id_ = 0;
   bool ended_ = false;

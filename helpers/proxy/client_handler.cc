@@ -1,11 +1,11 @@
 #include "helpers/proxy/client_handler.h"
 
-#include <functional>
-#include <map>
+#include <optional>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "helpers/proxy/exchange.h"
@@ -44,16 +44,19 @@ Head Forwarded(const Head& request, const std::string& host, const std::string& 
 
 class ClientHandler {
  public:
-  ClientHandler(ProxyConnection& connection, BrokerLink& broker, Tls& tls)
-      : connection_(connection), broker_(broker), tls_(tls) {}
+  ClientHandler(ProxyConnection& connection, Services& services)
+      : connection_(connection), services_(services) {}
 
   Task<> Run() {
     std::string last_word;
     try {
       for (bool more = true; more;) more = co_await ServeRequest();
     } catch (const Refusal& refusal) {
+      if (Reason reason; refusal.reason != nullptr && Reason_Parse(refusal.reason, &reason))
+        broker_.Deny(reason, refusal, endpoint_);
       last_word = Serialize(refusal, request_->head.method != "HEAD");
     }
+    dialled_.reset();
     co_await client_.Write(std::move(last_word));
     co_await connection_.Linger();
   }
@@ -96,17 +99,35 @@ class ClientHandler {
     }
     in_tunnel_ = intercepting_;
     if (intercepting_) co_return co_await client_.Handshake(tls_.AsServer(route_.host()));
-    if (route_.http_only()) {
+    const bool exclusive = keyring_.IsExclusive(endpoint_);
+    if (route_.http_only() || exclusive) {
       co_await connection_.AwaitFirstWord();
       const std::string& first = client_.input;
       in_tunnel_ = !first.empty() && absl::ascii_isalpha(first[0]) &&
                    first.find('/') < first.find('\n') && server_.input.empty();
       if (in_tunnel_) co_return true;
     }
-    Scrubber none;
-    Task<> tunnel = connection_.Tunnel(none, CheckHello());
+    if (exclusive) co_await CheckIsSsh();
+    connection_.permits.unread = !exclusive;
+    Task<> tunnel = connection_.Tunnel(nullptr, CheckHello());
     co_await std::move(tunnel);
     co_return false;
+  }
+
+  // Any other protocol could carry another's credential to an exclusive host.
+  Task<> CheckIsSsh() {
+    constexpr absl::string_view kBanner = "SSH-";
+    const bool may_be =
+        absl::StartsWith(kBanner, absl::string_view(client_.input).substr(0, kBanner.size()));
+    while (may_be && server_.input.size() < kBanner.size() && !server_.ended())
+      co_await server_.Fill();
+    if (absl::StartsWith(server_.input, kBanner) || (client_.ended() && client_.input.empty()))
+      co_return;
+    throw Refusal(421,
+                  absl::StrCat("the tunnel to ", endpoint_.ToString(),
+                               " is neither TLS, HTTP nor ssh, and that host is exclusive to a "
+                               "secret. Give the secret's hosts a port."),
+                  "HOST_MISMATCH");
   }
 
   // One server may serve many hosts, and goes by the name in the hello.
@@ -122,12 +143,20 @@ class ClientHandler {
           421, absl::StrCat("the tunnel to ", endpoint_.ToString(),
                             " began like TLS, but not with a hello that names at most one host. "
                             "Use another TLS client."));
-      co_await broker_.Deny(HOST_MISMATCH, refusal, endpoint_);
+      broker_.Deny(HOST_MISMATCH, refusal, endpoint_);
     } else if (verdict == HelloReader::kHello) {
       const Endpoint named = {hello.name(), endpoint_.port};
       if (named.host.empty() || named.Is(endpoint_)) co_return;
       const bool allowed = co_await broker_.Allows(named, connection_);
-      if (allowed) co_return;
+      const std::string revoked = allowed ? connection_.permits.WhyRevoked(broker_.settings()) : "";
+      if (allowed && revoked.empty()) co_return;
+      if (allowed) {
+        broker_.Deny(HOST_MISMATCH,
+                     Refusal(421, absl::StrCat("a tunnel to ", endpoint_.ToString(),
+                                               " may not ask for another host, if ", revoked,
+                                               ". Open a tunnel to that host.")),
+                     endpoint_);
+      }
     } else if (verdict == HelloReader::kNotTls && route_.http_only()) {
       co_await CheckNotHttp();
       co_return;
@@ -150,7 +179,7 @@ class ClientHandler {
             421, absl::StrCat("the tunnel to ", endpoint_.ToString(),
                               " did not begin with a plain HTTP request. For another protocol, "
                               "give that port in network.allow."));
-        co_await broker_.Deny(HOST_MISMATCH, refusal, endpoint_);
+        broker_.Deny(HOST_MISMATCH, refusal, endpoint_);
         throw std::runtime_error("the request was refused");
       }
       co_await server_.Write(std::exchange(client_.input, {}));
@@ -171,12 +200,12 @@ class ClientHandler {
     const bool target_agrees = url ? url->https == intercepting_ && url->endpoint.Is(endpoint_)
                                    : head.target.starts_with('/') || head.target == "*";
     if (!named || !named->Is(endpoint_) || !target_agrees) {
-      const Refusal refusal(
-          421, absl::StrCat("a request in the tunnel to ", endpoint_.ToString(),
-                            " must name that host and port, in one Host header and in any URL. "
-                            "Open a tunnel to the host that it is for."));
-      co_await broker_.Deny(HOST_MISMATCH, refusal, endpoint_);
-      throw Refusal(refusal);
+      throw Refusal(
+          421,
+          absl::StrCat("a request in the tunnel to ", endpoint_.ToString(),
+                       " must name that host and port, in one Host header and in any URL. "
+                       "Open a tunnel to the host that it is for."),
+          "HOST_MISMATCH");
     }
     const Head forwarded = Forwarded(head, hosts[0], url ? url->path : head.target);
     co_return co_await Forward(forwarded);
@@ -185,10 +214,18 @@ class ClientHandler {
   Task<bool> Forward(const Head& forwarded) {
     // A short one may have been read whole by now.
     const bool has_body = forwarded.chunked || forwarded.length.value_or(0) != 0;
-    may_send_again_ = !has_body;
-    while (true) {
-      const std::vector<std::string> mentioned = MentionedIn(forwarded);
-      for (const std::string& name : mentioned) co_await broker_.Freshen(name);
+    RequestBody body(client_, *request_, forwarded);
+    for (bool may_repeat = !has_body;;) {
+      std::optional<SecretRequest> secret;
+      if (intercepting_) {
+        std::optional<WholeReply> own =
+            co_await secret.emplace(services_, connection_, body, forwarded, endpoint_).Prepare();
+        if (own) {
+          secret.reset();
+          co_await client_.Write(Serialize(*std::move(own)));
+          co_return false;
+        }
+      }
       // A server that closed, or spoke, while it was idle is of no more use.
       if (server_.is_open()) server_.FillNow();
       const bool reused =
@@ -196,31 +233,46 @@ class ClientHandler {
       // A 101 through an upstream proxy that knows nothing of it would leave the worker talking to
       // that proxy, so an upgrade gets a tunnel.
       if (!reused) co_await Dial(in_tunnel_ || forwarded.upgrade);
-      if (intercepting_ && server_.tls() == nullptr) co_await CheckServer();
-      Head head = forwarded;
-      if (intercepting_) AddRealValues(head);
-      if (to_upstream_) AddressToUpstream(head, has_body);
-      Exchange exchange(connection_, *request_, hidden_, to_upstream_);
-      if (!sent_.empty()) exchange.again = std::bind_front(&ClientHandler::ShouldSendAgain, this);
-      const Exchange::Outcome outcome = co_await exchange.Run(head);
-      sent_.clear();
+      Exchange::Outcome outcome = Exchange::kAgain;
+      if (secret) {
+        if (server_.tls() == nullptr) co_await CheckServer();
+        co_await secret->Announce();
+        if (secret->stale()) continue;
+        outcome = co_await secret->Send(hidden_, may_repeat);
+      } else {
+        outcome = co_await SendInClear(forwarded, has_body);
+      }
       if (outcome != Exchange::kReusable || (to_upstream_ && has_body)) server_.Close();
       if (outcome == Exchange::kClientSpent) co_return false;
+      may_repeat = may_repeat && outcome != Exchange::kAgain;
       if (outcome == Exchange::kAgain) continue;
       if (outcome != Exchange::kUnanswered) co_return !HidesTooMuch();
       // It may have closed just as the request was on its way.
-      if (!reused || has_body || !MayRepeat(head.method)) {
+      if (!reused || has_body || !MayRepeat(forwarded.method)) {
         throw Refusal(502, absl::StrCat(to_upstream_ ? "network.upstream" : endpoint_.ToString(),
                                         " closed the connection without a reply. Try again."));
       }
     }
   }
 
+  Task<Exchange::Outcome> SendInClear(Head head, bool has_body) {
+    if (keyring_.IsExclusive(endpoint_)) {
+      Swaps(keyring_, endpoint_).CheckNoOtherCredential(head);
+      CheckUpgrade(head, /*only_web_socket=*/true);
+    }
+    if (to_upstream_) AddressToUpstream(head, has_body);
+    Exchange exchange(connection_, *request_, Scrubber(nullptr, hidden_), to_upstream_);
+    exchange.decode = !hidden_.empty();
+    co_return co_await exchange.Run(head);
+  }
+
   // With `through`, the connection leads to the server itself even if there is an upstream proxy.
   Task<> Dial(bool through) {
+    dialled_.reset();
     route_ = co_await broker_.Dial(endpoint_, connection_);
     // From here on, only the name that was judged is used.
     endpoint_.host = route_.host();
+    dialled_.emplace(services_.traffic, endpoint_, server_);
     to_upstream_ = !route_.upstream().empty() && !through;
     if (route_.upstream().empty() || !through) co_return;
     Head head;
@@ -249,72 +301,14 @@ class ClientHandler {
     const bool shaken = co_await server_.Handshake(tls_.AsClient(endpoint_.host));
     if (shaken) co_return;
     const char* why = WhyNotTrusted(server_.tls());
-    const Refusal refusal(
-        502, absl::StrCat(endpoint_.ToString(), " was sent nothing, as it is not trusted: ",
-                          why != nullptr ? why : "no handshake in TLS 1.2 or later",
-                          ". Check the server, and the authorities that the profile trusts."));
-    co_await broker_.Deny(SERVER_NOT_TRUSTED, refusal, endpoint_);
-    throw Refusal(refusal);
+    throw Refusal(502,
+                  absl::StrCat(endpoint_.ToString(), " was sent nothing, as it is not trusted: ",
+                               why != nullptr ? why : "no handshake in TLS 1.2 or later",
+                               ". Check the server, and the authorities that the profile trusts."),
+                  "SERVER_NOT_TRUSTED");
   }
 
-  bool HasPlaceholders() const {
-    return absl::c_any_of(broker_.settings().placeholders(),
-                          [this](const auto& one) { return IsSwappedAt(one, endpoint_); });
-  }
-
-  // The names of the placeholders that would be swapped in it.
-  std::vector<std::string> MentionedIn(const Head& head) const {
-    std::vector<std::string> names;
-    for (const Settings::Placeholder& one : broker_.settings().placeholders()) {
-      if (intercepting_ && IsSwappedAt(one, endpoint_) &&
-          Mentions(head.fields, one.placeholder())) {
-        names.push_back(one.name());
-      }
-    }
-    return names;
-  }
-
-  // A 401 is held back until the values are fresh, so that the client's own next try has them.
-  Task<bool> ShouldSendAgain(int status) {
-    bool changed = false;
-    for (const auto& one : sent_) {
-      if (status != 401) {
-        broker_.Admitted(one.first);
-        continue;
-      }
-      const bool fresh = co_await broker_.Rejected(one.first, one.second);
-      changed = changed || fresh;
-    }
-    co_return changed&& std::exchange(may_send_again_, false);
-  }
-
-  void AddRealValues(Head& head) {
-    const std::vector<std::string> mentioned = MentionedIn(head);
-    std::vector<Swap> swaps;
-    for (const Settings::Placeholder& one : broker_.settings().placeholders()) {
-      hidden_.insert(one.value());
-      if (!absl::c_linear_search(mentioned, one.name())) continue;
-      if (one.value().empty()) {
-        throw Refusal(502, absl::StrCat("the secret ", one.name(),
-                                        " has no value at present. Check its source."));
-      }
-      swaps.push_back({one.placeholder(), one.value()});
-      sent_[one.name()] = one.value();
-      connection_.permits.secrets.insert(one.name());
-    }
-    const Swapped swapped = SwapPlaceholders(swaps, head.fields, hidden_);
-    if (swapped == Swapped::kTooLarge) {
-      throw Refusal(431, "with its placeholders swapped, this request's header is over 64 KiB.");
-    }
-    if (swapped == Swapped::kSome) AskForPlainReply(head);
-  }
-
-  // A compressed reply could not be scrubbed.
-  static void AskForPlainReply(Head& head) {
-    Remove(head.fields, "Accept-Encoding");
-    Remove(head.fields, "Sec-WebSocket-Extensions");
-    head.fields.push_back({"Accept-Encoding", "identity"});
-  }
+  bool HasPlaceholders() const { return !keyring_.At(endpoint_).empty(); }
 
   void AddressToUpstream(Head& head, bool has_body) {
     head.target = absl::StrCat("http://", endpoint_.ToString(80), head.target);
@@ -344,8 +338,10 @@ class ClientHandler {
   }
 
   ProxyConnection& connection_;
-  BrokerLink& broker_;
-  Tls& tls_;
+  Services& services_;
+  BrokerLink& broker_ = services_.broker;
+  Tls& tls_ = services_.tls;
+  const Keyring& keyring_ = services_.keyring;
   Stream& client_ = connection_.inside;
   Stream& server_ = connection_.outside;
   std::unique_ptr<Parser> request_;
@@ -355,16 +351,14 @@ class ClientHandler {
   bool to_upstream_ = false;
   bool in_tunnel_ = false;     // The requests come through a tunnel to `endpoint_`.
   bool intercepting_ = false;  // And in TLS.
-  // A value that has been replaced stays here: the server may yet repeat it on this connection.
-  Hidden hidden_;
-  std::map<std::string, std::string> sent_;  // The values in the present request, by name.
-  bool may_send_again_ = false;
+  Hidden hidden_;              // The server may yet repeat these on this connection.
+  std::optional<Traffic::Entry> dialled_;
 };
 
 }  // namespace
 
-Task<> ServeClient(ProxyConnection& connection, BrokerLink& broker, Tls& tls) {
-  ClientHandler handler(connection, broker, tls);
+Task<> ServeClient(ProxyConnection& connection, Services& services) {
+  ClientHandler handler(connection, services);
   co_await handler.Run();
 }
 

@@ -1,12 +1,10 @@
 #pragma once
 
-#include "helpers/proxy/broker_link.h"
-#include "helpers/proxy/connection.h"
-#include "helpers/proxy/tls.h"
+#include "helpers/proxy/credentials/secret_request.h"
 
 namespace spawnd::proxy {
 
 // Serves a connection to the proxy's port, to its end.
-Task<> ServeClient(ProxyConnection& connection, BrokerLink& broker, Tls& tls);
+Task<> ServeClient(ProxyConnection& connection, Services& services);
 
 }  // namespace spawnd::proxy

@@ -53,17 +53,18 @@ bool SetOption(int socket, int level, int name, const T& value) {
   return setsockopt(socket, level, name, &value, sizeof(value)) == 0;
 }
 
-Task<> Pump(Stream& from, Stream& to, Scrubber& scrubber, Task<> check = {}) {
+Task<> Pump(Stream& from, Stream& to, Filter* filter, Task<> check = {}) {
   if (check.valid()) co_await std::move(check);
   while (true) {
-    scrubber.Scrub(from.input, from.ended());
-    // Holds nothing back: a frame may end in a word, and the peer waits for all of it.
-    from.input += scrubber.Release();
+    if (filter != nullptr) {
+      filter->Feed(std::exchange(from.input, {}), from.ended());
+      from.input = filter->Next();
+    }
     if (!from.input.empty()) co_await to.Write(std::exchange(from.input, {}));
     if (from.ended()) break;
     co_await from.Readable();
     bool spliced = false;
-    if (scrubber.idle()) spliced = co_await from.SpliceTo(to);
+    if (filter == nullptr) spliced = co_await from.SpliceTo(to);
     if (!spliced) from.FillNow();
   }
   // A reset is passed on by Tunnel(), and must not look like a clean end first.
@@ -206,6 +207,7 @@ void Stream::FillNow() {
     }
     break;
   }
+  received_ += size;
   input.append(bytes, size);
   explicit_bzero(bytes, size);
 }
@@ -222,11 +224,13 @@ Task<bool> Stream::SpliceTo(Stream& to) {
   }
   // splice() also stops at urgent data, so only read() can tell that a stream has ended.
   const bool moved = left > 0;
+  if (moved) received_ += left;
   while (left > 0 && !to.deaf_) {
     const ssize_t sent = splice(pipe->out.get(), nullptr, to.socket_.native_handle(), nullptr, left,
                                 SPLICE_F_NONBLOCK);
     if (sent > 0) {
       left -= sent;
+      to.sent_ += sent;
     } else if (errno == EAGAIN) {
       co_await to.Writable();
     } else {
@@ -245,6 +249,7 @@ Task<> Stream::Write(std::string bytes) {
                           : write(socket_.native_handle(), &bytes[done], size);
     if (sent > 0) {
       done += sent;
+      sent_ += sent;
     } else if (tls_ ? SSL_get_error(tls_.get(), sent) == SSL_ERROR_WANT_WRITE : errno == EAGAIN) {
       co_await Writable();
     } else {
@@ -313,11 +318,10 @@ Subtask::Subtask(Signal& changed, Task<> task) {
   });
 }
 
-Task<> ProxyConnection::Tunnel(Scrubber& scrubber, Task<> check) {
+Task<> ProxyConnection::Tunnel(Filter* filter, Task<> check) {
   delivering = true;
-  Scrubber none;
-  const Subtask out(changed, Pump(inside, outside, none, std::move(check)));
-  const Subtask in(changed, Pump(outside, inside, scrubber));
+  const Subtask out(changed, Pump(inside, outside, nullptr, std::move(check)));
+  const Subtask in(changed, Pump(outside, inside, filter));
   // A side is over when it has no more to say and can be told no more.
   while (!(out.done && (in.done || inside.deaf())) && !(in.done && outside.deaf()) && !out.error &&
          !in.error) {

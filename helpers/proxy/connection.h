@@ -9,7 +9,7 @@
 #include <string>
 
 #include "helpers/proxy/permits.h"
-#include "helpers/proxy/text/placeholders.h"
+#include "helpers/proxy/text/filters.h"
 #include "helpers/proxy/tls.h"
 #include "spawnd/unique_fd.h"
 
@@ -69,6 +69,10 @@ class Stream {
   // Flushes, and closes this direction.
   Task<> Finish();
 
+  // In all its connections so far, without what TLS adds.
+  uint64_t sent() const { return sent_; }
+  uint64_t received() const { return received_; }
+
   // No more will be read.
   bool ended() const { return ended_; }
   // It was reset, or its TLS is malformed.
@@ -96,6 +100,8 @@ class Stream {
   Signal& changed_;
   boost::asio::posix::stream_descriptor socket_;
   Owned<SSL> tls_;
+  uint64_t sent_ = 0;
+  uint64_t received_ = 0;
   bool ended_ = false;
   bool failed_ = false;
   bool deaf_ = false;
@@ -119,10 +125,10 @@ struct ProxyConnection {
   explicit ProxyConnection(const Executor& executor)
       : changed(executor), inside(changed), outside(changed) {}
 
-  // Relays both ways to the end, and closes both. `scrubber` sees what goes in. Nothing goes out
-  // until `check` has returned, and if it throws, both are reset.
-  Task<> Tunnel(Scrubber& scrubber, Task<> check);
-  Task<> Tunnel(Scrubber& scrubber) { return Tunnel(scrubber, Task<>()); }
+  // Relays both ways to the end, and closes both. `filter`, unless it is null, sees what goes in.
+  // Nothing goes out until `check` has returned, and if it throws, both are reset.
+  Task<> Tunnel(Filter* filter, Task<> check);
+  Task<> Tunnel(Filter* filter) { return Tunnel(filter, Task<>()); }
   // Waits until either side has spoken or ended.
   Task<> AwaitFirstWord();
   // Closes so that the client can read what it was sent, even if it is still writing.
@@ -136,6 +142,8 @@ struct ProxyConnection {
   Stream outside;
   // Whether the sandbox's bytes are being sent on. If so, that continues after the sandbox ends.
   bool delivering = false;
+  // It is waiting for a login's tokens, so no change of the policy may close it.
+  bool storing = false;
   Permits permits;
 };
 

@@ -2,12 +2,9 @@
 
 #include "helpers/proxy/connection.h"
 #include "helpers/proxy/text/message.h"
-#include "helpers/proxy/text/placeholders.h"
+#include "helpers/proxy/whole.h"
 
 namespace spawnd::proxy {
-
-// Reads until `parser` has a head, or throws a Refusal.
-Task<> ReadHead(Stream& stream, Parser& parser);
 
 // One request and its reply, streamed both ways at once.
 class Exchange {
@@ -23,8 +20,11 @@ class Exchange {
   };
 
   // `request` has read its head. `to_upstream`: it goes to the upstream proxy, not through it.
-  Exchange(ProxyConnection& connection, Parser& request, const Hidden& hidden, bool to_upstream)
-      : connection_(connection), request_(request), scrubber_(hidden), to_upstream_(to_upstream) {}
+  Exchange(ProxyConnection& connection, Parser& request, Scrubber scrubber, bool to_upstream)
+      : connection_(connection),
+        request_(request),
+        scrubber_(std::move(scrubber)),
+        to_upstream_(to_upstream) {}
 
   // Sends `head` in place of the request's own. After a 101 it is a tunnel to its end. Throws a
   // Refusal only while the client can still be given one.
@@ -32,11 +32,16 @@ class Exchange {
 
   // If set, it is given the reply's status first, and says whether to drop the reply.
   std::function<Task<bool>(int status)> again;
+  std::unique_ptr<Filter> upload = std::make_unique<Filter>();
+  bool decode = false;  // A compressed reply is searched too.
+  bool drop_cookies = false;
+  bool drop_trailers = false;  // The request's.
 
  private:
   Task<> Upload(const Head& head);
   Task<> Download();
   Head HeadForClient(const Head& reply);
+  Task<std::unique_ptr<Filter>> FilterFor(Parser& reply, Head& head);
 
   ProxyConnection& connection_;
   Parser& request_;

@@ -29,13 +29,17 @@ constexpr size_t kMaxTurnedAway = 64;
 constexpr size_t kSpareFds = 128;
 // The broker ends this process sooner, unless it has itself been killed.
 constexpr std::chrono::seconds kDrainLimit(10);
+// It does so after 2 s.
+constexpr std::chrono::milliseconds kRecordLimit(1500);
 
 absl::Status Confine() {
-  std::vector<sandbox::Rule> rules = sandbox::Allow(
-      {"brk",        "clock_gettime", "close",   "epoll_ctl", "epoll_pwait",     "epoll_wait",
-       "exit_group", "futex",         "getpid",  "getrandom", "gettimeofday",    "madvise",
-       "mremap",     "munmap",        "pipe2",   "read",      "recvmsg",         "restart_syscall",
-       "shutdown",   "splice",        "sysinfo", "time",      "timerfd_settime", "write"});
+  std::vector<sandbox::Rule> rules =
+      sandbox::Allow({"brk", "clock_gettime", "close", "epoll_ctl", "epoll_pwait", "epoll_wait",
+                      "exit_group", "futex", "getpid", "getrandom", "gettimeofday", "madvise",
+                      "mremap", "munmap", "pipe2", "read", "recvmsg", "restart_syscall", "shutdown",
+                      "splice", "sysinfo", "time", "timerfd_settime", "write",
+                      // For the files of logins.
+                      "fdatasync", "flock", "fstat", "pread64", "pwrite64"});
   const auto allow = [&rules](const char* call, std::vector<scmp_arg_cmp> conditions) {
     rules.push_back({.call = call, .conditions = std::move(conditions)});
   };
@@ -64,8 +68,7 @@ class Proxy {
   Proxy(const Executor& executor, size_t room)
       : executor_(executor),
         room_(room),
-        broker_(executor, std::bind_front(&Proxy::Follow, this)),
-        tls_(broker_.settings()) {}
+        services_(executor, std::bind_front(&Proxy::Follow, this)) {}
 
   // Returns when the sandbox has ended.
   Task<> Serve() {
@@ -80,13 +83,19 @@ class Proxy {
     }
     for (ProxyConnection& connection : connections_) connection.SandboxEnded();
     for (ProxyConnection& connection : turned_away_) connection.SandboxEnded();
+    services_.traffic.Hurry();
   }
+
+  void RecordWhatIsOpen() { services_.traffic.CloseAll(); }
+  bool IsStoring() const { return std::ranges::any_of(connections_, &ProxyConnection::storing); }
 
  private:
   // Closes each connection that the new settings would not give.
   void Follow(const Settings& old) {
     const Settings& settings = broker_.settings();
-    tls_.Update(old);
+    services_.tls.Update(old);
+    services_.keyring.Update(settings);
+    services_.logins.Update();
     const bool other_trust = old.trusted() != settings.trusted();
     std::map<std::string, Endpoint> closed;
     for (ProxyConnection& connection : connections_) {
@@ -95,19 +104,16 @@ class Proxy {
       if (why.empty() && other_trust && connection.outside.tls() != nullptr) {
         why = "network.ca_files has changed";
       }
-      if (why.empty() || connection.outside.aborted()) continue;
+      if (why.empty() || connection.outside.aborted() || connection.storing) continue;
       connection.outside.Abort();
       connection.inside.Abort();
       closed.emplace(why, permits.endpoints.empty() ? Endpoint() : permits.endpoints.front());
     }
     for (const auto& [why, endpoint] : closed) {
-      Start(executor_, TellClosed(why, endpoint), [](const std::exception_ptr&) {});
+      broker_.Deny(REVOKED,
+                   Refusal(403, absl::StrCat("open connections were closed, because ", why, ".")),
+                   endpoint);
     }
-  }
-
-  Task<> TellClosed(std::string why, Endpoint endpoint) {
-    const Refusal refusal(403, absl::StrCat("open connections were closed, because ", why, "."));
-    co_await broker_.Deny(REVOKED, refusal, endpoint);
   }
 
   void Admit(std::vector<UniqueFd> sockets, Permits permits) {
@@ -133,13 +139,15 @@ class Proxy {
     Start(executor_,
           relay  ? Relay(connection)
           : full ? TurnAway(connection)
-                 : ServeClient(connection, broker_, tls_),
+                 : ServeClient(connection, services_),
           [&list, entry = list.begin()](const std::exception_ptr&) { list.erase(entry); });
   }
 
-  static Task<> Relay(ProxyConnection& connection) {
-    Scrubber none;
-    co_await connection.Tunnel(none);
+  Task<> Relay(ProxyConnection& connection) {
+    std::optional<Traffic::Entry> entry;
+    if (const auto& relay = connection.permits.relay; relay && !relay->published())
+      entry.emplace(services_.traffic, Endpoint{"localhost", relay->port()}, connection.outside);
+    co_await connection.Tunnel(nullptr);
   }
 
   Task<> TurnAway(ProxyConnection& connection) const {
@@ -151,14 +159,18 @@ class Proxy {
 
   const Executor executor_;
   const size_t room_;
-  BrokerLink broker_;
-  Tls tls_;
+  Services services_;
+  BrokerLink& broker_ = services_.broker;
   std::list<ProxyConnection> connections_;
   std::list<ProxyConnection> turned_away_;
 };
 
 absl::Status Run() {
   signal(SIGPIPE, SIG_IGN);
+  // A login's file is the only one that it writes.
+  signal(SIGXFSZ, SIG_IGN);
+  const rlimit size = {2 * LoginFile::kLineBytes, 2 * LoginFile::kLineBytes};
+  RETURN_IF_ERROR(Check(setrlimit(RLIMIT_FSIZE, &size), "cannot limit the size of files"));
   ASSIGN_OR_RETURN(const size_t room, RoomForConnections());
   RETURN_IF_ERROR(StartTls());
   // Static, so that a failure leaves the broker's socket open for its report.
@@ -171,7 +183,12 @@ absl::Status Run() {
   });
   context.run();
   context.restart();
+  context.run_for(kRecordLimit);
+  proxy.RecordWhatIsOpen();
+  context.restart();
   context.run_for(kDrainLimit);
+  while (proxy.IsStoring() && context.run_one() != 0) {
+  }
   return absl::OkStatus();
 }
 

@@ -46,6 +46,10 @@ bool IsSwappedAt(const Settings::Placeholder& placeholder, const Endpoint& endpo
   });
 }
 
+bool IsIssuedAt(const Settings::Placeholder& login, const Endpoint& endpoint) {
+  return login.token_host().host() == endpoint.host && login.token_host().port() == endpoint.port;
+}
+
 absl::string_view ValueOf(const Settings& settings, const std::string& name) {
   for (const Settings::Placeholder& one : settings.placeholders()) {
     if (one.name() == name) return one.value();
@@ -77,14 +81,22 @@ std::string Permits::WhyRevoked(const Settings& settings) const {
   }
   for (const std::string& name : secrets) {
     const bool kept = absl::c_any_of(settings.placeholders(), [&](const auto& one) {
-      return one.name() == name && !one.value().empty() && IsSwappedAt(one, destination);
+      return one.name() == name && (!one.value().empty() || one.has_token_host()) &&
+             IsSwappedAt(one, destination);
     });
     if (!kept) {
       return absl::StrCat("it may no longer send the value that ", name, " had to ",
                           destination.ToString());
     }
   }
-  return "";
+  for (const Settings::Placeholder& one : settings.placeholders()) {
+    const auto must_read = [&one](const Endpoint& endpoint) {
+      return IsIssuedAt(one, endpoint) || (one.exclusive() && IsSwappedAt(one, endpoint));
+    };
+    if (unread && absl::c_any_of(endpoints, must_read))
+      return absl::StrCat("its requests must now be read, for ", one.table());
+  }
+  return recheck ? recheck() : "";
 }
 
 }  // namespace spawnd::proxy

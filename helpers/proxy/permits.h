@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -12,6 +13,9 @@ namespace spawnd::proxy {
 
 // `endpoint` is as the broker judged it.
 bool IsSwappedAt(const Settings::Placeholder& placeholder, const Endpoint& endpoint);
+
+// Whether that is the host of its token endpoint.
+bool IsIssuedAt(const Settings::Placeholder& login, const Endpoint& endpoint);
 
 // Empty if there is none.
 absl::string_view ValueOf(const Settings& settings, const std::string& name);
@@ -29,6 +33,9 @@ struct Permits {
   std::string upstream;
   std::set<std::string> secrets;  // Those that it has carried.
   std::optional<ToProxy::Relay> relay;
+  bool unread = false;  // It is a tunnel, which could carry any credential.
+  // Set during a request that has a secret. Empty if the rules still allow that.
+  std::function<std::string()> recheck;
 };
 
 }  // namespace spawnd::proxy

@@ -133,6 +133,7 @@ std::unique_ptr<Call> MakeBrokerCall(Server& server, Stream& stream) {
       {"/spawnd.v1.Broker/Reload", FieldOf<&ToBroker::mutable_reload>},
       {"/spawnd.v1.Broker/Share", FieldOf<&ToBroker::mutable_share>},
       {"/spawnd.v1.Broker/Homes", FieldOf<&ToBroker::mutable_homes>},
+      {"/spawnd.v1.Broker/Logins", FieldOf<&ToBroker::mutable_logins>},
       {"/spawnd.v1.Broker/Guard", FieldOf<&ToBroker::mutable_guard>},
   };
   for (const auto& [method, field] : kMethods) {

@@ -6,6 +6,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/paths.h"
+#include "base/placeholder.h"
 
 namespace spawnd::policy {
 namespace {
@@ -17,15 +19,12 @@ bool IsWordIn(absl::string_view word, absl::string_view list) {
 
 bool HasKnownPrefix(absl::string_view word) {
   constexpr size_t kShortest = 16;
-  constexpr const char* kPrefixes[] = {
-      "ghp_",  "gho_", "ghs_", "ghu_", "github_pat_", "glpat-", "sk-",   "sk_live_", "xoxb-",
-      "xoxp-", "AKIA", "ASIA", "AIza", "hf_",         "npm_",   "pypi-", "eyJ"};
+  const bool known = !PublicPart({word.data(), word.size()}).empty() ||
+                     IsWordIn(word.substr(0, 4), "AKIA ASIA") || absl::StartsWith(word, "eyJ");
   // Not a name such as npm_config_registry.
   const bool plain = absl::c_none_of(
       word, [](char c) { return absl::ascii_isdigit(c) || absl::ascii_isupper(c); });
-  return word.size() >= kShortest && !plain && absl::c_any_of(kPrefixes, [word](const char* start) {
-           return absl::StartsWith(word, start);
-         });
+  return word.size() >= kShortest && !plain && known;
 }
 
 // Names and versions seldom run this long while changing between letters and digits so often.
@@ -66,6 +65,15 @@ bool IsCredentialName(absl::string_view name) {
                            "PAT PASS PASSWD PASSPHRASE APIKEY CREDENTIALS CREDENTIAL COOKIE") ||
                   part.ends_with("TOKEN") || part.ends_with("SECRET") || part.ends_with("PASSWORD");
          });
+}
+
+bool MayDependOnProfile(const SecretSource& secret) {
+  constexpr char kStores[] =
+      "age aws az base64 bw cat doppler echo gcloud gh glab gopass gpg head keyring op pass "
+      "passage printf rbw secret-tool sops systemd-creds vault";
+  const auto reads_it = [](const std::string& word) { return absl::StrContains(word, "SPAWND_"); };
+  return secret.token_url || absl::c_any_of(secret.command, reads_it) ||
+         (!secret.command.empty() && !IsWordIn(Basename(secret.command[0]), kStores));
 }
 
 bool HoldsToken(absl::string_view text) {

@@ -12,6 +12,10 @@ namespace spawnd::policy {
 // Such as GH_TOKEN or AWS_SECRET_ACCESS_KEY, but not TOKENIZERS_PARALLELISM or SSH_KEY_PATH.
 bool IsCredentialName(absl::string_view name);
 
+// Whether two profiles with this source may get different values. A login is one profile's, and
+// any command but a well-known store's may go by $SPAWND_PROFILE.
+bool MayDependOnProfile(const SecretSource& secret);
+
 // Whether `text` holds a token of a well-known kind, a long random word, a private key, or a URL
 // with a password.
 bool HoldsToken(absl::string_view text);

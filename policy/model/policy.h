@@ -49,8 +49,24 @@ struct HostRule {
   }
 };
 
-// Exactly one of `file`, `credential` and `command` is set.
+// An https URL.
+struct Url {
+  HostRule host;
+  std::string path;  // With any query.
+  bool operator==(const Url&) const = default;
+};
+
+using RefsByRepository = std::map<std::string, Strings>;
+
+// Profile::secrets holds `logins` and `aws` too, so that nothing which guards secrets misses them.
+// A login is under this and its name, which makes no variable's. `aws` is under its secret key's.
+inline constexpr char kLoginPrefix[] = "logins.";
+inline constexpr char kAwsSecretKey[] = "AWS_SECRET_ACCESS_KEY";
+inline constexpr char kAwsKeyId[] = "AWS_ACCESS_KEY_ID";
+
+// Exactly one of `file`, `credential`, `command` and `token_url` is set.
 struct SecretSource {
+  enum class Kind { kVariable, kLogin, kAws };
   std::string credential;  // The name of one of the broker's systemd credentials.
   std::string file;        // A host path.
   Strings command;         // The program is a host path, or a bare name for the broker's PATH.
@@ -58,7 +74,32 @@ struct SecretSource {
   std::string id;          // Empty if the policy gives none.
   std::optional<absl::Duration> cache;
   std::vector<HostRule> hosts;  // If there are any, the worker gets a placeholder.
+  Kind kind = Kind::kVariable;
+  std::optional<Url> token_url;
+  // With any of these three, whatever is not listed is refused. policy/requests reads them.
+  std::optional<Strings> requests;
+  std::optional<Strings> fetch;
+  std::optional<RefsByRepository> push;
+  std::optional<bool> exclusive;
+  Strings swap_in;
+  bool as_file = false;
   bool operator==(const SecretSource&) const = default;
+
+  bool HasGitRules() const { return fetch || push; }
+  bool HasRules() const { return requests || HasGitRules(); }
+  bool IsExclusive() const { return exclusive.value_or(HasRules()); }
+
+  // Each of these takes its name in Profile::secrets. What messages call it,
+  std::string Label(const std::string& name) const { return kind == Kind::kAws ? "aws" : name; }
+  // its table in the policy,
+  std::string Table(const std::string& name) const {
+    return kind == Kind::kVariable ? "secrets." + name : Label(name);
+  }
+  // and the variables that only it may supply.
+  Strings Variables(const std::string& name) const {
+    if (kind == Kind::kAws) return {kAwsKeyId, kAwsSecretKey, "AWS_SESSION_TOKEN"};
+    return kind == Kind::kLogin ? Strings() : Strings{name};
+  }
 };
 
 // One entry of ssh_agent.hosts: [USER@]HOST[:PORT].

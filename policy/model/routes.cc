@@ -112,9 +112,24 @@ bool HasPlaceholders(const Profile& profile) {
                         [](const auto& named) { return !named.second.hosts.empty(); });
 }
 
+bool IsOverridden(const Profile& profile, const std::string& name) {
+  return !name.starts_with(kLoginPrefix) &&
+         (profile.env.set.contains(name) || AnyGlobMatches(profile.env.unset, name));
+}
+
 bool IsPlaceholder(const Profile& profile, const std::string& name) {
   return profile.secrets.contains(name) && !profile.secrets.at(name).hosts.empty() &&
-         !profile.env.set.contains(name) && !AnyGlobMatches(profile.env.unset, name);
+         !IsOverridden(profile, name);
+}
+
+std::vector<HostRule> InterceptedFor(const SecretSource& secret) {
+  std::vector<HostRule> hosts = secret.hosts;
+  if (secret.token_url) hosts.push_back(secret.token_url->host);
+  return hosts;
+}
+
+bool HasSecretFiles(const Profile& profile) {
+  return absl::c_any_of(profile.secrets, [](const auto& named) { return named.second.as_file; });
 }
 
 bool HasNetworkGate(const Profile& profile) {

@@ -33,8 +33,16 @@ const char* KeyThatOpens(const Profile& profile, const std::string& host, int po
 
 bool HasPlaceholders(const Profile& profile);
 
-// Whether that variable is a placeholder: env.set and env.unset have the last word.
+// Whether env.set or env.unset has the last word on that variable.
+bool IsOverridden(const Profile& profile, const std::string& name);
+
+// Whether that entry of `secrets` is in use, as a placeholder.
 bool IsPlaceholder(const Profile& profile, const std::string& name);
+
+// Where the proxy ends TLS for it: its hosts, and a login's token endpoint.
+std::vector<HostRule> InterceptedFor(const SecretSource& secret);
+
+bool HasSecretFiles(const Profile& profile);
 
 // Whether its sandboxes have a proxy or ports.
 bool HasNetworkGate(const Profile& profile);

@@ -65,7 +65,7 @@ std::string FixedKeyThatChanged(const Profile& born, const Profile& now) {
     const auto same = [&]<typename T>(const T* value) {
       return *value == *std::get<const T*>(key.field(live, ""));
     };
-    if (key.table() == kSecretTable || IsPerCommand(key, now)) continue;
+    if (key.secret_kind() || IsPerCommand(key, now)) continue;
     if (!std::visit(same, key.field(now, ""))) return std::string(key.name);
   }
   return "";

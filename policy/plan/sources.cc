@@ -75,7 +75,8 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig
   }
   std::optional<Strings> directories;
   for (const auto& [name, secret] : access.profile.secrets) {
-    const std::string key = absl::StrCat("secrets.", name);
+    if (secret.token_url) continue;
+    const std::string key = secret.Table(name);
     if (secret.command.empty()) {
       ASSIGN_OR_RETURN(const std::string path, FileOf(secret, key, broker, checker));
       ASSIGN_OR_RETURN(Resolved file, checker.Source(path, key, checker.views().broker));

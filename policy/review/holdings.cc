@@ -11,6 +11,7 @@
 #include "policy/model/backends.h"
 #include "policy/model/credentials.h"
 #include "policy/model/env/variable_names.h"
+#include "policy/model/routes.h"
 #include "policy/plan/backends/backend.h"
 
 namespace spawnd::policy {
@@ -21,10 +22,6 @@ using Kind = Holding::Kind;
 bool IsOneOf(absl::string_view word, absl::string_view list) {
   const std::vector<absl::string_view> words = absl::StrSplit(list, ' ');
   return absl::c_linear_search(words, word);
-}
-
-bool IsOverridden(const Profile& profile, const std::string& name) {
-  return profile.env.set.contains(name) || AnyGlobMatches(profile.env.unset, name);
 }
 
 void AddEnvFiles(const Review& review, const Profile& profile, std::vector<Holding>& found) {
@@ -77,6 +74,8 @@ Strings IdentityOf(const Profile& profile, const Holding& holding) {
   Strings identity = {"secret", source.file, source.credential};
   identity.insert(identity.end(), source.command.begin(), source.command.end());
   if (!source.command.empty()) identity.push_back(source.directory);
+  if (source.token_url) identity.push_back(holding.name);
+  if (MayDependOnProfile(source)) identity.push_back(profile.name);
   return identity;
 }
 
@@ -117,6 +116,7 @@ bool InterpretsAnything(Words words) {
 
 std::string Holding::ToString() const {
   if (kind == Kind::kLogin) return "the ssh login " + name;
+  if (key == "aws") return "the AWS lease";
   if (kind != Kind::kAgentKey) return name;
   if (!name.empty()) return "the ssh key " + name;
   return source.empty() ? "every key in the ssh-agent" : "the ssh key of " + source;
@@ -128,7 +128,7 @@ std::vector<Holding> HoldingsOf(const Review& review, const Access& access) {
   for (const auto& [name, secret] : profile.secrets) {
     if (IsOverridden(profile, name)) continue;
     found.push_back({secret.hosts.empty() ? Kind::kSecret : Kind::kPlaceholder, name,
-                     SecretId(profile, name), secret.file, "secrets." + name});
+                     SecretId(profile, name), secret.file, secret.Table(name)});
   }
   AddEnvFiles(review, profile, found);
   for (const auto& [name, value] : profile.env.set) {

@@ -185,8 +185,9 @@ std::map<std::string, std::string> VariableSources(const Review& review, const S
       if (IsVariableName(name)) text.Append(name + "=env.allow\n");
     }
   }
-  for (const auto& [name, secret] : profile.secrets) {
-    sources.secrets[name] = Secret("secrets." + name);
+  for (auto& [name, secret] : profile.secrets) {
+    sources.secrets[name] = Secret(secret.Table(name));
+    secret.as_file = false;
   }
   std::map<std::string, std::string> keys;
   if (const auto built = BuildEnvironment(profile, base, sources); built.ok()) {
@@ -197,8 +198,8 @@ std::map<std::string, std::string> VariableSources(const Review& review, const S
 
 bool IsKeyOfPlaceholder(const Profile& profile, const std::string& key) {
   absl::string_view name = key;
-  return absl::ConsumePrefix(&name, "secrets.") &&
-         !profile.secrets.at(std::string(name)).hosts.empty();
+  return name == "aws" || (absl::ConsumePrefix(&name, "secrets.") &&
+                           !profile.secrets.at(std::string(name)).hosts.empty());
 }
 
 std::vector<Sighting> Sightings(const SpawnPlan& plan, const std::string& path) {
@@ -228,10 +229,13 @@ absl::StatusOr<Answer> AskVariable(const Review& review, const SpawnPlan& plan,
   const std::string key = VariableSources(review, plan, {name}, {name})[name];
   const bool certain = !VariableSources(review, plan)[name].empty();
   if (key.starts_with("env.set.")) return Answer{true, "the policy gives its value", key};
+  if (key == "aws")
+    return Answer{true, "a made-up key, for which the proxy signs with the lease", key};
   if (key.starts_with("secrets.")) {
     return Answer{
         true,
-        absl::StrCat(IsKeyOfPlaceholder(profile, key) ? "a placeholder for" : "the value of",
+        absl::StrCat(profile.secrets.at(name).as_file ? "the name of a file that holds " : "",
+                     IsKeyOfPlaceholder(profile, key) ? "a placeholder for" : "the value of",
                      " the secret ", SecretId(profile, name)),
         key};
   }

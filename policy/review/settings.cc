@@ -54,6 +54,16 @@ Text Of(const std::vector<T>& list) {
   return {"[" + absl::StrJoin(toml, ", ") + "]", "[" + absl::StrJoin(json, ",") + "]"};
 }
 
+Text Of(const RefsByRepository& rules) {
+  Strings toml;
+  Strings json;
+  for (const auto& [repository, refs] : rules) {
+    toml.push_back(absl::StrCat(QuotedValue(repository), " = ", Of(refs).toml));
+    json.push_back(absl::StrCat(QuotedValue(repository), ":", Of(refs).json));
+  }
+  return {"{ " + absl::StrJoin(toml, ", ") + " }", "{" + absl::StrJoin(json, ",") + "}"};
+}
+
 template <typename T>
 Text Of(const std::optional<T>& value) {
   return value ? Of(*value) : Text();

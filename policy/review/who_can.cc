@@ -90,6 +90,7 @@ class Finder {
     if (one.kind == Kind::kLogin) return wants_key_ ? FingerprintOf(one.source) : "";
     if (one.kind != Kind::kSecret && one.kind != Kind::kPlaceholder) return "";
     const SecretSource& secret = profile.secrets.at(one.name);
+    if (secret.token_url) return "";
     if (!secret.file.empty()) return "file " + Real(secret.file);
     return absl::StrCat(secret.credential, "/", absl::StrJoin(secret.command, "\n"));
   }
@@ -116,7 +117,9 @@ class Finder {
     if (secret == profile.secrets.end()) return std::nullopt;
     const SecretSource& source = secret->second;
     const bool named =
-        SourceOf(source) == secret_ || source.credential == secret_ ||
+        SourceOf(source) == secret_ || one.key == secret_ || one.name == kLoginPrefix + secret_ ||
+        absl::c_linear_search(source.Variables(one.name), secret_) ||
+        source.credential == secret_ ||
         (!source.command.empty() && absl::c_any_of(source.command, [&](const std::string& word) {
           return word.find('/') != std::string::npos && (word == secret_ || word == real_path_);
         }));

@@ -6,6 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "base/files.h"
+#include "base/inside.h"
 #include "base/ipc/socket.h"
 #include "base/paths.h"
 #include "base/status.h"
@@ -143,6 +144,11 @@ class RootBuilder {
     ASSIGN_OR_RETURN(UniqueFd mount, NewTmpfs(mode, seal ? 0 : spec_.tmp_bytes()));
     RETURN_IF_ERROR(Mount(mount.get(), target));
     RETURN_IF_ERROR(targets_.AllowFileSystem(mount.get()));
+    if (target == kSecretFiles) {
+      // The broker writes through the mount beneath.
+      secret_files_ = std::move(mount);
+      return MountReadOnly(secret_files_.get(), secret_files_.get());
+    }
     if (seal) to_seal_.push_back(std::move(mount));
     return absl::OkStatus();
   }
@@ -247,6 +253,7 @@ class RootBuilder {
   }
 
   absl::StatusOr<UniqueFd> Listen(const std::string& path) {
+    if (path == kSecretFiles) return std::move(secret_files_);
     ASSIGN_OR_RETURN(const UniqueFd parent, targets_.Directory(Dirname(path)));
     ASSIGN_OR_RETURN(const struct stat here, Stat(parent.get()));
     ASSIGN_OR_RETURN(const struct stat root, Stat(root_.get()));
@@ -265,6 +272,7 @@ class RootBuilder {
 
   std::vector<UniqueFd> to_seal_;
   UniqueFd stash_;
+  UniqueFd secret_files_;
   Coverer coverer_{targets_, [this](mode_t mode, const std::string& content) {
                      return NewEntry(stash_.get(), mode, content);
                    }};

@@ -15,6 +15,8 @@
 #include <cstdlib>
 #include <string>
 
+#include "base/inside.h"
+#include "base/placeholder.h"
 #include "sandbox/tools/probe_calls.h"
 #include "spawnd/unique_fd.h"
 
@@ -57,6 +59,15 @@ UniqueFd ConnectToPort(const char* port) {
   return Connect(&address, sizeof(address));
 }
 
+bool IsPlaceholder(std::string_view text) {
+  const std::string value =
+      text.starts_with(spawnd::kSecretFiles) ? Content(std::string(text)) : std::string(text);
+  const size_t mark = value.rfind(spawnd::kPlaceholderMark);
+  return value.starts_with(spawnd::kPlainPlaceholder) || value.starts_with(spawnd::kAwsKeyMark) ||
+         (mark != value.npos &&
+          value.size() - mark == spawnd::kPlaceholderMark.size() + spawnd::kPlaceholderIdDigits);
+}
+
 // Those of the shell that started it, which are as spawnd gave them.
 void SayVariables() {
   const std::string block = Content("/proc/" + to_string(getppid()) + "/environ");
@@ -64,7 +75,7 @@ void SayVariables() {
     const std::string_view entry = &block[at];
     const size_t equals = entry.find('=');
     if (equals == std::string::npos) continue;
-    Say(entry.substr(equals).starts_with("=spawnd-placeholder-") ? "placeholder" : "variable",
+    Say(IsPlaceholder(entry.substr(equals + 1)) ? "placeholder" : "variable",
         std::string(entry.substr(0, equals)));
   }
 }

@@ -22,6 +22,7 @@ from network import network_table  # noqa: E402
 from rates import pipes_table, throughput_table  # noqa: E402
 from reloads import reload_table  # noqa: E402
 from review import review_table  # noqa: E402
+from rules import rules_table  # noqa: E402
 from scale import scale_table  # noqa: E402
 from variables import variables_table  # noqa: E402
 from variants import container_table, named_table, python_table, ssh_table  # noqa: E402
@@ -30,7 +31,7 @@ TABLES = {"local": local_table, "guard": guard_table, "throughput": throughput_t
           "pipes": pipes_table, "scale": scale_table, "named": named_table,
           "python": python_table, "ssh": ssh_table, "container": container_table,
           "network": network_table, "review": review_table, "audit": audit_table,
-          "reload": reload_table,
+          "reload": reload_table, "rules": rules_table,
           "detached": detached_table,
           "variables": variables_table}
 

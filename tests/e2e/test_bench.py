@@ -65,6 +65,13 @@ def test_the_benchmark_measures_under_load(pytestconfig):
     assert re.search(memory, report, re.M), report
 
 
+@pytest.mark.isolated
+def test_the_benchmark_measures_rules_and_a_push(pytestconfig):
+    report = run_tables(pytestconfig, "rules")
+    assert_has(report, ("no secret used", "no rules", "100 rules"), targets=2)
+    assert re.search(r"^a push of 6 MB +[1-9]\d*\.\d$", report, re.M), report
+
+
 def test_the_benchmark_measures_many_variables(pytestconfig):
     assert_has(run_tables(pytestconfig, "variables"), ("40 variables", "400 variables"), targets=1)
 

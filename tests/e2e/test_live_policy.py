@@ -436,8 +436,8 @@ def test_a_credential_that_grows_must_suit_the_project(serve, account, internet,
     broker.run("writer", "true").ok()
     worker = broker.enter("work").account
     reload(broker, policy("api.test", "other.test"))
-    assert worker.sh(f"{CURL} https://other.test/private").ok() == "who?"
     denial, = broker.audit("denied")
+    assert "may not be used" in worker.sh(f"{CURL} https://other.test/private").ok()
     assert denial["reason"] == "WORKSPACE_SHARED" and "spawnctl share -p work" in denial["message"]
     broker.ctl("share", "-p", "work").ok()
     broker.ctl("reload").ok()

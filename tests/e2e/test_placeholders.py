@@ -5,11 +5,12 @@ import os
 import re
 import subprocess
 import time
+import urllib.parse
 
 import pytest
 
-from harness import processes, web
-from harness.account import CANARY_PATTERN, canaries_in
+from harness import oauth, processes, web
+from harness.account import CANARY_PATTERN, canaries_in, canary
 from harness.engine import Engine
 from harness.host import CHECKOUT
 from harness.once import as_user
@@ -140,12 +141,77 @@ def test_the_placeholder_is_worthless_at_another_host_and_in_clear_text(broker, 
 
 
 @as_user
-def test_only_headers_are_swapped(broker, api):
+def test_only_credential_headers_are_swapped(broker, api):
     placeholder = broker.sh("work", """echo $KEY
-        curl -fsS -o /dev/null -H "X-Api-Key: $KEY" -d $KEY https://api.test/digest/$KEY""").ok()
+        curl -fsS -o /dev/null -H "X-Api-Key: $KEY" -H "Private-Token: $KEY" -H "X-Note: $KEY" \\
+            -H "X-Amz-Meta-Key: $KEY" -d $KEY https://api.test/digest""").ok()
     request, = api.requests
-    assert request.headers["X-Api-Key"] == api.token
-    assert (request.path, request.content.decode()) == (f"/digest/{placeholder}", placeholder)
+    assert request.headers["X-Api-Key"] == request.headers["Private-Token"] == api.token
+    assert request.headers["X-Note"] == request.headers["X-Amz-Meta-Key"] == placeholder
+    assert request.content.decode() == placeholder
+    assert set(broker.denials()) == {"PLACEHOLDER_NOT_SWAPPED"}
+
+
+@as_user
+@pytest.mark.parametrize("target, place", [("/bot$KEY/me", "path"), ("/?key=$KEY", "query:key")])
+def test_a_placeholder_in_a_url_names_the_key_that_would_swap_it(broker, api, target, place):
+    reply, = web.send(broker.enter("work").account, web.request(f"GET {target}", authorization=""))
+    assert reply.status == 403 and f'"{place}"' in reply.body
+    assert "secrets.KEY.swap_in" in reply.body
+    assert (api.requests, broker.denials()) == ([], ["PLACEHOLDER_NOT_SWAPPED"])
+
+
+@as_user
+def test_swap_in_names_further_places(serve, account, internet):
+    token = account.write_token("key", "{}/+\n") + "/+"
+    server = internet.https("api.test", answer=lambda request: request.reply(b""))
+    places = '["header:X-Custom", "query:key", "form:client_secret", "path"]'
+    broker = serve(profile(internet, keys=KEY.replace(" }", f", swap_in = {places} }}")))
+    placeholder = broker.sh("work", """echo $KEY
+        curl -fsS -H "x-custom: $KEY" -d "note=$KEY&client_secret=$KEY" \\
+            "https://api.test/bot$KEY/me?a=1&key=$KEY" """).ok()
+    request, = server.requests
+    url = urllib.parse.urlsplit(request.path)
+    assert request.headers["X-Custom"] == token
+    assert list(map(urllib.parse.unquote, url.path.split("/"))) == ["", f"bot{token}", "me"]
+    assert urllib.parse.parse_qs(url.query) == {"a": ["1"], "key": [token]}
+    assert urllib.parse.parse_qs(request.content.decode()) == {
+        "note": [placeholder], "client_secret": [token]}
+    assert {record["path"] for record in broker.audit("use")} == {"/bot*/me"}
+
+
+@as_user
+def test_a_saved_placeholder_outlasts_its_spawn_its_broker_and_its_value(serve, account, internet,
+                                                                         api):
+    broker = serve(profile(internet))
+    saved = broker.sh("work", "echo $KEY").ok()
+    broker.stop()
+    api.token = account.write_token("key", "{}\n")
+    broker = serve(profile(internet))
+    assert broker.sh("work", f"echo $KEY; KEY={saved}; {PRIVATE}").ok() == f"{saved}\nwelcome"
+    key = broker.state / "placeholder.key"
+    assert key.stat().st_mode & 0o777 == 0o600
+    key.unlink()
+    assert broker.sh("work", "echo $KEY").ok() != saved
+
+
+@as_user
+@pytest.mark.parametrize("prefix", ["ghp_", "sk-ant-api03-", "xoxb-", "github_pat_", "private_"])
+def test_a_placeholder_keeps_a_public_prefix_and_nothing_else(serve, account, internet, api,
+                                                              prefix):
+    api.token = prefix + account.write_token("key", prefix + "{}\n")
+    output = serve(profile(internet)).sh("work", f"echo $KEY; {PRIVATE}").ok()
+    start = "spawnd-placeholder-" if prefix == "private_" else f"{prefix}spawnd"
+    assert re.fullmatch(start + "[0-9a-f]{30}\nwelcome", output)
+
+
+@as_user
+def test_a_placeholder_keeps_the_claims_of_a_jwt(serve, account, internet, api):
+    api.token = oauth.jwt({"sub": "ana", "exp": 4000000000}, canary())
+    account.write(account.config / "key", api.token)
+    placeholder, reply = serve(profile(internet)).sh("work", f"echo $KEY; {PRIVATE}").ok().split()
+    assert placeholder.split(".")[1] == api.token.split(".")[1] and reply == "welcome"
+    assert not canaries_in(placeholder)
 
 
 @as_user
@@ -153,18 +219,19 @@ def test_each_secret_goes_to_its_own_host(serve, account, internet, api):
     other, second = internet.https("other.test"), account.write_token("second", "{}")
     broker = serve(profile(
         internet, keys=KEY + 'secrets.SECOND = { file = "second", hosts = ["other.test"] }'))
-    broker.sh("work", 'curl -f -H "X-Both: $KEY $SECOND" https://api.test https://other.test').ok()
-    assert [canaries_in(*server.seen("X-Both")) for server in (api, other)] == [
+    broker.sh("work", 'curl -f -H "X-Key: $KEY $SECOND" https://api.test https://other.test').ok()
+    assert [canaries_in(*server.seen("X-Key")) for server in (api, other)] == [
         {api.token}, {second}]
 
 
 @as_user
-def test_another_sandbox_can_use_neither_the_placeholder_nor_the_authority(broker, api):
-    first, second = broker.enter("work").account, broker.enter("work").account
+def test_another_profile_can_use_neither_the_placeholder_nor_the_authority(serve, internet, api):
+    broker = serve(profile(internet) + profile(internet, "other"))
+    first, second = broker.enter("work").account, broker.enter("other").account
     placeholder = first.sh('cp "$SSL_CERT_FILE" first.pem; echo $KEY').ok()
     assert first.sh(PRIVATE + " --cacert first.pem").ok() == second.sh(PRIVATE).ok() == "welcome"
-    assert second.sh(f"KEY={placeholder}; {PRIVATE}").ok() == "who?"
-    assert api.seen()[-1] == f"Bearer {placeholder}"
+    assert "belongs to another profile" in second.sh(f"KEY={placeholder}; {PRIVATE}").ok()
+    assert (len(api.requests), broker.denials()) == (2, ["FOREIGN_CREDENTIAL"])
     second.sh(PRIVATE + " --cacert first.pem --capath /nonexistent").failed(60)
 
 

@@ -13,6 +13,10 @@ ROOTS = 'workspace.roots = ["~/src"]\n'
 SSH = 'backend = { type = "ssh", host = "a.test", unconfined = true }\n'
 FILTER = f'ssh_agent.mode = "filter"\nssh_agent.keys = ["SHA256:{"A" * 43}"]\n'
 
+GUARDED = PROXY + '[profiles.p.secrets.A]\nfile = "/k/a"\nhosts = ["a.x.test"]\n'
+LOGIN = PROXY + 'logins.l = { token_url = "https://a.x.test/token", hosts = ["a.x.test"] }\n'
+LEASE = 'aws.command = ["lease"]\naws.hosts = ["*.x.test"]\n'
+
 # The key, then a narrower and a wider form of profile p.
 ORDERED = [
     ("commands", 'commands = [["git", "*"]]', 'commands = [["git", "..."]]'),
@@ -22,6 +26,21 @@ ORDERED = [
     ("secrets.A.cache", 'secrets.A.file = "/k/a"', 'secrets.A = { file = "/k/a", cache = "1m" }'),
     ("secrets.A.hosts", PROXY + 'secrets.A = { file = "/k/a", hosts = ["a.x.test"] }',
      PROXY + 'secrets.A.file = "/k/a"'),
+    ("secrets.A.requests", GUARDED + 'requests = ["GET a.x.test/a/*"]',
+     GUARDED + 'requests = ["GET a.x.test/a/**"]'),
+    ("secrets.A.requests", GUARDED + 'requests = ["GET a.x.test/*/c"]',
+     GUARDED + 'requests = ["GET a.x.test/*/c", "GET a.x.test/a%2Fb/c"]'),
+    ("secrets.A.requests", GUARDED + 'requests = ["GRAPHQL-QUERY a.x.test/q"]',
+     GUARDED + 'requests = ["POST a.x.test/q"]'),
+    ("secrets.A.requests", GUARDED + 'requests = ["* a.x.test/a"]', GUARDED + "exclusive = true"),
+    ("secrets.A.git.fetch", GUARDED + 'git.fetch = ["a.x.test/a/b.git"]',
+     GUARDED + 'git.fetch = ["a.x.test/a/*"]'),
+    ("secrets.A.git.push", GUARDED + 'git.push."a.x.test/a" = ["agent/*"]',
+     GUARDED + 'git.push."a.x.test/a" = ["refs/**"]'),
+    ("secrets.A.exclusive", GUARDED + "requests = []",
+     GUARDED + "requests = []\nexclusive = false"),
+    ("secrets.A.swap_in", GUARDED, GUARDED + 'swap_in = ["path"]'),
+    ("aws", PROXY, PROXY + LEASE),
     ("ssh_agent.hosts", FILTER + 'ssh_agent.hosts = ["git@a.test"]', FILTER),
     ("ssh_agent.sign", FILTER, FILTER + 'ssh_agent.sign = ["git"]'),
     ("workspace.roots", 'workspace.roots = ["~/src/a"]', ROOTS),
@@ -48,6 +67,8 @@ ORDERED = [
 # Neither form is the narrower.
 UNORDERED = [
     ("secrets.A.command", 'secrets.A.command = ["pass", "a"]', 'secrets.A.command = ["pass", "b"]'),
+    ("logins.l", LOGIN, LOGIN.replace("/token", "/other")),
+    ("logins.l", LOGIN, PROXY),
     ("env.path", 'env.path = ["/opt/a", "/opt/b"]', 'env.path = ["/opt/b", "/opt/a"]'),
     ("backend.host", SSH, SSH.replace("a.test", "b.test")),
     ("run_as", 'run_as = "ann"', 'run_as = "bob"'),
@@ -86,6 +107,15 @@ def test_what_cannot_be_ranked_widens(widenings):
     for key, one, other in UNORDERED:
         for old, new in ((one, other), (other, one)):
             assert ("p", key) in widenings(head + old, head + new, ["--offline", "--system"])
+
+
+def test_what_lifts_a_credentials_protection_widens(widenings):
+    exclusive = GUARDED + "exclusive = true"
+    assert widenings(P + exclusive, P + 'env.unset = ["A"]\n' + exclusive) == [("p", "secrets.A")]
+    rule = PROXY + LEASE + 'aws.requests = ["POST {}.x.test/"]'
+    assert widenings(P + PROXY + LEASE, P + rule.format("*")) == []
+    for old in (PROXY + LEASE, rule.format("*")):
+        assert widenings(P + old, P + rule.format("sts")) == [("p", "aws.requests")]
 
 
 def test_rewriting_changes_nothing(account, run_diff):

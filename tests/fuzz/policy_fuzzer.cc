@@ -61,7 +61,9 @@ void CheckValues(const Profile& profile) {
   REQUIRE(!profile.run_as || profile.run_as->uid != 0);
   REQUIRE(!profile.limits.timeout || *profile.limits.timeout > absl::ZeroDuration());
   for (const auto& [name, secret] : profile.secrets) {
-    REQUIRE(!secret.file.empty() + !secret.credential.empty() + !secret.command.empty() == 1);
+    REQUIRE(!secret.file.empty() + !secret.credential.empty() + !secret.command.empty() +
+                secret.token_url.has_value() ==
+            1);
   }
   for (const int port : profile.network.local_ports) REQUIRE(IsPort(port));
   for (const policy::PortRange& range : profile.network.publish) {

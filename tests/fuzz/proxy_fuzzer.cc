@@ -5,8 +5,10 @@
 #include <arpa/inet.h>
 
 #include "absl/strings/match.h"
+#include "base/placeholder.h"
 #include "broker/mediation/network/egress.h"
 #include "helpers/proxy/text/client_hello.h"
+#include "helpers/proxy/text/filters.h"
 #include "helpers/proxy/text/placeholders.h"
 #include "helpers/proxy/text/target.h"
 #include "policy/model/parse/values/values.h"
@@ -107,11 +109,52 @@ std::string Rewritten(Parser& message) {
   return head + proxy::Chunk(message.body) + proxy::LastChunk(message.trailers);
 }
 
-void SwapsNothingIntoHost(Fields fields, const std::string& secret) {
-  const std::vector<std::string> hosts = proxy::ValuesOf(fields, "Host");
-  proxy::Hidden hidden;
-  proxy::SwapPlaceholders({{"PLACEHOLDER", secret}}, fields, hidden);
-  REQUIRE(proxy::ValuesOf(fields, "Host") == hosts);
+// A placeholder is swapped whole for the value that it was made from, wherever it stands.
+void CheckPlaceholders(const Fields& fields, const std::string& secret) {
+  const std::string id(kPlaceholderIdDigits, 'a');
+  const auto value_of = [&](const std::string& found) {
+    return found == id ? std::optional(secret) : std::nullopt;
+  };
+  for (const proxy::Field& field : fields) {
+    REQUIRE(!field.Is("Host") || !proxy::IsCredentialHeader(field.name));
+    const std::string text = proxy::BasicCredentials(field).value_or(field.value);
+    REQUIRE(!proxy::HoldsOnlyPlaceholder(field) || proxy::PlaceholdersIn(text).size() == 1);
+    if (!proxy::PlaceholdersIn(text).empty()) continue;
+    REQUIRE(proxy::Swapped(text + " " + MakePlaceholder(secret, id), value_of) ==
+            text + " " + secret);
+  }
+}
+
+// Returns what a filter passes on, before any refusal.
+std::string Filtered(proxy::Filter& filter, const std::vector<std::string>& pieces) {
+  std::string passed;
+  try {
+    for (const std::string& piece : pieces) {
+      filter.Feed(piece, &piece == &pieces.back());
+      for (std::string next; passed.size() < 1 << 20 && !(next = filter.Next()).empty();)
+        passed += next;
+    }
+  } catch (const proxy::Refusal& refusal) {
+    REQUIRE(refusal.status == 502);
+  }
+  return passed;
+}
+
+// No secret comes out of a compressed body, and WebSocket frames keep their sizes.
+void CheckFilters(const proxy::Head& head, const std::string& body, const std::string& secret,
+                  Dice& dice) {
+  if (secret.empty() || absl::StrContains(secret, '*')) return;
+  const auto needles = std::make_shared<proxy::Needles>();
+  needles->Add(secret);
+  const proxy::Scrubber scrubber(needles, {});
+  proxy::StreamScrubber frames(scrubber, /*web_socket=*/true);
+  REQUIRE(Filtered(frames, dice.Cut(body)).size() <= body.size());
+  try {
+    proxy::BodyScrubber decoded(scrubber, proxy::Decoder::For(head.fields, 502));
+    REQUIRE(!absl::StrContains(Filtered(decoded, dice.Cut(body)), secret));
+  } catch (const proxy::Refusal&) {
+    REQUIRE(!proxy::ValuesOf(head.fields, "Content-Encoding").empty());
+  }
 }
 
 // The next hop must find the same message, and no second one hidden in it.
@@ -129,12 +172,15 @@ void CheckMessage(Parser::Kind kind, const std::string& text, const std::string&
   REQUIRE(next->head.length == message->head.length && next->head.chunked == message->head.chunked);
   proxy::RemoveHopByHop(next->head.fields);
   REQUIRE(next->head.fields.size() == message->head.fields.size());
-  SwapsNothingIntoHost(message->head.fields, secret);
+  CheckPlaceholders(message->head.fields, secret);
+  CheckFilters(message->head, message->body, secret, dice);
 }
 
 // However a stream is cut, and whenever the scrubber is made to let go, no secret comes out.
 void CheckScrubbing(const std::string& text, const proxy::Hidden& hidden, Dice& dice) {
-  proxy::Scrubber scrubber(hidden);
+  const auto needles = std::make_shared<proxy::Needles>();
+  needles->Add(*hidden.begin());
+  proxy::Scrubber scrubber(needles, hidden);
   std::string seen;
   for (std::string& piece : dice.Cut(text)) {
     scrubber.Scrub(piece, /*last=*/false);

@@ -27,7 +27,7 @@ using Owned = std::unique_ptr<T, void (*)(T*)>;
 std::string NameConstraints(const policy::Profile& profile) {
   std::set<std::string> permitted;
   for (const auto& [name, secret] : profile.secrets) {
-    for (const policy::HostRule& rule : secret.hosts) {
+    for (const policy::HostRule& rule : policy::InterceptedFor(secret)) {
       const char* mask = absl::StrContains(rule.host, ':')
                              ? "/ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff"
                              : "/255.255.255.255";

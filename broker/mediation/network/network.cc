@@ -6,10 +6,11 @@
 #include <cstring>
 
 #include "absl/algorithm/container.h"
-#include "absl/strings/escaping.h"
 #include "base/files.h"
+#include "base/placeholder.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "broker/mediation/network/settings.h"
 #include "broker/mediation/network/tcp.h"
 #include "helpers/proxy/proxy.pb.h"
 #include "policy/model/keys/key.h"
@@ -31,34 +32,8 @@ bool FitsInHeader(absl::string_view value) {
 void Wipe(std::string& text) { explicit_bzero(text.data(), text.size()); }
 
 bool SameSource(const policy::SecretSource& a, const policy::SecretSource& b) {
-  return a.file == b.file && a.credential == b.credential && a.command == b.command &&
-         (a.command.empty() || a.directory == b.directory);
-}
-
-void Describe(const policy::HostRule& rule, proxy::Settings::Rule& described) {
-  described.set_host(rule.host);
-  described.set_wildcard(rule.wildcard);
-  described.set_port(rule.port);
-}
-
-// All that KeyThatOpens() goes by, and the ports.
-void DescribeRoutes(const policy::Profile& profile, proxy::Settings& settings) {
-  const policy::Network& network = profile.network;
-  settings.mutable_local_ports()->Add(network.local_ports.begin(), network.local_ports.end());
-  for (const policy::PortRange& range : network.publish) {
-    (*settings.mutable_published())[range.first] =
-        std::max(range.last, (*settings.mutable_published())[range.first]);
-  }
-  if (network.mode != policy::Network::Mode::kProxy) return;
-  for (const policy::HostRule& rule : network.allow) Describe(rule, *settings.add_routes());
-  for (const policy::Login& login : policy::AgentLogins(profile)) {
-    Describe({policy::CanonicalHost(login.host).value_or(""), false, login.port},
-             *settings.add_routes());
-  }
-  if (!network.upstream) return;
-  settings.set_upstream(policy::ToText(*network.upstream));
-  if (network.upstream->credentials.empty()) return;
-  settings.set_upstream_authorization("Basic " + absl::Base64Escape(network.upstream->credentials));
+  return a.kind == b.kind && a.file == b.file && a.credential == b.credential &&
+         a.command == b.command && (a.command.empty() || a.directory == b.directory);
 }
 
 }  // namespace
@@ -66,7 +41,7 @@ void DescribeRoutes(const policy::Profile& profile, proxy::Settings& settings) {
 Network::Network(std::shared_ptr<const policy::SpawnPlan> plan)
     : plan_(std::move(plan)), news_fd_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
 
-absl::StatusOr<policy::SpawnPlan> Network::Start() {
+absl::StatusOr<policy::SpawnPlan> Network::Start(const policy::BrokerConfig& config) {
   if (!news_fd_.valid()) {
     return Refuse(reason::kLimitExceeded,
                   "the broker has too many open files. Wait for spawns to end.");
@@ -76,6 +51,7 @@ absl::StatusOr<policy::SpawnPlan> Network::Start() {
   if (!policy::HasPlaceholders(profile)) return plan;
   const auto trusted = absl::c_find_if(plan.mounts, IsAuthorities);
   if (trusted == plan.mounts.end()) return absl::InternalError("the plan trusts no authority");
+  RETURN_IF_ERROR(ids_.Load(config, plan.access));
   ASSIGN_OR_RETURN(authority_, MakeAuthority(profile, nullptr));
   trusted->content.insert(0, authority_.certificate);
   return plan;
@@ -83,12 +59,15 @@ absl::StatusOr<policy::SpawnPlan> Network::Start() {
 
 absl::Status Network::Guard(const policy::Profile& profile, policy::Environment& environment) {
   for (const auto& [name, source] : profile.secrets) {
-    // env.set or env.unset may have had the last word.
-    if (source.hosts.empty() || !absl::c_linear_search(environment.secret_names, name)) continue;
-    Secret& value = environment.variables[name];
+    if (source.token_url || !policy::IsPlaceholder(profile, name)) continue;
+    Secret& value =
+        (environment.files.contains(name) ? environment.files : environment.variables)[name];
     RETURN_IF_ERROR(Keep(name, source, value.Clone()));
-    const MutexLock lock(mutex_);
-    if (!value.empty()) value = Secret(placeholders_[name].text);
+    const std::string id = ids_.Of(name);
+    if (!value.empty()) value = Secret(MakePlaceholder({value.Reveal().data(), value.size()}, id));
+    if (source.kind == policy::SecretSource::Kind::kAws &&
+        !policy::IsOverridden(profile, policy::kAwsKeyId))
+      environment.variables[policy::kAwsKeyId] = Secret(MakeAwsKeyId(id));
   }
   return absl::OkStatus();
 }
@@ -102,7 +81,7 @@ Secret Network::Value(const std::string& name, const policy::SecretSource& sourc
 
 absl::Status Network::Keep(const std::string& name, const policy::SecretSource& source,
                            Secret value) {
-  if (!FitsInHeader(value.Reveal())) {
+  if (source.kind == policy::SecretSource::Kind::kVariable && !FitsInHeader(value.Reveal())) {
     return Refuse(reason::kSourceUnavailable, "profile ", Quoted(plan_->access.profile.name),
                   " cannot put secrets.", name,
                   " in a request's header: it has a line break or control character. Make its "
@@ -187,14 +166,12 @@ absl::StatusOr<UniqueFd> Network::SettingsFile(const policy::SpawnPlan& rules) c
     settings.set_authority_key(signer.key.Reveal().data(), signer.key.size());
   }
   for (const auto& [name, source] : profile.secrets) {
-    const Secret value = Value(name, source);
-    const MutexLock lock(mutex_);
-    if (!policy::IsPlaceholder(profile, name) || !placeholders_.contains(name)) continue;
+    if (authority_.parsed == nullptr || !policy::IsPlaceholder(profile, name)) continue;
     proxy::Settings::Placeholder& entry = *settings.add_placeholders();
-    entry.set_name(name);
-    entry.set_placeholder(placeholders_.at(name).text);
+    DescribeSecret(profile, name, entry);
+    entry.set_id(ids_.Of(name));
+    const Secret value = Value(name, source);
     entry.set_value(value.Reveal().data(), value.size());
-    for (const policy::HostRule& rule : source.hosts) Describe(rule, *entry.add_hosts());
   }
   std::string bytes = settings.SerializeAsString();
   const absl::Status written = WriteAll(file.get(), bytes);

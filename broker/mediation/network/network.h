@@ -7,8 +7,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "base/daemon/mutex.h"
-#include "base/text.h"
 #include "broker/mediation/network/authority.h"
+#include "broker/secrets/placeholder_ids.h"
 #include "policy/model/env/environment.h"
 #include "policy/plan/plan.h"
 #include "spawnd/unique_fd.h"
@@ -32,7 +32,7 @@ class Network {
   explicit Network(std::shared_ptr<const policy::SpawnPlan> plan);
 
   // Once, first. Returns the plan to build the sandbox from, which trusts its new authority.
-  absl::StatusOr<policy::SpawnPlan> Start();
+  absl::StatusOr<policy::SpawnPlan> Start(const policy::BrokerConfig& config);
 
   // Takes each guarded value out of `environment`, and leaves its placeholder.
   absl::Status Guard(const policy::Profile& profile, policy::Environment& environment);
@@ -58,7 +58,6 @@ class Network {
 
  private:
   struct Placeholder {
-    std::string text = "spawnd-placeholder-" + RandomHex(16);
     policy::SecretSource source;
     Secret value;
   };
@@ -66,6 +65,7 @@ class Network {
   const std::shared_ptr<const policy::SpawnPlan> plan_;
   const UniqueFd news_fd_;
   Authority authority_;
+  PlaceholderIds ids_;
   // Lets one command publish at a time. The gate never takes it, so a slow audit log holds up no
   // connection.
   Mutex publishing_ ABSL_ACQUIRED_BEFORE(mutex_);

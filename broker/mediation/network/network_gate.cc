@@ -16,6 +16,7 @@
 #include "broker/mediation/network/refresher.h"
 #include "broker/mediation/network/tcp.h"
 #include "broker/secrets/impersonation.h"
+#include "broker/secrets/logins.h"
 #include "helpers/proxy/proxy.pb.h"
 #include "policy/model/keys/key.h"
 #include "policy/model/routes.h"
@@ -33,6 +34,8 @@ constexpr size_t kMaxPending = 128;
 constexpr size_t kMaxPendingOnePort = 8;
 constexpr absl::Duration kDrainPatience = absl::Seconds(2);
 constexpr absl::Duration kReceiptPatience = absl::Seconds(5);
+// The proxy waits 30 s for a login's tokens.
+constexpr absl::Duration kLoginPatience = absl::Seconds(31);
 constexpr int kSourcePatienceMs = 5000;
 // Where the ports begin among the descriptors that the gate waits for.
 constexpr size_t kFirstPort = 4;
@@ -152,9 +155,16 @@ class NetworkGate final : public Gate {
     }
     draining_ = true;
     shutdown(channel_.get(), SHUT_WR);
-    while (channel_.valid() && MonotonicNow() < deadline) {
+    for (absl::Time limit = deadline;
+         channel_.valid() &&
+         MonotonicNow() < limit + (logging_in_ ? kLoginPatience : absl::ZeroDuration());) {
       pollfd fds[] = {{channel_.get(), POLLIN}};
-      if (PollUntil(fds, deadline).ok() && fds[0].revents != 0) Read();
+      const bool extended = logging_in_;
+      if (PollUntil(fds, MonotonicNow() + absl::Milliseconds(50)).ok() && fds[0].revents != 0)
+        Read();
+      // Its last records follow.
+      if (extended && !logging_in_)
+        limit = std::min(MonotonicNow() + kDrainPatience, deadline + kLoginPatience);
     }
     if (!channel_.valid()) return;
     proxy_.End();
@@ -218,6 +228,7 @@ class NetworkGate final : public Gate {
     outbox_ = {};
     Settle();
     ++generation_;
+    logging_in_ = false;
     if (!draining_ || !finished) Unavailable("ended, with its connections");
   }
 
@@ -303,24 +314,68 @@ class NetworkGate final : public Gate {
     const auto said = ReceiveMessage<proxy::FromProxy>(channel_.get(), kMaxFrameBytes);
     if (said.ok() && said->has_dial()) return Dial(said->dial());
     if (said.ok() && said->has_refresh()) return Refresh(said->refresh());
+    if (said.ok() && said->has_record()) return Record(said->record());
+    if (said.ok() && said->has_logging_in()) {
+      logging_in_ =
+          said->logging_in() && policy::HasPlaceholders(context_.record.plan->access.profile);
+      return;
+    }
     if (!said.ok() || !said->has_denial() || !proxy::Reason_IsValid(said->denial().reason())) {
       return Lose();
     }
     const proxy::FromProxy::Denial& denial = said->denial();
-    Deny(proxy::Reason_Name(denial.reason()),
-         absl::StrCat("profile ", Quoted(profile().name), ": ", denial.message()), denial.host(),
-         denial.port());
+    const std::string why = proxy::Reason_Name(denial.reason());
+    Deny(why,
+         context_.version->Advise(
+             why, absl::StrCat("profile ", Quoted(profile().name), ": ", denial.message())),
+         denial.host(), denial.port());
+  }
+
+  void Record(const proxy::FromProxy::Record& told) {
+    const auto safe = [this](const std::string& text) { return Safe(text, kMaxMessageBytes); };
+    audit::Traffic traffic = {.name = safe(told.name()),
+                              .id = safe(told.audit_id()),
+                              .source = safe(told.source()),
+                              .host = Safe(told.host(), kMaxHostBytes),
+                              .port = told.port(),
+                              .method = safe(told.method()),
+                              .path = safe(told.path()),
+                              .status = told.status(),
+                              .count = told.count(),
+                              .bytes_sent = told.bytes_sent(),
+                              .bytes_received = told.bytes_received(),
+                              .since = absl::FromUnixMillis(told.since_unix_millis()),
+                              .first = told.id() != 0};
+    for (const std::string& ref : told.refs()) traffic.refs.push_back(safe(ref));
+    const absl::Status written = context_.setup.audit.Carried(context_.record, traffic);
+    if (!traffic.first) return;
+    proxy::ToProxy message;
+    message.mutable_recorded()->set_id(told.id());
+    message.mutable_recorded()->set_failure(std::string(written.message()));
+    outbox_.Add(message.SerializeAsString());
   }
 
   void Refresh(const proxy::FromProxy::Refresh& request) {
     if (draining_) return;
-    const auto done = [this, name = request.name(), generation = generation_] {
+    const std::string& name = request.name();
+    proxy::ToProxy message;
+    message.set_refreshed(name);
+    if (profile().secrets.contains(name) && profile().secrets.at(name).token_url) {
+      std::vector<SharedFd> fds;
+      auto file = OpenLogin(context_.setup.config, plan_->access, name);
+      if (file.ok()) fds.push_back(Share(*std::move(file)));
+      return outbox_.Add(message.SerializeAsString(), std::move(fds));
+    }
+    const auto done = [this, message, generation = generation_] {
       TakeNews();
-      proxy::ToProxy message;
-      message.set_refreshed(name);
       if (generation == generation_) outbox_.Add(message.SerializeAsString());
     };
-    refresher_.Refresh(request.name(), request.rejected(), dials_, done);
+    using enum Refresher::Doubt;
+    refresher_.Refresh(name,
+                       request.rejected()   ? kRejected
+                       : request.expiring() ? kExpiring
+                                            : kNone,
+                       dials_, done);
   }
 
   void Dial(const proxy::FromProxy::Dial& request) {
@@ -384,18 +439,19 @@ class NetworkGate final : public Gate {
          absl::StrCat("the sandbox's proxy ", why, ". Try again."), "", 0);
   }
 
+  std::string Safe(absl::string_view text, size_t limit) const {
+    return Printable(context_.secrets->Blank(std::string(text)).substr(0, limit));
+  }
+
   void Deny(const std::string& reason, absl::string_view message, const std::string& host,
             uint32_t port) {
-    const auto safe = [this](absl::string_view text, size_t limit) {
-      return Printable(context_.secrets->Blank(std::string(text)).substr(0, limit));
-    };
     v1::Denied denied;
     denied.set_capability("network");
     denied.set_reason(reason);
-    denied.set_message(safe(message, kMaxMessageBytes));
+    denied.set_message(Safe(message, kMaxMessageBytes));
     AuditLog::Details details;
     if (!host.empty()) {
-      details = {{"remote_host", safe(host, kMaxHostBytes)}, {"remote_port", absl::StrCat(port)}};
+      details = {{"remote_host", Safe(host, kMaxHostBytes)}, {"remote_port", absl::StrCat(port)}};
     }
     context_.deny(denied, details);
   }
@@ -420,6 +476,7 @@ class NetworkGate final : public Gate {
   std::shared_ptr<const PolicyTerm> term_;
   unsigned generation_ = 0;
   bool draining_ = false;
+  bool logging_in_ = false;
 };
 
 }  // namespace

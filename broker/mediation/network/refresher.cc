@@ -17,7 +17,7 @@ constexpr absl::Duration kCommandPause = absl::Seconds(30);
 
 }  // namespace
 
-void Refresher::Refresh(const std::string& name, bool rejected, Dials& threads,
+void Refresher::Refresh(const std::string& name, Doubt doubt, Dials& threads,
                         std::function<void()> done) {
   const policy::Profile& profile = context_.rules->access.profile;
   if (!policy::IsPlaceholder(profile, name)) return done();
@@ -26,13 +26,16 @@ void Refresher::Refresh(const std::string& name, bool rejected, Dials& threads,
   const absl::Time now = MonotonicNow();
   const bool is_file = source.command.empty();
   Pace& pace = paces_[name];
-  rejected = rejected && (is_file || now >= pace.after_rejection);
+  const bool rejected = doubt == Doubt::kRejected && (is_file || now >= pace.after_rejection);
+  const bool expiring = doubt == Doubt::kExpiring &&
+                        source.kind == policy::SecretSource::Kind::kAws && !old->empty() &&
+                        now >= pace.renewal;
   const bool due = now >= pace.check && (is_file || source.cache || old->empty());
-  if (pace.check == absl::InfiniteFuture() || !(rejected || due)) return done();
+  if (pace.check == absl::InfiniteFuture() || !(rejected || expiring || due)) return done();
   pace.check = absl::InfiniteFuture();
   if (rejected) {
     pace.after_rejection = std::max(pace.after_rejection, now - 2 * kCommandPause) + kCommandPause;
-  } else {
+  } else if (!expiring) {
     old->Truncate(0);
   }
   const auto value = std::make_shared<Secret>();
@@ -46,11 +49,18 @@ void Refresher::Refresh(const std::string& name, bool rejected, Dials& threads,
         ASSIGN_OR_RETURN(*value, std::move(fetched));
         return UniqueFd();
       },
-      [this, name, source, value, &threads,
+      [this, name, source, value, expiring, &threads,
        done = std::move(done)](const absl::StatusOr<UniqueFd>& fetched) {
         const auto& latest = context_.rules->access.profile.secrets;
         if (!latest.contains(name) || latest.at(name) != source)
-          return Refresh(name, false, threads, done);
+          return Refresh(name, Doubt::kNone, threads, done);
+        if (expiring)
+          paces_[name].renewal = MonotonicNow() + (fetched.ok() ? kCheckPause : kFailurePause);
+        // A lease lasts until its own end, which the proxy knows.
+        if (expiring && !fetched.ok()) {
+          paces_[name].check = paces_[name].renewal;
+          return done();
+        }
         Take(name, source,
              fetched.ok() ? absl::StatusOr<Secret>(std::move(*value)) : fetched.status());
         done();
@@ -71,8 +81,9 @@ void Refresher::Take(const std::string& name, const policy::SecretSource& source
   v1::Denied denied;
   denied.set_capability("network");
   denied.set_reason(std::string(reason::kSourceUnavailable.name));
-  denied.set_message(Printable(context_.secrets->Blank(absl::StrCat(
-      "the value behind ", name, " is withdrawn until its source works again: ", kept.message()))));
+  denied.set_message(Printable(context_.secrets->Blank(
+      absl::StrCat("the value behind ", source.Label(name),
+                   " is withdrawn until its source works again: ", kept.message()))));
   context_.deny(denied, {});
 }
 

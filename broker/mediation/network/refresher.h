@@ -20,8 +20,11 @@ class Refresher {
   // A fetch uses the broker's parts, so this waits for those that were given up.
   ~Refresher() { AwaitRelease(std::move(fetching_), absl::Seconds(2)); }
 
-  // Calls `done` once `network` has the latest value. With `rejected`, its host has answered 401.
-  void Refresh(const std::string& name, bool rejected, Dials& threads, std::function<void()> done);
+  // Why a value that is kept may be of no more use.
+  enum class Doubt { kNone, kRejected, kExpiring };
+
+  // Calls `done` once `network` has the latest value.
+  void Refresh(const std::string& name, Doubt doubt, Dials& threads, std::function<void()> done);
   // The rules have changed, which may have mended a source.
   void Reset() { paces_.clear(); }
 
@@ -30,6 +33,7 @@ class Refresher {
   struct Pace {
     absl::Time check = absl::InfinitePast();
     absl::Time after_rejection = absl::InfinitePast();
+    absl::Time renewal = absl::InfinitePast();
     bool failing = false;
   };
 

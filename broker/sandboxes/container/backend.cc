@@ -13,6 +13,7 @@
 #include "broker/sandboxes/container/mounts.h"
 #include "broker/sandboxes/local/backend.h"
 #include "broker/sandboxes/persistent.h"
+#include "policy/model/routes.h"
 #include "sandbox/init/messages/control.h"
 
 namespace spawnd::broker {
@@ -138,6 +139,12 @@ class ContainerBackend : public Backend {
                                                       !plan.sandbox.empty(), container, remover_);
     RETURN_IF_ERROR(sandbox::AsRefusal(sent));
     RETURN_IF_ERROR(runtime->Build(spec, wait));
+    if (policy::HasSecretFiles(plan.access.profile)) {
+      // Where the container cannot be joined, only their modes keep the files read-only.
+      const absl::Status sealed =
+          runtime->Cover({{.kind = policy::Mount::Kind::kReadOnly, .target = kSecretFiles}});
+      if (!absl::IsUnimplemented(sealed)) RETURN_IF_ERROR(sealed);
+    }
     return runtime;
   }
 

@@ -28,6 +28,23 @@ std::string Word(const Value& value) {
 
 std::string Cell(const Value& value) { return Text(value).empty() ? "-" : Word(value); }
 
+std::string Traffic(const Value& fields, bool use) {
+  const std::string port = Text(fields, "remote_port");
+  const std::string place = absl::StrCat(
+      Text(fields, "remote_host"), use && port == "443" ? "" : ":" + port, Text(fields, "path"));
+  std::vector<std::string> parts = {Word(place)};
+  if (use) parts.insert(parts.begin(), Cell(Field(fields, "method")));
+  for (const char* key : {"name", "status", "bytes_sent", "bytes_received"}) {
+    if (fields.contains(key)) parts.push_back(absl::StrCat(key, "=", Word(Field(fields, key))));
+  }
+  for (const Value& ref : List(fields, "refs")) parts.push_back("ref=" + Word(ref));
+  if (fields.contains("first")) parts.emplace_back("(first use there)");
+  if (const Value& count = Field(fields, "count"); count.is_number() && count > 1)
+    parts.push_back(
+        absl::StrCat("(", Text(count), " times since ", Cell(Field(fields, "since")), ")"));
+  return absl::StrJoin(parts, " ");
+}
+
 std::string Details(const Value& fields, const std::string& event) {
   std::vector<std::string> parts;
   for (const Value& word : List(fields, "argv")) parts.push_back(Word(word));
@@ -39,11 +56,13 @@ std::string Details(const Value& fields, const std::string& event) {
   const Value& labels = Field(fields, "labels");
   if (!labels.empty()) parts.push_back(absl::StrCat("(labels ", audit::Dump(labels), ")"));
   if (event == "spawn") return absl::StrJoin(parts, " ");
+  if (event == "use" || event == "connect") return Traffic(fields, event == "use");
   if (event == "policy") parts.push_back(Cell(Field(fields, "policy")).substr(0, 12));
   for (const char* key :
-       {"sandbox", "cause",   "exit_code", "signal", "wall_ms",     "loaded", "reason", "program",
-        "key",     "purpose", "namespace", "user",   "remote_host", "files",  "count",  "counts",
-        "bytes",   "project", "profiles",  "id",     "path",        "what",   "message"}) {
+       {"sandbox",     "cause",   "exit_code", "signal",  "wall_ms",   "loaded",
+        "reason",      "program", "key",       "purpose", "namespace", "user",
+        "remote_host", "files",   "count",     "counts",  "bytes",     "project",
+        "profiles",    "id",      "path",      "what",    "name",      "message"}) {
     const Value& value = Field(fields, key);
     if (!value.is_null()) parts.push_back(absl::StrCat(key, "=", Word(value)));
   }
@@ -51,7 +70,7 @@ std::string Details(const Value& fields, const std::string& event) {
 }
 
 Tone ToneOf(const std::string& event) {
-  if (event == "spawn" || event == "signature") return Tone::kGood;
+  if (event == "spawn" || event == "signature" || event == "use") return Tone::kGood;
   if (event == "refusal" || event == "denied") return Tone::kBad;
   const bool warns = event == "notice" || event == "suppressed" || event == "torn";
   return warns ? Tone::kWarn : Tone::kPlain;

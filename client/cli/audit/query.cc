@@ -21,12 +21,13 @@ using audit::List;
 using audit::Text;
 using audit::Value;
 
-constexpr const char* kEvents[] = {
-    "spawn",         "exit",        "refusal",    "denied",     "notice",       "signature",
-    "sandbox_start", "sandbox_end", "share",      "home_reset", "home_restore", "guard_restore",
-    "reload",        "policy",      "suppressed", "prune",      "torn"};
+constexpr const char* kEvents[] = {"spawn",   "exit",       "refusal",       "denied",
+                                   "notice",  "signature",  "sandbox_start", "sandbox_end",
+                                   "share",   "home_reset", "home_restore",  "guard_restore",
+                                   "connect", "use",        "logout",        "reload",
+                                   "policy",  "suppressed", "prune",         "torn"};
 
-// Whether the spawn or signature could use a secret that goes by one of some names.
+// Whether the spawn, signature or use could be of a secret that goes by one of some names.
 class SecretMatcher {
  public:
   explicit SecretMatcher(const std::vector<std::string>& given) {
@@ -34,13 +35,23 @@ class SecretMatcher {
       const std::string path =
           NormalizePath(IsWithin(word, "~") ? Rebase(word, "~", HomeDirectory())
                                             : AbsolutePath(word).value_or(word));
-      names_.insert({word, path, path + ".pub", "credential:" + word, "command:" + word});
+      names_.insert({word, path, path + ".pub", "credential:" + word, "command:" + word,
+                     "file:" + path, "logins." + word, "login:" + word});
+      if (word == "aws" || word == "AWS_ACCESS_KEY_ID") names_.insert("AWS_SECRET_ACCESS_KEY");
       any_key_ |= word.starts_with("SHA256:");
     }
     names_.erase("");
   }
 
-  bool Matches(const Value& fields) const {
+  bool Matches(const Value& fields) {
+    if (Text(fields, "event") == "use" || Text(fields, "event") == "logout")
+      return Describes(fields) || Names(Field(fields, "secret"));
+    // A use does not say where its file's links lead, and the spawn before it does.
+    for (const Value& secret : List(fields, "secrets")) {
+      const auto names = [this](const Value& value) { return Names(value); };
+      if (secret.contains("source") && absl::c_any_of(List(secret, "files"), names))
+        names_.insert(Text(secret, "source"));
+    }
     const Value& agent = Field(fields, "ssh_agent");
     const Value& login = Field(fields, "login");
     // A forwarded agent offers whatever keys it has.
@@ -119,7 +130,7 @@ class Filter {
   }
 
   const AuditFlags& flags_;
-  const SecretMatcher secrets_;
+  SecretMatcher secrets_;
   const absl::Time since_;
   const absl::Time until_;
   std::set<std::string> running_;

@@ -114,7 +114,7 @@ std::optional<Finding> ReasonToSkip(const v1::Profile& profile, size_t spawns) {
   };
   constexpr char kNameIt[] = "To try one, run spawnctl doctor -p PROFILE.";
   if (!AllowsTrial(profile)) return skip("`commands` does not allow `true`", "");
-  if (absl::c_any_of(profile.secrets(), from_command)) {
+  if (absl::c_any_of(profile.secrets(), from_command) || profile.has_aws()) {
     return skip("a secret comes from a command, which may prompt", kNameIt);
   }
   if (profile.backend().type() == "ssh") return skip("it logs in to another machine", kNameIt);

@@ -15,6 +15,7 @@
 #include "policy/plan/state/sharing.h"
 #include "policy/review/questions.h"
 #include "policy/review/settings.h"
+#include "policy/review/uses.h"
 
 namespace spawnd::cli {
 namespace {
@@ -88,6 +89,10 @@ class Explanation {
     if (flags.host) {
       ASSIGN_OR_RETURN(const policy::Answer answer, AskHost(profile_, *flags.host));
       Add("host", *flags.host, runs_ ? answer : refused);
+    }
+    if (flags.request) {
+      ASSIGN_OR_RETURN(const policy::Answer answer, AskRequest(profile_, *flags.request));
+      Add("request", policy::BlankTokens(*flags.request), runs_ ? answer : refused);
     }
     if (!flags.command.empty()) {
       Add("command", absl::StrJoin(policy::WithoutTokens(flags.command), " "),
@@ -265,7 +270,7 @@ absl::StatusOr<int> Explain(const Arguments& arguments) {
                    ". Add that user or a group there, or leave out --as.");
   Explanation explanation(*review, *access, std::move(request), granted);
   const PolicyFlags& flags = arguments.policy;
-  if (!flags.variable && !flags.path && !flags.host && flags.command.empty()) {
+  if (!flags.variable && !flags.path && !flags.host && !flags.request && flags.command.empty()) {
     explanation.AddEverything();
   }
   ASSIGN_OR_RETURN(const bool allowed, explanation.AddAnswers(flags));

@@ -11,6 +11,7 @@
 #include "policy/model/credentials.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/review/settings.h"
+#include "policy/review/uses.h"
 
 namespace spawnd::cli {
 namespace {
@@ -279,8 +280,11 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
             absl::StrCat(one.ToString(), ": ", one.possibly ? "possibly " : "",
                          kRights[one.has_value() ? Model::kHolds : Model::kUses].meaning);
         if (one.kind != policy::Holding::Kind::kPlaceholder) return text;
-        return absl::StrCat(text, ", at ",
-                            absl::StrJoin(each(profile.secrets.at(one.name).hosts, text_of), ", "));
+        const policy::SecretSource& secret = profile.secrets.at(one.name);
+        absl::StrAppend(&text, ", at ", absl::StrJoin(each(secret.hosts, text_of), ", "));
+        if (secret.HasRules())
+          absl::StrAppend(&text, ", only for ", absl::StrJoin(UsesOf(secret), "; "));
+        return secret.IsExclusive() ? text + ". No other credential may go there" : text;
       }));
   if (profile.ssh_agent.mode == policy::SshAgent::Mode::kFilter && profile.ssh_agent.hosts)
     row("Agent logins", each(*profile.ssh_agent.hosts, text_of));

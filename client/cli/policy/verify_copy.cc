@@ -39,7 +39,15 @@ absl::StatusOr<std::string> WriteOpenCopy(const policy::Review& review,
   profile.accept.clear();
   profile.env.require.clear();
   if (!profile.env.files.empty()) profile.env.files = {variables};
-  for (auto& [name, secret] : profile.secrets) secret = {.file = value, .hosts = secret.hosts};
+  for (auto& [name, secret] : profile.secrets) {
+    if (secret.token_url) continue;
+    const bool aws = secret.kind == policy::SecretSource::Kind::kAws;
+    secret = {.file = aws ? "" : value,
+              .command = aws ? policy::Strings{"echo", "made-up"} : policy::Strings(),
+              .hosts = secret.hosts,
+              .kind = secret.kind,
+              .as_file = secret.as_file};
+  }
   // The copy has no other profile to name.
   if (!profile.may_spawn.empty()) profile.may_spawn = {profile.name};
 

@@ -12,6 +12,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/policy/common.h"
+#include "policy/review/uses.h"
 
 namespace spawnd::cli {
 namespace {
@@ -97,6 +98,13 @@ std::string Ending(const Route& route) {
                       held.ToString());
 }
 
+// What the profile at the route's end can do with a placeholder. Empty for any other holding.
+policy::Strings Uses(const Review& review, const Route& route) {
+  if (route.holding == nullptr || route.holding->kind != policy::Holding::Kind::kPlaceholder)
+    return {};
+  return UsesOf(review.profiles().at(route.holder).profile.secrets.at(route.holding->name));
+}
+
 Json ToJson(const Review& review, const std::vector<Route>& routes, const char* kind) {
   constexpr const char* kKinds[] = {"may_spawn", "path", "grant", "workspace", "account"};
   Json list = Json::array();
@@ -118,6 +126,7 @@ Json ToJson(const Review& review, const std::vector<Route>& routes, const char* 
                          {"name", held->name},
                          {"id", ToUtf8(held->id)},
                          {"place", ToUtf8(PlaceOf(review, route.holder, held->key))}};
+      if (const policy::Strings uses = Uses(review, route); !uses.empty()) entry["uses"] = uses;
     }
     list.push_back(std::move(entry));
   }
@@ -138,6 +147,7 @@ std::string ToText(const Review& review, const std::vector<Route>& routes, const
     if (route.holding != nullptr) {
       absl::StrAppend(&lines.back(), " (", PlaceOf(review, route.holder, route.holding->key), ")");
     }
+    for (const std::string& use : Uses(review, route)) lines.push_back("  for " + use);
     const size_t first = rows.size();
     for (std::string& line : lines) rows.push_back({"", "", std::move(line)});
     rows[first][0] = route.who;

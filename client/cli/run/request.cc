@@ -18,6 +18,7 @@
 #include "base/text.h"
 #include "client/cli/run/user_terminal.h"
 #include "policy/model/env/variable_names.h"
+#include "policy/model/policy.h"
 #include "proto/constants.h"
 
 namespace spawnd::cli {
@@ -142,8 +143,9 @@ bool IsSpawnds(const v1::Profile& profile, const std::string& name) {
   if (name.starts_with("SPAWND_")) return true;
   if (profile.network().mode() != "proxy") return false;
   const auto swapped = [](const v1::Profile::Secret& entry) { return !entry.hosts().empty(); };
-  const bool authorities =
-      !profile.network().ca_files().empty() || absl::c_any_of(profile.secrets(), swapped);
+  const bool authorities = !profile.network().ca_files().empty() ||
+                           absl::c_any_of(profile.secrets(), swapped) || profile.has_aws() ||
+                           !profile.logins().empty();
   return absl::c_linear_search(policy::kProxyVariables, name) ||
          (authorities && absl::c_linear_search(policy::kCertificateVariables, name));
 }
@@ -151,9 +153,11 @@ bool IsSpawnds(const v1::Profile& profile, const std::string& name) {
 bool ShouldOffer(const v1::Profile& profile, const std::string& name) {
   const auto matches = [&name](const std::string& pattern) { return GlobMatches(pattern, name); };
   const auto declares = [&name](const v1::Profile::Secret& entry) { return entry.name() == name; };
+  const policy::SecretSource lease = {.kind = policy::SecretSource::Kind::kAws};
   const auto& wanted = profile.env().from_caller();
   const auto& allowed = profile.env().allow();
   if (!policy::IsVariableName(name) || name == policy::kAgentVariable ||
+      (profile.has_aws() && absl::c_linear_search(lease.Variables(""), name)) ||
       std::any_of(allowed.begin(), allowed.end(), matches) ||
       std::any_of(profile.secrets().begin(), profile.secrets().end(), declares)) {
     return false;

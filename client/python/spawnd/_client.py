@@ -16,7 +16,8 @@ from spawnd._channel import GRPC_OPTIONS, PATIENCE, SERVICE, Channel, anchored, 
 from spawnd._errors import BrokerLost
 from spawnd._events import Watch
 from spawnd._pool import left_until
-from spawnd._request import Args, CompletedProcess, Word, absolute, item_id, signal_request
+from spawnd._request import (Args, CompletedProcess, Word, absolute, item_id, login_name,
+                             signal_request)
 from spawnd.v1 import broker_pb2
 
 if TYPE_CHECKING:
@@ -232,6 +233,18 @@ class Client:
         """Brings back the profile's home that was set aside last."""
         reply: broker_pb2.HomesResponse = self._live().call(
             "Homes", broker_pb2.HomesRequest(restore=profile))
+        return reply
+
+    def logins(self, profile: str = "") -> broker_pb2.LoginsResponse:
+        """The stored logins, of every profile or of one."""
+        reply: broker_pb2.LoginsResponse = self._live().call(
+            "Logins", broker_pb2.LoginsRequest(profile=profile))
+        return reply
+
+    def logout(self, profile: str, name: str) -> broker_pb2.LoginsResponse:
+        """Forgets a stored login, so that a worker can make another."""
+        reply: broker_pb2.LoginsResponse = self._live().call(
+            "Logins", broker_pb2.LoginsRequest(profile=profile, logout=login_name(name)))
         return reply
 
     def guard(self) -> broker_pb2.GuardResponse:

@@ -73,6 +73,12 @@ def item_id(id: str) -> str:
     return id
 
 
+def login_name(name: str) -> str:
+    if not name:  # Likewise.
+        raise InvalidRequest("the name is empty. Give that of one of logins().")
+    return name
+
+
 def set_duration(field: Any, seconds: float | None) -> None:
     if seconds is not None:
         field.SetInParent()

@@ -15,9 +15,11 @@ inline constexpr size_t kMaxHeadBytes = 64 << 10;
 
 // Thrown to answer a request with `status` and close its connection.
 struct Refusal {
-  Refusal(int code, std::string text) : status(code), message(std::move(text)) {}
+  Refusal(int code, std::string text, const char* why = nullptr)
+      : status(code), message(std::move(text)), reason(why) {}
   int status;
   std::string message;
+  const char* reason;  // If it is a denial too: the name of a Reason in proxy.proto.
 };
 
 struct Field {

@@ -6,6 +6,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "base/inside.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -40,8 +41,15 @@ bool MatchesOutside(const Profile& profile, const Strings& patterns, const std::
   return !ours || absl::c_linear_search(patterns, name);
 }
 
+bool IsSecretVariable(const Profile& profile, const std::string& name) {
+  const auto aws = profile.secrets.find(kAwsSecretKey);
+  return profile.secrets.contains(name) ||
+         (aws != profile.secrets.end() &&
+          absl::c_linear_search(aws->second.Variables(aws->first), name));
+}
+
 bool BelongsToProfile(const Profile& profile, const std::string& name) {
-  return profile.secrets.contains(name) || Matches(profile.env.allow, name);
+  return IsSecretVariable(profile, name) || Matches(profile.env.allow, name);
 }
 
 // Each method but Finish is one layer of the environment.
@@ -93,11 +101,23 @@ class Builder {
 
   absl::Status AddSecrets(const Variables& values) {
     for (const auto& [name, source] : profile_.secrets) {
+      if (source.token_url) {
+        secret_names_.insert(name);
+        continue;
+      }
       const auto value = values.find(name);
       if (value == values.end()) {
         return Refuse(reason::kSourceUnavailable, Who(), ": its secret ", name, " was not read");
       }
-      RETURN_IF_ERROR(Put(name, value->second.Reveal()));
+      if (source.as_file && !value->second.empty() && !IsOverridden(profile_, name)) {
+        files_[name] = value->second.Clone();
+        RETURN_IF_ERROR(Put(name, absl::StrCat(kSecretFiles, "/", name)));
+      } else {
+        RETURN_IF_ERROR(Put(name, value->second.Reveal()));
+      }
+      // The network fills it in, with the lease's placeholder.
+      if (source.kind == SecretSource::Kind::kAws)
+        RETURN_IF_ERROR(Put(kAwsKeyId, source.Table(name)));
       secret_names_.insert(name);
     }
     return absl::OkStatus();
@@ -121,16 +141,20 @@ class Builder {
   absl::StatusOr<Environment> Finish() && {
     const auto is_unset = [&](const std::string& name) { return Matches(env_.unset, name); };
     std::erase_if(variables_, [&](const auto& variable) { return is_unset(variable.first); });
-    std::erase_if(secret_names_, is_unset);
+    std::erase_if(secret_names_,
+                  [&](const std::string& name) { return IsOverridden(profile_, name); });
     for (const std::string& pattern : env_.require) RETURN_IF_ERROR(CheckRequired(pattern));
-    return Environment{std::move(variables_), {secret_names_.begin(), secret_names_.end()}, filed_};
+    return Environment{std::move(variables_),
+                       {secret_names_.begin(), secret_names_.end()},
+                       filed_,
+                       std::move(files_)};
   }
 
  private:
   std::string Who() const { return absl::StrCat("profile ", Quoted(profile_.name)); }
 
   bool IsReplacedLater(const std::string& name) const {
-    return profile_.secrets.contains(name) || env_.set.contains(name) || Matches(env_.unset, name);
+    return IsSecretVariable(profile_, name) || IsOverridden(profile_, name);
   }
 
   absl::Status CheckValue(const std::string& name, absl::string_view value,
@@ -180,6 +204,7 @@ class Builder {
   const Profile& profile_;
   const Env& env_;
   Variables variables_;
+  Variables files_;
   std::set<std::string> secret_names_;
   std::multimap<std::string, std::string> filed_;
 };
@@ -216,7 +241,9 @@ std::string ManagedNames(const Profile& profile) {
     names.insert(list->begin(), list->end());
   }
   for (const auto& [name, value] : env.set) names.insert(name);
-  for (const auto& [name, source] : profile.secrets) names.insert(name);
+  for (const auto& [name, source] : profile.secrets) {
+    for (const std::string& variable : source.Variables(name)) names.insert(variable);
+  }
   return absl::StrJoin(names, " ");
 }
 

@@ -29,10 +29,13 @@ struct EnvironmentSources {
 
 struct Environment {
   Variables variables;
-  // Those of `variables` whose value came from an env file or a secret, sorted.
+  // Those of `variables` whose value came from an env file or a secret, and the logins, sorted.
   Strings secret_names;
   // Those from env files, once with each file that has a part in the value.
   std::multimap<std::string, std::string> filed;
+
+  // The content of the file that each of these variables names.
+  Variables files;
 
   // NAME=VALUE and a NUL for each variable.
   Secret ToBlock() const;

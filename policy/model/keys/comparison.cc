@@ -28,7 +28,8 @@ bool CoversPath(const Strings& directories, const std::string& path) {
 
 Strings OwnNames(const Profile& profile) {
   Strings names = profile.env.allow;
-  for (const auto& [name, secret] : profile.secrets) names.push_back(name);
+  for (const auto& [name, secret] : profile.secrets)
+    absl::c_copy(secret.Variables(name), std::back_inserter(names));
   return names;
 }
 

@@ -1,7 +1,9 @@
 #include "policy/model/keys/key.h"
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
 
 #define READ(...) ReadByParser()
 #include "policy/model/keys/rows.h"
@@ -41,7 +43,16 @@ absl::string_view Key::table() const {
   return name.substr(0, dot == absl::string_view::npos ? 0 : dot);
 }
 
-std::string Slot::Name() const { return absl::StrReplaceAll(key.name, {{"*", secret}}); }
+std::optional<SecretSource::Kind> Key::secret_kind() const {
+  for (size_t i = 0; i < std::size(kSecretTables); ++i) {
+    if (absl::StartsWith(name, kSecretTables[i])) return static_cast<SecretSource::Kind>(i);
+  }
+  return std::nullopt;
+}
+
+std::string Slot::Name() const {
+  return absl::StrReplaceAll(key.name, {{"*", absl::StripPrefix(secret, kLoginPrefix)}});
+}
 
 bool Slot::IsDefault() const {
   const Profile blank = {.secrets = {{secret, {}}}};
@@ -66,11 +77,11 @@ std::vector<Slot> SlotsOf(const Profile& profile) {
   std::vector<Slot> slots;
   slots.reserve(Keys().size());
   for (const Key& key : Keys()) {
-    if (key.table() != kSecretTable) slots.push_back({key, profile, *none});
+    if (!key.secret_kind()) slots.push_back({key, profile, *none});
     if (key.name != "secrets") continue;
     for (const auto& [name, secret] : profile.secrets) {
       for (const Key& part : Keys()) {
-        if (part.table() == kSecretTable) slots.push_back({part, profile, name});
+        if (part.secret_kind() == secret.kind) slots.push_back({part, profile, name});
       }
     }
   }
@@ -86,6 +97,10 @@ std::string ToText(const UpstreamProxy& proxy) {
   return "http://" + HostRule{proxy.host, false, proxy.port}.ToString();
 }
 
+std::string ToText(const Url& url) {
+  return absl::StrCat("https://", absl::StripSuffix(url.host.ToString(), ":443"), url.path);
+}
+
 Strings KeysOf(const SshAgent& agent) {
   Strings keys = agent.fingerprints;
   keys.insert(keys.end(), agent.key_files.begin(), agent.key_files.end());
@@ -93,6 +108,7 @@ Strings KeysOf(const SshAgent& agent) {
 }
 
 std::string SourceOf(const SecretSource& secret) {
+  if (secret.token_url) return "login:" + ToText(*secret.token_url);
   if (!secret.credential.empty()) return "credential:" + secret.credential;
   return secret.command.empty() ? "file:" + secret.file : "command:" + secret.command[0];
 }

@@ -22,7 +22,8 @@ using Field = std::variant<
     const std::vector<int>*, const std::vector<PortRange>*, const std::vector<HostRule>*,
     const std::vector<Grant>*, const std::map<std::string, std::string>*,
     const std::map<std::string, SecretSource>*, const SshAgent*, const SshAgent::Mode*,
-    const Network::Mode*, const Lifetime*, const Backend::Type*>;
+    const Network::Mode*, const Lifetime*, const Backend::Type*, const std::optional<bool>*,
+    const std::optional<Url>*, const std::optional<RefsByRepository>*>;
 
 // What the host paths in a key's value are for. In each of them "~" is expanded.
 struct PathRole {
@@ -127,6 +128,9 @@ struct Key {
   absl::string_view table() const;
   absl::string_view last_part() const { return name.substr(name.rfind('.') + 1); }
 
+  // Set for a key of which each secret of that kind has its own.
+  std::optional<SecretSource::Kind> secret_kind() const;
+
   absl::string_view name;  // Dotted. "*" stands for a secret's name.
   PathRole paths;
   Loses loses;
@@ -142,7 +146,8 @@ struct Key {
 // In the order of docs/policy.md.
 std::span<const Key> Keys();
 
-inline constexpr char kSecretTable[] = "secrets.*";
+// In the order of SecretSource::Kind.
+inline constexpr const char* kSecretTables[] = {"secrets.*", "logins.*", "aws"};
 
 // One key of one profile, which must outlive it.
 struct Slot {
@@ -179,12 +184,13 @@ inline std::string ToText(Lifetime lifetime) { return kLifetimes[static_cast<int
 inline std::string ToText(Backend::Type type) { return kBackends[static_cast<int>(type)].name; }
 std::string ToText(const PortRange& range);
 std::string ToText(const UpstreamProxy& proxy);
+std::string ToText(const Url& url);
 
 // The value of ssh_agent.keys: the fingerprints, then the files.
 Strings KeysOf(const SshAgent& agent);
 
-// "file:PATH", "credential:NAME" or "command:PROGRAM". Arguments are left out: they can hold a
-// credential of their own.
+// "file:PATH", "credential:NAME", "command:PROGRAM" or "login:URL". Arguments are left out: they
+// can hold a credential of their own.
 std::string SourceOf(const SecretSource& secret);
 
 }  // namespace spawnd::policy

@@ -7,6 +7,7 @@
 
 #include "policy/model/keys/key.h"
 #include "policy/model/keys/widens.h"
+#include "policy/model/keys/widens_use.h"
 
 namespace spawnd::policy {
 namespace key_table {
@@ -99,7 +100,7 @@ std::vector<Row> Rows() {
     {"env.require", At<&P::env, &Env::require>, READ(Each<VariablePattern>),
      kNoPaths, widens::Requirements, kNothing, kAll, kAtStart, Always, kShown},
 
-    // This row compares each secret's source, which Describe shows as one field.
+    // This row compares the source of each secret, login and lease, which Describe shows as one field.
     {"secrets", At<&P::secrets>, READ(ReadElsewhere()),
      kNoPaths, widens::Secrets, kSecrets, kAll, kToPlaceholder, Always, kShown},
     {"secrets.*.file", OfSecret<&SecretSource::file>, READ(HostPath),
@@ -116,6 +117,43 @@ std::vector<Row> Rows() {
      kNoPaths, widens::Cache, kNothing, kAll, kToPlaceholder, Always, kShown},
     {"secrets.*.hosts", OfSecret<&SecretSource::hosts>, READ(SecretHosts),
      kNoPaths, widens::SecretHosts, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kShown},
+    {"secrets.*.requests", OfSecret<&SecretSource::requests>, READ(RequestRules),
+     kNoPaths, widens::Requests, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kShown},
+    {"secrets.*.git.fetch", OfSecret<&SecretSource::fetch>, READ(Repositories),
+     kNoPaths, widens::Fetches, kSecrets, NotSsh(kRemove), kToPlaceholder, Always,
+     {"none", "git_fetch"}},
+    {"secrets.*.git.push", OfSecret<&SecretSource::push>, READ(PushRules),
+     kNoPaths, widens::Pushes, kSecrets, NotSsh(kRemove), kToPlaceholder, Always,
+     {"none", "git_push"}},
+    {"secrets.*.exclusive", OfSecret<&SecretSource::exclusive>, READ(Flag),
+     kNoPaths, widens::Exclusive, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kExplained},
+    {"secrets.*.swap_in", OfSecret<&SecretSource::swap_in>, READ(Each<SwapPlace>),
+     kNoPaths, widens::SwapPlaces, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kShown},
+    {"secrets.*.as_file", OfSecret<&SecretSource::as_file>, READ(Flag),
+     kNoPaths, widens::kNever, kNothing, NotSsh(kRemove), kAtStart, Always, kShown},
+
+    {"logins.*.token_url", OfSecret<&SecretSource::token_url>, READ(TokenUrl),
+     kNoPaths, widens::kWithAnother, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kExplained},
+    {"logins.*.hosts", OfSecret<&SecretSource::hosts>, READ(Each<AllowedHost>),
+     kNoPaths, widens::SecretHosts, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kShown},
+    {"logins.*.requests", OfSecret<&SecretSource::requests>, READ(RequestRules),
+     kNoPaths, widens::Requests, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kShown},
+    {"logins.*.exclusive", OfSecret<&SecretSource::exclusive>, READ(Flag),
+     kNoPaths, widens::Exclusive, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kExplained},
+
+    {"aws.command", OfSecret<&SecretSource::command>, READ(SecretCommand),
+     {PathRole::kProgram, "a secret's command"},
+     widens::kWithAnother, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kExplained},
+    {"aws.id", OfSecret<&SecretSource::id>, READ(NonEmptyString),
+     kNoPaths, widens::kNever, kNothing, NotSsh(kRemove), kToPlaceholder, Always, kShown},
+    {"aws.cache", OfSecret<&SecretSource::cache>, READ(Duration),
+     kNoPaths, widens::Cache, kNothing, NotSsh(kRemove), kToPlaceholder, Always, kShown},
+    {"aws.hosts", OfSecret<&SecretSource::hosts>, READ(Each<AllowedHost>),
+     kNoPaths, widens::SecretHosts, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kShown},
+    {"aws.requests", OfSecret<&SecretSource::requests>, READ(RequestRules),
+     kNoPaths, widens::Requests, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kShown},
+    {"aws.exclusive", OfSecret<&SecretSource::exclusive>, READ(Flag),
+     kNoPaths, widens::Exclusive, kSecrets, NotSsh(kRemove), kToPlaceholder, Always, kExplained},
 
     {"ssh_agent.mode", At<&P::ssh_agent, &SshAgent::mode>, READ(AgentMode),
      kNoPaths, widens::AgentMode, kAgent, kAll, kLive, Always, kShown},

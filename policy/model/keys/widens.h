@@ -11,6 +11,7 @@
 #include "policy/model/commands.h"
 #include "policy/model/credentials.h"
 #include "policy/model/keys/comparison.h"
+#include "policy/model/keys/widens_use.h"
 #include "policy/model/routes.h"
 
 // The comparators of the table of keys, which alone includes this. Each reports what the value
@@ -168,11 +169,12 @@ inline void Secrets(C& c, const Sources& had, const Sources& has) {
   for (const auto& [name, is] : has) {
     const auto found = had.find(name);
     const SecretSource* was = found == had.end() ? nullptr : &found->second;
-    const bool same_source = was != nullptr && SourceOf(*was) == SourceOf(is);
+    const bool same_source =
+        was != nullptr && was->kind == is.kind && SourceOf(*was) == SourceOf(is);
     if (was == nullptr) {
-      c.May(is.hosts.empty() ? "hold " : "use ", name, ", from ", SourceOf(is));
+      c.May(is.hosts.empty() ? "hold " : "use ", is.Label(name), ", from ", SourceOf(is));
     } else if (!same_source) {
-      c.Differs("takes ", name, " from ", SourceOf(is), ", not ", SourceOf(*was));
+      c.Differs("takes ", is.Label(name), " from ", SourceOf(is), ", not ", SourceOf(*was));
     } else if (was->command != is.command) {
       // They can hold a credential that no guess would find, so they are not shown.
       c.Differs("runs ", is.command[0], " with other arguments");
@@ -181,12 +183,12 @@ inline void Secrets(C& c, const Sources& had, const Sources& has) {
     } else {
       continue;
     }
-    c.PointLastAt(absl::StrCat("secrets.", name, same_source ? ".command" : ""));
+    c.PointLastAt(absl::StrCat(is.Table(name), same_source ? ".command" : ""));
   }
 }
 
 inline void Cache(C& c, std::optional<absl::Duration> had, std::optional<absl::Duration> has) {
-  if (has && has > had) c.May("reuse ", c.slot.secret, " for ", ToText(*has));
+  if (has && has > had) c.May("reuse ", Named(c), " for ", ToText(*has));
 }
 
 // No hosts is the widest: the worker has the value itself.
@@ -197,7 +199,7 @@ inline void SecretHosts(C& c, const std::vector<HostRule>& had, const std::vecto
     const auto covers = [&rule](const HostRule& old) {
       return NamesHosts(old, rule) && (old.port == 0 || old.port == rule.port);
     };
-    if (absl::c_none_of(had, covers)) c.May("send ", c.slot.secret, " to ", rule.ToString());
+    if (absl::c_none_of(had, covers)) c.May("send ", Named(c), " to ", rule.ToString());
   }
 }
 

@@ -6,9 +6,10 @@ namespace spawnd::policy {
 
 std::string CodecVersion() {
   std::string version = SPAWND_VERSION;
+
   const Profile sample = {.secrets = {{"A", {}}}};
-  for (const Slot& slot : SlotsOf(sample))
-    absl::StrAppend(&version, " ", slot.key.name, ":", slot.Get().index());
+  for (const Key& key : Keys())
+    absl::StrAppend(&version, " ", key.name, ":", key.field(sample, "A").index());
   return version;
 }
 
@@ -42,7 +43,7 @@ void Codec::Transfer(Profile& profile) {
 }
 
 // The rest of these two have rows of their own.
-void Codec::Transfer(SecretSource& secret) { Transfer(secret.directory); }
+void Codec::Transfer(SecretSource& secret) { (*this)(secret.directory, secret.kind); }
 void Codec::Transfer(SshAgent& agent) { (*this)(agent.fingerprints, agent.key_files); }
 
 // Each of these names every field, so it stops compiling when one is added.
@@ -54,6 +55,11 @@ void Codec::Transfer(Account& account) {
 void Codec::Transfer(HostRule& rule) {
   auto& [host, wildcard, port] = rule;
   (*this)(host, wildcard, port);
+}
+
+void Codec::Transfer(Url& url) {
+  auto& [host, path] = url;
+  (*this)(host, path);
 }
 
 void Codec::Transfer(Login& login) {

@@ -35,6 +35,7 @@ class Codec {
   void Transfer(SshAgent& agent);
   void Transfer(Account& account);
   void Transfer(HostRule& rule);
+  void Transfer(Url& url);
   void Transfer(Login& login);
   void Transfer(Grant& grant);
   void Transfer(UpstreamProxy& proxy);

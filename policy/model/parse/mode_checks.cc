@@ -1,9 +1,13 @@
 #include "policy/model/parse/mode_checks.h"
 
+#include <set>
+
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "base/text.h"
 #include "policy/model/keys/key.h"
+#include "policy/model/parse/values/values.h"
 #include "policy/model/routes.h"
 
 namespace spawnd::policy {
@@ -109,21 +113,77 @@ void CheckNetwork(const Node& node) {
   }
 }
 
+std::optional<Value> OwnSecret(const Node& node, const std::string& name,
+                               const SecretSource& secret) {
+  if (secret.kind == SecretSource::Kind::kAws) return node.table->Find("aws");
+  const std::pair<std::string, std::string> key = absl::StrSplit(secret.Table(name), '.');
+  return OwnKey(node, key.first, key.second);
+}
+
+// A rule for a host that the secret is never sent to would be ignored.
+void CheckRuleHosts(const Value& table, const SecretSource& secret) {
+  Strings places = secret.fetch.value_or(Strings());
+  for (const std::string& rule : secret.requests.value_or(Strings()))
+    places.push_back(rule.substr(rule.find(' ') + 1));
+  for (const auto& [place, refs] : secret.push.value_or(RefsByRepository()))
+    places.push_back(place);
+  std::set<std::string> names;
+  for (const std::string& place : places) names.insert(place.substr(0, place.find('/')));
+  for (const std::string& name : names) {
+    const HostRule wanted = ParseHostRule(name).value_or(HostRule());
+    const auto meets = [&wanted](const HostRule& rule) {
+      return (NamesHosts(rule, wanted) || NamesHosts(wanted, rule)) &&
+             (rule.port == 0 || wanted.port == 0 || rule.port == wanted.port);
+    };
+    if (absl::c_none_of(secret.hosts, meets))
+      table.Fail(absl::StrCat("a rule names ", Quoted(name),
+                              R"(, which is not among its "hosts"; add it there)"));
+  }
+}
+
+// Two sources for one of a lease's variables would give keys that do not belong together.
+void CheckLease(const Node& node) {
+  const std::optional<Value> own = node.table->Find("aws");
+  const auto lease = node.profile.secrets.find(kAwsSecretKey);
+  if (!own &&
+      (lease == node.profile.secrets.end() || lease->second.kind != SecretSource::Kind::kAws))
+    return;
+  for (const std::string& name : SecretSource{.kind = SecretSource::Kind::kAws}.Variables("")) {
+    std::optional<Value> blamed = OwnKey(node, "secrets", name);
+    if (!blamed && name != kAwsSecretKey && node.profile.secrets.contains(name)) blamed = own;
+    if (blamed)
+      blamed->Fail(absl::StrCat("both aws and secrets supply ", name, "; keep one of them"));
+  }
+}
+
+void CheckLogins(const Node& node) {
+  std::set<std::string> urls;
+  for (const auto& [name, secret] : node.profile.secrets) {
+    if (!secret.token_url || urls.insert(ToText(*secret.token_url)).second) continue;
+    if (const std::optional<Value> logins = node.table->Find("logins")) {
+      logins->Fail("two logins have the same token_url; give each account a profile of its own");
+    }
+  }
+}
+
 // Only the proxy swaps a placeholder. A profile that sets none of these keys is as right or wrong
 // as its parent.
 void CheckPlaceholder(const Node& node, const std::string& name, const SecretSource& secret) {
-  const std::optional<Value> own = OwnKey(node, "secrets", name);
+  const std::optional<Value> own = OwnSecret(node, name, secret);
+  if (own) CheckRuleHosts(*own, secret);
   const auto refuse = [&](const char* network_key, const std::string& why) {
     const std::optional<Value> blamed =
         own ? own->Find("hosts") : OwnKey(node, "network", network_key);
-    if (blamed) blamed->Fail(absl::StrCat("the placeholder of ", name, " would be useless", why));
+    if (blamed)
+      blamed->Fail(
+          absl::StrCat("the placeholder of ", secret.Label(name), " would be useless", why));
   };
   const Network& network = node.profile.network;
   if (network.mode != Network::Mode::kProxy) {
     refuse("mode", R"( without a proxy; set network.mode = "proxy", or drop that secret's hosts)");
     return;
   }
-  for (const HostRule& rule : secret.hosts) {
+  for (const HostRule& rule : InterceptedFor(secret)) {
     if (!Opens(network.allow, rule)) {
       refuse("allow", absl::StrCat(" at ", Quoted(rule.ToString()), "; add that to network.allow"));
     }
@@ -137,6 +197,8 @@ void CheckModes(const std::vector<ProfileNode*>& parents_first) {
     const Node& node = **it;
     CheckAgent(node);
     CheckNetwork(node);
+    CheckLease(node);
+    CheckLogins(node);
     for (const auto& [name, secret] : node.profile.secrets) {
       if (!node.orphan && !secret.hosts.empty()) CheckPlaceholder(node, name, secret);
     }

@@ -81,8 +81,8 @@ void AddLines(const Value& table, const std::string& prefix, std::map<std::strin
   if (!table.IsTable()) return;
   for (const Value& entry : table.Entries()) {
     lines[prefix + entry.key()] = entry.line();
-    // No valid key is deeper than secrets.NAME.file.
-    if (std::count(prefix.begin(), prefix.end(), '.') < 2) {
+    // No valid key is deeper than secrets.NAME.git.push.
+    if (std::count(prefix.begin(), prefix.end(), '.') < 3) {
       AddLines(entry, absl::StrCat(prefix, entry.key(), "."), lines);
     }
   }

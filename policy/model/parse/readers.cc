@@ -28,7 +28,7 @@ struct ReaderRow {
   ReaderRow(const char*, T& (*member)(Profile&, const std::string& secret), Reader reader, PathRole,
             Widens, Loses, Support, Applies, bool (*)(const Profile&), Display)
       : read([=](const Value& value, const Reading& reading, Profile& profile) {
-          ReadInto(member(profile, reading.table.key()), reader, value, reading);
+          ReadInto(member(profile, reading.secret), reader, value, reading);
         }) {}
 
   std::function<void(const Value&, const Reading&, Profile&)> read;

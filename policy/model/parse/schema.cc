@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "policy/model/load/load.h"
 #include "policy/model/parse/readers.h"
 #include "policy/model/parse/table_reader.h"
 #include "policy/model/parse/values/values.h"
@@ -28,11 +29,21 @@ Sections MakeSections() {
     const bool is_new = !sections.contains(table);
     sections[table].names.push_back(key.last_part());
     sections[table].keys[key.last_part()] = &key;
-    if (table.empty() || table == kSecretTable) continue;
-    if (is_new) sections[""].names.push_back(table);
-    if (table != "backend") sections[""].nested.push_back(key.name);
+    if (table.empty() || table == "secrets.*") continue;
+    if (table == "secrets.*.git") {
+      if (is_new) sections["secrets.*"].names.emplace_back("git");
+      sections["secrets.*"].nested.push_back(key.name.substr(key.name.find("git.")));
+      continue;
+    }
+    if (is_new) sections[""].names.push_back(table.substr(0, table.find('.')));
+    if (table != "backend" && !key.secret_kind()) sections[""].nested.push_back(key.name);
   }
   return sections;
+}
+
+bool HasItems(V table, absl::string_view key) {
+  const std::optional<Value> list = table.Find(key);
+  return list && !list->IsEmptyList();
 }
 
 class ProfileReader {
@@ -45,25 +56,60 @@ class ProfileReader {
     const Section& section = sections->at(name);
     const auto read = [&](V entry) {
       if (name.empty() && entry.key() == "secrets") return ReadSecrets(entry);
+      if (name.empty() && entry.key() == "logins") return ReadLogins(entry);
+      if (name.empty() && entry.key() == "aws") return ReadAws(entry);
       if (name.empty() && entry.key() == "backend") return ReadBackend(entry);
       if (const auto key = section.keys.find(entry.key()); key != section.keys.end()) {
-        return ReadKey(*key->second, entry, {names_, table}, profile_);
+        return ReadKey(*key->second, entry, {names_, table, secret_}, profile_);
       }
-      Read(entry, entry.key());
+      Read(entry, name.empty() ? entry.key() : absl::StrCat(name, ".", entry.key()));
     };
     return ReadTable(table, section.names, read, section.nested);
   }
 
  private:
   // A secret or a backend replaces the inherited one as a whole.
+  bool ReadSecret(V table, const std::string& name, SecretSource::Kind kind) {
+    secret_ = name;
+    profile_.secrets[name] = {.directory = table.directory(), .kind = kind};
+    return Read(table, kSecretTables[static_cast<int>(kind)]);
+  }
+
   void ReadSecrets(V table) {
     for (V entry : table.Entries()) {
-      if (!CheckVariableKey(entry)) continue;
-      profile_.secrets[entry.key()] = {.directory = entry.directory()};
+      if (!CheckVariableKey(entry) ||
+          !ReadSecret(entry, entry.key(), SecretSource::Kind::kVariable))
+        continue;
       const auto has = [&](absl::string_view key) { return entry.Find(key) ? 1 : 0; };
-      if (Read(entry, kSecretTable) && has("file") + has("command") + has("credential") != 1) {
+      if (has("file") + has("command") + has("credential") != 1) {
         entry.Fail(R"(a secret needs exactly one of "file", "command" and "credential")");
       }
+      for (const char* key : {"requests", "git", "exclusive", "swap_in"}) {
+        const std::optional<Value> value = entry.Find(key);
+        if (value && !has("hosts")) {
+          value->Fail(
+              R"(cannot hold for a worker that has the value itself; add "hosts" or remove it)");
+        }
+      }
+    }
+  }
+
+  void ReadLogins(V table) {
+    for (V entry : table.Entries()) {
+      if (!IsWord(entry.key(), "_-") || entry.key().size() > kMaxProfileNameBytes) {
+        entry.FailKey(absl::StrCat("a login's name is up to ", kMaxProfileNameBytes,
+                                   R"( letters, digits, "_" and "-")"));
+      } else if (ReadSecret(entry, kLoginPrefix + entry.key(), SecretSource::Kind::kLogin) &&
+                 !(entry.Find("token_url") && HasItems(entry, "hosts"))) {
+        entry.Fail(R"(a login needs "token_url", and "hosts", where its tokens are used)");
+      }
+    }
+  }
+
+  void ReadAws(V table) {
+    if (ReadSecret(table, kAwsSecretKey, SecretSource::Kind::kAws) &&
+        !(table.Find("command") && HasItems(table, "hosts"))) {
+      table.Fail(R"(it needs "command", which prints a lease, and "hosts", where that is used)");
     }
   }
 
@@ -77,6 +123,7 @@ class ProfileReader {
 
   Names& names_;
   Profile& profile_;
+  std::string secret_;  // The one that is being read.
 };
 
 Strings AsWritten(V list) {
@@ -87,11 +134,6 @@ Strings AsWritten(V list) {
                                     : absl::StrCat(item.Integer().value_or(0)));
   }
   return names;
-}
-
-bool HasItems(V table, absl::string_view key) {
-  const std::optional<Value> list = table.Find(key);
-  return list && !list->IsEmptyList();
 }
 
 CallerRule ReadCaller(V table, Names& names) {

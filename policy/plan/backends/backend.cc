@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
 #include "policy/model/keys/key.h"
+#include "policy/model/routes.h"
 
 namespace spawnd::policy {
 namespace {
@@ -66,6 +67,7 @@ Strings Guarantees(const Profile& profile) {
   } else if (profile.git.guard) {
     names.emplace_back("Safe workspace");
   }
+  if (HasPlaceholders(profile)) names.emplace_back("Scoped use");
   return names;
 }
 

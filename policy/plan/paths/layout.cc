@@ -29,6 +29,7 @@ class Layout {
     RETURN_IF_ERROR(InContainer() ? AddInit() : AddBase());
     if (!profile_.may_spawn.empty()) RETURN_IF_ERROR(AddSpawnctl());
     if (profile_.network.mode == Network::Mode::kProxy) RETURN_IF_ERROR(AddProxyFiles());
+    if (HasSecretFiles(profile_)) Add({.kind = Kind::kTmpfs, .target = kSecretFiles, .mode = 0755});
     for (Mount& file : system_files) Add(std::move(file));
     AddKeptOrPrivate(access_.home, "home", profile_.filesystem.home, 0700);
     AddKeptOrPrivate("/tmp", "tmp", profile_.filesystem.tmp, 01777);

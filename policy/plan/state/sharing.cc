@@ -5,6 +5,7 @@
 #include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "policy/model/credentials.h"
+#include "policy/model/routes.h"
 #include "policy/plan/state/names.h"
 
 namespace spawnd::policy {
@@ -12,10 +13,6 @@ namespace {
 
 std::string CredentialPath(absl::string_view above, const Strings& step) {
   return absl::StrCat(above, ShortHash(absl::StrJoin(step, absl::string_view("\0", 1))), "/");
-}
-
-bool IsReplaced(const Profile& profile, const std::string& name) {
-  return profile.env.set.contains(name) || AnyGlobMatches(profile.env.unset, name);
 }
 
 void AddAgentCredentials(const SshAgent& agent, Strings& all) {
@@ -39,13 +36,22 @@ Strings CredentialsOf(const Profile& profile,
                       const std::multimap<std::string, std::string>& filed) {
   Strings all;
   for (const auto& [name, secret] : profile.secrets) {
-    if (IsReplaced(profile, name)) continue;
+    if (IsOverridden(profile, name)) continue;
     Strings source = secret.command;
     source.push_back(source.empty() ? secret.file + secret.credential : secret.directory);
+    if (MayDependOnProfile(secret)) source.push_back(profile.name);
     const std::string value = CredentialPath("secret/", source);
     if (secret.hosts.empty()) all.push_back(value);
-    for (const HostRule& host : secret.hosts)
-      all.push_back(CredentialPath(value, {host.ToString()}));
+    Strings rules = secret.requests.value_or(Strings());
+    for (const std::string& place : secret.fetch.value_or(Strings())) rules.push_back(place);
+    for (const auto& [place, refs] : secret.push.value_or(RefsByRepository())) {
+      for (const std::string& ref : refs) rules.push_back(absl::StrCat(place, ":", ref));
+    }
+    for (const HostRule& host : secret.hosts) {
+      const std::string there = CredentialPath(value, {host.ToString()});
+      if (!secret.HasRules()) all.push_back(there);
+      for (const std::string& rule : rules) all.push_back(CredentialPath(there, {rule}));
+    }
   }
   for (const auto& [name, file] : filed) all.push_back(CredentialPath("env/" + name + "/", {file}));
   for (const auto& [name, value] : profile.env.set) {
@@ -68,7 +74,7 @@ Strings CredentialsAmong(const Profile& profile, const Strings& known) {
     if (!each.starts_with("env/")) continue;
     const std::string name = each.substr(4, each.find('/', 4) - 4);
     if (!AnyGlobMatches(profile.env.allow, name) || profile.secrets.contains(name) ||
-        IsReplaced(profile, name)) {
+        IsOverridden(profile, name)) {
       continue;
     }
     for (const std::string& file : profile.env.files) {

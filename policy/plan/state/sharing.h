@@ -8,8 +8,8 @@
 // Which profiles may work in one project.
 namespace spawnd::policy {
 
-// Each credential is a path, such as "secret/SOURCE/HOST/", and includes those below it. It names
-// a source and no value, so rotation changes nothing. `filed` is as in Environment.
+// Each credential is a path, such as "secret/SOURCE/HOST/RULE/", and includes those below it. It
+// names a source and no value, so rotation changes nothing. `filed` is as in Environment.
 Strings CredentialsOf(const Profile& profile,
                       const std::multimap<std::string, std::string>& filed = {});
 

@@ -25,7 +25,7 @@ std::string KeyIn(absl::string_view message, const Profile& profile) {
     }
   }
   for (const auto& [name, secret] : profile.secrets) {
-    if (absl::StrContains(message, "secrets." + name + " ")) return "secrets." + name;
+    if (absl::StrContains(message, secret.Table(name) + " ")) return secret.Table(name);
   }
   return "";
 }
@@ -52,7 +52,8 @@ class SourceChecks {
     Profile& rest = present.profile;
     for (const Slot& slot : SlotsOf(rest)) Prune(access, slot);
     std::erase_if(rest.secrets, [&](const auto& secret) {
-      return !LookAtSecret(access, "secrets." + secret.first, secret.second);
+      return !secret.second.token_url &&
+             !LookAtSecret(access, secret.second.Table(secret.first), secret.second);
     });
     // Each of those is a finding already.
     if (!UnenforceableKeys(access.profile, review_.config().system).empty()) return;

@@ -232,10 +232,41 @@ class Gains {
     }
   }
 
+  // A host that a secret has left may still be open, now to any credential.
+  void ExclusiveHosts(const std::string& name, const SecretSource& secret) {
+    const bool same = IsPlaceholder(b_, name) && b_.secrets.at(name).hosts == secret.hosts;
+    if (same || !IsPlaceholder(a_, name) || b_.network.mode != Network::Mode::kProxy) return;
+    for (const HostRule& host : secret.hosts) {
+      const auto covers = [&host](const HostRule& rule) {
+        return NamesHosts(rule, host) && (rule.port == 0 || rule.port == host.port);
+      };
+      const auto keeps = [&](const auto& other) {
+        return IsPlaceholder(b_, other.first) && other.second.IsExclusive() &&
+               absl::c_any_of(other.second.hosts, covers);
+      };
+      const auto meets = [&host](const HostRule& rule) {
+        return NamesHosts(rule, host) || NamesHosts(host, rule);
+      };
+      if (absl::c_any_of(b_.network.allow, meets) && absl::c_none_of(b_.secrets, keeps))
+        Lifts(secret.Table(name), "refuses other credentials at ", host.ToString());
+    }
+  }
+
+  // One that is still open, but no login's, gives workers real tokens.
+  void TokenEndpoint(const std::string& name, const Url& url) {
+    const auto keeps = [&url](const auto& other) { return other.second.token_url == url; };
+    if (b_.network.mode == Network::Mode::kProxy &&
+        KeyThatOpens(b_, url.host.host, url.host.port) && absl::c_none_of(b_.secrets, keeps))
+      Lifts(name, "keeps the tokens of ", ToText(url), " from its workers");
+  }
+
   void Secrets() {
     for (const auto& [name, secret] : a_.secrets) {
-      if (!b_.secrets.contains(name) && !b_.env.files.empty() && CoversGlob(b_.env.allow, name)) {
-        Widens("secrets." + name, "may now take ", name, " from its env files instead");
+      if (secret.IsExclusive()) ExclusiveHosts(name, secret);
+      if (secret.token_url) TokenEndpoint(name, *secret.token_url);
+      if (!secret.token_url && !b_.secrets.contains(name) && !b_.env.files.empty() &&
+          CoversGlob(b_.env.allow, name)) {
+        Widens(secret.Table(name), "may now take ", name, " from its env files instead");
       }
     }
   }
@@ -357,7 +388,7 @@ class Gains {
     for (const auto& [name, secret] : b_.secrets) {
       if (const auto had = a_.secrets.find(name);
           had != a_.secrets.end() && had->second.id != secret.id) {
-        neutral("secrets." + name + ".id", "is logged as " + Quoted(SecretId(b_, name)));
+        neutral(secret.Table(name) + ".id", "is logged as " + Quoted(SecretId(b_, name)));
       }
     }
   }

@@ -10,6 +10,7 @@
 #include <cstdio>
 
 #include "base/files.h"
+#include "base/inside.h"
 #include "base/ipc/frame.h"
 #include "base/ipc/socket.h"
 #include "base/lockdown/lockdown.h"
@@ -66,8 +67,10 @@ absl::Status Serve(int control) {
     spec.clear_processes();
   std::vector<UniqueFd> listeners;
   for (const std::string& path : spec.listen()) {
-    ASSIGN_OR_RETURN(listeners.emplace_back(),
-                     path.starts_with('/') ? ListenUnix(path) : UniqueFd());
+    ASSIGN_OR_RETURN(listeners.emplace_back(), path == kSecretFiles
+                                                   ? OpenNoLinks(AT_FDCWD, path, O_PATH)
+                                               : path.starts_with('/') ? ListenUnix(path)
+                                                                       : UniqueFd());
   }
   return ServeCommands(control, spec, std::move(listeners));
 }

@@ -33,9 +33,9 @@ class Reader:
         self.fd = fd
         self.unread = ""
 
-    def expect(self, pattern):
+    def expect(self, pattern, patience=PATIENCE):
         """Consumes the output up to the first match of `pattern`, and returns the match."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + patience
         while not (match := re.search(pattern, self.unread)):
             assert self._fill(deadline), f"output ended before {pattern!r}: {self.unread!r}"
         self.unread = self.unread[match.end():]

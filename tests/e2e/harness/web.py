@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import contextlib
+import copy
 import functools
 import hashlib
 import http.server
@@ -14,11 +15,13 @@ import ssl
 import subprocess
 import threading
 import time
+import types
 import urllib.parse
 
 import websockets.server
 
 from harness import processes
+from harness.host import SUBJECTS
 from harness.waiting import PATIENCE
 
 ADDRESSES = {"api.test": "127.0.0.2", "other.test": "127.0.0.3", "git.test": "127.0.0.4",
@@ -64,16 +67,37 @@ def read_all(connection):
     return b"".join(iter(lambda: connection.recv(1 << 16), b""))
 
 
+def request(line, *headers, body="", host="api.test", authorization="Bearer $KEY"):
+    """The text of a request, for send(). `line` is the method and the target."""
+    lines = [f"{line} HTTP/1.1", f"Host: {host}", *headers]
+    if authorization:
+        lines.append(f"Authorization: {authorization}")
+    if body:
+        lines.append("Content-Length: $LENGTH")
+    return "\r\n".join([*lines, "", body])
+
+
+def send(worker, *requests, to="api.test:443"):
+    """Has a worker send each text as it is, but for $NAME, in a tunnel of its own."""
+    script = (SUBJECTS / "raw_client.py").read_text()
+    replies = []
+    for first in range(0, len(requests), 100):
+        texts = [text[at:at + 30000] for text in [json.dumps(requests[first:first + 100])]
+                 for at in range(0, len(text), 30000)]
+        replies += json.loads(worker.run("python3", "-c", script, to, *texts).ok())
+    return [types.SimpleNamespace(**reply) for reply in replies]
+
+
 def splice(one, other):
     """Copies both ways, until both have ended."""
-    def copy(source, sink):
+    def pump(source, sink):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
                 sink.sendall(data)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
-    back = in_background(copy, other, one)
-    copy(one, other)
+    back = in_background(pump, other, one)
+    pump(one, other)
     back.join()
 
 
@@ -238,12 +262,36 @@ class _Pages(_Handler):
         self.reply(os.fsencode(body), headers=[line.split(": ", 1) for line in head.splitlines()])
 
 
+class _Answered(_Handler):
+    def __getattr__(self, name):
+        if not name.startswith("do_"):
+            raise AttributeError(name)
+        return self._serve
+
+    def _serve(self):
+        self.content = self.body()
+        self.server.requests.append(copy.copy(self))  # The next request reuses this object.
+        self.server.answer(self)
+
+    def reply(self, body, status=200, headers=()):
+        if not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+            headers = [("Content-Type", "application/json"), *headers]
+        self.begin(status, [*headers, ("Content-Length", len(body))])
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+
 class Http(Tcp):
-    """Serves _Pages. /private and /git want `token`, and /git is the home of `git_account`."""
+    """Serves _Pages. /private and /git want `token`, and /git is the home of `git_account`.
+
+    With `answer`, it calls answer(request) instead, whatever the method and path.
+    """
 
     token = git_account = None
 
-    def __init__(self, cleanup, address="127.0.0.1", port=0, tls=None):
+    def __init__(self, cleanup, address="127.0.0.1", port=0, tls=None, answer=None):
+        self.answer = answer
         self.requests = []
         self.megabytes_sent = 0
         self.go_on = threading.Event()
@@ -255,7 +303,7 @@ class Http(Tcp):
         if self._tls:
             connection = self._tls.wrap_socket(connection, server_side=True)
         with connection:
-            _Pages(connection, None, self)
+            (_Answered if self.answer else _Pages)(connection, None, self)
 
     def seen(self, header="Authorization"):
         return [request.headers[header] for request in self.requests]
@@ -324,10 +372,11 @@ class CompanyProxy(Tcp):
 
 
 class Internet:
-    """Puts ADDRESSES in the session's own /etc/hosts. Any other name is noted, and not found."""
+    """Puts ADDRESSES and `more` in the session's own /etc/hosts. Other names are only noted."""
 
-    def __init__(self, host, cleanup):
+    def __init__(self, host, cleanup, more=None):
         assert host.isolated
+        self.addresses = {**ADDRESSES, **(more or {})}
         self.cleanup = cleanup
         self.authority = authority(host, "made-up")
         self.looked_up = set()
@@ -338,13 +387,14 @@ class Internet:
         self._replace("/etc/resolv.conf", "nameserver 127.0.0.1\nsearch .\n")
         self._replace("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n" + "".join(
             f"{address} {name}\n"
-            for name, address in {**ADDRESSES, socket.gethostname(): "127.0.1.1"}.items()))
+            for name, address in {**self.addresses, socket.gethostname(): "127.0.1.1"}.items()))
 
     def http(self, name):
         return Http(self.cleanup, ADDRESSES[name], 80)
 
-    def https(self, name, tls=None):
-        return Http(self.cleanup, ADDRESSES[name], 443, tls or self.authority.context(name))
+    def https(self, name, tls=None, answer=None):
+        tls = tls or self.authority.context(name)
+        return Http(self.cleanup, self.addresses[name], 443, tls, answer)
 
     def tcp(self, name, handle, port=443):
         return Tcp(self.cleanup, handle, ADDRESSES[name], port)

@@ -1,7 +1,7 @@
 """usage: probe.py PATTERN SINCE. Prints, as JSON, where in a sandbox each match of PATTERN is.
 
-Under /usr it reads only the files changed after the Unix time SINCE: an older one cannot hold a
-value that was made up later.
+Under /usr, and of large files anywhere, it reads only those changed after the Unix time SINCE: an
+older one cannot hold a value that was made up later.
 """
 
 import collections
@@ -17,6 +17,7 @@ import sys
 PATTERN = re.compile(sys.argv[1].encode())
 # These describe all of memory, or lose what is read from them. `mem` is read through `maps`.
 ENDLESS = re.compile(r"/proc/(kcore|kmsg|kpage\w+|.*/pagemap|.*/mem)")
+PAGE, PIECE = os.sysconf("SC_PAGESIZE"), 16 << 20
 found = collections.defaultdict(list)
 
 
@@ -27,17 +28,31 @@ def note(data, place):
 
 def search_file(path):
     with contextlib.suppress(OSError):
-        if stat.S_ISREG(os.stat(path).st_mode) and not ENDLESS.fullmatch(path):
+        info = os.stat(path)
+        old = info.st_size > PIECE and info.st_ctime < int(sys.argv[2])
+        if stat.S_ISREG(info.st_mode) and not ENDLESS.fullmatch(path) and not old:
             with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
                 note(file.read() or b"", path)
 
 
-def search_memory(pid):
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/mem", "rb", 0) as memory:
+def used_ranges(pid):
+    """Some runtimes reserve gigabytes that they never touch."""
+    with open(f"/proc/{pid}/pagemap", "rb", 0) as pages:
         for line in open(f"/proc/{pid}/maps"):
             start, end = (int(address, 16) for address in line.split()[0].split("-"))
+            for at in range(start, end, PIECE):
+                size = min(PIECE, end - at)
+                entries = os.pread(pages.fileno(), size // PAGE * 8, at // PAGE * 8)
+                # The top bits of each entry say whether its page is in memory or in swap.
+                if size < PIECE or max(entries[7::8], default=0) >= 0x40:
+                    yield at, min(size + PAGE, end - at)
+
+
+def search_memory(pid):
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/mem", "rb", 0) as memory:
+        for start, size in used_ranges(pid):
             with contextlib.suppress(OSError, OverflowError):
-                note(os.pread(memory.fileno(), end - start, start), f"/proc/{pid}/mem")
+                note(os.pread(memory.fileno(), size, start), f"/proc/{pid}/mem")
 
 
 def search_tree(top):

@@ -94,6 +94,19 @@ def delay() -> None:
     print(statistics.median((time.time_ns() - int(line)) / 1e6 for line in reply))
 
 
+def latency() -> None:
+    """For each line of its input, prints the milliseconds of one more request on one connection."""
+    connection, reply = get()
+    reply.read()
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        start = time.monotonic()
+        connection.request("GET", url.path, headers=headers)
+        reply = connection.getresponse()
+        assert reply.read() and reply.status == 200
+        print((time.monotonic() - start) * 1000, flush=True)
+
+
 def hold(count: int) -> None:
     held = []
     for _ in range(count):

@@ -32,6 +32,16 @@ const Ladder kLadders[] = {
      {"", "secrets.S = {file='~/token',hosts=['a.x.test:443']}",
       "secrets.S = {file='~/token',hosts=['a.x.test']}",
       "secrets.S = {file='~/token',hosts=['*.x.test']}", "secrets.S.file = '~/token'"}},
+    {"secrets",
+     {"secrets.R = {GUARDED,requests=[]}", "secrets.R = {GUARDED,requests=['HEAD a.x.test:443/a']}",
+      "secrets.R = {GUARDED,requests=['GET a.x.test/*']}",
+      "secrets.R = {GUARDED,requests=['* a.x.test/**']}", "secrets.R = {GUARDED,exclusive=true}",
+      "secrets.R = {GUARDED}", "secrets.R = {GUARDED,swap_in=['path']}"}},
+    {"secrets",
+     {"secrets.G = {GUARDED,git.fetch=['a.x.test/a/b']}",
+      "secrets.G = {GUARDED,git.fetch=['a.x.test/a/*']}",
+      "secrets.G = {GUARDED,git.fetch=['a.x.test/**'],git.push={'a.x.test/a'=['refs/heads/x']}}",
+      "secrets.G = {GUARDED,git.fetch=['a.x.test/**'],git.push={'a.x.test/*'=['*']}}"}},
     {"variables", {"", "env.inherit = ['FOO']", "env.inherit = ['FOO*']", "env.inherit = ['*']"}},
     {nullptr, {"", "env.from_caller = ['C']", "env.from_caller = ['C*']"}},
     {"variables", {"env.unset = ['U*']", "env.unset = ['UA']", ""}},
@@ -102,7 +112,8 @@ class Revocation : public PolicyDirectory {
 
   Access Read(const std::string& keys, Policy& policy) {
     policy = Load("[profiles.p]\n" +
-                  absl::StrReplaceAll(keys, {{"KEY_A", "'SHA256:" + std::string(43, 'A') + "'"},
+                  absl::StrReplaceAll(keys, {{"GUARDED", "file='~/token',hosts=['a.x.test']"},
+                                             {"KEY_A", "'SHA256:" + std::string(43, 'A') + "'"},
                                              {"KEY_B", "'SHA256:" + std::string(43, 'B') + "'"}}));
     EXPECT_THAT(problems_, testing::IsEmpty()) << keys;
     return *AccessTo(policy.profiles["p"], {.uid = geteuid()}, broker_.owner);
@@ -118,7 +129,7 @@ class Revocation : public PolicyDirectory {
     ASSERT_TRUE(plan.ok()) << plan.status() << "\n" << keys;
     plan_ = *plan;
     held_.clear();
-    for (const char* name : {"A", "AB", "S"}) {
+    for (const char* name : {"A", "AB", "G", "R", "S"}) {
       const Profile& profile = access.profile;
       if (AnyGlobMatches(profile.env.allow, name) || profile.secrets.contains(name)) {
         held_.emplace_back(name);

@@ -29,6 +29,7 @@ namespace v1 {
 class DescribeResponse;
 class GuardResponse;
 class HomesResponse;
+class LoginsResponse;
 class ListResponse;
 class ReloadResponse;
 class ShareResponse;
@@ -393,6 +394,12 @@ class Client {
   // What the git guard has set aside for this caller. RestoreItem first puts one back.
   absl::StatusOr<v1::GuardResponse> Guard() const;
   absl::StatusOr<v1::GuardResponse> RestoreItem(const std::string& id) const;
+
+  // The logins that are stored for this caller, or for one of its profiles. Logout first forgets
+  // one.
+  absl::StatusOr<v1::LoginsResponse> Logins(const std::string& profile = "") const;
+  absl::StatusOr<v1::LoginsResponse> Logout(const std::string& profile,
+                                            const std::string& name) const;
 
  private:
   struct State;

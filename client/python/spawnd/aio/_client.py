@@ -15,7 +15,8 @@ from spawnd._channel import (GRPC_OPTIONS, PATIENCE, SERVICE, Channel, Descripto
                              no_answer)
 from spawnd._errors import BrokerLost
 from spawnd._pool import left_until
-from spawnd._request import Args, CompletedProcess, Word, absolute, item_id, signal_request
+from spawnd._request import (Args, CompletedProcess, Word, absolute, item_id, login_name,
+                             signal_request)
 from spawnd.aio._events import Watch
 from spawnd.aio._loop import background, ignore_spurious_wakeups
 from spawnd.v1 import broker_pb2
@@ -257,6 +258,15 @@ class Client:
 
     async def restore_home(self, profile: str) -> broker_pb2.HomesResponse:
         reply: broker_pb2.HomesResponse = await self._call("Homes", restore=profile)
+        return reply
+
+    async def logins(self, profile: str = "") -> broker_pb2.LoginsResponse:
+        reply: broker_pb2.LoginsResponse = await self._call("Logins", profile=profile)
+        return reply
+
+    async def logout(self, profile: str, name: str) -> broker_pb2.LoginsResponse:
+        reply: broker_pb2.LoginsResponse = await self._call("Logins", profile=profile,
+                                                            logout=login_name(name))
         return reply
 
     async def guard(self) -> broker_pb2.GuardResponse:

@@ -2,7 +2,6 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
-#include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -11,6 +10,7 @@
 #include "base/text.h"
 #include "policy/model/parse/values/values.h"
 #include "policy/model/routes.h"
+#include "policy/requests/url.h"
 
 namespace spawnd::policy {
 namespace {
@@ -18,26 +18,11 @@ namespace {
 constexpr size_t kAbsent = absl::string_view::npos;
 constexpr int kHttpPort = 80;
 
-// [*.]HOST[:PORT]
-std::optional<HostRule> ParseRule(absl::string_view text) {
-  HostRule rule = {.wildcard = absl::ConsumePrefix(&text, "*.")};
-  const bool bracketed = absl::ConsumePrefix(&text, "[");
-  const absl::string_view written = text.substr(0, text.find(bracketed ? ']' : ':'));
-  text.remove_prefix(written.size());
-  if (bracketed && !(absl::ConsumePrefix(&text, "]") && absl::StrContains(written, ':'))) {
-    return std::nullopt;
-  }
-  rule.host = CanonicalHost(written).value_or("");
-  if (rule.host.empty() || (rule.wildcard && IsAddress(rule.host))) return std::nullopt;
-  if (text.empty() || (absl::ConsumePrefix(&text, ":") && ParsePort(text, rule.port))) return rule;
-  return std::nullopt;
-}
-
 // What to write for a URL or a path. Of the text it gives only what is surely a host.
 std::string InsteadOfUrl(absl::string_view text) {
   const size_t scheme = text.find("://");
   const absl::string_view rest = scheme == kAbsent ? text : text.substr(scheme + 3);
-  std::optional<HostRule> rule = ParseRule(rest.substr(0, rest.find_first_of("/?#")));
+  std::optional<HostRule> rule = ParseHostRule(rest.substr(0, rest.find_first_of("/?#")));
   if (!rule || absl::StrContains(text, '@') ||
       (scheme == kAbsent && !absl::StrContains(rule->host, '.'))) {
     return R"(write the host alone, as in "example.com")";
@@ -67,18 +52,29 @@ std::string WhyNoRule(const std::string& text) {
          R"(65535: as in "example.com", "10.0.0.7:8443" or "[::1]:8080")";
 }
 
-std::optional<std::string> PercentDecoded(absl::string_view text) {
-  std::string decoded;
-  for (size_t at = text.find('%'); at != kAbsent; at = text.find('%')) {
-    const absl::string_view digits = text.substr(at + 1, 2);
-    if (digits.size() != 2 || !absl::c_all_of(digits, absl::ascii_isxdigit)) return std::nullopt;
-    absl::StrAppend(&decoded, text.substr(0, at), absl::HexStringToBytes(digits));
-    text.remove_prefix(at + 3);
-  }
-  return absl::StrCat(decoded, text);
+std::optional<std::string> StrictlyDecoded(absl::string_view text) {
+  std::string decoded = requests::PercentDecoded(text);
+  // Each escape is two bytes shorter.
+  const bool all =
+      text.size() - decoded.size() == 2 * static_cast<size_t>(absl::c_count(text, '%'));
+  return all ? std::optional(std::move(decoded)) : std::nullopt;
 }
 
 }  // namespace
+
+std::optional<HostRule> ParseHostRule(absl::string_view text) {
+  HostRule rule = {.wildcard = absl::ConsumePrefix(&text, "*.")};
+  const bool bracketed = absl::ConsumePrefix(&text, "[");
+  const absl::string_view written = text.substr(0, text.find(bracketed ? ']' : ':'));
+  text.remove_prefix(written.size());
+  if (bracketed && !(absl::ConsumePrefix(&text, "]") && absl::StrContains(written, ':'))) {
+    return std::nullopt;
+  }
+  rule.host = CanonicalHost(written).value_or("");
+  if (rule.host.empty() || (rule.wildcard && IsAddress(rule.host))) return std::nullopt;
+  if (text.empty() || (absl::ConsumePrefix(&text, ":") && ParsePort(text, rule.port))) return rule;
+  return std::nullopt;
+}
 
 // As with the agent, a guess keeps a bad mode from putting the blame on other keys as well.
 Network::Mode NetworkMode(const Value& value) {
@@ -89,7 +85,7 @@ Network::Mode NetworkMode(const Value& value) {
 std::optional<HostRule> AllowedHost(const Value& value) {
   const std::optional<std::string> text = value.String();
   if (!text) return std::nullopt;
-  if (std::optional<HostRule> rule = ParseRule(*text)) return rule;
+  if (std::optional<HostRule> rule = ParseHostRule(*text)) return rule;
   return value.Fail(WhyNoRule(*text));
 }
 
@@ -154,8 +150,8 @@ std::optional<UpstreamProxy> Upstream(const Value& value) {
   if (const size_t at = rest.rfind('@'); at != kAbsent) {
     const std::pair<std::string, std::string> login =
         absl::StrSplit(rest.substr(0, at), absl::MaxSplits(':', 1));
-    const std::optional<std::string> user = PercentDecoded(login.first);
-    const std::optional<std::string> password = PercentDecoded(login.second);
+    const std::optional<std::string> user = StrictlyDecoded(login.first);
+    const std::optional<std::string> password = StrictlyDecoded(login.second);
     if (!user || !password) {
       return value.Fail(R"(in the user and password, "%" starts an escape; write "%25" for it)");
     }
@@ -163,7 +159,7 @@ std::optional<UpstreamProxy> Upstream(const Value& value) {
     proxy.credentials = absl::StrCat(*user, ":", *password);
     rest.remove_prefix(at + 1);
   }
-  const std::optional<HostRule> where = ParseRule(rest);
+  const std::optional<HostRule> where = ParseHostRule(rest);
   if (!where || where->wildcard) return value.Fail(kForm);
   proxy.host = where->host;
   proxy.port = where->port == 0 ? kHttpPort : where->port;

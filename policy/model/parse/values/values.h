@@ -16,7 +16,8 @@ namespace spawnd::policy {
 // What a reader may need besides the value.
 struct Reading {
   Names& names;
-  const Value& table;  // The one that holds the key.
+  const Value& table;         // The one that holds the key.
+  const std::string& secret;  // For a key of one: its name in Profile::secrets.
 };
 
 template <typename T>
@@ -90,6 +91,7 @@ std::optional<Login> AgentLogin(const Value& value);
 std::optional<std::string> SignatureNamespace(const Value& value);
 
 // In network_values.cc.
+std::optional<HostRule> ParseHostRule(absl::string_view text);  // [*.]HOST[:PORT]
 Network::Mode NetworkMode(const Value& value);
 std::optional<HostRule> AllowedHost(const Value& value);
 std::vector<HostRule> SecretHosts(const Value& list);
@@ -97,6 +99,13 @@ std::vector<int> LocalPorts(const Value& list);
 std::optional<PortRange> PublishedPorts(const Value& value);
 std::optional<std::string> PortAudience(const Value& value);
 std::optional<UpstreamProxy> Upstream(const Value& value);  // Nothing for "", which is no fault.
+
+// In request_values.cc.
+Strings RequestRules(const Value& list);
+Strings Repositories(const Value& list);
+RefsByRepository PushRules(const Value& table);
+std::optional<std::string> SwapPlace(const Value& value);
+std::optional<Url> TokenUrl(const Value& value);
 
 // In limit_values.cc.
 std::optional<uint64_t> MemoryLimit(const Value& value);  // In bytes.

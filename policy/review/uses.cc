@@ -1,0 +1,112 @@
+#include "policy/review/uses.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "base/status.h"
+#include "base/text.h"
+#include "policy/model/credentials.h"
+#include "policy/model/keys/key.h"
+#include "policy/model/parse/values/values.h"
+#include "policy/model/routes.h"
+#include "policy/requests/scope.h"
+
+namespace spawnd::policy {
+namespace {
+
+using requests::Verdict;
+
+absl::StatusOr<requests::Request> ParseRequest(const std::string& text) {
+  const Strings words = absl::StrSplit(text, ' ', absl::SkipEmpty());
+  const absl::string_view place = words.size() == 2 ? absl::StripPrefix(words[1], "https://") : "";
+  const absl::string_view authority = place.substr(0, place.find_first_of("/?"));
+  const std::optional<HostRule> host = ParseHostRule(authority);
+  // Not quoted: a URL may hold a password.
+  if (!host || host->wildcard || !IsWord(words[0], "-")) {
+    return absl::InvalidArgumentError(
+        R"(--request takes a method, then a host and path, as in "DELETE api.example.com/repos/acme/app".)");
+  }
+  return requests::Request{
+      absl::AsciiStrToUpper(words[0]), host->host, host->port == 0 ? 443 : host->port,
+      absl::StrCat("/", absl::StripPrefix(place.substr(authority.size()), "/"))};
+}
+
+Answer AnswerFor(const std::string& name, const SecretSource& secret, requests::Request request) {
+  const bool query = request.method == requests::kGraphqlQuery;
+  if (query) request.method = "POST";
+  const Verdict verdict =
+      requests::Scope({secret.requests, secret.fetch, secret.push}).Judge(request);
+  const std::string label = secret.Label(name);
+  const std::string key = absl::StrCat(secret.Table(name), ".",
+                                       !secret.HasRules()    ? "hosts"
+                                       : verdict.key.empty() ? "requests"
+                                                             : verdict.key);
+  if (!secret.HasRules()) return {true, label + " may be used for any request there", key};
+  if (verdict.kind == Verdict::kRefused)
+    return {false, absl::StrCat(label, " may not be used ", verdict.why), key};
+  if (verdict.kind == Verdict::kGraphql && !query) {
+    return {false,
+            absl::StrCat(label, " may be used there only for queries, by ", Quoted(verdict.rule)),
+            key};
+  }
+  std::string why = absl::StrCat(label, " may be used, by ", Quoted(verdict.rule));
+  if (verdict.kind == Verdict::kPush)
+    absl::StrAppend(&why, ", to push ", absl::StrJoin(secret.push->at(verdict.rule), ", "));
+  if (verdict.kind == Verdict::kLfsBatch) why += ", for the transfers that git's rules allow";
+  return {true, why, key};
+}
+
+}  // namespace
+
+Strings UsesOf(const SecretSource& secret) {
+  Strings uses;
+  if (!secret.HasRules()) {
+    for (const HostRule& rule : secret.hosts) uses.push_back("any request to " + rule.ToString());
+    return uses;
+  }
+  uses = secret.requests.value_or(Strings());
+  for (const std::string& place : secret.fetch.value_or(Strings()))
+    uses.push_back("git fetch " + place);
+  for (const auto& [place, refs] : secret.push.value_or(RefsByRepository()))
+    uses.push_back(absl::StrCat("git push ", place, " ", absl::StrJoin(refs, " ")));
+  for (std::string& use : uses) use = BlankTokens(use);
+  return uses.empty() ? Strings{"no request"} : uses;
+}
+
+absl::StatusOr<Answer> AskRequest(const Profile& profile, const std::string& text) {
+  ASSIGN_OR_RETURN(const requests::Request request, ParseRequest(text));
+  const HostRule place = {request.host, false, request.port};
+  ASSIGN_OR_RETURN(Answer route, AskHost(profile, place.ToString()));
+  if (!route.allowed) return route;
+  std::optional<Answer> endpoint;
+  for (const auto& [name, secret] : profile.secrets) {
+    const bool exact = secret.token_url == Url{place, request.target};
+    if (!secret.token_url || secret.token_url->host != place ||
+        !requests::MayBeTakenFor(request.target, secret.token_url->path) || (endpoint && !exact))
+      continue;
+    endpoint = {exact && request.method == "POST",
+                absl::StrCat("the token endpoint of ", name,
+                             ", which takes a POST to its exact URL and answers with placeholders"),
+                name + ".token_url"};
+  }
+  if (endpoint) return *endpoint;
+  Answer all;
+  for (const std::string& name : SecretsFor(profile, request.host, request.port)) {
+    if (!IsPlaceholder(profile, name)) continue;
+    if (request.method == "TRACE" || request.method == "CONNECT")
+      return Answer{false, request.method + " is not passed on to a host that is sent a secret",
+                    ""};
+    const Answer one = AnswerFor(name, profile.secrets.at(name), request);
+    absl::StrAppend(&all.why, all.why.empty() ? "" : "; ", one.why);
+    if (!all.allowed) all.key = one.key;
+    all.allowed |= one.allowed;
+  }
+  if (!all.why.empty()) return all;
+  return Answer{true, "no placeholder is swapped there, so no rule applies, and " + route.why,
+                route.key};
+}
+
+}  // namespace spawnd::policy
