@@ -9,5 +9,7 @@ set_target_properties(spawnd-proxy PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_S
 # Debian 12's Boost does not see that a recent clang has coroutines.
 target_compile_definitions(spawnd-proxy PRIVATE
   BOOST_ASIO_DISABLE_THREADS BOOST_ASIO_NO_DEPRECATED BOOST_ASIO_HAS_CO_AWAIT=1)
+# GCC takes Asio's allocator of coroutine frames for a mismatch, wherever it inlines only one half.
+target_compile_options(spawnd-proxy PRIVATE -Wno-mismatched-new-delete)
 target_link_libraries(spawnd-proxy PRIVATE
   spawnd_proxy_proto spawnd_proxy_formats spawnd_confine OpenSSL::SSL)

@@ -241,6 +241,7 @@ void BrokerLink::Deny(Reason reason, const Refusal& refusal, const Endpoint& end
   message.mutable_denial()->set_message(refusal.message.substr(0, kMaxFrameBytes / 2));
   message.mutable_denial()->set_host(endpoint.host);
   message.mutable_denial()->set_port(endpoint.port);
+  message.mutable_denial()->set_secret(refusal.secret);
   Post(message);
 }
 

@@ -263,6 +263,7 @@ class ClientHandler {
     if (to_upstream_) AddressToUpstream(head, has_body);
     Exchange exchange(connection_, *request_, Scrubber(nullptr, hidden_), to_upstream_);
     exchange.decode = !hidden_.empty();
+    exchange.distrust_body = keyring_.IsExclusive(endpoint_);
     co_return co_await exchange.Run(head);
   }
 

@@ -13,11 +13,12 @@ constexpr size_t kWriteBytes = 64 << 10;
 // is.
 constexpr size_t kFirstLookBytes = 256 << 10;
 
+bool HasBody(const Head& request) { return request.chunked || request.length.value_or(0) != 0; }
+
 // Otherwise the server may read that body as a request, and swallow the next request's header.
 bool MustHaveReadBody(const Head& request, int status) {
-  const bool has_body = request.chunked || request.length.value_or(0) != 0;
   const std::string& method = request.method;
-  return !has_body ||
+  return !HasBody(request) ||
          (status / 100 == 2 && (method == "POST" || method == "PUT" || method == "PATCH"));
 }
 
@@ -66,9 +67,11 @@ Task<> Exchange::Upload(const Head& head) {
   Stream& client = connection_.inside;
   Stream& server = connection_.outside;
   Scrubber none;
+  Head sent = head;
+  if (distrust_body && HasBody(head)) sent.fields.push_back({"Connection", "close"});
   std::exception_ptr error;
   try {
-    co_await PassBody(client, request_, server, Serialize(head), head.chunked, *upload,
+    co_await PassBody(client, request_, server, Serialize(sent), head.chunked, *upload,
                       drop_trailers ? nullptr : &none);
     uploaded_ = true;
     connection_.changed.Notify();
@@ -156,7 +159,8 @@ Task<> Exchange::Download() {
   until_close_ = has_body && !head.length && !head.chunked;
   // After an early reply, a client may or may not send the rest of its body.
   keep_client_ = asked.keep_alive && !asked.old_version && !until_close_ && request_.done;
-  keep_server_ = reply->head.keep_alive && MustHaveReadBody(asked, reply->head.status);
+  keep_server_ = reply->head.keep_alive && MustHaveReadBody(asked, reply->head.status) &&
+                 !(distrust_body && HasBody(asked));
   if (!keep_client_) head.fields.push_back({"Connection", "close"});
   const bool chunked = head.chunked && has_body;
   replying_ = true;

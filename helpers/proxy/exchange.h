@@ -36,6 +36,9 @@ class Exchange {
   bool decode = false;  // A compressed reply is searched too.
   bool drop_cookies = false;
   bool drop_trailers = false;  // The request's.
+  // A server that left the body unread would take it for a request of its own, or for the start of
+  // the next. With this, a request that has a body is the last on the server's connection.
+  bool distrust_body = false;
 
  private:
   Task<> Upload(const Head& head);

@@ -158,6 +158,8 @@ Verdict Scope::JudgePath(const Request& request, const Reading& reading) const {
   if (graphql != nullptr && QueryOf(request.target).empty()) {
     verdict.kind = Verdict::kGraphql;
     verdict.rule = graphql->text;
+  } else if (graphql == nullptr && request.method == "POST" && reading.path.ends_with("/graphql")) {
+    verdict.entry = absl::StrCat(kGraphqlQuery, " ", PlaceOf(request, reading));
   }
   return verdict;
 }
@@ -211,6 +213,29 @@ Verdict Scope::JudgeGit(const Request& request, bool push, const std::string& re
 
 Verdict Scope::JudgeRef(const Request& request, const std::string& ref) const {
   return JudgeGit(request, /*push=*/true, ref);
+}
+
+std::set<std::string> Scope::RefusedRefs(const Request& request, const Strings& refs) const {
+  const absl::StatusOr<std::vector<Reading>> readings = ReadingsOf(request.target);
+  if (!readings.ok()) return {refs.begin(), refs.end()};
+  std::set<Strings> allowed;  // The patterns for each reading.
+  for (const Reading& reading : *readings) {
+    const std::optional<GitCall> call = AsGitCall(request, reading);
+    Strings patterns;
+    for (const Entry& entry : push_) {
+      if (call && entry.Covers(request, call->repository))
+        absl::c_transform(entry.refs, std::back_inserter(patterns), FullRef);
+    }
+    allowed.insert(std::move(patterns));
+  }
+  std::set<std::string> refused;
+  for (const std::string& ref : refs) {
+    const auto names = [&ref](const std::string& pattern) { return PathMatches(pattern, ref); };
+    for (const Strings& patterns : allowed) {
+      if (absl::c_none_of(patterns, names)) refused.insert(ref);
+    }
+  }
+  return refused;
 }
 
 Verdict Scope::JudgeTransfer(const Request& request, bool upload) const {

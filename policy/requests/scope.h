@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -63,6 +64,8 @@ class Scope {
   Verdict Judge(const Request& request) const;
   // For a request of the kind kPush. `ref` is a full name.
   Verdict JudgeRef(const Request& request, const std::string& ref) const;
+  // Those of many that it would refuse, with the path read only once.
+  std::set<std::string> RefusedRefs(const Request& request, const Strings& refs) const;
   // For one of the kind kLfsBatch.
   Verdict JudgeTransfer(const Request& request, bool upload) const;
 

@@ -177,7 +177,8 @@ absl::StatusOr<std::vector<Reading>> ReadingsOf(absl::string_view target) {
 bool MayBeTakenFor(absl::string_view target, absl::string_view wanted) {
   // Servers pass over letter case, punctuation and a format's suffix.
   const auto loosely = [](absl::string_view path) {
-    return Folded(absl::StripSuffix(path, ".json"));
+    path = absl::StripSuffix(path, "/");
+    return Folded(path.substr(0, path.find('.', path.rfind('/') + 2)));
   };
   wanted = absl::StripSuffix(PathOf(wanted), "/");
   if (const absl::StatusOr<std::vector<Reading>> readings = ReadingsOf(target); readings.ok()) {

@@ -34,6 +34,12 @@ absl::StatusOr<requests::Request> ParseRequest(const std::string& text) {
       absl::StrCat("/", absl::StripPrefix(place.substr(authority.size()), "/"))};
 }
 
+// Only a request's body shows whether it is one of these.
+const char* Exception(const SecretSource& secret) {
+  return secret.kind == SecretSource::Kind::kAws ? ", but for one that asks STS or IAM for keys"
+                                                 : "";
+}
+
 Answer AnswerFor(const std::string& name, const SecretSource& secret, requests::Request request) {
   const bool query = request.method == requests::kGraphqlQuery;
   if (query) request.method = "POST";
@@ -44,7 +50,8 @@ Answer AnswerFor(const std::string& name, const SecretSource& secret, requests::
                                        !secret.HasRules()    ? "hosts"
                                        : verdict.key.empty() ? "requests"
                                                              : verdict.key);
-  if (!secret.HasRules()) return {true, label + " may be used for any request there", key};
+  if (!secret.HasRules())
+    return {true, label + " may be used for any request there" + Exception(secret), key};
   if (verdict.kind == Verdict::kRefused)
     return {false, absl::StrCat(label, " may not be used ", verdict.why), key};
   if (verdict.kind == Verdict::kGraphql && !query) {
@@ -64,7 +71,8 @@ Answer AnswerFor(const std::string& name, const SecretSource& secret, requests::
 Strings UsesOf(const SecretSource& secret) {
   Strings uses;
   if (!secret.HasRules()) {
-    for (const HostRule& rule : secret.hosts) uses.push_back("any request to " + rule.ToString());
+    for (const HostRule& rule : secret.hosts)
+      uses.push_back("any request to " + rule.ToString() + Exception(secret));
     return uses;
   }
   uses = secret.requests.value_or(Strings());

@@ -175,6 +175,8 @@ def test_a_wide_rule_for_requests_is_no_way_round_the_refs(broker, worker, accou
                  "/acme/app.git/git-receive-pack?x", "/acme/app.git/git%2dreceive-pack",
                  "/acme/app.git/GIT-RECEIVE-PACK", "/acme/app.git/git-receive-pack;x"):
         assert post(worker, account, body, path=path).endswith(" 403"), path
+    assert web.send(worker, web.request("POST /acme/files/git-upload-pack", body="{}",
+                                        host="git.test"), to="git.test:443")[0].status == 403
     assert forge.server.requests == []
     assert web.send(worker, web.request("GET /api", host="git.test"),
                     to="git.test:443")[0].status == 401

@@ -172,7 +172,8 @@ def test_no_worker_replaces_a_stored_login(broker, provider):
     for script in (LOG_IN + " -d state=strangers", refresh({"refresh_token": "strangers"}),
                    POST + "grant_type=client_credentials"):
         assert "`spawnctl logout -p work demo`" in worker.sh(script).ok()
-    for path in ("oauth/token/", "OAuth/Token", "oauth/token?x", "oauth//token", "oauth/%74oken"):
+    for path in ("oauth/token/", "OAuth/Token", "oauth/token?x", "oauth//token", "oauth/%74oken",
+                 "oauth/token.xml"):
         assert "token endpoint" in worker.sh(LOG_IN.replace("oauth/token", path)).ok()
     assert provider.grants == ["authorization_code"]
     assert set(broker.denials()) == {"LOGIN_EXISTS", "REQUEST_NOT_ALLOWED"}
@@ -226,6 +227,22 @@ def test_a_token_that_a_reply_repeats_or_nests_is_hidden_too(broker, provider):
     tokens = log_in(broker)
     assert not canaries_in(str(tokens)) and tokens["id_token"]["type"] == "opaque"
     assert broker.sh("work", use(tokens)).ok() == "welcome"
+
+
+def test_a_clients_secret_is_swapped_but_only_as_it_was_judged(serve, account, internet, provider):
+    secret = account.write_token("key", "{}")
+    keys = "".join(f"""[profiles.work.secrets.{name}]
+        file = "key"
+        hosts = ["other.test"]
+        swap_in = ["form:{name}"]
+        {more}\n""" for name, more in (("KEY", ""), ("TWO", "requests = []\nexclusive = false")))
+    provider.shape = lambda access, refresh: {"access_token": access, "refresh_token": refresh,
+                                              "scope": f"you sent {secret}"}
+    output = serve(policy(internet, keys=keys)).sh(
+        "work", LOG_IN + ' -d KEY=$KEY -d "TWO=%73${TWO#s}"').ok()
+    sent = oauth.fields_of(provider.server.requests[0].content)
+    assert sent["KEY"] == secret != sent["TWO"]
+    assert "you sent ***" in output and not canaries_in(output)
 
 
 def test_a_repeated_code_is_not_sent_again(broker, provider):

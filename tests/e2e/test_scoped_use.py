@@ -159,6 +159,9 @@ def test_a_body_that_the_server_leaves_unread_gets_no_credential(worker, api, mo
             --next -H "Authorization: Bearer $KEY" https://api.test/repos/acme
         """).ok() == "done" * 2
     assert [one.command for one in api.requests if one.headers["Authorization"]] == ["GET"]
+    hidden = request("POST /upload", authorization="Bearer strangers")
+    assert statuses(worker, request("PUT /ping", body=hidden, authorization="")) == [200]
+    assert api.requests[-1].headers["Connection"] == "close"
 
 
 def test_a_second_request_on_the_connection_is_judged_too(worker, api):
@@ -206,6 +209,7 @@ def test_a_websocket_needs_a_rule_of_its_own_and_ends_with_it(serve, internet, a
 STRANGERS = [request("GET /repos/acme", authorization="Bearer strangers"),
              request("GET /repos/acme", authorization=web.basic("eve", "strangers")),
              request("GET /repos/acme", "X-Api-Key: strangers"),
+             request("GET /repos/acme", "Grpc-Metadata-Authorization: Bearer strangers"),
              request("GET /repos/acme", "Cookie: session=strangers", authorization=""),
              request("GET /repos/acme", "Authorization: Bearer strangers"),
              request("GET /repos/acme", authorization="Bearer $KEY, Bearer strangers"),
@@ -236,6 +240,7 @@ def test_nor_does_it_in_clear_text_or_under_another_name(worker, internet, api):
     stranger = "curl -fsS -H 'Authorization: Bearer strangers' "
     for flags in ("", "--proxytunnel "):
         worker.sh(f"{stranger}{flags}http://api.test/").failed(22, "403")
+    worker.sh("curl -fsS -u eve:$KEY http://api.test/").failed(22, "403")
     worker.sh(stranger + "-k --connect-to api.test:443:other.test:443 https://api.test/").failed(35)
     assert clear.requests == other.requests == api.requests == []
     assert worker.sh(stranger + "https://other.test/; curl -s http://api.test/").ok() == (

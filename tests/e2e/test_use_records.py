@@ -71,6 +71,13 @@ def test_a_request_that_is_never_answered_is_recorded(broker, api):
     assert (use["method"], use["path"], use.get("status")) == ("PUT", "/slow", None)
 
 
+def test_a_query_finds_what_the_rules_refused(serve, internet, api):
+    broker = serve(with_key(internet, 'id = "vault/key"\nrequests = []'))
+    broker.sh("work", CURL + "https://api.test/a; curl -s https://nowhere.test || true").ok()
+    found = broker.ctl("audit", "query", "--secret", "vault/key", "--event", "denied", "--json")
+    assert (json.loads(found.ok())["reason"], len(broker.denials())) == ("REQUEST_NOT_ALLOWED", 2)
+
+
 @pytest.mark.parametrize("name", ["KEY", "vault/key", "~/.config/spawnd/key"])
 def test_a_query_says_who_did_use_it(broker, name):
     broker.sh("idle", "curl -sS https://api.test/").ok()

@@ -43,8 +43,10 @@ void CheckTarget(const policy::Strings& rules, const requests::Request& request)
   const std::string decoded = requests::PercentDecoded(requests::PathOf(request.target));
   if (request.method == "POST" && decoded.ends_with("/git-receive-pack"))
     REQUIRE(kind != Verdict::kAllowed);
-  if (kind == Verdict::kPush)
-    REQUIRE(git.JudgeRef(request, "refs/heads/main").kind == Verdict::kRefused);
+  if (kind != Verdict::kPush) return;
+  REQUIRE(git.JudgeRef(request, "refs/heads/main").kind == Verdict::kRefused);
+  REQUIRE(git.RefusedRefs(request, {"refs/heads/main", "refs/heads/ok"}) ==
+          std::set<std::string>{"refs/heads/main"});
 }
 
 // The start of a push gives the same refs as all of it, or none yet.

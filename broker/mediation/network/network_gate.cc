@@ -328,7 +328,7 @@ class NetworkGate final : public Gate {
     Deny(why,
          context_.version->Advise(
              why, absl::StrCat("profile ", Quoted(profile().name), ": ", denial.message())),
-         denial.host(), denial.port());
+         denial.host(), denial.port(), denial.secret());
   }
 
   void Record(const proxy::FromProxy::Record& told) {
@@ -444,7 +444,7 @@ class NetworkGate final : public Gate {
   }
 
   void Deny(const std::string& reason, absl::string_view message, const std::string& host,
-            uint32_t port) {
+            uint32_t port, const std::string& secret = "") {
     v1::Denied denied;
     denied.set_capability("network");
     denied.set_reason(reason);
@@ -452,6 +452,11 @@ class NetworkGate final : public Gate {
     AuditLog::Details details;
     if (!host.empty()) {
       details = {{"remote_host", Safe(host, kMaxHostBytes)}, {"remote_port", absl::StrCat(port)}};
+    }
+    if (profile().secrets.contains(secret)) {
+      details.insert({{"name", secret},
+                      {"secret", policy::SecretId(profile(), secret)},
+                      {"source", policy::SourceOf(profile().secrets.at(secret))}});
     }
     context_.deny(denied, details);
   }

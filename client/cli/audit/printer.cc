@@ -38,7 +38,7 @@ std::string Traffic(const Value& fields, bool use) {
     if (fields.contains(key)) parts.push_back(absl::StrCat(key, "=", Word(Field(fields, key))));
   }
   for (const Value& ref : List(fields, "refs")) parts.push_back("ref=" + Word(ref));
-  if (fields.contains("first")) parts.emplace_back("(first use there)");
+  if (fields.contains("first")) parts.emplace_back("(announced: its first use there)");
   if (const Value& count = Field(fields, "count"); count.is_number() && count > 1)
     parts.push_back(
         absl::StrCat("(", Text(count), " times since ", Cell(Field(fields, "since")), ")"));

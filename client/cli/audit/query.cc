@@ -44,7 +44,7 @@ class SecretMatcher {
   }
 
   bool Matches(const Value& fields) {
-    if (Text(fields, "event") == "use" || Text(fields, "event") == "logout")
+    if (fields.contains("secret") || Text(fields, "event") == "logout")
       return Describes(fields) || Names(Field(fields, "secret"));
     // A use does not say where its file's links lead, and the spawn before it does.
     for (const Value& secret : List(fields, "secrets")) {

@@ -13,6 +13,9 @@ namespace {
 
 using requests::Verdict;
 
+// Of one push. Its other refs are only said not to have been sent.
+constexpr size_t kMostReasons = 64;
+
 std::string Explained(const Credential& credential, const Verdict& verdict, bool of_ref = false) {
   const std::string key = absl::StrCat(credential.entry.table(), ".", verdict.key);
   const std::string fix =
@@ -70,15 +73,18 @@ Task<> RuleCheck::CheckPush(const Credential& credential) {
   }
   std::map<std::string, std::string> reasons;
   refs.clear();
+  for (const Push::Update& update : push->updates) refs.push_back(update.ref);
+  const std::set<std::string> refused = credential.scope.RefusedRefs(request_, refs);
   for (const Push::Update& update : push->updates) {
-    refs.push_back(update.ref);
-    const Verdict verdict = credential.scope.JudgeRef(request_, update.ref);
+    if (reasons.size() == kMostReasons) break;
     if (update.deletes) {
       reasons[update.ref] =
           absl::StrCat(credential.label(), " may not be used to delete ", update.ref,
                        ". No rule allows a deletion, so do it outside the sandbox.");
-    } else if (verdict.kind != Verdict::kAllowed) {
-      reasons[update.ref] = Explained(credential, verdict, /*of_ref=*/true);
+    } else if (refused.contains(update.ref)) {
+      if (!reasons.contains(update.ref))
+        reasons[update.ref] =
+            Explained(credential, credential.scope.JudgeRef(request_, update.ref), /*of_ref=*/true);
     } else if (push->merges) {
       reasons[update.ref] = absl::StrCat(credential.label(),
                                          " may not be used with a push option that merges into "
@@ -101,6 +107,12 @@ Task<> RuleCheck::Check(const Credential& credential) {
   }
   Verdict verdict = credential.scope.Judge(request_);
   if (verdict.kind == Verdict::kRefused) throw Outside(credential, verdict);
+  // Or another interface could have a path that looks like git's.
+  const std::string type = absl::StrJoin(ValuesOf(head_.fields, "Content-Type"), ",");
+  if (verdict.key.starts_with("git.") && head_.method == "POST" &&
+      !type.starts_with("application/x-git-") && !type.starts_with("application/vnd.git-lfs"))
+    throw Outside(credential,
+                  {.why = "for a request that has git's path, but not its Content-Type"});
   if (verdict.kind == Verdict::kPush) co_await CheckPush(credential);
   if (verdict.kind == Verdict::kLfsBatch) {
     const std::string batch = co_await WholeBody("a Git LFS batch");
@@ -110,10 +122,15 @@ Task<> RuleCheck::Check(const Credential& credential) {
   }
   if (verdict.kind == Verdict::kGraphql) {
     const std::string query = co_await WholeBody("a GraphQL request");
-    const std::string other =
-        WhyNotOnlyQueries(absl::StrJoin(ValuesOf(head_.fields, "Content-Type"), ","), query);
-    absl::StrAppend(&verdict.why, ", except with queries, and this has ", other);
-    if (!other.empty()) throw Outside(credential, verdict);
+    if (const std::string other = WhyNotOnlyQueries(type, query); !other.empty()) {
+      throw Refusal(
+          403,
+          WithoutPlaceholders(absl::StrCat(
+              credential.label(), " may be used there only for GraphQL queries, and this has ",
+              other, ". Use a call that a narrow rule can name: adding \"", verdict.entry, "\" to ",
+              credential.entry.table(), ".requests would allow every mutation.")),
+          "REQUEST_NOT_ALLOWED");
+    }
   }
   if (verdict.any_method || !BodyWatch::IsNeeded(head_)) co_return;
   co_await body_.Read(kMaxReadBytes);

@@ -91,32 +91,45 @@ Task<> SecretRequest::PrepareSigning(const Credential& lease) {
     }
   }
   if (signing.payload.empty()) signing.payload = Sha256Hex(body_.bytes());
-  if (may_mint && AsksForKeys(head_, signing, body_.Decoded(kMaxSignedBytes)) &&
-      !MayMint(lease, ToJudge(head_, endpoint_))) {
-    throw Refusal(403,
-                  absl::StrCat("this request could give the worker AWS keys of its own, which need "
-                               "no proxy. Assume a role in aws.command instead, or list \"",
-                               head_.method, " ", endpoint_.ToString(443),
-                               "/\" and the others in aws.requests."),
-                  "REQUEST_NOT_ALLOWED");
+  if (AsksForKeys(head_, signing, body_.bytes()) && !MayMint(lease, ToJudge(head_, endpoint_))) {
+    throw Refusal(
+        403,
+        absl::StrCat("this request could give the worker AWS keys of its own, which need no proxy. "
+                     "Assume the role in aws.command instead. Or add \"",
+                     head_.method, " ", endpoint_.ToString(443),
+                     "/\" to aws.requests, which must then list every other request too."),
+        "REQUEST_NOT_ALLOWED");
   }
   signing_ = std::move(signing);
   co_await services_.leases.Freshen(lease.entry.name());
 }
 
 Task<std::optional<WholeReply>> SecretRequest::Prepare() {
+  try {
+    co_return co_await Judge();
+  } catch (Refusal& refusal) {
+    refusal.secret = about_;
+    throw;
+  }
+}
+
+Task<std::optional<WholeReply>> SecretRequest::Judge() {
   co_await FindCredentials();
   for (const std::string& message : swaps_.unswapped)
     services_.broker.Deny(PLACEHOLDER_NOT_SWAPPED, Refusal(0, message), endpoint_);
   for (const SharedCredential& one : swaps_.used) {
+    about_ = one->entry.name();
     co_await rules_.Check(*one);
     if (!rules_.rejection) continue;
-    services_.broker.Deny(REQUEST_NOT_ALLOWED, Refusal(403, rules_.rejection->message), endpoint_);
+    Refusal refusal(403, rules_.rejection->message);
+    refusal.secret = about_;
+    services_.broker.Deny(REQUEST_NOT_ALLOWED, refusal, endpoint_);
     // Git reads nothing until it has sent its whole pack.
     co_await body_.Discard();
     co_return rules_.rejection->reply;
   }
   for (const SharedCredential& one : swaps_.used) {
+    about_ = one->entry.name();
     if (one->is_lease()) co_await PrepareSigning(*one);
     if (!one->is_lease() && !one->is_login()) co_await services_.broker.Freshen(one->entry.name());
   }
@@ -127,10 +140,13 @@ Task<std::optional<WholeReply>> SecretRequest::Prepare() {
     logins_[one->entry.name()] = stored;
   }
   if (issuer_ == nullptr) co_return std::nullopt;
+  about_ = issuer_->entry.name();
   co_await body_.Read(TokenExchange::kMaxBodyBytes);
   const std::string request = body_.Decoded(TokenExchange::kMaxBodyBytes);
   if (!body_.done() || request.size() > TokenExchange::kMaxBodyBytes)
     throw Refusal(413, "a token request may have 24 KiB at most.");
+  if (swaps_.in_form && TokenRequest::Read(request).is_json)
+    throw Refusal(400, "this token request is JSON, but its Content-Type says that it is a form.");
   co_return co_await token_exchange_.emplace(services_.broker, services_.logins, issuer_)
       .Begin(head_, request);
 }
@@ -151,7 +167,8 @@ Record SecretRequest::UseOf(const Credential& credential) const {
 Task<> SecretRequest::Announce() {
   for (const SharedCredential& one : swaps_.used) {
     if (one->is_login() && !logins_.at(one->entry.name())->login) {
-      throw Refusal(401, absl::StrCat(one->label(), " has been logged out. Log in again."));
+      throw Refusal(401, absl::StrCat(one->label(), " has been logged out. Log in again."),
+                    "LOGIN_FAILED");
     }
     if (!one->is_login() && ValueOf(services_.broker.settings(), one->entry.name()).empty()) {
       throw Refusal(502, absl::StrCat("the secret ", one->label(),
@@ -179,7 +196,9 @@ std::optional<std::string> SecretRequest::RealValue(const Credential& credential
 void SecretRequest::PutInRealValues(Head& head, std::string& body, Hidden& hidden,
                                     Hidden& hidden_once) {
   const auto value_of = [this](const Credential& one, const std::string& id) {
-    return RealValue(one, id);
+    // A token request is written anew, which may bring out one that was never judged.
+    const auto is_it = [&one](const SharedCredential& judged) { return judged.get() == &one; };
+    return absl::c_any_of(swaps_.used, is_it) ? RealValue(one, id) : std::nullopt;
   };
   if (!swaps_.used.empty()) swaps_.SwapInHead(head, value_of, hidden);
   if (token_exchange_) token_exchange_->Rewrite(head, body);
@@ -203,11 +222,10 @@ void SecretRequest::PutInRealValues(Head& head, std::string& body, Hidden& hidde
       if (now == nullptr || old == issuer_) continue;
       const requests::Request request = ToJudge(head_, endpoint_);
       const requests::Verdict::Kind kind = now->scope.Judge(request).kind;
-      const auto allowed = [&](const std::string& ref) {
-        return now->scope.JudgeRef(request, ref).kind == requests::Verdict::kAllowed;
-      };
+
       if (kind < old->scope.Judge(request).kind ||
-          (kind == requests::Verdict::kPush && !absl::c_all_of(rules_.refs, allowed)))
+          (kind == requests::Verdict::kPush &&
+           !now->scope.RefusedRefs(request, rules_.refs).empty()))
         return absl::StrCat("the rules of ", old->label(), " no longer allow its request");
     }
     return "";
@@ -281,12 +299,8 @@ Task<Exchange::Outcome> SecretRequest::Send(Hidden& hidden, bool may_repeat) {
   exchange.drop_trailers = exclusive || has_rules;
   if (rules_.watch_body) exchange.upload = std::make_unique<BodyWatch>(head_);
   exchange.again = std::bind_front(&SecretRequest::OnStatus, this);
-  const Exchange::Outcome outcome = co_await exchange.Run(head);
-  // A server that left this body unread would take it for a request, and give that the next one's
-  // credential.
-  const bool may_be_unread =
-      (head.chunked || head.length.value_or(0) != 0) && absl::c_any_of(swaps_.here(), limited);
-  co_return outcome == Exchange::kReusable&& may_be_unread ? Exchange::kServerSpent : outcome;
+  exchange.distrust_body = exclusive || absl::c_any_of(swaps_.here(), limited);
+  co_return co_await exchange.Run(head);
 }
 
 }  // namespace spawnd::proxy

@@ -52,6 +52,7 @@ class SecretRequest {
   Task<Exchange::Outcome> Send(Hidden& hidden, bool may_repeat);
 
  private:
+  Task<std::optional<WholeReply>> Judge();
   Task<> FindCredentials();
   Task<> PrepareSigning(const Credential& lease);
   Record UseOf(const Credential& credential) const;
@@ -75,6 +76,7 @@ class SecretRequest {
   std::map<std::string, std::string> sent_;  // Secrets' values, by name.
   std::map<std::shared_ptr<StoredLogin>, uint32_t> sent_generations_;
   std::list<Traffic::Entry> uses_;
+  std::string about_;  // The name of the credential that is being judged.
   bool may_repeat_ = false;
 };
 

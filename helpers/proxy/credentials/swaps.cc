@@ -81,13 +81,22 @@ void Swaps::CheckNoOtherCredential(const Head& request) const {
                      (*exclusive)->entry.table(), ".exclusive = false."),
         "FOREIGN_CREDENTIAL");
   };
+  // One that is sent as it is could be a stranger's password.
+  const auto is_own = [this](const Field& field) {
+    return HoldsOnlyPlaceholder(field) &&
+           used.contains(
+               Swappable(PlaceholdersIn(BasicCredentials(field).value_or(field.value))[0].id));
+  };
   // Sign() replaces both of these.
   const bool resigned =
       absl::c_any_of(used, [](const SharedCredential& one) { return one->is_lease(); });
   for (const Field& field : request.fields) {
     if (resigned && (field.Is("Authorization") || field.Is("X-Amz-Security-Token"))) continue;
-    if (field.value.empty() || !HoldsCredential(field) || BasicCredentials(field) == ":") continue;
-    if (!HoldsOnlyPlaceholder(field)) refuse("header", field.name);
+    // A variable that is unset leaves only the scheme.
+    if (field.value.empty() || field.value == "Bearer" || !HoldsCredential(field) ||
+        BasicCredentials(field) == ":")
+      continue;
+    if (!is_own(field)) refuse("header", field.name);
   }
   for (const requests::Parameter& one :
        requests::ParametersOf(requests::QueryOf(request.target), "&;")) {
@@ -97,7 +106,7 @@ void Swaps::CheckNoOtherCredential(const Head& request) const {
     if (one.value.empty() ||
         (!IsCredentialParameter(one.name, one.value) && absl::c_none_of(here_, swaps)))
       continue;
-    if (!HoldsOnlyPlaceholder({"", one.value})) refuse("parameter", one.name);
+    if (!is_own({"", one.value})) refuse("parameter", one.name);
   }
 }
 

@@ -21,7 +21,7 @@ class Swaps {
 
   const std::vector<SharedCredential>& here() const { return here_; }
 
-  // For an exclusive endpoint, with or without TLS.
+  // For an exclusive endpoint, after FindInHead(). In clear text, without that.
   void CheckNoOtherCredential(const Head& request) const;
 
   // These fill in the next three.

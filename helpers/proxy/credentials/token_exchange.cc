@@ -98,7 +98,7 @@ Task<std::optional<WholeReply>> TokenExchange::Begin(const Head& head, const std
                   "LOGIN_EXISTS");
   }
   // A provider may answer a code that is used twice by ending the login.
-  const bool may_ask = refreshes || request_.grant == "client_credentials";
+  const bool may_ask = !request_.grant.ends_with("code");
   if (login &&
       (!may_ask || (*generation != login->generation && stored_->rejected != login->generation &&
                     login->IsFresh(absl::Now()))))
@@ -142,6 +142,7 @@ void TokenExchange::Store(WholeReply& reply, Scrubber& scrubber) {
     scrubber.Scrub(reply.body, /*last=*/true);
     return;
   }
+  login->Scrub(scrubber);
   login->url = TokenUrlOf(*credential_);
   login->origin = earlier ? earlier->origin : origin_;
   login->time = absl::Now();

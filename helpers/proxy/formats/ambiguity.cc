@@ -45,7 +45,7 @@ bool NamesMethod(const std::string& type, const std::string& text) {
       absl::StrCat(R"((?:[&;]|(?:[\s+\[]|%20|%5b){32})(?:[\s+\[]|%20|%5b)*(?:[_.]|%5f|%2e))",
                    Spelt("method", "%"), R"((?:[=\]\[]|%5[bd]|%00))"));
   static const RE2* const in_parts = Compiled(
-      R"((?:name\*?\s*=|[\s\[]{32})[\s="'\[\\]*(?:[\w-]*'[\w-]*')?(?:[_.]|%5f)\\?m\\?e\\?t\\?h\\?o\\?d(?:["';\s\[\]]))");
+      R"((?:name\*?\s*=|content-id:|[\s\[]{32})[\s="'\[\\]*(?:[\w-]*'[\w-]*')?(?:[_.]|%5f)\\?m\\?e\\?t\\?h\\?o\\?d(?:["';\s\[\]]))");
   static const RE2* const in_json =
       Compiled(absl::StrCat(R"([^\\]")", Spelt("_method", R"(\\u00)"), R"("[\s:])"));
   return (IsForm(type) && RE2::PartialMatch(text, *in_form)) ||

@@ -41,11 +41,23 @@ bool IsRefName(absl::string_view name) {
          !absl::StrContains(name, "..") && !absl::StrContains(name, "@{");
 }
 
+// GitLab's and Gerrit's.
+bool IsMergeOption(absl::string_view option) {
+  const std::string name = requests::Folded(option.substr(0, option.find('=')));
+  return absl::StrContains(name, "automerge") || absl::StrContains(name, "mergewhen") ||
+         name == "submit";
+}
+
 // Whether it begins as an update does.
 bool AddUpdate(absl::string_view line, Push& push) {
   const std::vector<absl::string_view> words = absl::StrSplit(line, absl::MaxSplits(' ', 2));
   if (words.size() != 3 || !IsObjectId(words[0]) || !IsObjectId(words[1])) return false;
   if (!IsRefName(words[2])) BadPush("it names a ref that git would not");
+  // Gerrit also takes options in the ref's name.
+  if (const size_t mark = words[2].find('%'); mark != line.npos) {
+    for (const absl::string_view one : absl::StrSplit(words[2].substr(mark + 1), ','))
+      push.merges |= IsMergeOption(one);
+  }
   push.updates.push_back({std::string(words[2]), words[1].find_first_not_of('0') == words[1].npos});
   return true;
 }
@@ -60,13 +72,6 @@ void AddSignedUpdates(absl::string_view certificate, Push& push) {
     if (part == kHeader && line.empty()) part = kUpdates;
   }
   if (part != kSignature) BadPush("its certificate has no signature");
-}
-
-// GitLab's and Gerrit's.
-bool IsMergeOption(absl::string_view option) {
-  const std::string name = requests::Folded(option.substr(0, option.find('=')));
-  return absl::StrContains(name, "automerge") || absl::StrContains(name, "mergewhen") ||
-         name == "submit";
 }
 
 std::string Packet(absl::string_view bytes) {
@@ -90,7 +95,7 @@ std::optional<Push> ReadPush(absl::string_view start) {
       start.remove_prefix(kLengthDigits);
       continue;
     }
-    if (size <= kLengthDigits) BadPush("it has a packet out of place");
+    if (size < kLengthDigits + (in_options ? 0 : 1)) BadPush("it has a packet out of place");
     if (size > start.size()) break;
     const absl::string_view packet = start.substr(kLengthDigits, size - kLengthDigits);
     start.remove_prefix(size);

@@ -182,8 +182,9 @@ bool AsksForKeys(const Head& request, const Signing& signing, absl::string_view 
       named = true;
     }
   }
-  // Another of AWS's protocols may name one.
-  return !named || !ValuesOf(request.fields, "X-Amz-Target").empty();
+  // Another of AWS's protocols may name one, and so may the body once it is decoded.
+  return !named || !ValuesOf(request.fields, "Content-Encoding").empty() ||
+         !ValuesOf(request.fields, "X-Amz-Target").empty();
 }
 
 }  // namespace spawnd::proxy

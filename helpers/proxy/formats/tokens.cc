@@ -11,7 +11,6 @@
 #include "base/placeholder.h"
 #include "base/text.h"
 #include "helpers/proxy/formats/json.h"
-#include "helpers/proxy/text/scrubber.h"
 #include "policy/requests/url.h"
 
 namespace spawnd::proxy {
@@ -195,6 +194,14 @@ std::optional<Login> Login::FromReply(absl::string_view body, const Login* earli
   login.all_tokens.clear();
   login.Index();
   return login;
+}
+
+void Login::Scrub(Scrubber& scrubber) {
+  Json fields = Json::parse(fields_);
+  ForEachText(fields, [&scrubber](const std::string& place, std::string& text) {
+    if (place.empty()) scrubber.Scrub(text, /*last=*/true);
+  });
+  fields_ = Encode(fields, /*is_json=*/true);
 }
 
 std::string Login::Record() const {

@@ -8,6 +8,7 @@
 
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "helpers/proxy/text/scrubber.h"
 
 // OAuth's messages to and from a token endpoint, each in JSON or as a form.
 namespace spawnd::proxy {
@@ -42,6 +43,8 @@ class Login {
                                         const std::string& refresh_token, const std::string& id);
 
   std::string Record() const;
+  // Overwrites, in all but its tokens, what a request may have had echoed.
+  void Scrub(Scrubber& scrubber);
   // The reply that a worker gets, with a placeholder for each token.
   std::string Reply(absl::Time now) const;
   const char* reply_type() const {

@@ -20,6 +20,7 @@ struct Refusal {
   int status;
   std::string message;
   const char* reason;  // If it is a denial too: the name of a Reason in proxy.proto.
+  std::string secret;  // The name of the one that it is about, if that is known.
 };
 
 struct Field {

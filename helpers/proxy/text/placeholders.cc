@@ -77,8 +77,9 @@ bool IsCredentialHeader(absl::string_view name) {
   constexpr char kAbout[] = "id name type version ttl seconds user email md5 region url expires";
   constexpr char kWords[] =
       "auth authorization authentication cookie key pat jwt bearer credential credentials passwd";
-  const std::vector<std::string> words =
-      absl::StrSplit(absl::AsciiStrToLower(name), absl::ByAnyChar("-_."), absl::SkipEmpty());
+  const std::string lower = absl::AsciiStrToLower(name);
+  const std::vector<std::string> words = absl::StrSplit(absl::StripPrefix(lower, "grpc-metadata-"),
+                                                        absl::ByAnyChar("-_."), absl::SkipEmpty());
   const auto other_kind = [&](const std::string& word) { return IsAmong(word, kOtherKinds); };
   const auto names_one = [&](const std::string& word) {
     return IsAmong(word, kWords) || word.ends_with("token") || word.ends_with("secret") ||
@@ -90,10 +91,8 @@ bool IsCredentialHeader(absl::string_view name) {
 
 bool IsCredentialParameter(absl::string_view name, absl::string_view value) {
   // These two also name pages and objects, so the value must look like Google's or Gitea's.
-  if (name == "key" || name == "token") {
-    return (!absl::StartsWith(value, "eyJ") && !PublicPart({value.data(), value.size()}).empty()) ||
-           (name == "token" && value.size() == 40 && absl::c_all_of(value, absl::ascii_isxdigit));
-  }
+  if (name == "key") return absl::StartsWith(value, "AIza");
+  if (name == "token") return value.size() == 40 && absl::c_all_of(value, absl::ascii_isxdigit);
   return IsAmong(requests::Folded(name),
                  "accesstoken apikey apitoken authtoken awsaccesskeyid clientsecret jobtoken "
                  "oauthtoken privatetoken xamzcredential xgoogcredential");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "base/placeholder.h"
@@ -103,10 +104,11 @@ void Needles::Add(absl::string_view value) {
   const Skeleton all(value);
   const size_t size = all.letters.size();
   // In EMAIL:TOKEN, the address is in many a reply.
-  const size_t colon = value.find(':');
-  const size_t shown = colon != value.npos && value.find('@') < colon
-                           ? colon
-                           : PublicPart({value.data(), value.size()}).size();
+  const absl::string_view user = value.substr(0, value.find(':'));
+  const bool is_address = user.find('.', user.find('@')) != user.npos &&
+                          absl::c_none_of(user.substr(user.find('@')), absl::ascii_isupper) &&
+                          Skeleton(value.substr(user.size())).letters.size() >= kAnchorSize;
+  const size_t shown = is_address ? user.size() : PublicPart({value.data(), value.size()}).size();
   const size_t first = Skeleton(value.substr(0, shown)).letters.size();
   const auto add = [&](size_t from, size_t count, bool opening) {
     AddAnchor({all.letters.substr(from, count), from, size - from - count, opening});

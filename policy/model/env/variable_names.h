@@ -14,8 +14,9 @@ inline constexpr const char* kProxyVariables[] = {
 
 // And these, if the sandbox has a file of authorities.
 inline constexpr const char* kCertificateVariables[] = {
-    "SSL_CERT_FILE",       "CURL_CA_BUNDLE", "GIT_SSL_CAINFO",    "REQUESTS_CA_BUNDLE",
-    "NODE_EXTRA_CA_CERTS", "PIP_CERT",       "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"};
+    "SSL_CERT_FILE",      "CURL_CA_BUNDLE",      "GIT_SSL_CAINFO",
+    "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT",
+    "CARGO_HTTP_CAINFO",  "AWS_CA_BUNDLE",       "npm_config_cafile"};
 
 inline constexpr char kVariableNameRule[] =
     "a variable's name is letters, digits and \"_\", and does not start with a digit";

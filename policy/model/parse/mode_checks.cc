@@ -136,8 +136,9 @@ void CheckRuleHosts(const Value& table, const SecretSource& secret) {
              (rule.port == 0 || wanted.port == 0 || rule.port == wanted.port);
     };
     if (absl::c_none_of(secret.hosts, meets))
-      table.Fail(absl::StrCat("a rule names ", Quoted(name),
-                              R"(, which is not among its "hosts"; add it there)"));
+      table.Fail(absl::StrCat(
+          "a rule names ", Quoted(name),
+          R"(, which is not among its "hosts"; start the rule with one of those, or add it there)"));
   }
 }
 
@@ -171,9 +172,9 @@ void CheckLogins(const Node& node) {
 void CheckPlaceholder(const Node& node, const std::string& name, const SecretSource& secret) {
   const std::optional<Value> own = OwnSecret(node, name, secret);
   if (own) CheckRuleHosts(*own, secret);
-  const auto refuse = [&](const char* network_key, const std::string& why) {
-    const std::optional<Value> blamed =
-        own ? own->Find("hosts") : OwnKey(node, "network", network_key);
+  const auto refuse = [&](const char* network_key, const std::string& why,
+                          const char* key = "hosts") {
+    const std::optional<Value> blamed = own ? own->Find(key) : OwnKey(node, "network", network_key);
     if (blamed)
       blamed->Fail(
           absl::StrCat("the placeholder of ", secret.Label(name), " would be useless", why));
@@ -185,7 +186,8 @@ void CheckPlaceholder(const Node& node, const std::string& name, const SecretSou
   }
   for (const HostRule& rule : InterceptedFor(secret)) {
     if (!Opens(network.allow, rule)) {
-      refuse("allow", absl::StrCat(" at ", Quoted(rule.ToString()), "; add that to network.allow"));
+      refuse("allow", absl::StrCat(" at ", Quoted(rule.ToString()), "; add that to network.allow"),
+             absl::c_linear_search(secret.hosts, rule) ? "hosts" : "token_url");
     }
   }
 }
