@@ -185,8 +185,8 @@ def test_a_worker_cannot_trade_the_lease_for_keys_of_its_own(start, amazon, keys
                             ("iam", "CreateAccessKey")):
         assert "keys of its own" in worker.sh(
             CURL.format(service) + f"-d Action={action} https://api.test/").ok()
-    assert "keys of its own" in worker.sh(CURL.format("sts") + """-H Content-Encoding:gzip \\
-        -d Action=GetCallerIdentity https://api.test/""").ok()
+    worker.sh(CURL.format("sts") + """-f -H Content-Encoding:gzip -d Action=GetCallerIdentity \\
+        https://api.test/""").failed(22)
     assert amazon.server.requests == []
 
 

@@ -93,7 +93,8 @@ class Load:
     def call(self, way, number):
         """Returns the exit code, once it has checked the answer."""
         profile, command, printed, _ = self.ways[way]
-        use = f"{shlex.join(command)} || exit {GATE_FAILED}"
+        # SIGPIPE would end it without a word, if its gate died just before it wrote.
+        use = f"(trap '' PIPE; exec {shlex.join(command)}) || exit {GATE_FAILED}"
         script = f"{use}; seq {LINES}; sleep 0.05; {use}; echo $0"
         flags = ["--sandbox", f"box{number // 3}"] if way == "named" else []
         argv = self.broker.run_argv(profile, "sh", "-c", script, str(number), flags=flags)
