@@ -45,8 +45,10 @@ void CheckTarget(const policy::Strings& rules, const requests::Request& request)
     REQUIRE(kind != Verdict::kAllowed);
   if (kind != Verdict::kPush) return;
   REQUIRE(git.JudgeRef(request, "refs/heads/main").kind == Verdict::kRefused);
-  REQUIRE(git.RefusedRefs(request, {"refs/heads/main", "refs/heads/ok"}) ==
-          std::set<std::string>{"refs/heads/main"});
+  for (const std::string ref : {"refs/heads/main", "refs/heads/ok"}) {
+    REQUIRE(git.RefusedRefs(request, {ref}).empty() ==
+            (git.JudgeRef(request, ref).kind == Verdict::kAllowed));
+  }
 }
 
 // The start of a push gives the same refs as all of it, or none yet.
