@@ -17,6 +17,8 @@ import tree
 
 # From 22 it skips the libraries' headers, which takes two thirds off its time.
 TIDY = "clang-tidy-22"
+# This check follows every path of calls, and the proxy's coroutines have too many for it to end.
+LEFT_OUT = {"helpers/proxy/main.cc": "-bugprone-exception-escape"}
 
 
 def without_precompiled_headers(flags: list[str]) -> list[str]:
@@ -41,6 +43,7 @@ def findings(unit: tree.Unit) -> str:
         joined.write_text("".join(lines))
         result = subprocess.run(
             [TIDY, "--quiet", f"--config-file={tree.CHECKOUT}/.clang-tidy", str(joined),
+             "--checks=" + ",".join(LEFT_OUT[one] for one in unit.sources if one in LEFT_OUT),
              "--", *without_precompiled_headers(unit.flags)],
             cwd=tree.BUILD, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if result.returncode == 0:
