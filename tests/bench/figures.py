@@ -26,7 +26,7 @@ def report(times: Samples, *baselines: str, title: str = "") -> dict[str, float]
     medians = {name: statistics.median(samples) for name, samples in times.items()}
     title = title or f"{len(times[baselines[0]])} rounds"
     print(f"\n{title:36}{'median ms':>10}{'p99 ms':>10}"
-          + "".join(f"{'x ' + name:>16}" for name in baselines))
+          + "".join(f" {'x ' + name:>15}" for name in baselines))
     for name, samples in times.items():
         print(f"{name:36}{medians[name]:10.2f}{p99(samples):10.2f}"
               + "".join(f"{medians[name] / medians[baseline]:16.2f}" for baseline in baselines))

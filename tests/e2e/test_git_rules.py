@@ -11,6 +11,7 @@ from harness.account import canaries_in
 from harness.forge import Forge
 from harness.once import all_as_user  # noqa: F401
 from harness.scoped import made_up_internet, reload, with_key  # noqa: F401
+from harness.waiting import wait_for
 
 pytestmark = pytest.mark.isolated
 RULES = """git.fetch = ["git.test/acme/*"]
@@ -72,7 +73,8 @@ def test_a_push_reaches_only_the_refs_that_are_allowed(broker, worker, forge, ve
     push("main:agent/x main:refs/tags/try-1").ok()
     added = ["refs/heads/agent/x", "refs/tags/try-1"]
     assert forge.refs("acme/app") == sorted(before + added)
-    assert [use["refs"] for use in broker.audit("use") if "refs" in use] == [added]
+    assert wait_for(lambda: [use["refs"] for use in broker.audit("use") if "refs" in use],
+                    "the record") == [added]
 
 
 @pytest.mark.parametrize("version", [0, 2])

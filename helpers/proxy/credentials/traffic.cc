@@ -7,6 +7,7 @@
 namespace spawnd::proxy {
 namespace {
 
+constexpr std::chrono::milliseconds kSoon(20);
 constexpr std::chrono::seconds kSumFor(5);
 // Of one kind. Past the first, new sums have no path; past the second, nothing but their secret.
 constexpr size_t kMostSumsWithPath = 16;
@@ -81,6 +82,7 @@ Task<> Traffic::Announce(Record use) {
   // The record that follows its reply has them all.
   while (use.refs_size() > 4) use.mutable_refs()->RemoveLast();
   use.set_since_unix_millis(absl::ToUnixMillis(absl::Now()));
+  PostSingles();
   const std::string failure = co_await broker_.Record(std::move(use));
   if (!failure.empty())
     throw Refusal(503, "no secret is sent without a record: " + failure, "AUDIT_FAILED");
@@ -95,7 +97,8 @@ void Traffic::Add(Record record) {
                     : !record.refs().empty() ? kPush
                     : reads                  ? kRead
                                              : kWrite;
-  if (allowances_[kind].Take() || hurried_) return Post(std::move(record));
+  if (hurried_) return Post(std::move(record));
+  if (allowances_[kind].Take()) return PostSoon(std::move(record));
   if (sums_.empty()) {
     timer_.expires_after(kSumFor);
     timer_.async_wait([this](boost::system::error_code error) {
@@ -140,6 +143,20 @@ void Traffic::Post(Record record) {
   if (part.count() != 0 || bytes != 0) broker_.Post(message);
 }
 
+// The reply is passed on first, so that it does not wait for the broker to wake.
+void Traffic::PostSoon(Record record) {
+  singles_.push_back(std::move(record));
+  if (singles_.size() > 1) return;
+  soon_.expires_after(kSoon);
+  soon_.async_wait([this](boost::system::error_code error) {
+    if (!error) PostSingles();
+  });
+}
+
+void Traffic::PostSingles() {
+  for (Record& record : std::exchange(singles_, {})) Post(std::move(record));
+}
+
 void Traffic::Flush() {
   for (auto& [kind, sums] : std::exchange(sums_, {})) {
     for (auto& [key, sum] : sums) Post(std::move(sum));
@@ -149,6 +166,8 @@ void Traffic::Flush() {
 void Traffic::Hurry() {
   hurried_ = true;
   timer_.cancel();
+  soon_.cancel();
+  PostSingles();
   Flush();
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "helpers/proxy/broker_link.h"
 
@@ -34,7 +35,8 @@ class Traffic {
     uint64_t received_ = 0;
   };
 
-  Traffic(const Executor& executor, BrokerLink& broker) : broker_(broker), timer_(executor) {}
+  Traffic(const Executor& executor, BrokerLink& broker)
+      : broker_(broker), timer_(executor), soon_(executor) {}
 
   // Returns once the log has a use of this secret at this host, or throws a Refusal.
   Task<> Announce(Record use);
@@ -54,10 +56,14 @@ class Traffic {
 
   void Add(Record record);
   void Post(Record record);
+  void PostSoon(Record record);
+  void PostSingles();
   void Flush();
 
   BrokerLink& broker_;
   boost::asio::steady_timer timer_;
+  boost::asio::steady_timer soon_;
+  std::vector<Record> singles_;
   std::set<Entry*> open_;
   std::set<std::string> announced_;
   std::set<std::string> announcing_;

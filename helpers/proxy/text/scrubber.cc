@@ -44,7 +44,9 @@ int TakeNumber(absl::string_view text, size_t& at, int base, size_t least, size_
 // The next character, with any escape of a URL's, JSON's or HTML's undone.
 int TakeCharacter(absl::string_view text, size_t& at) {
   const auto take = [&](char wanted) {
-    return at < text.size() && text[at] == wanted && ++at != 0;
+    const bool there = at < text.size() && text[at] == wanted;
+    if (there) ++at;
+    return there;
   };
   int c = static_cast<unsigned char>(text[at++]);
   while (c == '%') c = TakeNumber(text, at, 16, 2, 2);

@@ -6,6 +6,7 @@ import re
 
 from harness import web
 from harness.account import canary
+from harness.waiting import PATIENCE
 
 
 class Forge:
@@ -35,12 +36,14 @@ class Forge:
         path, _, query = request.path.partition("?")
         if lfs := re.fullmatch("(.*/info/lfs)/(.*)", path):
             return self._lfs(request, *lfs.groups())
-        output = self.account.run("git", "http-backend", stdin=request.content, env={
+        env = {
             "GIT_PROJECT_ROOT": self.root, "GIT_HTTP_EXPORT_ALL": 1, "REMOTE_USER": "git",
             "PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": request.command,
             "CONTENT_TYPE": request.headers["Content-Type"], "CONTENT_LENGTH": len(request.content),
             "HTTP_CONTENT_ENCODING": request.headers["Content-Encoding"],
-            "GIT_PROTOCOL": request.headers["Git-Protocol"]}).out
+            "GIT_PROTOCOL": request.headers["Git-Protocol"]}
+        output = self.account.run("git", "http-backend", stdin=request.content, env=env,
+                                  timeout=10 * PATIENCE).out
         head, _, body = output.partition("\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.splitlines())
         request.reply(os.fsencode(body), int(headers.pop("Status", "200")[:3]), headers.items())
