@@ -174,3 +174,10 @@ def test_over_ssh_what_is_not_claimed_is_skipped(serve, account):
     assert report["found"]["EDITOR"] == "a value" and "ssh confines none" in report["skipped"][0]
     account.write_policy(policy)
     assert verify(broker)["differences"] == {("variables", "EDITOR")}
+
+
+@as_user
+def test_a_repository_with_an_env_file_passes(serve, account):
+    account.init_repository()
+    account.write(account.project / ".env", "A=1")
+    assert verify(serve(), "plain")["differences"] == set()

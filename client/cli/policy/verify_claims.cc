@@ -244,10 +244,27 @@ class Comparer {
     }
   }
 
+  // The git guard chooses these as it goes, and pins the directories above them. No plan has them.
+  std::set<std::string> GuardsCovers() const {
+    std::set<std::string> covers;
+    for (const auto& [point, root] : MountPoints(One("mounts"))) {
+      const bool likely =
+          absl::StrContains(point + "/", "/.git/") || Basename(point).starts_with(".env");
+      for (const policy::Resolved& tree : plan_.guard.trees) {
+        for (std::string path = point; likely && path != tree.path && IsWithin(path, tree.path);
+             path = Dirname(path))
+          covers.insert(path);
+      }
+    }
+    return covers;
+  }
+
   void OtherMounts() {
+    const std::set<std::string> guards = GuardsCovers();
+    if (!guards.empty()) review_.Skip("the git guard's covers, in .git and on env files");
     const auto hosts = MountPoints(ReadFile("/proc/self/mountinfo", 16 << 20).value_or(""));
     for (const auto& [point, root] : MountPoints(One("mounts"))) {
-      if (point == "/" || IsWithin(point, "/proc") ||
+      if (point == "/" || IsWithin(point, "/proc") || guards.contains(point) ||
           ListHas(
               "/dev/null /dev/zero /dev/full /dev/random /dev/urandom /dev/tty /dev/pts /dev/shm",
               point)) {
