@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import socket
 import tempfile
 
@@ -88,8 +89,9 @@ class Broker:
             print(f"spawnd's log:\n{self.log()}")
 
     def log(self):
-        self._log.seek(0)
-        return self._log.read().decode(errors="replace")
+        # The broker shares the file's position, and would write where a seek had left it.
+        fd = self._log.fileno()
+        return os.pread(fd, os.fstat(fd).st_size, 0).decode(errors="replace")
 
     def audit(self, event=None):
         return read_audit(self.state, event)
