@@ -5,6 +5,7 @@
 #include <arpa/inet.h>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "base/placeholder.h"
 #include "broker/mediation/network/egress.h"
 #include "helpers/proxy/text/client_hello.h"
@@ -120,8 +121,8 @@ void CheckPlaceholders(const Fields& fields, const std::string& secret) {
     const std::string text = proxy::BasicCredentials(field).value_or(field.value);
     REQUIRE(!proxy::HoldsOnlyPlaceholder(field) || proxy::PlaceholdersIn(text).size() == 1);
     if (!proxy::PlaceholdersIn(text).empty()) continue;
-    REQUIRE(proxy::Swapped(text + " " + MakePlaceholder(secret, id), value_of) ==
-            text + " " + secret);
+    REQUIRE(proxy::Swapped(absl::StrCat(text, " ", MakePlaceholder(secret, id)), value_of) ==
+            absl::StrCat(text, " ", secret));
   }
 }
 
