@@ -59,7 +59,7 @@ Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_pat
                const Flags& flags, StartHelper start_helper, std::function<void(bool)> share_socket)
     : config(std::move(broker_config)),
       audit(config, flags.retention),
-      policies(policy_path, config, start_helper,
+      policies(policy_path, config, *local, start_helper,
                [this, share = std::move(share_socket)](const LoadedPolicy& loaded) {
                  pool.Clear();
                  guards.EndIdle();

@@ -28,9 +28,9 @@ class Broker {
   AuditLog audit;
   const Homes homes{config};
   Projects projects{config};
+  const std::shared_ptr<LocalBackend> local = std::make_shared<LocalBackend>();
   PolicyStore policies;
   Registry registry;
-  const std::shared_ptr<LocalBackend> local = std::make_shared<LocalBackend>();
   Guards guards{config, *local, audit};
   Pool pool;
   Sandboxes sandboxes;

@@ -1,5 +1,5 @@
 #!/bin/bash
-# usage: deploy/install-deps.sh [--package] [--tests] [--vm] [--distros] [--fuzz] [--lint]
+# usage: deploy/install-deps.sh [--package] [--tests] [--vm] [--distros] [--cpython] [--fuzz] [--lint]
 # Installs the Debian packages that are missing: those to build spawnd, and on request those to
 # package it, test it, test it in a virtual machine or another distribution's root, fuzz it or lint
 # it. It never removes a package.
@@ -22,8 +22,8 @@ for option in "$@"; do
         python3-pytest python3-pytest-timeout python3-pytest-xdist python3-yaml
         bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace time util-linux
         bsdutils cargo default-jdk-headless gdb hostname less netbase procps python3-venv ripgrep
-        rsync rustc tmux tzdata valgrind vim
-        ca-certificates curl openssl python3-websockets
+        maven rsync rustc tmux tzdata valgrind vim
+        ca-certificates curl openssl postgresql-client python3-h2 python3-websockets wget
         awscli gh git-lfs python3-botocore python3-brotli python3-zstandard
       )
       # Other builds of nodejs bring their own npm, and conflict with Debian's.
@@ -32,13 +32,14 @@ for option in "$@"; do
     --package) packages+=(dpkg-dev file) ;;
     --vm) packages+=(debootstrap e2fsprogs qemu-system-x86) ;;
     --distros) packages+=(debootstrap) ;;
+    --cpython) packages+=(libpython3.11-testsuite) ;;
     --fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     --lint)
       packages+=(clang-format clang-tidy-22 flake8 libgmock-dev libgtest-dev shellcheck)
       packages+=(mypy python3-typeshed)
       ;;
     *)
-      echo "usage: $0 [--package] [--tests] [--vm] [--distros] [--fuzz] [--lint]" >&2
+      echo "usage: $0 [--package] [--tests] [--vm] [--distros] [--cpython] [--fuzz] [--lint]" >&2
       exit 2
       ;;
   esac

@@ -5,11 +5,10 @@ cd "$(dirname "$0")/.."
 
 download() {
   client/examples/install-deps.sh
-  if ! cmp -s tests/agents/package-lock.json .cache/agents/installed; then
-    install -D -m 644 -t .cache/agents tests/agents/{.npmrc,package*.json}
-    env -C .cache/agents npm ci --ignore-scripts --no-audit --no-fund
-    chmod -R a+rX .cache/agents
-    cp tests/agents/package-lock.json .cache/agents/installed
+  tests/agents/install.sh agents
+  if [[ ! -x .cache/toolchains/bin/mise ]] && command -v micromamba >/dev/null; then
+    rm -rf .cache/toolchains
+    micromamba create -y -q -p "$PWD/.cache/toolchains" -c conda-forge go-nocgo mise pnpm uv
   fi
   # Debian's Node is too old to use a proxy by itself.
   if [[ ! -x .cache/node/bin/node ]] && command -v micromamba >/dev/null; then

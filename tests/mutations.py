@@ -55,6 +55,18 @@ MUTATIONS = (
         "test_own_secrets.py::test_a_snapshot_in_tmp_or_home_reaches_no_other_profile[user]",
         "Result(code=0, out=\"export HOME='/home/a'"),
     Mutation(
+        "added-env-file", "Safe workspace", "an added directory's env files are hidden",
+        "helpers/git/view/hiding.cc", "reach_.insert(top);", "",
+        "test_added_directories.py::"
+        "test_its_env_files_and_the_profiles_hidden_paths_look_empty[user-]",
+        "assert ('canary-", "spawnd-git"),
+    Mutation(
+        "added-read-only", "Safe workspace", "a read-only directory in a writable one is covered",
+        "policy/plan/paths/workspace.cc", "plan_.covers.read_only.push_back(top.path);", "",
+        "test_added_directories.py::"
+        "test_read_only_holds_however_directories_lie_in_each_other[user]",
+        "assert 'www' == 'wrr'"),
+    Mutation(
         "past-writer", "Safe workspace", "credentials stay out of a project that another wrote",
         "broker/state/projects.cc",
         "if (!writes) return Refusal(holder, writer, spot);", "if (!writes) continue;",
@@ -175,6 +187,13 @@ MUTATIONS = (
         "test_quiet_secrets.py::test_a_secret_in_argv_is_blanked_in_the_audit_log_and_ps[user]",
         "'plain-old-words' not in"),
     Mutation(
+        "registry-token", "Quiet secrets", "a token in a registry's path is not given to workers",
+        "client/cli/allow/registry_url.cc",
+        "!MayHoldToken(path)", "(true || !MayHoldToken(path))",
+        "test_allow.py::"
+        "test_pip_gives_its_index_and_the_host_of_its_files_or_the_users_mirror[user]",
+        "may hold a token", program="spawnctl"),
+    Mutation(
         "orphan", "Nothing left", "init ends the sandbox when the broker is gone",
         "sandbox/init/init.cc",
         "if (!request.ok()) break;", "if (!request.ok()) { events[0].fd = -1; continue; }",
@@ -256,6 +275,17 @@ MUTATIONS = (
         "NamesHost(rule, host) && OpensPort(rule, port)", "OpensPort(rule, port)",
         "test_network.py::test_real_clients_reach_an_allowed_host_and_no_other[user]",
         "Result(code=0, out='hello"),
+    Mutation(
+        "deny", "The sandbox", "network.deny wins over network.allow",
+        "policy/model/routes.cc",
+        "if (!IsListed(network.deny, host, port)) {", "if (!IsListed({}, host, port)) {",
+        "test_direct_network.py::test_a_star_opens_only_public_names_and_deny_wins[user]",
+        "Result(code=0, out='hello"),
+    Mutation(
+        "wildcard-record", "The sandbox", "a name under a wildcard is recorded before its look-up",
+        "helpers/proxy/broker_link.cc", "    co_await RecordLookUp(endpoint, connection);\n", "",
+        "test_direct_network.py::test_a_name_under_a_wildcard_leaves_only_with_a_record[user]",
+        "assert set() ==", program="spawnd-proxy"),
     Mutation(
         "helpers", "Work is kept", "a worker's helpers get time to finish",
         "sandbox/init/worker/command.cc",
@@ -382,6 +412,18 @@ MUTATIONS = (
         "test_guarded_git.py::test_a_changed_url_stays_private[user]",
         "example.com", program="spawnd-git"),
     Mutation(
+        "git-allowlist", "Own secrets", "a worker gets only the user's harmless git settings",
+        "helpers/git/user/allowlist.cc",
+        "kept = allowed ? ForWorker", "kept = allowed || true ? ForWorker",
+        "test_users_git.py::test_no_credential_comes_along[user]",
+        "Extra items in the left set", program="spawnd-git"),
+    Mutation(
+        "git-named-files", "Own secrets", "settings that workers can write name no other file",
+        "helpers/git/user/translate.cc",
+        "if (!from.workers_write()) return true;", "if (from.present()) return true;",
+        "test_users_git.py::test_a_worker_cannot_have_another_file_read[user-excludes]",
+        "Extra items in the left set", program="spawnd-git"),
+    Mutation(
         "cover-again", "Safe workspace", "a cover comes back when the host replaces its file",
         "broker/sandboxes/managed_sandbox.cc",
         "plans == plans_covers_) || ending_)", "plans == plans_covers_) || true)",
@@ -435,6 +477,13 @@ MUTATIONS = (
         "if (verdict.kind == Verdict::kRefused) throw Outside(credential, verdict);", "",
         "test_scoped_use.py::test_a_request_outside_the_rules_is_never_sent",
         "assert [200, 200", program="spawnd-proxy"),
+    Mutation(
+        "http2-host", "Scoped use", "an HTTP/2 stream names only its tunnel's host",
+        "helpers/proxy/http2/sessions/client_session.cc",
+        'field.Is("Host") && absl::EqualsIgnoreCase(field.value, authority);',
+        'field.Is("Host") && !authority.empty();',
+        "test_http2.py::test_a_stream_must_name_the_host_of_its_tunnel[user]",
+        "assert ['421', '421'", program="spawnd-proxy"),
     Mutation(
         "push-rules", "Scoped use", "a push is held to its refs",
         "helpers/proxy/credentials/rules.cc", "if (reasons.empty()) co_return;",

@@ -165,6 +165,9 @@ absl::StatusOr<Recorded> AuditLog::Spawn(const SpawnRecord& spawn) {
   for (const std::string& argument : spawn.argv) record["argv"].push_back(ToUtf8(argument));
   record["cwd"] = ToUtf8(spawn.cwd);
   record["workspace"] = ToUtf8(spawn.workspace);
+  for (const auto& [path, read_only] : spawn.added) {
+    record["add_dirs"].push_back({{"path", ToUtf8(path)}, {"read_only", read_only}});
+  }
   record["secrets"] = Json::array();
   for (const std::string& name : spawn.secret_names) {
     record["secrets"].push_back(DescribeSecret(plan, name));
@@ -265,6 +268,7 @@ void AuditLog::Denied(const SpawnRecord& spawn, const v1::Denied& denied, const 
   record["capability"] = denied.capability();
   record["reason"] = denied.reason();
   record["message"] = denied.message();
+  if (denied.quiet()) record["quiet"] = true;
   for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
   NoteIfAffordable(record, spawn.policy.get());
 }

@@ -21,6 +21,7 @@ struct SpawnRecord {
   policy::Strings argv;
   std::string cwd;
   std::string workspace;
+  std::vector<policy::AddedDirectory> added;
   std::map<std::string, std::string> labels;
   // The variables that hold a value from an env file or a secret.
   policy::Strings secret_names;

@@ -23,6 +23,15 @@ std::string Sha256(absl::string_view bytes) {
   return {std::begin(digest), std::end(digest)};
 }
 
+std::string Sha1(absl::string_view bytes) {
+  sha1_ctx context;
+  uint8_t digest[SHA1_DIGEST_SIZE];
+  sha1_init(&context);
+  sha1_update(&context, bytes.size(), Bytes(bytes));
+  sha1_digest(&context, sizeof(digest), digest);
+  return {std::begin(digest), std::end(digest)};
+}
+
 std::string HmacSha1(absl::string_view key, absl::string_view bytes) {
   hmac_sha1_ctx context;
   uint8_t digest[SHA1_DIGEST_SIZE];

@@ -8,6 +8,7 @@ namespace spawnd {
 
 // With Nettle, which unlike OpenSSL adds nothing to a program's start. Each gives raw bytes.
 std::string Sha256(absl::string_view bytes);
+std::string Sha1(absl::string_view bytes);
 std::string HmacSha1(absl::string_view key, absl::string_view bytes);
 
 // In lower-case hexadecimal.

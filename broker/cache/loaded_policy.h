@@ -18,12 +18,12 @@ class LoadedPolicy final : public GatePolicy {
  public:
   // An error stands for a policy that grants nothing.
   LoadedPolicy(absl::StatusOr<policy::Policy> policy, const policy::BrokerConfig& config,
-               Watcher& watcher)
+               Watcher& watcher, LocalBackend& backend)
       : config_(config),
         problem_(policy.status()),
         policy_(std::move(policy).value_or(policy::Policy())),
         version_(problem_.ok() ? audit::AuditLog::VersionOf(policy_, config, load_time_) : nullptr),
-        planner_(policy_, config, watcher) {}
+        planner_(policy_, config, watcher, backend) {}
 
   const absl::Status& problem() const { return problem_; }
 

@@ -1,6 +1,7 @@
 #include "broker/cache/planner.h"
 
 #include "base/daemon/event.h"
+#include "broker/sandboxes/guard/user_settings.h"
 #include "broker/secrets/impersonation.h"
 #include "policy/model/backends.h"
 
@@ -74,10 +75,15 @@ absl::StatusOr<Planner::Decision> Planner::Plan(const policy::Access& access,
   Memo memo = {policy::WithoutCommand(request)};
   ASSIGN_OR_RETURN(memo.protected_paths, Surveyed(access, view));
   memo.remembered = Recall(access, memo, view.epoch());
+  const Impersonation rights(access, config_, view);
   absl::StatusOr<policy::SpawnPlan> made =
-      memo.remembered != nullptr ? policy::PlanAgain(*memo.remembered->plan, request, config_)
-                                 : policy::MakePlan(access, request, config_, *memo.protected_paths,
-                                                    Impersonation(access, config_, view).views());
+      memo.remembered != nullptr
+          ? policy::PlanAgain(*memo.remembered->plan, request, config_)
+          : policy::MakePlan(access, request, config_, *memo.protected_paths, rights.views());
+  if (made.ok() && memo.remembered == nullptr) {
+    const policy::PathChecker checker(access, config_, *memo.protected_paths, rights.views(), "");
+    RETURN_IF_ERROR(AddUserSettings(config_, checker, backend_, *made));
+  }
   RETURN_IF_ERROR(view.CheckSawAll());
   RETURN_IF_ERROR(made.status());
   const auto plan = std::make_shared<const policy::SpawnPlan>(*std::move(made));

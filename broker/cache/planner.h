@@ -12,6 +12,8 @@
 
 namespace spawnd::broker {
 
+class LocalBackend;
+
 // A plan that later requests may share, less its command, until the machine changes.
 struct RememberedPlan {
   // Whether nothing that it was made from has changed.
@@ -36,8 +38,9 @@ class Planner {
   };
 
   // The arguments outlive this.
-  Planner(const policy::Policy& policy, const policy::BrokerConfig& config, Watcher& watcher)
-      : policy_(policy), config_(config), watcher_(watcher) {}
+  Planner(const policy::Policy& policy, const policy::BrokerConfig& config, Watcher& watcher,
+          LocalBackend& backend)
+      : policy_(policy), config_(config), watcher_(watcher), backend_(backend) {}
 
   absl::StatusOr<Decision> Plan(const policy::Access& access, const policy::Request& request);
 
@@ -68,6 +71,7 @@ class Planner {
   const policy::Policy& policy_;
   const policy::BrokerConfig& config_;
   Watcher& watcher_;
+  LocalBackend& backend_;
   Mutex mutex_;
   std::map<std::pair<uid_t, std::string>, Survey> surveys_ ABSL_GUARDED_BY(mutex_);
   std::list<Memo> memos_ ABSL_GUARDED_BY(mutex_);  // The latest used first.

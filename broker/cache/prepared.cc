@@ -26,8 +26,8 @@ absl::StatusOr<std::string> Surroundings(const policy::SpawnPlan& plan) {
   uname(&names);
   std::string text = absl::StrCat(names.nodename, "\n", names.domainname);
   for (const Mount& kept : plan.mounts) {
-    // Nothing is mounted in the view, and spawnd-git notices if it goes.
-    if (kept.kind != Mount::Kind::kState || kept.target == kGitView) continue;
+    // Nothing is mounted in git's directories, and spawnd-git or the planner notices if one goes.
+    if (kept.kind != Mount::Kind::kState || IsWithin(kept.target, kRunDirectory)) continue;
     for (const Mount& mount : plan.mounts) {
       if (!IsWithin(mount.target, kept.target) || IsHomeFile(plan, mount)) continue;
       const policy::Resolved found =

@@ -59,6 +59,7 @@ absl::StatusOr<sandbox::SandboxSpec> WorkerSettings(const policy::SpawnPlan& pla
     const policy::Network& network = profile.network;
     if (network.mode == policy::Network::Mode::kProxy) {
       spec.add_listen(LoopbackPort(kProxyPort));
+      for (const char* name : {kResolverSocket, kRouteSocket, kFilterSocket}) spec.add_listen(name);
     }
     for (const int port : network.local_ports) spec.add_listen(LoopbackPort(port));
     if (persistent && !network.publish.empty()) spec.add_listen(kSocketSource);

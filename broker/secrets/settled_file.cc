@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
@@ -18,6 +19,8 @@ constexpr absl::Duration kSettleLimit = absl::Seconds(2);
 // A script may open the file anew for each line, so a new content must last this long.
 constexpr absl::Duration kQuiet = absl::Milliseconds(25);
 constexpr absl::Duration kQuietIfEmpty = absl::Milliseconds(500);
+// Its writer may ask a person first.
+constexpr absl::Duration kFifoLimit = absl::Seconds(30);
 
 // The kernel refuses a lease on a file that is open for writing. It tells only the file's owner and
 // root, and a network file system refuses for other reasons too.
@@ -36,10 +39,44 @@ bool HasWriter(int file) {
 
 absl::Time Modified(const struct stat& info) { return absl::TimeFromTimespec(info.st_mtim); }
 
+// All that comes until the writer closes it. Empty if another reader has the turn, or took it all.
+absl::StatusOr<Secret> ReadFifoOnce(int place, size_t limit, const WaitContext& wait) {
+  const UniqueFd fifo(open(FdPath(place).c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  RETURN_IF_ERROR(Check(fifo.get(), "cannot open it"));
+  Secret content;
+  // Two readers would each get a part.
+  if (flock(fifo.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return content;
+  for (char buffer[8192]; content.size() <= limit;) {
+    pollfd fds[] = {{fifo.get(), POLLIN}};
+    RETURN_IF_ERROR(wait.Poll(fds));
+    const ssize_t got = read(fifo.get(), buffer, sizeof(buffer));
+    if (got == 0) return content;
+    if (got < 0 && errno == EAGAIN) continue;
+    RETURN_IF_ERROR(Check(got, "cannot read it"));
+    content.Append(absl::string_view(buffer, got));
+    explicit_bzero(buffer, got);
+  }
+  return absl::OutOfRangeError("it is too large");
+}
+
+absl::StatusOr<Secret> ReadFifo(int place, size_t limit, const WaitContext& wait) {
+  absl::StatusOr<Secret> content = ReadFifoOnce(place, limit, wait);
+  while (content.ok() && content->empty()) {
+    RETURN_IF_ERROR(wait.Poll({}, kQuiet));
+    content = ReadFifoOnce(place, limit, wait);
+  }
+  return content;
+}
+
 }  // namespace
 
 absl::StatusOr<Secret> ReadSettledFile(const std::string& path, size_t limit,
                                        const WaitContext& wait) {
+  if (struct stat info; lstat(path.c_str(), &info) == 0 && S_ISFIFO(info.st_mode)) {
+    ASSIGN_OR_RETURN(const UniqueFd place, OpenNoLinks(AT_FDCWD, path, O_PATH));
+    if (fstat(place.get(), &info) == 0 && S_ISFIFO(info.st_mode))
+      return ReadFifo(place.get(), limit, wait.Within(kFifoLimit));
+  }
   for (const absl::Time end = MonotonicNow() + kSettleLimit; MonotonicNow() < end;) {
     ASSIGN_OR_RETURN(const UniqueFd file, OpenRegularFile(path));
     struct stat before, after;

@@ -11,6 +11,7 @@ namespace spawnd::broker {
 
 // Reads the regular file at `path`, which has no links, when nobody is writing it. It fails with
 // Aborted if that takes over 2 s, and with OutOfRange past `limit` bytes.
+// A FIFO is read until its writer closes it, or fails with DeadlineExceeded after 30 s.
 absl::StatusOr<Secret> ReadSettledFile(const std::string& path, size_t limit,
                                        const WaitContext& wait);
 

@@ -29,9 +29,11 @@ absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::str
   }
   return Refuse(reason::kSourceUnavailable, "profile ", Quoted(profile.name), " cannot read ",
                 Printable(path), " (", key, "): ", content.status().message(),
-                absl::IsAborted(content.status())
-                    ? ". Try again when its writer has closed it."
-                    : ". Make it a regular file that the broker may read.");
+                absl::IsAborted(content.status()) ? ". Try again when its writer has closed it."
+                : absl::IsDeadlineExceeded(content.status())
+                    ? ". It is a FIFO, and nothing wrote and closed it in 30 s. Start or unlock "
+                      "the program that serves it."
+                    : ". Make it a regular file or a FIFO that the broker may read.");
 }
 
 absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::SecretSource& secret,

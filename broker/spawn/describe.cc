@@ -77,6 +77,7 @@ class ProtoField {
     auto& out = Child<v1::Profile::Grant>();
     out.set_from(ToUtf8(grant.from));
     out.set_to(ToUtf8(grant.to));
+    out.set_optional(grant.optional);
   }
 
   void Put(const std::vector<policy::Strings>& commands) const {

@@ -21,10 +21,11 @@ class PolicyStore {
 
   // An empty `path` stands for the built-in policy. `on_load` is told of each one that is put in
   // force.
-  PolicyStore(std::string path, const policy::BrokerConfig& config, StartHelper start_helper,
-              OnLoad on_load)
+  PolicyStore(std::string path, const policy::BrokerConfig& config, LocalBackend& backend,
+              StartHelper start_helper, OnLoad on_load)
       : path_(std::move(path)),
         config_(config),
+        backend_(backend),
         start_helper_(std::move(start_helper)),
         on_load_(std::move(on_load)) {}
 
@@ -65,6 +66,7 @@ class PolicyStore {
 
   const std::string path_;
   const policy::BrokerConfig& config_;
+  LocalBackend& backend_;
   const StartHelper start_helper_;
   const OnLoad on_load_;
   Watcher watcher_;

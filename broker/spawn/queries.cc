@@ -239,6 +239,7 @@ absl::StatusOr<v1::ShareResponse> Queries::Share(const Caller& caller,
   const policy::Resolved named = rights.views().caller.Resolve(directory);
   if (named.exists() && named.links.empty() && checker.CheckExposure(named.path, {}).ok())
     workspace.trees.push_back(named);
+  if (workspace.top.empty() && !workspace.trees.empty()) workspace.top = named.path;
   v1::ShareResponse response;
   response.set_project(ToUtf8(workspace.path()));
   RETURN_IF_ERROR(AsRefusal(projects.Share(access, workspace.trees, [&](const auto& writers) {

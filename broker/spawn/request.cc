@@ -107,6 +107,10 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command) {
   ASSIGN_OR_RETURN(request.workspace, OneOf(command.workspace(), raw.workspace(), "workspace"));
   ASSIGN_OR_RETURN(request.caller_cwd, OneOf(command.caller_cwd(), raw.caller_cwd(), "caller_cwd"));
   request.no_workspace = command.no_workspace();
+  for (const v1::AddedDirectory& added : command.add_dirs()) {
+    RETURN_IF_ERROR(CheckKnownFields(added));
+    request.add_dirs.push_back({added.path(), added.read_only()});
+  }
   request.sandbox = command.sandbox();
   const bool by_id = !command.sandbox_id().empty();
   if (request.sandbox.empty() ? command.replace() || by_id : command.replace() && by_id) {

@@ -195,6 +195,8 @@ class Spawn {
     secrets_ = std::make_shared<Redactor>(environment_, secrets_);
     record_->cwd = Blank(plan().cwd);
     record_->workspace = Blank(plan().workspace.path());
+    record_->added = plan().workspace.added;
+    for (policy::AddedDirectory& added : record_->added) added.path = Blank(added.path);
     record_->secret_names = environment_.secret_names;
     record_->argv.clear();
     for (const std::string& argument : plan().argv) record_->argv.push_back(Blank(argument));

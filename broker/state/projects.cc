@@ -268,7 +268,7 @@ absl::Status Projects::Enter(const policy::Policy& policy, const policy::SpawnPl
     if (mount.kind != policy::Mount::Kind::kBind || top.id == policy::FileId()) continue;
     if (IsWithin(top.path, "/dev") && !IsWithin(top.path, "/dev/shm")) continue;
     if (!credentials.empty()) RETURN_IF_ERROR(AddSpots(top, "uses", access.worker, config_, spots));
-    const bool workspace = top.path == plan.workspace.path();
+    const bool workspace = absl::c_linear_search(plan.workspace.Tops(), top.path);
     if (mount.writable)
       RETURN_IF_ERROR(AddSpots(top, "wrote", access.worker, config_, spots, workspace));
   }

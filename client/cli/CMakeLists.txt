@@ -1,6 +1,7 @@
 # spawnctl.
 add_subdirectory(screen)
-spawnd_sources(sources adopt audit detached doctor policy run)
+add_subdirectory(edit/toml)
+spawnd_sources(sources adopt allow audit detached doctor edit policy run)
 add_executable(spawnctl main.cc ${sources})
 # One unit for each folder.
 set_target_properties(spawnctl PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
@@ -10,7 +11,7 @@ foreach(source IN LISTS sources)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 target_link_libraries(spawnctl PRIVATE spawnd_client spawnd_screen spawnd_review spawnd_audit_reader
-                                       deps::yaml)
+                                       spawnd_toml_edit deps::yaml)
 add_dependencies(spawnctl spawnd-probe)
 
 # Some 14,000 relocations are read at each start, and packed they are a fiftieth of the size.

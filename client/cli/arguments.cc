@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "client/cli/commands.h"
 #include "client/cli/completion.h"
@@ -71,6 +72,10 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
       AddPath(run, "--workspace", options.workspace, "DIR", "Mount this as the workspace");
   run.add_flag("--no-workspace", options.no_workspace, "Mount no workspace")
       ->excludes(cwd, workspace);
+  run.add_option("--add-dir", options.add_dirs,
+                 "Mount this directory too, as a workspace; with :ro, read-only")
+      ->type_name("DIR[:ro]")
+      ->allow_extra_args(false);
   run.add_option("-e,--env", options.env, "Offer a variable that env.from_caller names")
       ->type_name("NAME[=VALUE]")
       ->allow_extra_args(false);
@@ -166,6 +171,28 @@ void DeclarePolicy(CLI::App& policy, Arguments& arguments) {
           arguments.operand, "", kDefaultFile);
 }
 
+void DeclareInit(CLI::App& init, Arguments& arguments) {
+  CLI::Option* agent =
+      init.add_option("--agent", arguments.operand, "Add a profile for this program")
+          ->type_name("NAME")
+          ->check(CLI::IsMember({"claude", "codex", "gemini", "opencode"}));
+  InitFlags& flags = arguments.init;
+  init.add_option("--name", flags.name, "The profile's name, for a second account")
+      ->type_name("NAME")
+      ->needs(agent);
+  CLI::Option* file =
+      AddPath(init, "--key-file", flags.key_file, "FILE", "Its API key. Default: it logs in")
+          ->needs(agent);
+  init.add_option("--key-command", flags.key_command, "A command that prints its API key")
+      ->type_name("CMD")
+      ->needs(agent)
+      ->excludes(file);
+  init.add_option("--key-variable", flags.key_variable,
+                  "The key's variable. Default: by its prefix")
+      ->type_name("NAME")
+      ->needs(agent);
+}
+
 void DeclareAudit(CLI::App& audit, Arguments& arguments) {
   AuditFlags& flags = arguments.audit;
   const auto add = [&](const char* name, int (*run)(const Arguments&),
@@ -197,6 +224,27 @@ void DeclareAudit(CLI::App& audit, Arguments& arguments) {
 
 void RequireProfile(CLI::App& command, std::string& profile, const std::string& help) {
   command.add_option("-p,--profile", profile, help)->type_name("PROFILE")->required();
+}
+
+void DeclareAllow(CLI::App& app, Arguments& arguments) {
+  CLI::App& allow = AddCommand(app, "allow", AllowCommand, arguments,
+                               "Add hosts, registries or toolchains to a profile");
+  RequireProfile(allow, arguments.profile, "The profile to widen");
+  allow
+      .add_option("HOST", arguments.allow.hosts,
+                  "HOST[:PORT], or one of " + absl::StrJoin(kPresets, " "))
+      ->type_name("");
+  allow.add_option("--tool", arguments.allow.tools, "Grant your own installation of this")
+      ->type_name("NAME")
+      ->check(CLI::IsMember(Words(std::begin(kToolchains), std::end(kToolchains))))
+      ->allow_extra_args(false);
+
+  CLI::App& denials = AddCommand(app, "denials", DenialsCommand, arguments,
+                                 "List recent refusals, and what would allow each");
+  denials.add_option("-p,--profile", arguments.profile, "Only this profile's")
+      ->type_name("PROFILE");
+  AddText(denials, "--since", arguments.audit.since, "TIME",
+          "From this time, date or age on (default: 1d)");
 }
 
 // The commands for what the broker keeps between spawns.
@@ -283,12 +331,12 @@ void DeclareRest(CLI::App& app, Arguments& arguments) {
       .add_flag("--stop-revoked", arguments.stop_revoked,
                 "Kill the spawns that the new policy would not grant");
   DeclareKept(app, arguments);
+  DeclareAllow(app, arguments);
   DeclarePolicy(*app.add_subcommand("policy", "Examine a policy file"), arguments);
   DeclareAudit(*app.add_subcommand("audit", "Read the audit log"), arguments);
-  AddCommand(app, "init", InitCommand, arguments, "Write a first policy")
-      .add_option("--agent", arguments.operand, "Add a profile for this program")
-      ->type_name("NAME")
-      ->check(CLI::IsMember({"claude", "codex"}));
+  DeclareInit(AddCommand(app, "init", InitCommand, arguments,
+                         "Write a first policy, or add a coding agent's profile"),
+              arguments);
   CLI::App& import = *app.add_subcommand("import", "Print a policy for another tool's settings");
   AddPath(AddCommand(import, "hermes", ImportHermesCommand, arguments, "From Hermes Agent"), "DIR",
           arguments.operand, "", "Default: $HERMES_HOME, else ~/.hermes");
@@ -394,6 +442,11 @@ Completion CompleteOperand(const CLI::App& app, const std::string& typed) {
   if (name == "attach" || name == "logs" || name == "wait") {
     return {.kind = Completion::Kind::kDetached, .typed = typed};
   }
+  if (name == "allow") {
+    Completion completion = {.typed = typed};
+    for (const char* preset : kPresets) completion.choices.push_back({preset});
+    return completion;
+  }
   for (const CLI::Option* option : app.get_options()) {
     if (option->get_positional()) return CompleteValue(*option, typed);
   }
@@ -417,7 +470,8 @@ Completion Complete(const CLI::App& app, const Words& words, size_t at, bool has
   if (app.get_name() == "run") {
     return {.kind = Completion::Kind::kCommand, .command_start = word == "--" ? at + 1 : at};
   }
-  if (left == 0) return has_operand ? Completion() : CompleteOperand(app, word);
+  const bool takes_more = !has_operand || app.get_name() == "allow";
+  if (left == 0) return takes_more ? CompleteOperand(app, word) : Completion();
   for (const CLI::App* command : app.get_subcommands(nullptr)) {
     if (command->get_name() == word) return Complete(*command, words, at + 1);
   }
@@ -444,6 +498,9 @@ std::string Misuse(const Arguments& arguments) {
   const auto command = arguments.command;
   if (command == nullptr) return "name a subcommand";
   if (command == RunCommand && arguments.run.argv.empty()) return "name a command to run";
+  if (command == AllowCommand && arguments.allow.hosts.empty() && arguments.allow.tools.empty()) {
+    return "name a host, a registry such as @npm, or a --tool";
+  }
   if (std::count(arguments.profiles.begin(), arguments.profiles.end(), "") > 0) {
     return "the profile name \"\" is empty";
   }

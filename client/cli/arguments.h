@@ -31,7 +31,8 @@ struct RunOptions {
   std::string cwd;
   std::string workspace;
   bool no_workspace = false;
-  std::vector<std::string> env;  // NAME or NAME=VALUE.
+  std::vector<std::string> add_dirs;  // DIR[:ro].
+  std::vector<std::string> env;       // NAME or NAME=VALUE.
   bool terminal = false;
   bool no_terminal = false;
   bool no_input = false;
@@ -102,6 +103,23 @@ struct AuditFlags {
   bool follow = false;
 };
 
+inline constexpr const char* kPresets[] = {"@npm",   "@pip", "@cargo", "@go",
+                                           "@maven", "@apt", "@github"};
+inline constexpr const char* kToolchains[] = {"nvm",  "pyenv", "uv", "rustup",
+                                              "mise", "pnpm",  "go", "conda"};
+
+struct AllowFlags {
+  std::vector<std::string> hosts;  // With presets.
+  std::vector<std::string> tools;
+};
+
+struct InitFlags {
+  std::optional<std::string> name;
+  std::string key_file;
+  std::optional<std::string> key_command;
+  std::string key_variable;
+};
+
 struct Arguments {
   int (*command)(const Arguments&) = nullptr;  // Returns the exit code.
   GlobalOptions global;
@@ -112,10 +130,12 @@ struct Arguments {
   std::vector<std::string> profiles;  // Those named to `doctor`.
   bool all = false;
   bool stop_revoked = false;
+  AllowFlags allow;
   ReviewFlags review;
   PolicyFlags policy;
   AuditFlags audit;
   std::string signal = "TERM";
+  InitFlags init;
 };
 
 // The arguments; or an exit code, after printing help, the version, completions or a usage error.

@@ -25,6 +25,8 @@ int GuardListCommand(const Arguments& arguments);
 int GuardRestoreCommand(const Arguments& arguments);
 int LoginsCommand(const Arguments& arguments);
 int LogoutCommand(const Arguments& arguments);
+int AllowCommand(const Arguments& arguments);
+int DenialsCommand(const Arguments& arguments);
 int PolicyCheckCommand(const Arguments& arguments);
 int PolicyExplainCommand(const Arguments& arguments);
 int PolicyWhoCanCommand(const Arguments& arguments);

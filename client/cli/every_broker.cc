@@ -29,7 +29,8 @@ absl::Status AskUntil(const bool& done, const GlobalOptions& options, AskBroker 
     result = status;
   };
   const char* named = getenv("SPAWND_SOCKET");
-  if (done || !options.socket.empty() || (named != nullptr && named[0] != '\0')) return result;
+  const bool by_variable = named != nullptr && named[0] != '\0' && options.policy.empty();
+  if (done || !options.socket.empty() || by_variable) return result;
   const absl::StatusOr<std::vector<std::string>> sockets = ControlSockets(options.state_dir);
   if (!sockets.ok()) add(sockets.status());
   for (const std::string& path : sockets.value_or(std::vector<std::string>())) {

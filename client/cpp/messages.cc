@@ -55,6 +55,11 @@ absl::Status SetDirectories(const Command& command, v1::Command& message) {
       workspace;
   *(IsUtf8(own) ? message.mutable_caller_cwd() : message.mutable_raw()->mutable_caller_cwd()) = own;
   message.set_no_workspace(command.no_workspace);
+  for (const AddedDirectory& one : command.add_dirs) {
+    v1::AddedDirectory& added = *message.add_add_dirs();
+    ASSIGN_OR_RETURN(*added.mutable_path(), AbsoluteOrEmpty(one.path));
+    added.set_read_only(one.read_only);
+  }
   return absl::OkStatus();
 }
 
@@ -165,8 +170,10 @@ absl::StatusOr<v1::SignalRequest> ToMessage(const std::string& spawn_id, int sig
 }
 
 Denied FromMessage(const v1::Denied& denied) {
-  return {
-      .capability = denied.capability(), .reason = denied.reason(), .message = denied.message()};
+  return {.capability = denied.capability(),
+          .reason = denied.reason(),
+          .message = denied.message(),
+          .quiet = denied.quiet()};
 }
 
 Notice FromMessage(const v1::Notice& notice) {

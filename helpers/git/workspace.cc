@@ -30,6 +30,12 @@ bool IsWritable(const Settings& settings, const std::string& path) {
   });
 }
 
+std::vector<std::string> Tops(const Settings& settings) {
+  std::vector<std::string> tops(settings.added().begin(), settings.added().end());
+  if (!settings.workspace().empty()) tops.push_back(settings.workspace());
+  return tops;
+}
+
 bool Matches(const Settings::Patterns& patterns, const std::string& path) {
   return absl::c_any_of(patterns.patterns(), [&](const std::string& pattern) {
     // The first test is the cheap one.

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "helpers/git/messages/git.pb.h"
@@ -15,6 +16,9 @@ using Notify = std::function<void(Notice::Reason reason, const std::string& path
 // The outermost walked tree that holds `path`, or null.
 const Settings::Tree* TreeOf(const Settings& settings, const std::string& path);
 bool IsWritable(const Settings& settings, const std::string& path);
+
+// The workspace and the added directories.
+std::vector<std::string> Tops(const Settings& settings);
 
 bool Matches(const Settings::Patterns& patterns, const std::string& path);
 // Whether a pattern of `hide` names `path` itself.

@@ -6,6 +6,8 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/strip.h"
+#include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/ipc/frame.h"
 
@@ -27,6 +29,11 @@ constexpr std::chrono::seconds kPatienceIfRejected(10);
 constexpr std::chrono::seconds kPatienceWithNone(35);
 // While a host answers nothing but 401, it is reported this seldom.
 constexpr std::chrono::seconds kRejectionPause(60);
+// New names under a wildcard: this many at once, and then one after each pause, so that their
+// records cannot flood the log.
+constexpr int kLookUpsAtOnce = 2048;
+constexpr std::chrono::milliseconds kLookUpPause(500);
+constexpr size_t kMostLookedUp = 16384;
 
 }  // namespace
 
@@ -47,8 +54,9 @@ Task<BrokerLink::Accepted> BrokerLink::Accept() {
     if (!said.ok()) throw std::runtime_error(std::string(said.status().message()));
     // A second one is a relay's other end, or a receipt.
     fds.resize(said->has_relay() || said->has_configure() ? 2 : 1);
-    if (said->has_client() || said->has_relay()) {
+    if (said->has_client() || said->has_relay() || said->has_resolver()) {
       Accepted accepted;
+      accepted.resolver = said->has_resolver();
       accepted.sockets = std::move(fds);
       if (said->has_relay()) accepted.permits.relay = said->relay();
       co_return accepted;
@@ -201,7 +209,46 @@ Task<ToProxy::Dialled> BrokerLink::Ask(const Endpoint& endpoint, Signal& changed
   co_return *answer.dialled;
 }
 
-Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& endpoint, ProxyConnection& connection) {
+Endpoint BrokerLink::Named(Endpoint endpoint) {
+  if (!NameAddresses::IsMadeUp(endpoint.host)) return endpoint;
+  // The worker may have it from an earlier proxy.
+  if (addresses.NameAt(endpoint.host) == nullptr) {
+    for (const Settings::Rule& rule : settings_.routes()) {
+      if (!rule.wildcard()) addresses.AddressOf(rule.host());
+    }
+  }
+  if (const std::string* name = addresses.NameAt(endpoint.host)) endpoint.host = *name;
+  return endpoint;
+}
+
+// Such a name can itself carry data to whoever serves its domain, even if no connection follows.
+Task<> BrokerLink::RecordLookUp(const Endpoint& endpoint, ProxyConnection& connection) {
+  const std::string name(absl::StripSuffix(endpoint.host, "."));
+  if (looked_up_.contains(name) || !IsOpenByWildcard(settings_, {name, endpoint.port})) co_return;
+  next_look_up_ =
+      std::max(next_look_up_, Clock::now() - kLookUpsAtOnce * kLookUpPause) + kLookUpPause;
+  for (const Clock::time_point due = next_look_up_; Clock::now() < due && !ended_;)
+    co_await connection.changed.Wait(due);
+  FromProxy::Record record;
+  record.set_host(name);
+  record.set_port(endpoint.port);
+  record.set_since_unix_millis(absl::ToUnixMillis(absl::Now()));
+  const std::string failure = co_await Record(std::move(record));
+  if (!failure.empty())
+    throw Refusal(503, "no name under a wildcard is looked up without a record: " + failure,
+                  "AUDIT_FAILED");
+  if (looked_up_.size() == kMostLookedUp) looked_up_.clear();
+  looked_up_.insert(name);
+}
+
+Task<> BrokerLink::ReportRefused(std::string name) {
+  Signal answered(socket_.get_executor());
+  const Endpoint endpoint = {std::move(name), 0};
+  co_await Ask(endpoint, answered, nullptr);
+}
+
+Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& asked, ProxyConnection& connection) {
+  const Endpoint endpoint = Named(asked);
   if (connection.outside.aborted()) throw std::runtime_error("aborted");
   connection.outside.Close();
   connection.permits = {};
@@ -209,6 +256,7 @@ Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& endpoint, ProxyConnectio
                              connection.changed);
   while (!turn.granted()) co_await connection.changed.Wait();
   while (true) {
+    co_await RecordLookUp(endpoint, connection);
     const uint64_t version = version_;
     UniqueFd socket;
     const ToProxy::Dialled dialled = co_await Ask(endpoint, connection.changed, &socket);

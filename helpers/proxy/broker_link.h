@@ -9,6 +9,7 @@
 #include "base/ipc/frame.h"
 #include "helpers/proxy/connection.h"
 #include "helpers/proxy/dial_turns.h"
+#include "helpers/proxy/dns/addresses.h"
 #include "helpers/proxy/proxy.pb.h"
 #include "helpers/proxy/text/target.h"
 
@@ -22,6 +23,7 @@ class BrokerLink {
   struct Accepted {
     std::vector<UniqueFd> sockets;  // A client's one, or a relay's two.
     Permits permits;
+    bool resolver = false;  // The one socket is the DNS server's.
   };
 
   // `on_settings` is given the old ones after each change, before the broker has its receipt.
@@ -33,10 +35,16 @@ class BrokerLink {
   Task<Accepted> Accept();
 
   // Opens `connection.outside`, or throws the broker's Refusal.
-  Task<ToProxy::Dialled> Dial(const Endpoint& endpoint, ProxyConnection& connection);
+  Task<ToProxy::Dialled> Dial(const Endpoint& asked, ProxyConnection& connection);
+
+  // With the name in place of an address that the proxy made up for it.
+  Endpoint Named(Endpoint endpoint);
 
   // Whether the profile may go there. If not, the broker has told the caller.
   Task<bool> Allows(const Endpoint& endpoint, ProxyConnection& connection);
+
+  // Returns once the caller has been told that a name that was looked up is not allowed.
+  Task<> ReportRefused(std::string name);
 
   // Before a placeholder is used: has its value brought up to date, if it has not just been.
   Task<> Freshen(std::string name);
@@ -65,6 +73,9 @@ class BrokerLink {
   // The latest. They may change at any co_await.
   const Settings& settings() const { return settings_; }
 
+  // Dial() takes each of these for its name.
+  NameAddresses addresses;
+
  private:
   struct Answer {
     Signal& changed;
@@ -86,6 +97,7 @@ class BrokerLink {
   void Flush();
   Task<ToProxy::Dialled> Ask(const Endpoint& endpoint, Signal& changed, UniqueFd* socket);
   void Configure(int file);
+  Task<> RecordLookUp(const Endpoint& endpoint, ProxyConnection& connection);
 
   boost::asio::posix::stream_descriptor socket_;
   const std::function<void(const Settings&)> on_settings_;
@@ -99,6 +111,9 @@ class BrokerLink {
   bool flushing_ = false;
   int logins_ = 0;
   DialTurns turns_;
+  // The names that only a wildcard allows and the log has, and when there is room for the next.
+  std::set<std::string> looked_up_;
+  Clock::time_point next_look_up_ = Clock::time_point::min();
   uint64_t next_id_ = 0;
   bool ended_ = false;
 };

@@ -8,7 +8,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "base/inside.h"
+#include "helpers/proxy/credentials/git_helper.h"
 #include "helpers/proxy/exchange.h"
+#include "helpers/proxy/http2/carrier.h"
+#include "helpers/proxy/http2/sessions/client_session.h"
 #include "helpers/proxy/text/client_hello.h"
 
 namespace spawnd::proxy {
@@ -17,7 +21,7 @@ namespace {
 constexpr char kTlsHandshake = 0x16;
 constexpr size_t kRecordHeadBytes = 5;
 constexpr absl::string_view kAccessDenied("\x15\x03\x03\x00\x02\x02\x31", 7);  // A fatal alert.
-// A connection that has more than this to hide in its replies takes no more requests.
+// A server's connection that has more than this to hide in its replies gets no more requests.
 constexpr size_t kMaxHiddenCount = 256;
 constexpr size_t kMaxHiddenBytes = 256 << 10;
 
@@ -38,6 +42,10 @@ Head Forwarded(const Head& request, const std::string& host, const std::string& 
     for (std::string& protocol : ValuesOf(request.fields, "Upgrade")) {
       head.fields.push_back({"Upgrade", std::move(protocol)});
     }
+  } else if (TakesTrailers(request)) {
+    // gRPC's servers require it.
+    head.fields.push_back({"Connection", "TE"});
+    head.fields.push_back({"TE", "trailers"});
   }
   return head;
 }
@@ -47,14 +55,21 @@ class ClientHandler {
   ClientHandler(ProxyConnection& connection, Services& services)
       : connection_(connection), services_(services) {}
 
-  Task<> Run() {
+  Task<> Run(std::optional<Endpoint> dialled) {
     std::string last_word;
     try {
-      for (bool more = true; more;) more = co_await ServeRequest();
+      bool more = true;
+      if (dialled) {
+        endpoint_ = *dialled;
+        more = co_await OpenTunnel("");
+      }
+      while (more) more = co_await ServeRequest();
     } catch (const Refusal& refusal) {
       if (Reason reason; refusal.reason != nullptr && Reason_Parse(refusal.reason, &reason))
         broker_.Deny(reason, refusal, endpoint_);
-      last_word = Serialize(refusal, request_->head.method != "HEAD");
+      // A client that has sent no request may know no HTTP.
+      if (request_ == nullptr && endpoint_.port != 80) co_return client_.Reset();
+      last_word = Serialize(refusal, request_ == nullptr || request_->head.method != "HEAD");
     }
     dialled_.reset();
     co_await client_.Write(std::move(last_word));
@@ -79,10 +94,19 @@ class ClientHandler {
                     "this is a proxy. Ask it for http://HOST/PATH, with no user in the URL, or use "
                     "CONNECT HOST:PORT.");
     }
-    if (url->https) throw Refusal(400, "the proxy does not fetch https:// URLs. Use CONNECT.");
-    if (!url->endpoint.Is(endpoint_) || head.upgrade) server_.Close();
-    endpoint_ = url->endpoint;
-    const Head forwarded = Forwarded(head, endpoint_.ToString(80), url->path);
+    if (url->endpoint.host == kGitCredentialHost) {
+      co_await client_.Write(Serialize(OfferToGit(keyring_, broker_.settings(), url->path)));
+      co_return false;
+    }
+    if (!url->endpoint.Is(endpoint_) || url->https != secure_ || head.upgrade) server_.Close();
+    if (!server_.is_open()) endpoint_ = url->endpoint;
+    secure_ = url->https;
+    // Whether it is a secret's host goes by the name that the broker has judged.
+    if (secure_ && !server_.is_open()) co_await Dial(true);
+    intercepting_ = secure_ && HasPlaceholders();
+    CheckMethod(head);
+    const Head forwarded =
+        Forwarded(head, broker_.Named(url->endpoint).ToString(secure_ ? 443 : 80), url->path);
     co_return co_await Forward(forwarded);
   }
 
@@ -90,15 +114,20 @@ class ClientHandler {
     const std::optional<Endpoint> endpoint = SplitAuthority(request_->head.target, 0);
     if (!endpoint || !request_->done) throw Refusal(400, "CONNECT takes HOST:PORT, and no body.");
     endpoint_ = *endpoint;
+    co_return co_await OpenTunnel("HTTP/1.1 200 Connection established\r\n\r\n");
+  }
+
+  Task<bool> OpenTunnel(const char* greeting) {
     co_await Dial(true);
-    co_await client_.Write("HTTP/1.1 200 Connection established\r\n\r\n");
+    intercepting_ = false;
+    co_await client_.Write(greeting);
     if (HasPlaceholders()) {
       co_await connection_.AwaitFirstWord();
       intercepting_ =
           HasPlaceholders() && client_.input.starts_with(kTlsHandshake) && server_.input.empty();
     }
-    in_tunnel_ = intercepting_;
-    if (intercepting_) co_return co_await client_.Handshake(tls_.AsServer(route_.host()));
+    in_tunnel_ = secure_ = intercepting_;
+    if (intercepting_) co_return co_await Intercept();
     const bool exclusive = keyring_.IsExclusive(endpoint_);
     if (route_.http_only() || exclusive) {
       co_await connection_.AwaitFirstWord();
@@ -112,6 +141,46 @@ class ClientHandler {
     Task<> tunnel = connection_.Tunnel(nullptr, CheckHello());
     co_await std::move(tunnel);
     co_return false;
+  }
+
+  Task<bool> Intercept() {
+    const bool shaken = co_await client_.Handshake(tls_.AsServer(route_.host()));
+    if (!shaken || !ChoseHttp2(client_.tls())) co_return shaken;
+    ClientSession session([this](const std::shared_ptr<Wire>& wire) {
+      return services_.adopt([&](ProxyConnection& lane) { return RunOwned(Branch(lane, wire)); });
+    });
+    // What the worker has sent is read to its end, even once the sandbox has ended.
+    connection_.delivering = true;
+    co_await Carry(session, client_, connection_.changed);
+    connection_.delivering = false;
+    co_return false;
+  }
+
+  // A handler for the streams on `wire`, as if they came through a tunnel of their own.
+  std::unique_ptr<ClientHandler> Branch(ProxyConnection& lane, const std::shared_ptr<Wire>& wire) {
+    lane.inside.Open(wire);
+    wire->cancel = [&lane] {
+      lane.inside.Abort();
+      if (!lane.storing) lane.outside.Abort();
+    };
+    auto handler = std::make_unique<ClientHandler>(lane, services_);
+    handler->endpoint_ = endpoint_;
+    handler->route_ = route_;
+    handler->in_tunnel_ = handler->secure_ = handler->intercepting_ = true;
+    // The first takes the connection that was dialled for the tunnel.
+    if (server_.is_open()) {
+      lane.outside.TakeOver(server_);
+      lane.permits = connection_.permits;
+      handler->dialled_ = std::move(dialled_);
+      handler->dialled_->Follow(lane.outside);
+    }
+    return handler;
+  }
+
+  static Task<> RunOwned(std::unique_ptr<ClientHandler> given) {
+    // A parameter could outlast the connection.
+    const std::unique_ptr<ClientHandler> handler = std::move(given);
+    co_await handler->Run(std::nullopt);
   }
 
   // Any other protocol could carry another's credential to an exclusive host.
@@ -188,11 +257,15 @@ class ClientHandler {
     }
   }
 
-  Task<bool> ForwardFromTunnel() {
-    const Head& head = request_->head;
+  void CheckMethod(const Head& head) const {
     if (intercepting_ && (head.method == "TRACE" || head.method == "CONNECT")) {
       throw Refusal(405, head.method + " is not passed on to a host that is sent a secret.");
     }
+  }
+
+  Task<bool> ForwardFromTunnel() {
+    const Head& head = request_->head;
+    CheckMethod(head);
     const std::optional<Url> url = SplitUrl(head.target);
     const std::vector<std::string> hosts = ValuesOf(head.fields, "Host");
     const std::optional<Endpoint> named =
@@ -215,6 +288,8 @@ class ClientHandler {
     // A short one may have been read whole by now.
     const bool has_body = forwarded.chunked || forwarded.length.value_or(0) != 0;
     RequestBody body(client_, *request_, forwarded);
+    const bool http1 = NeedsHttp1(forwarded);
+    if (http1 && server_.wire() != nullptr) server_.Close();
     for (bool may_repeat = !has_body;;) {
       std::optional<SecretRequest> secret;
       if (intercepting_) {
@@ -232,21 +307,36 @@ class ClientHandler {
           server_.is_open() && !server_.ended() && !server_.deaf() && server_.input.empty();
       // A 101 through an upstream proxy that knows nothing of it would leave the worker talking to
       // that proxy, so an upgrade gets a tunnel.
-      if (!reused) co_await Dial(in_tunnel_ || forwarded.upgrade);
+      if (!reused) co_await Dial(in_tunnel_ || secure_ || forwarded.upgrade);
+      if (secure_ && server_.tls() == nullptr) co_await CheckServer(!http1);
       Exchange::Outcome outcome = Exchange::kAgain;
       if (secret) {
-        if (server_.tls() == nullptr) co_await CheckServer();
         co_await secret->Announce();
         if (secret->stale()) continue;
         outcome = co_await secret->Send(hidden_, may_repeat);
       } else {
-        outcome = co_await SendInClear(forwarded, has_body);
+        outcome = co_await SendWithNoSecret(forwarded, has_body);
+      }
+      const bool wants_http1 = server_.wire() != nullptr && server_.wire()->wants_http1;
+      if (wants_http1) tls_.KeepToHttp1(endpoint_.host);
+      if (outcome == Exchange::kUnanswered && server_.wire() != nullptr &&
+          server_.wire()->malformed) {
+        throw Refusal(502,
+                      "the proxy cannot read the server's reply: its HTTP/2 is malformed, or its "
+                      "header is over 64 KiB.");
       }
       if (outcome != Exchange::kReusable || (to_upstream_ && has_body)) server_.Close();
       if (outcome == Exchange::kClientSpent) co_return false;
       may_repeat = may_repeat && outcome != Exchange::kAgain;
       if (outcome == Exchange::kAgain) continue;
-      if (outcome != Exchange::kUnanswered) co_return !HidesTooMuch();
+      if (outcome != Exchange::kUnanswered) {
+        if (HidesTooMuch()) {
+          server_.Close();
+          hidden_.clear();
+        }
+        co_return true;
+      }
+      if (wants_http1 && !has_body) continue;
       // It may have closed just as the request was on its way.
       if (!reused || has_body || !MayRepeat(forwarded.method)) {
         throw Refusal(502, absl::StrCat(to_upstream_ ? "network.upstream" : endpoint_.ToString(),
@@ -255,7 +345,7 @@ class ClientHandler {
     }
   }
 
-  Task<Exchange::Outcome> SendInClear(Head head, bool has_body) {
+  Task<Exchange::Outcome> SendWithNoSecret(Head head, bool has_body) {
     if (keyring_.IsExclusive(endpoint_)) {
       Swaps(keyring_, endpoint_).CheckNoOtherCredential(head);
       CheckUpgrade(head, /*only_web_socket=*/true);
@@ -273,7 +363,7 @@ class ClientHandler {
     route_ = co_await broker_.Dial(endpoint_, connection_);
     // From here on, only the name that was judged is used.
     endpoint_.host = route_.host();
-    dialled_.emplace(services_.traffic, endpoint_, server_);
+    dialled_ = std::make_unique<Traffic::Entry>(services_.traffic, endpoint_, server_);
     to_upstream_ = !route_.upstream().empty() && !through;
     if (route_.upstream().empty() || !through) co_return;
     Head head;
@@ -298,8 +388,9 @@ class ClientHandler {
                                     ". Check network.upstream and its credentials."));
   }
 
-  Task<> CheckServer() {
-    const bool shaken = co_await server_.Handshake(tls_.AsClient(endpoint_.host));
+  Task<> CheckServer(bool offer_http2) {
+    const bool shaken = co_await server_.Handshake(tls_.AsClient(endpoint_.host, offer_http2));
+    if (shaken && ChoseHttp2(server_.tls())) TranslateToHttp2(server_, broker_.executor());
     if (shaken) co_return;
     const char* why = WhyNotTrusted(server_.tls());
     throw Refusal(502,
@@ -351,16 +442,18 @@ class ClientHandler {
   ToProxy::Dialled route_;
   bool to_upstream_ = false;
   bool in_tunnel_ = false;     // The requests come through a tunnel to `endpoint_`.
-  bool intercepting_ = false;  // And in TLS.
+  bool secure_ = false;        // The proxy speaks TLS to the server.
+  bool intercepting_ = false;  // And it is a secret's host.
   Hidden hidden_;              // The server may yet repeat these on this connection.
-  std::optional<Traffic::Entry> dialled_;
+  std::unique_ptr<Traffic::Entry> dialled_;
 };
 
 }  // namespace
 
-Task<> ServeClient(ProxyConnection& connection, Services& services) {
+Task<> ServeClient(ProxyConnection& connection, Services& services,
+                   std::optional<Endpoint> dialled) {
   ClientHandler handler(connection, services);
-  co_await handler.Run();
+  co_await handler.Run(std::move(dialled));
 }
 
 }  // namespace spawnd::proxy

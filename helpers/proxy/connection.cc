@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 
 #include <boost/asio/co_spawn.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <system_error>
@@ -20,6 +21,8 @@ namespace asio = boost::asio;
 constexpr size_t kRecordBytes = SSL3_RT_MAX_PLAIN_LENGTH;
 constexpr size_t kReadBytes = 2 * kRecordBytes;
 constexpr size_t kSpliceBytes = 1 << 20;
+// A writer waits while this much is on a wire.
+constexpr size_t kWireBytes = 64 << 10;
 // Pipes count against a limit that all of the user's programs share, so only bulk gets a large one.
 constexpr size_t kMaxPipes = 4;
 constexpr ssize_t kBulkBytes = 48 << 10;
@@ -108,7 +111,32 @@ void Stream::Open(UniqueFd socket) {
   }
 }
 
+void Stream::Open(std::shared_ptr<Wire> wire, std::shared_ptr<Stream> carrier) {
+  if (aborted_) throw std::runtime_error("aborted");
+  Close();
+  wire_ = std::move(wire);
+  carrier_ = std::move(carrier);
+  if (!woken_) woken_.emplace(socket_.get_executor(), Clock::time_point::max());
+  wire_->wake_handler = [this] { wire_->out.refused && !deaf_ ? Deafen() : Wake(); };
+}
+
+void Stream::TakeOver(Stream& other) {
+  if (other.aborted_) throw std::runtime_error("aborted");
+  socket_.assign(other.socket_.release());
+  tls_ = std::move(other.tls_);
+  input = std::move(other.input);
+  sent_ = other.sent_;
+  received_ = other.received_;
+  other.Close();
+}
+
 void Stream::Close(bool reset) {
+  if (const std::shared_ptr<Wire> wire = std::exchange(wire_, nullptr)) {
+    wire->in.refused = wire->closed = true;
+    wire->wake_handler = wire->cancel = Wire::Nothing;
+    wire->wake_session();
+  }
+  if (const std::shared_ptr<Stream> carrier = std::exchange(carrier_, nullptr)) carrier->Drop();
   if (is_open() && !reset) SetOption(socket_.native_handle(), SOL_SOCKET, SO_LINGER, linger{});
   tls_.reset();
   boost::system::error_code ignored;
@@ -150,13 +178,33 @@ Task<> Stream::Wait(asio::posix::descriptor_base::wait_type what) {
   if (error && error != asio::error::operation_aborted) throw boost::system::system_error(error);
 }
 
+Task<> Stream::WaitOnWire(bool ready) {
+  boost::system::error_code ignored;
+  if (!interrupted_ && ready) {
+    co_await asio::post(socket_.get_executor(), asio::use_awaitable);
+  } else if (!interrupted_) {
+    co_await woken_->async_wait(asio::redirect_error(asio::use_awaitable, ignored));
+  }
+  if (interrupted_) throw std::runtime_error("interrupted");
+}
+
+void Stream::Wake() {
+  boost::system::error_code ignored;
+  if (socket_.is_open()) socket_.cancel(ignored);
+  if (woken_) woken_->cancel();
+}
+
 Task<> Stream::Readable() {
   // Even if bytes are there, so that a busy connection gives the others their turns.
   if (input.empty()) input.shrink_to_fit();
+  if (wire_) return WaitOnWire(!wire_->in.bytes.empty() || wire_->in.ended);
   return Wait(asio::posix::descriptor_base::wait_read);
 }
 
-Task<> Stream::Writable() { return Wait(asio::posix::descriptor_base::wait_write); }
+Task<> Stream::Writable() {
+  if (wire_) return WaitOnWire(deaf_ || wire_->out.bytes.size() < kWireBytes);
+  return Wait(asio::posix::descriptor_base::wait_write);
+}
 
 Task<> Stream::Fill() {
   for (const size_t had = input.size(); input.size() == had && !ended_;) {
@@ -169,11 +217,11 @@ Task<> Stream::FillWithin(Clock::duration patience) {
   asio::steady_timer timer(socket_.get_executor(), patience);
   // The timer's handler may run after this has returned.
   const auto late = std::make_shared<bool>(false);
-  timer.async_wait([this, weak = std::weak_ptr(late)](boost::system::error_code error) {
+  timer.async_wait([this, weak = std::weak_ptr(late)](boost::system::error_code) {
     const std::shared_ptr<bool> flag = weak.lock();
     if (flag == nullptr) return;
     *flag = true;
-    socket_.cancel(error);
+    Wake();
   });
   for (const size_t had = input.size(); input.size() == had && !ended_ && !*late;) {
     co_await Readable();
@@ -181,8 +229,21 @@ Task<> Stream::FillWithin(Clock::duration patience) {
   }
 }
 
+void Stream::FillFromWire() {
+  std::string& bytes = wire_->in.bytes;
+  const size_t size = std::min(bytes.size(), kReadBytes);
+  received_ += size;
+  input.append(bytes, 0, size);
+  bytes.erase(0, size);
+  if (!bytes.empty()) return;
+  bytes.shrink_to_fit();
+  ended_ = wire_->in.ended;
+  if (size != 0) wire_->wake_session();
+}
+
 void Stream::FillNow() {
   if (ended_) return;
+  if (wire_) return FillFromWire();
   char bytes[kReadBytes];
   size_t size = 0;
   if (!tls_) {
@@ -214,7 +275,8 @@ void Stream::FillNow() {
 
 Task<bool> Stream::SpliceTo(Stream& to) {
   std::unique_ptr<Pipe> pipe;
-  if (!tls_ && !to.tls_ && !to.deaf_) pipe = spare_pipe ? std::move(spare_pipe) : NewPipe();
+  if (!tls_ && !to.tls_ && !wire_ && !to.wire_ && !to.deaf_)
+    pipe = spare_pipe ? std::move(spare_pipe) : NewPipe();
   if (!pipe) co_return false;
   ssize_t left = splice(socket_.native_handle(), nullptr, pipe->in.get(), nullptr, kSpliceBytes,
                         SPLICE_F_NONBLOCK);
@@ -242,6 +304,14 @@ Task<bool> Stream::SpliceTo(Stream& to) {
 }
 
 Task<> Stream::Write(std::string bytes) {
+  if (wire_) {
+    if (deaf_ || bytes.empty()) co_return;
+    sent_ += bytes.size();
+    wire_->out.bytes += bytes;
+    wire_->wake_session();
+    while (!deaf_ && wire_->out.bytes.size() >= kWireBytes) co_await Writable();
+    co_return;
+  }
   for (size_t done = 0; done < bytes.size() && !deaf_;) {
     const int size = static_cast<int>(bytes.size() - done);
     if (tls_) ERR_clear_error();
@@ -259,6 +329,10 @@ Task<> Stream::Write(std::string bytes) {
 }
 
 Task<> Stream::Flush() {
+  if (wire_) {
+    while (!deaf_ && !wire_->out.bytes.empty()) co_await WaitOnWire(/*ready=*/false);
+    co_return;
+  }
   // With this mark, a socket is writable only when it has nothing left to send.
   if (!deaf_ && SetOption(socket_.native_handle(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, 1)) {
     co_await Writable();
@@ -267,6 +341,15 @@ Task<> Stream::Flush() {
 
 Task<> Stream::Finish() {
   if (std::exchange(finished_, true)) co_return;
+  if (wire_) {
+    // With no flush: a parser leaves the end of a chunk on the wire until it has more.
+    if (deaf_) co_return;
+    wire_->out.ended = true;
+    wire_->wake_session();
+    // A close would take the carrier along, and what that has yet to send.
+    while (carrier_ && !deaf_) co_await WaitOnWire(/*ready=*/false);
+    co_return;
+  }
   co_await Flush();
   if (deaf_) co_return;
   if (tls_) SSL_shutdown(tls_.get());
@@ -287,13 +370,13 @@ void Stream::WriteFailed() {
 
 void Stream::Deafen() {
   deaf_ = true;
-  if (is_open()) socket_.cancel();
+  Wake();
   changed_.Notify();
 }
 
 void Stream::Interrupt(bool on) {
   interrupted_ = on || dropped_;
-  if (on && is_open()) socket_.cancel();
+  if (on) Wake();
 }
 
 void Stream::Drop() {
@@ -306,6 +389,12 @@ void Stream::Abort() {
   Deafen();
   // These keep OpenSSL from the descriptor's number, which another socket may get.
   aborted_ = ended_ = failed_ = true;
+  if (carrier_) carrier_->Abort();
+  if (wire_) {
+    wire_->out.bytes.clear();
+    wire_->in.refused = true;
+    wire_->wake_session();
+  }
   boost::system::error_code ignored;
   socket_.close(ignored);
 }

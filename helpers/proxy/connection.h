@@ -6,8 +6,10 @@
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <functional>
+#include <optional>
 #include <string>
 
+#include "helpers/proxy/http2/sessions/wire.h"
 #include "helpers/proxy/permits.h"
 #include "helpers/proxy/text/filters.h"
 #include "helpers/proxy/tls.h"
@@ -36,7 +38,8 @@ class Signal {
   boost::asio::steady_timer timer_;
 };
 
-// A socket, with or without TLS on top. It holds no buffer while it is idle.
+// A socket, with or without TLS on top, or a wire to an HTTP/2 session. It holds no buffer while it
+// is idle.
 class Stream {
  public:
   explicit Stream(Signal& changed) : changed_(changed), socket_(changed.executor()) {}
@@ -44,13 +47,19 @@ class Stream {
   ~Stream() { Close(); }
 
   void Open(UniqueFd socket);
+  // `carrier` is the session's socket, if that serves this wire alone and so ends with it.
+  void Open(std::shared_ptr<Wire> wire, std::shared_ptr<Stream> carrier = nullptr);
+  // Takes the socket and the counts of `other`, on which nothing may be waiting.
+  void TakeOver(Stream& other);
   void Close(bool reset = false);
   void Reset() { Close(/*reset=*/true); }
-  bool is_open() const { return socket_.is_open(); }
+  bool is_open() const { return socket_.is_open() || (wire_ != nullptr && !aborted_); }
+  // Null if it is a socket.
+  const Wire* wire() const { return wire_.get(); }
 
   // Goes on in TLS, of which `input` may hold the first bytes. Whether the handshake succeeded.
   Task<bool> Handshake(Owned<SSL> session);
-  const SSL* tls() const { return tls_.get(); }
+  const SSL* tls() const { return (carrier_ ? carrier_->tls_ : tls_).get(); }
 
   Task<> Readable();
   Task<> Writable();
@@ -94,12 +103,20 @@ class Stream {
 
  private:
   Task<> Wait(boost::asio::posix::descriptor_base::wait_type what);
+  // Until the session changes the wire. If it is `ready`, only while others have their turns.
+  Task<> WaitOnWire(bool ready);
+  void FillFromWire();
+  // Ends every wait.
+  void Wake();
   void ReadFailed();
   void WriteFailed();
 
   Signal& changed_;
   boost::asio::posix::stream_descriptor socket_;
   Owned<SSL> tls_;
+  std::shared_ptr<Wire> wire_;
+  std::shared_ptr<Stream> carrier_;
+  std::optional<boost::asio::steady_timer> woken_;  // It never expires.
   uint64_t sent_ = 0;
   uint64_t received_ = 0;
   bool ended_ = false;

@@ -2,6 +2,8 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "helpers/proxy/text/grpc.h"
 
 namespace spawnd::proxy {
 namespace {
@@ -103,8 +105,17 @@ Head Exchange::HeadForClient(const Head& reply) {
 // It changes `head` if the client is to get the body decoded.
 Task<std::unique_ptr<Filter>> Exchange::FilterFor(Parser& reply, Head& head) {
   const auto decoder = [&reply] { return Decoder::For(reply.head.fields, 502); };
-  if (!decode || reply.done || decoder() == nullptr)
-    co_return std::make_unique<BodyScrubber>(scrubber_, nullptr);
+  if (!decode || reply.done || decoder() == nullptr) {
+    if (reply.done || scrubber_.idle() || !IsGrpc(reply.head))
+      co_return std::make_unique<BodyScrubber>(scrubber_, nullptr);
+    std::string coding;
+    if (decode) coding = absl::StrJoin(ValuesOf(reply.head.fields, "grpc-encoding"), ",");
+    if (!coding.empty()) {
+      head.length.reset();
+      head.chunked = !request_.head.old_version;
+    }
+    co_return std::make_unique<GrpcScrubber>(scrubber_, std::move(coding));
+  }
   if (reply.head.length) {
     co_await ReadBody(connection_.outside, reply, kFirstLookBytes);
     try {
@@ -159,8 +170,10 @@ Task<> Exchange::Download() {
   until_close_ = has_body && !head.length && !head.chunked;
   // After an early reply, a client may or may not send the rest of its body.
   keep_client_ = asked.keep_alive && !asked.old_version && !until_close_ && request_.done;
-  keep_server_ = reply->head.keep_alive && MustHaveReadBody(asked, reply->head.status) &&
-                 !(distrust_body && HasBody(asked));
+  const bool in_step =
+      MustHaveReadBody(asked, reply->head.status) && !(distrust_body && HasBody(asked));
+  // In HTTP/2, no body can be taken for a request.
+  keep_server_ = reply->head.keep_alive && (in_step || server.wire() != nullptr);
   if (!keep_client_) head.fields.push_back({"Connection", "close"});
   const bool chunked = head.chunked && has_body;
   replying_ = true;

@@ -18,6 +18,7 @@
 #include "base/ipc/frame.h"
 #include "base/status.h"
 #include "helpers/proxy/client_handler.h"
+#include "helpers/proxy/direct/resolver.h"
 
 namespace spawnd::proxy {
 namespace {
@@ -44,6 +45,7 @@ absl::Status Confine() {
     rules.push_back({.call = call, .conditions = std::move(conditions)});
   };
   allow("fcntl", {{1, SCMP_CMP_EQ, F_SETPIPE_SZ}});
+  allow("getsockopt", {{1, SCMP_CMP_EQ, SOL_IP}, {2, SCMP_CMP_EQ, kOriginalDestination}});
   allow("ioctl", {{1, SCMP_CMP_EQ, FIONBIO}});
   allow("mmap", {{2, SCMP_CMP_MASKED_EQ, PROT_EXEC, 0}});
   // MSG_FASTOPEN would connect a socket.
@@ -68,19 +70,30 @@ class Proxy {
   Proxy(const Executor& executor, size_t room)
       : executor_(executor),
         room_(room),
-        services_(executor, std::bind_front(&Proxy::Follow, this)) {}
+        services_(executor, std::bind_front(&Proxy::Follow, this)) {
+    services_.adopt = std::bind_front(&Proxy::Adopt, this);
+  }
 
   // Returns when the sandbox has ended.
   Task<> Serve() {
     while (true) {
       BrokerLink::Accepted accepted = co_await broker_.Accept();
       if (accepted.sockets.empty()) break;
+      if (accepted.resolver) {
+        Start(executor_, resolver_.Serve(std::move(accepted.sockets[0])),
+              [this](const std::exception_ptr& error) {
+                // The next proxy will answer.
+                if (!broker_.ended()) std::rethrow_exception(error);
+              });
+        continue;
+      }
       try {
         Admit(std::move(accepted.sockets), std::move(accepted.permits));
       } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
         // Only that connection is lost.
       }
     }
+    resolver_.Stop();
     for (ProxyConnection& connection : connections_) connection.SandboxEnded();
     for (ProxyConnection& connection : turned_away_) connection.SandboxEnded();
     services_.traffic.Hurry();
@@ -124,6 +137,9 @@ class Proxy {
     // each packet. Any user may choose reno.
     constexpr absl::string_view kUnpaced = "reno";
     setsockopt(sockets[0].get(), IPPROTO_TCP, TCP_CONGESTION, kUnpaced.data(), kUnpaced.size());
+    std::optional<Endpoint> dialled;
+    if (!relay) dialled = RedirectedFrom(sockets[0].get(), broker_.settings());
+    if (full && dialled) return;
     std::list<ProxyConnection> fresh;
     ProxyConnection& connection = fresh.emplace_back(executor_);
     connection.inside.Open(std::move(sockets[0]));
@@ -139,8 +155,20 @@ class Proxy {
     Start(executor_,
           relay  ? Relay(connection)
           : full ? TurnAway(connection)
-                 : ServeClient(connection, services_),
+                 : ServeClient(connection, services_, std::move(dialled)),
           [&list, entry = list.begin()](const std::exception_ptr&) { list.erase(entry); });
+  }
+
+  bool Adopt(const std::function<Task<>(ProxyConnection&)>& serve) {
+    if (connections_.size() >= room_) return false;
+    std::list<ProxyConnection> fresh;
+    Task<> task = serve(fresh.emplace_back(executor_));
+    connections_.splice(connections_.begin(), fresh);
+    Start(executor_, std::move(task),
+          [this, entry = connections_.begin()](const std::exception_ptr&) {
+            connections_.erase(entry);
+          });
+    return true;
   }
 
   Task<> Relay(ProxyConnection& connection) {
@@ -161,6 +189,7 @@ class Proxy {
   const size_t room_;
   Services services_;
   BrokerLink& broker_ = services_.broker;
+  Resolver resolver_{broker_};
   std::list<ProxyConnection> connections_;
   std::list<ProxyConnection> turned_away_;
 };

@@ -1,34 +1,34 @@
 #include "helpers/proxy/permits.h"
 
-#include <arpa/inet.h>
-
 #include "absl/algorithm/container.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "base/net/hosts.h"
 
 namespace spawnd::proxy {
 namespace {
 
 bool Names(const Settings::Rule& rule, const std::string& host) {
-  if (!rule.wildcard()) return host == rule.host();
-  in_addr address;
-  return !absl::StrContains(host, ':') && inet_pton(AF_INET, host.c_str(), &address) != 1 &&
-         host.ends_with("." + rule.host());
+  return EntryNames(rule.host(), rule.wildcard(), rule.has_prefix_bits() ? rule.prefix_bits() : -1,
+                    host);
 }
 
 bool IsLocalPort(const Settings& settings, const Endpoint& endpoint) {
-  const std::string& host = endpoint.host;
-  return (host == "localhost" || host == "127.0.0.1" || host == "::1") &&
-         absl::c_linear_search(settings.local_ports(), endpoint.port);
+  return IsLocalhost(endpoint.host) && absl::c_linear_search(settings.local_ports(), endpoint.port);
 }
 
-bool Opens(const Settings& settings, const Endpoint& endpoint) {
+bool IsDenied(const Settings& settings, const Endpoint& endpoint) {
+  return absl::c_any_of(settings.denied(), [&endpoint](const Settings::Rule& rule) {
+    const bool loopback =
+        rule.host() == "localhost" && !rule.wildcard() && IsLocalhost(endpoint.host);
+    return (rule.host().empty() || loopback || Names(rule, endpoint.host)) &&
+           (rule.port() == 0 || rule.port() == endpoint.port);
+  });
+}
+
+bool Routes(const Settings::Rule& rule, const Endpoint& endpoint) {
   const int port = endpoint.port;
-  return IsLocalPort(settings, endpoint) ||
-         absl::c_any_of(settings.routes(), [&](const Settings::Rule& rule) {
-           return Names(rule, endpoint.host) &&
-                  (rule.port() == 0 ? port == 80 || port == 443 : port == rule.port());
-         });
+  return Names(rule, endpoint.host) &&
+         (rule.port() == 0 ? port == 80 || port == 443 : port == rule.port());
 }
 
 bool Relays(const Settings& settings, const ToProxy::Relay& relay) {
@@ -39,6 +39,30 @@ bool Relays(const Settings& settings, const ToProxy::Relay& relay) {
 }
 
 }  // namespace
+
+bool Opens(const Settings& settings, const Endpoint& endpoint) {
+  if (IsLocalPort(settings, endpoint)) return true;
+  if (IsDenied(settings, endpoint)) return false;
+  return absl::c_any_of(settings.routes(),
+                        [&](const auto& rule) { return Routes(rule, endpoint); }) ||
+         (IsLocalhost(endpoint.host) && IsIpAddress(endpoint.host) &&
+          Opens(settings, {"localhost", endpoint.port}));
+}
+
+bool OpensAnyPort(const Settings& settings, const std::string& name) {
+  return absl::c_any_of(settings.routes(), [&](const Settings::Rule& rule) {
+    const auto open = [&](int port) { return !IsDenied(settings, {name, port}); };
+    return Names(rule, name) && (rule.port() == 0 ? open(80) || open(443) : open(rule.port()));
+  });
+}
+
+bool IsOpenByWildcard(const Settings& settings, const Endpoint& endpoint) {
+  const auto names = [&](const Settings::Rule& rule) {
+    return rule.host() == endpoint.host && !rule.wildcard();
+  };
+  return !IsIpAddress(endpoint.host) && !IsLocalhost(endpoint.host) && Opens(settings, endpoint) &&
+         absl::c_none_of(settings.routes(), names);
+}
 
 bool IsSwappedAt(const Settings::Placeholder& placeholder, const Endpoint& endpoint) {
   return absl::c_any_of(placeholder.hosts(), [&endpoint](const Settings::Rule& rule) {
@@ -64,6 +88,7 @@ Permits::Permits(const ToProxy::Dialled& dialled, int port)
   for (const std::string& address : dialled.special_addresses()) {
     endpoints.push_back({address, port});
   }
+  public_addresses.assign(dialled.public_addresses().begin(), dialled.public_addresses().end());
 }
 
 std::string Permits::WhyRevoked(const Settings& settings) const {
@@ -75,6 +100,9 @@ std::string Permits::WhyRevoked(const Settings& settings) const {
     if (!Opens(settings, endpoint)) return "it may no longer reach " + endpoint.ToString();
   }
   const Endpoint& destination = endpoints.front();
+  for (const std::string& address : public_addresses) {
+    if (IsDenied(settings, {address, destination.port})) return "it may no longer reach " + address;
+  }
   if (upstream != settings.upstream() &&
       !(upstream.empty() && IsLocalPort(settings, destination))) {
     return "network.upstream has changed";

@@ -11,6 +11,12 @@
 
 namespace spawnd::proxy {
 
+// Whether the broker would dial it.
+bool Opens(const Settings& settings, const Endpoint& endpoint);
+bool OpensAnyPort(const Settings& settings, const std::string& name);
+// And the policy does not spell its name out.
+bool IsOpenByWildcard(const Settings& settings, const Endpoint& endpoint);
+
 // `endpoint` is as the broker judged it.
 bool IsSwappedAt(const Settings::Placeholder& placeholder, const Endpoint& endpoint);
 
@@ -30,6 +36,7 @@ struct Permits {
 
   // Its destination first, then other names and addresses that had to be allowed.
   std::vector<Endpoint> endpoints;
+  std::vector<std::string> public_addresses;  // These had only not to be denied.
   std::string upstream;
   std::set<std::string> secrets;  // Those that it has carried.
   std::optional<ToProxy::Relay> relay;

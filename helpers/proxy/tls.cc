@@ -7,6 +7,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include "base/files.h"
 #include "helpers/proxy/proxy.pb.h"
 #include "helpers/proxy/text/message.h"
 
@@ -14,7 +15,12 @@ namespace spawnd::proxy {
 namespace {
 
 constexpr size_t kMaxLeaves = 256;
-constexpr uint8_t kProtocols[] = {8, 'h', 't', 't', 'p', '/', '1', '.', '1'};
+constexpr uint8_t kProtocols[] = {2, 'h', '2', 8, 'h', 't', 't', 'p', '/', '1', '.', '1'};
+constexpr size_t kHttp2Bytes = 3;  // Of those.
+constexpr size_t kMaxBundleBytes = 16 << 20;
+
+// For a profile that names no authorities, and has no placeholders.
+std::string system_bundle;
 
 void Require(bool done) {
   if (!done) throw Refusal(502, "OpenSSL failed in the sandbox's proxy. Try again.");
@@ -70,6 +76,9 @@ void TlsFree::operator()(SSL_CTX* context) const { SSL_CTX_free(context); }
 void TlsFree::operator()(X509* certificate) const { X509_free(certificate); }
 
 absl::Status StartTls() {
+  for (const char* path : {"/etc/ssl/certs/ca-certificates.crt", X509_get_default_cert_file()}) {
+    if (system_bundle.empty()) system_bundle = ReadFile(path, kMaxBundleBytes).value_or("");
+  }
   const bool started =
       OPENSSL_init_ssl(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr) == 1 &&
       OSSL_PROVIDER_available(nullptr, "default") == 1;
@@ -133,11 +142,19 @@ Owned<SSL> Tls::AsServer(const std::string& host) {
   return session;
 }
 
-Owned<SSL> Tls::AsClient(const std::string& host) {
+void Tls::KeepToHttp1(const std::string& host) {
+  if (http1_hosts_.size() >= kMaxLeaves) http1_hosts_.clear();
+  http1_hosts_.insert(host);
+}
+
+Owned<SSL> Tls::AsClient(const std::string& host, bool offer_http2) {
   if (!client_) {
     Owned<SSL_CTX> context = NewContext(TLS_client_method());
     SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER, nullptr);
-    const Owned<BIO> reader = Reader(settings_.trusted());
+    // An intermediate certificate that is listed is trusted, as it is by curl.
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context.get()), X509_V_FLAG_PARTIAL_CHAIN);
+    const Owned<BIO> reader =
+        Reader(settings_.trusted().empty() ? system_bundle : settings_.trusted());
     // One that cannot be read is left out.
     while (BIO_eof(reader.get()) == 0) {
       const Owned<X509> one(PEM_read_bio_X509_AUX(reader.get(), nullptr, nullptr, nullptr));
@@ -146,8 +163,10 @@ Owned<SSL> Tls::AsClient(const std::string& host) {
     client_ = std::move(context);
   }
   Owned<SSL> session(SSL_new(client_.get()));
+  const size_t skipped = offer_http2 && !http1_hosts_.contains(host) ? 0 : kHttp2Bytes;
   Require(session && !host.empty() &&
-          SSL_set_alpn_protos(session.get(), kProtocols, sizeof(kProtocols)) == 0);
+          SSL_set_alpn_protos(session.get(), kProtocols + skipped, sizeof(kProtocols) - skipped) ==
+              0);
   X509_VERIFY_PARAM* wanted = SSL_get0_param(session.get());
   X509_VERIFY_PARAM_set_hostflags(
       wanted, X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
@@ -156,6 +175,13 @@ Owned<SSL> Tls::AsClient(const std::string& host) {
                                 SSL_set_tlsext_host_name(session.get(), host.c_str()) == 1);
   SSL_set_connect_state(session.get());
   return session;
+}
+
+bool ChoseHttp2(const SSL* session) {
+  const uint8_t* name = nullptr;
+  unsigned size = 0;
+  SSL_get0_alpn_selected(session, &name, &size);
+  return absl::string_view(reinterpret_cast<const char*>(name), size) == "h2";
 }
 
 const char* WhyNotTrusted(const SSL* session) {

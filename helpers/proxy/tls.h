@@ -4,6 +4,7 @@
 
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "absl/status/status.h"
@@ -37,7 +38,9 @@ class Tls {
   // Answers a worker as `host`.
   Owned<SSL> AsServer(const std::string& host);
   // Its handshake fails unless the server proves to be `host`.
-  Owned<SSL> AsClient(const std::string& host);
+  Owned<SSL> AsClient(const std::string& host, bool offer_http2);
+  // That host has asked not to be offered HTTP/2.
+  void KeepToHttp1(const std::string& host);
 
  private:
   void LoadAuthority();
@@ -50,7 +53,10 @@ class Tls {
   Owned<EVP_PKEY> authority_key_;
   Owned<EVP_PKEY> leaf_key_;
   std::map<std::string, Owned<X509>> leaves_;
+  std::set<std::string> http1_hosts_;
 };
+
+bool ChoseHttp2(const SSL* session);
 
 // Why the server's certificate was refused, or null if it was not.
 const char* WhyNotTrusted(const SSL* session);

@@ -34,17 +34,23 @@ struct Env {
   bool operator==(const Env&) const = default;
 };
 
-// One entry of network.allow, or of a secret's hosts.
+// One entry of network.allow, deny or quiet, or of a secret's hosts. "*" is a wildcard with no
+// host.
 struct HostRule {
   std::string host;       // As CanonicalHost() gives it, and without "*.".
   bool wildcard = false;  // Any name below `host`, at any depth, but not `host`.
   int port = 0;           // 0: 80 and 443; for a secret, whichever network.allow opens.
+  int prefix_bits = -1;   // If not -1, `host` is the first address of a range.
   bool operator==(const HostRule&) const = default;
 
   // As the policy would write it.
   std::string ToString() const {
     const bool bracket = host.find(':') != std::string::npos;
-    return (wildcard ? "*." : "") + (bracket ? "[" + host + "]" : host) +
+    return (!wildcard      ? ""
+            : host.empty() ? "*"
+                           : "*.") +
+           (bracket ? "[" + host + "]" : host) +
+           (prefix_bits < 0 ? "" : "/" + std::to_string(prefix_bits)) +
            (port == 0 ? "" : ":" + std::to_string(port));
   }
 };
@@ -142,6 +148,9 @@ struct Workspace {
 
 struct Git {
   bool guard = true;
+  std::string settings = "user";  // Or "none".
+  std::string name;               // Empty: the user's.
+  std::string email;
   bool operator==(const Git&) const = default;
 };
 
@@ -149,6 +158,7 @@ struct Grant {
   std::string from;  // A host path.
   // Normalized. Empty: the same path. Relative: below the worker's home. Else absolute.
   std::string to;
+  bool optional = false;  // It is skipped if `from` is absent.
   bool operator==(const Grant&) const = default;
 };
 
@@ -188,6 +198,8 @@ struct Network {
   std::string publish_to = "caller";  // Or "all".
   // The rest count only in kProxy.
   std::vector<HostRule> allow;
+  std::vector<HostRule> deny;
+  std::vector<HostRule> quiet;
   std::optional<UpstreamProxy> upstream;
   Strings ca_files;  // Host paths.
   bool operator==(const Network&) const = default;

@@ -64,10 +64,7 @@ std::optional<std::string> CanonicalHost(absl::string_view text) {
   return number ? std::nullopt : std::optional(name);
 }
 
-bool IsAddress(const std::string& host) {
-  in_addr address;
-  return absl::StrContains(host, ':') || inet_pton(AF_INET, host.c_str(), &address) == 1;
-}
+bool IsAddress(const std::string& host) { return IsIpAddress(host); }
 
 bool IsPublicAddress(const std::string& address) {
   uint8_t bytes[sizeof(in6_addr)];
@@ -83,8 +80,17 @@ bool IsPublicAddress(const std::string& address) {
 }
 
 bool NamesHost(const HostRule& rule, const std::string& host) {
-  if (!rule.wildcard) return host == rule.host;
-  return !IsAddress(host) && host.ends_with("." + rule.host);
+  return EntryNames(rule.host, rule.wildcard, rule.prefix_bits, host);
+}
+
+bool IsAnyName(const HostRule& rule) { return rule.wildcard && rule.host.empty(); }
+
+bool IsListed(const std::vector<HostRule>& list, const std::string& host, int port) {
+  return absl::c_any_of(list, [&](const HostRule& rule) {
+    const bool loopback = rule.host == "localhost" && !rule.wildcard && IsLocalhost(host);
+    return (IsAnyName(rule) || loopback || NamesHost(rule, host)) &&
+           (rule.port == 0 || rule.port == port);
+  });
 }
 
 std::span<const Login> AgentLogins(const Profile& profile) {
@@ -96,15 +102,19 @@ std::span<const Login> AgentLogins(const Profile& profile) {
 const char* KeyThatOpens(const Profile& profile, const std::string& host, int port) {
   const Network& network = profile.network;
   if (network.mode != Network::Mode::kProxy) return nullptr;
-  for (const HostRule& rule : network.allow) {
-    if (NamesHost(rule, host) && OpensPort(rule, port)) return "network.allow";
+  if (!IsListed(network.deny, host, port)) {
+    for (const HostRule& rule : network.allow) {
+      // The kernel takes these for the loopback, which `deny` may have by its own address.
+      if (rule.prefix_bits >= 0 && (host == "0.0.0.0" || host == "::")) continue;
+      if (NamesHost(rule, host) && OpensPort(rule, port)) return "network.allow";
+    }
+    for (const Login& login : AgentLogins(profile)) {
+      if (login.port == port && CanonicalHost(login.host) == host) return "ssh_agent.hosts";
+    }
+    if (IsLocalhost(host) && IsAddress(host)) return KeyThatOpens(profile, "localhost", port);
   }
-  for (const Login& login : AgentLogins(profile)) {
-    if (login.port == port && CanonicalHost(login.host) == host) return "ssh_agent.hosts";
-  }
-  const bool loopback = host == "localhost" || host == "127.0.0.1" || host == "::1";
-  return loopback && absl::c_linear_search(network.local_ports, port) ? "network.local_ports"
-                                                                      : nullptr;
+  const bool local = IsLocalhost(host) && absl::c_linear_search(network.local_ports, port);
+  return local ? "network.local_ports" : nullptr;
 }
 
 bool HasPlaceholders(const Profile& profile) {
@@ -144,8 +154,10 @@ bool HasAuthorities(const Profile& profile) {
 }
 
 bool NamesHosts(const HostRule& wide, const HostRule& narrow) {
+  if (narrow.prefix_bits >= 0 && (wide.prefix_bits < 0 || wide.prefix_bits > narrow.prefix_bits))
+    return false;
   if (!narrow.wildcard) return NamesHost(wide, narrow.host);
-  return wide.wildcard && (wide.host == narrow.host || NamesHost(wide, narrow.host));
+  return wide.wildcard && (wide.host == narrow.host || NamesHost(wide, "*." + narrow.host));
 }
 
 bool Opens(const std::vector<HostRule>& allow, const HostRule& rule) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/strings/string_view.h"
+#include "base/net/hosts.h"
 #include "policy/model/policy.h"
 
 // Where a profile's proxy may go. A host is a name or an address, as CanonicalHost() gives it.
@@ -27,8 +28,14 @@ bool IsPublicAddress(const std::string& address);
 // Whether `rule` covers `host`, whatever the port.
 bool NamesHost(const HostRule& rule, const std::string& host);
 
+// Whether it is "*".
+bool IsAnyName(const HostRule& rule);
+
+// For network.deny and quiet, in which "*" is every host, and no port is every port.
+bool IsListed(const std::vector<HostRule>& list, const std::string& host, int port);
+
 // The key that lets the proxy go there, or null: network.allow, ssh_agent.hosts or
-// network.local_ports.
+// network.local_ports. What opens "localhost" opens its two addresses.
 const char* KeyThatOpens(const Profile& profile, const std::string& host, int port);
 
 bool HasPlaceholders(const Profile& profile);

@@ -1,2 +1,3 @@
 # A request in, a SpawnPlan out.
-spawnd_library(plan FOLDERS backends guard paths sensitive state USES spawnd_digest spawnd_policy)
+spawnd_library(plan FOLDERS backends clients guard paths sensitive shell state
+               USES spawnd_digest spawnd_policy)

@@ -63,6 +63,13 @@ struct Publication {
   bool operator==(const Publication&) const = default;
 };
 
+// A directory beside the workspace.
+struct AddedDirectory {
+  std::string path;
+  bool read_only = false;
+  bool operator==(const AddedDirectory&) const = default;
+};
+
 struct Request {
   std::string profile;
   Strings argv;
@@ -78,6 +85,7 @@ struct Request {
   std::string sandbox;  // The name of a named sandbox, or "".
   bool extra_fds = false;
   std::vector<Publication> publish;
+  std::vector<AddedDirectory> add_dirs;
   bool operator==(const Request&) const = default;
 };
 

@@ -7,25 +7,19 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/model/backends.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/routes.h"
+#include "policy/plan/clients/ssh_aliases.h"
 
 namespace spawnd::policy {
 namespace {
 
 constexpr size_t kMaxPublications = 64;
-
-constexpr const char* kSystemBundles[] = {
-    "/etc/ssl/certs/ca-certificates.crt",                 // Debian, Arch, Alpine
-    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora
-    "/etc/pki/tls/certs/ca-bundle.crt",
-    "/etc/ssl/ca-bundle.pem",  // SUSE
-    "/etc/ssl/cert.pem",
-};
 
 // The certificates in a PEM file, without whatever else it holds, such as a private key.
 std::string Certificates(absl::string_view text) {
@@ -55,9 +49,10 @@ absl::StatusOr<std::string> SystemCertificates(const PathChecker& checker) {
 }
 
 std::string NoProxy(const Network& network) {
-  Strings hosts = {"localhost", "127.0.0.1", "::1"};
+  // A server that listens on every address prints the fourth as its own.
+  Strings hosts = {"localhost", "127.0.0.1", "::1", "0.0.0.0"};
   for (const HostRule& rule : network.allow) {
-    if (!rule.wildcard) std::erase(hosts, rule.host);
+    if (!rule.wildcard && rule.prefix_bits < 0) std::erase(hosts, rule.host);
   }
   return absl::StrJoin(hosts, ",");
 }
@@ -106,7 +101,10 @@ absl::Status CheckPublications(const Access& access, const std::vector<Publicati
 
 std::map<std::string, std::string> NetworkVariables(const Profile& profile) {
   if (profile.network.mode != Network::Mode::kProxy) return {};
-  std::map<std::string, std::string> variables = {{"NODE_USE_ENV_PROXY", "1"}};
+  std::map<std::string, std::string> variables;
+  // Node 22 warns of it, so it is only for containers whose connections may not be redirected.
+  if (BackendOf(profile).has_image && Basename(profile.backend.engine) != "podman")
+    variables["NODE_USE_ENV_PROXY"] = "1";
   const auto in_both_cases = [&variables](const char* name, const std::string& value) {
     variables[name] = variables[absl::AsciiStrToLower(name)] = value;
   };
@@ -139,10 +137,17 @@ absl::StatusOr<Mount> AuthoritiesFile(const Profile& profile, const PathChecker&
   return FileMount(kAuthorities, std::move(all));
 }
 
-std::string SshProxyConfig(const Profile& profile) {
+Mount AuthoritiesAt(std::string target, std::string content) {
+  Mount copy = FileMount(std::move(target), std::move(content));
+  copy.source = kAuthorities;
+  return copy;
+}
+
+std::string SshProxyConfig(const Access& access, const Host& host) {
+  const Profile& profile = access.profile;
   std::set<std::string> opened;  // Of the host's loopback.
-  const auto note = [&opened](const std::string& host) {
-    if (host == "localhost" || host == "::1" || host.starts_with("127.")) opened.insert(host);
+  const auto note = [&opened](const std::string& name) {
+    if (IsLocalhost(name) || name.starts_with("127.")) opened.insert(name);
   };
   for (const HostRule& rule : profile.network.allow) {
     if (!rule.wildcard) note(rule.host);
@@ -153,6 +158,7 @@ std::string SshProxyConfig(const Profile& profile) {
     return absl::StrCat("Match host ", hosts, "\n  ProxyCommand ", kConnectProgram, " '%h' %p\n");
   };
   return absl::StrCat("# From spawnd: the only way out of this sandbox is its proxy.\n",
+                      SshAliases(access, host),
                       opened.empty() ? "" : through_proxy(absl::StrJoin(opened, ",")),
                       through_proxy("*,!localhost,!127.*,!::1"), "Match all\n");
 }

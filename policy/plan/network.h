@@ -12,7 +12,16 @@
 // What a sandbox is given so that ordinary programs find its proxy and trust its authorities.
 namespace spawnd::policy {
 
+inline constexpr char kResolverConfig[] = "nameserver 127.0.0.1\nsearch .\n";
 inline constexpr char kConnectProgram[] = "/run/spawnd/bin/spawnd-connect";
+
+inline constexpr const char* kSystemBundles[] = {
+    "/etc/ssl/certs/ca-certificates.crt",                 // Debian, Arch, Alpine
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem",  // Fedora
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",  // SUSE
+    "/etc/ssl/cert.pem",
+};
 
 absl::Status CheckPublications(const Access& access, const std::vector<Publication>& wanted);
 
@@ -22,7 +31,11 @@ std::map<std::string, std::string> NetworkVariables(const Profile& profile);
 // The file at kAuthorities, for a profile that HasAuthorities().
 absl::StatusOr<Mount> AuthoritiesFile(const Profile& profile, const PathChecker& checker);
 
+// The same certificates where programs look by themselves: in PEM, or in Java's format if the
+// file's name is "cacerts".
+Mount AuthoritiesAt(std::string target, std::string content);
+
 // The start of the system's ssh configuration, in proxy mode.
-std::string SshProxyConfig(const Profile& profile);
+std::string SshProxyConfig(const Access& access, const Host& host);
 
 }  // namespace spawnd::policy

@@ -27,6 +27,7 @@ constexpr size_t kMaxLabelKeyBytes = 128;
 constexpr size_t kMaxLabelValueBytes = 1024;
 constexpr size_t kMaxTermBytes = 64;
 constexpr int kMaxDepth = 8;
+constexpr size_t kMaxAddedDirectories = 16;
 
 bool HasNul(const std::string& text) { return text.find('\0') != std::string::npos; }
 
@@ -60,10 +61,16 @@ absl::Status CheckLabels(const std::map<std::string, std::string>& labels) {
 absl::Status CheckRequest(const Request& request) {
   RETURN_IF_ERROR(CheckArguments(request.argv));
   RETURN_IF_ERROR(CheckLabels(request.labels));
-  for (const std::string* path :
-       {&request.cwd, &request.workspace, &request.caller_cwd, &request.agent_socket}) {
-    if (!path->empty() && (!path->starts_with('/') || HasNul(*path) || path->size() >= PATH_MAX)) {
-      return Refuse(reason::kInvalidRequest, Quoted(*path),
+  if (request.add_dirs.size() > kMaxAddedDirectories) {
+    return Refuse(reason::kLimitExceeded, "a request adds at most ", kMaxAddedDirectories,
+                  " directories. Add one that holds several of them.");
+  }
+  Strings paths = {request.cwd, request.workspace, request.caller_cwd, request.agent_socket};
+  std::erase(paths, "");
+  for (const AddedDirectory& added : request.add_dirs) paths.push_back(added.path);
+  for (const std::string& path : paths) {
+    if (!path.starts_with('/') || HasNul(path) || path.size() >= PATH_MAX) {
+      return Refuse(reason::kInvalidRequest, Quoted(path),
                     " is not a usable path. Give an absolute one, under ", PATH_MAX, " bytes.");
     }
   }
@@ -165,8 +172,8 @@ absl::Status PlanLocal(const Request& request, const BrokerConfig& broker,
   ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, checker));
   ASSIGN_OR_RETURN(plan.mounts,
                    PlanLayout(plan.access, plan.workspace, plan.agent,
-                              SystemFiles(plan.access, broker, checker.host()), broker, checker));
-  plan.cwd = plan.workspace.trees.empty() ? plan.access.home : plan.workspace.cwd;
+                              SystemFiles(plan.access, broker, checker), broker, checker));
+  plan.cwd = plan.workspace.cwd.empty() ? plan.access.home : plan.workspace.cwd;
   plan.forbidden_mode_bits = ForbiddenModeBits(plan.access);
   return absl::OkStatus();
 }

@@ -43,7 +43,7 @@ void HoldMounts(const SpawnPlan& plan, Profile& held) {
       continue;
     // Each tree of the workspace has one mount, which the roots account for.
     const bool tree = IsWorkspace(mount, plan) && mount.source == mount.target &&
-                      mount.writable == plan.workspace.writable;
+                      mount.writable == plan.workspace.IsWritable(mount.source);
     if (tree && trees.insert(mount.source).second) continue;
     Filesystem& files = held.filesystem;
     (mount.writable ? files.write : files.read).push_back({mount.source, mount.target});
@@ -147,8 +147,7 @@ absl::Status CheckStillGranted(const SpawnPlan& plan, const Strings& held, const
     unless(CheckOffered(now.profile, name).ok(), Loses::kVariables);
   }
   const Profile& old = plan.access.profile;
-  Strings trees;
-  trees.reserve(plan.workspace.trees.size());
+  Strings trees = plan.workspace.Tops();
   for (const Resolved& tree : plan.workspace.trees) trees.push_back(tree.path);
   Strings roots = now.profile.workspace.roots;
   for (std::string& root : roots) root = checker.views().caller.Resolve(root).path;

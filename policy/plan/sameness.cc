@@ -18,7 +18,7 @@ std::string Where(const Access& access) {
 }
 
 std::string WorkspaceOf(const SpawnPlan& plan) {
-  return plan.workspace.trees.empty() ? "none" : Printable(plan.workspace.path());
+  return plan.workspace.path().empty() ? "none" : Printable(plan.workspace.path());
 }
 
 // Copies of the system's files and of known_hosts may age: they change often, and grant nothing.
@@ -93,6 +93,8 @@ std::string WhyNotReusable(const SpawnPlan& old, const SpawnPlan& now) {
   if (old.workspace.path() != now.workspace.path()) {
     return absl::StrCat("the workspace changed from ", WorkspaceOf(old), " to ", WorkspaceOf(now));
   }
+  if (old.workspace.added != now.workspace.added)
+    return "its added directories (--add-dir) changed";
   if (old.target != now.target) return "the backend's program, key or known hosts changed";
   if (const Mount* mount = FirstDifference(old, now)) {
     return absl::StrCat(Printable(mount->target), " was created, replaced or removed");

@@ -19,6 +19,8 @@ constexpr Rule kRules[] = {
     {"unenforceable-key", Level::kError, "A backend cannot enforce a key", kAsSaid},
     {"refused-profile", Level::kError, "Every spawn of a profile would be refused", kAsSaid},
     {"invalid-accept", Level::kError, "A key of accept names no risk", kAsSaid},
+    {"writes-one-file", Level::kError, "A write grant names a file, which cannot be replaced",
+     kAsSaid},
     {"spawns-any-command", Level::kHigh,
      "A profile can run anything under one with other credentials",
      "Give the other profile `commands` that start no shell or interpreter, or take it out of "
@@ -44,6 +46,9 @@ constexpr Rule kRules[] = {
      R"(Use ssh_agent.mode = "filter", with `keys` and `hosts`.)"},
     {"secret-with-host-network", Level::kMedium, "A worker can send a credential anywhere",
      R"(Use network.mode = "proxy", and list the hosts in network.allow.)"},
+    {"any-host", Level::kMedium, "The proxy reaches any host",
+     "List the hosts that it needs in network.allow. `spawnctl audit query --event connect` shows "
+     "those that it has used."},
     {"credential-variable", Level::kMedium, "A credential comes from the broker or the caller",
      "Give it in `secrets` or an env file, or list narrower names."},
     {"loader-variable", Level::kMedium, "The broker or the caller decides what code is loaded",

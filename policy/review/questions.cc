@@ -144,6 +144,9 @@ Answer RouteAnswer(const Profile& profile, const std::string& host, int port) {
   }
   if (network.mode == Network::Mode::kNone) return {false, "it has no network", "network.mode"};
   const char* key = KeyThatOpens(profile, host, port);
+  if (key == nullptr && IsListed(network.deny, host, port)) {
+    return {false, absl::StrCat("an entry denies port ", port), "network.deny"};
+  }
   if (key == nullptr) return {false, absl::StrCat("no entry opens port ", port), "network.allow"};
   std::string why = absl::StrCat("the proxy opens port ", port);
   if (network.upstream) {
@@ -350,6 +353,10 @@ absl::StatusOr<Answer> AskHost(const Profile& profile, const std::string& text) 
     }
   }
   if (!others.empty()) absl::StrAppend(&answer.why, "; also port ", absl::StrJoin(others, ", "));
+  if (!answer.allowed && profile.network.mode == Network::Mode::kProxy &&
+      IsListed(profile.network.quiet, *host, port == 0 ? 443 : port)) {
+    answer.why += ", and network.quiet keeps the refusal from being printed";
+  }
   answer.why += Signed(profile, *host, port);
   return answer;
 }

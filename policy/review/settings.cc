@@ -35,11 +35,13 @@ Text Of(const PortRange& range) {
 }
 
 Text Of(const Grant& grant) {
-  if (grant.from == grant.to) return Of(grant.from);
+  if (grant.from == grant.to && !grant.optional) return Of(grant.from);
   const std::string from = QuotedValue(grant.from);
   const std::string to = QuotedValue(grant.to);
-  return {absl::StrCat("{ from = ", from, ", to = ", to, " }"),
-          absl::StrCat(R"({"from":)", from, R"(,"to":)", to, "}")};
+  return {absl::StrCat("{ from = ", from, grant.from == grant.to ? "" : ", to = " + to,
+                       grant.optional ? ", optional = true }" : " }"),
+          absl::StrCat(R"({"from":)", from, R"(,"to":)", to,
+                       grant.optional ? R"(,"optional":true})" : "}")};
 }
 
 template <typename T>

@@ -60,8 +60,14 @@ absl::Status Apply(const std::string& path, const ResourceLimits& limits) {
     return WriteExisting(JoinPath(path, file), absl::StrCat(value...));
   };
   RETURN_IF_ERROR(set("cgroup.max.descendants", 1));
+  RETURN_IF_ERROR(MakeDirectories(JoinPath(path, "inside"), 0755));
+  if (limits.memory_bytes || limits.cpus) {
+    // Java looks for both. If one that is needed fails, so does its limit below.
+    for (const char* name : {"+memory", "+cpu"}) set("cgroup.subtree_control", name).IgnoreError();
+  }
   if (limits.memory_bytes) {
-    RETURN_IF_ERROR(set("memory.max", *limits.memory_bytes));
+    for (const char* file : {"memory.max", "inside/memory.max"})
+      RETURN_IF_ERROR(set(file, *limits.memory_bytes));
     const absl::Status no_swap = set("memory.swap.max", 0);
     if (!absl::IsNotFound(no_swap)) {
       RETURN_IF_ERROR(no_swap);
@@ -71,12 +77,13 @@ absl::Status Apply(const std::string& path, const ResourceLimits& limits) {
     }
   }
   if (limits.cpus) {
-    RETURN_IF_ERROR(set("cpu.max", std::llround(*limits.cpus * kCpuPeriodMicroseconds), " ",
-                        kCpuPeriodMicroseconds));
+    const int64_t quota = std::llround(*limits.cpus * kCpuPeriodMicroseconds);
+    for (const char* file : {"cpu.max", "inside/cpu.max"})
+      RETURN_IF_ERROR(set(file, quota, " ", kCpuPeriodMicroseconds));
   }
   // One more, for init.
   if (limits.processes) RETURN_IF_ERROR(set("pids.max", *limits.processes + 1));
-  return MakeDirectories(JoinPath(path, "inside"), 0700);
+  return absl::OkStatus();
 }
 
 }  // namespace

@@ -14,8 +14,8 @@
 //
 //   OWN/broker                the broker, and sandboxes that need no cgroup of their own
 //   OWN/sandboxes/ID          one sandbox's limits
-//   OWN/sandboxes/ID/inside   its processes. A worker that mounts its cgroup namespace gets this
-//                             far up and no further, so it cannot reach the limits.
+//   OWN/sandboxes/ID/inside   its processes, and a copy of the limits for them to read. A worker
+//                             gets this far up and no further, so it cannot reach the others.
 namespace spawnd::sandbox {
 
 struct ResourceLimits {

@@ -149,6 +149,7 @@ absl::Status RunInit(int control, std::vector<UniqueFd> public_views, const std:
   RETURN_IF_ERROR(Check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "cannot make init non-dumpable"));
   RETURN_IF_ERROR(Check(chdir("/"), "cannot enter /"));
   RETURN_IF_ERROR(UnshareNamespaces());
+  RETURN_IF_ERROR(SpreadPids());
   RETURN_IF_ERROR(EmptyBoundingSet());
   if (!spec.persistent_filter().empty())
     return RunPersistent(control, spec, std::move(public_views));

@@ -1,5 +1,6 @@
 #include "sandbox/init/namespaces.h"
 
+#include <fcntl.h>
 #include <grp.h>
 #include <linux/sched.h>
 #include <linux/sockios.h>
@@ -12,6 +13,7 @@
 
 #include <csignal>
 
+#include "absl/strings/numbers.h"
 #include "base/files.h"
 #include "base/status.h"
 
@@ -97,6 +99,19 @@ absl::Status ChangeUser(const Identity& identity) {
                         "cannot take uid ", identity.uid()));
   // The change made it as dumpable as fs.suid_dumpable says.
   return Check(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "cannot turn core dumps off");
+}
+
+absl::Status SpreadPids() {
+  uint64_t outside = 0;
+  ASSIGN_OR_RETURN(const std::string self, ReadLink(AT_FDCWD, "/proc/self"));
+  if (!absl::SimpleAtoi(self, &outside)) return absl::InternalError("/proc/self is no process");
+  // Two primes, so that neighbours land far apart, below the usual pid_max of 32,768.
+  const absl::Status set =
+      WriteExisting("/proc/sys/kernel/ns_last_pid", absl::StrCat(300 + (outside * 7919 % 32003)));
+  // No confinement depends on it, and a kernel or a container may lack the setting.
+  const bool lacking =
+      absl::IsNotFound(set) || absl::IsPermissionDenied(set) || absl::IsInvalidArgument(set);
+  return lacking ? absl::OkStatus() : set;
 }
 
 absl::Status UnshareNamespaces() {

@@ -33,6 +33,10 @@ absl::Status TakeGroups(const Identity& identity);
 // is not mapped in the namespace.
 absl::Status ChangeUser(const Identity& identity);
 
+// Has this pid namespace go on from a number that depends on its init's id on the host. Programs
+// keep their pid in lock files, and would take another sandbox's for their own.
+absl::Status SpreadPids();
+
 // Moves to new mount, ipc, uts and cgroup namespaces.
 absl::Status UnshareNamespaces();
 

@@ -107,6 +107,10 @@ class RootBuilder {
         return Proc(target, step.proc());
       case Step::kDev:
         return Dev(target);
+      case Step::kCgroup: {
+        ASSIGN_OR_RETURN(const UniqueFd cgroup, NewFileSystem("cgroup2", {}, kInert | kReadOnly));
+        return Mount(cgroup.get(), target);
+      }
       case Step::kDirectory:
         return targets_.Directory(target).status();
       case Step::kSymlink:

@@ -1,4 +1,4 @@
-"""What the git guard and the wait for leftovers add to a repeated command."""
+"""What the git guard, the user's settings and the wait for leftovers add to a repeated command."""
 
 import math
 
@@ -6,7 +6,7 @@ from figures import report, report_ratio
 from harness.account import Account
 from stopwatch import PAUSE_MS, PROFILE, is_trial, measure, serve
 
-TARGET = 1.1  # Times the same with git.guard = false.
+TARGET = 1.1  # Times the same with git.guard = false, or git.settings = "none".
 LEFTOVER_TARGET = 0.03  # Times a command that waits out an idle leftover.
 FILES_IN_A_DIRECTORY = 20
 
@@ -27,7 +27,8 @@ def fill(account: Account, name: str, files: int) -> str:
 def guard_table(account: Account, rounds: int) -> None:
     files = 100 if is_trial(rounds) else 100_000
     unguarded = PROFILE.format(name="bench").replace("profiles.bench", "profiles.unguarded")
-    broker = serve(account, unguarded + "git.guard = false\n")
+    bare = unguarded.replace("profiles.unguarded", "profiles.bare")
+    broker = serve(account, f'{unguarded}git.guard = false\n{bare}git.settings = "none"\n')
     places = {"empty": str(account.project), f"{files} files": fill(account, "large", files)}
     rows = {f"{place}, {label}": [f"dir={path}", "client", profile, "/bin/true"]
             for place, path in places.items()
@@ -35,6 +36,14 @@ def guard_table(account: Account, rounds: int) -> None:
     medians = report(measure(broker, rows, rounds, PAUSE_MS), "empty, no guard")
     for place in places:
         report_ratio(medians, f"{place}, guard", TARGET, f"{place}, no guard")
+    settings = [account.write(".gitconfig", "[include]\npath = .gitconfig-work\n"),
+                account.write(".gitconfig-work", "[user]\nname = Ana\n")]
+    rows = {"no settings": ["client", "bare", "/bin/true"],
+            "user's settings": ["client", "bench", "/bin/true"]}
+    medians = report(measure(broker, rows, rounds, PAUSE_MS), "no settings")
+    report_ratio(medians, "user's settings", TARGET, "no settings")
+    for path in settings:
+        path.unlink()
     rows = {"leaves nothing": ["client", "bench", "/bin/sh", "-c", "sleep 0 & wait"],
             "leaves a process": ["client", "bench", "/bin/sh", "-c", "sleep 30 &"]}
     medians = report(measure(broker, rows, math.ceil(rounds / 10), PAUSE_MS), "leaves a process")

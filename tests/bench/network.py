@@ -11,6 +11,7 @@ from harness.waiting import PATIENCE
 THROUGHPUT_TARGET = 0.5  # Times direct.
 DELAY_TARGET_MS = 1  # More than direct. The events are 2 ms apart.
 MEMORY_TARGET_MB = 50
+NO_VARIABLES_TARGET = 1.2  # Times the cost with the proxy variables.
 CONNECTIONS = 500
 
 
@@ -48,6 +49,36 @@ def network_table(account: Account, rounds: int) -> None:
     report_target(f"the proxy delays an event by under {DELAY_TARGET_MS} ms",
                   all(after - before < DELAY_TARGET_MS for before, after in delays))
     report_memory(broker, https, min(rounds, CONNECTIONS))
+    report_no_variables(broker, rounds)
+
+
+def report_no_variables(broker: Broker, rounds: int) -> None:
+    account = broker.account
+    if not account.host.isolated:
+        print("\nComparing with no proxy variables needs a made-up name, and so root.")
+        return
+    internet = web.Internet(account.host, account.cleanup)
+    internet.https("api.test")
+    address = web.ADDRESSES["api.test"]
+    web.Http(account.cleanup, address, 8080)
+    account.write_policy(PLAIN + web.profile("named", "api.test", trust=internet.authority,
+                                             allow=["api.test:8080", f"{address}:8080"]))
+    broker.ctl("reload").ok()
+
+    def compare(row: str, *arguments: object) -> float:
+        argv = broker.account.host.subject("web_client.py", *arguments)
+        samples = [[float(broker.run("named", "env", *unset, *argv, timeout=10 * PATIENCE).ok())
+                    for unset in ([], ["-u", "https_proxy"])]
+                   for _ in range(min(5, 1 + rounds // 100))]
+        with_them, without = map(statistics.median, zip(*samples))
+        print(f"{row:24}{with_them:10.2f}{without:10.2f}{without / with_them:10.2f}")
+        return without / with_them
+
+    print(f"\n{'Proxy variables':24}{'with':>10}{'without':>10}{'x with':>10}")
+    first = compare("first byte ms, TLS", "first_byte", "https://api.test/", rounds)
+    rate = compare("MB/s", "throughput", f"http://api.test:8080/megabytes/{2 * rounds}")
+    report_target(f"without them, both are within {NO_VARIABLES_TARGET} times",
+                  max(first, 1 / rate) <= NO_VARIABLES_TARGET)
 
 
 def report_memory(broker: Broker, url: str, count: int) -> None:

@@ -70,8 +70,8 @@ def test_a_broken_env_file(broker, account, tokens, text, words):
     assert broker.environment("b")["TOKEN"] == tokens["b"]
 
 
-def test_an_env_file_that_is_a_fifo(broker, account):
-    account.sh("rm a.env; mkfifo -m 600 a.env", cwd=account.config).ok()
+def test_an_env_file_that_is_a_directory(broker, account):
+    account.sh("rm a.env; mkdir -m 700 a.env", cwd=account.config).ok()
     broker.assert_refuses("a", "SOURCE_UNAVAILABLE", "a.env")
 
 

@@ -37,7 +37,8 @@ def test_the_benchmark_prints_every_row(pytestconfig, tmp_path, flags):
     assert_has(report, (*LOCAL_ROWS, "named sandbox", "bare ssh", "ssh backend", "podman exec",
                         "named container", "podman run", "new container", "Python bwrap",
                         "spawnd.run", "tunnel MB/s", "event ms, plain", "event ms, tunnelled",
-                        "event ms, intercepted", "policy check", "policy who-can"), targets=16)
+                        "event ms, intercepted", "policy check", "policy who-can"),
+               targets=16 + (os.geteuid() == 0))
     assert re.search(r"^after one request +[1-9]\d*\.\d ", report, re.M), report
     for row in ("tunnelled", "intercepted"):
         assert re.search(rf"^3 {row} +[1-9]\d*\.\d$", report, re.M), report
@@ -60,7 +61,8 @@ def test_the_benchmark_measures_under_load(pytestconfig):
     is_root = os.geteuid() == 0
     assert_has(report, ("8 bubblewrap", "8 C++ clients", "plain pipe", "returned pipe", "0 running",
                         "10 running", "10 profiles", "100 profiles", "empty, guard",
-                        "100 files, no guard", "leaves nothing"), targets=9 + is_root)
+                        "100 files, no guard", "leaves nothing", "no settings"),
+               targets=10 + is_root)
     memory = r"^with 10 +[1-9]\d*\.\d+\neach sandbox " if is_root else r"\): needs root"
     assert re.search(memory, report, re.M), report
 

@@ -44,6 +44,16 @@ def left_in(account):
     return list(account.state.glob("containers/*"))
 
 
+def test_added_directories_and_a_login_shells_path(boxed, account):
+    tools, docs = account.mkdir("it's tools"), account.mkdir("src/docs")
+    account.write(docs / ".env", "hidden")
+    broker = boxed(profile(keys=f'env.path = ["{tools}"]'))
+    script = f"""PATH=/bin:/usr/bin; . /etc/profile.d/zz-spawnd.sh; echo "$PATH"
+        cat {docs}/.env; touch {docs}/new"""
+    result = broker.sh("box", script, flags=["--add-dir", f"{docs}:ro"]).failed(1, "Read-only")
+    assert result.out == f"{tools}:/bin:/usr/bin\n"
+
+
 def all_command_lines():
     return [command_line(pid) or [] for pid in os.listdir("/proc") if pid.isdigit()]
 
@@ -64,7 +74,7 @@ def test_a_worker_is_in_the_image_with_no_power_and_the_users_files(boxed, accou
         *["0" * 16] * 3, "1", "2", "lo", "closed"]
     assert (account.project / "made").stat().st_uid == account.user.uid
     broker.sh("box", "test -e ~/kept; ! test -e /tmp/lost").ok()
-    assert broker.environment("box").keys() == broker.environment("plain").keys()
+    assert {*broker.environment("box")} - {"GIT_CONFIG_SYSTEM"} == {*broker.environment("plain")}
     assert IMAGE_VARIABLE in engine("run", "--rm", "--network=none", IMAGE, "env").ok()
     broker.stop()
     assert engine.containers() == left_in(account) == []

@@ -148,7 +148,7 @@ def test_a_push_that_reads_as_a_probe_in_a_coding_that_git_ignores(worker, accou
     for flags in ("-H Content-Encoding:br", "-H 'Content-Encoding: br, identity'"):
         assert post(worker, account, "aA8c0000", flags).endswith(" 415")
     assert post(worker, account, gzip.compress(b"0000"), "-H Content-Encoding:gzip",
-                "-H Connection:Content-Encoding").endswith(" 400")
+                "--http1.1 -H Connection:Content-Encoding").endswith(" 400")
     assert forge.server.requests == []
 
 

@@ -278,7 +278,7 @@ def test_a_malformed_token_reply_is_withheld(broker, provider):
             (b'{"access_token": "%s"}' % (secret * 1000), 200, "KiB"), (secret, 302, "redirect")):
         provider.server.answer = lambda one: one.reply(body, status, [("Location", secret)])
         output = broker.sh("work", LOG_IN + " -i --suppress-connect-headers").ok()
-        assert output.startswith("HTTP/1.1 502") and cause in output and not canaries_in(output)
+        assert output.startswith("HTTP/2 502") and cause in output and not canaries_in(output)
     assert "must be JSON or a form" in broker.sh("work", POST + "'a=1&a=2'").ok()
     assert stored(broker) == []
 

@@ -124,7 +124,7 @@ def test_a_later_command_is_confined_as_an_unnamed_one_is(serve, account, host):
     broker = serve()
     probe = """./syscalls
         grep -E '^(Uid|Gid|Cap|NoNewPrivs|Seccomp:|SigBlk|SigIgn)' /proc/self/status
-        ls /proc/$$/fd; umask; cut -d' ' -f5,6 /proc/self/mountinfo
+        ls /proc/$$/fd; umask; cut -d' ' -f5,6 /proc/self/mountinfo | grep -v '/git-settings ro,'
         test $$ = $(cut -d' ' -f6 /proc/$$/stat) && echo leader; cat /proc/1/environ 2>&1 || :"""
     expected = broker.sh("plain", probe).ok()
     assert "unshare EPERM" in expected and "denied" in expected

@@ -55,10 +55,10 @@ def test_the_variables_name_the_proxy_in_both_cases(serve):
     env = broker.environment("work")
     for case in (str.lower, str.upper):
         assert env[case("http_proxy")] == env[case("https_proxy")] == web.PROXY
-        assert env[case("no_proxy")] == "localhost,127.0.0.1,::1"
+        assert env[case("no_proxy")] == "localhost,127.0.0.1,::1,0.0.0.0"
         assert "socks" not in env.get(case("all_proxy"), "")
-    assert env["NODE_USE_ENV_PROXY"] == "1"
-    assert broker.environment("loop")["NO_PROXY"] == "localhost,::1"
+    assert "NODE_USE_ENV_PROXY" not in env  # Node 22 warns of it.
+    assert broker.environment("loop")["NO_PROXY"] == "localhost,::1,0.0.0.0"
     assert not [name for name in broker.environment("plain") if "proxy" in name.lower()]
 
 

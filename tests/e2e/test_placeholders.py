@@ -254,6 +254,16 @@ def test_a_server_that_is_not_trusted_gets_nothing(broker, host, internet, issue
 
 
 @as_user
+def test_an_intermediate_certificate_in_ca_files_is_trusted(serve, host, internet, token):
+    middle = web.authority(host, "middle", web.authority(host, "stranger"))
+    internet.https("api.test", middle.context("api.test")).token = token
+    broker = serve(web.profile("work", "api.test", trust=middle, keys=KEY)
+                   + profile(internet, "no"))
+    assert broker.sh("work", PRIVATE).ok() == "welcome"
+    broker.sh("no", PRIVATE + " --fail").failed(22, "502")
+
+
+@as_user
 def test_the_host_of_a_request_must_be_that_of_its_tunnel(broker, api):
     broker.sh("work", PRIVATE + " --fail -H 'Host: other.test'").failed(22, "421")
     assert (api.requests, broker.denials()) == ([], ["HOST_MISMATCH"])

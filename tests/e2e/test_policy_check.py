@@ -31,6 +31,7 @@ CASES = [(id, *pair(*rest)) for id, *rest in [
     ("unenforceable-key", A + SSH.format("ci") + "workspace.roots = [%] #!", '"~/src"', ""),
     ("refused-profile", A + 'filesystem.read = ["%"] #!', "~/.config", "~/tools"),
     ("refused-profile", A + ROOTS + 'filesystem.read = ["%"] #!', "~/src/link", "~/link"),
+    ("writes-one-file", A + 'filesystem.write = ["~/tools%"] #!', "/ca.pem", ""),
     ("invalid-accept", A + 'accept.% = "why" #!', "agent-any-hots", "agent-any-host"),
     ("invalid-accept", A + 'accept.% = "why" #!', "refused-profile", "missing-source"),
     ("spawns-any-command", A + 'may_spawn = ["b"] #!\n' + B + SECRET + "%",
@@ -48,7 +49,7 @@ CASES = [(id, *pair(*rest)) for id, *rest in [
      + 'env.path = ["~/tools/bin"]', "write", "read"),
     ("shared-remote-account", A + SSH.format("ci")[:-1] + " #!\n" + B + SECRET + SSH.format("%"),
      "ci", "release"),
-    ("writes-host-code", A + 'filesystem.% = ["~/.bashrc"] #!', "write", "read"),
+    ("writes-host-code", A + 'filesystem.% = ["~/.vim"] #!', "write", "read"),
     ("writes-host-code", A + 'filesystem.write = ["~/src/project/%"] #!', ".git/hooks", ".github"),
     ("literal-credential", A + 'env.set.API_TOKEN = "%" #!', LITERAL, "none"),
     ("literal-credential", A + 'env.set.% = "' + "3f9a1c7e" * 5 + '" #!', "DEPLOY", "GIT_COMMIT"),
@@ -80,6 +81,7 @@ CASES = [(id, *pair(*rest)) for id, *rest in [
     ("shared-workspace", A + 'workspace.roots = ["~/src"] #!\n' + B + ROOTS + SECRET
      + "may_spawn = [%]", '"a"', ""),
     ("unguarded-git", A + ROOTS + "git.guard = false #!\nworkspace.writable = %", "true", "false"),
+    ("any-host", A + 'network.mode = "proxy"\nnetwork.allow = ["%"] #!', "*", "*.a.invalid"),
     ("published-to-all", A + SECRET + 'network.publish = [8000]\nnetwork.publish_to = "%" #!',
      "all", "caller"),
     ("unexpanded-tilde", A + 'env.set.RUSTUP_HOME = "%/.rustup" #!', "~", "/home/a"),
@@ -106,7 +108,7 @@ def ana(host, cleanup):
     account.write_token("twice.env", "A={}\nA=2\n")
     account.write_token("longer.env", "A={}\nA=${{A}}2\n")
     account.write(account.config / "loose", canary(), 0o644)
-    for path in ("tools/bin/tool", "tools/ca.pem", ".bashrc", "src/project/.env",
+    for path in ("tools/bin/tool", "tools/ca.pem", ".vim/rc", "src/project/.env",
                  "src/project/.git/hooks/pre-push", "src/project/.github/notes"):
         account.write(path, "")
     for path in ("link", "src/link"):
@@ -165,7 +167,7 @@ def test_every_id_has_a_case_and_a_row_in_the_manual(ana):
 def test_findings_are_ranked_and_fail_from_a_level_up(ana):
     levels = ["low", "medium", "high", "error"]
     lines = ['may_spawn = ["x*"]', 'ssh_agent.mode = "forward"',
-             'filesystem.write = ["~/.bashrc"]', 'accept.nothing = "why"']
+             'filesystem.write = ["~/.vim"]', 'accept.nothing = "why"']
     for count in range(1, 5):
         ana.write_policy(A + "\n".join(lines[:count]))
         assert [found["level"] for found in report(ana)["findings"]] == levels[:count][::-1]

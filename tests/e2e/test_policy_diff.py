@@ -48,6 +48,7 @@ ORDERED = [
      ROOTS + 'workspace.shared_with = ["review-*"]'),
     ("workspace.show", ROOTS, ROOTS + 'workspace.show = [".env"]'),
     ("git.guard", ROOTS, ROOTS + "git.guard = false"),
+    ("git.settings", 'git.settings = "none"', ""),
     ("network.publish_to", "network.publish = [8000]",
      'network.publish = [8000]\nnetwork.publish_to = "all"'),
     ("limits.tmp", 'limits.tmp = "1G"', ""),

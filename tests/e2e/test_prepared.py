@@ -37,9 +37,9 @@ may_spawn = ["p"]
 # All but what has a new number each time.
 PORTRAIT = r"""
 cut -d' ' -f4-6 /proc/self/mountinfo
-grep -E '^(Umask|[UG]id|Groups|NS|Sig[BIC]|Cap|NoNew|Seccomp)' /proc/self/status /proc/1/status
+grep -E '^(Umask|[UG]id|Groups|Sig[BIC]|Cap|NoNew|Seccomp)' /proc/self/status /proc/1/status
 cat /proc/$$/limits /proc/net/dev ~/conf/note
-ls /proc/$$/fd; echo /proc/[0-9]*; env | sort; pwd; uname -n
+ls /proc/$$/fd; set -- /proc/[0-9]*; echo $#; env | sort; pwd; uname -n
 find ~ /tmp /dev /run -printf '%p %M %U\n' | sort
 """
 

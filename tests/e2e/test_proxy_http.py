@@ -112,6 +112,10 @@ class Ends:
         context = self._internet.authority.context("api.test")
         return client, self._end(context.wrap_socket(server.socket, server_side=True))
 
+    def secure_server(self, *protocols):
+        context = self._internet.authority.context("api.test", *protocols)
+        return self._end(context.wrap_socket(self.server().socket, server_side=True))
+
     def _end(self, connection):
         return End(self._cleanup.enter_context(connection))
 
@@ -135,7 +139,7 @@ def test_a_bad_request_gets_a_4xx_and_closes_only_its_connection(ends):
     for status, request in [
             (400, "\x16\x03\x01 not HTTP\r\n\r\n"),
             (400, "GET / HTTP/1.1\r\nHost: api.test\r\n\r\n"),
-            (400, "GET https://api.test/ HTTP/1.1\r\n\r\n"),
+            (400, "GET ftp://api.test/ HTTP/1.1\r\n\r\n"),
             (400, "GET http://other.test@api.test/ HTTP/1.1\r\n\r\n"),
             (400, "GET http://api.test:65616/ HTTP/1.1\r\n\r\n"),
             (400, "CONNECT api.test HTTP/1.1\r\n\r\n"),
@@ -206,6 +210,48 @@ def test_each_framing_of_a_reply_ends_where_it_should(ends):
     client = ends.client(GET)
     ends.server().send(OK + CHUNKED + chunk("cut")).socket.shutdown(socket.SHUT_WR)
     assert client.rest() == OK + CHUNKED + chunk("cut")
+
+
+def test_a_reply_with_no_reason_or_bare_line_feeds_is_passed_on_in_clean_form(ends):
+    client = ends.client(GET * 3)
+    server = ends.server()
+    for reply, clean in [
+            ("HTTP/1.1 200\r\nContent-Length: 0\r\n\r\n", EMPTY),
+            ("HTTP/1.1 200\nContent-Length: 2\n\n\n\n", OK + "Content-Length: 2\r\n\r\n\n\n"),
+            ("HTTP/1.1 200 OK\nTransfer-Encoding: chunked\n\n2\nhi\n0\nA: b\n\n",
+             OK + CHUNKED + chunk("hi") + "0\r\nA: b\r\n\r\n")]:
+        server.head()
+        server.send(reply)
+        client.expect(clean)
+
+
+def test_an_https_url_needs_no_tunnel_and_clear_text_never_follows_it(ends):
+    fields = f"HTTP/1.1\r\nKey: {ends.placeholder}\r\n\r\n"
+    client, server = ends.client(f"GET https://API.test./a {fields}"), ends.secure_server()
+    for following in ("https://api.test./b", "http://api.test:443/c"):
+        assert f"Key: {ends.token}\r\n" in server.head()
+        server.send(f"HTTP/1.1 204 {ends.token}\r\n\r\n")
+        client.expect(f"HTTP/1.1 204 {'*' * len(ends.token)}\r\n\r\n")
+        client.send(f"GET {following} {fields}")
+    assert f"Key: {ends.placeholder}\r\n" in ends.server().head()
+    for status, line in [(405, "TRACE https://api.test/"), (403, "GET https://other.test/")]:
+        assert ends.client(f"{line} {fields}").rest().startswith(f"HTTP/1.1 {status} ")
+
+
+@pytest.mark.parametrize("trust", ["system", "ca_files", "nobody"])
+def test_an_https_url_of_a_host_with_no_secret_is_verified(serve, host, cleanup, trust):
+    internet = web.Internet(host, cleanup)
+    server = internet.https("api.test")
+    if trust == "system":
+        internet._replace("/etc/ssl/certs/ca-certificates.crt",
+                          internet.authority.certificate.read_text())
+    listed = internet.authority if trust == "ca_files" else None
+    broker = serve(web.profile("work", "api.test", trust=listed))
+    reply = broker.sh("work", "curl -sS --request-target https://api.test/ http://api.test/").ok()
+    if trust == "nobody":
+        assert (server.requests, broker.denials()) == ([], ["SERVER_NOT_TRUSTED"])
+    else:
+        assert reply == "hello"
 
 
 def test_a_server_may_close_between_requests_or_refuse_an_upload(ends):

@@ -8,6 +8,8 @@
 #include "base/text.h"
 #include "helpers/git/config/rules.h"
 #include "helpers/git/risks/risk.h"
+#include "helpers/git/user/allowlist.h"
+#include "helpers/git/user/translate.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace spawnd::fuzz {
@@ -36,10 +38,41 @@ void OnlyHarmlessSettingsAreCarried(const git::Config& host, const git::Config& 
   }
 }
 
+// `usual` is ~/.gitconfig, and `other` each file that it names. Workers can write the second.
+void NoCredentialIsTranslated(const git::Config& usual, const git::Config& other) {
+  git::Question question;
+  question.set_home("/h");
+  question.add_shown("/h/w");
+  const auto add = [&question](const std::string& path, const git::Config& config, bool theirs) {
+    git::Question::File& file = *question.add_files();
+    file.set_path(path);
+    file.set_real_path(NormalizePath(path));
+    file.set_present(true);
+    file.set_workers_write(theirs);
+    file.set_content(git::ToListing(config));
+  };
+  for (const char* path : {"/1", "/2", "/h/.gitconfig", "/h/git/ignore", "/h/git/attributes"})
+    add(path, question.files_size() == 2 ? usual : git::Config(), false);
+  const git::ConfigParser parse = [](const std::string& text) { return git::FromListing(text); };
+  while (true) {
+    const absl::StatusOr<git::Translation> made = git::Translate(question, parse);
+    REQUIRE(made.ok() && question.files_size() < 1000);
+    for (const std::string& path : made->wanted) add(path, other, true);
+    if (!made->wanted.empty()) continue;
+    REQUIRE(made->files.contains(made->start));
+    break;
+  }
+  for (const git::Setting& setting : usual) {
+    const auto allowed = git::Allowed(setting, /*strict=*/false);
+    REQUIRE(!allowed || !git::IsOneOf("credential.* http.* url.* remote.* include*", allowed->key));
+  }
+}
+
 void FuzzGit(absl::string_view input) {
   const git::Config host = TakeConfig(input);
   const git::Config mine = TakeConfig(input);
   OnlyHarmlessSettingsAreCarried(host, mine);
+  NoCredentialIsTranslated(host, mine);
   for (const git::Setting& setting : mine) {
     REQUIRE(git::Shown(setting.key) == Printable(git::Shown(setting.key)));
     // No value can start a line of its own.

@@ -58,19 +58,25 @@ bool IsInternal(const std::string& address) {
   return false;
 }
 
+bool NamesOrIsLoopback(const HostRule& rule, const std::string& host) {
+  return host == rule.host || (rule.host == "localhost" && (host == "127.0.0.1" || host == "::1"));
+}
+
 void CheckDialling(const HostRule& rule, const Endpoint& to, const std::string& resolved) {
   policy::Profile profile = {.name = "fuzz"};
   profile.network = {.mode = policy::Network::Mode::kProxy, .allow = {rule}};
   const std::string host = policy::CanonicalHost(to.host).value_or("");
-  const bool allowed = (rule.wildcard ? host.ends_with("." + rule.host) : host == rule.host) &&
-                       (rule.port == 0 ? to.port == 80 || to.port == 443 : to.port == rule.port);
+  const bool allowed =
+      (rule.wildcard ? host.ends_with("." + rule.host) : NamesOrIsLoopback(rule, host)) &&
+      (rule.port == 0 ? to.port == 80 || to.port == 443 : to.port == rule.port);
   const auto resolve = [&](const std::string& name) -> absl::StatusOr<policy::Strings> {
     REQUIRE(allowed && name == host);
     return policy::Strings{resolved};
   };
   const auto dial = [&](const policy::Strings& addresses, int port) -> absl::StatusOr<UniqueFd> {
     REQUIRE(allowed && port == to.port);
-    for (const std::string& one : addresses) REQUIRE(one == rule.host || !IsInternal(one));
+    for (const std::string& one : addresses)
+      REQUIRE(NamesOrIsLoopback(rule, one) || !IsInternal(one));
     return UniqueFd();
   };
   const absl::Status status = broker::DialOut(profile, to.host, to.port, resolve, dial).status();

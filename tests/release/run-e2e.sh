@@ -22,6 +22,8 @@ programs=$(find build/bin -type f -name 'spawn*' -printf '"%f", ')
 echo "PROGRAMS = ($programs)" >>"$old/harness/host.py"
 # Its tests count the broker's processes, which now include each caller's spawnd-rpc.
 cp tests/e2e/harness/processes.py "$old/harness/"
+# And they compare workers, whose pids now differ.
+cp tests/e2e/harness/faults.py "$old/harness/"
 
 # Most of its tests run several profiles in one project, so its "plain" takes the upgrade step.
 sed -i '/^\[profiles.plain\]$/a workspace.shared_with = ["*"]' "$old/harness/broker.py"

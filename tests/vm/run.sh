@@ -22,10 +22,11 @@ image=$(tests/vm/image.sh) || fail "cannot make the image"
 work=$(mktemp -d -p .cache/vm run-XXXXXX)
 trap 'rm -rf "$work"' EXIT
 
+tests/vm/runtimes.sh "$work/runtimes" || fail "cannot copy Java and Node. Run tests/build.sh first."
 cp "$package" "$work/spawnd.deb"
 for argument in "$@"; do printf '%s\0' "$argument"; done >"$work/arguments"
 tar -cf "$work/files.tar" --owner=0 --group=0 --mode=a+rX,go-w tests/e2e tests/vm \
-  build/test-bin/{client_driver,spawn_bench,python} -C "$work" spawnd.deb arguments
+  build/test-bin/{client_driver,spawn_bench,python} -C "$work" spawnd.deb arguments runtimes
 
 echo "== booting"
 console=build/vm-console.log

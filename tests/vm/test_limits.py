@@ -1,8 +1,11 @@
 """Memory, processor and process limits, through the cgroup that systemd delegates."""
 
+import re
+
 import pytest
 
 from harness.waiting import PATIENCE, wait_for
+from units import UserUnit
 
 MIB = 1 << 20
 POLICY = """
@@ -79,6 +82,25 @@ def test_a_runaway_allocation_is_killed_and_reported(unit, bystander):
     unit.sh("plain", finite).ok()
 
 
+def test_java_and_node_see_the_memory_limit(ana):
+    unit = UserUnit(ana).serve("""
+        [profiles.free]
+        env.path = ["/opt/runtimes/java/bin", "/opt/runtimes/node/bin"]
+        filesystem.read = ["/opt/runtimes"]
+        [profiles.limited]
+        extends = "free"
+        limits.memory = "512M"
+    """)
+
+    def java_heap(profile):
+        flags = unit.run(profile, "java", "-Xint", "-XX:+PrintFlagsFinal", "-version").ok()
+        return int(re.search(r" MaxHeapSize += (\d+)", flags)[1])
+    # A quarter of the memory that it sees.
+    assert java_heap("limited") == 128 * MIB < java_heap("free")
+    assert unit.run("limited", "node", "-p", "process.constrainedMemory()").ok() == str(512 * MIB)
+    unit.sh("limited", "echo max >/sys/fs/cgroup/memory.max").failed(2)
+
+
 def test_a_kill_for_another_reason_is_not_blamed_on_memory(unit, bystander):
     assert "memory" not in unit.sh("limited", "kill -KILL $$").failed(137).err
     assert unit.audit("exit")[0]["cause"] != "memory_limit"
@@ -102,7 +124,8 @@ def test_the_processor_limit_is_in_force(unit, bystander):
     cgroup = newest_cgroup(unit)
     quota, period = map(int, (cgroup / "cpu.max").read_text().split())
     assert quota / period == 0.5
-    wait_for(lambda: "nr_throttled 0\n" not in (cgroup / "cpu.stat").read_text(), "throttling")
+    wait_for(lambda: any("nr_throttled 0\n" not in (cgroup / name).read_text()
+                         for name in ("cpu.stat", "inside/cpu.stat")), "throttling")
     spinner.terminate()
     spinner.wait(PATIENCE)
     assert unit.audit("exit")[0]["cpu_ms"] > 0

@@ -9,6 +9,9 @@
 
 namespace spawnd::broker {
 
+// The payload of a refusal that is for a name's address.
+inline constexpr char kRefusedAddress[] = "spawnd/address";
+
 // The addresses of a name.
 using Resolver = absl::FunctionRef<absl::StatusOr<policy::Strings>(const std::string& name)>;
 // A connection to one of the addresses.

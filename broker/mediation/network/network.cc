@@ -15,6 +15,7 @@
 #include "helpers/proxy/proxy.pb.h"
 #include "policy/model/keys/key.h"
 #include "policy/model/routes.h"
+#include "policy/plan/clients/java_store.h"
 
 namespace spawnd::broker {
 namespace {
@@ -49,11 +50,16 @@ absl::StatusOr<policy::SpawnPlan> Network::Start(const policy::BrokerConfig& con
   policy::SpawnPlan plan = *plan_;
   const policy::Profile& profile = plan.access.profile;
   if (!policy::HasPlaceholders(profile)) return plan;
-  const auto trusted = absl::c_find_if(plan.mounts, IsAuthorities);
-  if (trusted == plan.mounts.end()) return absl::InternalError("the plan trusts no authority");
+  if (absl::c_none_of(plan.mounts, IsAuthorities))
+    return absl::InternalError("the plan trusts no authority");
   RETURN_IF_ERROR(ids_.Load(config, plan.access));
   ASSIGN_OR_RETURN(authority_, MakeAuthority(profile, nullptr));
-  trusted->content.insert(0, authority_.certificate);
+  for (policy::Mount& file : plan.mounts) {
+    if (!IsAuthorities(file) && file.source != kAuthorities) continue;
+    file.content = file.target.ends_with("/cacerts")
+                       ? policy::WithCertificates(file.content, authority_.certificate)
+                       : authority_.certificate + file.content;
+  }
   return plan;
 }
 
@@ -155,10 +161,9 @@ absl::StatusOr<UniqueFd> Network::SettingsFile(const policy::SpawnPlan& rules) c
   proxy::Settings settings;
   const policy::Profile& profile = rules.access.profile;
   DescribeRoutes(profile, settings);
-  if (authority_.parsed != nullptr) {
-    const bool replaced = absl::c_any_of(rules.mounts, IsAuthorities);
-    settings.set_trusted(
-        absl::c_find_if((replaced ? rules : *plan_).mounts, IsAuthorities)->content);
+  for (const policy::SpawnPlan* plan : {plan_.get(), &rules}) {
+    const auto trusted = absl::c_find_if(plan->mounts, IsAuthorities);
+    if (trusted != plan->mounts.end()) settings.set_trusted(trusted->content);
   }
   if (authority_.parsed != nullptr && policy::HasPlaceholders(profile)) {
     ASSIGN_OR_RETURN(const Authority signer, MakeAuthority(profile, &authority_));

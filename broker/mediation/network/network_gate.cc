@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "broker/mediation/network/dials.h"
 #include "broker/mediation/network/egress.h"
+#include "broker/mediation/network/redirect.h"
 #include "broker/mediation/network/refresher.h"
 #include "broker/mediation/network/tcp.h"
 #include "broker/secrets/impersonation.h"
@@ -38,7 +39,8 @@ constexpr absl::Duration kReceiptPatience = absl::Seconds(5);
 constexpr absl::Duration kLoginPatience = absl::Seconds(31);
 constexpr int kSourcePatienceMs = 5000;
 // Where the ports begin among the descriptors that the gate waits for.
-constexpr size_t kFirstPort = 4;
+constexpr size_t kFirstPort = 5;
+constexpr int kDnsPort = 53;
 constexpr size_t kMaxStrangers = 16;
 
 // Made as the worker, so that a firewall or a service that asks whose it is does not see root.
@@ -87,7 +89,14 @@ class NetworkGate final : public Gate {
     const auto take = [&](Port::Kind kind, int port) {
       ports_.push_back({take_listener(LoopbackPort(port)), kind, port});
     };
-    if (profile().network.mode == policy::Network::Mode::kProxy) take(Port::kProxy, kProxyPort);
+    if (profile().network.mode == policy::Network::Mode::kProxy) {
+      take(Port::kProxy, kProxyPort);
+      resolver_ = Share(take_listener(kResolverSocket));
+      if (!BindToLoopback(resolver_->get(), kDnsPort)) resolver_.reset();
+      redirect_ = Redirect(take_listener(kRouteSocket), take_listener(kFilterSocket));
+      // A failure is told at the first look-up. The proxy's port works without it.
+      redirect_.Apply(profile(), /*needed=*/false).IgnoreError();
+    }
     for (const int port : profile().network.local_ports) take(Port::kLocal, port);
     source_ = std::make_shared<SocketSource>(take_listener(kSocketSource));
     return absl::OkStatus();
@@ -99,7 +108,8 @@ class NetworkGate final : public Gate {
     std::vector<pollfd> fds = {{network_.news_fd(), POLLIN},
                                {dials_.fd(), POLLIN},
                                {channel_.get(), events},
-                               {receipt_.get(), POLLIN}};
+                               {receipt_.get(), POLLIN},
+                               {room && resolver_ && !resolving_ ? resolver_->get() : -1, POLLIN}};
     for (const Port& entry : ports_) {
       const bool takes =
           room && relays_pending_.count({entry.kind, entry.port}) < kMaxPendingOnePort;
@@ -114,6 +124,7 @@ class NetworkGate final : public Gate {
     const auto old = std::exchange(plan_, context_.rules);
     if (old->access.profile == profile()) return;
     refresher_.Reset();
+    redirect_.Apply(profile(), /*needed=*/false).IgnoreError();
     for (const auto& [name, source] : old->access.profile.secrets) {
       if (policy::IsPlaceholder(old->access.profile, name) &&
           !policy::IsPlaceholder(profile(), name)) {
@@ -135,6 +146,7 @@ class NetworkGate final : public Gate {
     TakeNews();
     if ((fds[2].revents & ~POLLOUT) != 0) Read();
     if (fds[1].revents != 0) dials_.Work();
+    if (fds[4].revents != 0) StartResolving();
     for (size_t i = kFirstPort; i < fds.size(); ++i) {
       if (fds[i].revents != 0) Accept(ports_[i - kFirstPort]);
     }
@@ -143,6 +155,7 @@ class NetworkGate final : public Gate {
 
   // What a worker wrote to a local port just before it ended is still to be delivered.
   void Drain() override {
+    resolver_.reset();
     std::erase_if(ports_, [](const Port& entry) { return entry.kind != Port::kLocal; });
     const absl::Time deadline = MonotonicNow() + kDrainPatience;
     for (bool busy = true; busy && MonotonicNow() < deadline;) {
@@ -229,6 +242,7 @@ class NetworkGate final : public Gate {
     Settle();
     ++generation_;
     logging_in_ = false;
+    if (std::exchange(resolving_, false)) DropQuery();
     if (!draining_ || !finished) Unavailable("ended, with its connections");
   }
 
@@ -238,6 +252,30 @@ class NetworkGate final : public Gate {
       return Unavailable(absl::StrCat("cannot start: ", started.message()));
     }
     outbox_.Add(message.SerializeAsString(), std::move(fds));
+  }
+
+  // At the first query, which the proxy reads.
+  void StartResolving() {
+    if (const absl::Status ready = redirect_.Apply(profile(), /*needed=*/true); !ready.ok()) {
+      resolver_.reset();  // So that look-ups fail at once.
+      return Deny("DNS_UNAVAILABLE",
+                  absl::StrCat("no name resolves in this sandbox, since its connections cannot be "
+                               "redirected (",
+                               ready.message(),
+                               "). Have the program use HTTPS_PROXY (for Node, set "
+                               "NODE_USE_ENV_PROXY=1), or let the kernel load nft_redir."),
+                  "", 0);
+    }
+    proxy::ToProxy message;
+    message.mutable_resolver();
+    Post(message, {resolver_});
+    resolving_ = channel_.valid();
+    if (!resolving_) DropQuery();
+  }
+
+  // Or a proxy that cannot run would be started for it without end.
+  void DropQuery() const {
+    if (resolver_) recv(resolver_->get(), nullptr, 0, MSG_DONTWAIT);
   }
 
   void Accept(const Port& entry) {
@@ -404,7 +442,8 @@ class NetworkGate final : public Gate {
           const auto make = [&](int family) { return SocketOf(*plan, config, family); };
           const auto dial = [&](const policy::Strings& addresses, int to) {
             for (const std::string& address : addresses) {
-              if (!policy::IsPublicAddress(address)) route->add_special_addresses(address);
+              policy::IsPublicAddress(address) ? route->add_public_addresses(address)
+                                               : route->add_special_addresses(address);
             }
             return ConnectTcp(addresses, to, make, given_up);
           };
@@ -424,7 +463,8 @@ class NetworkGate final : public Gate {
     } else if (absl::IsPermissionDenied(status)) {
       answer.set_status(403);
       answer.set_message(context_.version->Advise(ReasonOf(status), status.message()));
-      Deny(ReasonOf(status), answer.message(), host, port);
+      Deny(ReasonOf(status), answer.message(), host, port, /*secret=*/"",
+           std::string(status.GetPayload(kRefusedAddress).value_or(absl::Cord())));
     } else {
       answer.set_status(absl::IsDeadlineExceeded(status) ? 504 : 502);
       answer.set_message(absl::StrCat("profile ", Quoted(profile().name), " cannot reach ",
@@ -444,7 +484,7 @@ class NetworkGate final : public Gate {
   }
 
   void Deny(const std::string& reason, absl::string_view message, const std::string& host,
-            uint32_t port, const std::string& secret = "") {
+            uint32_t port, const std::string& secret = "", const std::string& address = "") {
     v1::Denied denied;
     denied.set_capability("network");
     denied.set_reason(reason);
@@ -452,12 +492,16 @@ class NetworkGate final : public Gate {
     AuditLog::Details details;
     if (!host.empty()) {
       details = {{"remote_host", Safe(host, kMaxHostBytes)}, {"remote_port", absl::StrCat(port)}};
+      // A look-up has no port.
+      denied.set_quiet(policy::IsListed(profile().network.quiet, host,
+                                        port == 0 ? 443 : static_cast<int>(port)));
     }
     if (profile().secrets.contains(secret)) {
       details.insert({{"name", secret},
                       {"secret", policy::SecretId(profile(), secret)},
                       {"source", policy::SourceOf(profile().secrets.at(secret))}});
     }
+    if (!address.empty()) details["remote_address"] = address;
     context_.deny(denied, details);
   }
 
@@ -466,6 +510,9 @@ class NetworkGate final : public Gate {
   std::shared_ptr<const policy::SpawnPlan> plan_;
   std::vector<Port> ports_;
   std::shared_ptr<SocketSource> source_;
+  Redirect redirect_;
+  SharedFd resolver_;
+  bool resolving_ = false;                   // The proxy has that socket.
   Refresher refresher_{context_, network_};  // Before `dials_`, whose end interrupts its fetches.
   Dials dials_;
   std::multiset<std::pair<Port::Kind, int>> relays_pending_;

@@ -12,6 +12,7 @@ void Describe(const policy::HostRule& rule, proxy::Settings::Rule& described) {
   described.set_host(rule.host);
   described.set_wildcard(rule.wildcard);
   described.set_port(rule.port);
+  if (rule.prefix_bits >= 0) described.set_prefix_bits(rule.prefix_bits);
 }
 
 }  // namespace
@@ -26,6 +27,7 @@ void DescribeRoutes(const policy::Profile& profile, proxy::Settings& settings) {
   }
   if (network.mode != policy::Network::Mode::kProxy) return;
   for (const policy::HostRule& rule : network.allow) Describe(rule, *settings.add_routes());
+  for (const policy::HostRule& rule : network.deny) Describe(rule, *settings.add_denied());
   for (const policy::Login& login : policy::AgentLogins(profile)) {
     Describe({policy::CanonicalHost(login.host).value_or(""), false, login.port},
              *settings.add_routes());

@@ -1,6 +1,7 @@
 #include "broker/mediation/network/tcp.h"
 
 #include <arpa/inet.h>
+#include <ifaddrs.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
@@ -91,6 +92,25 @@ absl::StatusOr<std::vector<std::string>> LookUp(const std::string& name) {
 
 UniqueFd NewTcpSocket(int family) {
   return UniqueFd(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+}
+
+bool IsOwnAddress(const std::string& address) {
+  ifaddrs* first = nullptr;
+  bool own = getifaddrs(&first) != 0;
+  for (const ifaddrs* next = first; next != nullptr; next = next->ifa_next) {
+    char text[NI_MAXHOST];
+    own |= next->ifa_addr != nullptr &&
+           getnameinfo(next->ifa_addr, sizeof(Address), text, sizeof(text), nullptr, 0,
+                       NI_NUMERICHOST) == 0 &&
+           address == text;
+  }
+  freeifaddrs(first);
+  return own;
+}
+
+bool BindToLoopback(int socket, int port) {
+  const Address address = Parse("127.0.0.1", port);
+  return bind(socket, &address.any, address.size()) == 0;
 }
 
 absl::StatusOr<UniqueFd> ConnectTcp(const std::vector<std::string>& addresses, int port,

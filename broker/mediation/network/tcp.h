@@ -19,6 +19,12 @@ absl::StatusOr<std::vector<std::string>> LookUp(const std::string& name);
 
 UniqueFd NewTcpSocket(int family);
 
+// Whether one of this machine's interfaces has it, or that cannot be told.
+bool IsOwnAddress(const std::string& address);
+
+// Binds it to 127.0.0.1 in its own network.
+bool BindToLoopback(int socket, int port);
+
 // Connects to the first address that answers, starting on the next while one is slow.
 absl::StatusOr<UniqueFd> ConnectTcp(const std::vector<std::string>& addresses, int port,
                                     absl::FunctionRef<UniqueFd(int family)> new_socket,

@@ -95,6 +95,9 @@ Strings RunArguments(const policy::SpawnPlan& plan, const sandbox::SandboxSpec& 
       absl::StrCat("--entrypoint=", policy::kContainerInit),
       BindArgument(container.socket(), kControlSocket, false),
   };
+  // The name that its /etc/hosts has.
+  if (profile.network.mode == policy::Network::Mode::kProxy)
+    arguments.emplace_back("--hostname=sandbox");
   const bool podman = Basename(plan.target.program) == "podman";
   if (podman) {
     // Its configuration could say otherwise. Docker does all this unasked.

@@ -143,7 +143,11 @@ class Translator {
 
   // Init writes those of the home, which may hold secrets. The others replace the image's.
   absl::Status File(const Mount& mount) {
-    if (Above(mount.target) == "/") return BindNew(mount.target, false, mount.content);
+    if (Above(mount.target) == "/") {
+      RETURN_IF_ERROR(BindNew(mount.target, false, mount.content));
+      steps_[mount.target].mutable_bind()->set_brokers(true);
+      return absl::OkStatus();
+    }
     Step::File& file = *steps_[mount.target].mutable_file();
     file.set_content(mount.content);
     file.set_mode(mount.mode);

@@ -59,7 +59,9 @@ std::vector<Mount> LiveCovers(const SharedCovers& covers, const policy::SpawnPla
     // A skeleton takes the place of the empty directory, or each call would stack both again.
     if (cover.hides) std::erase_if(live, [&](const Mount& m) { return m.target == cover.target; });
     // Each new pin doubles the mounts below it, and a worker chooses how deep the others lie.
-    if (cover.kind != Mount::Kind::kPin || cover.target == plan.workspace.path() + "/.git") {
+    const bool own_git = Basename(cover.target) == ".git" &&
+                         absl::c_linear_search(plan.workspace.Tops(), Dirname(cover.target));
+    if (cover.kind != Mount::Kind::kPin || own_git) {
       live.push_back(std::move(cover));
     }
   }

@@ -22,7 +22,8 @@ namespace {
 constexpr int kGuardControl = 3;
 constexpr timeval kFramePatience = {.tv_sec = 10};
 
-// It gets its name only once it is locked and whole.
+}  // namespace
+
 absl::StatusOr<UniqueFd> WriteLocked(const std::string& path, const std::string& bytes) {
   RETURN_IF_ERROR(MakeDirectories(Dirname(path), 0700));
   const std::string draft = absl::StrCat(Dirname(path), "/.", RandomHex(8));
@@ -36,7 +37,14 @@ absl::StatusOr<UniqueFd> WriteLocked(const std::string& path, const std::string&
       absl::StrCat(path, ": ", status.message(), ". Free some space there"));
 }
 
-}  // namespace
+absl::StatusOr<UniqueFd> RunGitHelper(sandbox::Sandbox& sandbox, const char* job) {
+  sandbox::WorkerSpec spec;
+  for (const char* word : {kGuardProgram, job}) spec.add_argv(word);
+  spec.set_cwd("/");
+  spec.add_extra_fds(kGuardControl);
+  ASSIGN_OR_RETURN(sandbox::Worker worker, sandbox.Run(spec, Secret()));
+  return std::move(worker.extra[kGuardControl]);
+}
 
 std::string GuardSettingsPath(const policy::BrokerConfig& config, const std::string& name) {
   return absl::StrCat(config.state_dir, "/guard/settings/", name);
@@ -80,12 +88,7 @@ absl::Status GuardHelper::Start() {
     sandbox_->Wait().IgnoreError();
   }
   ASSIGN_OR_RETURN(sandbox_, backend_.Launch(RandomHex(8), plan));
-  sandbox::WorkerSpec spec;
-  spec.add_argv(kGuardProgram);
-  spec.set_cwd("/");
-  spec.add_extra_fds(kGuardControl);
-  ASSIGN_OR_RETURN(sandbox::Worker worker, sandbox_->Run(spec, Secret()));
-  control_ = std::move(worker.extra[kGuardControl]);
+  ASSIGN_OR_RETURN(control_, RunGitHelper(*sandbox_, "guard"));
   setsockopt(control_.get(), SOL_SOCKET, SO_SNDTIMEO, &kFramePatience, sizeof(kFramePatience));
   return SendMessage(control_.get(), sent);
 }

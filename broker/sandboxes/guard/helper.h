@@ -50,6 +50,12 @@ class GuardHelper {
   SharedCovers covers_ ABSL_GUARDED_BY(mutex_);
 };
 
+// Starts spawnd-git in a GuardSandbox(), and returns its socket.
+absl::StatusOr<UniqueFd> RunGitHelper(sandbox::Sandbox& sandbox, const char* job);
+
+// The file gets its name only once it is locked and whole.
+absl::StatusOr<UniqueFd> WriteLocked(const std::string& path, const std::string& bytes);
+
 // The settings of each helper that has run, so that what it set aside can be put back.
 std::string GuardSettingsPath(const policy::BrokerConfig& config, const std::string& name);
 // A file for each helper that is running, named for its settings, and locked by its broker.

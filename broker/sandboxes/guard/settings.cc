@@ -6,6 +6,7 @@
 #include "base/status.h"
 #include "broker/sandboxes/guard/covers.h"
 #include "broker/secrets/impersonation.h"
+#include "policy/model/backends.h"
 
 namespace spawnd::broker {
 namespace {
@@ -52,21 +53,36 @@ void AddKept(const policy::SpawnPlan& plan, git::Settings& settings) {
 
 }  // namespace
 
+git::Settings WorkersIds(const Account& worker) {
+  git::Settings settings;
+  settings.set_uid(worker.uid);
+  settings.set_gid(worker.gid);
+  settings.mutable_groups()->Add(worker.groups.begin(), worker.groups.end());
+  return settings;
+}
+
 std::optional<git::Settings> GuardSettings(const policy::SpawnPlan& plan) {
   const policy::Access& access = plan.access;
   const policy::GuardPlan& guard = plan.guard;
-  git::Settings settings;
+  git::Settings settings = WorkersIds(access.worker);
   for (const policy::Resolved& tree : guard.trees) {
     const bool writable = absl::c_any_of(plan.mounts, [&](const Mount& mount) {
+      // What lies in an inner tree is that one's.
+      const bool own = plan.workspace.TreeAt(mount.source).size() <= tree.path.size();
       return IsWritableBind(mount) &&
-             (IsWithin(mount.source, tree.path) || IsWithin(tree.path, mount.source));
+             ((own && IsWithin(mount.source, tree.path)) || IsWithin(tree.path, mount.source));
     });
     AddTree(tree.path, tree.id, writable, false, settings);
   }
   for (const Mount& mount : plan.mounts) {
+    if (mount.kind <= Mount::Kind::kTmpfs || mount.kind == Mount::Kind::kSymlink) {
+      git::Settings::Place& place = *settings.add_places();
+      place.set_path(mount.target);
+      if (mount.kind == Mount::Kind::kSymlink) place.set_leads_to(JoinPath("/", mount.source));
+    }
     if (IsWritableBind(mount) && !InTrees(settings, mount.source))
       settings.add_unchecked(mount.source);
-    if (mount.kind != Mount::Kind::kState || mount.target == kGitView) continue;
+    if (mount.kind != Mount::Kind::kState || IsWithin(mount.target, kRunDirectory)) continue;
     git::Settings::Home& home = *settings.add_homes();
     home.set_path(mount.source);
     home.set_inside(mount.target);
@@ -75,11 +91,9 @@ std::optional<git::Settings> GuardSettings(const policy::SpawnPlan& plan) {
   AddKept(plan, settings);
   if (settings.trees().empty()) return std::nullopt;
   settings.set_caller(access.caller.uid);
-  settings.set_uid(access.worker.uid);
-  settings.set_gid(access.worker.gid);
-  settings.mutable_groups()->Add(access.worker.groups.begin(), access.worker.groups.end());
   settings.set_profile(access.profile.name);
   settings.set_workspace(plan.workspace.path());
+  for (const policy::AddedDirectory& added : plan.workspace.added) settings.add_added(added.path);
   settings.set_view(guard.view);
   settings.set_store(guard.store);
   settings.set_guard(guard.guard);
@@ -87,6 +101,7 @@ std::optional<git::Settings> GuardSettings(const policy::SpawnPlan& plan) {
   settings.set_strict(guard.strict);
   settings.set_forbidden_mode_bits(plan.forbidden_mode_bits);
   settings.set_home(access.requester.home);
+  settings.set_has_image(policy::BackendOf(access.profile).has_image);
   for (const auto* hide : {&plan.workspace.covers.hide, &access.profile.filesystem.hide}) {
     settings.mutable_hide()->mutable_patterns()->Add(hide->begin(), hide->end());
   }
@@ -124,6 +139,7 @@ absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
   }
   ASSIGN_OR_RETURN(const std::string program, ProgramPath("spawnd-git"));
   const policy::Resolved found = policy::LocalHost().Resolve(program);
+  if (IsShortage(found.error)) return absl::ErrnoToStatus(found.error, program);
   ASSIGN_OR_RETURN(const std::string copy, CopyIfReplaced(program));
   mounts.push_back(!copy.empty() ? policy::FileMount(kGuardProgram, copy, 0755)
                                  : Mount{.kind = kBind,
@@ -134,6 +150,7 @@ absl::StatusOr<policy::SpawnPlan> GuardSandbox(const git::Settings& settings,
   for (const git::Settings::Tree& tree : settings.trees()) {
     // Only the inode is compared, because a device's number can change at a reboot.
     const policy::Resolved now = host.Resolve(tree.path());
+    if (IsShortage(now.error)) return absl::ErrnoToStatus(now.error, tree.path());
     if (!now.links.empty() || now.id.inode != tree.inode()) {
       return absl::NotFoundError(absl::StrCat(tree.path(), " was moved or replaced. Try again"));
     }

@@ -7,6 +7,9 @@
 
 namespace spawnd::broker {
 
+// Settings that have nothing else.
+git::Settings WorkersIds(const Account& worker);
+
 // What spawnd-git is told for a spawn. None if it has no workspace and hides nothing.
 std::optional<git::Settings> GuardSettings(const policy::SpawnPlan& plan);
 

@@ -117,6 +117,11 @@ absl::StatusOr<sandbox::SandboxSpec> LocalSpec(const policy::SpawnPlan& plan, bo
   identity.set_change_user(worker.uid != geteuid());
   identity.mutable_groups()->Add(worker.groups.begin(), worker.groups.end());
   for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(ToStep(mount, worker, *spec.add_steps()));
+  if (plan.access.profile.limits.memory_bytes || plan.access.profile.limits.cpus) {
+    Step& step = *spec.add_steps();
+    step.set_target("/sys/fs/cgroup");
+    step.mutable_cgroup();
+  }
   return spec;
 }
 

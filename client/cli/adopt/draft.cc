@@ -2,7 +2,6 @@
 
 #include <filesystem>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
@@ -13,19 +12,6 @@
 #include "policy/review/reach.h"
 
 namespace spawnd::cli {
-
-std::string TomlString(absl::string_view text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    if (absl::ascii_iscntrl(c)) {
-      absl::StrAppend(&quoted, "\\u", absl::Hex(c, absl::kZeroPad4));
-      continue;
-    }
-    if (c == '"' || c == '\\') quoted += '\\';
-    quoted += c;
-  }
-  return quoted + '"';
-}
 
 std::string TomlList(const std::vector<std::string>& items) {
   const auto append = [](std::string* out, const std::string& item) { *out += TomlString(item); };

@@ -6,12 +6,11 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "client/cli/arguments.h"
+#include "client/cli/edit/toml/splice.h"
 
 // Writing a policy, and checking it before anyone sees it.
 namespace spawnd::cli {
 
-// Bytes that are not UTF-8 stay, so such a draft does not load.
-std::string TomlString(absl::string_view text);
 std::string TomlList(const std::vector<std::string>& items);
 
 // `path` with its links followed, as far as it exists.

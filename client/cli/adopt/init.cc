@@ -1,51 +1,28 @@
-// spawnctl init: writes a first policy.
+// spawnctl init: writes a first policy, or adds a coding agent's profile to one.
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "client/cli/adopt/agent_profile.h"
 #include "client/cli/adopt/draft.h"
-#include "client/cli/adopt/installation.h"
+#include "client/cli/broker_access.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
+#include "client/cli/edit/policy_editor.h"
+#include "policy/model/load/load.h"
 #include "policy/model/parse/load.h"
+#include "policy/review/findings.h"
 
 namespace spawnd::cli {
 namespace {
 
-constexpr char kHeading[] = R"(# A profile says what a command gets. It gets nothing else of yours.
-# After an edit, run: spawnctl policy check
-version = 1
-)";
-
-constexpr char kExamples[] =
-    R"(# To let it use a token from a file beside this one. It holds only a placeholder, which the proxy
-# swaps for the token at these hosts:
-# secrets.GH_TOKEN = { file = "github.token", hosts = ["github.com", "api.github.com"] }
-# network.mode = "proxy"
-# network.allow = ["github.com", "api.github.com"]
-)";
-
-constexpr char kClaude[] =
-    R"(network.allow = ["api.anthropic.com", "claude.ai", "platform.claude.com"]
-# No updates or telemetry, whose hosts are not allowed. To log in, paste the browser's code.
-env.set.CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC = "1"
-)";
-
-constexpr char kCodex[] = R"(network.allow = ["api.openai.com", "auth.openai.com", "chatgpt.com"]
-# To log in: spawnctl run -p codex --publish 1455 -- codex login
-network.publish = [1455]
-)";
-
-constexpr char kNested[] =
-    R"(# For its own sandbox.
-syscalls.allow = ["@nested"]
-)";
+constexpr absl::Duration kSetUpTimeout = absl::Minutes(2);
 
 bool Exists(const std::string& path) {
   struct stat status;
@@ -69,80 +46,195 @@ absl::StatusOr<std::string> ChooseRoot(const std::string& policy) {
   return unfit ? JoinPath(home, "src") : root;
 }
 
-std::string Profile(const std::string& name, const std::string& command, const std::string& root) {
-  return absl::StrCat("\n# spawnctl run -p ", name, " -- ", command, "\n[profiles.", name, "]\n",
-                      "# Where its projects may lie. A command sees only the one it starts in.\n",
-                      "workspace.roots = ", TomlList({root}), "\n");
+// A command for the user to type.
+std::string RunLine(const Arguments& arguments, const std::string& path, absl::string_view rest) {
+  return absl::StrCat("  spawnctl run ",
+                      arguments.global.policy.empty() ? "" : "--policy " + Printable(path) + " ",
+                      "-p ", rest, "\n");
 }
 
-absl::StatusOr<std::string> AgentProfile(const std::string& agent, const std::string& root) {
-  ASSIGN_OR_RETURN(const Installation installation, FindAgent(agent));
-  std::string text = Profile(agent, agent, root);
-  // Root is refused @nested.
-  if (geteuid() != 0) text += kNested;
-  if (!installation.path.empty() || !installation.read.empty()) {
-    text += "# Where it is installed, read-only.\n";
-  }
-  if (!installation.path.empty()) text += "env.path = " + TomlList(installation.path) + "\n";
-  if (!installation.read.empty()) text += "filesystem.read = " + TomlList(installation.read) + "\n";
-  return absl::StrCat(text, "# It keeps its own ~/.", agent,
-                      " and login in this profile's home, and cannot see yours.\n",
-                      "filesystem.home = \"profile\"\nnetwork.mode = \"proxy\"\n",
-                      agent == "claude" ? kClaude : kCodex);
-}
-
-absl::Status Create(const std::string& path, const std::string& text) {
-  const std::string directory = Dirname(path);
-  RETURN_IF_ERROR(MakeDirectories(directory, 0700));
-  if (ReadLink(AT_FDCWD, directory).ok()) {
-    return absl::FailedPreconditionError(directory +
+absl::StatusOr<std::unique_ptr<PolicyEditor>> OpenOrStart(const Arguments& arguments,
+                                                          const std::string& path,
+                                                          const std::string& root) {
+  if (!Exists(path) && ReadLink(AT_FDCWD, Dirname(path)).ok()) {
+    return absl::FailedPreconditionError(Dirname(path) +
                                          " is a link. Give the real path with --policy.");
   }
-  ASSIGN_OR_RETURN(const UniqueFd file,
-                   OpenNoLinks(AT_FDCWD, JoinPath(RealPath(directory), Basename(path)),
-                               O_WRONLY | O_CREAT | O_EXCL, 0600));
-  absl::Status status = WriteAll(file.get(), text);
-  // A broker refuses a policy in a directory that others can write.
-  if (status.ok()) status = policy::LoadPolicy(path, {geteuid(), HomeDirectory()}).status();
-  if (!status.ok()) unlink(path.c_str());
-  return status;
+  return PolicyEditor::Open(arguments, path, FirstPolicy(root));
 }
 
-absl::StatusOr<std::string> Init(const Arguments& arguments) {
-  const std::string& agent = arguments.operand;
+// Refuses an edit that brings an error or a high risk, and warns of a lesser one.
+absl::Status CheckEdit(const PolicyEditor& editor) {
+  ASSIGN_OR_RETURN(const std::unique_ptr<policy::Review> draft, editor.Draft());
+  std::vector<policy::Finding> known;
+  if (!editor.is_new()) known = FindRisks(editor.before(), policy::Reach(editor.before()));
+  for (const policy::Finding& finding : FindRisks(*draft, policy::Reach(*draft))) {
+    const auto is_same = [&finding](const policy::Finding& other) {
+      return other.id == finding.id && other.profile == finding.profile;
+    };
+    if (finding.accepted || absl::c_any_of(known, is_same)) continue;
+    const std::string text = absl::StrCat(finding.message, " ", finding.fix);
+    if (finding.level >= policy::Level::kHigh) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("the policy would not pass its check: ", text, " Nothing was written."));
+    }
+    if (finding.level == policy::Level::kMedium || finding.id == "missing-source") Complain(text);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteFirstPolicy(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const std::string path, DraftPath(arguments));
   ASSIGN_OR_RETURN(const std::string root, ChooseRoot(path));
-  std::string agent_profile;
-  if (!agent.empty()) {
-    ASSIGN_OR_RETURN(agent_profile, AgentProfile(agent, root));
+  const absl::Status exists = absl::AlreadyExistsError(
+      path + " exists. Edit it, add a profile with --agent, or name a new file with --policy.");
+  if (Exists(path)) return exists;
+  ASSIGN_OR_RETURN(const auto editor, OpenOrStart(arguments, path, root));
+  if (!editor->is_new()) return exists;
+  RETURN_IF_ERROR(CheckEdit(*editor));
+  ASSIGN_OR_RETURN(const PolicyEditor::Outcome outcome, editor->Save());
+  Report(absl::StrCat("Wrote ", Printable(path), ". In a project at or below ", Printable(root),
+                      ", try:\n", RunLine(arguments, path, "default -- sh")));
+  return outcome.reload;
+}
+
+// One user's agents take turns in a project. A profile with an account of its own stays apart.
+absl::Status ShareWithOtherAgents(PolicyEditor& editor, AgentRequest& request) {
+  request.shared_with = {policy::kBuiltinProfile, "default"};
+  for (const auto& [name, other] : editor.before().policy().profiles) {
+    const Agent* agent = AgentOfProfile(name, other.description);
+    if (agent == nullptr || agent->name != name ||
+        other.description == AgentDescription(*agent, /*own_account=*/true)) {
+      continue;
+    }
+    request.shared_with.push_back(name);
+    if (AnyGlobMatches(other.workspace.shared_with, request.profile)) continue;
+    RETURN_IF_ERROR(editor.Append(name, "workspace.shared_with", {TomlString(request.profile)}));
   }
-  if (Exists(path)) {
-    Report(agent_profile);
-    return absl::AlreadyExistsError(
-        absl::StrCat(path, " exists, and init never changes a policy. ",
-                     agent.empty() ? "Edit it, or name a new file with --policy."
-                                   : "Add the profile on standard output to it."));
+  return absl::OkStatus();
+}
+
+// For a profile that `init` wrote before: all that it can lack is this project.
+absl::Status AddProject(PolicyEditor& editor, const Agent& agent, const AgentRequest& request) {
+  ASSIGN_OR_RETURN(const policy::Access* access, editor.before().Find(request.profile));
+  const policy::Profile& profile = access->profile;
+  const auto has_key = [&profile](const KeySource& key) {
+    const auto secret = profile.secrets.find(key.kind->variable);
+    return secret != profile.secrets.end() && secret->second.file == key.file &&
+           secret->second.command == key.command;
+  };
+  if (profile.description != AgentDescription(agent, request.own_account) ||
+      (request.key && !has_key(*request.key))) {
+    return absl::AlreadyExistsError(absl::StrCat(
+        editor.before().path(), " has another profile ", Quoted(request.profile),
+        ". For a second account, give --name. To replace that profile, delete it first."));
   }
-  const std::string text =
-      absl::StrCat(kHeading, Profile("default", "sh", root), kExamples, agent_profile);
-  ASSIGN_OR_RETURN(const std::vector<Objection> objections, CheckDraft(arguments, text));
-  if (!objections.empty()) {
+  const auto covers = [&request](const std::string& root) {
+    return IsWithin(request.root, RealPath(root));
+  };
+  // Outside a project, the root is only a first policy's guess.
+  ASSIGN_OR_RETURN(const std::string here, AbsolutePath("."));
+  if (!IsWithin(RealPath(here), request.root) || absl::c_any_of(profile.workspace.roots, covers))
+    return absl::OkStatus();
+  return editor.Append(request.profile, "workspace.roots", {TomlString(request.root)});
+}
+
+struct SavedAgent {
+  PolicyEditor::Outcome outcome;
+  bool has_key = false;
+};
+
+absl::StatusOr<SavedAgent> SaveAgent(const Arguments& arguments, const std::string& path,
+                                     const Agent& agent, AgentRequest request) {
+  ASSIGN_OR_RETURN(const auto editor, OpenOrStart(arguments, path, request.root));
+  const UserTools tools(editor->before().policy());
+  ASSIGN_OR_RETURN(request.key, ChooseKey(agent, arguments.init, path, tools));
+  if (const std::string file = request.key ? request.key->file : "";
+      !file.empty() && (IsWithin(file, request.root) || IsWithin(RealPath(file), request.root))) {
     return absl::FailedPreconditionError(
-        absl::StrCat("a policy for ", root, " would not pass its check: ", objections[0].message,
-                     " Run init in another project."));
+        absl::StrCat(file, " lies in ", request.root,
+                     ", where the agent could read it. Move it to ", Dirname(path), "."));
   }
-  RETURN_IF_ERROR(Create(path, text));
-  return absl::StrCat("Wrote ", Printable(path), ". In a project at or below ", Printable(root),
-                      ", try:\n  spawnctl run ",
-                      arguments.global.policy.empty() ? "" : "--policy " + Printable(path) + " ",
-                      "-p ", agent.empty() ? "default -- sh" : agent + " -- " + agent, "\n");
+  const auto& profiles = editor->before().policy().profiles;
+  bool has_key = request.key.has_value();
+  if (const auto found = profiles.find(request.profile); found != profiles.end()) {
+    RETURN_IF_ERROR(AddProject(*editor, agent, request));
+    has_key = absl::c_any_of(agent.keys, [&found](const AgentKey& key) {
+      return found->second.secrets.contains(key.variable);
+    });
+  } else {
+    if (!request.own_account) RETURN_IF_ERROR(ShareWithOtherAgents(*editor, request));
+    ASSIGN_OR_RETURN(const std::string text, AgentProfile(agent, request, tools));
+    RETURN_IF_ERROR(editor->AddProfile(text));
+  }
+  RETURN_IF_ERROR(CheckEdit(*editor));
+  ASSIGN_OR_RETURN(PolicyEditor::Outcome outcome, editor->Save());
+  return SavedAgent{std::move(outcome), has_key};
+}
+
+// The script runs confined, as any command of the profile, and with no workspace.
+absl::Status PrepareHome(const GlobalOptions& options, const std::string& profile,
+                         const std::string& script) {
+  BrokerAccess access;
+  ASSIGN_OR_RETURN(const Client client, access.Connect(options));
+  ASSIGN_OR_RETURN(const Output output, client.Run({.profile = profile,
+                                                    .argv = {"sh", "-c", script},
+                                                    .no_workspace = true,
+                                                    .output = Stdio::kNull,
+                                                    .error = Stdio::kNull,
+                                                    .timeout = kSetUpTimeout,
+                                                    .labels = {{"init", "true"}}}));
+  return output.exit.success() ? absl::OkStatus() : absl::UnknownError("it failed.");
+}
+
+absl::Status AddAgent(const Arguments& arguments, const Agent& agent) {
+  const InitFlags& flags = arguments.init;
+  AgentRequest request = {.profile = flags.name.value_or(agent.name),
+                          .own_account = flags.name.has_value()};
+  if (!policy::IsProfileName(request.profile)) {
+    return absl::InvalidArgumentError(
+        Quoted(request.profile) +
+        " is no name for a profile. Use at most 64 letters, digits, dots, hyphens and underscores, "
+        "and start with a letter or digit.");
+  }
+  ASSIGN_OR_RETURN(const std::string path, PolicyInUse(arguments));
+  ASSIGN_OR_RETURN(request.root, ChooseRoot(path));
+  ASSIGN_OR_RETURN(const SavedAgent saved, SaveAgent(arguments, path, agent, request));
+  Report(saved.outcome.report);
+  RETURN_IF_ERROR(saved.outcome.reload);
+
+  const auto run_line = [&](absl::string_view options, absl::string_view command) {
+    return RunLine(arguments, path, absl::StrCat(request.profile, options, " -- ", command));
+  };
+  if (!agent.set_up.empty()) {
+    const std::string script = saved.has_key && !agent.set_up_key.empty()
+                                   ? agent.set_up_key + " && " + agent.set_up
+                                   : agent.set_up;
+    if (const absl::Status prepared = PrepareHome(arguments.global, request.profile, script);
+        !prepared.ok()) {
+      Complain(absl::StrCat("cannot set ", agent.name, " up: ", prepared.message(),
+                            " Run init again, or:\n", run_line("", "sh -c '" + script + "'")));
+    }
+  }
+  if (!saved.has_key) {
+    const int port = agent.login.port;
+    Report("To log in:\n" +
+           run_line(port == 0 ? "" : absl::StrCat(" --publish ", port), agent.login.command));
+  }
+  Report(absl::StrCat("In a project at or below ", Printable(request.root), ", run:\n",
+                      run_line("", agent.name)));
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 int InitCommand(const Arguments& arguments) {
-  const absl::StatusOr<std::string> report = Init(arguments);
-  return report.ok() ? Report(*report) : CouldNotRun(report.status());
+  absl::Status status = CheckNotInSandbox();
+  if (status.ok()) {
+    const Agent* agent = AgentNamed(arguments.operand);
+    status = agent == nullptr ? WriteFirstPolicy(arguments) : AddAgent(arguments, *agent);
+  }
+  return status.ok() ? 0 : CouldNotRun(status);
 }
 
 }  // namespace spawnd::cli

@@ -3,42 +3,20 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <cstdlib>
-#include <filesystem>
-
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"
+#include "client/cli/adopt/agents.h"
 #include "client/cli/adopt/draft.h"
 
 namespace spawnd::cli {
 namespace {
 
 constexpr int kMaxLinks = 40;
-
-std::string Variable(const char* name) {
-  const char* value = getenv(name);
-  return value == nullptr ? "" : value;
-}
-
-// The program itself may be a link, but its directory is real. Empty if there is none.
-std::string FindInPath(const std::string& program) {
-  const std::vector<std::string> directories = absl::StrSplit(Variable("PATH"), ':');
-  for (const std::string& directory : directories) {
-    if (!directory.starts_with('/')) continue;
-    std::string path = JoinPath(RealPath(directory), program);
-    std::error_code error;
-    if (std::filesystem::is_regular_file(path, error) && access(path.c_str(), X_OK) == 0) {
-      return path;
-    }
-  }
-  return "";
-}
 
 // The tree that an installer keeps `file` in, so that a grant outlasts an update. Else `file`.
 std::string TreeOf(const std::string& file) {
@@ -73,35 +51,64 @@ void AddGrant(const std::string& path, Installation& installation) {
   installation.read.push_back(path);
 }
 
-absl::Status CheckHoldsNoLogin(const std::string& program, const std::string& grant) {
-  const std::string home = HomeDirectory();
-  for (const std::string& login : {home, home + "/.claude", home + "/.codex",
-                                   Variable("CLAUDE_CONFIG_DIR"), Variable("CODEX_HOME")}) {
-    if (!login.starts_with('/') || !IsWithin(RealPath(login), grant)) continue;
-    return absl::FailedPreconditionError(
-        absl::StrCat(program, " needs ", grant, ", which also holds your own credentials. ",
-                     "Move the program to a directory such as ~/.local/bin."));
+// Like Find(). For a version manager's shim, it is the program that the shim stands for.
+absl::StatusOr<std::string> FindBehindShim(const std::string& program, const UserTools& tools) {
+  std::string found = tools.Find(program);
+  if (found.empty()) {
+    return absl::NotFoundError(program +
+                               " is not in PATH, outside the directories that workers can write. "
+                               "Install it, or add its directory.");
   }
-  return absl::OkStatus();
+  const std::string real = RealPath(found);
+  const std::string directory = Dirname(found);
+  std::string manager;
+  if (Basename(real) == "mise") manager = real;
+  if (Basename(real) == "volta-shim") manager = JoinPath(Dirname(real), "volta");
+  if (directory.ends_with("asdf/shims")) manager = "asdf";
+  if (directory.ends_with("nodenv/shims")) manager = "nodenv";
+  if (manager.empty()) return found;
+  std::string behind = tools.Ask({manager, "which", program}).value_or("");
+  behind = behind.substr(0, behind.find('\n'));
+  if (!behind.starts_with('/')) {
+    return absl::NotFoundError(
+        absl::StrCat(found, " is a shim, and `", manager, " which ", program,
+                     "` finds nothing outside a project. Set a global version."));
+  }
+  return JoinPath(RealPath(Dirname(behind)), Basename(behind));
+}
+
+// With npm and npx, and the libraries of a build such as conda's. Not the whole prefix, whose
+// etc/npmrc may hold a token.
+void AddNode(const std::string& node, Installation& installation) {
+  AddToPath(Dirname(node), installation);
+  if (Basename(Dirname(node)) != "bin") return;
+  const std::string prefix = Dirname(Dirname(node));
+  const bool shared = IsWithin(RealPath(HomeDirectory() + "/.local"), prefix);
+  for (const char* part : {shared ? "lib/node_modules" : "lib", "include/node"}) {
+    const std::string path = JoinPath(prefix, part);
+    if (access(path.c_str(), F_OK) == 0) AddGrant(path, installation);
+  }
 }
 
 }  // namespace
 
-absl::StatusOr<Installation> FindAgent(const std::string& program) {
-  const std::string found = FindInPath(program);
-  if (found.empty()) {
-    return absl::NotFoundError(program + " is not in PATH. Install it, or add its directory.");
-  }
+bool HoldsLogin(const std::string& path) {
+  const std::string real = RealPath(path);
+  return absl::c_any_of(SavedLogins(),
+                        [&real](const std::string& login) { return IsWithin(login, real); });
+}
+
+absl::StatusOr<Installation> FindAgent(const std::string& program, const UserTools& tools) {
+  ASSIGN_OR_RETURN(const std::string found, FindBehindShim(program, tools));
   Installation installation;
   AddToPath(Dirname(found), installation);
   const std::string real = RealPath(found);
-  if (IsNodeScript(real) || absl::StrContains(real, "/node_modules/")) {
-    const std::string node = FindInPath("node");
-    if (!node.empty()) {
-      AddToPath(Dirname(RealPath(node)), installation);
-    } else if (IsNodeScript(real)) {
-      return absl::NotFoundError(program + " needs node, which is not in PATH. Install it.");
-    }
+  // Even a native agent starts most MCP servers with npx.
+  const absl::StatusOr<std::string> node = FindBehindShim("node", tools);
+  if (node.ok() && (IsNodeScript(real) || !HoldsLogin(Dirname(RealPath(*node))))) {
+    AddNode(RealPath(*node), installation);
+  } else if (IsNodeScript(real)) {
+    return absl::NotFoundError(absl::StrCat(program, " needs node: ", node.status().message()));
   }
   AddGrant(TreeOf(real), installation);
   // Each link on the way must lead somewhere in the sandbox too.
@@ -116,7 +123,10 @@ absl::StatusOr<Installation> FindAgent(const std::string& program) {
   }
   for (const auto* grants : {&installation.path, &installation.read}) {
     for (const std::string& grant : *grants) {
-      RETURN_IF_ERROR(CheckHoldsNoLogin(program, RealPath(grant)));
+      if (!HoldsLogin(grant)) continue;
+      return absl::FailedPreconditionError(
+          absl::StrCat(program, " needs ", grant, ", which also holds your own credentials. ",
+                       "Move the program to a directory such as ~/.local/bin."));
     }
   }
   return installation;

@@ -9,7 +9,9 @@
 #include "absl/strings/str_join.h"
 #include "base/ipc/socket.h"
 #include "base/status.h"
+#include "client/cli/adopt/agents.h"
 #include "client/cli/doctor/checks.h"
+#include "client/cli/run/grant_hint.h"
 #include "client/cli/run/request.h"
 #include "policy/model/commands.h"
 
@@ -18,7 +20,6 @@ namespace {
 
 constexpr size_t kMaxSpawns = 32;
 constexpr size_t kMaxNamesShown = 8;
-constexpr char kTrialProgram[] = "true";
 
 using Names = std::vector<std::string>;
 
@@ -95,14 +96,21 @@ Finding CheckAgent(const v1::Profile& profile, const Patient& patient) {
   return {Level::kProblem, "ssh-agent", absl::StrCat("no agent: ", connected.message()), fix};
 }
 
-bool AllowsTrial(const v1::Profile& profile) {
+bool Allows(const v1::Profile& profile, const Names& argv) {
   if (profile.any_command()) return true;
   policy::Profile rules;
   rules.commands.emplace();
   for (const v1::Profile::CommandPattern& pattern : profile.commands()) {
     rules.commands->emplace_back(pattern.argv().begin(), pattern.argv().end());
   }
-  return policy::CheckCommand(rules, {kTrialProgram}).ok();
+  return policy::CheckCommand(rules, argv).ok();
+}
+
+// A coding agent's profile is of no use unless that program starts.
+Names TrialFor(const v1::Profile& profile) {
+  const Agent* agent = AgentOfProfile(profile.name(), profile.description());
+  if (agent == nullptr || !Allows(profile, {agent->name, "--version"})) return {"true"};
+  return {agent->name, "--version"};
 }
 
 std::optional<Finding> ReasonToSkip(const v1::Profile& profile, size_t spawns) {
@@ -113,7 +121,7 @@ std::optional<Finding> ReasonToSkip(const v1::Profile& profile, size_t spawns) {
     return secret.source().starts_with("command:");
   };
   constexpr char kNameIt[] = "To try one, run spawnctl doctor -p PROFILE.";
-  if (!AllowsTrial(profile)) return skip("`commands` does not allow `true`", "");
+  if (!Allows(profile, TrialFor(profile))) return skip("`commands` does not allow `true`", "");
   if (absl::c_any_of(profile.secrets(), from_command) || profile.has_aws()) {
     return skip("a secret comes from a command, which may prompt", kNameIt);
   }
@@ -122,25 +130,40 @@ std::optional<Finding> ReasonToSkip(const v1::Profile& profile, size_t spawns) {
   return skip(absl::StrCat("only ", kMaxSpawns, " are tried unasked"), kNameIt);
 }
 
+std::string FixForAgent(const v1::Profile& profile, const Names& argv) {
+  const std::string hint = GrantHint(argv, profile);
+  return absl::StrCat("To see its error, run spawnctl run -p ", profile.name(), " -- ",
+                      absl::StrJoin(argv, " "), hint.empty() ? "" : "\nIt may be that ", hint);
+}
+
 // The worker's output is never shown: it holds the profile's secrets.
 Finding TrySpawn(const v1::Profile& profile, const Client& client) {
-  Command command = TrialCommand(profile.name(), {kTrialProgram});
+  const Names argv = TrialFor(profile);
+  const std::string shown = absl::StrJoin(argv, " ");
+  Command command = TrialCommand(profile.name(), argv);
   command.output = command.error = Stdio::kNull;
   OfferVariables(profile, command);
   const absl::StatusOr<Output> output = client.Run(command);
+  if (argv.size() > 1 && RefusalReason(output.status()).starts_with("COMMAND_NOT_")) {
+    return {Level::kProblem, "profile", std::string(output.status().message()),
+            FixForAgent(profile, argv)};
+  }
   const std::string fix = "Correct the profile; spawnctl describe shows its settings.";
   if (!output.ok()) return ProblemFrom("profile", output.status(), fix);
   const Exit& exit = output->exit;
   const v1::Backend& backend = profile.backend();
   const std::string where =
       IsLocal(profile) ? "" : absl::StrCat(" on ", backend.type(), " ", backend.target());
-  if (exit.success()) return {Level::kOk, "profile", "ran `true`" + where};
-  return {Level::kProblem, "profile",
-          exit.exit_code ? absl::StrCat("`true` exited with ", *exit.exit_code)
-                         : absl::StrCat("`true` was killed by signal ", exit.signal.value_or(0)),
-          IsLocal(profile)
-              ? "Check the profile's syscalls.deny, limits and env.path."
-              : absl::StrCat("Check the profile's limits, and that `true` works", where, ".")};
+  if (exit.success()) return {Level::kOk, "profile", absl::StrCat("ran `", shown, "`", where)};
+  Finding problem = {
+      Level::kProblem, "profile",
+      exit.exit_code ? absl::StrCat("`", shown, "` exited with ", *exit.exit_code)
+                     : absl::StrCat("`", shown, "` was killed by signal ", exit.signal.value_or(0)),
+      IsLocal(profile)
+          ? "Check the profile's syscalls.deny, limits and env.path."
+          : absl::StrCat("Check the profile's limits, and that `", shown, "` works", where, ".")};
+  if (argv.size() > 1) problem.fix = FixForAgent(profile, argv);
+  return problem;
 }
 
 }  // namespace

@@ -2,8 +2,10 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "client/cli/arguments.h"
+#include "policy/review/diff/changes.h"
 #include "policy/review/review.h"
 
 namespace spawnd::cli {
@@ -23,5 +25,10 @@ std::string Where(const policy::Review& review, const policy::Origins::Place& pl
 
 // The lines that end a report: what was not looked at. Empty if all was.
 std::string SkippedText(const policy::Review& review);
+
+// In diff.cc: "widens", "narrows" or "neutral", and what `policy diff` prints.
+const char* NameOf(policy::Change::Direction direction);
+std::string ChangesText(const policy::Review& old, const policy::Review& now,
+                        const std::vector<policy::Change>& changes);
 
 }  // namespace spawnd::cli

@@ -7,7 +7,6 @@
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/policy/common.h"
-#include "policy/review/diff/changes.h"
 
 namespace spawnd::cli {
 namespace {
@@ -15,11 +14,6 @@ namespace {
 using policy::Change;
 using policy::Review;
 using Direction = Change::Direction;
-
-const char* NameOf(Direction direction) {
-  if (direction == Direction::kNeutral) return "neutral";
-  return direction == Direction::kWidens ? "widens" : "narrows";
-}
 
 size_t Count(const std::vector<Change>& changes, Direction direction) {
   return absl::c_count_if(changes, [&](const Change& each) { return each.direction == direction; });
@@ -43,30 +37,6 @@ Json ToJson(const Review& old, const Review& now, const std::vector<Change>& cha
           {"widens", Count(changes, Direction::kWidens) > 0},
           {"changes", std::move(list)},
           {"skipped", now.skipped()}};
-}
-
-std::string ToText(const Review& old, const Review& now, const std::vector<Change>& changes) {
-  if (changes.empty()) return Paint(Tone::kGood, "No change in access.") + "\n" + SkippedText(now);
-  Rows rows = {{"CHANGE", "WHO", "KEY", "WHERE", "WHAT"}};
-  for (const Change& change : changes) {
-    const std::string where =
-        change.in_old ? "old " + Where(old, change.place) : Where(now, change.place);
-    rows.push_back({NameOf(change.direction), change.profile + change.caller,
-                    change.key.empty() ? "-" : change.key, change.place.line == 0 ? "-" : where,
-                    change.message});
-  }
-  const auto tone = [&changes](size_t row, size_t column) {
-    const Direction direction = changes[row - 1].direction;
-    if (column == 3 || direction == Direction::kNeutral) return Tone::kDim;
-    if (column != 0) return Tone::kPlain;
-    return direction == Direction::kWidens ? Tone::kBad : Tone::kGood;
-  };
-  const size_t widening = Count(changes, Direction::kWidens);
-  return absl::StrCat(
-      Table(rows, tone), "\n",
-      widening > 0 ? Paint(Tone::kBad, "Access widens:") : Paint(Tone::kGood, "Nothing widens:"),
-      " ", widening, " widening, ", Count(changes, Direction::kNarrows), " narrowing, ",
-      Count(changes, Direction::kNeutral), " neutral.\n", SkippedText(now));
 }
 
 // An include by a full path leads both versions to the same files, so no change there can show.
@@ -103,11 +73,40 @@ absl::StatusOr<int> Diff(const Arguments& arguments) {
 
   const std::vector<Change> changes = policy::ChangesBetween(*old, *now);
   const int code = arguments.global.json ? ReportJson(ToJson(*old, *now, changes))
-                                         : Report(ToText(*old, *now, changes));
+                                         : Report(ChangesText(*old, *now, changes));
   return code == 0 && Count(changes, Direction::kWidens) > 0 ? kExitFindings : code;
 }
 
 }  // namespace
+
+const char* NameOf(Direction direction) {
+  if (direction == Direction::kNeutral) return "neutral";
+  return direction == Direction::kWidens ? "widens" : "narrows";
+}
+
+std::string ChangesText(const Review& old, const Review& now, const std::vector<Change>& changes) {
+  if (changes.empty()) return Paint(Tone::kGood, "No change in access.") + "\n" + SkippedText(now);
+  Rows rows = {{"CHANGE", "WHO", "KEY", "WHERE", "WHAT"}};
+  for (const Change& change : changes) {
+    const std::string where =
+        change.in_old ? "old " + Where(old, change.place) : Where(now, change.place);
+    rows.push_back({NameOf(change.direction), change.profile + change.caller,
+                    change.key.empty() ? "-" : change.key, change.place.line == 0 ? "-" : where,
+                    change.message});
+  }
+  const auto tone = [&changes](size_t row, size_t column) {
+    const Direction direction = changes[row - 1].direction;
+    if (column == 3 || direction == Direction::kNeutral) return Tone::kDim;
+    if (column != 0) return Tone::kPlain;
+    return direction == Direction::kWidens ? Tone::kBad : Tone::kGood;
+  };
+  const size_t widening = Count(changes, Direction::kWidens);
+  return absl::StrCat(
+      Table(rows, tone), "\n",
+      widening > 0 ? Paint(Tone::kBad, "Access widens:") : Paint(Tone::kGood, "Nothing widens:"),
+      " ", widening, " widening, ", Count(changes, Direction::kNarrows), " narrowing, ",
+      Count(changes, Direction::kNeutral), " neutral.\n", SkippedText(now));
+}
 
 int PolicyDiffCommand(const Arguments& arguments) {
   const absl::StatusOr<int> code = Diff(arguments);

@@ -65,6 +65,11 @@ absl::StatusOr<SpawnPlan> PlanFor(const policy::Review& review, const policy::Ac
   policy::Access bare = access;
   bare.profile.env.files.clear();
   bare.profile.secrets.clear();
+  // Except that with placeholders the system's authorities are replaced, as they are with these.
+  for (const char* bundle : policy::kSystemBundles) {
+    if (HasAuthorities(access.profile) && review.host().Resolve(bundle).is_file())
+      bare.profile.network.ca_files = {bundle};
+  }
   ASSIGN_OR_RETURN(SpawnPlan plan, review.Plan(bare, request));
   plan.access = access;
   plan.base_env.merge(NetworkVariables(access.profile));

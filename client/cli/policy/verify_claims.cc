@@ -130,6 +130,9 @@ class Comparer {
       }
       if (profile_.ssh_agent.mode != policy::SshAgent::Mode::kOff) found.erase("SSH_AUTH_SOCK");
     }
+    // The broker adds it if the user has any git settings.
+    if (profile_.git.settings == "user" && !profile_.env.set.contains("GIT_CONFIG_SYSTEM"))
+      found.erase("GIT_CONFIG_SYSTEM");
     // What the broker's environment or an unreadable file may hold is claimed if it is there.
     Strings names;
     names.reserve(found.size());
@@ -276,6 +279,7 @@ class Comparer {
                                     point))) {
         continue;
       }
+      if (point == kGitSettings && profile_.git.settings == "user") continue;
       const auto explains = [&, &point = point](const Mount& mount) {
         // A bind brings along what the host has mounted inside its source.
         return mount.target == point ||
@@ -283,6 +287,8 @@ class Comparer {
                 hosts.contains(Rebase(point, mount.target, mount.source)));
       };
       if (absl::c_any_of(plan_.mounts, explains)) continue;
+      if (point == "/sys/fs/cgroup" && (profile_.limits.memory_bytes || profile_.limits.cpus))
+        continue;
       Add("mounts", point, "no mount", "a mount");
     }
     if (InContainer()) review_.Skip("the image's files, and the engine's own mounts");

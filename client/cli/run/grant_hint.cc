@@ -98,8 +98,10 @@ bool IsGranted(const std::string& path, const v1::Profile& profile) {
   for (const auto* grants : {&profile.filesystem().read(), &profile.filesystem().write()}) {
     for (const v1::Profile::Grant& grant : *grants) dirs.push_back(grant.to());
   }
-  return std::any_of(dirs.begin(), dirs.end(),
-                     [&path](const std::string& dir) { return IsWithin(path, dir); });
+  return std::any_of(dirs.begin(), dirs.end(), [&path](const std::string& dir) {
+    const std::string real = RealPath(dir);
+    return IsWithin(path, dir) || (!real.empty() && IsWithin(path, real));
+  });
 }
 
 // Where the program's installation starts: above its bin directory, unless that is a place as
@@ -136,6 +138,21 @@ std::string HintFor(const std::string& program, const v1::Profile& profile) {
 }
 
 }  // namespace
+
+std::string VenvHint(const std::vector<std::string>& argv, const v1::Profile& profile) {
+  if (profile.backend().type() != "local" || Basename(ProgramOf(argv)) != "uv") return "";
+  for (std::string dir = RealPath("."); dir.size() > 1; dir = Dirname(dir)) {
+    const std::string python = RealPath(dir + "/.venv/bin/python");
+    if (python.empty()) continue;
+    if (IsGranted(python, profile)) break;
+    return absl::StrCat(
+        "the Python of ", dir, "/.venv is not granted. ",
+        absl::StrContains(python, "/uv/python/")
+            ? absl::StrCat("Run `spawnctl allow -p ", profile.name(), " --tool uv`.")
+            : absl::StrCat("Add \"", PrefixOf(python), "\" to filesystem.read."));
+  }
+  return "";
+}
 
 std::string GrantHint(const std::vector<std::string>& argv, const v1::Profile& profile) {
   // Another machine, or an image, has programs of its own.

@@ -14,6 +14,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/run/user_terminal.h"
@@ -109,6 +110,15 @@ absl::Status AddLabels(const RunOptions& options, Command& command) {
   return absl::OkStatus();
 }
 
+absl::Status AddDirectories(const RunOptions& options, Command& command) {
+  for (absl::string_view path : options.add_dirs) {
+    const bool read_only = absl::ConsumeSuffix(&path, ":ro");
+    if (path.empty()) return Misuse("--add-dir takes DIR or DIR:ro, and the directory is empty");
+    command.add_dirs.push_back({std::string(path), read_only});
+  }
+  return absl::OkStatus();
+}
+
 bool ParsePort(absl::string_view text, uint16_t& port) {
   uint32_t number = 0;
   if (!absl::c_all_of(text, absl::ascii_isdigit) || !absl::SimpleAtoi(text, &number)) return false;
@@ -200,6 +210,7 @@ absl::StatusOr<Command> MakeCommand(const RunOptions& options) {
   RETURN_IF_ERROR(AddVariables(options, command));
   RETURN_IF_ERROR(AddLabels(options, command));
   RETURN_IF_ERROR(AddPorts(options, command));
+  RETURN_IF_ERROR(AddDirectories(options, command));
   ASSIGN_OR_RETURN(command.timeout, ParseTime("--timeout", options.timeout));
   ASSIGN_OR_RETURN(command.start_timeout, ParseTime("--start-timeout", options.start_timeout));
   ASSIGN_OR_RETURN(command.grace, ParseGrace(options.grace));

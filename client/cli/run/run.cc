@@ -38,6 +38,7 @@ class Invocation {
 
     const int code = ReportEnding(exit);
     if (code == kExitNotFound && profile_) Complain(GrantHint(command_.argv, *profile_));
+    if (code != 0 && exit.ok() && profile_) Complain(VenvHint(command_.argv, *profile_));
     Quit(code == 0 && !complete ? kExitRunFailed : code);
   }
 

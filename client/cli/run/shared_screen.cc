@@ -61,6 +61,7 @@ bool SharedScreen::Write(int fd, absl::string_view output) {
 }
 
 void SharedScreen::Tell(const Denied& denied) {
+  if (denied.quiet) return;
   std::string text = absl::StrCat(denied.capability, ": ", denied.message);
   const std::lock_guard lock(mutex_);
   if (told_.contains(text) || Hold(text, false)) return;

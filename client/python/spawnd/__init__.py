@@ -16,7 +16,7 @@ from spawnd._errors import (
 )
 from spawnd._events import Attachment, Output, OutputStream, Watch
 from spawnd._process import Popen, run
-from spawnd._request import CompletedProcess, Terminal
+from spawnd._request import CompletedProcess, ReadOnly, Terminal
 from spawnd._shell import Shell
 
 __all__ = [
@@ -29,5 +29,5 @@ __all__ = [
     "SandboxBusy", "SandboxChanged", "SandboxFailed", "ShuttingDown", "SourceUnavailable",
     "StartTimeout", "TakenOver", "UnknownChannel", "UnknownItem", "UnknownProfile",
     "UnknownSandbox", "UnknownSpawn", "UnsafePath", "VariableNotAllowed", "VariableRequired",
-    "WorkspaceNotAllowed", "WorkspaceShared",
+    "WorkspaceNotAllowed", "WorkspaceShared", "ReadOnly",
 ]

@@ -45,6 +45,13 @@ class Terminal:
     term: str = "xterm-256color"
 
 
+@dataclasses.dataclass(frozen=True)
+class ReadOnly:
+    """An entry of `add_dirs` that the worker may only read."""
+
+    path: Word
+
+
 class CompletedProcess(subprocess.CompletedProcess[Any]):
     """subprocess's, with what the broker said."""
 
@@ -65,6 +72,14 @@ def own_directory() -> str:
 def absolute(path: Word) -> bytes:
     name = os.fsencode(path)
     return name if os.path.isabs(name) else os.path.join(os.getcwdb(), name)
+
+
+def added_directories(entries: Iterable[Word | ReadOnly]) -> list[Word | ReadOnly]:
+    """With absolute paths. An empty one stays empty, for the broker to refuse."""
+    if isinstance(entries, (str, bytes, os.PathLike, ReadOnly)):
+        raise TypeError("add_dirs is a list of directories")
+    return [ReadOnly(entry.path and absolute(entry.path)) if isinstance(entry, ReadOnly)
+            else entry and absolute(entry) for entry in entries]
 
 
 def item_id(id: str) -> str:
@@ -116,6 +131,7 @@ class Request:
     start_timeout: float | None = None
     workspace: Word | None = None
     no_workspace: bool = False
+    add_dirs: Iterable[Word | ReadOnly] = ()
     labels: Mapping[str, str] | None = None
     publish: Iterable[int] | Mapping[int, int] = ()
     terminal: Terminal | None = None
@@ -130,6 +146,7 @@ class Request:
     def __post_init__(self) -> None:
         self.text = bool(self.text or self.universal_newlines or self.encoding or self.errors)
         self._relayed: dict[int, Fd] = {}
+        self.add_dirs = added_directories(self.add_dirs)
         self.decode(b"")  # An unknown encoding fails before anything runs.
         if self.start_timeout is not None and not self.start_timeout > 0:
             raise ValueError("start_timeout must be positive, or None for no limit")
@@ -176,6 +193,9 @@ class Request:
             command.raw.cwd = absolute(self.cwd)
         if self.workspace is not None:
             command.raw.workspace = absolute(self.workspace)
+        for entry in self.add_dirs:
+            path = entry.path if isinstance(entry, ReadOnly) else entry
+            command.add_dirs.add(path=os.fsencode(path), read_only=isinstance(entry, ReadOnly))
         for name, value in (self.env or {}).items():
             command.raw.env[name] = os.fsencode(value)
         agent = os.environ.get("SSH_AUTH_SOCK", "")

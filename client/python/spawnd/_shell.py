@@ -16,7 +16,8 @@ from spawnd import _client
 from spawnd._channel import PATIENCE
 from spawnd._errors import SandboxChanged, UnknownSandbox
 from spawnd._process import _Run
-from spawnd._request import CompletedProcess, absolute, own_directory, run_options
+from spawnd._request import (CompletedProcess, absolute, added_directories, own_directory,
+                             run_options)
 from spawnd.v1 import broker_pb2
 
 # Without its comments and indentation, since it is part of every command.
@@ -46,6 +47,7 @@ class ShellBase:
         for name in ("cwd", "workspace"):
             if options.get(name) is not None:
                 self._options[name] = absolute(options[name])
+        self._options["add_dirs"] = added_directories(options.get("add_dirs", ()))
         _shells.add(self)
 
     def reset(self) -> None:
@@ -56,7 +58,7 @@ class ShellBase:
     def _prepare(self, script: str, input: str | bytes | None, options: dict[str, Any]
                  ) -> tuple[dict[str, Any], str | bytes | None, float | None, bool]:
         """The arguments to start the script with, and its input, timeout and check."""
-        for name in ("cwd", "workspace", "no_workspace", "sandbox", "sandbox_id"):
+        for name in ("cwd", "workspace", "no_workspace", "add_dirs", "sandbox", "sandbox_id"):
             if name in options:
                 raise TypeError(f"{name} is the same for all of a Shell's commands. Give it there.")
         options = {**self._options, **options}

@@ -31,11 +31,6 @@ constexpr char kPlainCommands[] =
     "add blame branch checkout cherry-pick commit diff fetch log merge pull push rebase reflog "
     "reset restore revert rev-parse shortlog show stash status switch tag";
 
-bool IsOneOf(absl::string_view patterns, absl::string_view word) {
-  const std::vector<absl::string_view> each = absl::StrSplit(patterns, ' ');
-  return absl::c_any_of(each, [word](absl::string_view one) { return GlobMatches(one, word); });
-}
-
 bool IsBoolean(const Setting& setting) {
   const std::string text = absl::AsciiStrToLower(setting.text());
   return text.empty() || IsOneOf("true false yes no on off 0 1", text);
@@ -155,6 +150,11 @@ class Carrier {
 };
 
 }  // namespace
+
+bool IsOneOf(absl::string_view patterns, absl::string_view word) {
+  const std::vector<absl::string_view> each = absl::StrSplit(patterns, ' ');
+  return absl::c_any_of(each, [word](absl::string_view one) { return GlobMatches(one, word); });
+}
 
 bool IsInclude(const Setting& setting) {
   return IsOneOf("include.path includeif.*.path", setting.key);

@@ -9,6 +9,9 @@
 // Which settings may pass between a worker and the host.
 namespace spawnd::git {
 
+// Whether `word` matches one of the `patterns`, which have spaces between them.
+bool IsOneOf(absl::string_view patterns, absl::string_view word);
+
 // Whether it can make git run a program, read more settings, or send credentials elsewhere.
 bool IsRisky(const Setting& setting);
 

@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "base/paths.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "helpers/git/files.h"
 
 namespace spawnd::git {
@@ -31,7 +32,7 @@ void Hiding::NoteChanges(const std::set<std::string>& notable_paths) {
     std::set<std::string>& files = named ? named_ : env_files_;
     const auto found = watcher_.notable().find(path);
     const mode_t type = found == watcher_.notable().end() ? 0 : found->second;
-    if (named ? type != 0 && !S_ISLNK(type) : S_ISREG(type)) {
+    if (named ? type != 0 && !S_ISLNK(type) : S_ISREG(type) || S_ISFIFO(type)) {
       files.insert(path);
     } else {
       files.erase(path);
@@ -104,11 +105,16 @@ absl::Status Hiding::Hide(const std::string& path, const EnvFile& file) {
   const std::string told = NameFor(settings_.profile() + file.key);
   if (IsMarked(settings_, "told", told)) return absl::OkStatus();
   const std::string name = Named(settings_, path);
+  std::string entry = name;
+  for (const std::string& top : settings_.added()) {
+    if (name.starts_with('/') && IsWithin(path, top))
+      entry = Printable(path.substr(top.size() + 1));
+  }
   notify_(Notice::HIDDEN, path,
           absl::StrCat(name,
                        " looks empty to this profile, because git does not track it and it may "
                        "hold secrets. To show it, add \"",
-                       name, "\" to workspace.show"),
+                       entry, "\" to workspace.show"),
           "");
   return Mark(settings_, "told", told);
 }
@@ -118,10 +124,9 @@ absl::Status Hiding::Decide(const std::string& cwd, const std::vector<WorkTree>&
   RETURN_IF_ERROR(FollowRenames());
   work_trees_ = work_trees;
   const size_t reached = reach_.size();
-  const std::string& top = settings_.workspace();
-  for (std::string directory = cwd; !top.empty() && IsWithin(directory, top);
-       directory = Dirname(directory)) {
-    reach_.insert(directory);
+  for (const std::string& top : Tops(settings_)) {
+    reach_.insert(top);
+    for (std::string dir = cwd; IsWithin(dir, top); dir = Dirname(dir)) reach_.insert(dir);
   }
   for (const WorkTree& tree : work_trees) reach_.insert(tree.path);
   if (reach_.size() != reached || watcher_.IsStale(kTrackedFiles)) watcher_.MakeStale(kHiddenFiles);

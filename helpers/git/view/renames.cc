@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/files.h"
@@ -15,9 +18,19 @@ namespace spawnd::git {
 Renames::Renames(const Settings& settings, Watcher& watcher)
     : settings_(settings), watcher_(watcher) {
   const std::string start = settings.store() + "/renamed/";
-  const std::string project = LookOrAbsent(settings.trees(0).path()).id;
-  lists_[0] = start + NameFor(project);
-  lists_[1] = start + NameFor(project + " " + absl::StrJoin(settings.hide().patterns(), "\n"));
+  std::vector<std::string> projects = Tops(settings);
+  projects.push_back(settings.trees(0).path());
+  for (const std::string& project : projects) {
+    // The names must not depend on which other directories this spawn has.
+    std::vector<std::string> patterns;
+    for (const std::string& pattern : settings.hide().patterns()) {
+      const auto holds = [&](const std::string& top) { return IsWithin(pattern, top); };
+      if (holds(project) || std::ranges::none_of(projects, holds)) patterns.push_back(pattern);
+    }
+    const std::string id = LookOrAbsent(project).id;
+    lists_[project] = {start + NameFor(id),
+                       start + NameFor(absl::StrCat(id, " ", absl::StrJoin(patterns, "\n")))};
+  }
 }
 
 void Renames::Track(const std::string& path, bool by_policy) {
@@ -52,7 +65,11 @@ absl::StatusOr<bool> Renames::Follow() {
       if (!inodes.contains(absl::StrCat(entry.inode))) continue;
       const auto found = lost.find(LookOrAbsent(path).id);
       if (found == lost.end()) continue;
-      const std::string& list = lists_[found->second];
+      std::string project = settings_.trees(0).path();
+      for (const auto& [top, lists] : lists_) {
+        if (IsWithin(path, top)) project = top;
+      }
+      const std::string& list = lists_[project][found->second ? 1 : 0];
       RETURN_IF_ERROR(MakeDirectory(Dirname(list)));
       ASSIGN_OR_RETURN(const UniqueFd file, OpenPath(list, O_WRONLY | O_CREAT | O_APPEND, 0600));
       RETURN_IF_ERROR(WriteAll(file.get(), absl::StrCat(found->first, " ", path) + '\0'));
@@ -64,15 +81,19 @@ absl::StatusOr<bool> Renames::Follow() {
 
 std::map<std::string, bool> Renames::Load(const std::string& result) {
   std::map<std::string, bool> paths;
-  for (const bool by_policy : {false, true}) {
-    watcher_.NeedContent(result, lists_[by_policy]);
-    const std::string text = Content(lists_[by_policy], 16 * kMaxFileBytes).value_or("");
+  const auto load = [&](const std::string& list, bool by_policy) {
+    watcher_.NeedContent(result, list);
+    const std::string text = Content(list, 16 * kMaxFileBytes).value_or("");
     for (const absl::string_view entry : absl::StrSplit(text, '\0', absl::SkipEmpty())) {
       const auto [id, path] =
           std::pair<std::string, std::string>(absl::StrSplit(entry, absl::MaxSplits(' ', 1)));
       if (TreeOf(settings_, path) != nullptr && LookOrAbsent(path).id == id)
         paths[path] = by_policy;
     }
+  };
+  for (const auto& [project, lists] : lists_) {
+    load(lists[0], false);
+    load(lists[1], true);
   }
   return paths;
 }

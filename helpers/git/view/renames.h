@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <set>
 #include <string>
@@ -30,7 +31,8 @@ class Renames {
 
   const Settings& settings_;
   Watcher& watcher_;
-  std::string lists_[2];  // In the store, by `by_policy`. Each holds paths and their files' ids.
+  // In the store, for each project and by `by_policy`. Each holds paths and their files' ids.
+  std::map<std::string, std::array<std::string, 2>> lists_;
   std::multimap<std::string, File> tracked_;
 };
 

@@ -28,6 +28,7 @@ View::View(const Settings& settings, Watcher& watcher, const Checker& checker, c
       checker_(checker),
       notify_(notify),
       hiding_(settings, watcher, notify),
+      venvs_(settings, watcher, notify),
       // No version of a helper that this one replaces may come again.
       version_(std::stoull(RandomHex(7), nullptr, 16)) {}
 
@@ -35,12 +36,15 @@ View::View(const Settings& settings, Watcher& watcher, const Checker& checker, c
 bool View::IsPersons(const std::string& git_directory) const {
   const Settings::Tree* tree = TreeOf(settings_, git_directory);
   if (tree == nullptr) return false;
-  const std::string& top = settings_.workspace();
+  const std::vector<std::string> tops = Tops(settings_);
+  const auto in_dot_git = [&](const std::string& top) {
+    return IsWithin(git_directory, top + "/.git");
+  };
   const auto tree_found = checker_.findings().find(Checker::kGitDirectory + tree->path());
-  const bool is_git_tree = tree->path() != top && tree_found != checker_.findings().end() &&
+  const bool is_git_tree = !absl::c_linear_search(tops, tree->path()) &&
+                           tree_found != checker_.findings().end() &&
                            !tree_found->second.repository.empty();
-  if (is_git_tree || IsWithin(git_directory, JoinPath(tree->path(), ".git")) ||
-      IsWithin(git_directory, top + "/.git")) {
+  if (is_git_tree || in_dot_git(tree->path()) || absl::c_any_of(tops, in_dot_git)) {
     return true;
   }
   const std::string name = NameFor(LookOrAbsent(git_directory).id);
@@ -84,7 +88,8 @@ void View::FixDotGit(const WorkTree& tree) {
 
 absl::Status View::AddCopies(const std::string& path, const Findings& found) {
   const bool writable = IsWritable(settings_, path);
-  if (found.work_tree && path == settings_.workspace() && writable) FixDotGit(*found.work_tree);
+  if (found.work_tree && writable && absl::c_linear_search(Tops(settings_), path))
+    FixDotGit(*found.work_tree);
   if (!found.work_tree && found.repository.empty()) return absl::OkStatus();
   const bool wanted =
       IsPersons(found.work_tree ? found.work_tree->common : path) && copies_.size() < kMaxCopies;
@@ -169,9 +174,10 @@ absl::Status View::DisguiseHidden() {
 absl::Status View::ListCovers() {
   // A file that was looked for while it was on the move may be missing from the list.
   if (std::exchange(moves_seen_, watcher_.moves()) != watcher_.moves()) ++version_;
+  lists_changed_ |= venvs_.Update();
   const bool moved = watcher_.IsStale(kCoveredFiles);
   if (!moved && !lists_changed_ && hiding_listed_ == hiding_.version()) return absl::OkStatus();
-  if (hiding_.hidden().size() + fixed_.size() > kMaxCovers) {
+  if (hiding_.hidden().size() + fixed_.size() + venvs_.unusable().size() > kMaxCovers) {
     return absl::OutOfRangeError(absl::StrCat(
         "over ", kMaxCovers, " files there would need a cover. Hide their directories instead"));
   }
@@ -179,6 +185,8 @@ absl::Status View::ListCovers() {
   lists_changed_ = false;
   hiding_listed_ = hiding_.version();
   covers_ = fixed_;
+  for (const std::string& venv : venvs_.unusable())
+    covers_.push_back(MakeCover(Cover::READ_ONLY, venv));
   for (const std::string& path : hiding_.hidden()) {
     covers_.push_back(MakeCover(Cover::HIDE, path));
     watcher_.WatchOpens(path);

@@ -8,6 +8,7 @@
 #include "helpers/git/risks/checker.h"
 #include "helpers/git/view/hiding.h"
 #include "helpers/git/view/private_copy.h"
+#include "helpers/git/view/venvs.h"
 
 namespace spawnd::git {
 
@@ -16,7 +17,10 @@ class View {
  public:
   View(const Settings& settings, Watcher& watcher, const Checker& checker, const Notify& notify);
 
-  void NoteChanges(const std::set<std::string>& paths) { hiding_.NoteChanges(paths); }
+  void NoteChanges(const std::set<std::string>& paths) {
+    hiding_.NoteChanges(paths);
+    venvs_.NoteChanges(paths);
+  }
 
   // Before a command in `cwd`. It is `quiet` if no worker is running.
   absl::Status Prepare(const std::string& cwd, bool quiet, bool commands_running);
@@ -48,6 +52,7 @@ class View {
   const Checker& checker_;
   const Notify notify_;
   Hiding hiding_;
+  Venvs venvs_;
   std::vector<WorkTree> work_trees_;
 
   std::map<std::string, PrivateCopy> copies_;  // By the watcher's name for each.

@@ -43,6 +43,9 @@ void AskForPlainReply(Head& head) {
   Remove(head.fields, "Accept-Encoding");
   Remove(head.fields, "Sec-WebSocket-Extensions");
   head.fields.push_back({"Accept-Encoding", "identity"});
+  for (Field& field : head.fields) {
+    if (field.Is("grpc-accept-encoding")) field.value = "identity";
+  }
 }
 
 SecretRequest::SecretRequest(Services& services, ProxyConnection& connection, RequestBody& body,

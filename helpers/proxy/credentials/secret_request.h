@@ -25,6 +25,8 @@ struct Services {
   Logins logins{broker, keyring};
   LeaseKeeper leases{broker};
   Traffic traffic;
+  // Runs a task on a new connection that has no sockets yet. False if there is no room for one.
+  std::function<bool(const std::function<Task<>(ProxyConnection&)>&)> adopt;
 };
 
 // Refuses an upgrade after which the proxy could read neither requests nor replies.

@@ -25,6 +25,8 @@ class Traffic {
     ~Entry() { Close(); }
 
     void Close();
+    // `stream` has taken over from the one that it was made with.
+    void Follow(const Stream& stream) { stream_ = &stream; }
 
     Record record;
 

@@ -26,6 +26,15 @@ constexpr unsigned kVersion = 11;
 constexpr size_t kMaxReasonBytes = 512;
 constexpr size_t kLeastLastChunkBytes = 5;
 
+// Gives the line that begins at `at` a CR, if it ends in a bare LF. Returns where the next begins.
+size_t MendLine(std::string& text, size_t at) {
+  const size_t end = text.find('\n', at);
+  if (end == text.npos) return end;
+  if (end > at && text[end - 1] == '\r') return end + 1;
+  text.insert(end, 1, '\r');
+  return end + 2;
+}
+
 template <bool kIsRequest>
 class BeastParser final : public Parser, private http::basic_parser<kIsRequest> {
  public:
@@ -40,11 +49,14 @@ class BeastParser final : public Parser, private http::basic_parser<kIsRequest> 
     if (kIsRequest && !begun) input.erase(0, input.find_first_not_of("\r\n"));
     size_t used = 0;
     while (used < input.size() && !done) {
+      if (!kIsRequest && !Mend(input, used)) break;
       // Asked again about a last chunk, Beast asserts that it has the shortest there is.
       if (starved_ && input[used] == '0' && input.size() - used < kLeastLastChunkBytes) break;
       begun = true;
       Error error;
-      used += this->put(boost::asio::buffer(input) + used, error);
+      const size_t taken = this->put(boost::asio::buffer(input) + used, error);
+      used += taken;
+      if (taken != 0) mended_ = 0;
       starved_ = error == http::error::need_more;
       if (error == http::error::header_limit) TooLarge();
       if (error && error != http::error::need_more) Malformed(error.message());
@@ -76,6 +88,28 @@ class BeastParser final : public Parser, private http::basic_parser<kIsRequest> 
   }
 
   [[noreturn]] static void TooLarge() { Malformed("its header is over 64 KiB", 431); }
+
+  // Clients take a reply with no reason, or with bare line feeds, and Beast does not. This puts the
+  // lines that Beast will read next into its form. False if too little has come to tell.
+  bool Mend(std::string& input, size_t start) {
+    constexpr size_t kStatusEnd = sizeof("HTTP/1.1 200") - 1;
+    if (!begun) {
+      if (input.size() <= kStatusEnd) return absl::StrContains(input, '\n');
+      if (input[kStatusEnd] == '\r' || input[kStatusEnd] == '\n') input.insert(kStatusEnd, 1, ' ');
+    }
+    if (has_head && (!head.chunked || chunk_left_ != 0)) return true;
+    size_t at = start;
+    if (has_head && !in_trailers_) {
+      const size_t size = after_chunk_ ? MendLine(input, at) : at;
+      at = MendLine(input, size);
+      if (at == input.npos || absl::ascii_isxdigit(input[input.find_first_not_of('0', size)]))
+        return true;
+    }
+    at = std::max(at, start + mended_);
+    for (size_t next = 0; (next = MendLine(input, at)) != input.npos && next - at > 2;) at = next;
+    mended_ = at - start;
+    return true;
+  }
 
   void FinishHead() {
     if (const auto length = this->content_length()) head.length = *length;
@@ -122,17 +156,26 @@ class BeastParser final : public Parser, private http::basic_parser<kIsRequest> 
     body.append(bytes.data(), bytes.size());
     return bytes.size();
   }
-  size_t on_chunk_body_impl(uint64_t, Text bytes, Error& error) override {
+  size_t on_chunk_body_impl(uint64_t left, Text bytes, Error& error) override {
+    chunk_left_ = left - bytes.size();
     return on_body_impl(bytes, error);
   }
   void on_header_impl(Error&) override {}
   void on_body_init_impl(const boost::optional<uint64_t>&, Error&) override {}
-  void on_chunk_header_impl(uint64_t, Text, Error&) override {}
+  void on_chunk_header_impl(uint64_t size, Text, Error&) override {
+    chunk_left_ = size;
+    after_chunk_ = true;
+    in_trailers_ = size == 0;
+  }
   void on_finish_impl(Error&) override {}
 
   size_t head_bytes_ = 0;
   size_t trailer_bytes_ = 0;
   bool starved_ = false;
+  size_t mended_ = 0;  // Of the bytes that Beast has yet to take.
+  uint64_t chunk_left_ = 0;
+  bool after_chunk_ = false;
+  bool in_trailers_ = false;
 };
 
 void Insert(const Fields& fields, http::fields& into) {
@@ -173,6 +216,15 @@ void RemoveHopByHop(Fields& fields) {
     const std::string name = absl::AsciiStrToLower(field.name);
     return names.contains(name) || name.starts_with("proxy-");
   });
+}
+
+bool TakesTrailers(const Head& request) {
+  for (const std::string& list : ValuesOf(request.fields, "TE")) {
+    for (const absl::string_view one : absl::StrSplit(list, ',')) {
+      if (absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(one), "trailers")) return true;
+    }
+  }
+  return false;
 }
 
 std::unique_ptr<Parser> Parser::For(Kind kind) {

@@ -56,6 +56,9 @@ struct Head {
   bool upgrade = false;
 };
 
+// Whether a request's TE header says that its client reads trailers.
+bool TakesTrailers(const Head& request);
+
 // Reads one message, piece by piece. Throws a Refusal if it is malformed: a 4xx for a request, and
 // a 502 for a reply.
 class Parser {

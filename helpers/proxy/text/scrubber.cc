@@ -229,6 +229,8 @@ void Scrubber::Scrub(Fields& fields) {
   for (Field& field : fields) {
     Scrub(field.name, true);
     Scrub(field.value, true);
+    // gRPC fails a call whose binary field is not base64, in which these are zeros.
+    if (field.name.ends_with("-bin")) std::ranges::replace(field.value, '*', 'A');
   }
 }
 

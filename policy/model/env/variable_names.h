@@ -14,9 +14,11 @@ inline constexpr const char* kProxyVariables[] = {
 
 // And these, if the sandbox has a file of authorities.
 inline constexpr const char* kCertificateVariables[] = {
-    "SSL_CERT_FILE",      "CURL_CA_BUNDLE",      "GIT_SSL_CAINFO",
-    "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT",
-    "CARGO_HTTP_CAINFO",  "AWS_CA_BUNDLE",       "npm_config_cafile"};
+    "SSL_CERT_FILE",       "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",      "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS", "PIP_CERT",
+    "CARGO_HTTP_CAINFO",   "AWS_CA_BUNDLE",
+    "npm_config_cafile",   "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"};
 
 inline constexpr char kVariableNameRule[] =
     "a variable's name is letters, digits and \"_\", and does not start with a digit";

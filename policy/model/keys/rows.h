@@ -189,6 +189,12 @@ std::vector<Row> Rows() {
 
     {"git.guard", At<&P::git, &Git::guard>, READ(Flag),
      kNoPaths, widens::GitGuard, kWorkspace, NotSsh(kRemove), kAtStart, Always, kShown},
+    {"git.settings", At<&P::git, &Git::settings>, READ(GitSettings),
+     kNoPaths, widens::UsersGit, kFiles, NotSsh(kRemove), kAtStart, Always, kShown},
+    {"git.name", At<&P::git, &Git::name>, READ(GitIdentity),
+     kNoPaths, widens::kAnyChange, kNothing, NotSsh(kEmpty), kAtStart, Always, Unset("the user's")},
+    {"git.email", At<&P::git, &Git::email>, READ(GitIdentity),
+     kNoPaths, widens::kAnyChange, kNothing, NotSsh(kEmpty), kAtStart, Always, Unset("the user's")},
 
     // This row compares the mounts of filesystem.write and env.path too: they lie over each other.
     {"filesystem.read", At<&P::filesystem, &Filesystem::read>, READ(Each<ReadGrant>),
@@ -220,8 +226,12 @@ std::vector<Row> Rows() {
      kNoPaths, widens::Published, kNetwork, NotSsh(kEmpty), kLive, UnlessHost, kShown},
     {"network.publish_to", At<&P::network, &Network::publish_to>, READ(PortAudience),
      kNoPaths, widens::Audience, kNetwork, NotSsh(kRemove), kLive, UnlessHost, kShown},
-    {"network.allow", At<&P::network, &Network::allow>, READ(Each<AllowedHost>),
+    {"network.allow", At<&P::network, &Network::allow>, READ(Each<NetworkEntry>),
      kNoPaths, widens::Routes, kNetwork, NotSsh(kEmpty), kLive, WithProxy, kShown},
+    {"network.deny", At<&P::network, &Network::deny>, READ(Each<NetworkEntry>),
+     kNoPaths, widens::DeniedRoutes, kNetwork, NotSsh(kEmpty), kLive, WithProxy, kShown},
+    {"network.quiet", At<&P::network, &Network::quiet>, READ(Each<NetworkEntry>),
+     kNoPaths, widens::kNever, kNothing, NotSsh(kEmpty), kLive, WithProxy, kShown},
     {"network.upstream", At<&P::network, &Network::upstream>, READ(Upstream),
      kNoPaths, widens::Upstream, kNetwork, NotSsh(kEmpty), kLive, WithProxy, kShown},
     {"network.ca_files", At<&P::network, &Network::ca_files>, READ(Each<HostPath>),

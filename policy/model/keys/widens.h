@@ -310,6 +310,10 @@ inline void Sharers(C& c, const Strings& had, const Strings& has) {
   }
 }
 
+inline void UsersGit(C& c, const std::string& had, const std::string& has) {
+  if (had != has && has == "user") c.May("read the user's git identity and settings");
+}
+
 inline void GitGuard(C& c, bool had, bool has) {
   if (BothHaveRoots(c) && had && !has) c.Lifts("keeps its git hooks and settings from the host");
 }
@@ -373,7 +377,9 @@ inline void Audience(C& c, const std::string& had, const std::string& has) {
 inline void Routes(C& c, const std::vector<HostRule>& had, const std::vector<HostRule>& has) {
   if (HadHostNetwork(c)) return;
   for (const HostRule& rule : has) {
-    const auto opens = [&](int port) { return Opens(had, {rule.host, rule.wildcard, port}); };
+    const auto opens = [&](int port) {
+      return Opens(had, {rule.host, rule.wildcard, port, rule.prefix_bits});
+    };
     if (rule.port == 0 ? opens(80) && opens(443) : opens(rule.port)) continue;
     c.May("connect to ", rule.ToString());
   }
@@ -385,6 +391,15 @@ inline void Routes(C& c, const std::vector<HostRule>& had, const std::vector<Hos
       c.May("connect to ", HostRule{host, false, login.port}.ToString());
       c.PointLastAt("ssh_agent.hosts");
     }
+  }
+}
+
+inline void DeniedRoutes(C& c, const std::vector<HostRule>& had, const std::vector<HostRule>& has) {
+  for (const HostRule& old : had) {
+    const auto covers = [&old](const HostRule& rule) {
+      return NamesHosts(rule, old) && (rule.port == 0 || rule.port == old.port);
+    };
+    if (absl::c_none_of(has, covers)) c.Lifts("denies ", old.ToString());
   }
 }
 
@@ -424,8 +439,8 @@ inline void DeniedCalls(C& c, const Strings& had, const Strings& has) {
 // The entries of lists are judged whole. This stops compiling when one gains a field.
 inline void PinEntries(const Grant& grant, const HostRule& rule, const Login& login,
                        const PortRange& range) {
-  [[maybe_unused]] const auto& [from, to] = grant;
-  [[maybe_unused]] const auto& [name, wildcard, rule_port] = rule;
+  [[maybe_unused]] const auto& [from, to, optional] = grant;
+  [[maybe_unused]] const auto& [name, wildcard, rule_port, prefix_bits] = rule;
   [[maybe_unused]] const auto& [user, host, login_port] = login;
   [[maybe_unused]] const auto& [first, last] = range;
 }

@@ -53,8 +53,8 @@ void Codec::Transfer(Account& account) {
 }
 
 void Codec::Transfer(HostRule& rule) {
-  auto& [host, wildcard, port] = rule;
-  (*this)(host, wildcard, port);
+  auto& [host, wildcard, port, prefix_bits] = rule;
+  (*this)(host, wildcard, port, prefix_bits);
 }
 
 void Codec::Transfer(Url& url) {
@@ -68,8 +68,8 @@ void Codec::Transfer(Login& login) {
 }
 
 void Codec::Transfer(Grant& grant) {
-  auto& [from, to] = grant;
-  (*this)(from, to);
+  auto& [from, to, optional] = grant;
+  (*this)(from, to, optional);
 }
 
 void Codec::Transfer(UpstreamProxy& proxy) {

@@ -210,12 +210,30 @@ std::optional<bool> Value::Bool() const {
 
 std::vector<Value> Value::Items() const {
   std::vector<Value> items;
-  if (const toml::array* list = At(node_).as_array()) {
-    for (const toml::node& item : *list) items.emplace_back(*this).node_ = &item;
-  } else {
+  const toml::array* list = At(node_).as_array();
+  if (list == nullptr) {
     Fail("expected a list, in [brackets]");
+    return items;
+  }
+  Value item = *this;
+  item.depth_ = -1;
+  item.inherited_ = nullptr;
+  for (const toml::node& node : *list) {
+    item.node_ = &node;
+    if (depth_ < 0 || &node != &list->front() || !item.Is(kInherited)) {
+      items.push_back(item);
+    } else if (inherited_ != nullptr) {
+      items = inherited_->IsList() ? inherited_->Items() : std::vector{*inherited_};
+    }
   }
   return items;
+}
+
+Value Value::AsProfile(const Value* parent) const {
+  Value profile = *this;
+  profile.depth_ = 0;
+  if (parent != nullptr) profile.inherited_ = std::make_shared<const Value>(*parent);
+  return profile;
 }
 
 std::vector<Value> Value::Entries() const {
@@ -236,7 +254,9 @@ bool Value::IsTable() const { return At(node_).is_table(); }
 
 bool Value::IsList() const { return At(node_).is_array(); }
 
-bool Value::IsEmptyList() const { return At(node_).is_array() && At(node_).as_array()->empty(); }
+bool Value::IsEmptyList() const {
+  return IsList() && At(node_).as_array()->size() <= 1 && Items().empty();
+}
 
 std::optional<int64_t> Value::Integer() const {
   if (!At(node_).is_integer()) return std::nullopt;
@@ -275,6 +295,16 @@ Value Value::Child(absl::string_view key, std::pair<int, int> position, TomlNode
   child.dotted_key_ = absl::StrCat(dotted_key_, dotted_key_.empty() ? "" : ".",
                                    Printable(key.substr(0, kLongestShown)));
   child.key_position_ = position;
+  if (depth_ < 0) return child;
+  child.depth_ = depth_ + 1;
+  child.whole_ = whole_ || (depth_ == 0 && (key == "aws" || key == "backend")) ||
+                 (depth_ == 1 && (key_ == "secrets" || key_ == "logins"));
+  if (!child.IsTable() && !child.IsList()) return child;
+  for (const Value* above = inherited_.get(); above != nullptr; above = above->inherited_.get()) {
+    std::optional<Value> same = above->Find(key);
+    if (same) child.inherited_ = std::make_shared<const Value>(*std::move(same));
+    if (child.inherited_ != nullptr || whole_) break;
+  }
   return child;
 }
 

@@ -18,6 +18,9 @@ class Value;
 // One of toml++'s nodes, whose header only document.cc includes.
 using TomlNode = const void*;
 
+// As the first item of a list in a profile.
+inline constexpr char kInherited[] = "...";
+
 // One parsed policy file. Whatever is wrong with it or with its values goes to `problems`.
 class Document {
  public:
@@ -53,8 +56,12 @@ class Value {
  public:
   std::optional<std::string> String() const;  // Never holds a NUL.
   std::optional<bool> Bool() const;
-  std::vector<Value> Items() const;    // Of a list.
+  // Of a list. In a profile, a first "..." stands for the items that its parent has for that key.
+  std::vector<Value> Items() const;
   std::vector<Value> Entries() const;  // Of a table.
+
+  // This table as a profile's. `parent` is null, or the result for the profile that it extends.
+  Value AsProfile(const Value* parent) const;
 
   // These report nothing.
   bool IsString() const;
@@ -95,6 +102,9 @@ class Value {
   std::string key_;
   std::string dotted_key_;
   std::pair<int, int> key_position_ = {1, 1};
+  int depth_ = -1;      // Keys from a profile's table. -1 outside one, and for a list's item.
+  bool whole_ = false;  // It is or lies in a table that replaces its parent's.
+  std::shared_ptr<const Value> inherited_;  // The same key, of the nearest ancestor that has it.
 };
 
 }  // namespace spawnd::policy

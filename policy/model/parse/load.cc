@@ -156,6 +156,9 @@ absl::StatusOr<Policy> LoadPolicy(const std::string& path, const LoadOptions& op
     found.push_back({.file = path, .message = "the policy's path must be absolute"});
   }
 
+  // An entry that "..." keeps is read once for each profile that has it.
+  std::set<std::string> seen;
+  std::erase_if(found, [&seen](const Problem& one) { return !seen.insert(one.ToString()).second; });
   const absl::Status status = Verdict(found);
   if (problems != nullptr) *problems = std::move(found);
   if (!status.ok()) return status;

@@ -10,6 +10,7 @@ struct ProfileNode {
   enum class State { kNew, kWaiting, kOrdered };
 
   const Value* table = nullptr;
+  std::optional<Value> with_parent;  // What `table` points to once the parent is known.
   ProfileNode* parent = nullptr;
   State state = State::kNew;
   bool orphan = false;  // An `extends` here or above is at fault, and has been reported.

@@ -102,6 +102,9 @@ void Read(Node& node, Names& names) {
       node.profile = parent->profile;
     }
   }
+  node.with_parent =
+      node.table->AsProfile(node.parent == nullptr || node.orphan ? nullptr : node.parent->table);
+  node.table = &*node.with_parent;
   node.profile.name = node.table->key();
   ReadProfile(*node.table, names, node.profile);
   std::map<std::string, int> lines;

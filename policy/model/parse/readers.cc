@@ -45,6 +45,14 @@ namespace spawnd::policy {
 
 void ReadKey(const Key& key, const Value& value, const Reading& reading, Profile& profile) {
   static const auto* const rows = new std::vector<ReaderRow>(key_table::Rows<ReaderRow>());
+  // Elsewhere it would be taken for a name or a path. A program may have it as an argument.
+  if (value.IsList() && key.paths.kind != PathRole::kProgram) {
+    for (const Value& item : value.Items()) {
+      if (!item.Is(kInherited)) continue;
+      item.Fail(R"("..." keeps the parent's entries only as the first in a list; move it there)");
+      return;
+    }
+  }
   rows->at(&key - Keys().data()).read(value, reading, profile);
 }
 

@@ -4,6 +4,7 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/model/routes.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/plan/network.h"
 #include "policy/plan/paths/layout.h"
@@ -90,17 +91,25 @@ absl::Status PlanContainer(const Request& request, const BrokerConfig& broker,
   ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, checker));
   std::vector<Mount> files = AccountFiles(plan.access);
   if (plan.access.profile.network.mode == Network::Mode::kProxy) {
-    files.push_back(FileMount("/etc/ssh/ssh_config", SshProxyConfig(plan.access.profile) +
+    files.push_back(FileMount("/etc/ssh/ssh_config", SshProxyConfig(plan.access, checker.host()) +
                                                          "Include /etc/ssh/ssh_config.d/*.conf\n"));
+    files.push_back(FileMount("/etc/resolv.conf", kResolverConfig));
+    // Podman would copy the host's, whose names would then get past the proxy's DNS.
+    files.push_back(
+        FileMount("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 sandbox\n"));
+  }
+  if (HasAuthorities(plan.access.profile)) {
+    ASSIGN_OR_RETURN(const Mount trusted, AuthoritiesFile(plan.access.profile, checker));
+    files.push_back(AuthoritiesAt(kSystemBundles[0], trusted.content));
   }
   ASSIGN_OR_RETURN(plan.mounts, PlanLayout(plan.access, plan.workspace, plan.agent,
                                            std::move(files), broker, checker));
   std::vector<Mount> binds = plan.mounts;
   std::erase_if(binds, [](const Mount& mount) { return mount.kind > Kind::kTmpfs; });
   for (const Mount& mount : plan.mounts) RETURN_IF_ERROR(CheckEngineCanMake(mount, binds, checker));
-  plan.cwd = !plan.workspace.trees.empty() ? plan.workspace.cwd
-             : backend.cwd.empty()         ? plan.access.home
-                                           : NormalizePath(backend.cwd);
+  plan.cwd = !plan.workspace.cwd.empty() ? plan.workspace.cwd
+             : backend.cwd.empty()       ? plan.access.home
+                                         : NormalizePath(backend.cwd);
   DescribeUser(backend.user, plan);
   return absl::OkStatus();
 }

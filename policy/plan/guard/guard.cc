@@ -2,10 +2,13 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "base/digest/digest.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "policy/model/routes.h"
+#include "policy/plan/network.h"
 #include "policy/plan/plan.h"
 
 namespace spawnd::policy {
@@ -56,7 +59,19 @@ void SetGitVariables(SpawnPlan& plan) {
     settings.insert(settings.end(), {"core.hooksPath=/dev/null", "core.fsmonitor=false",
                                      "protocol.ext.allow=never"});
   }
+  const Profile& profile = plan.access.profile;
+  // Here they win over the repository's own.
+  if (!profile.git.name.empty()) settings.push_back("user.name=" + profile.git.name);
+  if (!profile.git.email.empty()) settings.push_back("user.email=" + profile.git.email);
+  // And here it comes after any helper of the worker's own.
+  if (HasPlaceholders(profile))
+    settings.push_back(absl::StrCat("credential.helper=", kConnectProgram, " --git-credential"));
+  for (const auto& [name, secret] : profile.secrets) {
+    for (const HostRule& host : secret.HasGitRules() ? secret.hosts : std::vector<HostRule>())
+      settings.push_back("credential.https://" + host.ToString() + ".useHttpPath=true");
+  }
   if (settings.empty()) return;
+  for (std::string& setting : settings) absl::StrReplaceAll({{"'", R"('\'')"}}, &setting);
   plan.base_env["GIT_CONFIG_PARAMETERS"] = absl::StrCat("'", absl::StrJoin(settings, "' '"), "'");
 }
 
@@ -78,12 +93,12 @@ absl::Status PlanGuard(const BrokerConfig& broker, const PathChecker& checker, S
       guard.guard && parent != nullptr && !guard.trees.empty() && ListsGit(access.profile);
   if (parent != nullptr) guard.show = parent->guard.show;
   Strings& show = guard.show.emplace_back();
-  for (const std::string& pattern : access.profile.workspace.show) {
-    show.push_back(JoinPath(plan.workspace.path(), pattern));
-  }
-  if (!guard.trees.empty() && IsBelowPattern(hide, plan.workspace.path())) {
-    return Refuse(reason::kCannotEnforce, checker.who(), " cannot both hide ",
-                  Printable(plan.workspace.path()), " and work there. Narrow workspace.hide.");
+  for (const std::string& top : plan.workspace.Tops()) {
+    for (const std::string& pattern : access.profile.workspace.show)
+      show.push_back(JoinPath(top, pattern));
+    if (!IsBelowPattern(hide, top)) continue;
+    return Refuse(reason::kCannotEnforce, checker.who(), " cannot both hide ", Printable(top),
+                  " and work there. Narrow workspace.hide.");
   }
   for (const Mount& mount : plan.mounts) {
     const auto holds = [&](const Resolved& tree) { return IsWithin(mount.source, tree.path); };
@@ -99,10 +114,14 @@ absl::Status PlanGuard(const BrokerConfig& broker, const PathChecker& checker, S
   if (guard.trees.empty()) return absl::OkStatus();
 
   if (guard.guard) guard.globals = ReadGlobals(access.requester.home, checker.views().caller);
+  // A spawn that lacks a directory, or may only read it, must not reach its copies.
+  std::string added;
+  for (const AddedDirectory& one : plan.workspace.added)
+    absl::StrAppend(&added, "\n", one.read_only, one.path);
   // A copy that was made before a file was hidden would still show it.
   const std::string name = Sha256Hex(absl::StrCat(
       broker.policy_path, "\n", access.home_id, "\n", guard.strict, "\n", guard.trees[0].path, "\n",
-      absl::StrJoin(hide, "\n"), absl::StrJoin(access.profile.filesystem.hide, "\n")));
+      absl::StrJoin(hide, "\n"), absl::StrJoin(access.profile.filesystem.hide, "\n"), added));
   guard.view = absl::StrCat(directory, "/views/", access.profile.name, "-", name.substr(0, 24));
   plan.mounts.push_back(
       {.kind = Mount::Kind::kState,

@@ -12,6 +12,7 @@
 #include "policy/plan/paths/covers.h"
 #include "policy/plan/paths/git.h"
 #include "policy/plan/paths/system_files.h"
+#include "policy/plan/shell/login_path.h"
 #include "policy/plan/state/names.h"
 
 namespace spawnd::policy {
@@ -31,6 +32,7 @@ class Layout {
     if (profile_.network.mode == Network::Mode::kProxy) RETURN_IF_ERROR(AddProxyFiles());
     if (HasSecretFiles(profile_)) Add({.kind = Kind::kTmpfs, .target = kSecretFiles, .mode = 0755});
     for (Mount& file : system_files) Add(std::move(file));
+    if (const std::optional<Mount> file = LoginPathFile(access_, checker_.host())) Add(*file);
     AddKeptOrPrivate(access_.home, "home", profile_.filesystem.home, 0700);
     AddKeptOrPrivate("/tmp", "tmp", profile_.filesystem.tmp, 01777);
 
@@ -39,7 +41,7 @@ class Layout {
       RETURN_IF_ERROR(AddGrant(grant, "filesystem.read", false));
     }
     for (const Resolved& tree : workspace.trees) {
-      RETURN_IF_ERROR(AddBind(tree, tree.path, workspace.writable));
+      RETURN_IF_ERROR(AddBind(tree, tree.path, workspace.IsWritable(tree.path)));
     }
     for (const Grant& grant : profile_.filesystem.write) {
       RETURN_IF_ERROR(AddGrant(grant, "filesystem.write", true));
@@ -48,7 +50,7 @@ class Layout {
       RETURN_IF_ERROR(AddGrant({directory, directory}, "env.path", false));
     }
     RETURN_IF_ERROR(AddHomeFiles(agent.files));
-    if (!InContainer()) AddAliases(workspace);
+    if (!InContainer()) AddAliases();
     HidePrivateFiles();
 
     RETURN_IF_ERROR(CheckProgramsAreSafe());
@@ -237,6 +239,7 @@ class Layout {
   }
 
   absl::Status AddGrant(const Grant& grant, absl::string_view key, bool writable) {
+    if (grant.optional && checker_.host().Resolve(grant.from).absent()) return absl::OkStatus();
     ASSIGN_OR_RETURN(const Resolved source, checker_.Source(grant.from, key));
     // A container has no aliases, so a grant appears there by the name that it was given.
     const bool in_place = grant.to == grant.from && (!InContainer() || source.path == grant.from);
@@ -304,21 +307,49 @@ class Layout {
     return absl::OkStatus();
   }
 
-  // A path that the policy reaches through the user's own links works inside by that name too.
-  void AddAliases(const WorkspacePlan& workspace) {
-    for (const std::string& root : profile_.workspace.roots) {
-      std::string real = checker_.host().Resolve(root).path;
-      if (real != root && IsWithin(workspace.path(), real)) aliases_.emplace_back(root, real);
+  // What is mounted can be reached through the system's usual links, and those in the policy's
+  // paths.
+  void AddAliases() {
+    Strings names = {"/var/run",
+                     "/var/lock",
+                     "/var/mail",
+                     "/var/spool/mail",
+                     "/opt",
+                     "/srv",
+                     "/mnt",
+                     "/media",
+                     "/snap",
+                     "/nix",
+                     access_.worker.home,
+                     access_.requester.home};
+    names.insert(names.end(), profile_.workspace.roots.begin(), profile_.workspace.roots.end());
+    for (const std::string& name : names) {
+      if (!name.starts_with('/')) continue;
+      const Resolved real = checker_.host().Resolve(name);
+      const auto overlaps = [&](const Mount& mount) {
+        return mount.kind == Kind::kBind && mount.source == mount.target &&
+               (IsWithin(mount.target, real.path) || IsWithin(real.path, mount.target));
+      };
+      if (!real.links.empty() && checker_.protected_paths().PlantedLink(real) == nullptr &&
+          std::any_of(mounts_.begin(), mounts_.end(), overlaps)) {
+        aliases_.emplace_back(NormalizePath(name), real.path);
+      }
     }
     std::sort(aliases_.begin(), aliases_.end());
     // Last, so that it gives way to anything of the host's that lies there.
     aliases_.emplace_back("/var/tmp", "/tmp");
-    for (const auto& alias : aliases_) {
+    for (auto& alias : aliases_) {
       const Mount* under = MountAt(mounts_, alias.first);
+      // A link below another one belongs where that leads.
+      if (under != nullptr && under->kind == Kind::kSymlink) {
+        alias.first = Rebase(alias.first, under->target, JoinPath("/", under->source));
+        under = MountAt(mounts_, alias.first);
+      }
       const bool taken = std::any_of(mounts_.begin(), mounts_.end(), [&](const Mount& mount) {
         return IsWithin(mount.target, alias.first);
       });
-      if (!taken && (under == nullptr || under->kind == Kind::kTmpfs)) {
+      if (!taken && alias.first != alias.second &&
+          (under == nullptr || under->kind == Kind::kTmpfs)) {
         Add({.kind = Kind::kSymlink, .target = alias.first, .source = alias.second});
       }
     }

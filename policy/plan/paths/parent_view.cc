@@ -1,6 +1,5 @@
 #include "policy/plan/paths/parent_view.h"
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "base/paths.h"
 #include "base/refusal.h"
@@ -54,7 +53,10 @@ absl::Status ParentView::Inherit(const Mount& mount, const Host& host) {
     RETURN_IF_ERROR(CheckCoverInPlace(mount, host));
   }
   const bool in_place = mount.kind == Kind::kBind && mount.source == mount.target;
-  if (mount.kind == Kind::kPin || (in_place && mount.writable)) {
+  // A cover would also take away the writable tree inside. IsWritable() keeps the rest read-only.
+  const bool surrounds = !IsWritable(mount.target) && !InTrees(Dirname(mount.target)) &&
+                         parent_->workspace.HoldsWritable(mount.target);
+  if (mount.kind == Kind::kPin || (in_place && (mount.writable || surrounds))) {
     covers_.pin.push_back(mount.target);
   } else if (mount.kind == Kind::kReadOnly || in_place) {
     covers_.read_only.push_back(mount.target);
@@ -64,11 +66,12 @@ absl::Status ParentView::Inherit(const Mount& mount, const Host& host) {
   return absl::OkStatus();
 }
 
-bool ParentView::writable() const { return parent_ == nullptr || parent_->workspace.writable; }
+bool ParentView::IsWritable(const std::string& path) const {
+  return parent_ == nullptr || parent_->workspace.IsWritable(path);
+}
 
 bool ParentView::InTrees(const std::string& path) const {
-  return absl::c_any_of(parent_->workspace.trees,
-                        [&](const Resolved& tree) { return IsWithin(path, tree.path); });
+  return !parent_->workspace.TreeAt(path).empty();
 }
 
 bool ParentView::Has(const std::string& path) const {

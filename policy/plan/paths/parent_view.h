@@ -15,7 +15,7 @@ class ParentView {
  public:
   static absl::StatusOr<ParentView> Of(const Caller& caller, const Host& host);
 
-  bool writable() const;
+  bool IsWritable(const std::string& path) const;
 
   // For the child to take on.
   const Covers& covers() const { return covers_; }

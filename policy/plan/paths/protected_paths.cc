@@ -181,12 +181,13 @@ const Resolved::Link* ProtectedPaths::PlantedLink(const Resolved& resolved) cons
   return nullptr;
 }
 
-bool ProtectedPaths::WorkersCanWriteIn(std::string dir) const {
+bool ProtectedPaths::WorkersCanWriteIn(std::string dir, const std::string& unless_above) const {
   if (never_granted_.contains(dir)) return false;
   // A root of "/" is not taken to mean the system's own directories.
   const bool system = InBase(dir);
   while (dir != "/" && !writable_.contains(dir)) dir = Dirname(dir);
-  return writable_.contains(dir) && !(system && dir == "/");
+  return writable_.contains(dir) && !(system && dir == "/") &&
+         (unless_above.empty() || !IsWithin(unless_above, dir));
 }
 
 }  // namespace spawnd::policy

@@ -41,8 +41,9 @@ class ProtectedPaths {
   // One entry of each owner and mode that /usr or /etc would show, if its mode allowed.
   const std::vector<Entry>& in_base() const { return in_base_; }
 
-  // Whether some profile's workers could have put something in `dir`, which has no links.
-  bool WorkersCanWriteIn(std::string dir) const;
+  // Whether some profile's workers could have put something in `dir`, which has no links. A root
+  // that holds `unless_above` does not count.
+  bool WorkersCanWriteIn(std::string dir, const std::string& unless_above = "") const;
 
   // The first link on the way that a worker could have made, or null.
   const Resolved::Link* PlantedLink(const Resolved& resolved) const;

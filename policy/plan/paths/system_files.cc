@@ -15,6 +15,8 @@
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "policy/model/routes.h"
+#include "policy/plan/clients/java_store.h"
 #include "policy/plan/network.h"
 #include "policy/plan/paths/protected_paths.h"
 
@@ -57,7 +59,7 @@ class Planner {
  public:
   Planner(const Access& access, const Host& host) : access_(access), host_(host) {}
 
-  std::vector<Mount> Plan(const BrokerConfig& broker) {
+  std::vector<Mount> Plan(const BrokerConfig& broker, const PathChecker& checker) {
     Replace("/etc/passwd", Passwd());
     Replace("/etc/group", Group());
     if (access_.profile.network.mode == Network::Mode::kHost) {
@@ -70,7 +72,11 @@ class Planner {
     }
     CopyIfDangling("/etc/localtime");
     CopySshIncludes();
-    if (access_.profile.network.mode == Network::Mode::kProxy) SendSshThroughProxy();
+    if (access_.profile.network.mode == Network::Mode::kProxy) {
+      Replace("/etc/resolv.conf", kResolverConfig);
+      SendSshThroughProxy();
+    }
+    if (HasAuthorities(access_.profile)) ReplaceTrustStores(checker);
     return std::move(mounts_);
   }
 
@@ -196,7 +202,23 @@ class Planner {
     for (const char* path : {"/etc/ssh/ssh_config", "/usr/etc/ssh/ssh_config"}) {
       const Resolved file = host_.Resolve(path);
       if (!file.is_file()) continue;
-      Replace(path, SshProxyConfig(access_.profile) + ReadPublic(file).value_or(""));
+      Replace(path, SshProxyConfig(access_, host_) + ReadPublic(file).value_or(""));
+    }
+  }
+
+  // For programs that read no variable. If the file cannot be made, the layout says why.
+  void ReplaceTrustStores(const PathChecker& checker) {
+    const std::string pem = AuthoritiesFile(access_.profile, checker).value_or(Mount()).content;
+    Strings paths(std::begin(kSystemBundles), std::end(kSystemBundles));
+    paths.insert(paths.end(), {"/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"});
+    std::set<std::string> targets;
+    for (const std::string& path : paths) {
+      const Resolved file = host_.Resolve(path);
+      const std::string target = Destination(path, file);
+      const std::optional<std::string> old = ReadPublic(file);
+      if (!old || !targets.insert(target).second) continue;
+      const bool java = target.ends_with("/cacerts");
+      mounts_.push_back(AuthoritiesAt(target, java ? WithCertificates(*old, pem) : pem));
     }
   }
 
@@ -243,8 +265,9 @@ std::optional<std::string> PublicText(const char* path, const Access& access, co
   return Planner(access, host).ReadPublic(host.Resolve(path));
 }
 
-std::vector<Mount> SystemFiles(const Access& access, const BrokerConfig& broker, const Host& host) {
-  return Planner(access, host).Plan(broker);
+std::vector<Mount> SystemFiles(const Access& access, const BrokerConfig& broker,
+                               const PathChecker& checker) {
+  return Planner(access, checker.host()).Plan(broker, checker);
 }
 
 }  // namespace spawnd::policy

@@ -6,6 +6,7 @@
 #include "policy/plan/access.h"
 #include "policy/plan/paths/host.h"
 #include "policy/plan/paths/mount.h"
+#include "policy/plan/paths/path_checker.h"
 
 namespace spawnd::policy {
 
@@ -17,8 +18,9 @@ absl::StatusOr<Strings> PrivateFiles(const std::string& top, const Account& work
                                      const Host& host);
 
 // The files in /etc that make a sandbox look like an ordinary machine: passwd, group, hosts,
-// resolv.conf, localtime and the ssh client's configuration.
-std::vector<Mount> SystemFiles(const Access& access, const BrokerConfig& broker, const Host& host);
+// resolv.conf, localtime, the trusted authorities and the ssh client's configuration.
+std::vector<Mount> SystemFiles(const Access& access, const BrokerConfig& broker,
+                               const PathChecker& checker);
 
 // The content of a file that any user may read, and that the profile does not hide.
 std::optional<std::string> PublicText(const char* path, const Access& access, const Host& host);

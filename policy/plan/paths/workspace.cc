@@ -3,17 +3,21 @@
 #include <algorithm>
 #include <cstring>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/model/keys/comparison.h"
 #include "policy/plan/paths/git.h"
 #include "policy/plan/paths/parent_view.h"
 #include "policy/plan/sensitive/wide_roots.h"
 
 namespace spawnd::policy {
 namespace {
+
+constexpr char kAdded[] = "added directory";
 
 class WorkspacePlanner {
  public:
@@ -24,27 +28,67 @@ class WorkspacePlanner {
         host_(checker.views().caller),
         parent_(parent) {}
 
-  absl::StatusOr<WorkspacePlan> Plan(const Request& request) {
+  absl::StatusOr<WorkspacePlan> Plan(const Request& request, bool with_workspace) {
     RETURN_IF_ERROR(FindRoots());
-    std::string start = request.cwd.empty() ? request.caller_cwd : request.cwd;
-    const bool optional = request.cwd.empty() && !request.workspace.empty();
-    if (optional && !parent_.CheckRequested(start).ok()) start.clear();
-    RETURN_IF_ERROR(parent_.CheckRequested(start));
-    RETURN_IF_ERROR(parent_.CheckRequested(request.workspace));
     plan_.covers = parent_.covers();
-    ASSIGN_OR_RETURN(const Resolved top, request.workspace.empty()
-                                             ? WorkTreeAround(start)
-                                             : Directory(request.workspace, "workspace"));
-    plan_.writable = settings_.writable && parent_.writable();
-    RETURN_IF_ERROR(AddTree(top, "its workspace",
-                            "Run from a project directory, or name one with --workspace."));
-    RETURN_IF_ERROR(CheckOutsideGit(top.path));
-    RETURN_IF_ERROR(ChooseCwd(start, optional));
-    RETURN_IF_ERROR(AddGitAndCovers());
+    if (with_workspace) RETURN_IF_ERROR(AddWorkspace(request));
+    RETURN_IF_ERROR(AddDirectories(request.add_dirs));
+    if (with_workspace)
+      RETURN_IF_ERROR(ChooseCwd(start_, request.cwd.empty() && !request.workspace.empty()));
     return std::move(plan_);
   }
 
  private:
+  absl::Status AddWorkspace(const Request& request) {
+    start_ = request.cwd.empty() ? request.caller_cwd : request.cwd;
+    const bool optional = request.cwd.empty() && !request.workspace.empty();
+    if (optional && !parent_.CheckRequested(start_).ok()) start_.clear();
+    RETURN_IF_ERROR(parent_.CheckRequested(start_));
+    RETURN_IF_ERROR(parent_.CheckRequested(request.workspace));
+    ASSIGN_OR_RETURN(const Resolved top, request.workspace.empty()
+                                             ? WorkTreeAround(start_)
+                                             : Directory(request.workspace, "workspace"));
+    plan_.top = top.path;
+    return AddTop(top, "its workspace",
+                  "Run from a project directory, or name one with --workspace.", false);
+  }
+
+  // The writable ones go first, and outer ones before inner, so that each sees what it lies in.
+  absl::Status AddDirectories(const std::vector<AddedDirectory>& requested) {
+    std::map<std::pair<bool, std::string>, Resolved> in_order;
+    for (const auto& [path, read_only] : requested) {
+      RETURN_IF_ERROR(parent_.CheckRequested(path));
+      ASSIGN_OR_RETURN(const Resolved top, Directory(path, kAdded));
+      in_order[{read_only, top.path}] = top;
+    }
+    for (const auto& [key, top] : in_order) {
+      const bool read_only = key.first;
+      plan_.added.push_back({top.path, read_only});
+      RETURN_IF_ERROR(
+          AddTop(top, "an added directory", "Give --add-dir a narrower one.", read_only));
+      if (!read_only || plan_.HoldsWritable(top.path)) continue;
+      // It may lie in a writable tree or grant.
+      plan_.covers.read_only.push_back(top.path);
+      plan_.read_only_trees.insert(top.path);
+    }
+    // Or a worker could rename the way to an inner tree, and put its own files at that path.
+    for (const Resolved& tree : plan_.trees) {
+      if (!requested.empty() && plan_.IsWritable(Dirname(tree.path)))
+        plan_.covers.pin.push_back(Dirname(tree.path));
+    }
+    // The worker may commit in each worktree that it can write.
+    std::erase_if(plan_.other_worktrees,
+                  [this](const auto& record) { return plan_.IsWritable(record.second); });
+    return absl::OkStatus();
+  }
+
+  absl::Status AddTop(const Resolved& top, absl::string_view as, absl::string_view fix,
+                      bool read_only) {
+    RETURN_IF_ERROR(AddTree(top, as, fix, read_only));
+    RETURN_IF_ERROR(CheckOutsideGit(top.path, as));
+    return AddGitAndCovers(top, read_only);
+  }
+
   absl::Status FindRoots() {
     for (const std::string& root : settings_.roots) {
       const Resolved resolved = host_.Resolve(root);
@@ -64,14 +108,14 @@ class WorkspacePlanner {
   }
 
   // The git guard could not see the rest of that directory.
-  absl::Status CheckOutsideGit(const std::string& top) const {
+  absl::Status CheckOutsideGit(const std::string& top, absl::string_view as) const {
     for (std::string dir = top; dir != "/"; dir = Dirname(dir)) {
       const std::string name = Basename(dir);
       const bool of_bare = (name == "hooks" || name == "modules" || name == "worktrees") &&
                            host_.Resolve(JoinPath(Dirname(dir), "HEAD")).is_file();
       if (name != ".git" && !of_bare) continue;
       return Refuse(reason::kWorkspaceNotAllowed, checker_.who(), " may not use ", Printable(top),
-                    " as its workspace: it is part of the git directory ",
+                    " as ", as, ": it is part of the git directory ",
                     Printable(of_bare ? Dirname(dir) : dir), ". Name the work tree instead.");
     }
     return absl::OkStatus();
@@ -86,7 +130,8 @@ class WorkspacePlanner {
       return Refuse(reason::kWorkspaceNotAllowed, checker_.who(), " may not use ", Printable(path),
                     " as its ", as, ": it lies outside workspace.roots (",
                     Printable(absl::StrJoin(settings_.roots, ", ")),
-                    "). Choose a directory there, add this one, or use --no-workspace.");
+                    "). Choose a directory there, add this one, or ",
+                    as == kAdded ? "leave it out." : "use --no-workspace.");
     }
     RETURN_IF_ERROR(CheckIsDirectory(resolved, path, as));
     return resolved;
@@ -129,9 +174,11 @@ class WorkspacePlanner {
     return directory;
   }
 
-  absl::Status AddTree(const Resolved& tree, absl::string_view as, absl::string_view fix) {
+  absl::Status AddTree(const Resolved& tree, absl::string_view as, absl::string_view fix,
+                       bool read_only) {
+    const bool writable = settings_.writable && !read_only && parent_.IsWritable(tree.path);
     RETURN_IF_ERROR(checker_.CheckExposure(
-        tree.path, {.as = as, .fix = fix, .writable = plan_.writable, .workspace = true}));
+        tree.path, {.as = as, .fix = fix, .writable = writable, .workspace = true}));
     if (const std::string place = LeftOut(tree.path); !place.empty()) {
       return Refuse(reason::kWorkspaceNotAllowed, checker_.who(), " may not use ",
                     Printable(tree.path), " as ", as,
@@ -143,7 +190,13 @@ class WorkspacePlanner {
                     Printable(tree.path),
                     ", so it cannot have it mounted. Choose another directory.");
     }
+    const bool needless = writable
+                              ? plan_.IsWritable(tree.path)
+                              : !plan_.TreeAt(tree.path).empty() && !plan_.HoldsWritable(tree.path);
+    if (needless) return absl::OkStatus();
     plan_.trees.push_back(tree);
+    plan_.writable |= writable;
+    if (!writable) plan_.read_only_trees.insert(tree.path);
     return absl::OkStatus();
   }
 
@@ -151,7 +204,7 @@ class WorkspacePlanner {
     plan_.cwd = plan_.path();
     if (start.empty()) return absl::OkStatus();
     const Resolved cwd = host_.Resolve(start);
-    if (IsWithin(cwd.path, plan_.path()) && parent_.Has(cwd.path)) {
+    if (CoversPath(plan_.Tops(), cwd.path) && parent_.Has(cwd.path)) {
       plan_.cwd = cwd.path;
       return CheckIsDirectory(cwd, start, "working directory");
     }
@@ -162,21 +215,24 @@ class WorkspacePlanner {
                   ". Choose a directory inside it.");
   }
 
-  absl::Status AddGitAndCovers() {
-    const std::string top = plan_.path();
+  absl::Status AddGitAndCovers(const Resolved& directory, bool read_only) {
+    const std::string& top = directory.path;
     std::optional<GitDirectories> git = FindOutsideGitDirectories(top, host_);
     if (git && !(InRoots(git->common.path) && parent_.Has(git->common.path))) git.reset();
     if (git) {
       RETURN_IF_ERROR(
-          AddTree(git->common, "its git directory", "Move that out of the repository."));
+          AddTree(git->common, "its git directory", "Move that out of the repository.", read_only));
     }
     const std::string dot_git = JoinPath(top, ".git");
     Covers& covers = plan_.covers;
-    plan_.other_worktrees = OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_);
+    if (!read_only) {
+      plan_.other_worktrees.merge(
+          OtherWorktreeRecords(git ? git->common.path : dot_git, top, host_));
+    }
 
     // Making or removing a .git moves the next spawn's workspace, and must not shed its covers or
     // widen it. So they hold from each work tree around this one too, and its .git stays put.
-    Strings bases = WorkTreesFrom(plan_.trees[0]);
+    Strings bases = WorkTreesFrom(directory);
     std::erase(bases, top);
     if (!bases.empty() || !settings_.read_only.empty() || !settings_.hide.empty()) {
       covers.pin.push_back(dot_git);
@@ -209,10 +265,36 @@ class WorkspacePlanner {
   const Host& host_;
   const ParentView& parent_;
   Strings roots_;
+  std::string start_;  // Where the request would start.
   WorkspacePlan plan_;
 };
 
 }  // namespace
+
+Strings WorkspacePlan::Tops() const {
+  Strings tops(top.empty() ? 0 : 1, top);
+  for (const AddedDirectory& directory : added) tops.push_back(directory.path);
+  return tops;
+}
+
+std::string WorkspacePlan::TreeAt(const std::string& path) const {
+  std::string innermost;
+  for (const Resolved& tree : trees) {
+    if (IsWithin(path, tree.path) && tree.path.size() > innermost.size()) innermost = tree.path;
+  }
+  return innermost;
+}
+
+bool WorkspacePlan::IsWritable(const std::string& path) const {
+  const std::string tree = TreeAt(path);
+  return !tree.empty() && !read_only_trees.contains(tree);
+}
+
+bool WorkspacePlan::HoldsWritable(const std::string& path) const {
+  return absl::c_any_of(trees, [&](const Resolved& tree) {
+    return tree.path != path && IsWithin(tree.path, path) && IsWritable(tree.path);
+  });
+}
 
 absl::StatusOr<WorkspacePlan> PlanWorkspace(const Access& access, const Request& request,
                                             const PathChecker& checker) {
@@ -223,14 +305,15 @@ absl::StatusOr<WorkspacePlan> PlanWorkspace(const Access& access, const Request&
                   "one of them out.");
   }
   if (access.profile.workspace.roots.empty()) {
-    if (!named) return WorkspacePlan();
+    if (!named && request.add_dirs.empty()) return WorkspacePlan();
     return Refuse(reason::kWorkspaceNotAllowed, checker.who(),
-                  " has no workspace.roots, so it takes no working directory (-C) or --workspace. "
-                  "Leave that out, or add workspace.roots to the profile.");
+                  " has no workspace.roots, so it takes no working directory (-C), --workspace or "
+                  "--add-dir. Leave that out, or add workspace.roots to the profile.");
   }
-  if (request.no_workspace || (!named && request.caller_cwd.empty())) return WorkspacePlan();
+  const bool with_workspace = !request.no_workspace && (named || !request.caller_cwd.empty());
+  if (!with_workspace && request.add_dirs.empty()) return WorkspacePlan();
   ASSIGN_OR_RETURN(const ParentView parent, ParentView::Of(access.caller, checker.views().caller));
-  return WorkspacePlanner(access, parent, checker).Plan(request);
+  return WorkspacePlanner(access, parent, checker).Plan(request, with_workspace);
 }
 
 }  // namespace spawnd::policy

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "policy/model/backends.h"
 #include "policy/model/credentials.h"
+#include "policy/model/routes.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/review/checks/checks.h"
 
@@ -57,10 +58,12 @@ class ProfileChecks {
     CheckPassed(profile, "env.inherit", profile.env.inherit, "the broker");
     CheckPassed(profile, "env.from_caller", profile.env.from_caller, "its caller");
     CheckWrites(access);
+    CheckFileGrants(profile);
     CheckEnvFiles(profile);
     CheckNested(profile);
     CheckGuard(profile);
     CheckPorts(profile);
+    CheckRoutes(profile);
     CheckTildes(access);
   }
 
@@ -179,6 +182,19 @@ class ProfileChecks {
     for (const std::string& root : profile.workspace.roots) check("workspace.roots", root, false);
   }
 
+  // It is a mount point, and most programs save by renaming a new file over the old.
+  void CheckFileGrants(const Profile& profile) {
+    for (const Grant& grant : profile.filesystem.write) {
+      if (review_.offline() || !review_.host().Resolve(grant.from).is_file()) continue;
+      Add("writes-one-file", profile, "filesystem.write", grant.from, "is granted the one file ",
+          Printable(grant.from),
+          ", so a program that saves it by renaming fails with EBUSY. Grant ", "its directory, ",
+          Printable(Dirname(Real(grant.from))),
+          ", or if that is too wide, move the file to a directory of its own. For a private copy, "
+          "use filesystem.home_files.");
+    }
+  }
+
   bool InRoots(const Profile& profile, const std::string& path) {
     return absl::c_any_of(profile.workspace.roots, [&](const std::string& root) {
       return IsWithin(Real(path), Real(root));
@@ -226,6 +242,15 @@ class ProfileChecks {
     if (network.publish_to != "all" || network.publish.empty() || holdings.empty()) return;
     Add("published-to-all", profile, "network.publish_to", "", "has ", holdings[0].ToString(),
         ", and its published ports serve every user of the machine.");
+  }
+
+  void CheckRoutes(const Profile& profile) {
+    if (profile.network.mode != Network::Mode::kProxy) return;
+    for (const HostRule& rule : profile.network.allow) {
+      if (!IsAnyName(rule) && rule.prefix_bits != 0) continue;
+      Add("any-host", profile, "network.allow", rule.ToString(), "allows ", Quoted(rule.ToString()),
+          ", so it can send whatever it reads to anyone.");
+    }
   }
 
   void CheckTildes(const Access& access) {

@@ -41,6 +41,8 @@ bool IsLasting(const absl::Status& refusal) {
 
 std::string HostPathOf(const std::string& path) { return path; }
 std::string HostPathOf(const Grant& grant) { return grant.from; }
+bool IsOptional(const std::string&) { return false; }
+bool IsOptional(const Grant& grant) { return grant.optional; }
 
 class SourceChecks {
  public:
@@ -85,6 +87,7 @@ class SourceChecks {
     if (role.kind < PathRole::kReadable || !slot.secret.empty()) return;
     const auto prune = [&](const auto& list, Use use) {
       std::erase_if(const_cast<std::remove_cvref_t<decltype(list)>&>(list), [&](const auto& entry) {
+        if (IsOptional(entry) && review_.host().Resolve(HostPathOf(entry)).absent()) return true;
         return !Look(access, slot.Name(), HostPathOf(entry), use);
       });
     };

@@ -39,7 +39,8 @@ const Strings& BaseNames() {
                             "SPAWND_PROFILE",
                             "SPAWND_MANAGED",
                             "SPAWND_SOCKET",
-                            "GIT_CONFIG_PARAMETERS"};
+                            "GIT_CONFIG_PARAMETERS",
+                            "GIT_CONFIG_SYSTEM"};
     all->insert(all->end(), std::begin(kProxyVariables), std::end(kProxyVariables));
     all->insert(all->end(), std::begin(kCertificateVariables), std::end(kCertificateVariables));
     return all;

@@ -38,6 +38,8 @@ absl::Status CheckBind(const std::string& target, const Step::Bind& bind) {
                   " as planned: ", why);
   };
   const absl::StatusOr<UniqueFd> fd = OpenNoLinks(AT_FDCWD, target, O_PATH);
+  // Some images have links among their system's files, and the engine has followed those.
+  if (!fd.ok() && bind.brokers()) return absl::OkStatus();
   if (!fd.ok()) {
     return refuse(absl::StrCat(Printable(fd.status().message()),
                                ". Use a path that has no link in the image, and that the "

@@ -1,5 +1,6 @@
 #include "sandbox/init/worker/loopback.h"
 
+#include <linux/netlink.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
@@ -30,11 +31,21 @@ absl::StatusOr<UniqueFd> Listen(uint16_t port) {
   return ErrnoError("cannot listen on the sandbox's port ", port);
 }
 
+// If the kernel has no such socket, any other stands in, and the broker's use of it fails.
+UniqueFd DatagramSocket(int family, int protocol) {
+  constexpr int kDatagrams = SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK;
+  const int fd = socket(family, kDatagrams, protocol);
+  return UniqueFd(fd >= 0 ? fd : socket(AF_UNIX, kDatagrams, 0));
+}
+
 }  // namespace
 
 absl::Status ListenOnLoopback(const SandboxSpec& spec, std::vector<UniqueFd>& listeners) {
   for (int i = 0; i < spec.listen_size(); ++i) {
     absl::string_view name = spec.listen(i);
+    if (name == kResolverSocket) listeners[i] = DatagramSocket(AF_INET, 0);
+    if (name == kRouteSocket) listeners[i] = DatagramSocket(AF_NETLINK, NETLINK_ROUTE);
+    if (name == kFilterSocket) listeners[i] = DatagramSocket(AF_NETLINK, NETLINK_NETFILTER);
     int port = 0;
     if (!absl::ConsumePrefix(&name, kTcpPrefix) || !absl::SimpleAtoi(name, &port)) continue;
     if (spec.host_network()) return absl::InternalError("the sandbox has no loopback of its own");

@@ -10,7 +10,7 @@
 
 namespace spawnd::sandbox {
 
-// Fills in the LoopbackPort() entries of `listeners`, which has a place for each of the spec's.
+// Fills in the network's entries of `listeners`, which has a place for each of the spec's.
 absl::Status ListenOnLoopback(const SandboxSpec& spec, std::vector<UniqueFd>& listeners);
 
 // Answers one request to kSocketSource.

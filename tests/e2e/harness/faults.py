@@ -63,7 +63,7 @@ SURVEY = """exec 2>&1; : >ran
     cat /proc/self/mountinfo /proc/self/status /proc/self/limits /proc/self/[ug]id_map \
         /proc/1/status /proc/net/if_inet6 /etc/passwd /etc/group /etc/shadow $HOME/.copied
     find /proc/self/ns /proc/self/fd . -printf '%p %l %m\n'; env"""
-FIELDS = r"Umask|[UG]id|Groups|NSpid|NSsid|Sig(Blk|Ign)|Cap\w+|NoNewPrivs|Seccomp\w*"
+FIELDS = r"Umask|[UG]id|Groups|Sig(Blk|Ign)|Cap\w+|NoNewPrivs|Seccomp\w*"
 
 
 class Surveyor:
@@ -111,4 +111,4 @@ def _lasting(line):
         return re.match(f"({FIELDS}):", line) and line
     if namespace := re.match(r"(/proc/self/ns/\w+) (\S+)", line):
         return f"{namespace[1]} {'shared' if os.readlink(namespace[1]) == namespace[2] else 'own'}"
-    return re.sub(r"\[\d+\]", "", line)
+    return re.sub(r"\[\d+\]|(?<=/proc/)\d+", "", line)

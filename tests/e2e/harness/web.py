@@ -108,21 +108,29 @@ def in_background(function, *arguments):
 
 
 class Authority:
-    def __init__(self, directory):
+    def __init__(self, directory, parent=None):
         directory.mkdir()
         directory.chmod(0o755)
         self._directory = directory
-        self.certificate, self._key = self._make(directory.name, "keyUsage=keyCertSign")
+        signer = ("-CA", parent.certificate, "-CAkey", parent._key) if parent else ()
+        self.certificate, self._key = self._make(directory.name, "keyUsage=keyCertSign", *signer)
         self.certificate.chmod(0o644)
 
     @functools.cache
-    def context(self, name):
-        """For a server that is `name`."""
+    def leaf(self, name):
+        """The files of a certificate for `name`, and of its key."""
         kind = "IP" if name[0].isdigit() else "DNS"
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(*self._make(
+        return self._make(
             name, f"subjectAltName={kind}:{name}", "-addext", "basicConstraints=CA:FALSE",
-            "-CA", self.certificate, "-CAkey", self._key))
+            "-CA", self.certificate, "-CAkey", self._key)
+
+    @functools.cache
+    def context(self, name, *protocols):
+        """For a server that is `name`, and chooses from `protocols` by ALPN."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(*self.leaf(name))
+        if protocols:
+            context.set_alpn_protocols(protocols)
         return context
 
     def _make(self, name, *extension):
@@ -135,8 +143,8 @@ class Authority:
 
 
 @functools.cache
-def authority(host, name):
-    return Authority(host.scratch / name)
+def authority(host, name, parent=None):
+    return Authority(host.scratch / name, parent)
 
 
 class Tcp:

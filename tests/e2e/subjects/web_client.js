@@ -1,5 +1,5 @@
 // usage: node web_client.js URL. Prints an https page, or the first message of a ws one.
-// Debian's Node ignores NODE_USE_ENV_PROXY, so this reads the proxy variables itself.
+// Node ignores the proxy variables, so this reads them itself.
 const http = require("http");
 const tls = require("tls");
 

@@ -88,6 +88,18 @@ def throughput() -> None:
     print(size / 1e6 / (time.monotonic() - start))
 
 
+def first_byte(count: int) -> None:
+    """Prints the median milliseconds from nothing, with any look-up, to the head of a reply."""
+    def once() -> float:
+        start = time.monotonic()
+        connection, reply = get()
+        taken = time.monotonic() - start
+        reply.read()
+        connection.close()
+        return taken * 1000
+    print(statistics.median(once() for _ in range(count)))
+
+
 def delay() -> None:
     """Prints the median age, in milliseconds, of lines that each hold the time of their sending."""
     _, reply = get()

@@ -90,6 +90,14 @@ TEST_F(Egress, AnUpstreamGetsAllowedHostsButNoLocalPort) {
   EXPECT_EQ(Trace("127.0.0.1", 5432), "dial 127.0.0.1,::1 5432");
 }
 
+TEST_F(Egress, AStarAsksNoUpstreamForANameThatIsPrivateHere) {
+  profile_.network.upstream = {"10.1.1.1", 3128};
+  profile_.network.allow.push_back({"", true});
+  EXPECT_EQ(Trace("b.test", 443, {"10.0.0.8"}), "look up b.test; ADDRESS_NOT_ALLOWED");
+  EXPECT_EQ(Trace("b.test", 443), "look up b.test; dial 10.1.1.1 3128");
+  EXPECT_EQ(Trace("a.test", 443, {"10.0.0.8"}), "dial 10.1.1.1 3128");
+}
+
 TEST_F(Egress, OnlyProxyModeOpensAnything) {
   profile_.network.mode = policy::Network::Mode::kNone;
   EXPECT_EQ(Trace("a.test", 443), "HOST_NOT_ALLOWED");

@@ -64,7 +64,8 @@ const std::map<std::string, std::string> kVocabulary = {
     {"filesystem.home_files.f", "'~/g/token'|'~/h/token'"},
     {"filesystem.home", "'private'|'profile'"},
     {"network.mode", "'proxy'|'proxy'|'host'|'none'"},
-    {"network.allow", "['*.x.test']|['a.x.test']|['a.x.test:443']|['a.x.test','y.test:22']"},
+    {"network.allow", "['*.x.test']|['a.x.test']|['a.x.test:443']|['a.x.test','y.test:22']|['*']"},
+    {"network.deny", "['*.x.test']|['a.x.test']|['a.x.test:443']"},
     {"network.local_ports", "[3000]|[3000,3001]"},
     {"network.publish", "[3000]|['3000-3001']"},
     {"limits.timeout", "'1s'|'1h'"},
@@ -300,7 +301,8 @@ class DiffProperty : public PolicyDirectory, public testing::WithParamInterface<
                          key == "secrets.A" || key == "filesystem.read";
       if (Below(often ? 2 : key == "backend" ? 20 : 7) == 0) keys[key] = AnyValue(key);
     }
-    if (keys.contains("network.allow")) keys["network.mode"] = "'proxy'";
+    if (keys.contains("network.allow") || keys.contains("network.deny"))
+      keys["network.mode"] = "'proxy'";
     return keys;
   }
 

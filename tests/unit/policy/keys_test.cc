@@ -23,7 +23,7 @@ secrets.A = { file = "a.txt", id = "a", cache = "5m" }
 secrets.B.command = ["pass", "show", "~/b"]
 secrets.C.command = ["./get", "c"]
 ssh_agent = { mode = "forward", socket = "~/agent", known_hosts = [] }
-git.guard = false
+git = { guard = false, settings = "none", name = "Bot", email = "b@b.test" }
 network.mode = "host"
 syscalls = { allow = ["@debug", "bpf"], deny = ["mkdirat"] }
 limits = { timeout = "1d1h30m", concurrent = 3, tmp = "64M" }
@@ -77,7 +77,7 @@ tmp = "profile"
                     {".env", "**/*.pem"},
                     {".env.*"},
                     {"undefined", "ci-*"}},
-      .git = {false},
+      .git = {false, "none", "Bot", "b@b.test"},
       .filesystem = {.read = {{"/opt", ""}, {"/a", "/b"}},
                      .write = {{"~/.c-work", ".c"}},
                      .home_files = {{Path("git"), ".gitconfig"}},
@@ -142,6 +142,9 @@ TEST_F(PolicyKeys, AMistakeIsReportedOnceAndQuotesNoValue) {
       {"workspace.show = ['/canary/.env']", "relative to the workspace"},
       {"workspace.shared_with = ['canary?']", "a profile's name"},
       {"git.guard = 'canary'", "true or false"},
+      {"git.settings = 'canary'", R"("none")"},
+      {"git.email = '<canary>'", "one line"},
+      {R"(git.name = "canary\n")", "one line"},
       {"network.publish_to = 'canary'", R"("caller" or "all")"},
       {"network = { mode = 'host', publish_to = 'all' }", "publish_to"},
       {"limits.tmp = 4096", "size"},

@@ -36,11 +36,13 @@ secrets.T = { file = "t", hosts = ["x.w.test"] })");
                                           {{3000, 3000}, {5000, 65535}},
                                           "caller",
                                           {{"a.test"}, {"w.test", true, 8443}, {"::1", false, 81}},
+                                          {},
+                                          {},
                                           UpstreamProxy{"proxy.test", 3128, "u@x:p:%"},
                                           {Path("ca.pem")}}));
   EXPECT_THAT(SecretsFor(profile, "x.w.test", 8443), ElementsAre("T"));
   EXPECT_THAT(SecretsFor(profile, "y.w.test", 8443), IsEmpty());
-  EXPECT_EQ(NetworkVariables(profile).at("no_proxy"), "localhost,127.0.0.1");
+  EXPECT_EQ(NetworkVariables(profile).at("no_proxy"), "localhost,127.0.0.1,0.0.0.0");
   const Access user = {.caller = {.uid = 1000}, .profile = profile};
   Access worker = user;
   worker.caller.parent = std::make_shared<SpawnPlan>();
@@ -53,13 +55,45 @@ secrets.T = { file = "t", hosts = ["x.w.test"] })");
   }
 }
 
+TEST_F(NetworkKeys, AStarRangesAndDenyOpenWhatTheySay) {
+  const Profile profile = Proxied(R"(
+network.allow = ["*", "*:22", "10.16.0.0/12:5432", "[fd00::]/8", "localhost:8099"]
+network.deny = ["*.bad.test", "a.test:22", "10.16.9.0/24"])");
+  ASSERT_THAT(problems_, IsEmpty());
+  using Places = std::vector<std::pair<std::string, int>>;
+  for (const auto& [host, port] : Places{{"a.test", 443},
+                                         {"b.test", 22},
+                                         {"10.31.255.255", 5432},
+                                         {"fd12::1", 80},
+                                         {"127.0.0.1", 8099},
+                                         {"::1", 8099}}) {
+    EXPECT_NE(KeyThatOpens(profile, host, port), nullptr) << host;
+  }
+  for (const auto& [host, port] : Places{{"a.test", 22},
+                                         {"b.test", 23},
+                                         {"x.bad.test", 22},
+                                         {"203.0.113.1", 443},
+                                         {"localhost", 80},
+                                         {"a.localhost", 80},
+                                         {"intranet", 80},
+                                         {"10.32.0.0", 5432},
+                                         {"10.16.0.1", 443},
+                                         {"10.16.9.1", 5432},
+                                         {"fe00::1", 80},
+                                         {"127.0.0.2", 8099}}) {
+    EXPECT_EQ(KeyThatOpens(profile, host, port), nullptr) << host;
+  }
+}
+
 TEST_F(NetworkKeys, ABadValueGetsItsFixAndNoCredentialIsQuoted) {
   const std::pair<const char*, const char*> cases[] = {
       {"network.allow = ['https://demo.invalid/org/*']", R"(write "demo.invalid")"},
       {"network.allow = ['https://canary/x@demo.invalid']", "the host alone"},
-      {"network.allow = ['*']", "every host"},
-      {"network.allow = ['*.']", "every host"},
-      {"network.allow = ['10.0.0.0/8']", "no ranges"},
+      {"secrets.T = { file = 't', hosts = ['*'] }", "only network.allow"},
+      {"secrets.T = { file = 't', hosts = ['10.0.0.0/8'] }", "only network.allow"},
+      {"network.allow = ['*.']", "a wildcard is"},
+      {"network.allow = ['10.0.0.1/8']", "its first address"},
+      {"network.deny = ['10.0.0.0/33']", "its first address"},
       {"network.allow = ['::1']", R"("[::1]")"},
       {"network.allow = ['127.1']", "in full"},
       {"network.local_ports = [1, 1]", "twice"},

@@ -44,7 +44,15 @@ TEST_F(SandboxTest, WorkerStartsClean) {
 TEST_F(SandboxTest, InitIsConfinedAndOutOfReach) {
   EXPECT_THAT(Shell("cat /proc/1/status"),
               AllOf(HasSubstr("CapPrm:\t0000000000000000"), HasSubstr("Seccomp:\t2")));
-  EXPECT_EQ(Shell("for p in $$ 1; do (: </proc/$p/mem) 2>/dev/null && echo $p; done"), "2\n");
+  EXPECT_EQ(Shell("for p in $$ 1; do (: </proc/$p/mem) 2>/dev/null && echo $((p == $$)); done"),
+            "1\n");
+}
+
+TEST_F(SandboxTest, ItsOwnCgroupIsReadOnly) {
+  Add("/sys/fs/cgroup").mutable_cgroup();
+  EXPECT_EQ(
+      Shell("cd /sys/fs/cgroup; grep -cx $$ cgroup.procs; grep -o 'cgroup2 r.,' /proc/mounts"),
+      "1\ncgroup2 ro,\n");
 }
 
 TEST_F(SandboxTest, InitKeepsOnlyItsControlSocketAndASignalfd) {

@@ -62,6 +62,12 @@ struct PublishedPort {
   uint16_t host_port = 0;  // In a Command, 0 picks a free one.
 };
 
+// A directory beside the workspace, with the same protections.
+struct AddedDirectory {
+  std::string path;  // In the profile's workspace.roots. It may be relative, as Command::cwd.
+  bool read_only = false;
+};
+
 // What to run. Only `profile` and `argv` are required. Arguments, directories and the values of
 // variables may hold any byte but NUL; all other text must be UTF-8.
 struct Command {
@@ -102,6 +108,8 @@ struct Command {
   std::string sandbox_id;
   // Fail, as START_TIMEOUT, unless the program has started within this time.
   std::optional<absl::Duration> start_timeout;
+  // At most 16.
+  std::vector<AddedDirectory> add_dirs;
 };
 
 // Whom a signal reaches.
@@ -130,6 +138,7 @@ struct Denied {
   std::string capability;
   std::string reason;   // Machine-readable.
   std::string message;  // The cause and the fix.
+  bool quiet = false;   // Its host is in network.quiet, so a person need not be told.
 };
 
 // Something that spawnd did or saw, which the caller should know.

@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
@@ -32,19 +33,23 @@ std::string InsteadOfUrl(absl::string_view text) {
 }
 
 std::string WhyNoRule(const std::string& text) {
-  if (text == "*" || text == "*." || text.starts_with("*:")) {
-    return R"(no entry stands for every host; list each, as in "*.example.com", or use )"
-           R"(network.mode = "host")";
+  if (ParseRoute(text)) {
+    return R"(only network.allow, deny and quiet take "*" or a range; list each host, as in )"
+           R"("*.example.com")";
   }
   const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits('/', 1));
-  const bool address = IsAddress(CanonicalHost(parts.first).value_or(""));
-  if (address && !parts.second.empty() && absl::c_all_of(parts.second, absl::ascii_isdigit)) {
-    return "there are no ranges of addresses here; list each address";
+  const std::string host =
+      CanonicalHost(absl::StripSuffix(absl::StripPrefix(parts.first, "["), "]")).value_or("");
+  const bool address = IsAddress(host);
+  if (address && !parts.second.empty() && absl::ascii_isdigit(parts.second[0])) {
+    return R"(a range is its first address and the length of its prefix, as in "10.20.0.0/16", )"
+           R"("10.20.0.0/16:5432" or "[fd00::]/8")";
   }
   if (text.find_first_of("/@") != kAbsent) {
     return "expected a host, with no scheme, user or path; " + InsteadOfUrl(text);
   }
-  if (address) return "an IPv6 address goes in brackets; write " + Quoted("[" + text + "]");
+  if (address && !text.starts_with('['))
+    return "an IPv6 address goes in brackets; write " + Quoted("[" + text + "]");
   if (text.starts_with('.') || absl::StrContains(text, '*')) {
     return R"(a wildcard is "*." before a name, as in "*.example.com" or "*.example.com:8443")";
   }
@@ -76,6 +81,26 @@ std::optional<HostRule> ParseHostRule(absl::string_view text) {
   return std::nullopt;
 }
 
+std::optional<HostRule> ParseRoute(absl::string_view text) {
+  HostRule rule = {.wildcard = text == "*" || absl::StartsWith(text, "*:")};
+  const size_t slash = text.find('/');
+  if (!rule.wildcard && slash == kAbsent) return ParseHostRule(text);
+  const size_t colon = text.find(':', rule.wildcard ? 0 : slash);
+  if (colon != kAbsent && !ParsePort(text.substr(colon + 1), rule.port)) return std::nullopt;
+  if (rule.wildcard) return rule;
+  const absl::string_view written = text.substr(0, slash);
+  const absl::string_view bits = text.substr(0, colon).substr(slash + 1);
+  const std::optional<HostRule> bracketed = ParseHostRule(written);
+  rule.host =
+      bracketed && bracketed->port == 0 ? bracketed->host : CanonicalHost(written).value_or("");
+  // "10.20.3.4/16" may be a slip for one address, so it does not open 65,536.
+  const bool valid = IsAddress(rule.host) && absl::c_all_of(bits, absl::ascii_isdigit) &&
+                     absl::SimpleAtoi(bits, &rule.prefix_bits) &&
+                     rule.prefix_bits <= (FamilyOf(rule.host) == AF_INET ? 32 : 128) &&
+                     FirstOfRange(rule.host, rule.prefix_bits) == rule.host;
+  return valid ? std::optional(rule) : std::nullopt;
+}
+
 // As with the agent, a guess keeps a bad mode from putting the blame on other keys as well.
 Network::Mode NetworkMode(const Value& value) {
   const std::optional<int> mode = Choice(value, kNetworkModes);
@@ -86,6 +111,13 @@ std::optional<HostRule> AllowedHost(const Value& value) {
   const std::optional<std::string> text = value.String();
   if (!text) return std::nullopt;
   if (std::optional<HostRule> rule = ParseHostRule(*text)) return rule;
+  return value.Fail(WhyNoRule(*text));
+}
+
+std::optional<HostRule> NetworkEntry(const Value& value) {
+  const std::optional<std::string> text = value.String();
+  if (!text) return std::nullopt;
+  if (std::optional<HostRule> rule = ParseRoute(*text)) return rule;
   return value.Fail(WhyNoRule(*text));
 }
 

@@ -151,6 +151,20 @@ std::optional<std::string> NonEmptyString(const Value& value) {
   return text;
 }
 
+std::optional<std::string> GitSettings(const Value& value) {
+  constexpr const char* kChoices[] = {"user", "none"};
+  return Choice(value, kChoices) ? value.String() : std::nullopt;
+}
+
+std::optional<std::string> GitIdentity(const Value& value) {
+  std::optional<std::string> text = value.String();
+  if (text && (text->size() > 256 || text->find_first_of("<>") != std::string::npos ||
+               std::ranges::any_of(*text, absl::ascii_iscntrl))) {
+    return value.Fail(R"(expected one line of at most 256 bytes, with no "<" or ">")");
+  }
+  return text;
+}
+
 std::optional<size_t> Count(const Value& value) {
   const int64_t count = value.Integer().value_or(0);
   if (count <= 0) return value.Fail("expected a positive whole number, with no quotes");
@@ -214,9 +228,11 @@ std::optional<std::string> SandboxPath(const Value& value, const std::string& te
 std::optional<Grant> ReadGrant(const Value& value) {
   if (!value.IsTable()) return Grant{.from = HostPath(value).value_or("")};
   Grant grant;
-  const bool all_known = ReadTable(value, {"from", "to"}, [&](const Value& entry) {
+  const bool all_known = ReadTable(value, {"from", "to", "optional"}, [&](const Value& entry) {
     if (entry.key() == "from") {
       grant.from = HostPath(entry).value_or("");
+    } else if (entry.key() == "optional") {
+      grant.optional = entry.Bool().value_or(false);
     } else if (const std::optional<std::string> text = entry.String()) {
       grant.to = SandboxPath(entry, *text).value_or("");
     }

@@ -48,7 +48,9 @@ std::optional<bool> Flag(const Value& value);
 // Words for people, which stay out of the archive if they hold a token.
 std::optional<std::string> Remark(const Value& value);
 std::optional<std::string> NonEmptyString(const Value& value);
-std::optional<size_t> Count(const Value& value);  // Positive.
+std::optional<std::string> GitSettings(const Value& value);
+std::optional<std::string> GitIdentity(const Value& value);  // A name or an address, or "".
+std::optional<size_t> Count(const Value& value);             // Positive.
 std::optional<absl::Duration> Duration(const Value& value);
 
 // A host path as policy.h describes it. A relative one starts at the directory of its file.
@@ -92,8 +94,10 @@ std::optional<std::string> SignatureNamespace(const Value& value);
 
 // In network_values.cc.
 std::optional<HostRule> ParseHostRule(absl::string_view text);  // [*.]HOST[:PORT]
+std::optional<HostRule> ParseRoute(absl::string_view text);     // Also *[:PORT] and a range.
 Network::Mode NetworkMode(const Value& value);
 std::optional<HostRule> AllowedHost(const Value& value);
+std::optional<HostRule> NetworkEntry(const Value& value);
 std::vector<HostRule> SecretHosts(const Value& list);
 std::vector<int> LocalPorts(const Value& list);
 std::optional<PortRange> PublishedPorts(const Value& value);
