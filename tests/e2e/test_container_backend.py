@@ -12,6 +12,7 @@ from harness.broker import Broker
 from harness.engine import IMAGE, IMAGE_VARIABLE, Engine
 from harness.once import as_user
 from harness.processes import command_line
+from harness.repository import make_repository
 from harness.waiting import PATIENCE, wait_for
 
 pytestmark = [pytest.mark.isolated, pytest.mark.also("root")]
@@ -151,6 +152,19 @@ def test_user_cwd_and_network_are_the_profiles(boxed, account):
     assert uid == "1234" and network != os.readlink("/proc/self/ns/net")
     made, = account.state.glob("homes/*/number/*/a")
     assert made.stat().st_uid == (account.user.uid or 1234)
+
+
+def test_the_engine_mounts_nothing_inside_the_workspace(boxed, account):
+    """It would make a mount point that has just gone, and as a user who is not the files' owner."""
+    make_repository(account)
+    account.sh("git worktree add -q --detach ../one; echo hidden >notes").ok()
+    noting = stand_in(account, f'echo "$@" >>{account.home}/arguments; exec podman "$@"')
+    broker = boxed(profile(keys='workspace.hide = ["notes"]', engine=noting))
+    result = broker.sh("box", "cat notes; touch .git/worktrees/one/x").failed(1, "Read-only")
+    assert result.out == ""
+    arguments = (account.home / "arguments").read_text()
+    assert f'"target={account.project}"' in arguments
+    assert f"target={account.project}/" not in arguments
 
 
 @as_user

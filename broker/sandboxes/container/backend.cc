@@ -1,13 +1,14 @@
 #include "broker/sandboxes/backend.h"
 
-#include <atomic>
 #include <future>
 #include <list>
 
+#include "absl/algorithm/container.h"
 #include "base/daemon/log.h"
 #include "base/daemon/mutex.h"
 #include "base/ipc/frame.h"
 #include "base/paths.h"
+#include "base/refusal.h"
 #include "broker/sandboxes/container/arguments.h"
 #include "broker/sandboxes/container/container.h"
 #include "broker/sandboxes/container/mounts.h"
@@ -97,18 +98,16 @@ class ContainerBackend : public Backend {
     // An engine would make a covered path that has just gone, among the user's files and as another
     // user. So the covers come afterwards, if the container can be joined.
     policy::SpawnPlan bare = plan;
-    std::vector<policy::Mount> covers;
-    for (; !bare.mounts.empty() && bare.mounts.back().kind >= policy::Mount::Kind::kPin;
-         bare.mounts.pop_back())
-      covers.insert(covers.begin(), bare.mounts.back());
+    const auto first = absl::c_stable_partition(bare.mounts, [](const policy::Mount& mount) {
+      return mount.kind < policy::Mount::Kind::kPin;
+    });
+    const std::vector<policy::Mount> covers(first, bare.mounts.end());
+    bare.mounts.erase(first, bare.mounts.end());
     const bool may_join = geteuid() == 0 || Basename(plan.target.program) == "podman";
-    if (covers.empty() || !may_join || !joinable_) return Start(id, plan, wait);
+    if (covers.empty() || !may_join) return Start(id, plan, wait);
     ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, Start(id, bare, wait));
     const absl::Status placed = runtime->Cover(covers);
-    if (absl::IsUnimplemented(placed)) {
-      joinable_ = false;
-      return Start(id + "0", plan, wait);
-    }
+    if (absl::IsUnimplemented(placed)) return Start(id + "0", plan, wait);
     RETURN_IF_ERROR(sandbox::AsRefusal(placed));
     return runtime;
   }
@@ -140,10 +139,14 @@ class ContainerBackend : public Backend {
     RETURN_IF_ERROR(sandbox::AsRefusal(sent));
     RETURN_IF_ERROR(runtime->Build(spec, wait));
     if (policy::HasSecretFiles(plan.access.profile)) {
-      // Where the container cannot be joined, only their modes keep the files read-only.
       const absl::Status sealed =
           runtime->Cover({{.kind = policy::Mount::Kind::kReadOnly, .target = kSecretFiles}});
-      if (!absl::IsUnimplemented(sealed)) RETURN_IF_ERROR(sealed);
+      if (absl::IsUnimplemented(sealed)) {
+        return Refuse(reason::kCannotEnforce, "the broker cannot mount in this engine's ",
+                      "containers, so an as_file secret would be writable. Use podman, or drop ",
+                      "as_file.");
+      }
+      RETURN_IF_ERROR(sealed);
     }
     return runtime;
   }
@@ -151,7 +154,6 @@ class ContainerBackend : public Backend {
   const std::string directory_;
   const std::shared_ptr<LocalBackend> local_;  // Its launcher mounts in containers too.
   const std::shared_ptr<Remover> remover_ = std::make_shared<Remover>();
-  std::atomic<bool> joinable_ = true;
 };
 
 }  // namespace
