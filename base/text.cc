@@ -5,8 +5,12 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 
 namespace spawnd {
@@ -120,6 +124,14 @@ std::string RandomHex(size_t bytes) {
   // Ids must be unguessable, so there is nothing to fall back on.
   if (getentropy(raw.data(), raw.size()) != 0) abort();
   return absl::BytesToHexString(raw);
+}
+
+std::string ShellWord(const std::string& word) {
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("._-:/@", c);
+  };
+  if (!word.empty() && absl::c_all_of(word, is_plain)) return word;
+  return "'" + absl::StrReplaceAll(word, {{"'", R"('\'')"}}) + "'";
 }
 
 }  // namespace spawnd

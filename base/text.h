@@ -35,4 +35,13 @@ std::optional<absl::Duration> ParseDuration(absl::string_view text);
 // `bytes` random bytes from the kernel, in hexadecimal.
 std::string RandomHex(size_t bytes);
 
+// As one word of a shell's command, quoted only if it must be.
+std::string ShellWord(const std::string& word);
+
+// A token without the byte order mark and the line ends that an editor has saved around it.
+inline absl::string_view WithoutEditorsMarks(absl::string_view token) {
+  if (token.substr(0, 3) == "\xEF\xBB\xBF") token.remove_prefix(3);
+  return token.substr(0, token.find_last_not_of("\r\n") + 1);
+}
+
 }  // namespace spawnd

@@ -17,7 +17,7 @@ set(CPACK_STRIP_FILES ON)
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS git)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "git, p11-kit-modules")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "dbus-user-session, libabsl-dev, libgrpc++-dev, libprotobuf-dev")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 foreach(script postinst prerm postrm)

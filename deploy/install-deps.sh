@@ -11,6 +11,7 @@ packages=(
   protobuf-compiler protobuf-compiler-grpc
   libcli11-dev libseccomp-dev libssl-dev libsystemd-dev libtomlplusplus-dev
   libbrotli-dev libnghttp2-dev libyaml-cpp-dev libzstd-dev nettle-dev nlohmann-json3-dev
+  p11-kit-modules
 )
 for option in "$@"; do
   case $option in
@@ -23,7 +24,7 @@ for option in "$@"; do
         bubblewrap gcc iproute2 make mount nodejs openssh-client openssh-server strace time util-linux
         bsdutils cargo default-jdk-headless gdb hostname less netbase procps python3-venv ripgrep
         maven rsync rustc tmux tzdata valgrind vim
-        ca-certificates curl openssl postgresql-client python3-h2 python3-websockets wget
+        ca-certificates chromium curl openssl postgresql-client python3-h2 python3-websockets wget
         awscli gh git-lfs python3-botocore python3-brotli python3-zstandard
       )
       # Other builds of nodejs bring their own npm, and conflict with Debian's.

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include <cstring>
 #include <string>
 
 // What an entry of the policy's lists of hosts means, to the broker and the proxy alike. A name is
@@ -19,6 +20,18 @@ inline bool IsIpAddress(const std::string& host) {
 
 inline bool IsLocalhost(const std::string& host) {
   return host == "localhost" || host == "127.0.0.1" || host == "::1";
+}
+
+// The IPv4 address that NAT64 or 6to4 takes `host` to, or else `host`.
+inline std::string LeadsTo(const std::string& host) {
+  uint8_t bytes[sizeof(in6_addr)];
+  char text[INET_ADDRSTRLEN];
+  constexpr uint8_t kNat64[12] = {0, 0x64, 0xff, 0x9b};
+  if (inet_pton(AF_INET6, host.c_str(), bytes) != 1) return host;
+  const size_t at = memcmp(bytes, kNat64, sizeof(kNat64)) == 0 ? sizeof(kNat64)
+                    : bytes[0] == 0x20 && bytes[1] == 0x02     ? 2
+                                                               : 0;
+  return at == 0 ? host : inet_ntop(AF_INET, bytes + at, text, sizeof(text));
 }
 
 // The first address of the range of `prefix_bits` that holds `host`, or "" for a name.

@@ -1,6 +1,7 @@
 #include "broker/cache/loaded_policy.h"
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "base/refusal.h"
 #include "base/text.h"
@@ -105,7 +106,15 @@ std::string LoadedPolicy::Advise(absl::string_view reason, absl::string_view mes
       reason == reason::kUnknownProfile.name ||
       (absl::EndsWith(reason, "_NOT_ALLOWED") && reason != reason::kCallerNotAllowed.name &&
        !absl::StartsWith(reason, "AGENT_OPERATION"));
-  if (!by_policy || !policy::FilesHaveChanged(policy_)) return std::string(message);
+  if (!by_policy) return std::string(message);
+  if (!policy::FilesHaveChanged(policy_)) {
+    // With no option, `allow` would edit the usual policy.
+    const std::string& path = policy_.files.empty() ? "/spawnd/policy.toml" : policy_.files[0].path;
+    if (path.ends_with("/spawnd/policy.toml")) return std::string(message);
+    return absl::StrReplaceAll(
+        message,
+        {{"`spawnctl allow ", absl::StrCat("`spawnctl allow --policy ", ShellWord(path), " ")}});
+  }
   // The last sentence is the fix.
   return absl::StrCat(absl::StripSuffix(message.substr(0, message.rfind(". ")), "."),
                       ". The policy has been edited since it was loaded: the broker's owner can "

@@ -46,8 +46,12 @@ absl::StatusOr<sandbox::SandboxSpec> WorkerSettings(const policy::SpawnPlan& pla
   const policy::Syscalls& calls = profile.syscalls;
   sandbox::SandboxSpec spec;
   spec.set_host_network(profile.network.mode == policy::Network::Mode::kHost);
-  ASSIGN_OR_RETURN(*spec.mutable_filter(),
-                   sandbox::WorkerFilter(calls.allow, calls.deny, plan.forbidden_mode_bits));
+  const uid_t uid = plan.access.worker.uid;
+  const bool one_user =
+      profile.backend.type == policy::Backend::Type::kLocal && uid != 0 && uid != 65534;
+  ASSIGN_OR_RETURN(
+      *spec.mutable_filter(),
+      sandbox::WorkerFilter(calls.allow, calls.deny, plan.forbidden_mode_bits, one_user));
   spec.set_filter_allows_setup(calls.deny.empty() && plan.forbidden_mode_bits == 0);
   if (persistent) {
     ASSIGN_OR_RETURN(*spec.mutable_persistent_filter(), sandbox::WorkerFilter(calls.allow, {}, 0));

@@ -46,9 +46,11 @@ absl::StatusOr<Secret> ReadFifoOnce(int place, size_t limit, const WaitContext& 
   Secret content;
   // Two readers would each get a part.
   if (flock(fifo.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return content;
+  const WaitContext rest = WaitContext().Within(kFifoLimit);
   for (char buffer[8192]; content.size() <= limit;) {
     pollfd fds[] = {{fifo.get(), POLLIN}};
-    RETURN_IF_ERROR(wait.Poll(fds));
+    // Once begun, it is read to its end, or the next reader would take the rest for the whole.
+    RETURN_IF_ERROR((content.empty() ? wait : rest).Poll(fds));
     const ssize_t got = read(fifo.get(), buffer, sizeof(buffer));
     if (got == 0) return content;
     if (got < 0 && errno == EAGAIN) continue;
@@ -70,9 +72,9 @@ absl::StatusOr<Secret> ReadFifo(int place, size_t limit, const WaitContext& wait
 
 }  // namespace
 
-absl::StatusOr<Secret> ReadSettledFile(const std::string& path, size_t limit,
+absl::StatusOr<Secret> ReadSettledFile(const std::string& path, size_t limit, bool or_fifo,
                                        const WaitContext& wait) {
-  if (struct stat info; lstat(path.c_str(), &info) == 0 && S_ISFIFO(info.st_mode)) {
+  if (struct stat info; or_fifo && lstat(path.c_str(), &info) == 0 && S_ISFIFO(info.st_mode)) {
     ASSIGN_OR_RETURN(const UniqueFd place, OpenNoLinks(AT_FDCWD, path, O_PATH));
     if (fstat(place.get(), &info) == 0 && S_ISFIFO(info.st_mode))
       return ReadFifo(place.get(), limit, wait.Within(kFifoLimit));

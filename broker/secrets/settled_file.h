@@ -11,8 +11,9 @@ namespace spawnd::broker {
 
 // Reads the regular file at `path`, which has no links, when nobody is writing it. It fails with
 // Aborted if that takes over 2 s, and with OutOfRange past `limit` bytes.
-// A FIFO is read until its writer closes it, or fails with DeadlineExceeded after 30 s.
-absl::StatusOr<Secret> ReadSettledFile(const std::string& path, size_t limit,
+// With `or_fifo`, a FIFO is read until its writer closes it, or fails with DeadlineExceeded after
+// 30 s.
+absl::StatusOr<Secret> ReadSettledFile(const std::string& path, size_t limit, bool or_fifo,
                                        const WaitContext& wait);
 
 // Whether `path` is a regular file that is being written, or has been since `since`.

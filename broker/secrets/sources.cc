@@ -18,7 +18,8 @@ constexpr size_t kMaxCommandsAtOnce = 8;
 
 absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::string& path,
                                   absl::string_view key, size_t limit, const WaitContext& wait) {
-  absl::StatusOr<Secret> content = ReadSettledFile(path, limit, wait);
+  // A FIFO's writer may write again before its end is seen. Only an env file means the same then.
+  absl::StatusOr<Secret> content = ReadSettledFile(path, limit, key == "env.files", wait);
   if (content.ok()) return content;
   if (absl::IsOutOfRange(content.status())) {
     return Refuse(
@@ -33,7 +34,7 @@ absl::StatusOr<Secret> ReadSource(const policy::Profile& profile, const std::str
                 : absl::IsDeadlineExceeded(content.status())
                     ? ". It is a FIFO, and nothing wrote and closed it in 30 s. Start or unlock "
                       "the program that serves it."
-                    : ". Make it a regular file or a FIFO that the broker may read.");
+                    : ". Make it a regular file that the broker may read.");
 }
 
 absl::StatusOr<Secret> RunSource(const policy::SpawnPlan& plan, const policy::SecretSource& secret,
@@ -70,6 +71,7 @@ absl::StatusOr<Secret> FetchSecret(const policy::SpawnPlan& plan, const std::str
                                        : RunSource(plan, secret, key, wait);
     // A file is given as it is, unless it is to hold a placeholder.
     if (value.ok() && !(secret.as_file && secret.hosts.empty())) DropFinalNewline(*value);
+    if (value.ok() && !secret.hosts.empty()) *value = Secret(WithoutEditorsMarks(value->Reveal()));
     return value;
   };
   if (!secret.cache) return fetch();

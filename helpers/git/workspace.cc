@@ -25,9 +25,12 @@ const Settings::Tree* TreeOf(const Settings& settings, const std::string& path) 
 }
 
 bool IsWritable(const Settings& settings, const std::string& path) {
-  return absl::c_any_of(settings.trees(), [&](const Settings::Tree& tree) {
-    return tree.writable() && IsWithin(path, tree.path());
-  });
+  // The innermost tree decides.
+  std::pair<size_t, bool> found;
+  for (const Settings::Tree& tree : settings.trees()) {
+    if (IsWithin(path, tree.path())) found = std::max(found, {tree.path().size(), tree.writable()});
+  }
+  return found.second;
 }
 
 std::vector<std::string> Tops(const Settings& settings) {

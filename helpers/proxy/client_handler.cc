@@ -286,7 +286,7 @@ class ClientHandler {
 
   Task<bool> Forward(const Head& forwarded) {
     // A short one may have been read whole by now.
-    const bool has_body = forwarded.chunked || forwarded.length.value_or(0) != 0;
+    const bool has_body = HasBody(forwarded);
     RequestBody body(client_, *request_, forwarded);
     const bool http1 = NeedsHttp1(forwarded);
     if (http1 && server_.wire() != nullptr) server_.Close();

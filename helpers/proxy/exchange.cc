@@ -15,8 +15,6 @@ constexpr size_t kWriteBytes = 64 << 10;
 // is.
 constexpr size_t kFirstLookBytes = 256 << 10;
 
-bool HasBody(const Head& request) { return request.chunked || request.length.value_or(0) != 0; }
-
 // Otherwise the server may read that body as a request, and swallow the next request's header.
 bool MustHaveReadBody(const Head& request, int status) {
   const std::string& method = request.method;

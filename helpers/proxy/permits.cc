@@ -20,7 +20,8 @@ bool IsDenied(const Settings& settings, const Endpoint& endpoint) {
   return absl::c_any_of(settings.denied(), [&endpoint](const Settings::Rule& rule) {
     const bool loopback =
         rule.host() == "localhost" && !rule.wildcard() && IsLocalhost(endpoint.host);
-    return (rule.host().empty() || loopback || Names(rule, endpoint.host)) &&
+    return (rule.host().empty() || loopback || Names(rule, endpoint.host) ||
+            Names(rule, LeadsTo(endpoint.host))) &&
            (rule.port() == 0 || rule.port() == endpoint.port);
   });
 }
@@ -82,7 +83,9 @@ absl::string_view ValueOf(const Settings& settings, const std::string& name) {
 }
 
 Permits::Permits(const ToProxy::Dialled& dialled, int port)
-    : endpoints{{dialled.host(), port}}, upstream(dialled.upstream()) {
+    : endpoints{{dialled.host(), port}},
+      upstream(dialled.upstream()),
+      by_any_name(dialled.by_any_name()) {
   // An upstream proxy's own address needs no entry.
   if (!upstream.empty()) return;
   for (const std::string& address : dialled.special_addresses()) {
@@ -100,6 +103,13 @@ std::string Permits::WhyRevoked(const Settings& settings) const {
     if (!Opens(settings, endpoint)) return "it may no longer reach " + endpoint.ToString();
   }
   const Endpoint& destination = endpoints.front();
+  const auto routes_as = [&](bool any_name) {
+    return absl::c_any_of(settings.routes(), [&](const Settings::Rule& rule) {
+      return rule.host().empty() == any_name && Routes(rule, destination);
+    });
+  };
+  if (!by_any_name && routes_as(true) && !routes_as(false))
+    return "the entry that it had for " + destination.ToString() + " is gone";
   for (const std::string& address : public_addresses) {
     if (IsDenied(settings, {address, destination.port})) return "it may no longer reach " + address;
   }

@@ -68,13 +68,9 @@ bool IsAddress(const std::string& host) { return IsIpAddress(host); }
 
 bool IsPublicAddress(const std::string& address) {
   uint8_t bytes[sizeof(in6_addr)];
-  if (inet_pton(AF_INET, address.c_str(), bytes) == 1) return IsPublic(bytes);
+  if (inet_pton(AF_INET, LeadsTo(address).c_str(), bytes) == 1) return IsPublic(bytes);
   if (inet_pton(AF_INET6, address.c_str(), bytes) != 1) return false;
-  constexpr uint8_t kNat64[12] = {0, 0x64, 0xff, 0x9b};
-  constexpr uint8_t k6to4[] = {0x20, 0x02};
   constexpr uint8_t kTeredo[] = {0x20, 0x01, 0, 0};
-  if (memcmp(bytes, kNat64, sizeof(kNat64)) == 0) return IsPublic(bytes + sizeof(kNat64));
-  if (memcmp(bytes, k6to4, sizeof(k6to4)) == 0) return IsPublic(bytes + sizeof(k6to4));
   // Only 2000::/3 is global.
   return bytes[0] >> 5 == 1 && memcmp(bytes, kTeredo, sizeof(kTeredo)) != 0;
 }
@@ -88,7 +84,8 @@ bool IsAnyName(const HostRule& rule) { return rule.wildcard && rule.host.empty()
 bool IsListed(const std::vector<HostRule>& list, const std::string& host, int port) {
   return absl::c_any_of(list, [&](const HostRule& rule) {
     const bool loopback = rule.host == "localhost" && !rule.wildcard && IsLocalhost(host);
-    return (IsAnyName(rule) || loopback || NamesHost(rule, host)) &&
+    return (IsAnyName(rule) || loopback || NamesHost(rule, host) ||
+            NamesHost(rule, LeadsTo(host))) &&
            (rule.port == 0 || rule.port == port);
   });
 }

@@ -14,7 +14,6 @@
 #include "policy/model/backends.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/routes.h"
-#include "policy/plan/clients/ssh_aliases.h"
 
 namespace spawnd::policy {
 namespace {
@@ -143,8 +142,7 @@ Mount AuthoritiesAt(std::string target, std::string content) {
   return copy;
 }
 
-std::string SshProxyConfig(const Access& access, const Host& host) {
-  const Profile& profile = access.profile;
+std::string SshProxyConfig(const Profile& profile) {
   std::set<std::string> opened;  // Of the host's loopback.
   const auto note = [&opened](const std::string& name) {
     if (IsLocalhost(name) || name.starts_with("127.")) opened.insert(name);
@@ -157,8 +155,7 @@ std::string SshProxyConfig(const Access& access, const Host& host) {
   const auto through_proxy = [](const std::string& hosts) {
     return absl::StrCat("Match host ", hosts, "\n  ProxyCommand ", kConnectProgram, " '%h' %p\n");
   };
-  return absl::StrCat("# From spawnd: the only way out of this sandbox is its proxy.\n",
-                      SshAliases(access, host),
+  return absl::StrCat(kSshConfigStart,
                       opened.empty() ? "" : through_proxy(absl::StrJoin(opened, ",")),
                       through_proxy("*,!localhost,!127.*,!::1"), "Match all\n");
 }

@@ -36,6 +36,9 @@ absl::StatusOr<Mount> AuthoritiesFile(const Profile& profile, const PathChecker&
 Mount AuthoritiesAt(std::string target, std::string content);
 
 // The start of the system's ssh configuration, in proxy mode.
-std::string SshProxyConfig(const Access& access, const Host& host);
+std::string SshProxyConfig(const Profile& profile);
+// Its first line, after which the broker adds the user's aliases.
+inline constexpr absl::string_view kSshConfigStart =
+    "# From spawnd: the only way out of this sandbox is its proxy.\n";
 
 }  // namespace spawnd::policy

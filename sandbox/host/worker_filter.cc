@@ -105,6 +105,16 @@ void ForbidSetIds(mode_t bits, std::map<std::string, uint32_t>& actions, Rules& 
   actions.erase("io_uring_setup");
 }
 
+// For the other two users in its /etc/passwd, the kernel would say EINVAL. Programs expect EPERM.
+void RefuseOtherOwners(std::map<std::string, uint32_t>& actions, Choices& choices) {
+  for (const std::string call : {"chown", "fchown", "lchown", "fchownat"}) {
+    // Not every architecture has them all.
+    if (seccomp_syscall_resolve_name(call.c_str()) < 0 || actions[call] != kAllow) continue;
+    actions.erase(call);
+    choices[call] = {call == "fchownat" ? 2U : 1U, UINT32_MAX, {0, 65534}, kNotPermitted, kAllow};
+  }
+}
+
 absl::Status CheckNames(const Names& allow, const Names& deny) {
   for (const Names* names : {&allow, &deny}) {
     for (const std::string& name : *names) {
@@ -136,7 +146,8 @@ Names Expand(Names names) {
   return names;
 }
 
-absl::StatusOr<std::string> Compile(const Names& allow, const Names& deny, mode_t forbidden_bits) {
+absl::StatusOr<std::string> Compile(const Names& allow, const Names& deny, mode_t forbidden_bits,
+                                    bool one_user) {
   Rules rules;
   AddSocketRules(rules);
   Choices choices = {
@@ -159,6 +170,7 @@ absl::StatusOr<std::string> Compile(const Names& allow, const Names& deny, mode_
   set(Expand(allow), kAllow);
   set(denied, kNotPermitted);
   if (forbidden_bits != 0) ForbidSetIds(forbidden_bits, actions, rules);
+  if (one_user && !allow.contains(kNested)) RefuseOtherOwners(actions, choices);
   for (const auto& [call, action] : actions) rules.push_back({call, action});
   return CompileRules(rules, choices);
 }
@@ -167,22 +179,22 @@ absl::StatusOr<std::string> Compile(const Names& allow, const Names& deny, mode_
 
 absl::StatusOr<std::string> WorkerFilter(const std::vector<std::string>& allow,
                                          const std::vector<std::string>& deny,
-                                         mode_t forbidden_bits) {
+                                         mode_t forbidden_bits, bool one_user) {
   struct Cache {
     Mutex mutex;
-    std::map<std::tuple<Names, Names, mode_t>, std::string> programs ABSL_GUARDED_BY(mutex);
+    std::map<std::tuple<Names, Names, mode_t, bool>, std::string> programs ABSL_GUARDED_BY(mutex);
   };
   static auto* const cache = new Cache;
 
   const Names allowed(allow.begin(), allow.end());
   const Names denied(deny.begin(), deny.end());
-  const std::tuple key(allowed, denied, forbidden_bits);
+  const std::tuple key(allowed, denied, forbidden_bits, one_user);
   const MutexLock lock(cache->mutex);
   if (const auto found = cache->programs.find(key); found != cache->programs.end()) {
     return found->second;
   }
   RETURN_IF_ERROR(CheckNames(allowed, denied));
-  ASSIGN_OR_RETURN(std::string program, Compile(allowed, denied, forbidden_bits));
+  ASSIGN_OR_RETURN(std::string program, Compile(allowed, denied, forbidden_bits, one_user));
   return cache->programs[key] = std::move(program);
 }
 

@@ -1,7 +1,6 @@
 """Runs modules of CPython's test suite as a made-up user, outside and inside, and compares them."""
 
 import contextlib
-import pathlib
 import sys
 from xml.etree import ElementTree
 
@@ -14,11 +13,6 @@ MODULES = [f"test_{name}" for name in """
     thread threading time wait3 wait4""".split()]
 SECONDS = 1800
 POLICY = '[profiles.p]\nworkspace.roots = ["~/src"]\n'
-
-
-def expected_differences():
-    lines = pathlib.Path(__file__).with_name("differences.txt").read_text().splitlines()
-    return {line for line in lines if line and not line.startswith("#")}
 
 
 def outcomes(account, module, wrapper=()):
@@ -40,8 +34,8 @@ def outcomes(account, module, wrapper=()):
     return found
 
 
-def compare(account, module, expected):
-    """Prints the differences, and returns the number of those that are not expected."""
+def compare(account, module):
+    """Prints the differences, and returns their number."""
     outside = outcomes(account, module)
     inside = outcomes(account, module, ["spawnctl", "run", "-p", "p", "--"])
     passed = [name for name, outcome in outside.items() if outcome == "passed"]
@@ -49,8 +43,8 @@ def compare(account, module, expected):
     print(f"{module}: {len(passed)} pass outside, and {len(passed) - len(differing)} inside too",
           flush=True)
     for name in differing:
-        print(f"  {name}: {inside.get(name, 'not run')}{' (expected)' if name in expected else ''}")
-    return len(set(differing) - expected)
+        print(f"  {name}: {inside.get(name, 'not run')}")
+    return len(differing)
 
 
 def main():
@@ -58,10 +52,9 @@ def main():
         host = cleanup.enter_context(contextlib.closing(Host(CHECKOUT / "build/bin")))
         account = Account(host, host.user, cleanup)
         account.write_policy(POLICY)
-        expected = expected_differences()
-        unexpected = sum(compare(account, module, expected) for module in sys.argv[1:] or MODULES)
-    print(f"{unexpected} unexpected differences")
-    return 1 if unexpected else 0
+        differences = sum(compare(account, module) for module in sys.argv[1:] or MODULES)
+    print(f"{differences} differences")
+    return 1 if differences else 0
 
 
 if __name__ == "__main__":

@@ -186,6 +186,34 @@ def test_a_workers_own_settings_stay_and_its_links_are_not_followed(account):
     assert account.run(*inside, "cat ~/.cargo/config.toml").ok() == "# mine"
 
 
+def test_an_heirs_own_settings_are_not_replaced(account):
+    policy = account.write_policy(WORK + '[profiles.heir]\nextends = "work"\n')
+    account.write(".npmrc", "registry=https://mirror.test/")
+    account.run("spawnctl", "run", "-p", "heir", "--", "sh", "-c", "echo mine >~/.npmrc").ok()
+    before = all_beside(policy)
+    allow(account, "@npm").failed(2, '"heir"', "workers' own")
+    assert all_beside(policy) == before
+
+
+def test_nothing_that_a_worker_wrote_has_a_say(account):
+    account.write_policy(WORK + 'filesystem.write = ["~/.cargo"]\n')
+    account.write(".cargo/config.toml", 'registries.a.index = "https://planted.test/index"')
+    allow(account, "@cargo").failed(2, "workers can write")
+    node = account.write(".cargo/node", f"#!/bin/sh\ntouch {account.home}/ran", 0o755)
+    account.symlink(account.mkdir(".local/bin") / "node", node)
+    account.env["PATH"] = f"{account.home}/.local/bin:{account.env['PATH']}"
+    allow(account, "@npm").ok()
+    assert not (account.home / "ran").exists()
+    account.run("npm", "--version")
+    assert (account.home / "ran").exists()
+
+
+def test_a_forgotten_at_sign_or_option_is_not_taken_for_a_host(account):
+    account.write_policy(WORK)
+    allow(account, "npm").failed(2, "`@npm`")
+    allow(account, "uv").failed(2, "`--tool uv`")
+
+
 EDITS = {
     "dotted": ('[profiles.work]\nnetwork.mode = "proxy"\n'
                'network.allow = ["a.test"«, "n.test"»] # b\n'),
@@ -421,8 +449,9 @@ def test_denials_are_merged_and_each_command_allows_its_host(account, running):
 def test_a_denial_under_another_policy_names_that_policy(account):
     account.write_policy(WORK)
     other = account.write("it's/policy.toml", "version = 1\n" + WORK)
-    account.run("spawnctl", "--policy", other, "run", "-p", "work", "curl", "-f", "http://a.test/")
+    told = account.run("spawnctl", "--policy", other, "run", "-p", "work", "curl", "http://a.test/")
     denial, = report(account, "denials")["denials"]
+    assert denial["command"] in told.out
     account.sh(denial["command"]).ok()
     assert hosts_of(other) == ["old.test", "a.test"]
 

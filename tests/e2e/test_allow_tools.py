@@ -168,6 +168,22 @@ def test_nvm_gives_the_node_in_use_or_the_default(account, active, wanted):
     assert inside(account, "node").ok() == wanted
 
 
+def test_a_later_login_is_hidden_and_from_heirs_too(account):
+    account.write_policy(PLAIN + """[profiles.base]\nextends = "plain"
+        [profiles.work]\nextends = "base"\nfilesystem.hide = ["~/other"]\n""")
+    program(account, ".nvm/versions/node/v22.0.0/bin/node", "22")
+    account.run("spawnctl", "allow", "-p", "base", "--tool", "nvm").ok()
+    account.write(".nvm/versions/node/v22.0.0/etc/npmrc", canary())
+    assert inside(account, "node").ok() == "22"
+    assert_no_secret_shows(account, account.home / ".nvm")
+
+
+def test_a_tool_in_a_conda_environment_does_not_break_its_neighbours(account, prefix):
+    account.env["PATH"] += f":{prefix}/bin"
+    account.run("spawnctl", "allow", "-p", "work", "--tool", "pnpm").ok()
+    inside(account, "node --version; pnpm --version").ok()
+
+
 def test_a_grant_that_is_too_wide_or_would_be_refused_is_not_made(account, policy):
     account.write_policy(policy.read_text().partition("\n")[2]
                          + '[profiles.other]\nsecrets.KEY.file = "~/.pyenv/key"\n')

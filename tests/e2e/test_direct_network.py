@@ -23,6 +23,9 @@ DIRECT = ("curl", "-sS", "--noproxy", "*")
 # All of these lead to the session's own loopback.
 MORE = {"public.test": "203.0.113.7", "paste.test": "203.0.113.8", "own.test": "198.51.100.1",
         "vpn.test": "198.18.0.7", "db.test": "10.20.0.5"}
+# Its own sandbox needs user namespaces, which a worker lacks by default.
+CHROMIUM = """chromium --headless --no-sandbox --disable-gpu --disable-quic --no-first-run
+    --disable-background-networking --disable-component-update --disable-sync --dump-dom""".split()
 JAVA = """class Get {
   public static void main(String[] words) throws Exception {
     var link = new java.net.URL(words[0]).openConnection();
@@ -107,6 +110,21 @@ def test_javas_store_keeps_its_own_entries_and_gains_the_profiles(serve, interne
     ours = subprocess.check_output(["openssl", "x509", "-noout", "-fingerprint", "-sha256", "-in",
                                     internet.authority.certificate], text=True).split("=")[1]
     assert outside < inside and any(ours.strip() in line for line in inside - outside)
+
+
+@as_user
+def test_chromium_trusts_the_proxy(serve, account, internet):
+    for name in "api.test", "other.test":
+        internet.https(name, answer=lambda request: request.reply({"says": "hello"}))
+    account.write_token("key", "{}")
+    broker = serve(web.profile("work", "api.test", trust=internet.authority, keys=KEY)
+                   + web.profile("bare", "other.test"))
+
+    def page(profile, host):
+        return broker.run(profile, "env", "-i", "PATH=/usr/bin", "HOME=/tmp", *CHROMIUM,
+                          f"https://{host}/", timeout=4 * PATIENCE).out
+    assert "hello" in page("work", "api.test")
+    assert "hello" not in page("bare", "other.test")
 
 
 def postgres(connection):
@@ -262,6 +280,17 @@ def test_a_new_deny_closes_open_connections(serve, cleanup, entry):
         curl -sN --noproxy '*' http://public.test/stream || echo cut""")
     worker.output.expect("data: first\n")
     reload(broker, web.profile("work", allow=["*"], keys=f'network.deny = ["{entry}"]'))
+    assert worker.output.rest().strip() == "cut"
+
+
+@as_user
+def test_a_star_does_not_keep_what_only_a_name_had_opened(serve, cleanup):
+    web.Http(cleanup, MORE["own.test"], 80)
+    broker = serve(web.profile("work", allow=["*", "own.test"]))
+    worker = broker.start("work", """echo ready
+        curl -sN --noproxy '*' http://own.test/stream || echo cut""")
+    worker.output.expect("data: first\n")
+    reload(broker, web.profile("work", allow=["*"]))
     assert worker.output.rest().strip() == "cut"
 
 

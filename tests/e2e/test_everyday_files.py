@@ -81,9 +81,25 @@ def test_a_venv_anywhere_in_the_workspace_is_kept_even_if_it_comes_later(serve, 
     worker = Shell(broker, "plain")
     make("api/deep/env", account.home / "python/bin/python3")
     notice, = await_notice(broker, "NEEDS_GRANT")
-    assert f'Add "{account.home}/python" to filesystem.read' in notice["message"]
+    assert f'add "{account.home}/python" to filesystem.read' in notice["message"]
     worker.until("! test -w api/deep/env")
     worker.ok("rm -r system workers")
+
+
+def test_giving_a_file_away_fails_as_it_does_outside(serve, account):
+    script = "touch f; chown $(id -u) f; chown root f 2>&1 || chown -h nobody f 2>&1"
+    assert serve().sh("plain", script).failed(1).out == account.sh(script).out != ""
+
+
+def test_made_up_venvs_cost_few_mounts(serve, account):
+    nested = ["/".join("n" * depth) for depth in range(1, 10)]
+    for name in *nested, *(f"v{number}" for number in range(200)):
+        account.symlink(account.mkdir(account.project / name / "bin") / "python", "/absent/python")
+        account.write(account.project / name / "pyvenv.cfg", "")
+    mounts = serve().run("plain", "cat", "/proc/self/mountinfo").ok()
+    points = [line.split()[4] for line in mounts.splitlines()]
+    assert [sum(point.startswith(f"{account.project}/{first}") for point in points)
+            for first in "nv"] == [1, 63]
 
 
 @pytest.mark.isolated
@@ -147,13 +163,13 @@ def test_two_commands_have_different_pids(site):
 # Serves a FIFO again and again, in two pieces, as a password manager does.
 SERVER = """
 import sys, time
-first, second = sys.stdin.read().split("|")
+first, second = sys.stdin.buffer.read().split(b"|")
 while True:
     try:
-        with open(sys.argv[1], "w") as fifo:
-            print(first, end="", file=fifo, flush=True)
+        with open(sys.argv[1], "wb", buffering=0) as fifo:
+            fifo.write(first)
             time.sleep(0.02)
-            print(second, file=fifo)
+            fifo.write(second + b"\\n")
     except BrokenPipeError:
         pass
     time.sleep(0.05)
@@ -177,6 +193,12 @@ def test_an_env_file_may_be_a_fifo(serve, account):
 
     account.start("sh", "-c", "exec yes A=1 >~/vault.env")
     assert broker.refusal("p", "1 MiB") == "LIMIT_EXCEEDED"
+
+
+def test_a_secrets_file_may_not_be_a_fifo(serve, account):
+    account.sh("mkfifo -m 600 ~/key").ok()
+    broker = serve(P + 'secrets.KEY.file = "~/key"')
+    broker.assert_refuses("p", "SOURCE_UNAVAILABLE", "regular file")
 
 
 def test_a_fifo_with_an_env_files_name_is_hidden(serve, account):

@@ -88,6 +88,13 @@ def test_a_fetch_reaches_only_the_repositories_that_are_allowed(worker, forge, v
                    for one in forge.server.requests)
 
 
+def test_a_push_that_would_end_just_past_an_http2_window(worker, account):
+    for number in range(3):
+        account.write(account.project / "large", os.urandom(128 << 10))
+        worker.sh(f"""git add large; git commit -qm large
+            git -c http.postBuffer=65536 push {APP} main:agent/x{number}""").ok()
+
+
 def test_a_large_push_with_its_probe_and_its_chunks(worker, account, forge):
     account.write(account.project / "large", os.urandom(3 << 20))
     worker.sh("git add large; git commit -qm large").ok()

@@ -11,6 +11,7 @@ from harness import agents
 from harness.account import canaries_in, canary
 from harness.broker import Broker
 from harness.once import as_user
+from harness.repository import make_repository
 
 NVM = ".nvm/versions/node/v22.1.0"
 # An agent, its file, and the links to that. The first link is in PATH.
@@ -180,6 +181,9 @@ def test_bad_input_writes_nothing(account):
             (["--key-file", "absent"], "absent"),
             (["--key-file", account.write("empty", "")], "the key alone"),
             (["--key-file", account.write("env", f"ANTHROPIC_API_KEY={canary()}")], "key alone"),
+            (["--key-file", account.write("quoted", f'"{canary()}"')], "quotes"),
+            (["--key-file", account.write("spaced", f"{canary()} \n")], "a space"),
+            (["--key-file", account.write("wide", canary().encode("utf-16"))], "UTF-16"),
             (["--key-file", inside], "could read it"),
             (["--key-file", account.symlink("link", inside)], "could read it"),
             (["--key-file", account.write(".local/bin/key", canary())], "would not pass"),
@@ -208,13 +212,16 @@ def test_instructions_are_readable_through_links_and_credentials_never(account):
     account.symlink(".claude/skills/far", account.home / "dotfiles/far")
     account.symlink(".claude/skills/all", account.home / "dotfiles")
     account.symlink(".claude/commands", login.parent)
+    account.write("dotfiles/near/.env", canary())
+    account.write(".claude/skills/own/scripts/.env", canary())
     init(account, "--agent", "claude").ok()
     account.write(".claude/CLAUDE.md", "later")
     script = "cd ~/.claude; cat skills/near/SKILL.md skills/far/SKILL.md CLAUDE.md"
     assert run_in(account, "claude", script).ok() == "nearfarlater"
     run_in(account, "claude", "echo >~/.claude/CLAUDE.md").failed(None, "Read-only")
     search = "cat ~/.claude/skills/all/token ~/.claude/commands/.credentials.json"
-    assert len(canaries_in(account.sh(search).ok())) == 2
+    search += " ~/.claude/skills/near/.env ~/.claude/skills/own/scripts/.env"
+    assert len(canaries_in(account.sh(search).ok())) == 4
     assert not canaries_in(run_in(account, "claude", search).out)
 
 
@@ -227,9 +234,32 @@ def test_no_link_that_a_worker_could_have_made_is_granted(account):
     account.symlink(account.mkdir(".claude") / "commands", account.project / "commands")
     account.symlink(account.mkdir(account.project / "bin") / "node",
                     account.write("private/deploy", "#!/bin/sh\n", 0o755))
+    account.symlink(account.mkdir("src/elsewhere") / "y.md", account.home / "private/notes.md")
+    account.symlink(".claude/agents", account.home / "src/elsewhere")
     account.env["PATH"] = f"{account.project}/bin:{account.env['PATH']}"
     init(account, "--agent", "claude").ok()
     assert not any(path in str(profiles(account)) for path in ("~/private", "home/private"))
+
+
+@as_user
+@pytest.mark.parametrize("first", [True, False])
+def test_git_works_in_a_linked_worktree(account, first):
+    stand_ins(account, "claude")
+    make_repository(account)
+    account.sh("git worktree add -q ../linked").ok()
+    linked = account.project.parent / "linked"
+    if not first:
+        init(account, "--agent", "claude", cwd=account.mkdir("src/other")).ok()
+    init(account, "--agent", "claude", cwd=linked).ok()
+    assert run_in(account, "claude", "git branch --show-current", cwd=linked).ok() == "linked"
+
+
+@as_user
+def test_a_key_may_be_saved_as_editors_do(account):
+    stand_ins(account, "claude")
+    key = account.write("key", f"\ufeff{canary()}\r\n\r\n".encode())
+    init(account, "--agent", "claude", "--key-file", key).ok()
+    run_in(account, "claude", "printenv ANTHROPIC_API_KEY").ok()
 
 
 @as_user

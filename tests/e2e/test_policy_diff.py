@@ -23,6 +23,8 @@ ORDERED = [
     ("env.from_caller", 'env.from_caller = ["AWS_A*"]', 'env.from_caller = ["AWS_*"]'),
     ("env.inherit", 'env.inherit = ["*"]\nenv.allow = ["A"]', 'env.inherit = ["*"]'),
     ("env.require", 'env.require = ["A"]', ""),
+    ("network.allow", 'network = { mode = "proxy", allow = ["*"] }',
+     'network = { mode = "proxy", allow = ["*", "own.test"] }'),
     ("secrets.A.cache", 'secrets.A.file = "/k/a"', 'secrets.A = { file = "/k/a", cache = "1m" }'),
     ("secrets.A.hosts", PROXY + 'secrets.A = { file = "/k/a", hosts = ["a.x.test"] }',
      PROXY + 'secrets.A.file = "/k/a"'),

@@ -1,6 +1,6 @@
 // What spawnd-git makes of git's output and a rebase's steps. The input is the host's settings and
 // a worker's, as `git config --list -z` prints them but with a tab for each NUL, and then the
-// steps.
+// steps. It is also read as the user's ssh configuration.
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_split.h"
@@ -9,6 +9,7 @@
 #include "helpers/git/config/rules.h"
 #include "helpers/git/risks/risk.h"
 #include "helpers/git/user/allowlist.h"
+#include "helpers/git/user/ssh_aliases.h"
 #include "helpers/git/user/translate.h"
 #include "tests/fuzz/fuzzer.h"
 
@@ -68,7 +69,25 @@ void NoCredentialIsTranslated(const git::Config& usual, const git::Config& other
   }
 }
 
+// Every file has the same text.
+void SshAliasesAreSingleWords(absl::string_view text) {
+  git::Question question;
+  git::Answer answer;
+  do {
+    for (const std::string& pattern : answer.wanted()) {
+      question.add_files()->set_path(pattern);
+      question.mutable_files()->rbegin()->set_content(std::string(text));
+    }
+    answer.Clear();
+    git::FindSshAliases(question, answer);
+    REQUIRE(question.files_size() < 5000);
+  } while (!answer.wanted().empty());
+  for (const git::Answer::Alias& alias : answer.aliases())
+    REQUIRE((alias.name() + alias.user()).find_first_of(" \t\r\n\"") == std::string::npos);
+}
+
 void FuzzGit(absl::string_view input) {
+  SshAliasesAreSingleWords(input);
   const git::Config host = TakeConfig(input);
   const git::Config mine = TakeConfig(input);
   OnlyHarmlessSettingsAreCarried(host, mine);

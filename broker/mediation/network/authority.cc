@@ -18,7 +18,7 @@ namespace spawnd::broker {
 namespace {
 
 // Its key ends with the sandbox. This bounds the rest.
-constexpr long kLifeSeconds = 30L * 24 * 3600;
+constexpr long kLifeSeconds = 825L * 24 * 3600;
 constexpr long kClockSlackSeconds = 3600;
 
 template <typename T>

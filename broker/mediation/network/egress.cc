@@ -46,7 +46,7 @@ absl::StatusOr<policy::Strings> JudgeAddresses(const policy::Profile& profile,
     if (!policy::IsAddress(address)) continue;
     if ((policy::IsPublicAddress(address) &&
          !policy::IsListed(profile.network.deny, address, port) &&
-         !(foreign && IsOwnAddress(address))) ||
+         !(foreign && (IsOwnAddress(address) || IsOwnAddress(LeadsTo(address))))) ||
         policy::KeyThatOpens(profile, address, port) != nullptr) {
       allowed.push_back(address);
     } else if (refused.empty() || FamilyOf(refused) > FamilyOf(address)) {
@@ -81,6 +81,10 @@ bool IsOnlyForHttp(const policy::Profile& profile, const std::string& host, int 
                       [](const policy::HostRule& rule) { return rule.port == 0; });
 }
 
+bool IsOnlyByAnyName(const policy::Profile& profile, const std::string& host, int port) {
+  return IsOpenOnlyBy(profile, host, port, policy::IsAnyName);
+}
+
 absl::StatusOr<std::string> JudgeDestination(const policy::Profile& profile,
                                              const std::string& host, int port) {
   const std::optional<std::string> name = policy::CanonicalHost(host);
@@ -100,7 +104,7 @@ absl::StatusOr<UniqueFd> DialOut(const policy::Profile& profile, const std::stri
   ASSIGN_OR_RETURN(const std::string name, JudgeDestination(profile, host, port));
   // As without the proxy: /etc/hosts may give "localhost" only one of them.
   if (IsLocalPort(profile, name, port)) return dial({"127.0.0.1", "::1"}, port);
-  const bool any = IsOpenOnlyBy(profile, name, port, policy::IsAnyName);
+  const bool any = IsOnlyByAnyName(profile, name, port);
   if (const auto& upstream = profile.network.upstream) {
     // It may be inside the same walls, so "*" does not ask it for a name that is private here.
     for (const std::string& here :

@@ -28,6 +28,9 @@ bool IsLocalPort(const policy::Profile& profile, const std::string& host, int po
 // Whether it is port 80 of a name, and open only through an entry that gives no port.
 bool IsOnlyForHttp(const policy::Profile& profile, const std::string& host, int port);
 
+// Whether it is open only through "*", which opens fewer of a name's addresses than its own entry.
+bool IsOnlyByAnyName(const policy::Profile& profile, const std::string& host, int port);
+
 // Judges the destination before any look-up, and dials only addresses that it has judged too. With
 // an upstream proxy it dials that instead, and leaves the look-up to it.
 absl::StatusOr<UniqueFd> DialOut(const policy::Profile& profile, const std::string& host, int port,

@@ -425,6 +425,7 @@ class NetworkGate final : public Gate {
     route->set_id(request.id());
     route->set_host(policy::CanonicalHost(host).value_or(host));
     route->set_http_only(IsOnlyForHttp(profile(), route->host(), port));
+    route->set_by_any_name(IsOnlyByAnyName(profile(), route->host(), port));
     if (profile().network.upstream && !IsLocalPort(profile(), route->host(), port)) {
       route->set_upstream(policy::ToText(*profile().network.upstream));
     }

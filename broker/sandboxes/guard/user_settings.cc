@@ -1,6 +1,11 @@
 #include "broker/sandboxes/guard/user_settings.h"
 
+#include <fnmatch.h>
+
+#include <set>
+
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "base/daemon/programs.h"
 #include "base/digest/digest.h"
@@ -12,6 +17,8 @@
 #include "broker/sandboxes/guard/helper.h"
 #include "broker/sandboxes/guard/settings.h"
 #include "policy/model/backends.h"
+#include "policy/model/routes.h"
+#include "policy/plan/network.h"
 #include "policy/plan/sensitive/wide_roots.h"
 #include "sandbox/host/sandbox.h"
 
@@ -58,6 +65,33 @@ struct UserSettings {
     file.set_problem(std::string(content.status().message()));
   }
 
+  // Only its aliases reach a worker, so a file may be a protected one.
+  void ReadForSsh(const std::string& pattern) {
+    const policy::Host& host = checker.views().caller;
+    const std::string directory = host.Resolve(Dirname(pattern)).path;
+    const policy::Strings names = host.List(directory).value_or(policy::Strings());
+    question.add_files()->set_path(pattern);
+    for (const std::string& name : std::set(names.begin(), names.end())) {
+      if (fnmatch(Basename(pattern).c_str(), name.c_str(), FNM_PERIOD) != 0) continue;
+      const std::string path = host.Resolve(JoinPath(directory, name)).path;
+      if (IsWithin(path, "/proc") || question.files_size() >= kMaxUserFiles / 2) continue;
+      git::Question::File& file = *question.add_files();
+      file.set_path(pattern);
+      file.set_content(host.Read(path, kMaxUserFileBytes).value_or(""));
+    }
+  }
+
+  absl::StatusOr<git::Answer> AskUntilAnswered() {
+    ASSIGN_OR_RETURN(const std::string program, ProgramPath("spawnd-git"));
+    question.set_build(policy::LocalHost().Resolve(program).born);
+    for (int round = 0;; ++round) {
+      ASSIGN_OR_RETURN(const git::Answer answer, Ask(round));
+      if (answer.wanted().empty()) return answer;
+      for (const std::string& path : answer.wanted())
+        question.ssh() ? ReadForSsh(path) : Read(path);
+    }
+  }
+
   // The last answer in each round is kept, so a helper runs only after a change.
   absl::StatusOr<git::Answer> Ask(int round) {
     const std::string bytes = question.SerializeAsString();
@@ -86,7 +120,7 @@ struct UserSettings {
   }
 
   bool Exists(const git::Answer& answer) const {
-    return !answer.wanted().empty() ||
+    return question.ssh() || !answer.wanted().empty() ||
            (absl::c_all_of(answer.start(), absl::ascii_isxdigit) &&
             checker.views()
                 .broker.Resolve(JoinPath(question.directory(), answer.start()))
@@ -108,13 +142,8 @@ struct UserSettings {
     for (const char* name : {"ignore", "attributes"}) Read(xdg + name);
     if (absl::c_none_of(question.files(), [](const auto& file) { return file.present(); }))
       return "";
-    ASSIGN_OR_RETURN(const std::string program, ProgramPath("spawnd-git"));
-    question.set_build(policy::LocalHost().Resolve(program).born);
-    for (int round = 0;; ++round) {
-      ASSIGN_OR_RETURN(const git::Answer answer, Ask(round));
-      if (answer.wanted().empty()) return answer.start();
-      for (const std::string& path : answer.wanted()) Read(path);
-    }
+    ASSIGN_OR_RETURN(const git::Answer answer, AskUntilAnswered());
+    return answer.start();
   }
 
   const policy::BrokerConfig& config;
@@ -126,15 +155,42 @@ struct UserSettings {
   UniqueFd control;
 };
 
+// Those that lead where the profile may go, as configuration for ssh.
+absl::StatusOr<std::string> SshAliases(UserSettings settings) {
+  const policy::Access& access = settings.plan.access;
+  git::Question& question = settings.question;
+  const std::string first = access.requester.home + "/.ssh/config";
+  if (!settings.checker.views().caller.Resolve(first).is_file()) return "";
+  question.set_ssh(true);
+  question.set_home(access.requester.home);
+  question.set_directory(Dirname(settings.plan.guard.store) + "/settings/ssh");
+  settings.ReadForSsh(first);
+  ASSIGN_OR_RETURN(const git::Answer answer, settings.AskUntilAnswered());
+  std::string text;
+  for (const git::Answer::Alias& alias : answer.aliases()) {
+    const std::string host = policy::CanonicalHost(alias.host()).value_or("");
+    if (policy::KeyThatOpens(access.profile, host, static_cast<int>(alias.port())) == nullptr)
+      continue;
+    absl::StrAppend(&text, "Host ", alias.name(), "\n  HostName ", host, "\n  Port ", alias.port(),
+                    alias.user().empty() ? "" : "\n  User ", alias.user(), "\n");
+  }
+  return text;
+}
+
 }  // namespace
 
 absl::Status AddUserSettings(const policy::BrokerConfig& config, const policy::PathChecker& checker,
                              LocalBackend& backend, policy::SpawnPlan& plan) {
   const policy::Profile& profile = plan.access.profile;
-  if (profile.git.settings == "none" || policy::BackendOf(profile).remote ||
-      plan.access.requester.home.empty()) {
+  if (policy::BackendOf(profile).remote || plan.access.requester.home.empty())
     return absl::OkStatus();
+  for (policy::Mount& mount : plan.mounts) {
+    if (!absl::StartsWith(mount.content, policy::kSshConfigStart)) continue;
+    const absl::StatusOr<std::string> aliases = SshAliases({config, checker, backend, plan});
+    RETURN_IF_ERROR(sandbox::AsRefusal(aliases.status()));
+    mount.content.insert(policy::kSshConfigStart.size(), *aliases);
   }
+  if (profile.git.settings == "none") return absl::OkStatus();
   UserSettings settings = {config, checker, backend, plan};
   git::Question& question = settings.question;
   question.set_home(checker.views().caller.Resolve(plan.access.requester.home).path);

@@ -6,11 +6,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"
+#include "base/text.h"
 #include "client/cli/adopt/draft.h"
 #include "policy/model/policy.h"
 
@@ -20,12 +20,22 @@ namespace {
 absl::StatusOr<std::string> ReadKey(const std::string& file) {
   ASSIGN_OR_RETURN(const UniqueFd fd, OpenRegularFile(RealPath(file)));
   ASSIGN_OR_RETURN(const std::string text, ReadAll(fd.get(), policy::kMaxVariableBytes));
-  const absl::string_view key = absl::StripSuffix(text, "\n");
-  if (key.empty() || !absl::c_all_of(key, absl::ascii_isgraph) || absl::StrContains(key, "KEY=") ||
-      absl::StrContains(key, "TOKEN=")) {
-    return absl::InvalidArgumentError(file + " must hold the key alone, on one line.");
-  }
-  return std::string(key);
+  const absl::string_view key = WithoutEditorsMarks(text);
+  const auto has = [key](const char* any) {
+    return key.find_first_of(any) != absl::string_view::npos;
+  };
+  const char* fault =
+      key.empty()                    ? "is empty"
+      : absl::StrContains(key, '\0') ? "is in UTF-16. Save it as UTF-8"
+      : has("\r\n")                  ? "has more than one line"
+      : has("\"'{}")                 ? "has quotes or braces"
+      : absl::StrContains(key, "KEY=") || absl::StrContains(key, "TOKEN=") ? "has a variable's name"
+      : has(" \t")                                ? "has a space or tab, perhaps at its end"
+      : !absl::c_all_of(key, absl::ascii_isgraph) ? "has an invisible or non-ASCII character"
+                                                  : nullptr;
+  if (fault == nullptr) return std::string(key);
+  return absl::InvalidArgumentError(
+      absl::StrCat(file, " must hold the key alone, and ", fault, "."));
 }
 
 // Plain words need no shell, and then the broker can tell which program holds the key.
@@ -73,7 +83,6 @@ absl::StatusOr<std::optional<KeySource>> ChooseKey(const Agent& agent, const Ini
     ASSIGN_OR_RETURN(source.command, SplitKeyCommand(*flags.key_command));
     if (agent.keys.size() > 1 && flags.key_variable.empty()) {
       // The broker will run it beside the policy.
-
       const absl::StatusOr<UserTools::Output> output =
           tools.Run(source.command, {.directory = Dirname(policy)});
       if (output.ok() && output->succeeded) key = output->out;

@@ -23,6 +23,8 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
+constexpr int kSkillDepth = 3;
+
 constexpr char kHeading[] = R"(# A profile says what a command gets. It gets nothing else of yours.
 # After an edit, run: spawnctl policy check
 version = 1
@@ -45,10 +47,10 @@ std::string ProfileHead(const std::string& name, const std::string& command) {
                       absl::StrContains(name, '.') ? TomlString(name) : name, "]\n");
 }
 
-std::string Roots(const std::string& root) {
+std::string Roots(const std::string& root, const std::string& main_checkout = "") {
   return "# Where its projects may lie. A command sees only the one it starts in.\n"
          "workspace.roots = " +
-         TomlList({root}) + "\n";
+         TomlList(main_checkout.empty() ? Lines{root} : Lines{root, main_checkout}) + "\n";
 }
 
 // `to` may be empty.
@@ -77,19 +79,44 @@ Lines TerminalGrants() {
   return grants;
 }
 
+// The built-in profile, or another policy's, may have worked in any directory of the user's but the
+// home and its dot-directories.
+bool MayBeProject(const std::string& directory, const UserTools& tools) {
+  const std::string home = RealPath(HomeDirectory());
+  return tools.WorkersCanWrite(directory) ||
+         (!IsWithin(home, directory) && !directory.starts_with(home + "/.") &&
+          access(directory.c_str(), W_OK) == 0);
+}
+
+// Skills keep their tokens in these. A link leads to a grant of its own, or to nothing.
+void AddEnvFiles(const std::string& directory, int depth, Lines& found) {
+  const UniqueFd fd(open(directory.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  for (const std::string& name : ListDirectory(fd.get()).value_or(Lines())) {
+    const std::string path = JoinPath(RealPath(directory), name);
+    if (ReadLink(fd.get(), name).ok() || absl::c_linear_search(found, path)) continue;
+    if (name == ".env" || name == ".envrc" || name.starts_with(".env.")) {
+      if (std::error_code error; std::filesystem::is_regular_file(path, error))
+        found.push_back(path);
+    } else if (depth > 0 && name[0] != '.' && name != "node_modules") {
+      AddEnvFiles(path, depth - 1, found);
+    }
+  }
+}
+
 // Skills and commands are often links into a repository of dotfiles. Each gets a grant where its
 // link leads inside, if what it leads to is plainly a skill or a page of instructions.
 void AddLinkedFiles(const Agent& agent, const AgentFile& directory, const UserTools& tools,
-                    Lines& grants) {
+                    Lines& grants, Lines& hide) {
   const UniqueFd fd(open(directory.from.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (!fd.valid() || HoldsLogin(directory.from)) return;
+  AddEnvFiles(directory.from, kSkillDepth, hide);
   for (const std::string& name : ListDirectory(fd.get()).value_or(Lines())) {
     const absl::StatusOr<std::string> target = ReadLink(fd.get(), name);
     if (!target.ok()) continue;
     bool planted = false;
     FollowLinks(JoinPath(directory.from, name),
                 [&](const std::string& step, const std::string& to) {
-                  planted = planted || (!to.empty() && tools.WorkersCanWrite(Dirname(step)));
+                  planted = planted || (!to.empty() && MayBeProject(Dirname(step), tools));
                 });
     if (planted) continue;
     const std::string real = RealPath(JoinPath(directory.from, name));
@@ -109,6 +136,7 @@ void AddLinkedFiles(const Agent& agent, const AgentFile& directory, const UserTo
       continue;
     }
     AddOptionalGrant(in_home ? real : to, in_home ? to : "", grants);
+    AddEnvFiles(real, kSkillDepth, hide);
   }
 }
 
@@ -117,12 +145,14 @@ absl::StatusOr<std::string> FilesOf(const Agent& agent, const UserTools& tools) 
   Lines grants;
   for (const std::string& path : installation.read) grants.push_back(TomlString(path));
   for (const AgentFile& file : agent.files) AddOptionalGrant(file.from, file.to, grants);
-  for (const AgentFile& file : agent.files) AddLinkedFiles(agent, file, tools, grants);
+  Lines hide;
+  for (const AgentFile& file : agent.files) AddLinkedFiles(agent, file, tools, grants, hide);
   absl::c_copy(TerminalGrants(), std::back_inserter(grants));
   return absl::StrCat(
       "# Its program, and your instructions and skills. Its settings stay in a home of its own.\n",
       installation.path.empty() ? "" : "env.path = " + TomlList(installation.path) + "\n",
-      ReadGrants(grants), "filesystem.home = \"profile\"\n");
+      ReadGrants(grants), hide.empty() ? "" : "filesystem.hide = " + TomlList(hide) + "\n",
+      "filesystem.home = \"profile\"\n");
 }
 
 // Where a program that has none of the user's settings looks for npm's packages. Empty if npm is
@@ -197,7 +227,7 @@ absl::StatusOr<std::string> AgentProfile(const Agent& agent, const AgentRequest&
   std::string text =
       absl::StrCat(ProfileHead(request.profile, agent.name),
                    "description = ", TomlString(AgentDescription(agent, request.own_account)), "\n",
-                   Roots(request.root));
+                   Roots(request.root, request.main_checkout));
   if (!request.shared_with.empty()) {
     absl::StrAppend(&text, "# It works in projects that these profiles have written.\n",
                     "workspace.shared_with = ", TomlList(request.shared_with), "\n");

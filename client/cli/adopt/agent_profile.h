@@ -15,6 +15,7 @@ struct AgentRequest {
   std::string profile;
   bool own_account = false;  // It was given a name, and shares its projects with no other profile.
   std::string root;
+  std::string main_checkout;  // Without it, git would not work in a linked worktree.
   std::vector<std::string> shared_with;
   std::optional<KeySource> key;
 };

@@ -4,6 +4,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "base/files.h"
 #include "base/paths.h"
 #include "base/places.h"
@@ -17,6 +18,7 @@
 #include "client/cli/edit/policy_editor.h"
 #include "policy/model/load/load.h"
 #include "policy/model/parse/load.h"
+#include "policy/plan/paths/git.h"
 #include "policy/review/findings.h"
 
 namespace spawnd::cli {
@@ -27,6 +29,12 @@ constexpr absl::Duration kSetUpTimeout = absl::Minutes(2);
 bool Exists(const std::string& path) {
   struct stat status;
   return lstat(path.c_str(), &status) == 0;
+}
+
+bool IsFitRoot(const std::string& root, const std::string& policy) {
+  const std::string home = RealPath(HomeDirectory());
+  return !IsWithin(home, root) && !IsWithin(RealPath(policy), root) &&
+         !root.starts_with(home + "/.") && !IsWithin(root, "/usr") && !IsWithin(root, "/etc");
 }
 
 // The project around the working directory, or ~/src if that is no place for a worker.
@@ -40,10 +48,15 @@ absl::StatusOr<std::string> ChooseRoot(const std::string& policy) {
     root = dir;
     break;
   }
-  const bool unfit = IsWithin(home, root) || IsWithin(RealPath(policy), root) ||
-                     root.starts_with(home + "/.") || IsWithin(root, "/usr") ||
-                     IsWithin(root, "/etc");
-  return unfit ? JoinPath(home, "src") : root;
+  return IsFitRoot(root, policy) ? root : JoinPath(home, "src");
+}
+
+// The checkout that holds a linked worktree's or a submodule's git directory, or "".
+std::string MainCheckout(const std::string& root, const std::string& policy) {
+  const auto git = policy::FindOutsideGitDirectories(root, policy::LocalHost());
+  if (!git) return "";
+  const std::string checkout = git->common.path.substr(0, (git->common.path + "/").find("/.git/"));
+  return !checkout.empty() && IsFitRoot(checkout, policy) ? checkout : "";
 }
 
 // A command for the user to type.
@@ -123,25 +136,33 @@ absl::Status AddProject(PolicyEditor& editor, const Agent& agent, const AgentReq
     return secret != profile.secrets.end() && secret->second.file == key.file &&
            secret->second.command == key.command;
   };
-  if (profile.description != AgentDescription(agent, request.own_account) ||
-      (request.key && !has_key(*request.key))) {
+  if (profile.description != AgentDescription(agent, request.own_account)) {
     return absl::AlreadyExistsError(absl::StrCat(
         editor.before().path(), " has another profile ", Quoted(request.profile),
         ". For a second account, give --name. To replace that profile, delete it first."));
   }
-  const auto covers = [&request](const std::string& root) {
-    return IsWithin(request.root, RealPath(root));
-  };
+  if (request.key && !has_key(*request.key)) {
+    return absl::AlreadyExistsError(absl::StrCat(
+        "profile ", Quoted(request.profile),
+        " has another key, or none. To change that, set its secrets.", request.key->kind->variable,
+        " in ", editor.before().path(), ". For a second account, give --name."));
+  }
   // Outside a project, the root is only a first policy's guess.
   ASSIGN_OR_RETURN(const std::string here, AbsolutePath("."));
-  if (!IsWithin(RealPath(here), request.root) || absl::c_any_of(profile.workspace.roots, covers))
-    return absl::OkStatus();
-  return editor.Append(request.profile, "workspace.roots", {TomlString(request.root)});
+  if (!IsWithin(RealPath(here), request.root)) return absl::OkStatus();
+  std::vector<std::string> added;
+  for (const std::string& wanted : {request.root, request.main_checkout}) {
+    const auto covers = [&](const std::string& root) { return IsWithin(wanted, RealPath(root)); };
+    if (!wanted.empty() && absl::c_none_of(profile.workspace.roots, covers))
+      added.push_back(TomlString(wanted));
+  }
+  return editor.Append(request.profile, "workspace.roots", added);
 }
 
 struct SavedAgent {
   PolicyEditor::Outcome outcome;
   bool has_key = false;
+  std::vector<std::string> roots;
 };
 
 absl::StatusOr<SavedAgent> SaveAgent(const Arguments& arguments, const std::string& path,
@@ -149,11 +170,13 @@ absl::StatusOr<SavedAgent> SaveAgent(const Arguments& arguments, const std::stri
   ASSIGN_OR_RETURN(const auto editor, OpenOrStart(arguments, path, request.root));
   const UserTools tools(editor->before().policy());
   ASSIGN_OR_RETURN(request.key, ChooseKey(agent, arguments.init, path, tools));
-  if (const std::string file = request.key ? request.key->file : "";
-      !file.empty() && (IsWithin(file, request.root) || IsWithin(RealPath(file), request.root))) {
+  const std::string file = request.key ? request.key->file : "";
+  for (const std::string& root : {request.root, request.main_checkout}) {
+    if (file.empty() || root.empty() || !(IsWithin(file, root) || IsWithin(RealPath(file), root)))
+      continue;
     return absl::FailedPreconditionError(
-        absl::StrCat(file, " lies in ", request.root,
-                     ", where the agent could read it. Move it to ", Dirname(path), "."));
+        absl::StrCat(file, " lies in ", root, ", where the agent could read it. Move it to ",
+                     Dirname(path), "."));
   }
   const auto& profiles = editor->before().policy().profiles;
   bool has_key = request.key.has_value();
@@ -168,8 +191,18 @@ absl::StatusOr<SavedAgent> SaveAgent(const Arguments& arguments, const std::stri
     RETURN_IF_ERROR(editor->AddProfile(text));
   }
   RETURN_IF_ERROR(CheckEdit(*editor));
+  ASSIGN_OR_RETURN(const std::unique_ptr<policy::Review> draft, editor->Draft());
+  const auto& callers = draft->policy().callers;
+  const auto lists = [&](const auto& rule) {
+    return AnyGlobMatches(rule.profiles, request.profile);
+  };
+  if (callers && absl::c_none_of(*callers, lists)) {
+    Complain(absl::StrCat("nobody may use it yet. Add ", Quoted(request.profile),
+                          " to `profiles` in the policy's [[callers]]."));
+  }
   ASSIGN_OR_RETURN(PolicyEditor::Outcome outcome, editor->Save());
-  return SavedAgent{std::move(outcome), has_key};
+  return SavedAgent{std::move(outcome), has_key,
+                    draft->policy().profiles.at(request.profile).workspace.roots};
 }
 
 // The script runs confined, as any command of the profile, and with no workspace.
@@ -199,6 +232,7 @@ absl::Status AddAgent(const Arguments& arguments, const Agent& agent) {
   }
   ASSIGN_OR_RETURN(const std::string path, PolicyInUse(arguments));
   ASSIGN_OR_RETURN(request.root, ChooseRoot(path));
+  request.main_checkout = MainCheckout(request.root, path);
   ASSIGN_OR_RETURN(const SavedAgent saved, SaveAgent(arguments, path, agent, request));
   Report(saved.outcome.report);
   RETURN_IF_ERROR(saved.outcome.reload);
@@ -221,8 +255,8 @@ absl::Status AddAgent(const Arguments& arguments, const Agent& agent) {
     Report("To log in:\n" +
            run_line(port == 0 ? "" : absl::StrCat(" --publish ", port), agent.login.command));
   }
-  Report(absl::StrCat("In a project at or below ", Printable(request.root), ", run:\n",
-                      run_line("", agent.name)));
+  Report(absl::StrCat("In a project at or below ", Printable(absl::StrJoin(saved.roots, " or ")),
+                      ", run:\n", run_line("", agent.name)));
   return absl::OkStatus();
 }
 

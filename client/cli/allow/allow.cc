@@ -29,6 +29,12 @@ using policy::Network;
 using policy::Strings;
 
 absl::StatusOr<HostRule> HostOfWord(const std::string& word) {
+  const bool is_preset = absl::c_linear_search(kPresets, "@" + word);
+  if (is_preset || absl::c_linear_search(kToolchains, word)) {
+    return absl::InvalidArgumentError(absl::StrCat("did you mean `", is_preset ? "@" : "--tool ",
+                                                   word, "`? For a host of that name, give ", word,
+                                                   ":443."));
+  }
   if (std::optional<HostRule> rule = policy::ParseRoute(word)) return *rule;
   // The parser of the command line takes the brackets off "[::1]".
   if (std::optional<HostRule> rule = policy::ParseHostRule("[" + word + "]")) return *rule;
@@ -60,7 +66,8 @@ class Allowance {
     }
     for (const std::string& word : std::set(words.begin(), words.end())) {
       if (!word.starts_with('@')) continue;
-      ASSIGN_OR_RETURN(const Registry registry, FindRegistry(word, tools_));
+      ASSIGN_OR_RETURN(const Registry registry,
+                       FindRegistry(word, tools_, Dirname(editor_.before().path())));
       hosts.insert(hosts.end(), registry.hosts.begin(), registry.hosts.end());
       notes_.insert(notes_.end(), registry.notes.begin(), registry.notes.end());
       if (profile_.backend.type != policy::Backend::Type::kSsh) {
@@ -87,10 +94,8 @@ class Allowance {
       read.push_back(TomlString(path));
     }
     RETURN_IF_ERROR(AppendAtStart("filesystem.read", read));
-    // What the profile could read before stays as it was.
-    Strings hide = toolchain.hide;
-    if (read.empty()) hide.clear();
-    RETURN_IF_ERROR(AppendAtStart("filesystem.hide", Missing(hide, files.hide)));
+    RETURN_IF_ERROR(AppendAtStart("filesystem.hide", Missing(toolchain.hide, files.hide)));
+    RETURN_IF_ERROR(HideFromHeirs(toolchain.hide));
     RETURN_IF_ERROR(AppendAtStart("env.path", Missing(toolchain.path, profile_.env.path)));
     for (const auto& [variable, value] : toolchain.variables) {
       const auto [entry, is_new] = profile_.env.set.emplace(variable, value);
@@ -135,6 +140,17 @@ class Allowance {
       values.push_back(TomlString(entry));
     }
     return values;
+  }
+
+  // A profile with a list of its own would inherit the grant alone.
+  absl::Status HideFromHeirs(const Strings& hide) {
+    ASSIGN_OR_RETURN(const std::unique_ptr<policy::Review> draft, editor_.Draft());
+    for (const auto& [name, heir] : draft->profiles()) {
+      policy::Filesystem files = heir.profile.filesystem;
+      if (files.read == editor_.before().profiles().at(name).profile.filesystem.read) continue;
+      RETURN_IF_ERROR(editor_.Append(name, "filesystem.hide", Missing(hide, files.hide)));
+    }
+    return absl::OkStatus();
   }
 
   // For a key that no running sandbox takes on.
@@ -192,6 +208,7 @@ class Allowance {
     for (const auto& [name, now] : draft->profiles()) {
       const policy::Access& old = before.profiles().at(name);
       if (old.profile == now.profile) continue;
+      RETURN_IF_ERROR(settings_.CheckReplacesNothing(old, now));
       if (old.profile.network.mode != now.profile.network.mode) {
         RETURN_IF_ERROR(CheckOpensNoMore(now.profile));
       }

@@ -170,11 +170,6 @@ class Tally {
   size_t unlisted_ = 0;
 };
 
-std::string ShellWord(const std::string& word) {
-  if (policy::IsWord(word, "._-:/@")) return word;
-  return "'" + absl::StrReplaceAll(word, {{"'", "'\\''"}}) + "'";
-}
-
 // Compares a refused host with the policy as it is now.
 class Adviser {
  public:

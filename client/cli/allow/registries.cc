@@ -61,7 +61,8 @@ std::string TextIn(const Json& object, const char* key) {
 
 class Inquiry {
  public:
-  Inquiry(std::string preset, const UserTools& tools) : preset_(std::move(preset)), tools_(tools) {}
+  Inquiry(std::string preset, const UserTools& tools, std::string safe_directory)
+      : preset_(std::move(preset)), tools_(tools), safe_directory_(std::move(safe_directory)) {}
   Inquiry(const Inquiry&) = delete;
   ~Inquiry() {
     std::error_code ignored;
@@ -75,6 +76,7 @@ class Inquiry {
     // npm does not list a URL that has a password in it.
     std::map<std::string, std::string> values;
     for (const char* key : {"globalconfig", "userconfig"}) {
+      RETURN_IF_ERROR(CheckIsUsers(TextIn(config, key)));
       AddAssignments(ReadFile(TextIn(config, key), kMaxToolFileBytes).value_or(""), values);
     }
     for (const char* name : {"NPM_CONFIG_REGISTRY", "npm_config_registry"}) {
@@ -114,6 +116,7 @@ class Inquiry {
       return Strings(
           absl::StrSplit(absl::StrJoin(absl::StrSplit(value, "\\n"), " "), ' ', absl::SkipEmpty()));
     };
+    RETURN_IF_ERROR(CheckIsUsers(DirectoryOf("XDG_CONFIG_HOME", ".config") + "/pip/pip.conf"));
     Begin(".config/pip/pip.conf", "[global]\n");
     if (setting("index-url").empty()) Take(usual);
     for (const char* key : {"index-url", "extra-index-url"}) {
@@ -141,6 +144,7 @@ class Inquiry {
   absl::Status Cargo() {
     const std::string home = DirectoryOf("CARGO_HOME", ".cargo");
     const std::string path = home + (IsPresent(home + "/config") ? "/config" : "/config.toml");
+    RETURN_IF_ERROR(CheckIsUsers(path));
     std::vector<policy::Problem> problems;
     const auto document =
         policy::Document::Parse(path, ReadFile(path, kMaxToolFileBytes).value_or(""), problems);
@@ -220,6 +224,7 @@ class Inquiry {
   // names one of its own, which is gone from the list if a mirror stands for all.
   absl::Status Maven() {
     constexpr char kOwnId[] = "spawnd-probe";
+    RETURN_IF_ERROR(CheckIsUsers(HomeDirectory() + "/.m2/settings.xml"));
     RETURN_IF_ERROR(MakeScratch(
         "pom.xml",
         absl::StrCat("<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId>"
@@ -344,9 +349,16 @@ class Inquiry {
     }
   }
 
-  // A private directory with one file.
+  absl::Status CheckIsUsers(const std::string& settings) const {
+    if (!tools_.WorkersCanWrite(RealPath(settings))) return absl::OkStatus();
+    return absl::FailedPreconditionError(
+        absl::StrCat("workers can write ", settings,
+                     ", so it cannot say what to allow. Give the hosts by name."));
+  }
+
+  // A directory with one file. The tools run what they find there.
   absl::Status MakeScratch(const char* name, const std::string& text) {
-    std::string path = JoinPath(DirectoryOf("TMPDIR", "/tmp"), "spawnctl-XXXXXX");
+    std::string path = JoinPath(safe_directory_, ".spawnctl-XXXXXX");
     if (mkdtemp(path.data()) == nullptr) return ErrnoError("cannot create ", path);
     scratch_ = path;
     ASSIGN_OR_RETURN(StagedFile file, StagedFile::Creating(JoinPath(path, name), text, 0600));
@@ -384,13 +396,15 @@ class Inquiry {
 
   const std::string preset_;
   const UserTools& tools_;
+  const std::string safe_directory_;
   Registry found_;
   std::string scratch_;
 };
 
 }  // namespace
 
-absl::StatusOr<Registry> FindRegistry(const std::string& preset, const UserTools& tools) {
+absl::StatusOr<Registry> FindRegistry(const std::string& preset, const UserTools& tools,
+                                      const std::string& safe_directory) {
   constexpr absl::Status (Inquiry::*kAsk[])() = {&Inquiry::Npm,   &Inquiry::Pip,   &Inquiry::Cargo,
                                                  &Inquiry::Go,    &Inquiry::Maven, &Inquiry::Apt,
                                                  &Inquiry::GitHub};
@@ -400,7 +414,7 @@ absl::StatusOr<Registry> FindRegistry(const std::string& preset, const UserTools
     return absl::InvalidArgumentError(absl::StrCat("there is no ", Quoted(preset), ". Give one of ",
                                                    absl::StrJoin(kPresets, ", "), "."));
   }
-  Inquiry inquiry(preset, tools);
+  Inquiry inquiry(preset, tools, safe_directory);
   if (const absl::Status asked = (inquiry.*kAsk[index])(); !asked.ok()) {
     return absl::Status(asked.code(), absl::StrCat(preset, ": ", asked.message()));
   }

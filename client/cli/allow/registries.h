@@ -16,7 +16,8 @@ struct Registry {
   std::vector<std::string> notes;
 };
 
-// `preset` is a word such as "@npm".
-absl::StatusOr<Registry> FindRegistry(const std::string& preset, const UserTools& tools);
+// `preset` is a word such as "@npm". No worker may be able to write in `safe_directory`.
+absl::StatusOr<Registry> FindRegistry(const std::string& preset, const UserTools& tools,
+                                      const std::string& safe_directory);
 
 }  // namespace spawnd::cli

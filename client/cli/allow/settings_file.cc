@@ -57,19 +57,20 @@ absl::Status Store(const std::string& path, const std::string& text, bool exists
   return file.Commit();
 }
 
+std::string KeptHome(const policy::Review& review, policy::Access access) {
+  const policy::BrokerConfig& config = review.config();
+  if (config.system || access.profile.filesystem.home != policy::Lifetime::kProfile ||
+      !FindHome(review.host(), config, PolicyTag(config), access).ok()) {
+    return "";
+  }
+  return absl::StrCat(RealPath(HomesOf(config, access.caller.uid)), "/", access.profile.name,
+                      access.home_suffix, "/home");
+}
+
 }  // namespace
 
 SettingsFiles::SettingsFiles(PolicyEditor& editor, const policy::Access& access)
-    : editor_(editor), access_(access) {
-  const policy::BrokerConfig& config = editor.before().config();
-  policy::Access found = access;
-  if (config.system || access.profile.filesystem.home != policy::Lifetime::kProfile ||
-      !FindHome(editor.before().host(), config, PolicyTag(config), found).ok()) {
-    return;
-  }
-  kept_home_ = absl::StrCat(RealPath(HomesOf(config, access.caller.uid)), "/", access.profile.name,
-                            found.home_suffix, "/home");
-}
+    : editor_(editor), access_(access), kept_home_(KeptHome(editor.before(), access)) {}
 
 SettingsFiles::~SettingsFiles() {
   for (const Written& each : written_) {
@@ -125,6 +126,24 @@ absl::Status SettingsFiles::Add(const SettingsFile& file, std::vector<std::strin
                      TomlString(relative));
 }
 
+absl::Status SettingsFiles::CheckReplacesNothing(const policy::Access& old,
+                                                 const policy::Access& now) const {
+  for (const Written& each : written_) {
+    const auto has_it = [&each](const policy::Access& access) {
+      return absl::c_any_of(
+          access.profile.filesystem.home_files,
+          [&each](const policy::Grant& grant) { return grant.from == each.path; });
+    };
+    if (has_it(old) || !has_it(now)) continue;
+    const std::string home = KeptHome(editor_.before(), old);
+    if (home.empty() || !HasOwnFile(home, each.file.name)) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "profile ", Quoted(old.profile.name), " would inherit a ~/", each.file.name,
+        " in place of its workers' own. Move theirs away first, or give the hosts by name."));
+  }
+  return absl::OkStatus();
+}
+
 void SettingsFiles::Keep(std::vector<std::string>& notes) {
   for (const Written& each : std::exchange(written_, {})) {
     if (!each.in_use) continue;
@@ -132,7 +151,7 @@ void SettingsFiles::Keep(std::vector<std::string>& notes) {
     const absl::Status put =
         kept_home_.empty() ? absl::UnavailableError("") : PutInHome(kept_home_, each.file);
     notes.push_back(absl::StrCat(
-        "Its workers get ", each.path, " as ~/", each.file.name,
+        "Its workers get ", each.path, " as ~/", each.file.name, ", anew at each start",
         put.ok() || absl::IsNotFound(put) ? "." : ", but for those that are running now."));
   }
 }

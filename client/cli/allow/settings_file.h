@@ -30,6 +30,9 @@ class SettingsFiles {
   // If the profile or its worker has a file of that name, that stays, and `notes` says so.
   absl::Status Add(const SettingsFile& file, std::vector<std::string>& notes);
 
+  // An error if a profile that inherits such a file would lose one of its workers' own.
+  absl::Status CheckReplacesNothing(const policy::Access& old, const policy::Access& now) const;
+
   // Also puts them in the profile's kept home, for the workers that are running.
   void Keep(std::vector<std::string>& notes);
 

@@ -221,8 +221,11 @@ class Survey {
     }
   }
 
+  // The files that a login writes are hidden even before they exist.
   void Hide(const std::string& path) {
-    if (IsPresent(path) && !policy::InBase(path)) found_.hide.push_back(path);
+    const bool for_logins =
+        path.ends_with("/etc/npmrc") || path.ends_with("/pip.conf") || path.ends_with("/.condarc");
+    if ((for_logins || IsPresent(path)) && !policy::InBase(path)) found_.hide.push_back(path);
   }
 
   // A worker's home is elsewhere, so the tool must be told.
@@ -253,6 +256,10 @@ class Survey {
           name, " is not in PATH, outside the directories that workers can write. Install it."));
     }
     Path(Dirname(found));
+    // Its neighbours on PATH would hide the system's, and not start without their libraries.
+    if (const std::string around = Dirname(Dirname(found));
+        IsPresent(around + "/conda-meta") && !IsTooWide(around))
+      Prefix(around);
     const std::string real = RealPath(found);
     const std::string prefix = Dirname(Dirname(real));
     constexpr absl::string_view kModules = "/node_modules/";

@@ -45,9 +45,15 @@ UserTools::UserTools(const policy::Policy& policy) : home_(RealPath(HomeDirector
     if (!is_tools_own && IsPresent(dir + "/.git")) writable_.push_back(dir);
   }
   const std::vector<std::string> directories = absl::StrSplit(VariableOf("PATH"), ':');
+  // The tools look for these in PATH themselves.
+  constexpr const char* kRunByTools[] = {"bash",   "git",     "java",  "node", "npm",
+                                         "python", "python3", "rustc", "sh"};
   for (const std::string& directory : directories) {
+    const auto leads_to_workers = [&](const char* program) {
+      return WorkersCanWrite(RealPath(JoinPath(directory, program)));
+    };
     if (directory.starts_with('/') && !WorkersCanWrite(NormalizePath(directory)) &&
-        !WorkersCanWrite(RealPath(directory))) {
+        !WorkersCanWrite(RealPath(directory)) && absl::c_none_of(kRunByTools, leads_to_workers)) {
       search_path_.push_back(directory);
     }
   }

@@ -144,7 +144,8 @@ std::string VenvHint(const std::vector<std::string>& argv, const v1::Profile& pr
   for (std::string dir = RealPath("."); dir.size() > 1; dir = Dirname(dir)) {
     const std::string python = RealPath(dir + "/.venv/bin/python");
     if (python.empty()) continue;
-    if (IsGranted(python, profile)) break;
+    // A worker may have made the link.
+    if (IsGranted(python, profile) || !Basename(python).starts_with("python")) break;
     return absl::StrCat(
         "the Python of ", dir, "/.venv is not granted. ",
         absl::StrContains(python, "/uv/python/")

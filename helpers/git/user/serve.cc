@@ -4,6 +4,7 @@
 #include "base/paths.h"
 #include "helpers/git/config/run_git.h"
 #include "helpers/git/files.h"
+#include "helpers/git/user/ssh_aliases.h"
 #include "helpers/git/user/translate.h"
 
 namespace spawnd::git {
@@ -12,6 +13,10 @@ namespace {
 constexpr size_t kMaxQuestionBytes = 128 << 20;
 
 absl::Status Respond(const Question& question, Answer& answer) {
+  if (question.ssh()) {
+    FindSshAliases(question, answer);
+    return absl::OkStatus();
+  }
   ASSIGN_OR_RETURN(const Translation made, Translate(question, ParseConfig));
   answer.mutable_wanted()->Add(made.wanted.begin(), made.wanted.end());
   if (!made.wanted.empty()) return absl::OkStatus();

@@ -12,6 +12,8 @@ namespace {
 
 // The watcher's name.
 constexpr char kVenvs[] = "venvs";
+// A worker can make them, and each costs a mount.
+constexpr size_t kMaxVenvs = 64;
 
 // The name that `spawnctl allow --tool` has for what installed `python`, or "".
 std::string InstallerOf(const std::string& python) {
@@ -46,9 +48,11 @@ void Venvs::Tell(const std::string& venv, const std::string& python) const {
   const std::string told = NameFor(settings_.profile() + LookOrAbsent(venv).id + python);
   if (IsMarked(settings_, "told", told)) return;
   const std::string tool = InstallerOf(python);
+  // A worker may have made the link, so the user must judge where it leads.
   const std::string fix =
       tool.empty()
-          ? absl::StrCat("Add ", Quoted(Dirname(Dirname(python))), " to filesystem.read")
+          ? absl::StrCat("If you installed Python there, add ", Quoted(Dirname(Dirname(python))),
+                         " to filesystem.read")
           : absl::StrCat("Run `spawnctl allow -p ", settings_.profile(), " --tool ", tool, "`");
   notify_(Notice::NEEDS_GRANT, venv,
           absl::StrCat(Named(settings_, venv),
@@ -67,6 +71,10 @@ bool Venvs::Update() {
   });
   std::set<std::string> unusable;
   for (const std::string& venv : candidates_) {
+    // A cover around another doubles the mounts, and no real venv holds one.
+    const auto inner = candidates_.lower_bound(venv + "/");
+    if (unusable.size() == kMaxVenvs || (inner != candidates_.end() && IsWithin(*inner, venv)))
+      continue;
     const Settings::Tree* tree = TreeOf(settings_, venv);
     if (tree == nullptr || tree->path() == venv || !IsWritable(settings_, venv) ||
         IsProtected(settings_, venv)) {

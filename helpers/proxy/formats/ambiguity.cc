@@ -16,8 +16,6 @@ namespace {
 constexpr size_t kWindowBytes = 1024;
 constexpr size_t kMostPieceBytes = 64 << 20;
 
-bool HasBody(const Head& request) { return request.chunked || request.length.value_or(0) != 0; }
-
 std::string TypeOf(const Head& request) {
   const std::vector<std::string> types = ValuesOf(request.fields, "Content-Type");
   return types.empty() ? "" : absl::AsciiStrToLower(types[0]);

@@ -56,6 +56,10 @@ struct Head {
   bool upgrade = false;
 };
 
+inline bool HasBody(const Head& request) {
+  return request.chunked || request.length.value_or(0) != 0;
+}
+
 // Whether a request's TE header says that its client reads trailers.
 bool TakesTrailers(const Head& request);
 

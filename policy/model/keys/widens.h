@@ -376,9 +376,13 @@ inline void Audience(C& c, const std::string& had, const std::string& has) {
 
 inline void Routes(C& c, const std::vector<HostRule>& had, const std::vector<HostRule>& has) {
   if (HadHostNetwork(c)) return;
+  // A name's own entry also opens this machine's addresses, which "*" does not.
+  std::vector<HostRule> named = had;
+  std::erase_if(named, IsAnyName);
   for (const HostRule& rule : has) {
     const auto opens = [&](int port) {
-      return Opens(had, {rule.host, rule.wildcard, port, rule.prefix_bits});
+      return Opens(IsAnyName(rule) ? had : named,
+                   {rule.host, rule.wildcard, port, rule.prefix_bits});
     };
     if (rule.port == 0 ? opens(80) && opens(443) : opens(rule.port)) continue;
     c.May("connect to ", rule.ToString());

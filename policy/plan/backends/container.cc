@@ -91,7 +91,7 @@ absl::Status PlanContainer(const Request& request, const BrokerConfig& broker,
   ASSIGN_OR_RETURN(plan.workspace, PlanWorkspace(plan.access, request, checker));
   std::vector<Mount> files = AccountFiles(plan.access);
   if (plan.access.profile.network.mode == Network::Mode::kProxy) {
-    files.push_back(FileMount("/etc/ssh/ssh_config", SshProxyConfig(plan.access, checker.host()) +
+    files.push_back(FileMount("/etc/ssh/ssh_config", SshProxyConfig(plan.access.profile) +
                                                          "Include /etc/ssh/ssh_config.d/*.conf\n"));
     files.push_back(FileMount("/etc/resolv.conf", kResolverConfig));
     // Podman would copy the host's, whose names would then get past the proxy's DNS.

@@ -64,8 +64,11 @@ void SetGitVariables(SpawnPlan& plan) {
   if (!profile.git.name.empty()) settings.push_back("user.name=" + profile.git.name);
   if (!profile.git.email.empty()) settings.push_back("user.email=" + profile.git.email);
   // And here it comes after any helper of the worker's own.
-  if (HasPlaceholders(profile))
+  if (HasPlaceholders(profile)) {
     settings.push_back(absl::StrCat("credential.helper=", kConnectProgram, " --git-credential"));
+    // Over HTTP/2, git can wait for ever if a push ends just past the proxy's window.
+    settings.emplace_back("http.version=HTTP/1.1");
+  }
   for (const auto& [name, secret] : profile.secrets) {
     for (const HostRule& host : secret.HasGitRules() ? secret.hosts : std::vector<HostRule>())
       settings.push_back("credential.https://" + host.ToString() + ".useHttpPath=true");

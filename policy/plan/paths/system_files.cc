@@ -202,7 +202,7 @@ class Planner {
     for (const char* path : {"/etc/ssh/ssh_config", "/usr/etc/ssh/ssh_config"}) {
       const Resolved file = host_.Resolve(path);
       if (!file.is_file()) continue;
-      Replace(path, SshProxyConfig(access_, host_) + ReadPublic(file).value_or(""));
+      Replace(path, SshProxyConfig(access_.profile) + ReadPublic(file).value_or(""));
     }
   }
 
@@ -219,6 +219,21 @@ class Planner {
       if (!old || !targets.insert(target).second) continue;
       const bool java = target.ends_with("/cacerts");
       mounts_.push_back(AuthoritiesAt(target, java ? WithCertificates(*old, pem) : pem));
+    }
+    // Debian's NSS, which Chromium uses, has its authorities compiled in. This module reads the
+    // bundle in their place, as it does on Fedora and Arch.
+    for (const std::string lib : {"/usr/lib/x86_64-linux-gnu/", "/usr/lib/aarch64-linux-gnu/"}) {
+      for (const char* name : {"libnssckbi.so", "nss/libnssckbi.so"}) {
+        const Resolved fixed = host_.Resolve(lib + name);
+        if (!fixed.is_file() || Basename(fixed.path) != Basename(name)) continue;
+        const Resolved module = host_.Resolve(lib + "pkcs11/p11-kit-trust.so");
+        if (!module.is_file()) continue;
+        mounts_.push_back({.kind = Mount::Kind::kBind,
+                           .target = fixed.path,
+                           .source = module.path,
+                           .id = module.id,
+                           .brokers = true});
+      }
     }
   }
 

@@ -124,13 +124,14 @@ class Workstation:
         pane = Pane(self.account, self.agent, rows=50, columns=140)
         pane.keys(shlex.join(self.run_argv(*arguments)) + '; echo "status $?."', "Enter")
 
-        def until(condition, key=None):
-            """It presses `key` again and again, because an agent drops one that comes early."""
+        def until(condition, *keys):
+            """It presses `keys` again and again, because an agent drops one that comes early."""
             deadline, pressed = time.monotonic() + 3 * PATIENCE, 0
             while not condition(text := pane.text()):
                 assert time.monotonic() < deadline and not re.search(r"status \d", text), text
-                if key and time.monotonic() > pressed + 1:
-                    pane.keys(key)
+                if keys and time.monotonic() > pressed + 1:
+                    for key in keys:
+                        pane.keys(key)
                     pressed = time.monotonic()
                 time.sleep(0.1)
         if question:
@@ -139,8 +140,7 @@ class Workstation:
         until(lambda text: ready in text)
         until(lambda text: "made-up-task" in text, "made-up-task")
         until(lambda text: models.DONE in text, "Enter")
-        pane.keys("/exit")
-        until(lambda text: "/exit" in text)
+        until(lambda text: "/exit" in text, "C-u", "/exit")
         until(lambda text: "status 0." in text, "Enter")
         # The last Enter may have come too late for the agent, and spawnctl is right to say so.
         shown = pane.tmux("capture-pane", "-p", "-J", "-S", "-")

@@ -54,6 +54,13 @@ TEST_F(Egress, WhatWasJudgedIsDialled) {
             "look up a.test; dial 203.0.113.1,10.0.0.7 443");
 }
 
+TEST_F(Egress, ADeniedAddressHasNoIpv6Form) {
+  const Strings forms = {"64:ff9b::cb00:7101", "2002:cb00:7101::1"};
+  EXPECT_THAT(Trace("a.test", 443, forms), testing::HasSubstr("dial"));
+  profile_.network.deny = {{"203.0.113.0", false, 0, 24}};
+  EXPECT_EQ(Trace("a.test", 443, forms), "look up a.test; ADDRESS_NOT_ALLOWED");
+}
+
 TEST_F(Egress, ASpecialAddressNeedsAnEntryForItsPort) {
   for (const char* address : {"0.0.0.0",
                               "10.0.0.7",

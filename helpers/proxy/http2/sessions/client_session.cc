@@ -145,9 +145,11 @@ void ClientSession::Advance(int32_t id, Call& call) {
   ReadReplyHead(id, call);
   if (call.submitted) PassOut(id, call);
   if (!call.submitted || !call.parser->done) return;
+  // While its reply waits for a window, it must still count as a connection.
+  if (nghttp2_session_get_stream_local_close(session_, id) == 0) return;
   if (call.passed) return Release(call);
   // The client has its whole reply, and nobody will read the rest of its request.
-  if (call.wire->in.refused && nghttp2_session_get_stream_local_close(session_, id) == 1) {
+  if (call.wire->in.refused && !call.closed) {
     call.reset = true;
     nghttp2_submit_rst_stream(session_, NGHTTP2_FLAG_NONE, id, NGHTTP2_NO_ERROR);
   }

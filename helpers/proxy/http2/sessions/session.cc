@@ -18,6 +18,9 @@ constexpr size_t kBurstBytes = 64 << 10;
 constexpr size_t kMaxQueuedFrames = 1024;
 // What HTTP/2 counts for a field, beside its name and value.
 constexpr size_t kFieldBytes = 32;
+// Once the waiting streams have so many bytes of headers, only usual ones are taken.
+constexpr size_t kUsualHeadBytes = 4 << 10;
+constexpr size_t kMaxWaitingHeadBytes = 1 << 20;
 // A peer may reset this many streams at once, and then so many each second.
 constexpr uint64_t kResetsAtOnce = 1000;
 constexpr uint64_t kResetsEachSecond = 100;
@@ -57,8 +60,6 @@ const nghttp2_option* Options() {
 
 // nghttp2 copies them, with their names in lower case. None is indexed, or the size of a worker's
 // guess would show whether it equals a real value.
-constexpr size_t kUsualHeadBytes = 4 << 10;
-
 std::vector<nghttp2_nv> Pairs(const Fields& fields) {
   const auto bytes = [](const std::string& text) {
     return reinterpret_cast<uint8_t*>(const_cast<char*>(text.data()));
@@ -97,13 +98,15 @@ struct Session::Callbacks {
     Call* call = Find(self, frame->hd.stream_id);
     if (call == nullptr || frame->hd.type != NGHTTP2_HEADERS) return 0;
     call->field_bytes += name_size + value_size + kFieldBytes;
+    call->all_field_bytes += name_size + value_size + kFieldBytes;
     if (call->field_bytes > kMaxHeadBytes) call->too_large = true;
-    // A few bytes can stand for a large header, and a stream that waits counts as no connection.
-    if (!call->too_large && call->field_bytes > kUsualHeadBytes) {
+    // A few bytes can stand for a large header, and a stream with no handler counts as no
+    // connection.
+    if (!call->too_large && call->all_field_bytes > kUsualHeadBytes) {
       size_t waiting = 0;
       for (const auto& [id, other] : static_cast<Session*>(self)->calls_)
-        waiting += other.wire == nullptr ? other.field_bytes : 0;
-      call->too_large = waiting > 4 * kMaxHeadBytes;
+        waiting += other.wire == nullptr || other.wire->closed ? other.all_field_bytes : 0;
+      call->too_large = waiting > kMaxWaitingHeadBytes;
     }
     if (call->too_large) return 0;
     std::string name(TextOf(name_bytes, name_size));

@@ -59,6 +59,7 @@ class Session {
     std::string authority;
     Fields trailers;
     size_t field_bytes = 0;  // Of the header or trailer that is arriving.
+    size_t all_field_bytes = 0;
     bool too_large = false;
     bool has_head = false;
     bool ended = false;
