@@ -113,6 +113,29 @@ def test_javas_store_keeps_its_own_entries_and_gains_the_profiles(serve, interne
 
 
 @as_user
+def test_maven_downloads_with_the_placeholder(serve, account, internet):
+    def project(name, more=""):
+        return (f"<project><modelVersion>4.0.0</modelVersion><artifactId>{name}</artifactId>"
+                f"<groupId>a</groupId><version>1</version><packaging>pom</packaging>{more}"
+                "</project>")
+    api = internet.https("api.test", answer=lambda request: request.reply(project("up").encode()))
+    token = account.write_token("key", "{}")
+    account.write(account.project / "pom.xml", project("down", """
+        <parent><groupId>a</groupId><artifactId>up</artifactId><version>1</version></parent>
+        <repositories><repository><id>r</id><url>https://api.test/</url>
+        <releases><checksumPolicy>ignore</checksumPolicy></releases></repository>
+        </repositories>"""))
+    account.write(account.project / "settings.xml", """<settings><servers><server><id>r</id>
+        <configuration><httpHeaders><property><name>Authorization</name>
+        <value>Bearer ${env.KEY}</value></property></httpHeaders></configuration>
+        </server></servers></settings>""")
+    broker = serve(web.profile("work", "api.test", trust=internet.authority, keys=KEY))
+    broker.sh("work", """env -i PATH=/usr/bin KEY=$KEY MAVEN_OPTS=-XX:TieredStopAtLevel=1 \\
+        mvn -B -q -s settings.xml validate""", timeout=4 * PATIENCE).ok()
+    assert set(api.seen()) == {f"Bearer {token}"}
+
+
+@as_user
 def test_chromium_trusts_the_proxy(serve, account, internet):
     for name in "api.test", "other.test":
         internet.https(name, answer=lambda request: request.reply({"says": "hello"}))
