@@ -46,11 +46,13 @@ absl::StatusOr<Secret> ReadFifoOnce(int place, size_t limit, const WaitContext& 
   Secret content;
   // Two readers would each get a part.
   if (flock(fifo.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return content;
-  const WaitContext rest = WaitContext().Within(kFifoLimit);
+  const absl::Time end = MonotonicNow() + kFifoLimit;
   for (char buffer[8192]; content.size() <= limit;) {
     pollfd fds[] = {{fifo.get(), POLLIN}};
-    // Once begun, it is read to its end, or the next reader would take the rest for the whole.
-    RETURN_IF_ERROR((content.empty() ? wait : rest).Poll(fds));
+    // While more comes, it reads on even if cancelled, or the next reader would get only the rest.
+    const absl::Duration pause = std::min(kSettleLimit, end - MonotonicNow());
+    if (content.empty() || !WaitContext().Within(pause).Poll(fds).ok())
+      RETURN_IF_ERROR(wait.Poll(fds));
     const ssize_t got = read(fifo.get(), buffer, sizeof(buffer));
     if (got == 0) return content;
     if (got < 0 && errno == EAGAIN) continue;

@@ -19,8 +19,10 @@ def outcomes(account, module, wrapper=()):
     """By test: "passed", "skipped" or "failed"."""
     report = account.project / "report.xml"
     report.unlink(missing_ok=True)
-    result = account.run(*wrapper, "python3.11", "-m", "test", "--junit-xml", report, module,
-                         timeout=SECONDS, env={"TMPDIR": None})
+    # On a kernel without UDP-Lite, its tests crash the suite's own runner.
+    result = account.run(*wrapper, "python3.11", "-m", "test", "--junit-xml", report,
+                         "--ignore", "*UDPLITE*", module, timeout=SECONDS,
+                         env={"TMPDIR": None})
     found = {}
     for case in ElementTree.parse(report).iter("testcase") if report.exists() else ():
         kinds = {child.tag for child in case}

@@ -174,6 +174,9 @@ def test_a_later_login_is_hidden_and_from_heirs_too(account):
     program(account, ".nvm/versions/node/v22.0.0/bin/node", "22")
     account.run("spawnctl", "allow", "-p", "base", "--tool", "nvm").ok()
     account.write(".nvm/versions/node/v22.0.0/etc/npmrc", canary())
+    program(account, ".nvm/versions/node/v9.0.0/bin/node", "9")
+    account.write(".nvm/versions/node/v9.0.0/etc/npmrc", canary())
+    account.run("spawnctl", "allow", "-p", "base", "--tool", "nvm").ok()
     assert inside(account, "node").ok() == "22"
     assert_no_secret_shows(account, account.home / ".nvm")
 

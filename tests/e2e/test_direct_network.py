@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import os
+import re
 import signal
 import socket
 import struct
@@ -144,10 +145,15 @@ def test_chromium_trusts_the_proxy(serve, account, internet):
                    + web.profile("bare", "other.test"))
 
     def page(profile, host):
-        return broker.run(profile, "env", "-i", "PATH=/usr/bin", "HOME=/tmp", *CHROMIUM,
-                          f"https://{host}/", timeout=4 * PATIENCE).out
-    assert "hello" in page("work", "api.test")
-    assert "hello" not in page("bare", "other.test")
+        for _ in range(5):
+            result = broker.run(profile, "env", "-i", "PATH=/usr/bin", "HOME=/tmp", *CHROMIUM,
+                                f"https://{host}/", timeout=4 * PATIENCE)
+            shown = result.out + result.err
+            # It drops its first request if it notices the network or the authorities only then.
+            if not re.search("ERR_(NETWORK|CERT_VERIFIER|CERT_DATABASE)_CHANGED", shown):
+                return shown
+    assert '{"says": "hello"}' in page("work", "api.test")
+    assert "ERR_CERT_AUTHORITY_INVALID" in page("bare", "other.test")
 
 
 def postgres(connection):

@@ -250,7 +250,7 @@ def ordinary_commands(dice, side, count):
 
 @pytest.mark.long
 @pytest.mark.parametrize("seed", range(1 + THOROUGH))
-def test_a_random_mix_of_commands_inside_and_on_the_host_loses_nothing(broker, account, seed):
+def test_a_random_mix_of_commands_inside_and_out_keeps_the_hosts_settings(broker, account, seed):
     before = host_settings(account)
     worker = Shell(broker, "p")
 

@@ -7,6 +7,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "base/daemon/log.h"
 #include "base/daemon/programs.h"
 #include "base/digest/digest.h"
 #include "base/files.h"
@@ -187,8 +188,10 @@ absl::Status AddUserSettings(const policy::BrokerConfig& config, const policy::P
   for (policy::Mount& mount : plan.mounts) {
     if (!absl::StartsWith(mount.content, policy::kSshConfigStart)) continue;
     const absl::StatusOr<std::string> aliases = SshAliases({config, checker, backend, plan});
-    RETURN_IF_ERROR(sandbox::AsRefusal(aliases.status()));
-    mount.content.insert(policy::kSshConfigStart.size(), *aliases);
+    // They grant nothing, so a command can go without them.
+    if (!aliases.ok())
+      Log(Level::kWarning, "cannot read ssh's aliases: ", aliases.status().message());
+    mount.content.insert(policy::kSshConfigStart.size(), aliases.value_or(""));
   }
   if (profile.git.settings == "none") return absl::OkStatus();
   UserSettings settings = {config, checker, backend, plan};

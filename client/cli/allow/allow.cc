@@ -95,7 +95,7 @@ class Allowance {
     }
     RETURN_IF_ERROR(AppendAtStart("filesystem.read", read));
     RETURN_IF_ERROR(AppendAtStart("filesystem.hide", Missing(toolchain.hide, files.hide)));
-    RETURN_IF_ERROR(HideFromHeirs(toolchain.hide));
+    RETURN_IF_ERROR(HideFromHeirs(toolchain));
     RETURN_IF_ERROR(AppendAtStart("env.path", Missing(toolchain.path, profile_.env.path)));
     for (const auto& [variable, value] : toolchain.variables) {
       const auto [entry, is_new] = profile_.env.set.emplace(variable, value);
@@ -143,12 +143,15 @@ class Allowance {
   }
 
   // A profile with a list of its own would inherit the grant alone.
-  absl::Status HideFromHeirs(const Strings& hide) {
+  absl::Status HideFromHeirs(const Toolchain& toolchain) {
     ASSIGN_OR_RETURN(const std::unique_ptr<policy::Review> draft, editor_.Draft());
     for (const auto& [name, heir] : draft->profiles()) {
       policy::Filesystem files = heir.profile.filesystem;
-      if (files.read == editor_.before().profiles().at(name).profile.filesystem.read) continue;
-      RETURN_IF_ERROR(editor_.Append(name, "filesystem.hide", Missing(hide, files.hide)));
+      const auto is_its = [&toolchain](const policy::Grant& grant) {
+        return absl::c_linear_search(toolchain.read, grant.from);
+      };
+      if (absl::c_none_of(files.read, is_its)) continue;
+      RETURN_IF_ERROR(editor_.Append(name, "filesystem.hide", Missing(toolchain.hide, files.hide)));
     }
     return absl::OkStatus();
   }

@@ -116,7 +116,10 @@ class Inquiry {
       return Strings(
           absl::StrSplit(absl::StrJoin(absl::StrSplit(value, "\\n"), " "), ' ', absl::SkipEmpty()));
     };
-    RETURN_IF_ERROR(CheckIsUsers(DirectoryOf("XDG_CONFIG_HOME", ".config") + "/pip/pip.conf"));
+    for (const std::string& path :
+         {DirectoryOf("XDG_CONFIG_HOME", ".config") + "/pip/pip.conf",
+          HomeDirectory() + "/.pip/pip.conf", VariableOf("PIP_CONFIG_FILE")})
+      RETURN_IF_ERROR(CheckIsUsers(path));
     Begin(".config/pip/pip.conf", "[global]\n");
     if (setting("index-url").empty()) Take(usual);
     for (const char* key : {"index-url", "extra-index-url"}) {
@@ -182,6 +185,8 @@ class Inquiry {
   }
 
   absl::Status Go() {
+    RETURN_IF_ERROR(
+        CheckIsUsers(DirectoryOf("GOENV", DirectoryOf("XDG_CONFIG_HOME", ".config") + "/go/env")));
     const Strings keys = {"GOPROXY", "GOSUMDB", "GOPRIVATE", "GONOPROXY", "GONOSUMDB"};
     Strings argv = {"go", "env", "-json"};
     Strings unset = {"GOTOOLCHAIN=local", "GOENV=off"};
@@ -350,7 +355,8 @@ class Inquiry {
   }
 
   absl::Status CheckIsUsers(const std::string& settings) const {
-    if (!tools_.WorkersCanWrite(RealPath(settings))) return absl::OkStatus();
+    if (!IsPresent(settings) || !tools_.WorkersCanWrite(RealPath(settings)))
+      return absl::OkStatus();
     return absl::FailedPreconditionError(
         absl::StrCat("workers can write ", settings,
                      ", so it cannot say what to allow. Give the hosts by name."));

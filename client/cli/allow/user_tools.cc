@@ -53,8 +53,9 @@ UserTools::UserTools(const policy::Policy& policy) : home_(RealPath(HomeDirector
       return WorkersCanWrite(RealPath(JoinPath(directory, program)));
     };
     if (directory.starts_with('/') && !WorkersCanWrite(NormalizePath(directory)) &&
-        !WorkersCanWrite(RealPath(directory)) && absl::c_none_of(kRunByTools, leads_to_workers)) {
+        !WorkersCanWrite(RealPath(directory))) {
       search_path_.push_back(directory);
+      if (absl::c_none_of(kRunByTools, leads_to_workers)) tools_path_.push_back(directory);
     }
   }
 }
@@ -93,7 +94,7 @@ absl::StatusOr<UserTools::Output> UserTools::Run(std::vector<std::string> argv,
   const UniqueFd err(memfd_create("err", MFD_CLOEXEC));
   RETURN_IF_ERROR(Check(std::min(out.get(), err.get()), "cannot start ", name));
   std::vector<std::string> variables = options.variables;
-  variables.push_back("PATH=" + absl::StrJoin(search_path_, ":"));
+  variables.push_back("PATH=" + absl::StrJoin(tools_path_, ":"));
   variables.push_back("PWD=" + options.directory);
   // These could name a project's code.
   variables.insert(variables.end(), {"PYTHONPATH=", "NODE_PATH=", "NODE_OPTIONS="});

@@ -49,6 +49,7 @@ class UserTools {
   std::string home_;
   std::vector<std::string> writable_;
   std::vector<std::string> search_path_;
+  std::vector<std::string> tools_path_;  // The PATH that they run with.
 };
 
 }  // namespace spawnd::cli

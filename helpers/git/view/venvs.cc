@@ -70,10 +70,11 @@ bool Venvs::Update() {
     return !watcher_.notable().contains(venv + "/bin/python");
   });
   std::set<std::string> unusable;
-  for (const std::string& venv : candidates_) {
+  for (auto next = candidates_.rbegin(); next != candidates_.rend(); ++next) {
+    const std::string& venv = *next;
     // A cover around another doubles the mounts, and no real venv holds one.
-    const auto inner = candidates_.lower_bound(venv + "/");
-    if (unusable.size() == kMaxVenvs || (inner != candidates_.end() && IsWithin(*inner, venv)))
+    const auto inner = unusable.lower_bound(venv + "/");
+    if (unusable.size() == kMaxVenvs || (inner != unusable.end() && IsWithin(*inner, venv)))
       continue;
     const Settings::Tree* tree = TreeOf(settings_, venv);
     if (tree == nullptr || tree->path() == venv || !IsWritable(settings_, venv) ||

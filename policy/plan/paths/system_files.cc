@@ -227,7 +227,8 @@ class Planner {
         const Resolved fixed = host_.Resolve(lib + name);
         if (!fixed.is_file() || Basename(fixed.path) != Basename(name)) continue;
         const Resolved module = host_.Resolve(lib + "pkcs11/p11-kit-trust.so");
-        if (!module.is_file()) continue;
+        if (targets.empty() || !module.is_file() || IsHidden(module.path) || IsHidden(fixed.path))
+          continue;
         mounts_.push_back({.kind = Mount::Kind::kBind,
                            .target = fixed.path,
                            .source = module.path,
