@@ -46,9 +46,9 @@ absl::StatusOr<sandbox::SandboxSpec> WorkerSettings(const policy::SpawnPlan& pla
   const policy::Syscalls& calls = profile.syscalls;
   sandbox::SandboxSpec spec;
   spec.set_host_network(profile.network.mode == policy::Network::Mode::kHost);
-  const uid_t uid = plan.access.worker.uid;
-  const bool one_user =
-      profile.backend.type == policy::Backend::Type::kLocal && uid != 0 && uid != 65534;
+  const auto is_ordinary = [](unsigned id) { return id != 0 && id != 65534; };
+  const bool one_user = profile.backend.type == policy::Backend::Type::kLocal &&
+                        is_ordinary(plan.access.worker.uid) && is_ordinary(plan.access.worker.gid);
   ASSIGN_OR_RETURN(
       *spec.mutable_filter(),
       sandbox::WorkerFilter(calls.allow, calls.deny, plan.forbidden_mode_bits, one_user));

@@ -106,12 +106,15 @@ void ForbidSetIds(mode_t bits, std::map<std::string, uint32_t>& actions, Rules& 
 }
 
 // For the other two users in its /etc/passwd, the kernel would say EINVAL. Programs expect EPERM.
-void RefuseOtherOwners(std::map<std::string, uint32_t>& actions, Choices& choices) {
-  for (const std::string call : {"chown", "fchown", "lchown", "fchownat"}) {
+void RefuseOtherUsers(std::map<std::string, uint32_t>& actions, Choices& choices) {
+  constexpr std::pair<const char*, unsigned> kCalls[] = {
+      {"chown", 1},    {"fchown", 1},    {"lchown", 1}, {"fchownat", 2}, {"setuid", 0},
+      {"setreuid", 0}, {"setresuid", 0}, {"setgid", 0}, {"setregid", 0}, {"setresgid", 0}};
+  for (const auto& [call, argument] : kCalls) {
     // Not every architecture has them all.
-    if (seccomp_syscall_resolve_name(call.c_str()) < 0 || actions[call] != kAllow) continue;
+    if (seccomp_syscall_resolve_name(call) < 0 || actions[call] != kAllow) continue;
     actions.erase(call);
-    choices[call] = {call == "fchownat" ? 2U : 1U, UINT32_MAX, {0, 65534}, kNotPermitted, kAllow};
+    choices[call] = {argument, UINT32_MAX, {0, 65534}, kNotPermitted, kAllow};
   }
 }
 
@@ -170,7 +173,7 @@ absl::StatusOr<std::string> Compile(const Names& allow, const Names& deny, mode_
   set(Expand(allow), kAllow);
   set(denied, kNotPermitted);
   if (forbidden_bits != 0) ForbidSetIds(forbidden_bits, actions, rules);
-  if (one_user && !allow.contains(kNested)) RefuseOtherOwners(actions, choices);
+  if (one_user && !allow.contains(kNested)) RefuseOtherUsers(actions, choices);
   for (const auto& [call, action] : actions) rules.push_back({call, action});
   return CompileRules(rules, choices);
 }

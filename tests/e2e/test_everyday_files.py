@@ -88,6 +88,7 @@ def test_a_venv_anywhere_in_the_workspace_is_kept_even_if_it_comes_later(serve, 
 
 def test_giving_a_file_away_fails_as_it_does_outside(serve, account):
     script = "touch f; chown $(id -u) f; chown root f 2>&1 || chown -h nobody f 2>&1"
+    script += " || python3 -c 'import os; os.setreuid(65534, 65534)' 2>&1"
     assert serve().sh("plain", script).failed(1).out == account.sh(script).out != ""
 
 
