@@ -208,6 +208,16 @@ def test_nothing_that_a_worker_wrote_has_a_say(account):
     assert (account.home / "ran").exists()
 
 
+def test_a_policy_in_roots_group_is_edited_unless_that_group_has_rights(account):
+    policy = account.write_policy(WORK)
+    os.chown(policy, -1, 0)
+    policy.chmod(0o640)
+    allow(account, "new.test").failed(2, "group")
+    policy.chmod(0o600)
+    allow(account, "new.test").ok()
+    assert hosts_of(policy) == ["old.test", "new.test"]
+
+
 def test_a_forgotten_at_sign_or_option_is_not_taken_for_a_host(account):
     account.write_policy(WORK)
     allow(account, "npm").failed(2, "`@npm`")

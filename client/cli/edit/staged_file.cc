@@ -76,8 +76,10 @@ absl::Status StagedFile::Write(const std::string& text, mode_t mode) {
     return absl::Status(written.code(), absl::StrCat(path_, ": ", written.message()));
   }
   if (replaces_) {
-    RETURN_IF_ERROR(
-        Check(fchown(fd.get(), old.st_uid, old.st_gid), "cannot keep the owner of ", path_));
+    // A file that root handed over often keeps root's group, which matters only if it has rights.
+    const bool any_group = old.st_uid == geteuid() && (mode >> 3 & 7) == (mode & 7);
+    const int owned = fchown(fd.get(), old.st_uid, old.st_gid);
+    if (!any_group) RETURN_IF_ERROR(Check(owned, "cannot keep the owner and group of ", path_));
     RETURN_IF_ERROR(CopyAttributes(path_, fd.get()));
   }
   RETURN_IF_ERROR(Check(fchmod(fd.get(), mode), "cannot set the mode of ", path_));
