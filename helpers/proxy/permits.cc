@@ -85,7 +85,7 @@ absl::string_view ValueOf(const Settings& settings, const std::string& name) {
 Permits::Permits(const ToProxy::Dialled& dialled, int port)
     : endpoints{{dialled.host(), port}},
       upstream(dialled.upstream()),
-      by_any_name(dialled.by_any_name()) {
+      needs_own_entry(dialled.needs_own_entry()) {
   // An upstream proxy's own address needs no entry.
   if (!upstream.empty()) return;
   for (const std::string& address : dialled.special_addresses()) {
@@ -108,7 +108,7 @@ std::string Permits::WhyRevoked(const Settings& settings) const {
       return rule.host().empty() == any_name && Routes(rule, destination);
     });
   };
-  if (!by_any_name && routes_as(true) && !routes_as(false))
+  if (needs_own_entry && routes_as(true) && !routes_as(false))
     return "the entry that it had for " + destination.ToString() + " is gone";
   for (const std::string& address : public_addresses) {
     if (IsDenied(settings, {address, destination.port})) return "it may no longer reach " + address;

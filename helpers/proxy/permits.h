@@ -38,7 +38,7 @@ struct Permits {
   std::vector<Endpoint> endpoints;
   std::vector<std::string> public_addresses;  // These had only not to be denied.
   std::string upstream;
-  bool by_any_name = false;
+  bool needs_own_entry = false;
   std::set<std::string> secrets;  // Those that it has carried.
   std::optional<ToProxy::Relay> relay;
   bool unread = false;  // It is a tunnel, which could carry any credential.

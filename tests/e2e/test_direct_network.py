@@ -313,14 +313,18 @@ def test_a_new_deny_closes_open_connections(serve, cleanup, entry):
 
 
 @as_user
-def test_a_star_does_not_keep_what_only_a_name_had_opened(serve, cleanup):
-    web.Http(cleanup, MORE["own.test"], 80)
-    broker = serve(web.profile("work", allow=["*", "own.test"]))
-    worker = broker.start("work", """echo ready
-        curl -sN --noproxy '*' http://own.test/stream || echo cut""")
-    worker.output.expect("data: first\n")
+def test_a_star_keeps_only_the_connections_that_it_would_open(serve, cleanup):
+    _, public = (web.Http(cleanup, MORE[name], 80) for name in ("own.test", "public.test"))
+    broker = serve(web.profile("work", allow=["public.test", "own.test"]))
+    workers = [broker.start("work", f"""echo ready
+        curl -sN --noproxy '*' http://{name}/stream || echo cut""")
+               for name in ("own.test", "public.test")]
+    for worker in workers:
+        worker.output.expect("data: first\n")
     reload(broker, web.profile("work", allow=["*"]))
-    assert worker.output.rest().strip() == "cut"
+    assert workers[0].output.rest().strip() == "cut"
+    public.go_on.set()
+    assert workers[1].output.rest().strip() == "data: second"
 
 
 @as_user

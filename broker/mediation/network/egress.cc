@@ -46,7 +46,7 @@ absl::StatusOr<policy::Strings> JudgeAddresses(const policy::Profile& profile,
     if (!policy::IsAddress(address)) continue;
     if ((policy::IsPublicAddress(address) &&
          !policy::IsListed(profile.network.deny, address, port) &&
-         !(foreign && (IsOwnAddress(address) || IsOwnAddress(LeadsTo(address))))) ||
+         !(foreign && IsOwnAddress(address))) ||
         policy::KeyThatOpens(profile, address, port) != nullptr) {
       allowed.push_back(address);
     } else if (refused.empty() || FamilyOf(refused) > FamilyOf(address)) {

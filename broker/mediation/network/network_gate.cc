@@ -425,7 +425,7 @@ class NetworkGate final : public Gate {
     route->set_id(request.id());
     route->set_host(policy::CanonicalHost(host).value_or(host));
     route->set_http_only(IsOnlyForHttp(profile(), route->host(), port));
-    route->set_by_any_name(IsOnlyByAnyName(profile(), route->host(), port));
+
     if (profile().network.upstream && !IsLocalPort(profile(), route->host(), port)) {
       route->set_upstream(policy::ToText(*profile().network.upstream));
     }
@@ -446,6 +446,10 @@ class NetworkGate final : public Gate {
               policy::IsPublicAddress(address) ? route->add_public_addresses(address)
                                                : route->add_special_addresses(address);
             }
+            route->set_needs_own_entry(
+                !IsOnlyByAnyName(plan->access.profile, route->host(), port) &&
+                (!route->upstream().empty() ||
+                 absl::c_any_of(route->public_addresses(), IsOwnAddress)));
             return ConnectTcp(addresses, to, make, given_up);
           };
           return DialOut(plan->access.profile, host, port, LookUp, dial);

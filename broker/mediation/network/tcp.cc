@@ -12,6 +12,7 @@
 #include <cstring>
 #include <memory>
 
+#include "base/net/hosts.h"
 #include "base/status.h"
 
 namespace spawnd::broker {
@@ -102,7 +103,7 @@ bool IsOwnAddress(const std::string& address) {
     own |= next->ifa_addr != nullptr &&
            getnameinfo(next->ifa_addr, sizeof(Address), text, sizeof(text), nullptr, 0,
                        NI_NUMERICHOST) == 0 &&
-           address == text;
+           (address == text || LeadsTo(address) == text);
   }
   freeifaddrs(first);
   return own;

@@ -78,8 +78,11 @@ const Ladder kLadders[] = {
     {"network",
      {"network.allow = ['*.x.test','*.x.test:22','y.test:443']",
       "network.allow = ['*.x.test','*.x.test:22','y.test']",
-      "network.allow = ['*.test','*.test:22']", "network.allow = ['*','*:22','10.1.0.7']",
-      "network.allow = ['*','*:22','10.1.0.0/16']", "network.allow = ['*','*:22','10.0.0.0/8']"}},
+      "network.allow = ['*.test','*.test:22']",  // "*" does not open this machine's addresses, so
+                                                 // it takes the place of no name.
+      "network.allow = ['*.test','*.test:22','*','10.1.0.7']",
+      "network.allow = ['*.test','*.test:22','*','*:22','10.1.0.0/16']",
+      "network.allow = ['*.test','*.test:22','*','*:22','10.0.0.0/8']"}},
     {"network",
      {"network.deny = ['*.z.test']", "network.deny = ['a.z.test']",
       "network.deny = ['a.z.test:22']", ""}},
