@@ -204,7 +204,9 @@ def test_a_workspace_that_is_swapped_under_the_engine_is_refused(boxed, account,
     swapping = stand_in(account, f"""[ $1 = run ] && (cd ~/src; mv project old; {swap})
         exec podman "$@" """)
     broker = boxed(profile(engine=swapping))
-    assert broker.refusal("box", account.project, "replaced") == "SANDBOX_FAILED"
+    # The broker gives up only after it has started 32 containers.
+    reason = broker.refusal("box", account.project, "replaced", timeout=5 * PATIENCE)
+    assert reason == "SANDBOX_FAILED"
 
 
 @as_root
