@@ -145,11 +145,12 @@ def test_a_path_is_never_read_as_options(boxed, account):
 def test_user_cwd_and_network_are_the_profiles(boxed, account):
     broker = boxed(profile("guest", 'network.mode = "host"', user="guest", cwd="/srv")
                    + profile("number", user="1234:1234"))
+    own_network = account.run("readlink", "/proc/self/ns/net").ok()
     script = "id -u; echo $USER; pwd; touch ~/a /tmp/a; readlink /proc/self/ns/net"
     assert broker.sh("guest", script, flags=["--no-workspace"]).ok().split() == [
-        "405", "guest", "/srv", os.readlink("/proc/self/ns/net")]
+        "405", "guest", "/srv", own_network]
     uid, network = broker.sh("number", "id -u; readlink /proc/self/ns/net; touch ~/a").ok().split()
-    assert uid == "1234" and network != os.readlink("/proc/self/ns/net")
+    assert uid == "1234" and network != own_network
     made, = account.state.glob("homes/*/number/*/a")
     assert made.stat().st_uid == (account.user.uid or 1234)
 

@@ -74,6 +74,7 @@ def test_a_worker_runs_fully_confined_or_not_at_all(serve, account, host):
     # In a loop, or in another kind of sandbox, the same code makes the same call again.
     trials = {}
     for kind, spawn in spawners.items():
+        spawn()
         calls = faults.calls_during(host, launcher(), spawn)
         assert {"pivot_root", "capset", "execve"} <= {call.name for call in calls}
         for call in calls:
@@ -82,7 +83,12 @@ def test_a_worker_runs_fully_confined_or_not_at_all(serve, account, host):
                 trials.setdefault(place, (kind, call))
 
     wrong, ran = [], 0
+    warm = None
     for kind, call in trials.values():
+        if warm != kind:
+            # A guard that has been idle for a minute starts again, and would be counted first.
+            warm = kind
+            assert spawners[kind]() == controls[kind]
         answer, reached = faults.with_failure(host, launcher(), call, ERROR, spawners[kind])
         if isinstance(answer, str):
             if not re.search(CAUSE, answer) and call.name not in SILENT:

@@ -31,7 +31,8 @@ def black_hole(cleanup, address):
 
 
 def unanswered_dials():
-    lines = pathlib.Path("/proc/net/tcp").read_text().splitlines()
+    # Only the tests' thread has the session's network, and xdist may not use the main one.
+    lines = pathlib.Path("/proc/thread-self/net/tcp").read_text().splitlines()
     return {line.split()[1] for line in lines if line.split()[3] == "02"}
 
 

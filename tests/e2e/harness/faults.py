@@ -109,6 +109,7 @@ def _lasting(line):
         return etc[0] if etc else re.sub(r"(shared|master):\d+", r"\1", mount[1])
     if re.match(r"\w+:\t", line):
         return re.match(f"({FIELDS}):", line) and line
-    if namespace := re.match(r"(/proc/self/ns/\w+) (\S+)", line):
-        return f"{namespace[1]} {'shared' if os.readlink(namespace[1]) == namespace[2] else 'own'}"
+    if namespace := re.match(r"/proc/self/ns/(\w+) (\S+)", line):
+        shared = os.readlink(f"/proc/thread-self/ns/{namespace[1]}") == namespace[2]
+        return f"/proc/self/ns/{namespace[1]} {'shared' if shared else 'own'}"
     return re.sub(r"\[\d+\]|(?<=/proc/)\d+", "", line)
