@@ -99,6 +99,10 @@ absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesIn(const std::vector<Log>& l
 
 }  // namespace
 
+absl::StatusOr<ArchivedPolicy> PolicyOf(const std::string& directory, const Record& record) {
+  return Retrieve({directory, record.fields, record.time});
+}
+
 absl::StatusOr<absl::Time> ParseTime(absl::string_view text) {
   if (const auto age = ParseDuration(text)) return absl::Now() - *age;
   for (const char* format :

@@ -6,6 +6,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
 #include "absl/time/time.h"
+#include "audit/writer/record.h"
 #include "policy/model/policy.h"
 
 // Reads back the policies that brokers have loaded: see audit/writer/archive.h.
@@ -21,6 +22,10 @@ struct ArchivedPolicy {
   std::string home;
   std::vector<policy::SourceFile> files;  // The main one first, with blanked text. Never empty.
 };
+
+// The one that a `policy` record of the log in `directory` names, checked against its hash. The
+// record must have `files`.
+absl::StatusOr<ArchivedPolicy> PolicyOf(const std::string& directory, const Record& record);
 
 // RFC 3339, a local date or date and time, or an age such as 2h or 7d.
 absl::StatusOr<absl::Time> ParseTime(absl::string_view text);

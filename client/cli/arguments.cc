@@ -207,6 +207,8 @@ void DeclareAudit(CLI::App& audit, Arguments& arguments) {
   CLI::App& tail = add("tail", AuditTailCommand, "Show the latest records");
   tail.add_option("-n,--lines", flags.lines, "How many (default: 10)")->type_name("N");
   tail.add_flag("-f,--follow", flags.follow, "Go on as records are written");
+  AddPath(tail, "--cursor-file", flags.cursor_file, "FILE",
+          "Print all that follows the place kept in this file, and keep the new place there");
 
   CLI::App& query = add("query", AuditQueryCommand, "Show the records that match");
   AddRepeated(query, "--secret", flags.secrets, "SECRET",
@@ -220,6 +222,12 @@ void DeclareAudit(CLI::App& audit, Arguments& arguments) {
 
   AddRepeated(add("verify", AuditVerifyCommand, "Check the log's chain of hashes"), "--head",
               flags.heads, "HASH", "The log must hold this head, as the journal has it");
+
+  CLI::App& readers = AddCommand(audit, "readers", AuditReadersCommand, arguments,
+                                 "As root, let a group read the system broker's log");
+  readers.add_flag("--none", flags.no_readers, "Let no group read it")
+      ->excludes(readers.add_option("GROUP", arguments.operand,
+                                    "Its name or number. Without one, show it"));
 }
 
 void RequireProfile(CLI::App& command, std::string& profile, const std::string& help) {
