@@ -31,9 +31,10 @@ absl::StatusOr<ArchivedPolicy> PolicyOf(const std::string& directory, const Reco
 absl::StatusOr<absl::Time> ParseTime(absl::string_view text);
 
 // For each host, owner and policy path in the logs in `directories`, the last policy loaded at or
-// before `time`, checked against its hash. The built-in policy is left out. It is an error if there
-// is none, or if a log has been pruned past `time`.
-absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesAt(const std::vector<std::string>& directories,
-                                                       absl::Time time);
+// before `since`; then each other version that was loaded up to `until`, oldest first. Each is
+// checked against its hash. The built-in policy is left out. It is an error if there is none, or if
+// a log has been pruned past `since`.
+absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesBetween(
+    const std::vector<std::string>& directories, absl::Time since, absl::Time until);
 
 }  // namespace spawnd::audit

@@ -159,8 +159,12 @@ void DeclarePolicy(CLI::App& policy, Arguments& arguments) {
   CLI::App& who = add("who-can", PolicyWhoCanCommand, "List who has a route to a secret");
   who.add_option("SECRET", arguments.operand, "Its id, name, source path or key fingerprint")
       ->required();
-  AddText(who, "--at", flags.at, "TIME", "Under the policy that the audit log has for then");
-  AddRepeated(who, "--dir", arguments.audit.directories, "DIR", "With --at, read the log here");
+  CLI::Option* at =
+      AddText(who, "--at", flags.at, "TIME", "Under the policy that the audit log has for then");
+  AddText(who, "--since", arguments.audit.since, "TIME", "Under each one from then on")
+      ->excludes(at);
+  AddText(who, "--until", arguments.audit.until, "TIME", "Under each one up to then")->excludes(at);
+  AddRepeated(who, "--dir", arguments.audit.directories, "DIR", "With a time, read the log here");
 
   CLI::App& diff = add("diff", PolicyDiffCommand, "Show how access differs between two policies");
   AddPath(diff, "OLD", arguments.operand, "FILE", "The policy before")->required();

@@ -109,6 +109,10 @@ def test_the_log_reads_whole_and_gives_the_same_answers(log, account):
             assert [record["event"] for record in missed] == ["spawn", "exit"]
             assert missed[0]["secrets"][0]["source"].endswith("/filed.token")
             answer = [record for record in answer if record not in missed]
+        # The release missed that "remote" logs in to the broker's own machine.
+        for version in answer["policies"] if "who-can" in asked["question"] else []:
+            missed = version["profiles"].pop()
+            assert (missed["profile"], missed["route"][0]["by"]) == ("remote", "host")
         assert_still_says(answer, asked["answer"], " ".join(asked["question"]))
 
 
