@@ -99,9 +99,7 @@ struct AuditFlags {
   std::optional<std::string> since;
   std::optional<std::string> until;
   std::vector<std::string> heads;
-  std::optional<size_t> lines;
-  std::string cursor_file;
-  bool no_readers = false;
+  size_t lines = 10;
   bool follow = false;
 };
 

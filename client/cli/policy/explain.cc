@@ -101,9 +101,7 @@ class Explanation {
     return all_allowed_;
   }
 
-  int Print(bool json, bool broker_differs) {
-    json_["broker_differs"] = broker_differs;
-    if (broker_differs) text_.insert(0, BrokerDiffersText());
+  int Print(bool json) {
     json_["skipped"] = review_.skipped();
     return json ? ReportJson(json_) : Report(text_ + SkippedText(review_));
   }
@@ -276,7 +274,7 @@ absl::StatusOr<int> Explain(const Arguments& arguments) {
     explanation.AddEverything();
   }
   ASSIGN_OR_RETURN(const bool allowed, explanation.AddAnswers(flags));
-  const int code = explanation.Print(arguments.global.json, BrokerDiffers(arguments, *review));
+  const int code = explanation.Print(arguments.global.json);
   return code == 0 && !allowed ? kExitFindings : code;
 }
 
