@@ -35,6 +35,7 @@ namespace {
 
 constexpr int kCallers = 4;
 constexpr int kLongestRun = 30;
+constexpr int kMaxTriesWhileBusy = 500;
 constexpr int kMaxOutput = 200'000;  // More than a pipe holds.
 
 // Every worker starts with this line, which runs nothing but the shell's builtins.
@@ -285,7 +286,7 @@ class Caller {
     } else {
       command.argv = {"absent"};
     }
-    return ExpectText("reason", RefusalReason(client_.Spawn(command).status()), reason);
+    return ExpectText("reason", RefusalReason(SpawnWhenFree(command).status()), reason);
   }
 
   absl::Status Reconnect() {
@@ -328,8 +329,20 @@ class Caller {
             .sandbox = !profile_->has("named") ? "" : (Below(2) == 0 ? name_ : "shared")};
   }
 
+  // A new note needs a new sandbox, which is refused until the old one's commands have ended: those
+  // of other callers, and any that this one has just cancelled.
+  absl::StatusOr<Worker> SpawnWhenFree(const Command& command) {
+    const bool may_be_busy = !command.sandbox.empty() && profile_->has("note");
+    for (int tries = 1;; ++tries) {
+      absl::StatusOr<Worker> worker = client_.Spawn(command);
+      const bool busy = may_be_busy && RefusalReason(worker.status()) == "SANDBOX_BUSY";
+      if (!busy || tries == kMaxTriesWhileBusy) return worker;
+      usleep(20'000);
+    }
+  }
+
   absl::StatusOr<Worker> Spawn(const Command& command) {
-    absl::StatusOr<Worker> worker = client_.Spawn(command);
+    absl::StatusOr<Worker> worker = SpawnWhenFree(command);
     if (worker.ok()) id_ = worker->id();
     return worker;
   }
