@@ -8,8 +8,8 @@ find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 
 set(grpc_archives grpc++_unsecure grpc_unsecure gpr upb address_sorting re2 cares)
 set(archive_missing OFF)
-foreach(name IN LISTS grpc_archives ITEMS absl_base brotlidec nettle nghttp2 protobuf seccomp
-                                       yaml-cpp z zstd)
+foreach(name IN LISTS grpc_archives ITEMS absl_base brotlidec idn2 nettle nghttp2 protobuf
+                                       psl seccomp unistring yaml-cpp z zstd)
   find_library(ARCHIVE_${name} lib${name}.a)
   if(NOT ARCHIVE_${name})
     set(archive_missing ON)
@@ -63,6 +63,7 @@ spawnd_dependency(decoders brotli/decode.h LIBRARIES brotlidec brotlicommon z zs
 spawnd_dependency(re2 re2/re2.h LIBRARIES re2 NEEDS deps::absl)
 spawnd_dependency(nettle nettle/sha2.h LIBRARIES nettle)
 spawnd_dependency(nghttp2 nghttp2/nghttp2.h LIBRARIES nghttp2)
+spawnd_dependency(psl libpsl.h LIBRARIES psl idn2 unistring)
 spawnd_dependency(seccomp seccomp.h LIBRARIES seccomp)
 spawnd_dependency(yaml yaml-cpp/yaml.h LIBRARIES yaml-cpp)
 if(SPAWND_SHARED_LIBRARIES)

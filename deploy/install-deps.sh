@@ -11,7 +11,7 @@ packages=(
   protobuf-compiler protobuf-compiler-grpc
   libcli11-dev libseccomp-dev libssl-dev libsystemd-dev libtomlplusplus-dev
   libbrotli-dev libnghttp2-dev libyaml-cpp-dev libzstd-dev nettle-dev nlohmann-json3-dev
-  p11-kit-modules
+  libidn2-dev libpsl-dev libunistring-dev p11-kit-modules
 )
 for option in "$@"; do
   case $option in

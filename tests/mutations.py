@@ -187,6 +187,12 @@ MUTATIONS = (
         "test_quiet_secrets.py::test_a_secret_in_argv_is_blanked_in_the_audit_log_and_ps[user]",
         "'plain-old-words' not in"),
     Mutation(
+        "argv-password", "Quiet secrets", "a password that no profile holds is blanked too",
+        "broker/spawn/spawner.cc",
+        "record_->argv = policy::BlankCommand(record_->argv);", "",
+        "test_audit.py::test_a_password_is_blanked_by_its_place_and_a_commit_is_kept[user]",
+        "curl -u ana:PW"),
+    Mutation(
         "registry-token", "Quiet secrets", "a token in a registry's path is not given to workers",
         "client/cli/allow/registry_url.cc",
         "!MayHoldToken(path)", "(true || !MayHoldToken(path))",

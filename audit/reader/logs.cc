@@ -70,6 +70,16 @@ absl::StatusOr<std::vector<Log>> FindLogs(const std::vector<std::string>& places
   return logs;
 }
 
+std::string NameOf(const Log& log) {
+  return FirstSeqOf(Basename(log[0])) ? Dirname(log[0]) : log[0];
+}
+
+bool WasPruned(const absl::Status& read, const std::string& path) {
+  struct stat info;
+  // A link to nothing is still there.
+  return absl::IsNotFound(read) && lstat(path.c_str(), &info) != 0;
+}
+
 absl::Status ReadLogs(const std::vector<std::string>& places,
                       absl::FunctionRef<absl::Status(const std::vector<Log>&)> read) {
   ASSIGN_OR_RETURN(std::vector<Log> logs, FindLogs(places));

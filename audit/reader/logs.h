@@ -16,6 +16,12 @@ using Log = std::vector<std::string>;
 // is not named as a broker would name it is a log by itself. Finding none is a NotFound error.
 absl::StatusOr<std::vector<Log>> FindLogs(const std::vector<std::string>& places);
 
+// What tells a log from others: its directory, or the file that is a log by itself.
+std::string NameOf(const Log& log);
+
+// Whether `read` failed because `path` has been pruned since it was listed.
+bool WasPruned(const absl::Status& read, const std::string& path);
+
 // Calls `read` with those logs, and again if it fails while a broker is pruning or adding files.
 absl::Status ReadLogs(const std::vector<std::string>& places,
                       absl::FunctionRef<absl::Status(const std::vector<Log>&)> read);

@@ -1,5 +1,6 @@
 #include "audit/reader/policies.h"
 
+#include <algorithm>
 #include <map>
 
 #include "absl/time/clock.h"
@@ -27,7 +28,15 @@ struct Load {
 };
 using Loads = std::map<std::vector<std::string>, Load>;
 
-absl::Status FindLoads(const std::string& path, absl::Time time, Loads& latest) {
+std::vector<std::string> VersionKey(const Load& load) {
+  std::vector<std::string> key = PolicyKey(load.fields);
+  key.push_back(Text(load.fields, "policy"));
+  return key;
+}
+
+// `latest` gets those in force at `time`, and `later` the first load of each version after it.
+absl::Status FindLoads(const std::string& path, absl::Time time, absl::Time end, Loads& latest,
+                       Loads& later) {
   for (LineReader reader(path);;) {
     ASSIGN_OR_RETURN(const bool more, reader.Next());
     if (!more) return absl::OkStatus();
@@ -45,8 +54,12 @@ absl::Status FindLoads(const std::string& path, absl::Time time, Loads& latest) 
                                                 ". Give a later time, or an older copy of it."));
     }
     const absl::Time loaded = TimeField(record->fields, "load_time").value_or(record->time);
-    if (event != "policy" || loaded > time || List(record->fields, "files").empty()) continue;
+    if (event != "policy" || loaded > end || List(record->fields, "files").empty()) continue;
     const Load load = {Dirname(path), record->fields, loaded};
+    if (loaded > time) {
+      later.try_emplace(VersionKey(load), load);
+      continue;
+    }
     Load& known = latest.try_emplace(PolicyKey(load.fields), load).first->second;
     if (known.time <= loaded) known = load;
   }
@@ -81,23 +94,36 @@ absl::StatusOr<ArchivedPolicy> Retrieve(const Load& load) {
 }
 
 absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesIn(const std::vector<Log>& logs,
-                                                       absl::Time time) {
+                                                       absl::Time since, absl::Time until) {
   Loads latest;
+  Loads later;
   for (const Log& log : logs) {
-    for (const std::string& path : log) RETURN_IF_ERROR(FindLoads(path, time, latest));
+    for (const std::string& path : log)
+      RETURN_IF_ERROR(FindLoads(path, since, until, latest, later));
   }
-  if (latest.empty()) {
+  if (latest.empty() && later.empty()) {
     return absl::NotFoundError(absl::StrCat("the audit log has no policy that was loaded by ",
-                                            TimeText(time), ". Give a later time."));
+                                            TimeText(std::min(until, std::max(since, absl::Now()))),
+                                            ". Give a later time."));
   }
   std::vector<ArchivedPolicy> policies;
   for (const auto& [key, load] : latest) {
+    later.erase(VersionKey(load));
     ASSIGN_OR_RETURN(policies.emplace_back(), Retrieve(load));
   }
+  for (const auto& [key, load] : later) {
+    ASSIGN_OR_RETURN(policies.emplace_back(), Retrieve(load));
+  }
+  std::stable_sort(policies.end() - std::ssize(later), policies.end(),
+                   [](const auto& a, const auto& b) { return a.load_time < b.load_time; });
   return policies;
 }
 
 }  // namespace
+
+absl::StatusOr<ArchivedPolicy> PolicyOf(const std::string& directory, const Record& record) {
+  return Retrieve({directory, record.fields, record.time});
+}
 
 absl::StatusOr<absl::Time> ParseTime(absl::string_view text) {
   if (const auto age = ParseDuration(text)) return absl::Now() - *age;
@@ -113,11 +139,11 @@ absl::StatusOr<absl::Time> ParseTime(absl::string_view text) {
       "2026-03-17T14:30:00Z, or an age such as 2h or 7d.");
 }
 
-absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesAt(const std::vector<std::string>& directories,
-                                                       absl::Time time) {
+absl::StatusOr<std::vector<ArchivedPolicy>> PoliciesBetween(
+    const std::vector<std::string>& directories, absl::Time since, absl::Time until) {
   std::vector<ArchivedPolicy> policies;
   RETURN_IF_ERROR(ReadLogs(directories, [&](const std::vector<Log>& logs) -> absl::Status {
-    ASSIGN_OR_RETURN(policies, PoliciesIn(logs, time));
+    ASSIGN_OR_RETURN(policies, PoliciesIn(logs, since, until));
     return absl::OkStatus();
   }));
   return policies;

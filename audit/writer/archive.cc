@@ -1,6 +1,7 @@
 #include "audit/writer/archive.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <set>
 
@@ -21,6 +22,13 @@ std::string ArchivePath(const std::string& directory, const std::string& hash) {
   return JoinPath(JoinPath(directory, kArchives), hash + ".json");
 }
 
+absl::Status ShareWithReaders(const std::string& directory, int file) {
+  struct stat log;
+  const bool shared = access(JoinPath(directory, kWritersLock).c_str(), F_OK) == 0 &&
+                      stat(directory.c_str(), &log) == 0;
+  return Check(shared ? fchmod(file, 0600 | (log.st_mode & S_IRGRP)) : 0, "cannot share a file");
+}
+
 absl::Status Archive(const std::string& directory, const std::string& hash,
                      const std::vector<std::string>& texts) {
   const std::string path = ArchivePath(directory, hash);
@@ -30,6 +38,7 @@ absl::Status Archive(const std::string& directory, const std::string& hash,
   const std::string draft = JoinPath(Dirname(path), "draft");
   const UniqueFd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600));
   RETURN_IF_ERROR(Check(file.get(), "cannot create ", draft));
+  RETURN_IF_ERROR(ShareWithReaders(directory, file.get()));
   absl::Status status = WriteAll(file.get(), content);
   if (status.ok()) status = Check(rename(draft.c_str(), path.c_str()), "cannot create ", path);
   if (!status.ok()) unlink(draft.c_str());

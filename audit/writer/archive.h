@@ -11,6 +11,13 @@ namespace spawnd::audit {
 
 std::string ArchivePath(const std::string& directory, const std::string& hash);
 
+// In a log that has had a group of readers, writers lock this file. Any reader could lock the
+// directory, and so stop every spawn.
+inline constexpr char kWritersLock[] = "lock";
+
+// Lets that group read a new `file`, if it may read `directory`, from which the file has its group.
+absl::Status ShareWithReaders(const std::string& directory, int file);
+
 // The rest are for whoever holds the lock of the log in `directory`.
 
 // Atomic. It does nothing if the archive is there and sound.

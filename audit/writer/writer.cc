@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/time/clock.h"
+#include "audit/writer/archive.h"
 #include "audit/writer/lines.h"
 #include "audit/writer/record.h"
 #include "base/digest/digest.h"
@@ -55,7 +56,7 @@ absl::StatusOr<Ending> ReadEnding(const std::string& path) {
 }  // namespace
 
 absl::Status Writer::Locked(absl::FunctionRef<absl::Status()> work) {
-  const absl::Cleanup unlock = [this] { flock(lock_.get(), LOCK_UN); };
+  const absl::Cleanup unlock = [this] { flock(turn(), LOCK_UN); };
   if (absl::Status ready = Prepare(); !ready.ok()) {
     file_.Reset();
     return ready;
@@ -80,6 +81,8 @@ void Writer::Reserve() {
   const UniqueFd spare(
       openat(lock_.get(), kSpare, O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
   if (!lacks_room(spare.get(), 0)) renew_at_ = left_.st_size + reserve_bytes_ / 8;
+  // Now, so that the next file can be read from the moment that it has its name.
+  ShareWithReaders(directory_, spare.get()).IgnoreError();
 }
 
 void Writer::SpendSpare() {
@@ -89,12 +92,13 @@ void Writer::SpendSpare() {
 absl::Status Writer::Lock() {
   // A broker that was suspended in its turn must not hang the others.
   constexpr int kTries = 20000;
-  for (int tries = 0; flock(lock_.get(), LOCK_EX | LOCK_NB) != 0; ++tries) {
+  for (int tries = 0;; ++tries) {
+    if (!turn_.valid()) turn_.Reset(openat(lock_.get(), kWritersLock, O_RDONLY | O_CLOEXEC));
+    if (flock(turn(), LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
     if (errno != EWOULDBLOCK) return ErrnoError("cannot lock it");
     if (tries == kTries) return absl::UnavailableError("another process keeps it locked");
     absl::SleepFor(absl::Microseconds(200));
   }
-  return absl::OkStatus();
 }
 
 absl::Status Writer::Prepare() {
@@ -122,6 +126,7 @@ absl::Status Writer::CatchUp() {
   if (fstat(lock_.get(), &held) != 0 || stat(directory_.c_str(), &named) != 0 ||
       !IsSameFile(held, named)) {
     RETURN_IF_ERROR(MakeDirectories(directory_, 0700));
+    turn_.Reset();
     lock_.Reset(open(directory_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
     RETURN_IF_ERROR(Check(lock_.get(), "cannot open it"));
   }
@@ -150,7 +155,8 @@ absl::Status Writer::CatchUp() {
   if (sealed || lost || last.damaged || !IsTorn(last.rest, head_)) {
     // Whatever is wrong with it stays there for `verify` to find. The next name must sort later.
     head_.seq = std::max(head_.seq, FirstSeqOf(names.back()).value_or(0));
-    return sealed ? absl::OkStatus() : Check(chmod(path.c_str(), 0400), "cannot seal ", path);
+    return sealed ? absl::OkStatus()
+                  : Check(chmod(path.c_str(), info.st_mode & 0440), "cannot seal ", path);
   }
   RETURN_IF_ERROR(Open(path, 0));
   return last.rest.empty() ? absl::OkStatus() : Mend(last.rest);
@@ -160,6 +166,7 @@ absl::Status Writer::Open(std::string path, int flags) {
   const struct stat before = left_;
   file_.Reset(open(path.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | flags, 0600));
   RETURN_IF_ERROR(Check(file_.get(), "cannot open ", path));
+  RETURN_IF_ERROR(ShareWithReaders(directory_, file_.get()));
   RETURN_IF_ERROR(Check(fstat(file_.get(), &left_), "cannot examine ", path));
   if (path != path_ || !IsSameFile(before, left_) || left_.st_size == 0) ++generation_;
   if (path != path_) renew_at_ = 0;
@@ -186,8 +193,9 @@ absl::Status Writer::Mend(const std::string& torn) {
 absl::Status Writer::Rotate() {
   if (file_.valid()) {
     Check(ftruncate(file_.get(), left_.st_size)).IgnoreError();  // Frees what is reserved.
-    RETURN_IF_ERROR(Check(left_.st_size == 0 ? unlink(path_.c_str()) : fchmod(file_.get(), 0400),
-                          "cannot seal ", path_));
+    RETURN_IF_ERROR(Check(
+        left_.st_size == 0 ? unlink(path_.c_str()) : fchmod(file_.get(), left_.st_mode & 0440),
+        "cannot seal ", path_));
   }
   const std::string name = FileName(head_.seq + 1, now_);
   const bool spare =

@@ -43,6 +43,7 @@ class Writer {
   uint64_t generation() const { return generation_; }
 
  private:
+  int turn() const { return turn_.valid() ? turn_.get() : lock_.get(); }
   absl::Status Lock();
   absl::Status Prepare();
   bool IsAsLeft() const;
@@ -56,6 +57,7 @@ class Writer {
   const uint64_t max_file_bytes_;
   const std::string own_fields_;
   UniqueFd lock_;  // The directory.
+  UniqueFd turn_;  // Its kWritersLock, if it has one.
   UniqueFd file_;
   std::string path_;
   struct stat left_ = {};

@@ -1,6 +1,5 @@
 #include "broker/spawn/spawner.h"
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -37,18 +36,6 @@ absl::Status ExplainStartFailure(const absl::Status& failure, const SpawnRecord&
                 Quoted(record.plan->argv[0]), ": ", failure.message(), ". ",
                 missing ? policy::BackendOf(record.plan->access.profile).not_found_hint
                         : "Check that it is a program and has execute permission.");
-}
-
-// A script loses only the words that look like tokens, or one of them would hide all that it does.
-policy::Strings BlankTokens(const policy::Strings& argv) {
-  policy::Strings blanked;
-  bool is_value = false;
-  for (const std::string& text : argv) {
-    blanked.push_back(is_value ? policy::kBlank : policy::BlankTokens(text));
-    is_value =
-        text.starts_with("--") && !absl::StrContains(text, '=') && policy::IsCredentialName(text);
-  }
-  return blanked;
 }
 
 // That of `policy verify`, which leaves nothing in a project. A caller that is no worker is taken
@@ -200,7 +187,7 @@ class Spawn {
     record_->secret_names = environment_.secret_names;
     record_->argv.clear();
     for (const std::string& argument : plan().argv) record_->argv.push_back(Blank(argument));
-    record_->argv = BlankTokens(record_->argv);
+    record_->argv = policy::BlankCommand(record_->argv);
     for (const auto& [key, value] : plan().labels) {
       record_->labels[ToUtf8(Blank(key))] = ToUtf8(policy::BlankTokens(Blank(value)));
     }

@@ -159,8 +159,12 @@ void DeclarePolicy(CLI::App& policy, Arguments& arguments) {
   CLI::App& who = add("who-can", PolicyWhoCanCommand, "List who has a route to a secret");
   who.add_option("SECRET", arguments.operand, "Its id, name, source path or key fingerprint")
       ->required();
-  AddText(who, "--at", flags.at, "TIME", "Under the policy that the audit log has for then");
-  AddRepeated(who, "--dir", arguments.audit.directories, "DIR", "With --at, read the log here");
+  CLI::Option* at =
+      AddText(who, "--at", flags.at, "TIME", "Under the policy that the audit log has for then");
+  AddText(who, "--since", arguments.audit.since, "TIME", "Under each one from then on")
+      ->excludes(at);
+  AddText(who, "--until", arguments.audit.until, "TIME", "Under each one up to then")->excludes(at);
+  AddRepeated(who, "--dir", arguments.audit.directories, "DIR", "With a time, read the log here");
 
   CLI::App& diff = add("diff", PolicyDiffCommand, "Show how access differs between two policies");
   AddPath(diff, "OLD", arguments.operand, "FILE", "The policy before")->required();
@@ -207,6 +211,8 @@ void DeclareAudit(CLI::App& audit, Arguments& arguments) {
   CLI::App& tail = add("tail", AuditTailCommand, "Show the latest records");
   tail.add_option("-n,--lines", flags.lines, "How many (default: 10)")->type_name("N");
   tail.add_flag("-f,--follow", flags.follow, "Go on as records are written");
+  AddPath(tail, "--cursor-file", flags.cursor_file, "FILE",
+          "Print all that follows the place kept in this file, and keep the new place there");
 
   CLI::App& query = add("query", AuditQueryCommand, "Show the records that match");
   AddRepeated(query, "--secret", flags.secrets, "SECRET",
@@ -220,6 +226,12 @@ void DeclareAudit(CLI::App& audit, Arguments& arguments) {
 
   AddRepeated(add("verify", AuditVerifyCommand, "Check the log's chain of hashes"), "--head",
               flags.heads, "HASH", "The log must hold this head, as the journal has it");
+
+  CLI::App& readers = AddCommand(audit, "readers", AuditReadersCommand, arguments,
+                                 "As root, let a group read the system broker's log");
+  readers.add_flag("--none", flags.no_readers, "Let no group read it")
+      ->excludes(readers.add_option("GROUP", arguments.operand,
+                                    "Its name or number. Without one, show it"));
 }
 
 void RequireProfile(CLI::App& command, std::string& profile, const std::string& help) {

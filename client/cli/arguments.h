@@ -99,7 +99,9 @@ struct AuditFlags {
   std::optional<std::string> since;
   std::optional<std::string> until;
   std::vector<std::string> heads;
-  size_t lines = 10;
+  std::optional<size_t> lines;
+  std::string cursor_file;
+  bool no_readers = false;
   bool follow = false;
 };
 

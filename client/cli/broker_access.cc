@@ -51,8 +51,10 @@ absl::StatusOr<Client> ConnectToRunning(const GlobalOptions& options) {
 absl::Status FollowNamedSocket(Arguments& arguments) {
   GlobalOptions& global = arguments.global;
   const auto command = arguments.command;
-  const bool reads_log = command == AuditTailCommand || command == AuditQueryCommand ||
-                         command == AuditVerifyCommand || arguments.policy.at;
+  const bool reads_log =
+      command == AuditTailCommand || command == AuditQueryCommand ||
+      command == AuditVerifyCommand || arguments.policy.at ||
+      (command == PolicyWhoCanCommand && (arguments.audit.since || arguments.audit.until));
   const bool reads_policy = command == PolicyExplainCommand || command == PolicyWhoCanCommand ||
                             ((command == PolicyCheckCommand || command == PolicyReportCommand) &&
                              arguments.operand.empty());

@@ -36,6 +36,7 @@ int PolicyReportCommand(const Arguments& arguments);
 int AuditTailCommand(const Arguments& arguments);
 int AuditQueryCommand(const Arguments& arguments);
 int AuditVerifyCommand(const Arguments& arguments);
+int AuditReadersCommand(const Arguments& arguments);
 int InitCommand(const Arguments& arguments);
 int ImportHermesCommand(const Arguments& arguments);
 int DoctorCommand(const Arguments& arguments);

@@ -11,13 +11,13 @@ jobs:
   review:
     runs-on: [self-hosted, linux]
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
       - run: ci/review-policy.sh spawnd/policy.toml "$BASE" --system
         env:
           BASE: ${{ github.event.pull_request.base.sha }}
       - if: always() && hashFiles('policy.sarif') != ''
-        uses: github/codeql-action/upload-sarif@v3
+        uses: github/codeql-action/upload-sarif@v4
         with:
           sarif_file: policy.sarif

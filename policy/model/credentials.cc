@@ -13,8 +13,7 @@ namespace spawnd::policy {
 namespace {
 
 bool IsWordIn(absl::string_view word, absl::string_view list) {
-  const std::vector<absl::string_view> words = absl::StrSplit(list, ' ');
-  return absl::c_linear_search(words, word);
+  return absl::c_linear_search(absl::StrSplit(list, ' '), word);
 }
 
 bool HasKnownPrefix(absl::string_view word) {
@@ -48,6 +47,76 @@ bool HasPasswordInUrl(absl::string_view text) {
   text = text.substr(0, text.find_first_of("/ "));
   return absl::StrContains(text, '@') && text.find(':') < text.rfind('@');
 }
+
+// Such as "Authorization:" or "X-Api-Key:".
+bool IsCredentialField(absl::string_view word) {
+  return absl::ConsumeSuffix(&word, ":") &&
+         (absl::EndsWithIgnoreCase(word, "authorization") || IsCredentialName(word));
+}
+
+// Follows the words of one command, for the credentials that only their place gives away.
+struct CommandWords {
+  // Where a credential begins in the next word; past its end if none does. It is `joined` if only a
+  // quote parts it from the last.
+  size_t Next(absl::string_view word, bool joined = false) {
+    if (word == ":") last += ':';  // JSON's, after a name in quotes.
+    const bool field = IsCredentialField(last);
+    if (word == ":" || (field && IsWordIn(word, "Basic basic Bearer bearer Token token")))
+      return word.npos;
+    const std::string before = std::exchange(last, std::string(word));
+    if (field || IsValue(before, word, joined)) return 0;
+    const std::string name = absl::StrContains(word, ':') ? "" : Basename(word);
+    if (IsWordIn(name, kKnown) && (name != "git" || !before.starts_with('-'))) program = name;
+    const size_t equals = word.find('='), value = word.find(':') + 1;
+    if (equals != word.npos && IsCredentialName(word.substr(0, equals))) return equals + 1;
+    if (IsWordIn(before, "-H --header") && IsCredentialField(word.substr(0, value))) return value;
+    // --user=VALUE or -uVALUE.
+    const size_t end = std::min(absl::StartsWith(word, "--") ? equals : 2, word.size());
+    const size_t start = end + (end == equals);
+    if (start >= word.size()) return word.npos;
+    return IsValue(word.substr(0, end), word.substr(start), /*joined=*/true) ? start : word.npos;
+  }
+
+  bool IsValue(absl::string_view option, absl::string_view value, bool joined) const {
+    if (joined && absl::ConsumeSuffix(&option, "=") && IsCredentialName(option)) return true;
+    if (absl::EndsWithIgnoreCase(option, "bearer")) return value.size() > 6;
+    if (!absl::StartsWith(option, "-")) return absl::EndsWith(option, ":Basic");
+    if (IsWordIn(absl::StrCat(program, option), "sshpass-p login-p mongosh-p redis-cli-a"))
+      return true;
+    const bool letters = absl::c_any_of(value, absl::ascii_isalpha);
+    // Elsewhere, not -pthread, -print0, -p2222 or -p8080:80/tcp.
+    if (option == "-p" && joined) {
+      return IsWordIn(program, "mysql mysqldump mariadb 7z") ||
+             (letters && value.size() > 5 && value.find_first_of("/:=") == value.npos &&
+              value.find_first_not_of("abcdefghijklmnopqrstuvwxyz-_") != value.npos);
+    }
+    // Not -u 1000:1000, `date -u +%H:%M` or `git push -u a:b`.
+    if (IsWordIn(option, "-u -U -su -sSu -ku --user --proxy-user --auth")) {
+      return letters && program != "git" && value[0] != '+' && absl::StrContains(value, ':') &&
+             !absl::StrContains(value, "://");
+    }
+    return !absl::StrContains(option, '=') && IsCredentialName(option);
+  }
+
+  // The hash of a commit or an image looks as random as a token.
+  std::string WithoutHashes(absl::string_view word) const {
+    std::string rest(word);
+    for (const absl::string_view part : absl::StrSplit(word, absl::ByAnyChar(":.^~+"))) {
+      const size_t at = part.data() - word.data();
+      const absl::string_view next = word.substr(at + part.size());
+      const bool refspec = at <= 1 && next.size() > 2 && next[0] == ':' && next != ":x-oauth-basic";
+      if ((part.size() == 40 || part.size() == 64) && absl::c_all_of(part, absl::ascii_isxdigit) &&
+          (program == "git" || refspec || absl::EndsWith(word.substr(0, at), "sha256:")))
+        rest.replace(at, part.size(), part.size(), 'x');
+    }
+    return rest;
+  }
+
+  static constexpr char kKnown[] =
+      "git config curl ssh sshpass login mongosh redis-cli mysql mysqldump mariadb 7z";
+  std::string program;  // The latest of those words. It need not be the first: `sudo mysql`.
+  std::string last;
+};
 
 }  // namespace
 
@@ -101,7 +170,7 @@ bool IsLiteralCredential(absl::string_view name, absl::string_view value) {
                                !absl::StartsWith(value, "/") && !absl::StartsWith(value, "~/"));
 }
 
-std::string BlankTokens(absl::string_view text) {
+std::string BlankTokens(absl::string_view text, const std::string& program) {
   const bool has_key = absl::StrContains(text, "PRIVATE KEY-----");
   const auto is_key_line = [has_key](absl::string_view word) {
     constexpr size_t kShortest = 16;
@@ -110,42 +179,42 @@ std::string BlankTokens(absl::string_view text) {
            });
   };
   std::string result;
-  bool follows_option = false;
+  CommandWords command = {.program = program};
   // A word ends wherever a shell's might, so that no command hides behind one.
   for (size_t at = 0; at < text.size();) {
     const size_t end = std::min(text.find_first_of(" \t\r\n;&|<>()$`\"'", at), text.size());
-    const absl::string_view word = text.substr(at, end - at);
-    const size_t equals = word.find('=');
-    const bool named = (absl::StartsWith(word, "--") || equals != word.npos) &&
-                       IsCredentialName(word.substr(0, equals));
-    if (named && equals != word.npos && equals + 1 < word.size()) {
-      absl::StrAppend(&result, word.substr(0, equals + 1), kBlank);
-      follows_option = false;
-    } else if (!word.empty()) {
-      const bool secret = std::exchange(follows_option, named) || is_key_line(word) ||
-                          (!absl::StrContains(word, "-----") && HoldsToken(word));
-      absl::StrAppend(&result, secret ? kBlank : word);
-    }
-    absl::StrAppend(&result, text.substr(end, 1));
-    if (end < text.size() && !absl::StrContains(" \t\"'", text[end])) follows_option = false;
+    const absl::string_view word = text.substr(at, end - at), gap = text.substr(end, 1);
+    const bool joined = at > 1 && absl::StrContains("\"'", text[at - 1]) && text[at - 2] != ' ';
+    size_t from = word.empty() || word == "\\" ? word.npos : command.Next(word, joined);
+    const std::string kept = command.WithoutHashes(word.substr(0, from));
+    if (is_key_line(word) || (!absl::StrContains(kept, "-----") && HoldsToken(kept))) from = 0;
+    absl::StrAppend(&result, word.substr(0, from), from < word.size() ? kBlank : "", gap);
+    if (word != "\\" && !absl::StrContains(" \t\"'", gap))
+      command = {.program = gap == "$" ? command.program : ""};
     at = end + 1;
   }
   return result;
 }
 
-Strings WithoutTokens(Strings words) {
-  bool follows_option = false;
+Strings BlankCommand(Strings words) {
+  CommandWords command;
   for (std::string& word : words) {
-    const size_t equals = word.find('=');
-    const bool named = (word.starts_with("--") || equals != std::string::npos) &&
-                       IsCredentialName(word.substr(0, equals));
-    const bool pattern = word == "*" || word == "..." || word == "{ref}";
-    if ((std::exchange(follows_option, named && equals == std::string::npos) && !pattern) ||
-        (named && equals != std::string::npos) || HoldsToken(word)) {
-      word = kBlank;
-    } else {
-      word = BlankTokens(word);
-    }
+    // Only an option or a header is blanked to its end. In a script, that would hide all the rest.
+    const bool whole = word.starts_with('-') || IsWordIn(command.last, "-H --header");
+    const size_t from = command.Next(word);
+    const bool cut = from == 0 || (whole && from < word.size());
+    word = cut ? BlankTokens(word.substr(0, from)) + kBlank : BlankTokens(word, command.program);
+  }
+  return words;
+}
+
+Strings WithoutTokens(Strings words) {
+  const Strings blanked = BlankCommand(words);
+  for (size_t i = 0; i < words.size(); ++i) {
+    if (IsWordIn(words[i], "* ... {ref}")) continue;
+    const size_t equals = words[i].find('=');
+    const bool named = equals != std::string::npos && IsCredentialName(words[i].substr(0, equals));
+    words[i] = named || HoldsToken(words[i]) ? kBlank : blanked[i];
   }
   return words;
 }

@@ -27,8 +27,13 @@ bool IsLiteralCredential(absl::string_view name, absl::string_view value);
 // --password, is "[secret]".
 Strings WithoutTokens(Strings words);
 
-// The same for the words of a script or a comment, of which all else stays.
-std::string BlankTokens(absl::string_view text);
+// The same for the words of a script or a comment, of which all else stays. `program` is the one
+// that gets `text` as an argument, if that is known.
+std::string BlankTokens(absl::string_view text, const std::string& program = "");
+
+// For the audit log. A script among `words` loses only its tokens, or one of them would hide all
+// that it does.
+Strings BlankCommand(Strings words);
 
 inline constexpr char kBlank[] = "[secret]";
 

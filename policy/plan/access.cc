@@ -6,8 +6,10 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/model/credentials.h"
 #include "policy/model/keys/key.h"
 #include "policy/plan/plan.h"
+#include "policy/plan/state/names.h"
 
 namespace spawnd::policy {
 namespace {
@@ -92,7 +94,16 @@ std::string SecretId(const Profile& profile, const std::string& name) {
   const auto found = profile.secrets.find(name);
   if (found == profile.secrets.end()) return "env:" + absl::StrJoin(profile.env.files, ",");
   const SecretSource& secret = found->second;
-  return secret.id.empty() ? SourceOf(secret) : secret.id;
+  if (!secret.id.empty()) return secret.id;
+  if (secret.command.size() < 2) return SourceOf(secret);
+  // Of the words as they are archived, or the hash would confirm a guess at a password among them.
+  const Strings shown = WithoutTokens(secret.command);
+  std::string text = secret.directory;
+  for (size_t i = 0; i < shown.size(); ++i) {
+    const bool blanked = shown[i] != secret.command[i] || shown[i] == kBlank;
+    absl::StrAppend(&text, "\n", blanked ? absl::StrCat(profile.name, "\t", name) : shown[i]);
+  }
+  return absl::StrCat(SourceOf(secret), "#", ShortHash(text));
 }
 
 std::string ExpandHome(const std::string& path, const std::string& home) {

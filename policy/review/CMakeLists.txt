@@ -1,2 +1,2 @@
 # Findings, routes to secrets, and differences. Never linked into the broker.
-spawnd_library(review FOLDERS checks diff USES spawnd_plan spawnd_policy_parser)
+spawnd_library(review FOLDERS checks diff routes USES spawnd_plan spawnd_policy_parser deps::psl)

@@ -25,6 +25,16 @@ constexpr Rule kRules[] = {
      "A profile can run anything under one with other credentials",
      "Give the other profile `commands` that start no shell or interpreter, or take it out of "
      "may_spawn."},
+    {"runs-callers-files", Level::kHigh,
+     "Fixed commands hold a credential's value among files that their caller writes",
+     "Give the secret `hosts`, so that the commands get only a placeholder, or give the profile no "
+     "workspace and no grant that its caller can write."},
+    {"local-account", Level::kHigh, "A profile logs in to the broker's own machine",
+     "Use the local backend, or an account that neither owns nor may call the broker."},
+    {"secret-to-strangers", Level::kHigh, "A placeholder is swapped for hosts that anyone can have",
+     "Name the secret's hosts in full."},
+    {"control-port", Level::kHigh, "A profile reaches a service that runs programs",
+     "Remove the port. If something else listens there, accept this finding."},
     {"writes-program-path", Level::kHigh,
      "A profile can write in the PATH of one with other credentials",
      "Keep the directories of env.path where no profile can write."},
@@ -49,6 +59,8 @@ constexpr Rule kRules[] = {
     {"any-host", Level::kMedium, "The proxy reaches any host",
      "List the hosts that it needs in network.allow. `spawnctl audit query --event connect` shows "
      "those that it has used."},
+    {"public-suffix", Level::kMedium, "The proxy reaches names that anyone can get",
+     "List the hosts in full, or put the wildcard below a domain that one owner has."},
     {"credential-variable", Level::kMedium, "A credential comes from the broker or the caller",
      "Give it in `secrets` or an env file, or list narrower names."},
     {"loader-variable", Level::kMedium, "The broker or the caller decides what code is loaded",
@@ -117,6 +129,11 @@ std::string Who(const Profile& profile) { return "profile " + Quoted(profile.nam
 
 void Findings::Add(absl::string_view id, const Profile& profile, const std::string& key,
                    const std::string& subject, std::string message) {
+  // Its heirs are judged with what they keep of it. These three are faults of the text itself.
+  if (IsIdle(profile) && id != "invalid-accept" && id != "literal-credential" &&
+      id != "upstream-credentials") {
+    return;
+  }
   const Rule& rule = RuleFor(id);
   const Origins::Place place = review_.PlaceOf(profile, key);
   Finding finding =
@@ -155,10 +172,12 @@ std::vector<Finding> Findings::Ranked() && {
 }
 
 std::vector<Finding> FindRisks(const Review& review, const Reach& reach) {
-  Findings findings(review);
+  const Roles roles = RolesOf(review, reach);
+  Findings findings(review, roles.idle);
   CheckSources(review, findings);
   CheckEnvFiles(review, findings);
-  CheckRoutes(review, reach, findings);
+  CheckRoutes(review, reach, roles, findings);
+  CheckNetworks(review, findings);
   CheckProfiles(review, reach, findings);
   CheckNamedFiles(review, findings);
   return std::move(findings).Ranked();

@@ -19,6 +19,13 @@ namespace {
 
 using Kind = Holding::Kind;
 
+constexpr char kLoaderVariables[] =
+    "LD_PRELOAD LD_LIBRARY_PATH LD_AUDIT GCONV_PATH BASH_ENV ZDOTDIR PROMPT_COMMAND PYTHONPATH "
+    "PYTHONHOME PYTHONSTARTUP NODE_OPTIONS NODE_PATH PERL5OPT PERL5LIB RUBYOPT RUBYLIB CLASSPATH "
+    "JAVA_TOOL_OPTIONS _JAVA_OPTIONS JDK_JAVA_OPTIONS GIT_SSH GIT_SSH_COMMAND GIT_EXEC_PATH "
+    "GIT_ASKPASS GIT_EXTERNAL_DIFF GIT_CONFIG_COUNT GIT_CONFIG_GLOBAL GIT_CONFIG_PARAMETERS "
+    "SSH_ASKPASS OPENSSL_CONF RUSTC_WRAPPER";
+
 bool IsOneOf(absl::string_view word, absl::string_view list) {
   const std::vector<absl::string_view> words = absl::StrSplit(list, ' ');
   return absl::c_linear_search(words, word);
@@ -116,6 +123,7 @@ bool InterpretsAnything(Words words) {
 
 std::string Holding::ToString() const {
   if (kind == Kind::kLogin) return "the ssh login " + name;
+  if (kind == Kind::kFile) return "the file " + name;
   if (key == "aws") return "the AWS lease";
   if (kind != Kind::kAgentKey) return name;
   if (!name.empty()) return "the ssh key " + name;
@@ -186,9 +194,38 @@ bool RunsAnything(const Strings& words) {
 }
 
 bool RunsAnything(const Profile& profile) {
-  return !profile.commands || absl::c_any_of(*profile.commands, [](const Strings& words) {
-    return RunsAnything(words);
-  });
+  if (!profile.commands) return true;
+  const auto is_open = [](const Strings& words) { return RunsAnything(words); };
+  const auto is_offered = [&profile](const std::string& name) {
+    return AnyGlobMatches(profile.env.from_caller, name) && IsLeftOpen(profile, name);
+  };
+  return absl::c_any_of(*profile.commands, is_open) ||
+         (!profile.commands->empty() && absl::c_any_of(LoaderVariables(), is_offered));
+}
+
+std::string CallersFiles(const Review& review, const Access& access) {
+  const Profile& profile = access.profile;
+  if (!profile.workspace.roots.empty()) return profile.workspace.roots[0];
+  const std::string& home = access.requester.home;
+  if (!review.config().system || home.empty()) return "";
+  Strings paths = profile.env.path;
+  const Filesystem& files = profile.filesystem;
+  for (const auto* grants : {&files.read, &files.write, &files.home_files}) {
+    for (const Grant& grant : *grants) paths.push_back(grant.from);
+  }
+  const auto found =
+      absl::c_find_if(paths, [&home](const std::string& path) { return IsWithin(path, home); });
+  return found == paths.end() ? "" : *found;
+}
+
+const Strings& LoaderVariables() {
+  static const Strings* const names = new Strings(absl::StrSplit(kLoaderVariables, ' '));
+  return *names;
+}
+
+bool IsLeftOpen(const Profile& profile, const std::string& name) {
+  return !profile.env.set.contains(name) && !profile.secrets.contains(name) &&
+         !AnyGlobMatches(profile.env.unset, name) && !AnyGlobMatches(profile.env.allow, name);
 }
 
 }  // namespace spawnd::policy

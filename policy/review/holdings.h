@@ -15,6 +15,7 @@ struct Holding {
     kEnvFile,      // A variable that env.allow takes from a file.
     kLiteral,      // An entry of env.set that looks like one.
     kInherited,    // A name or pattern of env.inherit that does.
+    kFile,         // One that it is granted or has a copy of. Only who-can makes these.
     kAgentKey,     // Of the ssh-agent; with no name, every key in it.
     kLogin,        // The key with which the ssh backend logs in.
   };
@@ -42,5 +43,15 @@ bool RunsAnything(const Strings& words);
 
 // Whether whoever may spawn the profile can have it run anything, and so read what it holds.
 bool RunsAnything(const Profile& profile);
+
+// A place that the profile's caller writes, and where its commands may find settings or code: a
+// workspace root or, under a system broker, a grant in the caller's home. Else "".
+std::string CallersFiles(const Review& review, const Access& access);
+
+// Each makes some common program load or run what it names.
+const Strings& LoaderVariables();
+
+// Whether env.inherit or env.from_caller can decide this variable.
+bool IsLeftOpen(const Profile& profile, const std::string& name);
 
 }  // namespace spawnd::policy

@@ -12,7 +12,9 @@
 #include "policy/model/env/environment.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/routes.h"
+#include "policy/plan/backends/backend.h"
 #include "policy/plan/paths/covers.h"
+#include "policy/review/routes/machines.h"
 
 namespace spawnd::policy {
 namespace {
@@ -276,7 +278,18 @@ absl::StatusOr<Answer> AskVariable(const Review& review, const SpawnPlan& plan,
 Answer AskPath(const Review& review, const SpawnPlan& plan, const std::string& path, bool named) {
   const Profile& profile = plan.access.profile;
   if (BackendOf(profile).remote) {
-    return {false, "it runs on another machine, with all of that account's files", "backend.type"};
+    const Backend& backend = profile.backend;
+    const auto place =
+        Machines(review)
+            .Of({"", backend.host, backend.port}, backend.known_hosts, plan.access.worker)
+            .place;
+    return {true,
+            absl::StrCat("nothing confines it: it has all that ", BackendTarget(plan.access),
+                         " may read or write, ",
+                         place == Machines::Machine::kHere        ? "and that is this machine"
+                         : place == Machines::Machine::kMaybeHere ? "and that may be this machine"
+                                                                  : "at that path of that machine"),
+            "backend.type"};
   }
   const Host& host = review.host();
   const Resolved file = host.Resolve(path);

@@ -11,6 +11,8 @@
 #include "policy/model/backends.h"
 #include "policy/model/routes.h"
 #include "policy/plan/backends/backend.h"
+#include "policy/review/routes/each_caller.h"
+#include "policy/review/routes/machines.h"
 #include "policy/review/sharing_groups.h"
 
 namespace spawnd::policy {
@@ -34,6 +36,7 @@ class Reach::Graph {
     Step step;  // With no `to`.
   };
   struct Place {
+    StepKind kind;
     std::vector<size_t> profiles;
     std::vector<size_t> leads_here;               // Other places.
     std::vector<std::pair<size_t, size_t>> ways;  // A profile, and the index of its way.
@@ -42,6 +45,7 @@ class Reach::Graph {
     const Access* access;
     std::vector<Holding> holdings;
     bool runs_anything;
+    bool runs_callers_files;
     std::vector<Way> ways;
     std::vector<size_t> places;  // That lead to it.
 
@@ -49,10 +53,14 @@ class Reach::Graph {
     Sharer AsSharer() const { return {&access->profile, &holdings}; }
   };
 
-  Graph(const Review& review, bool guards_projects) : host_(review.host()) {
+  Graph(const Review& review, bool guards_projects)
+      : review_(review), host_(review.host()), machines_(review) {
     for (const auto& [name, access] : review.profiles()) {
       index[name] = backwards_[Reversed(name)] = nodes.size();
-      nodes.push_back({&access, policy::HoldingsOf(review, access), RunsAnything(access.profile)});
+      nodes.push_back({&access, policy::HoldingsOf(review, access), RunsAnything(access.profile),
+                       !CallersFiles(review, access).empty()});
+      const std::vector<int>& ports = access.profile.network.local_ports;
+      local_ports_.insert(ports.begin(), ports.end());
     }
     for (size_t i = 0; i < nodes.size(); ++i) Add(i);
     AddWorkspaces(guards_projects);
@@ -62,7 +70,8 @@ class Reach::Graph {
   std::vector<size_t> Matching(const std::string& pattern) const {
     const std::string start = pattern.substr(0, pattern.find('*'));
     const std::string end = Reversed(pattern.substr(pattern.rfind('*') + 1));
-    const bool forwards = start.size() >= end.size();
+    // One caller's copies of the profiles start alike.
+    const bool forwards = start.size() >= end.size() || start.find('/') != std::string::npos;
     const auto& names = forwards ? index : backwards_;
     const std::string& prefix = forwards ? start : end;
     std::vector<size_t> found;
@@ -78,7 +87,9 @@ class Reach::Graph {
   Step StepTo(const Way& way, size_t to) const {
     Step step = way.step;
     step.to = nodes[to].name();
-    step.controls = step.kind != StepKind::kSpawn || nodes[to].runs_anything;
+    if (step.kind == StepKind::kSpawn) step.controls = nodes[to].runs_anything;
+    if (step.kind == StepKind::kCaller)
+      step.controls = nodes[to].runs_anything || nodes[to].runs_callers_files;
     return step;
   }
 
@@ -91,6 +102,7 @@ class Reach::Graph {
   std::vector<Node> nodes;
   std::vector<Place> places;
   std::map<std::string, size_t> index;
+  std::vector<Step> owner_logins;
 
  private:
   // Whoever writes in a directory reaches the users of what lies below it, and of what holds it.
@@ -100,13 +112,22 @@ class Reach::Graph {
 
   std::pair<size_t, bool> PlaceFor(const Key& key) {
     const auto [entry, is_new] = keys_.try_emplace(key, places.size());
-    if (is_new) places.emplace_back();
+    if (is_new) places.push_back({std::get<StepKind>(key)});
     return {entry->second, is_new};
   }
 
-  // With no user, it is every account on that host.
-  size_t AccountPlace(const std::string& login) {
-    return PlaceFor({StepKind::kAccount, kNone, absl::AsciiStrToLower(login), 0}).first;
+  // With no user, it is every account on that machine.
+  size_t AccountPlace(const std::string& user, const std::string& mark) {
+    const std::string name = absl::StrCat(absl::AsciiStrToLower(user), "@", mark);
+    return PlaceFor({StepKind::kAccount, kNone, name, 0}).first;
+  }
+
+  // It leads to the profiles that match.
+  size_t PatternPlace(StepKind kind, const std::string& pattern) {
+    const auto [place, is_new] = PlaceFor({kind, kNone, pattern, 0});
+    for (const size_t other : is_new ? Matching(pattern) : std::vector<size_t>())
+      Leads(place, other);
+    return place;
   }
 
   void Leads(size_t place, size_t profile) {
@@ -115,11 +136,13 @@ class Reach::Graph {
     nodes[profile].places.push_back(place);
   }
 
-  void Goes(size_t profile, size_t place, StepKind kind, const char* key,
-            const std::string& detail) {
+  void Goes(size_t profile, size_t place, StepKind kind, const char* key, const std::string& detail,
+            bool possibly = false) {
     Node& node = nodes[profile];
     places[place].ways.emplace_back(profile, node.ways.size());
-    node.ways.push_back({place, {.kind = kind, .from = node.name(), .key = key, .detail = detail}});
+    node.ways.push_back(
+        {place,
+         {.kind = kind, .from = node.name(), .key = key, .detail = detail, .possibly = possibly}});
   }
 
   const std::string& Real(const std::string& path) {
@@ -146,6 +169,105 @@ class Reach::Graph {
     for (const std::string& root : profile.workspace.roots) add("workspace.roots", root);
   }
 
+  // A socket works in a read-only mount too.
+  void Listens(size_t i, size_t group) {
+    const Profile& profile = nodes[i].access->profile;
+    for (const Grant& grant : profile.filesystem.write)
+      Uses(i, StepKind::kSocket, grant.from, group);
+    if (!profile.workspace.writable) return;
+    for (const std::string& root : profile.workspace.roots) Uses(i, StepKind::kSocket, root, group);
+  }
+
+  void Connects(size_t i, const char* key, const std::string& path, size_t group) {
+    if (!nodes[i].runs_anything) return;
+    for (const Direction way : {kBelow, kAbove}) {
+      Goes(i, PlaceFor({StepKind::kSocket, way, Real(path), group}).first, StepKind::kSocket, key,
+           path, /*possibly=*/true);
+    }
+  }
+
+  void AddPorts(size_t i) {
+    const Network& network = nodes[i].access->profile.network;
+    // Port 0 stands for all.
+    const auto place = [this](int port) {
+      return PlaceFor({StepKind::kSocket, kNone, absl::StrCat(port), 0}).first;
+    };
+    if (network.mode == Network::Mode::kHost) {
+      if (nodes[i].runs_anything && !BackendOf(nodes[i].access->profile).remote)
+        Goes(i, place(0), StepKind::kSocket, "network.mode", "the host's ports", /*possibly=*/true);
+      return;
+    }
+    if (!network.publish.empty()) Leads(place(0), i);
+    for (const PortRange& range : network.publish) {
+      for (auto port = local_ports_.lower_bound(range.first);
+           port != local_ports_.end() && *port <= range.last; ++port) {
+        Leads(place(*port), i);
+      }
+    }
+    for (const int port : nodes[i].runs_anything ? network.local_ports : std::vector<int>()) {
+      Goes(i, place(port), StepKind::kSocket, "network.local_ports", absl::StrCat("port ", port),
+           /*possibly=*/true);
+    }
+  }
+
+  // Nothing confines a login to this machine. With no user, it may be anyone's.
+  void LogsInHere(size_t i, const char* key, const Login& login, bool possibly) {
+    if (login.user.empty() || login.user == "root" || login.user == review_.config().owner.name) {
+      owner_logins.push_back({.kind = StepKind::kOwner,
+                              .from = nodes[i].name(),
+                              .key = key,
+                              .detail = login.ToString(),
+                              .possibly = possibly || login.user.empty()});
+      return;
+    }
+    const auto& rules = review_.policy().callers;
+    const std::optional<Account> user =
+        review_.offline() ? ImaginedUser(login.user) : FindUser(login.user);
+    if (!rules || !user) return;
+    for (const CallerRule& rule : *rules) {
+      const bool matches = absl::c_linear_search(rule.users, user->uid) ||
+                           absl::c_any_of(rule.groups, std::bind_front(IsMember, std::cref(*user)));
+      if (!matches && (rule.groups.empty() || !review_.offline())) continue;
+      for (const std::string& pattern : rule.profiles) {
+        Goes(i, PatternPlace(StepKind::kCaller, pattern), StepKind::kCaller, key, login.ToString(),
+             possibly || !matches);
+      }
+    }
+  }
+
+  // Returns the machine's marks.
+  const Strings& LogsIn(size_t i, const char* key, const Login& login,
+                        const std::optional<Strings>& known_hosts) {
+    using Machine = Machines::Machine;
+    const Machine& machine = machines_.Of(login, known_hosts, nodes[i].access->worker);
+    for (const std::string& mark : machine.marks)
+      Goes(i, AccountPlace(login.user, mark), StepKind::kAccount, key, login.ToString());
+    if (machine.place != Machine::kElsewhere)
+      LogsInHere(i, key, login, machine.place == Machine::kMaybeHere);
+    return machine.marks;
+  }
+
+  void AddLogins(size_t i) {
+    const Access& access = *nodes[i].access;
+    const Profile& profile = access.profile;
+    if (const Backend& backend = profile.backend; BackendOf(profile).logs_in) {
+      const Login login = {backend.user.empty() ? access.worker.name : backend.user, backend.host,
+                           backend.port};
+      const Strings& marks = LogsIn(i, "backend", login, backend.known_hosts);
+      for (const std::string& mark : marks) {
+        Leads(AccountPlace(login.user, mark), i);
+        Leads(AccountPlace("", mark), i);
+      }
+      if (review_.offline() &&
+          first_machines_.try_emplace(login.user, marks[0]).first->second != marks[0]) {
+        review_.Skip("whether two names of ssh hosts are one machine: offline");
+      }
+    }
+    if (!BackendOf(profile).remote && profile.network.mode == Network::Mode::kNone) return;
+    for (const Login& login : AgentLogins(profile))
+      LogsIn(i, "ssh_agent.hosts", login, profile.ssh_agent.known_hosts);
+  }
+
   void AddWorkspaces(bool guarded) {
     // In the order of SharingGroup::Why.
     constexpr const char* kBecause[] = {"", "workspace.shared_with", "may_spawn"};
@@ -158,12 +280,20 @@ class Reach::Graph {
     for (const SharingGroup& group :
          SharingGroups(all, [this](const std::string& pattern) { return Matching(pattern); })) {
       ++number;
+      bool has_readers = false;
       for (const size_t i : group.users) {
-        for (const std::string& root : all[i].profile->workspace.roots)
+        const Workspace& workspace = all[i].profile->workspace;
+        for (const std::string& root : workspace.roots) {
           Uses(i, StepKind::kWorkspace, root, number);
+          // One that writes there has a route already, or is refused.
+          if (workspace.writable) continue;
+          Connects(i, "workspace.roots", root, number);
+          has_readers = true;
+        }
       }
       for (const size_t i : group.writers) {
         if (Runs(i)) Writes(i, StepKind::kWorkspace, number, kBecause[static_cast<int>(group.why)]);
+        if (has_readers) Listens(i, number);
       }
     }
   }
@@ -171,24 +301,10 @@ class Reach::Graph {
   void Add(size_t i) {
     const Profile& profile = nodes[i].access->profile;
     if (!Runs(i)) return;
-    for (const std::string& pattern : profile.may_spawn) {
-      const auto [place, is_new] = PlaceFor({StepKind::kSpawn, kNone, pattern, 0});
-      for (const size_t other : is_new ? Matching(pattern) : std::vector<size_t>())
-        Leads(place, other);
-      Goes(i, place, StepKind::kSpawn, "may_spawn", pattern);
-    }
-    if (BackendOf(profile).logs_in) {
-      const std::string account = BackendTarget(*nodes[i].access);
-      Leads(AccountPlace(account), i);
-      Leads(AccountPlace(Login{"", profile.backend.host, profile.backend.port}.ToString()), i);
-      Goes(i, AccountPlace(account), StepKind::kAccount, "backend", account);
-    }
-    if (BackendOf(profile).remote || profile.network.mode != Network::Mode::kNone) {
-      for (const Login& login : AgentLogins(profile)) {
-        Goes(i, AccountPlace(login.ToString()), StepKind::kAccount, "ssh_agent.hosts",
-             login.ToString());
-      }
-    }
+    for (const std::string& pattern : profile.may_spawn)
+      Goes(i, PatternPlace(StepKind::kSpawn, pattern), StepKind::kSpawn, "may_spawn", pattern);
+    AddLogins(i);
+    AddPorts(i);
     const Filesystem& files = profile.filesystem;
     for (const std::string& path : profile.env.path) Uses(i, StepKind::kPath, path);
     for (const auto* grants : {&files.read, &files.write, &files.home_files}) {
@@ -196,6 +312,9 @@ class Reach::Graph {
     }
     Writes(i, StepKind::kPath);
     Writes(i, StepKind::kGrant);
+    Listens(i, 0);
+    for (const Grant& grant : files.read) Connects(i, "filesystem.read", grant.from, 0);
+    for (const std::string& path : profile.env.path) Connects(i, "env.path", path, 0);
   }
 
   void LinkPaths() {
@@ -212,7 +331,11 @@ class Reach::Graph {
     }
   }
 
+  const Review& review_;
   const Host& host_;
+  Machines machines_;
+  std::set<int> local_ports_;                          // Of all profiles.
+  std::map<std::string, std::string> first_machines_;  // By the backend's user.
   std::map<std::string, size_t> backwards_;
   std::map<Key, size_t> keys_;
   std::map<std::string, std::string> real_;
@@ -231,6 +354,14 @@ std::string Step::ToString() const {
     case StepKind::kWorkspace:
       return absl::StrCat(Quoted(from), " writes ", detail, ", where ", other, " may work",
                           *because == 0 ? "" : absl::StrCat(", as ", because, " allows"));
+    case StepKind::kSocket:
+      return absl::StrCat(Quoted(from), " reaches ", detail, ", where ", other, " may listen");
+    case StepKind::kCaller:
+      return absl::StrCat(Quoted(from), " logs in to this machine as ", detail, ", who may use ",
+                          other);
+    case StepKind::kOwner:
+      return absl::StrCat(Quoted(from), " logs in to this machine as ", detail,
+                          ", who can read the sources of ", to.empty() ? "every profile" : other);
     case StepKind::kAccount:
       break;
   }
@@ -238,7 +369,7 @@ std::string Step::ToString() const {
 }
 
 Reach::Reach(const Review& review, bool guards_projects)
-    : graph_(std::make_shared<Graph>(review, guards_projects)) {}
+    : graph_(std::make_shared<Graph>(review, guards_projects)), guards_projects_(guards_projects) {}
 
 const std::vector<Holding>& Reach::HoldingsOf(const std::string& profile) const {
   return graph_->nodes[graph_->index.at(profile)].holdings;
@@ -250,7 +381,29 @@ Strings Reach::Matching(const std::string& pattern) const {
   return names;
 }
 
-std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool controlling) const {
+const std::vector<Step>& Reach::OwnerLogins() const { return graph_->owner_logins; }
+
+std::optional<Step> Reach::WriterOf(const std::string& profile) const {
+  const Graph& graph = *graph_;
+  const size_t to = graph.index.at(profile);
+  for (std::vector<size_t> places = graph.nodes[to].places; !places.empty();) {
+    const Graph::Place& place = graph.places[places.back()];
+    places.pop_back();
+    if (place.kind != StepKind::kWorkspace) continue;
+    for (const auto& [from, index] : place.ways) {
+      const Graph::Way& way = graph.nodes[from].ways[index];
+      // All ways to one place have one reason.
+      if (way.step.because != absl::string_view("may_spawn")) break;
+      if (FirstLacked(graph.nodes[from].AsSharer(), graph.nodes[to].AsSharer()) != nullptr)
+        return graph.StepTo(way, to);
+    }
+    absl::c_copy(place.leads_here, std::back_inserter(places));
+  }
+  return std::nullopt;
+}
+
+std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool controlling,
+                                            bool possibly) const {
   const Graph& graph = *graph_;
   std::vector<bool> reached(graph.nodes.size());
   std::vector<bool> visited(graph.places.size());
@@ -259,6 +412,7 @@ std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool control
   std::map<std::string, Step> routes;
   for (; !queue.empty(); queue.pop_front()) {
     const size_t to = queue.front();
+    const bool sockets = possibly && !routes.contains(graph.nodes[to].name());
     for (std::vector<size_t> places = graph.nodes[to].places; !places.empty();) {
       const size_t at = places.back();
       places.pop_back();
@@ -266,13 +420,14 @@ std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool control
       const auto step = [&](const std::pair<size_t, size_t>& way) {
         return graph.StepTo(graph.nodes[way.first].ways[way.second], to);
       };
+      if (place.kind == StepKind::kSocket && !sockets) continue;
       // All ways to one place are of one kind.
       if (visited[at] || (controlling && !place.ways.empty() && !step(place.ways[0]).controls))
         continue;
       visited[at] = true;
       places.insert(places.end(), place.leads_here.begin(), place.leads_here.end());
       for (const auto& way : place.ways) {
-        if (reached[way.first]) continue;
+        if (reached[way.first] || (!possibly && step(way).possibly)) continue;
         reached[queue.emplace_back(way.first)] = true;
         routes.emplace(graph.nodes[way.first].name(), step(way));
       }
@@ -281,7 +436,8 @@ std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool control
   return routes;
 }
 
-std::vector<Reach::Exposure> Reach::Exposures() const {
+std::vector<Reach::Exposure> Reach::Exposures(const std::set<std::string>& idle,
+                                              absl::FunctionRef<bool(const Step&)> counts) const {
   const Graph& graph = *graph_;
   // Profiles with the same credentials make no better examples than one of them, and those that run
   // anything, or have the most, make the best.
@@ -291,7 +447,7 @@ std::vector<Reach::Exposure> Reach::Exposures() const {
     for (const Holding& one : graph.nodes[i].holdings) {
       absl::StrAppend(&looks[i], one.has_value(), absl::StrJoin(one.identity, "\t"), "\n");
     }
-    if (!looks[i].empty()) order.push_back(i);
+    if (!looks[i].empty() && !idle.contains(graph.nodes[i].name())) order.push_back(i);
   }
   absl::c_stable_sort(order, [&graph](size_t a, size_t b) {
     return std::pair(graph.nodes[a].runs_anything, graph.nodes[a].holdings.size()) >
@@ -313,10 +469,12 @@ std::vector<Reach::Exposure> Reach::Exposures() const {
   for (const Graph::Node& node : graph.nodes) {
     std::map<std::pair<std::string, StepKind>, Exposure> best;
     for (const Graph::Way& way : node.ways) {
+      if (way.step.possibly) continue;
       for (const size_t other : examples[way.place]) {
         const Holding* lacked = FirstLacked(node.AsSharer(), graph.nodes[other].AsSharer());
         if (lacked == nullptr) continue;
         const Exposure exposure = {graph.StepTo(way, other), lacked};
+        if (!counts(exposure.step)) continue;
         Exposure& kept = best.try_emplace({way.step.key, way.step.kind}, exposure).first->second;
         if (!kept.step.controls && exposure.step.controls) kept = exposure;
       }

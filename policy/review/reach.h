@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "policy/review/holdings.h"
 #include "policy/review/review.h"
 
@@ -18,6 +19,9 @@ struct Step {
     kGrant,      // It can write what the other is granted, or what that one has copied in.
     kWorkspace,  // It can write where the other may work, and the broker lets them share.
     kAccount,    // They log in to one remote account.
+    kSocket,     // It can connect to a socket or port on which the other may listen.
+    kCaller,     // It logs in to this machine, as a user who may use the other.
+    kOwner,      // The same, as one who can read every source.
   };
 
   Kind kind;
@@ -29,6 +33,8 @@ struct Step {
   bool controls = true;
   // Of kWorkspace: the key that lets the two share a project, or "" if they need none.
   const char* because = "";
+  // It takes something that the policy does not show, such as a server that listens.
+  bool possibly = false;
 
   // Such as: "a" may spawn "b".
   std::string ToString() const;
@@ -44,16 +50,29 @@ class Reach {
   const std::vector<Holding>& HoldingsOf(const std::string& profile) const;
 
   // For each profile that leads to one of `targets` and is not one: the first step of a shortest
-  // route. With `controlling`, only over steps that control.
-  std::map<std::string, Step> RoutesTo(const Strings& targets, bool controlling) const;
+  // route. With `controlling`, only over steps that control. With `possibly`, over such steps too,
+  // but through a socket only to a target.
+  std::map<std::string, Step> RoutesTo(const Strings& targets, bool controlling,
+                                       bool possibly = false) const;
+
+  // The steps of the kind kOwner, which are in no route above. They have no `to`.
+  const std::vector<Step>& OwnerLogins() const;
+
+  // A step by which a relative in may_spawn writes this profile's workspace, and lacks its
+  // credentials.
+  std::optional<Step> WriterOf(const std::string& profile) const;
+
+  bool guards_projects() const { return guards_projects_; }
 
   // A direct step to a profile that has a credential which the first has not.
   struct Exposure {
     Step step;
     const Holding* holding;
   };
-  // One example for each profile, key and kind of step; one that controls, if there is one.
-  std::vector<Exposure> Exposures() const;
+  // One example for each profile, key and kind of step; one that controls, if there is one. None
+  // leads to a profile that is `idle`, and each `counts`.
+  std::vector<Exposure> Exposures(const std::set<std::string>& idle,
+                                  absl::FunctionRef<bool(const Step&)> counts) const;
 
   // The profiles that a pattern of may_spawn or [[callers]] names.
   Strings Matching(const std::string& pattern) const;
@@ -62,6 +81,7 @@ class Reach {
   class Graph;
 
   std::shared_ptr<const Graph> graph_;
+  bool guards_projects_;
 };
 
 }  // namespace spawnd::policy

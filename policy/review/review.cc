@@ -118,6 +118,22 @@ absl::StatusOr<std::unique_ptr<Review>> Review::Load(const std::string& path,
   return review;
 }
 
+std::unique_ptr<Review> Review::With(std::vector<CallerRule> callers,
+                                     std::map<std::string, Access> profiles) const {
+  std::unique_ptr<Review> review(new Review);
+  review->path_ = path_;
+  review->offline_ = offline_;
+  review->policy_ = policy_;
+  review->policy_.callers = std::move(callers);
+  review->config_ = config_;
+  review->account_ = account_;
+  review->caller_ = caller_;
+  review->profiles_ = std::move(profiles);
+  review->real_ = RealHost();
+  review->imagined_ = ImagineHost(review->profiles_, config_);
+  return review;
+}
+
 absl::StatusOr<const Access*> Review::Find(const std::string& profile) const {
   if (const auto found = profiles_.find(profile); found != profiles_.end()) return &found->second;
   constexpr size_t kMaxListed = 12;
@@ -129,6 +145,13 @@ absl::StatusOr<const Access*> Review::Find(const std::string& profile) const {
   return absl::NotFoundError(absl::StrCat(Printable(path_), " has no profile ", Quoted(profile),
                                           ". Name one of: ", names.empty() ? "(none)" : names,
                                           profiles_.size() > kMaxListed ? ", ..." : "."));
+}
+
+void Review::TakeSkipped(const Review& other) const {
+  std::erase_if(skipped_, [](const std::string& what) {
+    return what.starts_with("env file ") || what.starts_with("key file ");
+  });
+  skipped_.insert(other.skipped_.begin(), other.skipped_.end());
 }
 
 const Host& Review::host() const { return offline_ ? *imagined_ : *real_; }

@@ -38,6 +38,10 @@ class Review {
                                                       std::vector<Problem>* problems = nullptr);
   ~Review();
 
+  // The same policy and broker, with these in place of its own.
+  std::unique_ptr<Review> With(std::vector<CallerRule> callers,
+                               std::map<std::string, Access> profiles) const;
+
   const std::string& path() const { return path_; }
   const Policy& policy() const { return policy_; }
   const BrokerConfig& config() const { return config_; }
@@ -66,6 +70,8 @@ class Review {
   // What could not be looked at, for a person: "env file PATH: offline".
   void Skip(std::string what) const { skipped_.insert(std::move(what)); }
   const std::set<std::string>& skipped() const { return skipped_; }
+  // Those of a review made With() this one take the place of its notes on files in one home.
+  void TakeSkipped(const Review& other) const;
 
   // Where `key` of a profile was written; failing that, its table.
   Origins::Place PlaceOf(const Profile& profile, const std::string& key) const;

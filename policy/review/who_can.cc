@@ -1,13 +1,17 @@
 #include "policy/review/who_can.h"
 
 #include <array>
+#include <deque>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "base/paths.h"
 #include "base/text.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/keys/key.h"
+#include "policy/review/routes/each_caller.h"
+#include "policy/review/routes/granted_files.h"
 
 namespace spawnd::policy {
 namespace {
@@ -41,7 +45,8 @@ class Finder {
 
   WhoCan Find() {
     FindHolders();
-    WhoCan found = {.inherited = inherited_};
+    given_ = holders_;
+    WhoCan found = {.kept = {inherited_, files_}};
     for (int rank = 0; rank < kRanks; ++rank) Spread(static_cast<Rank>(rank));
     for (const auto& [name, rank] : ranks_) found.profiles.push_back(RouteOf(name));
     const Policy& policy = review_.policy();
@@ -71,6 +76,7 @@ class Finder {
  private:
   // A caller's rank, and the profile that gives it that.
   using Start = std::pair<Rank, std::string>;
+  using Holders = std::map<std::string, const Holding*>;
 
   const std::string& Real(const std::string& path) {
     const auto [entry, is_new] = real_.try_emplace(path);
@@ -95,15 +101,23 @@ class Finder {
     return absl::StrCat(secret.credential, "/", absl::StrJoin(secret.command, "\n"));
   }
 
-  bool IsAtPath(const Holding& one) {
+  // The secret as a path, for that profile's caller.
+  const std::string& PathFor(const Access& access) {
+    if (!review_.config().system || !IsWithin(secret_, "~")) return real_path_;
+    return Real(ExpandHome(secret_, access.requester.home));
+  }
+
+  bool IsAtPath(const Access& access, const Holding& one) {
     if (one.source.empty()) return false;
     const std::string& source = Real(one.source);
-    return IsKey(one) ? PublicHalf(source) == PublicHalf(real_path_) : source == real_path_;
+    const std::string& path = PathFor(access);
+    return IsKey(one) ? PublicHalf(source) == PublicHalf(path) : source == path;
   }
 
   // Unset if it is not the secret; else whether it only may be.
-  std::optional<bool> Match(const Profile& profile, const Holding& one) {
-    if (IsAtPath(one)) return one.possibly && one.kind == Kind::kEnvFile;
+  std::optional<bool> Match(const Access& access, const Holding& one) {
+    const Profile& profile = access.profile;
+    if (IsAtPath(access, one)) return one.possibly && one.kind == Kind::kEnvFile;
     if (one.id == secret_ || one.name == secret_) return one.possibly;
     if (one.kind == Kind::kLogin) {
       // With no identity, it logs in with the usual key files or any key of the broker's agent.
@@ -130,21 +144,27 @@ class Finder {
     std::set<std::string> identities;
     for (const auto& [name, access] : review_.profiles()) {
       for (const Holding& one : reach_.HoldingsOf(name)) {
-        if (!Match(access.profile, one).has_value()) continue;
-        wants_key_ = wants_key_ || one.kind == Kind::kAgentKey || (IsKey(one) && IsAtPath(one));
+        if (!Match(access, one).has_value()) continue;
+        wants_key_ =
+            wants_key_ || one.kind == Kind::kAgentKey || (IsKey(one) && IsAtPath(access, one));
         identities.insert(Identity(access.profile, one));
       }
     }
     if (secret_.starts_with(kFingerprint)) identities.insert(secret_);
     if (names_key_file_) identities.insert(FingerprintOf(real_path_));
     identities.erase("");
+    GrantedFiles granted(review_, secret_);
     for (const auto& [name, access] : review_.profiles()) {
       // Nothing ever runs under it.
       if (access.profile.commands && access.profile.commands->empty()) continue;
       for (const Holding& one : reach_.HoldingsOf(name)) {
         const std::optional<bool> possibly =
-            identities.contains(Identity(access.profile, one)) ? false : Match(access.profile, one);
+            identities.contains(Identity(access.profile, one)) ? false : Match(access, one);
         if (possibly) holders_[RankOf(one.has_value(), *possibly)].emplace(name, &one);
+      }
+      if (std::optional<Holding> file = granted.Find(access, PathFor(access))) {
+        const Holding& one = files_->emplace_back(*std::move(file));
+        holders_[RankOf(true, one.possibly)].emplace(name, &one);
       }
       // Reach leaves out what does not look like a credential, but this was asked for by name.
       const Env& env = access.profile.env;
@@ -156,17 +176,32 @@ class Finder {
     }
   }
 
-  void Spread(Rank rank) {
-    // Whoever cannot get the value of a profile that has it may still get that profile to use it.
-    if (rank >= kUse) {
-      const auto& stronger = holders_[rank - kUse];
-      holders_[rank].insert(stronger.begin(), stronger.end());
+  // A profile that is given the secret in any form, for whoever can read its source. Or null.
+  const std::pair<const std::string, const Holding*>* AnyHolder(bool possibly) const {
+    for (const Rank rank : {kValue, kUse, kPossiblyValue, kPossiblyUse}) {
+      if (!given_[rank].empty() && (possibly || rank % 2 == 0)) return &*given_[rank].begin();
     }
+    return nullptr;
+  }
+
+  void Spread(Rank rank) {
+    const bool possibly = rank % 2 == 1;
+    // Whoever cannot get the value of a profile that has it may still get that profile to use it.
+    if (rank >= kUse) holders_[rank].merge(Holders(holders_[rank - kUse]));
+    // And a step that is only possible may lead to one that surely has it.
+    if (possibly) holders_[rank].merge(Holders(holders_[rank - 1]));
     Strings targets;
     for (const auto& [name, holding] : holders_[rank]) {
       ranks_.emplace(targets.emplace_back(name), rank);
     }
-    routes_[rank] = reach_.RoutesTo(targets, /*controlling=*/rank < kUse);
+    const auto* holder = AnyHolder(possibly);
+    for (Step login : reach_.OwnerLogins()) {
+      if (holder == nullptr || login.possibly > possibly || holders_[rank].contains(login.from))
+        continue;
+      login.to = holder->first;
+      if (routes_[rank].emplace(login.from, login).second) targets.push_back(login.from);
+    }
+    routes_[rank].merge(reach_.RoutesTo(targets, /*controlling=*/rank < kUse, possibly));
     for (const auto& [name, step] : routes_[rank]) ranks_.emplace(name, rank);
   }
 
@@ -182,6 +217,9 @@ class Finder {
       const Step& step = routes_[rank].at(*at);
       route.steps.push_back(step);
       at = &step.to;
+      if (step.kind != Step::Kind::kOwner) continue;
+      std::tie(route.holder, route.holding) = *AnyHolder(route.possibly);
+      break;
     }
     return route;
   }
@@ -191,7 +229,8 @@ class Finder {
     for (const std::string& name : is_new ? reach_.Matching(pattern) : Strings()) {
       const auto reached = ranks_.find(name);
       if (reached == ranks_.end()) continue;
-      const bool controls = RunsAnything(review_.profiles().at(name).profile);
+      const Access& access = review_.profiles().at(name);
+      const bool controls = RunsAnything(access.profile) || !CallersFiles(review_, access).empty();
       const Rank rank = RankOf(reached->second < kUse && controls, reached->second % 2 == 1);
       const bool direct = holders_[reached->second].contains(name);
       if (rank < best->second.first || (rank == best->second.first && direct))
@@ -212,18 +251,48 @@ class Finder {
                                review_.host().Resolve(PublicHalf(real_path_)).is_file();
   bool wants_key_ = secret_.starts_with(kFingerprint) || names_key_file_;
   std::map<std::string, std::string> real_;
-  std::array<std::map<std::string, const Holding*>, kRanks> holders_;
+  const std::shared_ptr<std::deque<Holding>> files_ = std::make_shared<std::deque<Holding>>();
+  std::array<Holders, kRanks> given_;
+  std::array<Holders, kRanks> holders_;  // With those of stronger ranks.
   std::array<std::map<std::string, Step>, kRanks> routes_;
   std::map<std::string, Rank> ranks_;
   std::map<std::string, Start> starts_;  // By pattern.
   std::map<std::string, Start> callers_;
 };
 
+// Keeps the first, and so the strongest, of the routes of each profile's copies.
+void MergeCopies(std::vector<Route>& routes, bool of_callers) {
+  std::set<std::string> seen;
+  std::vector<Route> merged;
+  for (Route& route : routes) {
+    if (!of_callers) route.who = WithoutCaller(route.who);
+    route.through = WithoutCaller(route.through);
+    route.holder = WithoutCaller(route.holder);
+    for (Step& step : route.steps) {
+      step.from = WithoutCaller(step.from);
+      step.to = WithoutCaller(step.to);
+      if (step.kind == Step::Kind::kSpawn) step.detail = WithoutCaller(step.detail);
+    }
+    if (seen.insert(route.who).second) merged.push_back(std::move(route));
+  }
+  routes = std::move(merged);
+}
+
 }  // namespace
 
 WhoCan FindWhoCan(const Review& review, const Reach& reach, const std::string& secret,
                   const std::string& path) {
-  return Finder(review, reach, secret, path).Find();
+  const bool is_path = secret.starts_with('/') ||
+                       (!secret.starts_with('~') && review.host().Resolve(path).is_file());
+  const std::shared_ptr<const Review> copies = ForEachCaller(review, reach, is_path ? path : "");
+  if (copies == nullptr) return Finder(review, reach, secret, path).Find();
+  const auto between = std::make_shared<const Reach>(*copies, reach.guards_projects());
+  WhoCan found = Finder(*copies, *between, secret, path).Find();
+  MergeCopies(found.profiles, /*of_callers=*/false);
+  MergeCopies(found.callers, /*of_callers=*/true);
+  found.kept.insert(found.kept.end(), {copies, between});
+  review.TakeSkipped(*copies);
+  return found;
 }
 
 }  // namespace spawnd::policy

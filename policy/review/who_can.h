@@ -23,11 +23,12 @@ struct Route {
 struct WhoCan {
   std::vector<Route> profiles;
   std::vector<Route> callers;
-  std::shared_ptr<const Holding> inherited;  // A route may point here.
+  std::vector<std::shared_ptr<const void>> kept;  // Routes point into these.
 };
 
 // `secret` is an id, a variable's name, a source's path or a key's fingerprint. `path` is the same
-// as an absolute path. Another name for the same source counts too.
+// as an absolute path. Another name for the same source counts too. Under a system broker, a
+// `secret` that starts at "~" is in each caller's own home.
 WhoCan FindWhoCan(const Review& review, const Reach& reach, const std::string& secret,
                   const std::string& path);
 

@@ -1,19 +1,23 @@
-// spawnd-probe PORT PROXY_PORT HOST [PATH]...: says what it finds in the sandbox that it runs in,
-// for `spawnctl policy verify`. It prints keys and values, each ended by a NUL. It changes nothing,
-// and prints no variable's value and no file's content.
+// spawnd-probe PORT PROXY_PORT HOST [PATH | processes=N | ask=[VARIABLE]=REQUEST]...: says what it
+// finds in the sandbox that it runs in, for `spawnctl policy verify`. It prints keys and values,
+// each ended by a NUL. It changes nothing, and prints no variable's value and no user's file.
 
 #include <arpa/inet.h>
 #include <dirent.h>
 #include <fcntl.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
+#include <vector>
 
 #include "base/inside.h"
 #include "base/placeholder.h"
@@ -105,13 +109,52 @@ void SayPath(const char* path) {
   Say(std::string("path ") + path, config);
 }
 
-void SayProxy(const char* key, const char* port, const std::string& target) {
+// The status of the proxy's answer, or "".
+std::string AskProxy(const char* port, const std::string& request) {
   const UniqueFd proxy = ConnectToPort(port);
-  if (!proxy.valid()) return;
-  const std::string request = "CONNECT " + target + " HTTP/1.1\r\nHost: " + target + "\r\n\r\n";
+  if (!proxy.valid()) return "";
   send(proxy.get(), request.data(), request.size(), MSG_NOSIGNAL);
   const std::string reply = Read(proxy.get(), sizeof("HTTP/1.1 403") - 1);
-  Say(key, reply.substr(reply.find(' ') + 1));
+  return reply.substr(reply.find(' ') + 1);
+}
+
+void SayProxy(const char* key, const char* port, const std::string& target) {
+  const std::string status =
+      AskProxy(port, "CONNECT " + target + " HTTP/1.1\r\nHost: " + target + "\r\n\r\n");
+  if (!status.empty()) Say(key, status);
+}
+
+// The request carries the variable's value, which is a placeholder.
+void SayAnswer(const char* port, const std::string& question) {
+  const size_t equals = question.find('=');
+  std::string request = question.substr(equals + 1);
+  if (const char* value = getenv(question.substr(0, equals).c_str()))
+    request.insert(request.find('\n') + 1, std::string("Authorization: Bearer ") + value + "\r\n");
+  Say("answer", AskProxy(port, request));
+}
+
+// "within" if the sandbox can have no more than `most`, besides its init.
+const char* TryProcesses(size_t most) {
+  constexpr size_t kMostTried = 2048;
+  rlimit limit = {};
+  if (getuid() != 0 && getrlimit(RLIMIT_NPROC, &limit) == 0 && limit.rlim_max <= most + 1)
+    return "within";
+  const size_t by_cgroup = strtoul(Content("/sys/fs/cgroup/pids.max").c_str(), nullptr, 10);
+  if (by_cgroup > 0 && by_cgroup <= most + 1) return "within";
+  if (most > kMostTried) return "untried";
+  std::vector<pid_t> children;
+  while (children.size() <= most) {
+    const pid_t child = fork();
+    if (child < 0) break;
+    if (child == 0) {
+      pause();
+      _exit(0);
+    }
+    children.push_back(child);
+  }
+  for (const pid_t child : children) kill(child, SIGKILL);
+  for (const pid_t child : children) waitpid(child, nullptr, 0);
+  return children.size() <= most ? "within" : "more";
 }
 
 void SayNetwork(const char* port, const char* proxy_port, const std::string& host) {
@@ -156,9 +199,18 @@ int Main(int argc, char** argv) {
   if (argv[1] != std::string("0")) {
     Say("status", Content("/proc/self/status"));
     Say("mounts", Content("/proc/self/mountinfo"));
-    for (int i = 4; i < argc; ++i) SayPath(argv[i]);
+    for (const std::string file : {"memory.max", "cpu.max"})
+      Say(file, Content("/sys/fs/cgroup/" + file));
     for (const ProbeCall& call : kProbeCalls) Say("call", call.IsRefused() ? "refused" : "allowed");
     SayNetwork(argv[1], argv[2], argv[3]);
+  }
+  for (int i = 4; i < argc; ++i) {
+    const std::string word = argv[i];
+    const std::string value = word.substr(word.find('=') + 1);
+    if (word.starts_with('/')) SayPath(argv[i]);
+    if (word.starts_with("ask=")) SayAnswer(argv[2], value);
+    if (word.starts_with("processes="))
+      Say("processes", TryProcesses(strtoul(value.c_str(), nullptr, 10)));
   }
   Say("done", "");
   return fflush(stdout) == 0 ? 0 : 1;

@@ -6,6 +6,7 @@ import json
 import os
 import pathlib
 import re
+import shlex
 import socket
 import subprocess
 
@@ -69,6 +70,46 @@ def test_a_token_that_the_broker_does_not_hold_is_blanked_too(serve):
     broker.run("plain", "true", "--password", "two words", token, f"echo {token} kept").ok()
     assert broker.audit("spawn")[0]["argv"] == [
         "true", "--password", "[secret]", "[secret]", "echo [secret] kept"]
+
+
+COMMIT = "3f786850e387550fdab836ed7e6dc881de23001b"
+# PW stands for a password that looks like any other word.
+BLANKED = [
+    "curl -u ana:PW https://a.test", "curl -uana:PW", "curl --user=ana:PW", "curl -su 'ana:PW'",
+    "curl https://a.test/git --proxy-user ana:PW", "sudo -E mysql -u git -pPW app", "mysql -p'PW'",
+    "tool -pPW9", "sshpass -p PW ssh a.test", "docker login -u ana -p PW", "redis-cli -a PW",
+    "curl -H 'Authorization: Bearer PW'", "curl -H 'authorization: Basic PW'",
+    "curl -H 'Authorization:Bearer PW'", "curl -H 'Authorization:Basic PW'",
+    "curl --header 'X-Api-Key: PW'", "curl -H PRIVATE-TOKEN:PW", "curl --oauth2-bearer PW",
+    "git -c 'http.extraheader=Authorization: token PW' fetch", "tool Bearer PW",
+    """curl -d '{"user": "ana", "password":"PW"}'""", "env TOKEN='PW' tool", "tool -password PW",
+    f"git clone https://{COMMIT}@a.test/b", f"git config a.b {COMMIT}", f"tool {COMMIT}",
+    f"curl -u {COMMIT}:x", f"tool {COMMIT}:x-oauth-basic"]
+KEPT = [
+    f"git push origin {COMMIT}:main", f"tool +{COMMIT}:refs/heads/main", f"git checkout {COMMIT}",
+    f"git diff {COMMIT}..{COMMIT}~2", f"docker pull a.test/b@sha256:{COMMIT}{COMMIT[:24]}",
+    "git push origin -u HEAD:fix-token", "git push origin fix-token:main", "mkdir -pv a",
+    "docker run -u 1000:1000 -p8080:80/tcp -p 53:53 a", "find . -print0", "cc -pthread a.c",
+    "date -u +%H:%M", "pip install -U git+https://a.test/b", "mysql -u ana -p app",
+    "sshpass -e ssh -p 22 a.test", "ssh -p2222 a.test"]
+
+
+def test_a_password_is_blanked_by_its_place_and_a_commit_is_kept(serve):
+    broker = serve()
+
+    def logged(command):
+        """As a program's arguments, and as a script that goes on."""
+        for words in (shlex.split(command), ["-c", f"{command}; echo after"]):
+            broker.run("plain", "true", *words, flags=["--no-workspace"]).ok()
+            yield words, broker.audit("spawn")[-1]["argv"][1:]
+    for command in BLANKED:
+        for words, argv in logged(command.replace("PW", "swordfish")):
+            text = " ".join(argv)
+            assert "[secret]" in text and "swordfish" not in text and COMMIT not in text, command
+            assert argv[0] == words[0] and ("after" in text) == (words[0] == "-c"), command
+    for command in KEPT:
+        for words, argv in logged(command):
+            assert argv == words
 
 
 def test_brokers_share_one_chain_across_rotation(account):

@@ -105,7 +105,7 @@ def test_query_filters(serve, account):
     assert found("--label", "task", "--event", "exit") == "exit:env exit:file exit:agent"
     for caller in (account.user.name, str(account.user.uid)):
         assert found("--caller", caller, "--event", "refusal", "--since", "1h") == "refusal:nope"
-    for flags in (("--caller", "nobody"), ("--secret", "other"), ("--until", "7d"),
+    for flags in (("--caller", "nobody"), ("--until", "7d"),
                   ("--label", "task", "--label", "more")):
         assert found(*flags) == ""
     assert re.search(r"spawn +\S+ +file +\w{16} +true \(with KEY\)", audit(account, "query").ok())
@@ -118,17 +118,6 @@ def test_a_label_finds_what_its_spawn_did(account):
             ("spawn", "a", {"labels": {"task": "7"}}), ("spawn", "b", {}), ("denied", "b", {}),
             ("denied", "a", {}), ("signature", "a", {})]])])
     assert [r["seq"] for r in records(account, "query", "--label", "task=7")] == [1, 4, 5]
-
-
-def test_a_spawn_that_ran_all_through_the_times_is_told_of(account):
-    held = compact(event="spawn", spawn_id="a", secrets=[{"name": "KEY"}])
-    write_log(account, account.state / "audit", [
-        ("2026-01-01", [("12:00:00", held)]),
-        ("2026-01-03", [("12:00:00", compact(event="exit", spawn_id="a"))])])
-    during = audit(account, "query", "--secret", "KEY", "--since", "2026-01-02", "--until",
-                   "2026-01-03")
-    assert during.ok() == "" and "had not ended by then: 1" in during.err
-    assert audit(account, "query", "--secret", "KEY", "--since", "2026-01-04").err == ""
 
 
 def test_a_linked_directory_of_logs_is_read_once(account, log):

@@ -14,6 +14,9 @@ ROOTS = 'workspace.roots = ["~/src"]\n'
 SSH = 'backend = {{ type = "ssh", host = "build.invalid", user = "{}", unconfined = true }}\n'
 FILTER = 'ssh_agent = {{ mode = "filter", keys = ["SHA256:' + "A" * 43 + '"]{} }}\n'
 LITERAL = canary()
+PROXY = 'network.mode = "proxy"\n'
+FIXED = 'commands = [["make", "deploy"]] #!\n'
+CALLERS = '[[callers]]\nusers = [7]\nprofiles = ["a"]\n'
 
 
 def pair(template, raising, sound):
@@ -82,6 +85,23 @@ CASES = [(id, *pair(*rest)) for id, *rest in [
      + "may_spawn = [%]", '"a"', ""),
     ("unguarded-git", A + ROOTS + "git.guard = false #!\nworkspace.writable = %", "true", "false"),
     ("any-host", A + 'network.mode = "proxy"\nnetwork.allow = ["%"] #!', "*", "*.a.invalid"),
+    ("any-host", A + PROXY + 'network.allow = ["%"] #!', "128.0.0.0/1", "10.0.0.0/8"),
+    *(("public-suffix", A + PROXY + 'network.allow = ["*.%"] #!', *domains)
+      for domains in [("com", "example.com"), ("co.uk", "corp"), ("github.io", "acme.github.io")]),
+    ("secret-to-strangers", A + PROXY + 'network.allow = ["*.github.io"]\n'
+     'accept.public-suffix = "why"\nsecrets.T = { file = "token", hosts = ["%.github.io"] } #!',
+     "*", "acme"),
+    ("control-port", A + "network.local_ports = [%] #!", "2375", "5432"),
+    ("control-port", A + PROXY + 'network.allow = ["localhost:%"] #!', "9222", "3000"),
+    ("runs-callers-files", A + FIXED + SECRET + "%", ROOTS, ""),
+    ("runs-callers-files", A + FIXED + ROOTS + PROXY + 'network.allow = ["a.invalid"]\n'
+     'secrets.T = { file = "token"% }', "", ', hosts = ["a.invalid"]'),
+    ("runs-callers-files", CALLERS + A + ROOTS + 'may_spawn = ["b"]\nworkspace.writable = %\n'
+     'accept.shared-workspace = "why"\n' + B + FIXED + ROOTS + SECRET, "true", "false"),
+    ("spawns-any-command", A + 'may_spawn = ["b"] #!\n' + B + SECRET + 'commands = [["deploy"]]\n'
+     'accept.loader-variable = "why"\nenv.from_caller = ["%"]', "NODE_OPTIONS", "CI"),
+    ("local-account", A + SSH.format("root").replace("build.invalid", "%")[:-1] + " #!",
+     "localhost", "build.invalid"),
     ("published-to-all", A + SECRET + 'network.publish = [8000]\nnetwork.publish_to = "%" #!',
      "all", "caller"),
     ("unexpanded-tilde", A + 'env.set.RUSTUP_HOME = "%/.rustup" #!', "~", "/home/a"),
@@ -196,12 +216,34 @@ def test_what_is_inherited_is_reported_once_and_accepted_by_profile(ana):
     assert [found["reason"] for found in report(ana)["accepted"]] == ["It is a bastion"]
 
 
-def test_sarif_has_relative_uris_and_suppressions(ana):
+def test_a_base_that_is_only_extended_is_judged_in_its_heirs(ana):
+    base = '[profiles.base]\nfilesystem.write = ["~/tools"]\n'
+    heir = A + 'extends = "base"\n' + SECRET
+    ana.write_policy(base + heir)
+    assert report(ana)["findings"] == []
+    ana.write_policy(base + heir + B + 'may_spawn = ["base"]')
+    assert ids(report(ana)["findings"]) == ["writes-shared-grant"]
+    base += 'ssh_agent.mode = "forward"\nenv.files = ["absent"]\n'
+    safe = 'ssh_agent.mode = "off"\nenv.files = []\n'
+    for policy, expected in ((CALLERS + base + heir + safe, set()),
+                             (base + "commands = []\n" + heir + safe, set()),
+                             (CALLERS + base + heir, {"a"}), (base + heir + safe, {"base"})):
+        ana.write_policy(policy)
+        assert {found["profile"] for found in report(ana)["findings"]} == expected, policy
+
+
+def test_sarif_is_what_github_reads(ana):
     policy = ana.write("src/project/my policy/policy.toml", "version = 1\n" + A
                        + 'ssh_agent.mode = "forward"\naccept.agent-any-host = "why"\n'
                        + f'env.set.API_TOKEN = "{LITERAL}"')
     log = json.loads(check(ana, "--sarif", "--offline", policy).failed(1).out)
-    literal, agent = log["runs"][0]["results"]
+    run, = log["runs"]
+    (literal,), (agent,) = run["results"], run["properties"]["accepted"]
+    assert run["columnKind"] == "unicodeCodePoints"
+    for rule in run["tool"]["driver"]["rules"]:
+        assert all(0 < len(rule[part]["text"]) <= 1024
+                   for part in ("shortDescription", "fullDescription", "help"))
+    assert "upload-sarif@v4" in (CHECKOUT / "deploy/ci/github-actions.yml").read_text()
     assert log["version"] == "2.1.0"
     assert (literal["ruleId"], literal["level"]) == ("literal-credential", "error")
     place = literal["locations"][0]["physicalLocation"]
@@ -260,6 +302,34 @@ def test_a_shipped_example_is_clean(ana, name):
     assert checked["findings"] == [] and checked["profile_count"] > 0
     stated = set(re.findall(r"^accept\.([a-z-]+)", EXAMPLES[name], re.M))
     assert set(ids(checked["accepted"])) == stated
+
+
+# What the text around a fragment takes as given, by the fragment's start.
+AGENT = '[profiles.claude]\nnetwork = { mode = "proxy", allow = ["github.com"] }\n'
+GIVEN = {
+    "[profiles.claude.secrets": AGENT,
+    "[profiles.docs]": '[profiles.work]\nnetwork = { mode = "proxy", allow = ["example.com"] }\n',
+    "[[callers]]": "[profiles.work]\n[profiles.review-a]\n",
+    "commands =": A,
+    "read =": "[profiles.a.filesystem]\n",
+    "requests =": A + 'network = { mode = "proxy", allow = ["api.example.com"] }\n'
+    '[profiles.a.secrets.T]\nfile = "token"\nhosts = ["api.example.com"]\n',
+}
+
+
+def test_every_policy_in_the_manual_is_clean(ana):
+    blocks = [(page.name, block) for page in sorted(CHECKOUT.glob("docs/*.md"))
+              for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.S)]
+    example, = re.findall(r"^\.EX\n(version.*?)^\.EE",
+                          (CHECKOUT / "deploy/man/spawnd-policy.5").read_text(), re.S | re.M)
+    blocks.append(("spawnd-policy.5", example.replace("\\&", "").replace("\\(ti", "~")))
+    assert len(blocks) > 20
+    found = []
+    for page, block in blocks:
+        given = "".join(text for start, text in GIVEN.items() if block.startswith(start))
+        ana.write_policy(given + block.removeprefix("version = 1\n"))
+        found += [(page, one["message"]) for one in report(ana, "--offline")["findings"]]
+    assert found == []
 
 
 def test_the_example_job_fails_on_a_finding_or_on_wider_access(ana):

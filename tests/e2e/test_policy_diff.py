@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from harness import ssh
 from harness.account import canaries_in, canary
 
 P = "[profiles.p]\n"
@@ -64,6 +65,8 @@ ORDERED = [
     ("network.mode", PROXY, 'network.mode = "host"'),
     ("syscalls.deny", 'syscalls.deny = ["uname"]', ""),
     ("limits.memory", 'limits.memory = "1G"', 'limits.memory = "2G"'),
+    ("env.set.API_TOKEN", "", 'env.set.API_TOKEN = "made-up-value"'),
+    ("filesystem.hide", 'filesystem.hide = ["/opt/unseen"]', ""),
     ("accept.some-id", "", 'accept.some-id = "we know"'),
 ]
 
@@ -75,6 +78,12 @@ UNORDERED = [
     ("env.path", 'env.path = ["/opt/a", "/opt/b"]', 'env.path = ["/opt/b", "/opt/a"]'),
     ("backend.host", SSH, SSH.replace("a.test", "b.test")),
     ("run_as", 'run_as = "ann"', 'run_as = "bob"'),
+    ("env.set.NPM_CONFIG_IGNORE_SCRIPTS", 'env.set.NPM_CONFIG_IGNORE_SCRIPTS = "true"', ""),
+    ("env.unset", 'env.set.SAFE = "1"', 'env.set.SAFE = "1"\nenv.unset = ["SA*"]'),
+    ("workspace.hide", ROOTS, ROOTS + 'workspace.hide = [".npmrc"]'),
+    ("filesystem.hide", ROOTS, ROOTS + 'filesystem.hide = ["~/src/.npmrc"]'),
+    ("filesystem.home_files", 'filesystem.home_files.".npmrc" = "/opt/npmrc"', ""),
+    ("filesystem.read", 'filesystem.read = [{ from = "/opt/npmrc", to = ".npmrc" }]', ""),
 ]
 
 
@@ -206,3 +215,62 @@ def test_a_first_workspace_shows_what_it_allows_beyond_the_defaults(widenings):
     for old in ("", P):
         assert {key for _, key in widenings(old, P + loose)} >= {
             "workspace.roots", "workspace.shared_with", "workspace.show", "git.guard"}
+
+
+@pytest.mark.parametrize("flags", [["--offline"], []])
+def test_other_content_beside_the_policy_widens(account, run_diff, widenings, flags):
+    keys = [ssh.make_key(account, name) for name in ("one", "two")]
+    one, two = (key.with_suffix(".pub").read_text() for key in keys)
+    policy = P + PROXY + """network.ca_files = ["ca.pem"]
+        ssh_agent = { mode = "filter", keys = ["keys/a.pub"], hosts = [] }
+        secrets.A.command = ["./get.sh"]
+        secrets.B.command = ["sh", "other.sh"]
+        secrets.C.file = "token"
+        env.path = ["bin"]
+        filesystem.home_files.".npmrc" = "npmrc"
+        """
+    files = {"keys/a.pub": (one, "ssh_agent.keys"), "ca.pem": ("one", "network.ca_files"),
+             "get.sh": ('. "$(dirname "$0")/lib.sh"', "secrets.A.command"),
+             "lib.sh": ("pass a", "secrets.A.command"), "other.sh": ("pass b", "secrets.B.command"),
+             "token": (canary(), "secrets.C.file"), "bin/tool": ("true", "env.path"),
+             "npmrc": ("ignore-scripts=true", "filesystem.home_files")}
+    for side in ("old", "new"):
+        for name, (text, _) in files.items():
+            account.write(f"{side}/{name}", text)
+    assert widenings(policy, policy, flags) == []
+    for name, (text, key) in files.items():
+        account.write(f"new/{name}", two if text == one else text + canary())
+        assert widenings(policy, policy, flags) == [("p", key)], name
+        said = run_diff(policy, policy, *flags).out
+        assert not canaries_in(said) and (text != one or ssh.fingerprint(account, keys[1]) in said)
+        account.write(f"new/{name}", text)
+    account.write("old/keys/a.pub", two + one)
+    (account.home / "old/ca.pem").unlink()
+    assert "the content of ca.pem: it is missing" in run_diff(policy, policy, *flags).ok()
+
+
+def test_one_line_of_a_base_is_one_row(run_diff, widenings):
+    heirs = "".join(f'[profiles.h{n}]\nextends = "base"\n' for n in range(12))
+    heirs += 'network.allow = ["...", "own.test"]\n'
+    for callers in ("", 'callers = [{ users = ["ann"], profiles = ["h*"] }]\n'):
+        old = callers + "[profiles.base]\n" + PROXY + heirs
+        new = old.replace('"*.x.test"', '"*.x.test", "y.test"')
+        said = run_diff(old, new, "--offline").out
+        row, = (line for line in said.splitlines() if "y.test" in line)
+        assert row.split()[:4] == ["widens", "base", "network.allow",
+                                   f"policy.toml:{4 + bool(callers)}"]
+        assert all(f"h{n}" in row for n in range(12))
+        assert {who for who, _ in widenings(old, new)} >= {f"h{n}" for n in range(12)}
+
+
+def test_a_new_may_spawn_says_what_it_brings(run_diff):
+    rest = """
+        [profiles.middle]
+        secrets.NEAR.file = "/k/near"
+        may_spawn = ["far"]
+        [profiles.far]
+        commands = [["deploy"]]
+        secrets.FAR.file = "/k/far"
+        """
+    said = run_diff(P + rest, P + 'may_spawn = ["middle"]' + rest, "--offline").failed(1).out
+    assert 'spawn "middle", which brings the value of NEAR, the use of FAR' in said

@@ -130,3 +130,34 @@ def test_nothing_is_allowed_to_a_spawn_that_would_be_refused(account, question):
     assert ": allowed" in ask("fine", "ana").ok()
     assert "does not grant it" in ask("fine", "ben").failed(1).out
     assert "would be refused" in ask("broken", "ana").failed(1).out
+
+
+def test_a_path_is_open_to_a_profile_that_nothing_confines(account):
+    account.write_policy("".join(
+        f'[profiles.{name}]\nbackend = {{ type = "ssh", host = "{name}", unconfined = true }}\n'
+        for name in ("localhost", "far")))
+    for name, why in (("localhost", "is this machine"), ("far", "of that machine")):
+        said = account.run("spawnctl", "policy", "explain", name, "--offline", "--path", "/srv/a")
+        assert ": allowed" in said.ok() and why in said.out
+
+
+def test_each_answer_says_when_the_broker_has_another_version(serve, account):
+    def ask(*words):
+        return account.run("spawnctl", "policy", *words)
+
+    def differs():
+        return (json.loads(ask("explain", "p", "--json").ok())["broker_differs"],
+                json.loads(ask("who-can", "T", "--json").ok())["policies"][0]["broker_differs"],
+                ask("verify", "p").code == 1)
+    account.write_token("token", "{}")
+    broker = serve('[profiles.p]\ncommands = [["..."]]\n[profiles.q]\nsecrets.T.file = "token"\n')
+    assert differs() == (False,) * 3
+    path = account.write_policy("[profiles.p]\n")
+    assert differs() == (True,) * 3
+    for words in (["explain", "p", "--variable", "T"], ["who-can", "T", "--policy", path],
+                  ["verify", "p", "--policy", path]):
+        assert ask(*words).out.startswith("The running broker differs")
+    other = account.write("other/policy.toml", path.read_text())
+    assert "differs" not in ask("who-can", "T", "--policy", other).ok()
+    broker.ctl("reload").ok()
+    assert differs() == (False,) * 3

@@ -1,6 +1,7 @@
 """spawnctl policy verify: it passes sound sandboxes, and names what is wrong with others."""
 
 import json
+import socket
 
 import pytest
 
@@ -10,6 +11,7 @@ from harness.engine import IMAGE, Engine
 from harness.once import as_user
 from harness.remote import Remote
 from harness.ssh import Agent, fingerprint, make_key
+from harness.waiting import readable
 
 RICH = """
 workspace.hide = ["private", "note"]
@@ -113,6 +115,9 @@ def test_a_sandbox_that_is_wider_than_the_file_is_caught(serve, account):
         ('filesystem.tmp = "profile"', "", "mounts", "/tmp"),
         ('limits.tmp = "64M"', 'limits.tmp = "32M"', "limits", "the size of /tmp"),
         ('limits.tmp = "8G"', "", "limits", "the size of /dev/shm"),
+        ("limits.processes = 200", "limits.processes = 20", "limits", "the number of processes"),
+        ("", 'limits.memory = "1G"', "limits", "limits.memory"),
+        ("", "limits.cpus = 1", "limits", "limits.cpus"),
         ("", 'workspace.hide = ["private"]', "hidden", project / "private"),
         ('filesystem.read = ["~/data"]', 'secrets.S.file = "~/data/file"', "protected",
          data / "file"),
@@ -137,7 +142,7 @@ def test_a_sandbox_that_is_wider_than_the_file_is_caught(serve, account):
     for number, (_, _, area, subject) in enumerate(cases):
         assert (area, str(subject)) in verify(broker, f"p{number}")["differences"], cases[number]
     result = broker.ctl("policy", "verify", "p0")
-    assert result.code == 1 and "TOKEN" in result.out and "1 difference." in result.out
+    assert result.code == 1 and "TOKEN" in result.out and "2 differences." in result.out
 
 
 @pytest.mark.isolated
@@ -173,7 +178,8 @@ def test_over_ssh_what_is_not_claimed_is_skipped(serve, account):
     report = passed(verify(broker))
     assert report["found"]["EDITOR"] == "a value" and "ssh confines none" in report["skipped"][0]
     account.write_policy(policy)
-    assert verify(broker)["differences"] == {("variables", "EDITOR")}
+    assert verify(broker)["differences"] == {
+        ("variables", "EDITOR"), ("policy", "what the broker has loaded")}
 
 
 @as_user
@@ -181,3 +187,58 @@ def test_a_repository_with_an_env_file_passes(serve, account):
     account.init_repository()
     account.write(account.project / ".env", "A=1")
     assert verify(serve(), "plain")["differences"] == set()
+
+
+@as_user
+def test_the_git_guard_is_tested_and_the_project_left_alone(serve, account):
+    account.init_repository()
+    git = account.project / ".git"
+    broker = serve(profile("git.guard = false"))
+    before = (git / "config").read_text(), sorted((git / "hooks").iterdir())
+    found = passed(verify(broker, "plain"))["found"]
+    assert found[str(git / "config")] == found[str(git / "hooks")] == "guarded"
+    assert found["a worker's ordinary file"] == "reaches the host"
+    assert {found[f"a worker's {what}"] for what in ("hook", "core.fsmonitor", "commondir")} == {
+        "kept from it"}
+    assert before == ((git / "config").read_text(), sorted((git / "hooks").iterdir()))
+    assert list((account.root / "tmp").iterdir()) == []
+    assert "the git guard: git.guard turns it off" in passed(verify(broker))["skipped"]
+    account.write_policy(PLAIN + profile(""))
+    unguarded = {("git", str(git / name)) for name in ("config", "hooks")}
+    assert unguarded < verify(broker)["differences"]
+
+
+@as_user
+def test_hosts_and_rules_are_tested_and_no_host_is_contacted(serve, account, cleanup):
+    server = cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    own = f"127.0.0.1:{server.getsockname()[1]}"
+    account.write_token("key", "{}")
+    broker = serve(f"""
+        [profiles.p]
+        limits.processes = 50
+        network.mode = "proxy"
+        network.allow = ["api.test", "*.wild.test:8443", "{own}"]
+        network.deny = ["bad.wild.test:8443"]
+        logins.demo = {{ token_url = "https://a.wild.test:8443/t", hosts = ["a.wild.test"] }}
+        [profiles.p.secrets.KEY]
+        file = "key"
+        hosts = ["api.test", "{own}"]
+        requests = ["GET api.test/repos/**", "GRAPHQL-QUERY api.test/graphql", "* {own}/a",
+                    "WEBSOCKET api.test/live"]
+        git.fetch = ["api.test/acme/*"]
+        git.push = {{ "api.test/acme/app" = ["agent/*"] }}""")
+    found = passed(verify(broker))["found"]
+    push = "POST api.test/acme/app/git-receive-pack with KEY, to "
+    allowed = ["api.test:443", "spawnd-probe.wild.test:8443", own, f"DELETE {own}/a with KEY",
+               "GET api.test/repos/a/b with KEY", "POST api.test/graphql with KEY, a query",
+               "GET api.test/acme/a/info/refs?service=git-upload-pack with KEY",
+               push + "push refs/heads/agent/a", "WEBSOCKET api.test/live with KEY",
+               "GET a.wild.test:8443/spawnd-probe with logins.demo"]
+    refused = ["api.test:9", "wild.test:8443", "bad.wild.test:8443", "spawnd-probe.api.test:443",
+               "DELETE api.test/repos/a/b with KEY", "POST api.test/graphql with KEY, a mutation",
+               "GET api.test/spawnd-probe with another credential",
+               push + "push refs/heads/spawnd-probe", push + "delete refs/heads/agent/a"]
+    assert {subject: found.get(subject) for subject in allowed + refused} == {
+        **dict.fromkeys(allowed, "allowed"), **dict.fromkeys(refused, "refused")}
+    assert found["the number of processes"] == "at most 50"
+    assert not readable(server, 0) and broker.audit("use") == []

@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import pwd
 
 import pytest
 
@@ -147,6 +148,13 @@ def test_at_answers_from_the_policy_that_was_in_force(serve, account):
     assert access(ask(account, "LEGACY_TOKEN", "--at", then)) == {"old": "value"}
     assert access(ask(account, "prod", "--at", now())) == {"new": "value"}
     account.run("spawnctl", "policy", "who-can", "prod", "--at", before).failed(2, "no policy")
+    for flags, expected in ((["--since", before], ["old", "new"]), (["--until", then], ["old"]),
+                            (["--since", then, "--until", now()], ["old", "new"]),
+                            (["--since", now()], ["new"])):
+        versions = broker.report("policy", "who-can", "prod", *flags)["policies"]
+        assert [name for version in versions for name in access(version)] == expected
+    broker.ctl("policy", "who-can", "prod", "--since", now(), "--until", then).failed(2, "Swap")
+    broker.ctl("policy", "who-can", "prod", "--since", then, "--at", then).failed(2, "--at")
     archives = list(account.state.glob("audit/policies/*"))
     assert archives and not any(canaries_in(path.read_text()) for path in archives)
 
@@ -180,3 +188,141 @@ def test_a_workspace_is_a_route_only_where_the_broker_lets_two_share_it(account)
         "richer": [("workspace", "listed"), ("workspace", "work")]}
     text = account.run("spawnctl", "policy", "who-can", "T", *OFFLINE).ok()
     assert "as workspace.shared_with allows" in text and "as may_spawn allows" in text
+
+
+def as_system(account):
+    return ["--offline", "--system", "--policy", account.config / "policy.toml"]
+
+
+def backend(host, user="ci", more=""):
+    return f'backend = {{ type = "ssh", host = "{host}", user = "{user}", unconfined = true{more}}}'
+
+
+def test_fixed_commands_give_the_value_to_whoever_writes_their_files(account):
+    account.write_policy("""
+        callers = [{ users = ["ana"], profiles = ["project"] },
+                   { users = ["ben"], profiles = ["apart"] },
+                   { users = ["cy"], profiles = ["settings"] }]
+        [profiles]
+        apart = { commands = [["make", "deploy"]], secrets.T.file = "/k/t" }
+        project = { extends = "apart", workspace = { roots = ["/srv"], writable = false } }
+        settings = { extends = "apart", filesystem.home_files.".npmrc" = "~/.npmrc" }
+        agent = { may_spawn = ["project"], workspace.roots = ["/srv"] }""")
+    answer = ask(account, "T", *as_system(account))
+    assert access(answer, "caller") == {"user ana": "value", "user ben": "use", "user cy": "value"}
+    assert access(answer)["agent"] == "value"
+    assert "and writes /srv" in account.run("spawnctl", "policy", "who-can", "T", *OFFLINE).ok()
+
+
+def test_a_socket_or_port_of_a_holder_is_a_possible_route(account):
+    account.write_policy("""
+        [profiles.work]
+        secrets.T.file = "t"
+        workspace.roots = ["~/src"]
+        network.publish = ["3000-3009"]
+        [profiles]
+        reviewer.workspace = { roots = ["~/src/app"], writable = false }
+        granted.filesystem.read = ["~/src"]
+        parent.may_spawn = ["granted"]
+        browser.network.local_ports = [3001]
+        hosted.network.mode = "host"
+        fixed = { extends = "reviewer", commands = [["date"]] }
+        far = { filesystem.read = ["~/far"], network.local_ports = [4000] }""")
+    assert access(ask(account, "T", *OFFLINE)) == {"work": "value", **dict.fromkeys(
+        ["reviewer", "granted", "parent", "browser", "hosted"], "possibly value")}
+
+
+def test_two_names_of_one_machine_are_one_account(account):
+    one, two = (ssh.make_key(account, name).with_suffix(".pub").read_text() for name in "ab")
+    known = account.write(".ssh/known_hosts", f"a.test {one}[b.test]:2222 {one}c.test {two}")
+    account.write_policy(f"""
+        [profiles]
+        holder = {{ secrets.T.file = "t", {backend("a.test")} }}
+        alias.{backend("b.test", more=", port = 2222")}
+        other_user.{backend("b.test", "x", ", port = 2222")}
+        other_host.{backend("c.test")}""")
+    for _ in ("plain", "hashed"):
+        assert access(ask(account, "T")) == {"holder": "value", "alias": "value"}
+        account.run("ssh-keygen", "-H", "-f", known).ok()
+    assert any("one machine" in what for what in ask(account, "T", "--offline")["skipped"])
+
+
+def test_a_login_to_this_machine_is_a_route(account):
+    account.write_policy(f"""
+        callers = [{{ users = ["ben"], profiles = ["open"] }}]
+        [profiles.guarded]
+        secrets.T = {{ file = "t", hosts = ["a.test"] }}
+        network = {{ mode = "proxy", allow = ["a.test"] }}
+        [profiles]
+        open.secrets.U.file = "u"
+        owner.{backend("localhost", "ana")}
+        tunnel.{backend("127.0.0.1", "root", ", port = 2222")}
+        caller.{backend("::1", "ben")}
+        stranger.{backend("localhost", "cy")}
+        far.{backend("far.test", "ana")}
+        parent.may_spawn = ["owner"]""")
+    both = {"owner": "value", "parent": "value", "tunnel": "possibly value"}
+    assert access(ask(account, "T", *OFFLINE)) == {"guarded": "use", **both}
+    assert access(ask(account, "U", *OFFLINE)) == {"open": "value", "caller": "value", **both}
+    assert access(ask(account, "TYPO", *OFFLINE)) == {}
+
+
+def test_a_credential_in_a_copied_or_granted_file_is_found(account):
+    path = account.write("cloud/credentials", f"aws_secret_access_key = {account.ambient_token}\n")
+    account.write_policy("""
+        [profiles]
+        copy.filesystem.home_files.".aws/credentials" = "~/cloud/credentials"
+        parent.may_spawn = ["copy"]
+        grant.filesystem.read = ["~/cloud"]
+        hidden = { extends = "grant", filesystem.hide = ["~/cloud/credentials"] }
+        other.filesystem.read = ["~/src"]""")
+    copied = {"copy": "value", "parent": "value"}
+    assert access(ask(account, path)) == {**copied, "grant": "value"}
+    assert access(ask(account, ".aws/credentials")) == copied
+    assert access(ask(account, "AWS_SECRET_ACCESS_KEY")) == dict.fromkeys(copied, "possibly value")
+    assert access(ask(account, "GH_TOKEN")) == {}
+
+
+@pytest.mark.parametrize("kind", ["user", "group"])
+def test_under_a_system_broker_each_caller_has_its_own_home(account, kind):
+    account.write_policy("".join(f"""
+        [[callers]]
+        {kind}s = ["{team}"]
+        profiles = ["common", "{team}-*"]
+        [profiles.{team}-deploy]
+        secrets.KEY = {{ file = "~/key", id = "{team}" }}
+        secrets.{team.upper()}_TOKEN.file = "/k/{team}"
+        env.path = ["~/bin"]
+        [profiles.{team}-build]
+        filesystem.write = ["~/bin", "/srv/{team}"]
+        """ for team in ("ana", "ben")) + """
+        [profiles.common]
+        filesystem.write = ["~/bin"]
+        [profiles.ben-report]
+        secrets.REPORT.file = "/k/report"
+        env.path = ["/srv/ana"]""")
+
+    def who(secret):
+        answer = ask(account, secret, *as_system(account))
+        return set(access(answer)), {name.split()[1] for name in access(answer, "caller")}
+    for secret in ("ben", "BEN_TOKEN"):
+        assert who(secret) == ({"ben-deploy", "ben-build", "common"}, {"ben"})
+    assert who("~/key")[1] == who("REPORT")[1] == {"ana", "ben"}
+    # Offline, nothing says which groups the home's user is in.
+    assert who("/home/ben/key")[1] == ({"ben"} if kind == "user" else {"ana", "ben"})
+
+
+@pytest.mark.isolated
+def test_a_groups_members_are_looked_up(system):
+    root = system.owner
+    policy = root.write_policy("""
+        callers = [{ groups = ["ana"], profiles = ["a"] }, { groups = ["ben"], profiles = ["b"] }]
+        [profiles]
+        a.secrets.A.file = "~/key"
+        b.secrets.B.file = "~/key"
+        """)
+    # The user database gives both members one home, and so one key.
+    answer = ask(root, "B", "--system", "--policy", policy)
+    assert access(answer, "caller") == {"group ana": "value", "group ben": "value"}
+    assert access(ask(root, "B", *as_system(root)), "caller") == {"group ben": "value"}
+    assert answer["profiles"][0]["holder"]["id"] == f"file:{pwd.getpwnam('ben').pw_dir}/key"

@@ -102,8 +102,18 @@ def test_the_log_reads_whole_and_gives_the_same_answers(log, account):
     audit = "/home/.local/state/spawnd/audit"
     answers = ANSWERS.replace(release.MADE_IN + audit, f"{account.root}{audit}")
     for asked in json.loads(answers)["log"]:
-        assert_still_says(release.ask(account, *asked["question"]), asked["answer"],
-                          " ".join(asked["question"]))
+        answer = release.ask(account, *asked["question"])
+        if asked["question"] == ["audit", "query", "--secret", "prod"]:
+            # That release missed this spawn, which had the same file under another name.
+            missed = [record for record in answer if record["profile"] == "guest"]
+            assert [record["event"] for record in missed] == ["spawn", "exit"]
+            assert missed[0]["secrets"][0]["source"].endswith("/filed.token")
+            answer = [record for record in answer if record not in missed]
+        # The release missed that "remote" logs in to the broker's own machine.
+        for version in answer["policies"] if "who-can" in asked["question"] else []:
+            missed = version["profiles"].pop()
+            assert (missed["profile"], missed["route"][0]["by"]) == ("remote", "host")
+        assert_still_says(answer, asked["answer"], " ".join(asked["question"]))
 
 
 def test_a_new_broker_continues_the_chain(log, stage, account):

@@ -86,4 +86,4 @@ def test_a_query_says_who_did_use_it(broker, name):
     uses = [line for line in lines if "name=KEY" in line]
     assert len(uses) == 2 and all(" work " in line and "POST" in line for line in uses)
     assert "api.test/a" in uses[1] and "status=200" in uses[1]
-    assert "name=KEY" not in broker.ctl("audit", "query", "--secret", "OTHER").out
+    assert broker.ctl("audit", "query", "--secret", "OTHER").failed(2, "no policy").out == ""

@@ -4,10 +4,14 @@
 #include <sys/mman.h>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "audit/reader/cursor.h"
+#include "audit/reader/survey.h"
 #include "audit/reader/verify.h"
 #include "audit/writer/lines.h"
 #include "audit/writer/record.h"
 #include "base/files.h"
+#include "policy/model/credentials.h"
 #include "tests/fuzz/fuzzer.h"
 
 namespace spawnd::fuzz {
@@ -70,9 +74,45 @@ void MovedRecordIsFound(std::vector<std::string> records, Dice& dice) {
   REQUIRE(Verify(log).problem);
 }
 
+// A reader that stops after any line, and goes on from its cursor, gets each line once.
+void CursorMissesNothing(absl::string_view content) {
+  const UniqueFd file = FileWith(content);
+  const audit::Log log = {FdPath(file.get())};
+  constexpr size_t kMaxLines = 32;
+  std::vector<std::string> lines = LinesOf(content);
+  lines.resize(std::min(lines.size(), kMaxLines));
+  std::optional<audit::Position> at;
+  for (const std::string& expected : lines) {
+    const auto step = [&](const audit::Position& next, const audit::Record*,
+                          absl::string_view line) {
+      REQUIRE(line == expected);
+      at = audit::ParseCursor(audit::CursorText({{"log", next}})).value().at("log");
+      return absl::CancelledError();
+    };
+    REQUIRE(absl::IsCancelled(audit::ReadOn(log, at, step, [](absl::string_view) {})));
+  }
+  const std::vector<audit::Log> logs = {log};
+  for (const audit::EarlierSpawn& spawn : audit::Survey(
+           logs, {.since = absl::InfiniteFuture()}, [](const std::string&, const audit::Record&) {},
+           [](absl::string_view) {})) {
+    REQUIRE(spawn.offset == 0 || content.at(spawn.offset - 1) == '\n');
+  }
+}
+
+// Whatever stands before it in a command line.
+void PasswordIsBlanked(absl::string_view input) {
+  std::vector<std::string> words = absl::StrSplit(input, '\n');
+  words.insert(words.end(), {"x", "x", "--password", "hunter2"});
+  REQUIRE(policy::BlankCommand(words).back() == policy::kBlank);
+}
+
 void Fuzz(absl::string_view input) {
   constexpr size_t kMaxRecords = 6;
   Verify(input);
+  if (const std::optional<audit::Cursor> cursor = audit::ParseCursor(input))
+    REQUIRE(audit::ParseCursor(audit::CursorText(*cursor)) == cursor);
+  CursorMissesNothing(input);
+  PasswordIsBlanked(input);
   audit::Head head;
   std::vector<std::string> records;
   std::string log;

@@ -20,8 +20,9 @@ absl::StatusOr<std::vector<std::string>> AuditDirectories(const Arguments& argum
     const std::string directory = JoinPath(state, "audit");
     if (access(directory.c_str(), R_OK | X_OK) == 0) return std::vector{directory};
     if (errno == ENOENT) continue;
-    return absl::PermissionDeniedError(absl::StrCat(ErrnoError("cannot read ", directory).message(),
-                                                    ". Run this as the broker's user."));
+    return absl::PermissionDeniedError(
+        absl::StrCat(ErrnoError("cannot read ", directory).message(),
+                     ". Run this as the broker's user, or see `spawnctl audit readers --help`."));
   }
   return absl::NotFoundError(absl::StrCat("there is no audit log in ",
                                           absl::StrJoin(states, " or "),

@@ -78,15 +78,12 @@ Tone ToneOf(const std::string& event) {
 
 }  // namespace
 
-absl::Status RecordPrinter::Print(const audit::Record& record, absl::string_view line) {
-  constexpr size_t kBatchBytes = 32 << 10;
+std::string RecordPrinter::Format(const audit::Record& record, absl::string_view line,
+                                  absl::string_view note) {
   static constexpr size_t kWidest = 32;
   const Value& fields = record.fields;
-  if (json_) {
-    // As it stands, so that its hash holds, unless it is not what a broker would write.
-    absl::StrAppend(&pending_, IsPlainAscii(line) ? std::string(line) : audit::Dump(fields), "\n");
-    return pending_.size() < kBatchBytes ? absl::OkStatus() : Flush();
-  }
+  // As it stands, so that its hash holds, unless it is not what a broker would write.
+  if (json_) return (IsPlainAscii(line) ? std::string(line) : audit::Dump(fields)) + "\n";
   const std::string event = Text(fields, "event");
   const Value& caller = Field(fields, "caller");
   using Row = std::array<std::string, 7>;
@@ -97,15 +94,16 @@ absl::Status RecordPrinter::Print(const audit::Record& record, absl::string_view
                        (caller.contains("parent") ? "/" + Cell(Field(caller, "parent")) : ""),
                    Cell(Field(fields, "profile")),
                    Cell(Field(fields, "spawn_id")),
-                   Details(fields, event)};
-  const auto add = [this](const Row& cells, const std::array<Tone, 7>& tones) {
+                   absl::StrCat(Details(fields, event), note.empty() ? "" : " ", note)};
+  std::string text;
+  const auto add = [&](const Row& cells, const std::array<Tone, 7>& tones) {
     for (size_t i = 0; i < cells.size(); ++i) {
       widths_[i] = std::max(widths_[i], std::min(cells[i].size(), kWidest));
-      pending_ += Paint(tones[i], cells[i]);
+      text += Paint(tones[i], cells[i]);
       if (i + 1 == cells.size()) break;
-      pending_.append(2 + widths_[i] - std::min(widths_[i], cells[i].size()), ' ');
+      text.append(2 + widths_[i] - std::min(widths_[i], cells[i].size()), ' ');
     }
-    pending_ += '\n';
+    text += '\n';
   };
   if (!std::exchange(begun_, true)) {
     for (size_t i = 0; i < 2; ++i) widths_[i] = std::min(row[i].size(), kWidest);
@@ -114,6 +112,16 @@ absl::Status RecordPrinter::Print(const audit::Record& record, absl::string_view
     add({"TIME", "HOST", "EVENT", "CALLER", "PROFILE", "SPAWN", "DETAILS"}, bold);
   }
   add(row, {Tone::kDim, Tone::kDim, ToneOf(event), Tone::kPlain, Tone::kBold, Tone::kDim});
+  return text;
+}
+
+absl::Status RecordPrinter::Print(const audit::Record& record, absl::string_view line) {
+  return Write(Format(record, line));
+}
+
+absl::Status RecordPrinter::Write(absl::string_view formatted) {
+  constexpr size_t kBatchBytes = 32 << 10;
+  absl::StrAppend(&pending_, formatted);
   return pending_.size() < kBatchBytes ? absl::OkStatus() : Flush();
 }
 

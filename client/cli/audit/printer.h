@@ -13,7 +13,12 @@ class RecordPrinter {
  public:
   explicit RecordPrinter(bool json) : json_(json) {}
 
+  // Its line, after the heading if it is the first. `note` is for a person, and is not in JSON.
+  std::string Format(const audit::Record& record, absl::string_view line,
+                     absl::string_view note = "");
+
   absl::Status Print(const audit::Record& record, absl::string_view line);
+  absl::Status Write(absl::string_view formatted);
   absl::Status Flush();
 
  private:

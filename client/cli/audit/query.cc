@@ -3,12 +3,13 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "audit/reader/policies.h"
-#include "base/paths.h"
-#include "base/places.h"
+#include "audit/reader/skim.h"
+#include "audit/reader/survey.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/audit/places.h"
 #include "client/cli/audit/printer.h"
+#include "client/cli/audit/secret_matcher.h"
 #include "client/cli/audit/stream.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
@@ -17,7 +18,6 @@ namespace spawnd::cli {
 namespace {
 
 using audit::Field;
-using audit::List;
 using audit::Text;
 using audit::Value;
 
@@ -26,55 +26,6 @@ constexpr const char* kEvents[] = {"spawn",   "exit",       "refusal",       "de
                                    "share",   "home_reset", "home_restore",  "guard_restore",
                                    "connect", "use",        "logout",        "reload",
                                    "policy",  "suppressed", "prune",         "torn"};
-
-// Whether the spawn, signature or use could be of a secret that goes by one of some names.
-class SecretMatcher {
- public:
-  explicit SecretMatcher(const std::vector<std::string>& given) {
-    for (const std::string& word : given) {
-      const std::string path =
-          NormalizePath(IsWithin(word, "~") ? Rebase(word, "~", HomeDirectory())
-                                            : AbsolutePath(word).value_or(word));
-      names_.insert({word, path, path + ".pub", "credential:" + word, "command:" + word,
-                     "file:" + path, "logins." + word, "login:" + word});
-      if (word == "aws" || word == "AWS_ACCESS_KEY_ID") names_.insert("AWS_SECRET_ACCESS_KEY");
-      any_key_ |= word.starts_with("SHA256:");
-    }
-    names_.erase("");
-  }
-
-  bool Matches(const Value& fields) {
-    if (fields.contains("secret") || Text(fields, "event") == "logout")
-      return Describes(fields) || Names(Field(fields, "secret"));
-    // A use does not say where its file's links lead, and the spawn before it does.
-    for (const Value& secret : List(fields, "secrets")) {
-      const auto names = [this](const Value& value) { return Names(value); };
-      if (secret.contains("source") && absl::c_any_of(List(secret, "files"), names))
-        names_.insert(Text(secret, "source"));
-    }
-    const Value& agent = Field(fields, "ssh_agent");
-    const Value& login = Field(fields, "login");
-    // A forwarded agent offers whatever keys it has.
-    return Names(Field(fields, "key")) || Describes(agent) || Describes(login) ||
-           (any_key_ && Text(agent, "mode") == "forward") ||
-           (!login.is_null() && Names(Field(fields, "target"))) ||
-           absl::c_any_of(List(fields, "secrets"), [this](const Value& s) { return Describes(s); });
-  }
-
- private:
-  bool Names(const Value& value) const { return names_.contains(Text(value)); }
-
-  bool Describes(const Value& held) const {
-    const auto names = [this](const Value& value) { return Names(value); };
-    return !held.is_null() &&
-           (names(Field(held, "name")) || names(Field(held, "id")) ||
-            names(Field(held, "source")) || absl::c_any_of(List(held, "files"), names) ||
-            absl::c_any_of(List(held, "keys"), names));
-  }
-
-  std::set<std::string> names_;
-  bool any_key_ = false;
-};
 
 bool HasLabel(const Value& fields, const std::string& wanted) {
   const size_t equals = wanted.find('=');
@@ -91,31 +42,45 @@ bool IsCaller(const Value& caller, const std::vector<std::string>& wanted) {
 
 class Filter {
  public:
-  Filter(const AuditFlags& flags, absl::Time since, absl::Time until)
-      : flags_(flags), secrets_(flags.secrets), since_(since), until_(until) {}
+  Filter(const AuditFlags& flags, SecretMatcher& secrets, const audit::Span& span)
+      : flags_(flags), secrets_(secrets), span_(span) {}
 
   bool Passes(const audit::Record& record) {
-    const Value& fields = record.fields;
-    const std::string event = Text(fields, "event");
-    if (record.time >= since_ && !earlier_) earlier_ = Running();
-    return (flags_.profiles.empty() || AnyGlobMatches(flags_.profiles, Text(fields, "profile"))) &&
-           (flags_.callers.empty() || IsCaller(Field(fields, "caller"), flags_.callers)) &&
-           IsOfWantedSpawn(fields, event) && record.time >= since_ && record.time <= until_ &&
-           (flags_.events.empty() || absl::c_linear_search(flags_.events, event));
+    // The survey has told what is left of those before.
+    return record.time >= span_.since && IsWanted(record.fields) && record.time <= span_.until &&
+           IsWantedEvent(record.fields);
   }
 
-  // How many spawns with the secret or label had begun, and not ended, at the first time wanted.
-  size_t earlier() const { return earlier_.value_or(Running()); }
+  bool PassesEarlier(const Value& spawn, bool running) {
+    if (!IsWanted(spawn)) return false;
+    if (!running) running_.erase(IdIn(spawn, "spawn_id"));
+    if (spawn.contains("sandbox_id")) sandboxes_.insert(IdIn(spawn, "sandbox_id"));
+    return IsWantedEvent(spawn);
+  }
 
  private:
-  size_t Running() const { return running_.size() + running_long_.size(); }
-
-  bool IsOfWantedSpawn(const Value& fields, const std::string& event) {
-    constexpr size_t kMaxRunning = 16384;
+  static std::string IdIn(const Value& fields, const char* key) {
     constexpr size_t kMaxIdBytes = 64;
+    return Text(fields, key).substr(0, kMaxIdBytes);
+  }
+
+  bool IsWantedEvent(const Value& fields) const {
+    return flags_.events.empty() || absl::c_linear_search(flags_.events, Text(fields, "event"));
+  }
+
+  bool IsWanted(const Value& fields) {
+    return (flags_.profiles.empty() || AnyGlobMatches(flags_.profiles, Text(fields, "profile"))) &&
+           (flags_.callers.empty() || IsCaller(Field(fields, "caller"), flags_.callers)) &&
+           IsOfWantedSpawn(fields);
+  }
+
+  bool IsOfWantedSpawn(const Value& fields) {
+    constexpr size_t kMaxRunning = 16384;
     if (flags_.secrets.empty() && flags_.labels.empty()) return true;
-    const std::string id = Text(fields, "spawn_id").substr(0, kMaxIdBytes);
+    const std::string event = Text(fields, "event");
+    const std::string id = IdIn(fields, "spawn_id");
     if (event == "exit") return running_.erase(id) + running_long_.erase(id) > 0;
+    if (event == "sandbox_end") return sandboxes_.erase(IdIn(fields, "sandbox_id")) > 0;
     // A denial, a notice or a signature has the labels of its spawn.
     const bool labelled =
         running_.contains(id) || running_long_.contains(id) ||
@@ -130,13 +95,31 @@ class Filter {
   }
 
   const AuditFlags& flags_;
-  SecretMatcher secrets_;
-  const absl::Time since_;
-  const absl::Time until_;
+  SecretMatcher& secrets_;
+  const audit::Span span_;
   std::set<std::string> running_;
   std::set<std::string> running_long_;
-  std::optional<size_t> earlier_;
+  std::set<std::string> sandboxes_;  // Of the earlier spawns.
 };
+
+absl::Status PrintEarlier(const std::vector<audit::EarlierSpawn>& spawns, Filter& filter,
+                          RecordStream& stream, RecordPrinter& printer) {
+  for (const audit::EarlierSpawn& spawn : spawns) {
+    audit::LineReader reader(*spawn.path, spawn.offset);
+    const std::optional<audit::Record> record =
+        reader.Next().value_or(false) ? audit::ParseRecord(reader.line()) : std::nullopt;
+    if (!record) {
+      stream.Skip(absl::StrCat("cannot read the spawn at byte ", spawn.offset, " of ", *spawn.path,
+                               ". Run `spawnctl audit verify`."));
+    } else if (filter.PassesEarlier(record->fields, spawn.running)) {
+      RETURN_IF_ERROR(
+          printer.Write(printer.Format(*record, reader.line(),
+                                       spawn.running ? "(had not ended by --since)"
+                                                     : "(its sandbox had not ended by --since)")));
+    }
+  }
+  return absl::OkStatus();
+}
 
 absl::StatusOr<int> Query(const Arguments& arguments) {
   const AuditFlags& flags = arguments.audit;
@@ -153,18 +136,29 @@ absl::StatusOr<int> Query(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const std::vector<std::string> places, AuditDirectories(arguments));
   ASSIGN_OR_RETURN(const std::vector<audit::Log> logs, audit::FindLogs(places));
 
-  Filter filter(flags, since, until);
+  const audit::Span span = {since, until};
+  RecordStream stream(since);
   RecordPrinter printer(arguments.global.json);
-  RecordStream stream;
-  RETURN_IF_ERROR(stream.Add(logs));
+  SecretMatcher secrets(flags.secrets);
+  Filter filter(flags, secrets, span);
+  if (!flags.secrets.empty() || (!flags.labels.empty() && flags.since)) {
+    const auto skip = [&stream](absl::string_view why) { stream.Skip(why); };
+    const std::vector<audit::EarlierSpawn> earlier = audit::Survey(
+        logs, span,
+        [&](const std::string& path, const audit::Record& record) {
+          if (const absl::Status learnt = secrets.Learn(path, record); !learnt.ok())
+            skip(learnt.message());
+        },
+        skip);
+    secrets.Settle();
+    RETURN_IF_ERROR(PrintEarlier(earlier, filter, stream, printer));
+  }
+  RETURN_IF_ERROR(stream.Add(span.FilesOf(logs)));
   RETURN_IF_ERROR(stream.Drain([&](const audit::Record& record, absl::string_view line) {
     return filter.Passes(record) ? printer.Print(record, line) : absl::OkStatus();
   }));
   RETURN_IF_ERROR(printer.Flush());
-  if (filter.earlier() > 0) {
-    Complain(absl::StrCat("matching spawns that began before --since and had not ended by then: ",
-                          filter.earlier(), ". Give an earlier time to see them."));
-  }
+  RETURN_IF_ERROR(secrets.CheckKnown());
   return stream.skipped_any() ? kExitFindings : 0;
 }
 

@@ -1,29 +1,17 @@
 #include "client/cli/audit/stream.h"
 
-#include <sys/stat.h>
-
 #include <queue>
 
-#include "audit/writer/chain.h"
-#include "base/paths.h"
+#include "audit/reader/skim.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/console.h"
 
 namespace spawnd::cli {
-namespace {
-
-// Since it was listed. A link to nothing is still there.
-bool WasPruned(const absl::Status& read, const std::string& path) {
-  struct stat info;
-  return absl::IsNotFound(read) && lstat(path.c_str(), &info) != 0;
-}
-
-}  // namespace
 
 absl::Status RecordStream::Add(const std::vector<audit::Log>& logs, std::optional<size_t> last) {
   for (const audit::Log& log : logs) {
-    const std::string name = audit::FirstSeqOf(Basename(log[0])) ? Dirname(log[0]) : log[0];
+    const std::string name = audit::NameOf(log);
     if (const auto known = cursors_.find(name); known != cursors_.end()) {
       following_ = true;
       known->second.files = log;
@@ -36,7 +24,7 @@ absl::Status RecordStream::Add(const std::vector<audit::Log>& logs, std::optiona
       size_t wanted = *last;
       do {
         const absl::StatusOr<uint64_t> found = audit::FindLastLines(log[--file], wanted);
-        if (!WasPruned(found.status(), log[file])) RETURN_IF_ERROR(found.status());
+        if (!audit::WasPruned(found.status(), log[file])) RETURN_IF_ERROR(found.status());
         offset = found.value_or(0);
       } while (wanted > 0 && file > 0);
     }
@@ -62,6 +50,7 @@ bool RecordStream::Advance(Cursor& cursor) {
           " is not a record. Run `spawnctl audit verify`."));
     };
     if (more.value_or(false)) {
+      if (audit::IsOlder(reader.line(), since_)) continue;
       if (std::optional<audit::Record> record = audit::ParseRecord(reader.line())) {
         cursor.record = *std::move(record);
         return true;
@@ -69,7 +58,7 @@ bool RecordStream::Advance(Cursor& cursor) {
       damaged(reader.count());
       continue;
     }
-    if (!more.ok() && (following_ || !WasPruned(more.status(), reader.path())))
+    if (!more.ok() && (following_ || !audit::WasPruned(more.status(), reader.path())))
       Skip(more.status().message());
     const auto next = std::upper_bound(cursor.files.begin(), cursor.files.end(), reader.path());
     // Half a line at the very end may still be being written.

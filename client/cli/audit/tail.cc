@@ -1,11 +1,10 @@
-#include <poll.h>
-#include <unistd.h>
-
 #include <deque>
 
 #include "base/status.h"
+#include "client/cli/audit/output.h"
 #include "client/cli/audit/places.h"
 #include "client/cli/audit/printer.h"
+#include "client/cli/audit/ship.h"
 #include "client/cli/audit/stream.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
@@ -13,29 +12,24 @@
 namespace spawnd::cli {
 namespace {
 
-// Waits a little. False once nobody reads the output.
-bool Pause() {
-  constexpr int kMilliseconds = 200;
-  pollfd output = {.fd = STDOUT_FILENO};
-  return poll(&output, 1, kMilliseconds) <= 0;
-}
-
 absl::StatusOr<int> Tail(const Arguments& arguments) {
   ASSIGN_OR_RETURN(const std::vector<std::string> places, AuditDirectories(arguments));
+  if (!arguments.audit.cursor_file.empty()) return Ship(arguments, places);
+  const size_t lines = arguments.audit.lines.value_or(10);
   ASSIGN_OR_RETURN(const std::vector<audit::Log> logs, audit::FindLogs(places));
   RecordStream stream;
-  RETURN_IF_ERROR(stream.Add(logs, arguments.audit.lines));
+  RETURN_IF_ERROR(stream.Add(logs, lines));
   std::deque<std::pair<audit::Record, std::string>> latest;
   RETURN_IF_ERROR(stream.Drain([&](const audit::Record& record, absl::string_view line) {
     latest.emplace_back(record, line);
-    if (latest.size() > arguments.audit.lines) latest.pop_front();
+    if (latest.size() > lines) latest.pop_front();
     return absl::OkStatus();
   }));
   RecordPrinter printer(arguments.global.json);
   for (const auto& [record, line] : latest) RETURN_IF_ERROR(printer.Print(record, line));
   RETURN_IF_ERROR(printer.Flush());
 
-  while (arguments.audit.follow && Pause()) {
+  while (arguments.audit.follow && PauseWhileRead()) {
     // Listed before it is read, so a file that has a successor is read to its very end.
     ASSIGN_OR_RETURN(const std::vector<audit::Log> now, audit::FindLogs(places));
     RETURN_IF_ERROR(stream.Add(now));

@@ -6,7 +6,9 @@
 #include "base/places.h"
 #include "base/status.h"
 #include "client/cli/console.h"
+#include "client/cli/every_broker.h"
 #include "spawnd/unique_fd.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::cli {
 
@@ -46,6 +48,33 @@ absl::StatusOr<std::unique_ptr<policy::Review>> LoadReview(const Arguments& argu
   ASSIGN_OR_RETURN(const std::string path, PolicyPath(arguments, file));
   ASSIGN_OR_RETURN(const policy::ReviewOptions options, ReviewOptionsFor(arguments, path));
   return policy::Review::Load(path, options);
+}
+
+bool BrokerDiffers(const Arguments& arguments, const policy::Review& review) {
+  if (review.offline()) return false;
+  GlobalOptions options = arguments.global;
+  options.policy.clear();
+  if (review.config().system && options.socket.empty() && getenv("SPAWND_SOCKET") == nullptr) {
+    options.socket = SystemPlaces().socket;
+    if (review.host().Resolve(options.socket).absent()) return false;
+  }
+  const std::string path = review.host().Resolve(review.path()).path;
+  bool differs = false;
+  const absl::Status asked = AskEveryBroker(options, [&](const Client& client, const std::string&) {
+    ASSIGN_OR_RETURN(const v1::ListResponse list, client.List());
+    differs |= list.broker().policy_changed() &&
+               review.host().Resolve(list.broker().policy_path()).path == path;
+    return absl::OkStatus();
+  });
+  if (!asked.ok() && !absl::IsNotFound(asked))
+    review.Skip(absl::StrCat("whether a broker has loaded this file: ", asked.message()));
+  return differs;
+}
+
+std::string BrokerDiffersText() {
+  return Paint(Tone::kBad,
+               "The running broker differs: it has not loaded this file as it is now.") +
+         "\nIts new workers get what an earlier version gave, until `spawnctl reload`.\n\n";
 }
 
 std::string Where(const policy::Review& review, const policy::Origins::Place& place) {

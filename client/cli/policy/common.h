@@ -20,6 +20,12 @@ absl::StatusOr<policy::ReviewOptions> ReviewOptionsFor(const Arguments& argument
 absl::StatusOr<std::unique_ptr<policy::Review>> LoadReview(const Arguments& arguments,
                                                            const std::string& file = "");
 
+// Whether a broker that is running has loaded another version of the review's files.
+bool BrokerDiffers(const Arguments& arguments, const policy::Review& review);
+
+// The lines that start a report if so.
+std::string BrokerDiffersText();
+
 // "FILE:LINE", with the file named from the policy's directory if it lies there.
 std::string Where(const policy::Review& review, const policy::Origins::Place& place);
 
@@ -29,6 +35,6 @@ std::string SkippedText(const policy::Review& review);
 // In diff.cc: "widens", "narrows" or "neutral", and what `policy diff` prints.
 const char* NameOf(policy::Change::Direction direction);
 std::string ChangesText(const policy::Review& old, const policy::Review& now,
-                        const std::vector<policy::Change>& changes);
+                        const std::vector<policy::Change>& all);
 
 }  // namespace spawnd::cli

@@ -1,6 +1,7 @@
 // spawnctl policy diff: needs no broker, and runs no secret command.
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_join.h"
 #include "base/paths.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -25,6 +26,7 @@ Json ToJson(const Review& old, const Review& now, const std::vector<Change>& cha
   for (const Change& change : changes) {
     list.push_back({{"direction", NameOf(change.direction)},
                     {"profile", or_null(change.profile)},
+                    {"inherited_from", or_null(change.base)},
                     {"caller", or_null(change.caller)},
                     {"key", or_null(change.key)},
                     {"message", ToUtf8(change.message)},
@@ -37,6 +39,43 @@ Json ToJson(const Review& old, const Review& now, const std::vector<Change>& cha
           {"widens", Count(changes, Direction::kWidens) > 0},
           {"changes", std::move(list)},
           {"skipped", now.skipped()}};
+}
+
+// One change for all that come from one line of a base.
+std::vector<Change> WithHeirsMerged(const std::vector<Change>& changes) {
+  constexpr size_t kMaxNamed = 12;
+  std::vector<Change> merged;
+  std::vector<policy::Strings> heirs;
+  std::map<std::tuple<std::string, std::string, std::string>, size_t> rows;
+  for (const Change& change : changes) {
+    const std::string& source = change.base.empty() ? change.profile : change.base;
+    const auto [entry, is_new] = rows.try_emplace({source, change.key, change.gist}, merged.size());
+    // What widens comes first, so a later one that is neutral is of a profile that nobody may use.
+    const bool differs = !is_new && merged[entry->second].direction != change.direction;
+    if (is_new || source.empty() || (differs && change.direction != Direction::kNeutral)) {
+      entry->second = merged.size();
+      merged.push_back(change);
+      merged.back().profile = source;
+      heirs.emplace_back();
+    }
+    Change& row = merged[entry->second];
+    if (change.base.empty()) {
+      row.place = change.place;
+      row.in_old = change.in_old;
+    } else if (row.direction == change.direction) {
+      heirs[entry->second].push_back(change.profile);
+    }
+  }
+  for (size_t i = 0; i < merged.size(); ++i) {
+    const size_t count = heirs[i].size();
+    if (count == 0) continue;
+    heirs[i].resize(std::min(count, kMaxNamed));
+    if (merged[i].direction != Direction::kNeutral) merged[i].message = merged[i].gist;
+    absl::StrAppend(&merged[i].message, " (inherited by ", absl::StrJoin(heirs[i], ", "),
+                    count > kMaxNamed ? absl::StrCat(" and ", count - kMaxNamed, " more") : "",
+                    ")");
+  }
+  return merged;
 }
 
 // An include by a full path leads both versions to the same files, so no change there can show.
@@ -84,7 +123,8 @@ const char* NameOf(Direction direction) {
   return direction == Direction::kWidens ? "widens" : "narrows";
 }
 
-std::string ChangesText(const Review& old, const Review& now, const std::vector<Change>& changes) {
+std::string ChangesText(const Review& old, const Review& now, const std::vector<Change>& all) {
+  const std::vector<Change> changes = WithHeirsMerged(all);
   if (changes.empty()) return Paint(Tone::kGood, "No change in access.") + "\n" + SkippedText(now);
   Rows rows = {{"CHANGE", "WHO", "KEY", "WHERE", "WHAT"}};
   for (const Change& change : changes) {

@@ -101,7 +101,9 @@ class Explanation {
     return all_allowed_;
   }
 
-  int Print(bool json) {
+  int Print(bool json, bool broker_differs) {
+    json_["broker_differs"] = broker_differs;
+    if (broker_differs) text_.insert(0, BrokerDiffersText());
     json_["skipped"] = review_.skipped();
     return json ? ReportJson(json_) : Report(text_ + SkippedText(review_));
   }
@@ -274,7 +276,7 @@ absl::StatusOr<int> Explain(const Arguments& arguments) {
     explanation.AddEverything();
   }
   ASSIGN_OR_RETURN(const bool allowed, explanation.AddAnswers(flags));
-  const int code = explanation.Print(arguments.global.json);
+  const int code = explanation.Print(arguments.global.json, BrokerDiffers(arguments, *review));
   return code == 0 && !allowed ? kExitFindings : code;
 }
 

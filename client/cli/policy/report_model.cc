@@ -119,16 +119,25 @@ void AddRoutes(const policy::Reach& reach, Model::Column& column, Model& model) 
     for (const bool possibly : {false, true}) {
       Strings targets;
       for (size_t i = 0; i < own.size(); ++i) {
-        if (own[i].possibly == possibly && own[i].right >= (value ? Model::kHolds : Model::kUses))
+        if (own[i].possibly <= possibly && own[i].right >= (value ? Model::kHolds : Model::kUses))
           targets.push_back(model.profiles[i].name());
       }
+      const bool given = absl::c_any_of(own, [possibly](Model::Cell cell) {
+        return cell.possibly <= possibly && cell.right >= Model::kUses;
+      });
+      std::map<std::string, policy::Step> routes;
+      for (const policy::Step& login : reach.OwnerLogins()) {
+        if (given && login.possibly <= possibly && routes.emplace(login.from, login).second)
+          targets.push_back(login.from);
+      }
       if (targets.empty()) continue;
-      for (const auto& [name, step] : reach.RoutesTo(targets, value)) {
+      routes.merge(reach.RoutesTo(targets, value, possibly));
+      for (const auto& [name, step] : routes) {
         const size_t i = model.index.at(name);
         if (!Raise(column.cells[i], {value ? Model::kRoute : Model::kRouteToUse, possibly}))
           continue;
         if (i < Model::kMaxListed) column.via[i] = step.ToString();
-        if (step.kind != policy::Step::Kind::kSpawn)
+        if (step.kind != policy::Step::Kind::kSpawn && !step.possibly && !step.to.empty())
           model.profiles[i].routes.insert(model.index.at(step.to));
       }
     }

@@ -27,15 +27,24 @@ struct Version {
   bool guards_projects = true;
 };
 
-absl::StatusOr<std::vector<Version>> VersionsAt(const Arguments& arguments,
-                                                const std::string& when) {
+bool AsksOfThePast(const Arguments& arguments) {
+  return arguments.policy.at || arguments.audit.since || arguments.audit.until;
+}
+
+absl::StatusOr<std::vector<Version>> PastVersions(const Arguments& arguments) {
   if (!arguments.global.policy.empty()) {
     return absl::InvalidArgumentError(
-        "--at takes the policy from the audit log. Leave out --policy.");
+        "--at, --since and --until take the policy from the audit log. Leave out --policy.");
   }
-  ASSIGN_OR_RETURN(const absl::Time time, audit::ParseTime(when));
+  const auto& at = arguments.policy.at;
+  const auto& first = at ? at : arguments.audit.since;
+  const auto& last = arguments.audit.until;
+  ASSIGN_OR_RETURN(const absl::Time since, first ? audit::ParseTime(*first) : absl::InfinitePast());
+  ASSIGN_OR_RETURN(const absl::Time until,
+                   last ? audit::ParseTime(*last) : (at ? since : absl::InfiniteFuture()));
+  if (since > until) return absl::InvalidArgumentError("--since is after --until. Swap them.");
   ASSIGN_OR_RETURN(const policy::Strings directories, AuditDirectories(arguments));
-  ASSIGN_OR_RETURN(const auto archived, audit::PoliciesAt(directories, time));
+  ASSIGN_OR_RETURN(const auto archived, audit::PoliciesBetween(directories, since, until));
   std::vector<Version> versions;
   for (const audit::ArchivedPolicy& one : archived) {
     const std::string& path = one.files.front().path;
@@ -62,10 +71,10 @@ absl::StatusOr<std::vector<Version>> Versions(const Arguments& arguments) {
     return absl::InvalidArgumentError(
         "the secret is empty. Give its id, name, path or fingerprint.");
   }
-  if (arguments.policy.at) return VersionsAt(arguments, *arguments.policy.at);
+  if (AsksOfThePast(arguments)) return PastVersions(arguments);
   if (!arguments.audit.directories.empty()) {
     return absl::InvalidArgumentError(
-        "--dir is for the audit log. Add --at TIME, or use --policy.");
+        "--dir is for the audit log. Add --at, --since or --until, or use --policy.");
   }
   std::vector<Version> versions(1);
   ASSIGN_OR_RETURN(versions[0].review, LoadReview(arguments));
@@ -105,8 +114,19 @@ policy::Strings Uses(const Review& review, const Route& route) {
   return UsesOf(review.profiles().at(route.holder).profile.secrets.at(route.holding->name));
 }
 
+// The files through which a caller gets the value from fixed commands, or "".
+std::string SteeredBy(const Review& review, const Route& route) {
+  if (route.through.empty() || !route.has_value) return "";
+  const policy::Access& access = review.profiles().at(route.through);
+  if (RunsAnything(access.profile)) return "";
+  const std::string files = CallersFiles(review, access);
+  const std::string& home = access.requester.home;
+  return !home.empty() && IsWithin(files, home) ? Rebase(files, home, "~") : files;
+}
+
 Json ToJson(const Review& review, const std::vector<Route>& routes, const char* kind) {
-  constexpr const char* kKinds[] = {"may_spawn", "path", "grant", "workspace", "account"};
+  constexpr const char* kKinds[] = {"may_spawn", "path",   "grant", "workspace",
+                                    "account",   "socket", "host",  "host"};
   Json list = Json::array();
   for (const Route& route : routes) {
     Json entry = {{kind, route.who},
@@ -147,6 +167,8 @@ std::string ToText(const Review& review, const std::vector<Route>& routes, const
     if (route.holding != nullptr) {
       absl::StrAppend(&lines.back(), " (", PlaceOf(review, route.holder, route.holding->key), ")");
     }
+    if (const std::string files = SteeredBy(review, route); !files.empty())
+      lines.insert(lines.begin() + 1, "  and writes " + files + ", which its commands may load");
     for (const std::string& use : Uses(review, route)) lines.push_back("  for " + use);
     const size_t first = rows.size();
     for (std::string& line : lines) rows.push_back({"", "", std::move(line)});
@@ -190,13 +212,19 @@ int PolicyWhoCanCommand(const Arguments& arguments) {
   for (const Version& version : *versions) {
     const Review& review = *version.review;
     const policy::Reach reach(review, version.guards_projects);
-    const policy::WhoCan found = policy::FindWhoCan(review, reach, secret, AsPath(review, secret));
+    const std::string path = AsPath(review, secret);
+    // With a caller named, "~" is that one's home alone.
+    const bool one_home = review.config().system && secret.starts_with('~') &&
+                          !(arguments.review.user.empty() && arguments.review.home.empty());
+    const policy::WhoCan found = policy::FindWhoCan(review, reach, one_home ? path : secret, path);
+    const bool differs = !AsksOfThePast(arguments) && BrokerDiffers(arguments, review);
     if (!arguments.global.json) {
-      texts.push_back(ToText(version, found, secret));
+      texts.push_back((differs ? BrokerDiffersText() : "") + ToText(version, found, secret));
       continue;
     }
     answers.push_back({{"policy_path", ToUtf8(review.path())},
                        {"policy_hash", review.policy().hash},
+                       {"broker_differs", differs},
                        {"profiles", ToJson(review, found.profiles, "profile")},
                        {"callers", ToJson(review, found.callers, "caller")},
                        {"skipped", review.skipped()}});

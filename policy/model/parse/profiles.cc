@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "policy/model/parse/lineage.h"
 #include "policy/model/parse/mode_checks.h"
 #include "policy/model/parse/schema.h"
 
@@ -107,7 +108,7 @@ void Read(Node& node, Names& names) {
   node.table = &*node.with_parent;
   node.profile.name = node.table->key();
   ReadProfile(*node.table, names, node.profile);
-  std::map<std::string, int> lines;
+  std::map<std::string, int> lines = {{MarkOfDepth(node.depth), node.table->line()}};
   AddLines(*node.table, "", lines);
   node.profile.origins.Add({node.profile.name, node.table->file(), node.table->line()},
                            std::move(lines));

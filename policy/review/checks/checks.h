@@ -14,9 +14,18 @@ namespace spawnd::policy {
 // Null if no finding has this id.
 const Rule* FindRule(absl::string_view id);
 
+// What each profile is for.
+struct Roles {
+  std::set<std::string> granted;  // To a caller outside any sandbox.
+  std::set<std::string> named;    // By a pattern of [[callers]] or may_spawn.
+  std::set<std::string> idle;     // Others extend it, and nothing can run under it.
+};
+Roles RolesOf(const Review& review, const Reach& reach);
+
 class Findings {
  public:
-  explicit Findings(const Review& review) : review_(review) {}
+  Findings(const Review& review, const std::set<std::string>& idle)
+      : review_(review), idle_(idle) {}
 
   // A finding at `key` of a profile. Those that come from one line are one, unless they differ in
   // `subject` or in being accepted.
@@ -25,6 +34,8 @@ class Findings {
 
   // One that belongs to no profile, so that none can accept it.
   void Add(absl::string_view id, const Problem& problem);
+
+  bool IsIdle(const Profile& profile) const { return idle_.contains(profile.name); }
 
   std::vector<Finding> Ranked() &&;
 
@@ -36,6 +47,7 @@ class Findings {
   };
 
   const Review& review_;
+  const std::set<std::string>& idle_;
   std::vector<Finding> found_;
   std::map<std::tuple<const Rule*, std::string, int, std::string, bool>, Shared> shared_;
 };
@@ -43,13 +55,12 @@ class Findings {
 // `profile "NAME"`, to start a message with.
 std::string Who(const Profile& profile);
 
-// Whether env.inherit or env.from_caller can decide this variable.
-bool IsLeftOpen(const Profile& profile, const std::string& name);
-
 // What the policy's text alone shows.
 void CheckProfiles(const Review& review, const Reach& reach, Findings& findings);
 // Who can get to another profile's credentials.
-void CheckRoutes(const Review& review, const Reach& reach, Findings& findings);
+void CheckRoutes(const Review& review, const Reach& reach, const Roles& roles, Findings& findings);
+// Where a worker, or a placeholder's value, may go.
+void CheckNetworks(const Review& review, Findings& findings);
 // The files that the policy names, and what a broker would refuse.
 void CheckSources(const Review& review, Findings& findings);
 // What is in the env files.

@@ -15,14 +15,6 @@
 namespace spawnd::policy {
 namespace {
 
-// Each makes some common program load or run what it names.
-constexpr char kLoaderVariables[] =
-    "LD_PRELOAD LD_LIBRARY_PATH LD_AUDIT GCONV_PATH BASH_ENV ZDOTDIR PROMPT_COMMAND PYTHONPATH "
-    "PYTHONHOME PYTHONSTARTUP NODE_OPTIONS NODE_PATH PERL5OPT PERL5LIB RUBYOPT RUBYLIB CLASSPATH "
-    "JAVA_TOOL_OPTIONS _JAVA_OPTIONS JDK_JAVA_OPTIONS GIT_SSH GIT_SSH_COMMAND GIT_EXEC_PATH "
-    "GIT_ASKPASS GIT_EXTERNAL_DIFF GIT_CONFIG_COUNT GIT_CONFIG_GLOBAL GIT_CONFIG_PARAMETERS "
-    "SSH_ASKPASS OPENSSL_CONF RUSTC_WRAPPER";
-
 // What a pattern such as AWS_* would let in.
 constexpr char kCommonCredentials[] =
     "AWS_SECRET_ACCESS_KEY AZURE_CLIENT_SECRET GOOGLE_API_KEY GH_TOKEN GITHUB_TOKEN GITLAB_TOKEN "
@@ -63,7 +55,6 @@ class ProfileChecks {
     CheckNested(profile);
     CheckGuard(profile);
     CheckPorts(profile);
-    CheckRoutes(profile);
     CheckTildes(access);
   }
 
@@ -146,7 +137,7 @@ class ProfileChecks {
       }
       constexpr char kLoader[] = "decides what code a program runs.";
       // A caller's PATH picks the program that a listed command means.
-      if (!report("loader-variable", loaders_, kLoader) && profile.commands &&
+      if (!report("loader-variable", LoaderVariables(), kLoader) && profile.commands &&
           &patterns == &profile.env.from_caller) {
         report("loader-variable", {"PATH"}, kLoader);
       }
@@ -244,15 +235,6 @@ class ProfileChecks {
         ", and its published ports serve every user of the machine.");
   }
 
-  void CheckRoutes(const Profile& profile) {
-    if (profile.network.mode != Network::Mode::kProxy) return;
-    for (const HostRule& rule : profile.network.allow) {
-      if (!IsAnyName(rule) && rule.prefix_bits != 0) continue;
-      Add("any-host", profile, "network.allow", rule.ToString(), "allows ", Quoted(rule.ToString()),
-          ", so it can send whatever it reads to anyone.");
-    }
-  }
-
   void CheckTildes(const Access& access) {
     const Profile& profile = access.profile;
     for (const auto& [name, value] : profile.env.set) {
@@ -278,18 +260,13 @@ class ProfileChecks {
   const Review& review_;
   const Reach& reach_;
   Findings& findings_;
-  const Strings loaders_ = SplitWords(kLoaderVariables);
+
   const Strings credentials_ = SplitWords(kCommonCredentials);
   std::map<std::string, Strings> host_code_;  // By home.
   std::map<std::string, std::string> real_;
 };
 
 }  // namespace
-
-bool IsLeftOpen(const Profile& profile, const std::string& name) {
-  return !profile.env.set.contains(name) && !profile.secrets.contains(name) &&
-         !AnyGlobMatches(profile.env.unset, name) && !AnyGlobMatches(profile.env.allow, name);
-}
 
 void CheckProfiles(const Review& review, const Reach& reach, Findings& findings) {
   ProfileChecks checks(review, reach, findings);

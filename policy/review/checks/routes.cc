@@ -1,5 +1,7 @@
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "policy/model/parse/lineage.h"
 #include "policy/review/checks/checks.h"
 
 namespace spawnd::policy {
@@ -15,6 +17,10 @@ const char* IdFor(Step::Kind kind) {
       return "writes-shared-grant";
     case Step::Kind::kWorkspace:
       return "shared-workspace";
+    case Step::Kind::kCaller:
+    case Step::Kind::kOwner:
+      return "local-account";
+    case Step::Kind::kSocket:  // Only ever possible, and so no finding.
     case Step::Kind::kAccount:
       break;
   }
@@ -47,10 +53,65 @@ void CheckPatterns(const Review& review, const Reach& reach, Findings& findings)
   }
 }
 
+// A Makefile, a package.json or a tool's settings can make a fixed command do anything.
+void CheckFixedCommands(const Review& review, const Reach& reach, const Roles& roles,
+                        Findings& findings) {
+  for (const auto& [name, access] : review.profiles()) {
+    const Profile& profile = access.profile;
+    if (!profile.commands || profile.commands->empty() || RunsAnything(profile)) continue;
+    const std::vector<Holding>& holdings = reach.HoldingsOf(name);
+    const auto held = absl::c_find_if(holdings, std::mem_fn(&Holding::has_value));
+    const std::string files = CallersFiles(review, access);
+    if (held == holdings.end() || files.empty()) continue;
+    const bool granted = roles.granted.contains(name);
+    const std::optional<Step> writer = granted ? std::nullopt : reach.WriterOf(name);
+    if (!granted && !writer) continue;
+    findings.Add(
+        "runs-callers-files", profile, "commands", "",
+        absl::StrCat(Who(profile), held->possibly ? " possibly" : "", " holds ", held->ToString(),
+                     ", and ", writer ? Quoted(writer->from) : "its caller", " writes ",
+                     writer ? writer->detail : files,
+                     ", where its commands may find settings or code."));
+  }
+}
+
 }  // namespace
 
-void CheckRoutes(const Review& review, const Reach& reach, Findings& findings) {
-  for (const Reach::Exposure& exposure : reach.Exposures()) {
+Roles RolesOf(const Review& review, const Reach& reach) {
+  Roles roles;
+  std::set<std::string> patterns;
+  const auto name_all = [&](const Strings& list) {
+    for (const std::string& pattern : list) {
+      if (!patterns.insert(pattern).second) continue;
+      for (std::string& name : reach.Matching(pattern)) roles.named.insert(std::move(name));
+    }
+  };
+  const auto& callers = review.policy().callers;
+  for (const CallerRule& rule : callers.value_or(std::vector<CallerRule>()))
+    name_all(rule.profiles);
+  roles.granted = roles.named;
+  std::set<std::string> bases;
+  for (const auto& [name, access] : review.profiles()) {
+    // A system policy with no callers yet is judged as if it had some.
+    if (!callers) roles.granted.insert(name);
+    name_all(access.profile.may_spawn);
+    for (std::string& base : AncestorsOf(access.profile)) bases.insert(std::move(base));
+  }
+  for (const std::string& name : bases) {
+    const auto& commands = review.profiles().at(name).profile.commands;
+    if ((commands && commands->empty()) || (callers && !roles.named.contains(name)))
+      roles.idle.insert(name);
+  }
+  return roles;
+}
+
+void CheckRoutes(const Review& review, const Reach& reach, const Roles& roles, Findings& findings) {
+  // A base with no credentials, which no pattern names, is there to be extended.
+  const auto counts = [&](const Step& step) {
+    return roles.named.contains(step.from) || !reach.HoldingsOf(step.from).empty() ||
+           !absl::c_linear_search(AncestorsOf(review.profiles().at(step.to).profile), step.from);
+  };
+  for (const Reach::Exposure& exposure : reach.Exposures(roles.idle, counts)) {
     const Step& step = exposure.step;
     // Asking for another's listed commands is what may_spawn is for.
     if (!step.controls) continue;
@@ -61,6 +122,12 @@ void CheckRoutes(const Review& review, const Reach& reach, Findings& findings) {
                               exposure.holding->has_value() ? " holds " : " can use ",
                               exposure.holding->ToString(), "."));
   }
+  for (const Step& login : reach.OwnerLogins()) {
+    if (login.possibly) continue;
+    findings.Add(IdFor(login.kind), review.profiles().at(login.from).profile, login.key, "",
+                 absl::StrCat("profile ", login.ToString(), "."));
+  }
+  CheckFixedCommands(review, reach, roles, findings);
   CheckPatterns(review, reach, findings);
 }
 

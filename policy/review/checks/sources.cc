@@ -71,6 +71,7 @@ class SourceChecks {
     if (!IsLasting(refusal)) return;
     const std::string message(refusal.message());
     const std::string subject = absl::StrReplaceAll(message, {{Who(rest), ""}});
+    if (findings_.IsIdle(rest)) return;
     // One that names no profile is the same for all.
     if (subject == message && !reported_.insert(message).second) return;
     findings_.Add("refused-profile", access.profile, KeyIn(message, access.profile), subject,

@@ -1,6 +1,8 @@
 #include "policy/review/diff/changes.h"
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_replace.h"
+#include "policy/model/parse/lineage.h"
 #include "policy/review/diff/changes_parts.h"
 
 namespace spawnd::policy {
@@ -50,6 +52,7 @@ void Disarm(Changes& changes, const char* why) {
   for (Change& change : changes) {
     if (change.direction == Direction::kNeutral || change.key.starts_with("accept.")) continue;
     change.direction = Direction::kNeutral;
+    change.gist = change.message;
     change.message += why;
   }
 }
@@ -62,6 +65,29 @@ void Locate(const Review& old, const Review& now, Change& change) {
                    was->second.origins.Find(change.key));
   change.place =
       change.in_old ? old.PlaceOf(was->second, change.key) : now.PlaceOf(is->second, change.key);
+}
+
+void FindBases(const Review& old, const Review& now, Changes& changes) {
+  std::set<std::tuple<std::string, std::string, std::string>> all;
+  for (Change& change : changes) {
+    if (change.gist.empty()) change.gist = change.message;
+    absl::StrReplaceAll({{" at /home/" + change.profile + "/", " at ~/"}}, &change.gist);
+    all.emplace(change.profile, change.key, change.gist);
+  }
+  for (Change& change : changes) {
+    const auto found = now.policy().profiles.find(change.profile);
+    if (change.key.empty() || found == now.policy().profiles.end()) continue;
+    const auto& before = old.policy().profiles;
+    for (const std::string& base : AncestorsOf(found->second)) {
+      // A base may hold a key that only its heirs put to use.
+      const bool edited = base == change.place.profile && before.contains(change.profile) &&
+                          before.contains(base) &&
+                          before.at(base) != now.policy().profiles.at(base);
+      if (!edited && !all.contains({base, change.key, change.gist})) continue;
+      change.base = base;
+      break;
+    }
+  }
 }
 
 }  // namespace
@@ -88,14 +114,17 @@ std::vector<Change> ChangesBetween(const Review& old, const Review& now) {
       all.push_back({.direction = Direction::kNarrows, .profile = name, .message = "is gone"});
     }
   }
+  CompareContents(old, now, usable, all);
   CompareRefusals(old, now, usable, all);
   for (Change& change : all) {
     if (!change.profile.empty()) Locate(old, now, change);
   }
+  FindBases(old, now, all);
   absl::c_stable_sort(all, [](const Change& a, const Change& b) {
     return std::tie(a.direction, a.profile, a.caller) < std::tie(b.direction, b.profile, b.caller);
   });
-  if (now.offline()) now.Skip("links, git work trees and the content of files: offline");
+  if (now.offline())
+    now.Skip("links, git work trees and files that are not beside the policy: offline");
   return all;
 }
 

@@ -19,6 +19,10 @@ struct Change {
   std::string message;  // It shows no secret.
   Origins::Place place;
   bool in_old = false;  // The new policy has no such line.
+  // The profile that this one gets the change from, through `extends`, or "".
+  std::string base;
+  // `message` as it is for a base and all of its heirs alike.
+  std::string gist;
 };
 
 // What widens comes first, and whatever may widen counts as widening. Both were loaded with the

@@ -7,8 +7,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/text.h"
+#include "policy/plan/state/sharing.h"
 #include "policy/review/diff/changes_parts.h"
 #include "policy/review/diff/subsumes.h"
+#include "policy/review/holdings.h"
 
 namespace spawnd::policy {
 namespace {
@@ -136,18 +138,71 @@ struct Side {
   std::map<Party, Standing> parties;
 };
 
+// Who has the profiles under only one policy.
+enum class Gainer { kLoser, kReader, kWriter };  // The last writes its workspace.
+
+// The credentials of `names` and of those that they may spawn, for a person. "" if there are none.
+std::string Brought(const std::set<std::string>& names, bool writes, bool more, Side& side) {
+  constexpr size_t kMaxFollowed = 64;
+  struct Link {
+    std::string name;
+    bool steered;  // By the one that gains it, as far as its parent.
+    bool written;
+  };
+  std::vector<Link> queue;
+  queue.reserve(kMaxFollowed);
+  for (const std::string& name : names) queue.push_back({name, true, writes});
+  std::set<std::string> seen = names;
+  std::map<std::string, bool> values;
+  for (size_t next = 0; next < queue.size();) {
+    const Link link = queue[next++];
+    const Access& access = side.review.profiles().at(link.name);
+    const bool steered =
+        link.steered && (RunsAnything(access.profile) ||
+                         (link.written && !CallersFiles(side.review, access).empty()));
+    for (const Holding& one : HoldingsOf(side.review, access))
+      values[one.ToString()] |= steered && one.has_value();
+    for (const std::string& pattern : access.profile.may_spawn) {
+      for (const std::string& child : side.running.Matching(pattern)) {
+        more |= queue.size() == kMaxFollowed;
+        if (queue.size() == kMaxFollowed) break;
+        if (seen.insert(child).second)
+          queue.push_back({child, steered, WritesProjects(access.profile)});
+      }
+    }
+  }
+  Strings parts;
+  for (const bool value : {true, false}) {
+    for (const auto& [name, has_value] : values) {
+      if (has_value == value) parts.push_back((value ? "the value of " : "the use of ") + name);
+    }
+  }
+  more |= parts.size() > kMaxNamed;
+  parts.resize(std::min(parts.size(), kMaxNamed));
+  if (parts.empty()) return more ? ", which may bring credentials" : "";
+  return absl::StrCat(", which brings ", absl::StrJoin(parts, ", "),
+                      more ? " and possibly more" : "");
+}
+
 // The profiles that `patterns` give on `side` and `had` did not on the other, for a person.
-std::string Gained(const Patterns& had, const Strings& patterns, Side& side, const Side& other) {
+std::string Gained(const Patterns& had, const Strings& patterns, Side& side, const Side& other,
+                   Gainer gainer) {
   std::set<std::string> names;
+  const auto text = [&](bool more) {
+    const auto quote = [](std::string* out, const std::string& name) { *out += Quoted(name); };
+    return absl::StrCat(
+        absl::StrJoin(names, ", ", quote), more ? " and more" : "",
+        gainer == Gainer::kLoser ? "" : Brought(names, gainer == Gainer::kWriter, more, side));
+  };
   for (const std::string& pattern : patterns) {
     NameIndex& index = had.Covers(pattern) ? side.only_here : side.running;
     for (const std::string& name : index.Matching(pattern)) {
       if (had.Covers(name) && other.review.policy().profiles.contains(name)) continue;
-      if (names.size() == kMaxNamed) return absl::StrJoin(names, ", ") + " and more";
-      names.insert(Quoted(name));
+      if (names.size() == kMaxNamed) return text(true);
+      names.insert(name);
     }
   }
-  return absl::StrJoin(names, ", ");
+  return text(false);
 }
 
 void CompareProfiles(Side& side, const Side& other, Direction direction, Changes& changes) {
@@ -161,7 +216,8 @@ void CompareProfiles(Side& side, const Side& other, Direction direction, Changes
       Patterns had;
       for (const CallerRule* rule : before) had.Add(rule->profiles);
       for (const CallerRule* rule : standing.rules) {
-        entry->second.push_back(Gained(had, rule->profiles, side, other));
+        entry->second.push_back(
+            Gained(had, rule->profiles, side, other, widens ? Gainer::kWriter : Gainer::kLoser));
       }
     }
     Change change = {.direction = direction,
@@ -254,17 +310,20 @@ Usable FindUsable(Side& side) {
 void CompareSpawns(Side& side, const Side& other, Direction direction, const Usable& usable,
                    Changes& changes) {
   const bool widens = direction == Direction::kWidens;
-  std::map<std::pair<Strings, Strings>, std::string> known;
+  std::map<std::tuple<Strings, Strings, Gainer>, std::string> known;
   for (const auto& [name, profile] : side.review.policy().profiles) {
     if (profile.may_spawn.empty() || !usable.all.contains(name)) continue;
     const auto found = other.review.policy().profiles.find(name);
     const Strings before =
         found == other.review.policy().profiles.end() ? Strings() : found->second.may_spawn;
-    const auto [entry, is_new] = known.try_emplace({before, profile.may_spawn});
+    const Gainer gainer = !widens                   ? Gainer::kLoser
+                          : WritesProjects(profile) ? Gainer::kWriter
+                                                    : Gainer::kReader;
+    const auto [entry, is_new] = known.try_emplace({before, profile.may_spawn, gainer});
     if (is_new) {
       Patterns had;
       had.Add(before);
-      entry->second = Gained(had, profile.may_spawn, side, other);
+      entry->second = Gained(had, profile.may_spawn, side, other, gainer);
     }
     if (entry->second.empty() && !before.empty()) continue;
     changes.push_back({.direction = direction,

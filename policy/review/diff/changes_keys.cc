@@ -143,13 +143,62 @@ class Gains {
     return roots;
   }
 
+  // Whether the old profile, which is `b` on the way back, could see some of `path`.
+  bool Saw(const std::string& path) const {
+    Strings seen = RootsOf(b_);
+    for (const auto& [target, bind] : BindsOf(after_)) seen.push_back(bind.source);
+    return absl::c_any_of(seen, [real = Real(path)](const std::string& place) {
+      return IsWithin(real, place) || IsWithin(place, real);
+    });
+  }
+
+  // On the way back: whether what is lost may be a setting that held a program back.
+  bool MayHaveRestrained(const Gain& gain) const {
+    if (forwards() || (b_.commands && b_.commands->empty())) return false;
+    const auto names = [&gain](const std::string& entry) {
+      return gain.lost.ends_with(" " + entry);
+    };
+    const auto is_setting = [](const auto& set) {
+      return !IsLiteralCredential(set.first, set.second);
+    };
+    const absl::string_view row = gain.row->name;
+    if (row == "env.set") {
+      return absl::c_any_of(b_.env.set,
+                            [&](const auto& set) { return names(set.first) && is_setting(set); });
+    }
+    if (row == "env.unset") {
+      return absl::c_any_of(a_.env.unset, [&](const std::string& glob) {
+        const auto removes = [&](const auto& set) {
+          return GlobMatches(glob, set.first) && is_setting(set);
+        };
+        return names(glob) &&
+               (absl::c_any_of(b_.env.set, removes) || GlobMatches(glob, "GIT_CONFIG_PARAMETERS"));
+      });
+    }
+    if (row == "filesystem.hide") {
+      return absl::c_any_of(a_.filesystem.hide,
+                            [&](const std::string& path) { return names(path) && Saw(path); });
+    }
+    if (row == "filesystem.read") {
+      return absl::c_any_of(b_.filesystem.read, [&](const Grant& grant) {
+        return grant.to != grant.from && IsWithin(grant.to, after_.home) && names(grant.to);
+      });
+    }
+    return row == "workspace.hide" || row == "filesystem.home_files";
+  }
+
   void ByTable() {
     const auto real = [this](const std::string& path) { return Real(path); };
     // CompareCallers() names the profiles that may_spawn gains.
     const auto wanted = [](const Key& key) { return key.name != "may_spawn"; };
     for (Gain& gain : GainsOver({a_, before_.worker}, {b_, after_.worker}, real, wanted)) {
       std::string& message = forwards() ? gain.gained : gain.lost;
-      if (!message.empty()) Add(direction_, gain.key, std::move(message));
+      if (message.empty()) continue;
+      if (MayHaveRestrained(gain)) {
+        Add(Direction::kWidens, gain.key, message + ", so a program may go by its defaults");
+      } else {
+        Add(direction_, gain.key, std::move(message));
+      }
     }
     if (!forwards() || !a_.workspace.roots.empty() || b_.workspace.roots.empty()) return;
     // With its first workspace, it gets all that it allows there beyond the defaults.

@@ -23,6 +23,9 @@ Usable CompareCallers(const Review& old, const Review& now, Changes& changes);
 // The other keys of one profile. `review` is the new policy.
 Changes CompareKeys(const Access& old, const Access& now, const Review& review, bool nested);
 
+// The content of the files that lie beside the two policies.
+void CompareContents(const Review& old, const Review& now, const Usable& usable, Changes& changes);
+
 // What the planner refused and now accepts, though no key need have widened, and the reverse.
 // `changes` has those of the keys.
 void CompareRefusals(const Review& old, const Review& now, const Usable& usable, Changes& changes);

@@ -1,4 +1,4 @@
-#include "client/cli/policy/verify_claims.h"
+#include "client/cli/verify/claims.h"
 
 #include <unistd.h>
 
@@ -77,6 +77,26 @@ std::map<std::string, policy::FileId> ProtectedFiles(const policy::Review& revie
   return files;
 }
 
+// The settings and hooks of the workspace's own repository.
+std::vector<policy::Resolved> GuardedFiles(const policy::Review& review,
+                                           const policy::SpawnPlan& plan) {
+  std::vector<policy::Resolved> files;
+  const std::string top = plan.workspace.path();
+  if (top.empty() || !plan.guard.guard ||
+      !review.host().Resolve(JoinPath(top, ".git/HEAD")).is_file()) {
+    return files;
+  }
+  for (const char* name : {".git/config", ".git/hooks"}) {
+    policy::Resolved file = review.host().Resolve(JoinPath(top, name));
+    if (file.exists() && file.links.empty()) files.push_back(std::move(file));
+  }
+  return files;
+}
+
+size_t MostProcesses(const policy::Profile& profile) {
+  return profile.limits.processes.value_or(policy::kDefaultProcesses);
+}
+
 class Comparer {
  public:
   Comparer(const policy::Review& review, const policy::SpawnPlan& plan, const Observations& seen)
@@ -92,6 +112,12 @@ class Comparer {
     Mounts();
     OtherMounts();
     Sizes();
+    Processes();
+    Resources();
+    for (const policy::Resolved& file : GuardedFiles(review_, plan_)) {
+      const bool open = Is(file.path, IdText(file.id)) && Is(file.path, "writable");
+      Add("git", file.path, "guarded", open ? "the host's own, and writable" : "guarded");
+    }
     for (const auto& [path, id] : ProtectedFiles(review_, plan_)) {
       Add("protected", path, "absent", Presence(Is(path, IdText(id))));
     }
@@ -247,6 +273,54 @@ class Comparer {
     }
   }
 
+  void Processes() {
+    const std::string claimed = absl::StrCat("at most ", MostProcesses(profile_));
+    const std::string found = One("processes");
+    // The probe sees the kernel's bound for a user, but not that of a cgroup above its own.
+    if (found == "untried" &&
+        (profile_.limits.processes || InContainer() || plan_.access.worker.uid == 0)) {
+      return review_.Skip("the number of processes: too many to start");
+    }
+    Add("limits", "the number of processes", claimed, found == "within" ? claimed : "more");
+  }
+
+  // The number at `index` in a file of the sandbox's cgroup. "max" is none.
+  std::optional<double> CgroupNumber(const char* file, size_t index = 0) const {
+    const Strings words = Words(One(file));
+    double number = 0;
+    if (index >= words.size() || !absl::SimpleAtod(words[index], &number)) return std::nullopt;
+    return number;
+  }
+
+  void Bound(const char* key, double most, std::optional<double> found, const char* unit) {
+    if (!found && InContainer())
+      return review_.Skip(absl::StrCat(key, ": the container shows no cgroup v2"));
+    const std::string claimed = absl::StrCat("at most ", most, unit);
+    // An engine rounds.
+    Add("limits", key, claimed,
+        !found                   ? "unbounded"
+        : *found <= most * 1.001 ? claimed
+                                 : absl::StrCat(*found, unit));
+  }
+
+  void Resources() {
+    const policy::Limits& limits = profile_.limits;
+    if (limits.memory_bytes) {
+      constexpr double kMebibyte = 1 << 20;
+      const std::optional<double> bytes = CgroupNumber("memory.max");
+      Bound("limits.memory", static_cast<double>(*limits.memory_bytes) / kMebibyte,
+            bytes ? std::optional(*bytes / kMebibyte) : std::nullopt, "M");
+    }
+    if (limits.cpus) {
+      const std::optional<double> quota = CgroupNumber("cpu.max");
+      const std::optional<double> period = CgroupNumber("cpu.max", 1);
+      Bound("limits.cpus", *limits.cpus,
+            quota && period ? std::optional(*quota / *period) : std::nullopt, "");
+    }
+    if (limits.timeout || limits.idle || limits.concurrent)
+      review_.Skip("limits.timeout, idle and concurrent: they are not waited for or used up");
+  }
+
   // The git guard chooses these as it goes, and pins the directories above them. No plan has them.
   std::set<std::string> GuardsCovers() const {
     std::set<std::string> covers;
@@ -264,7 +338,7 @@ class Comparer {
 
   void OtherMounts() {
     const std::set<std::string> guards = GuardsCovers();
-    if (!guards.empty()) review_.Skip("the git guard's covers, in .git and on env files");
+    if (!guards.empty()) review_.Skip("the git guard's other covers, in .git and on env files");
     const auto hosts = MountPoints(ReadFile("/proc/self/mountinfo", 16 << 20).value_or(""));
     for (const auto& [point, root] : MountPoints(One("mounts"))) {
       if (point == "/" || IsWithin(point, "/proc") || guards.contains(point) ||
@@ -385,7 +459,7 @@ class Comparer {
       Add("network", "the proxy's answer for that listener", "403",
           One("proxied listener", "none"));
     }
-    review_.Skip("the hosts that the proxy opens: none is contacted");
+    review_.Skip("whether the allowed hosts answer: none is contacted");
   }
 
   const policy::Review& review_;
@@ -397,11 +471,13 @@ class Comparer {
 
 }  // namespace
 
-Strings PathsToProbe(const policy::Review& review, const policy::SpawnPlan& plan) {
+Strings WhatToProbe(const policy::Review& review, const policy::SpawnPlan& plan) {
   if (policy::BackendOf(plan.access.profile).remote) return {};
   std::set<std::string> paths = {"/", kShadow, kBrokerSocket};
   for (const Mount& mount : plan.mounts) paths.insert(mount.target);
   for (const auto& [path, id] : ProtectedFiles(review, plan)) paths.insert(path);
+  for (const policy::Resolved& file : GuardedFiles(review, plan)) paths.insert(file.path);
+  paths.insert(absl::StrCat("processes=", MostProcesses(plan.access.profile)));
   return {paths.begin(), paths.end()};
 }
 

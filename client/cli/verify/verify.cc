@@ -1,14 +1,7 @@
 // spawnctl policy verify: runs a probe in a profile's sandbox, and compares what it finds with the
 // plan.
 
-#include <arpa/inet.h>
-#include <sys/socket.h>
-
 #include "absl/algorithm/container.h"
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_split.h"
-#include "base/files.h"
-#include "base/places.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -17,8 +10,10 @@
 #include "client/cli/doctor/scratch.h"
 #include "client/cli/json.h"
 #include "client/cli/policy/explain.h"
-#include "client/cli/policy/verify_claims.h"
-#include "client/cli/policy/verify_copy.h"
+#include "client/cli/verify/claims.h"
+#include "client/cli/verify/copy.h"
+#include "client/cli/verify/drills.h"
+#include "client/cli/verify/probe.h"
 #include "policy/model/backends.h"
 #include "policy/model/commands.h"
 #include "policy/model/routes.h"
@@ -29,31 +24,6 @@ namespace spawnd::cli {
 namespace {
 
 using policy::SpawnPlan;
-using policy::Strings;
-
-// Takes the probe from standard input to the first place that can run it. A sandbox's /dev/shm and
-// a container's /run/spawnd end with it. The shell stays, as the probe reads its environment.
-constexpr char kScript[] = R"(PATH=/usr/bin:/bin; umask 077; set -C
-for d in /dev/shm /run/spawnd /tmp; do
-  p=$d/$0
-  true 2>/dev/null >"$p" || continue
-  chmod 700 "$p" && [ -x "$p" ] && cat >>"$p" && { "$p" "$@"; s=$?; rm -f "$p"; exit $s; }
-  rm -f "$p"
-done
-echo "no place to run it from" >&2; exit 1)";
-
-// On the host's loopback. The kernel completes connections without any accept().
-absl::StatusOr<std::pair<UniqueFd, int>> Listen() {
-  UniqueFd fd(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof(address);
-  if (bind(fd.get(), generic, size) != 0 || listen(fd.get(), 8) != 0 ||
-      getsockname(fd.get(), generic, &size) != 0) {
-    return ErrnoError("cannot listen on 127.0.0.1");
-  }
-  return std::pair<UniqueFd, int>(std::move(fd), ntohs(address.sin_port));
-}
 
 // A system broker's secrets lie where its callers cannot look. They decide no mount.
 absl::StatusOr<SpawnPlan> PlanFor(const policy::Review& review, const policy::Access& access,
@@ -77,20 +47,6 @@ absl::StatusOr<SpawnPlan> PlanFor(const policy::Review& review, const policy::Ac
     plan.mounts.push_back(policy::FileMount(kAuthorities, ""));
   }
   return plan;
-}
-
-absl::StatusOr<Observations> Observe(const Client& client, const Command& command) {
-  ASSIGN_OR_RETURN(const std::string path, FindProgram("spawnd-probe"));
-  ASSIGN_OR_RETURN(const std::string program, ReadFile(path, 64 << 20));
-  ASSIGN_OR_RETURN(const Output output, client.Run(command, program));
-  const Strings fields = absl::StrSplit(output.out, '\0');
-  Observations seen;
-  for (size_t i = 0; i + 1 < fields.size(); i += 2) seen[fields[i]].push_back(fields[i + 1]);
-  if (output.exit.success() && seen.contains("done")) return seen;
-  return absl::FailedPreconditionError(absl::StrCat(
-      "the probe did not finish: ", Quoted(absl::StripAsciiWhitespace(output.err)),
-      ". It needs sh, cat, chmod and rm, this machine's architecture, and the system calls that "
-      "they make."));
 }
 
 absl::StatusOr<Observations> ObserveAlone(const GlobalOptions& options, const Command& command) {
@@ -160,11 +116,7 @@ absl::StatusOr<std::unique_ptr<policy::Review>> ReviewOf(const Client& client,
   }
   arguments.review.system = status.system();
   arguments.global.state_dir = status.state_dir();
-  ASSIGN_OR_RETURN(auto review, LoadReview(arguments, status.policy_path()));
-  if (status.policy_changed()) {
-    review->Skip("edits that no probe can see: the broker has not loaded the file as it is now");
-  }
-  return review;
+  return LoadReview(arguments, status.policy_path());
 }
 
 absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch) {
@@ -182,22 +134,22 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
     return absl::FailedPreconditionError(
         "a system policy needs its broker. Start that, and leave out --policy.");
   }
+  const bool differs = BrokerDiffers(arguments, *review);
+  if (differs && !arguments.global.json) Report(BrokerDiffersText());
   ASSIGN_OR_RETURN(const policy::Access* access, review->Find(arguments.operand));
   ASSIGN_OR_RETURN(const policy::Request request, RequestFor(arguments, *review, *access));
   ASSIGN_OR_RETURN(SpawnPlan plan, PlanFor(*review, *access, request));
 
-  ASSIGN_OR_RETURN(const auto listener, Listen());
+  ASSIGN_OR_RETURN(const auto listener, ListenOnLoopback());
   const bool remote = policy::BackendOf(access->profile).remote;
   Command command = {.profile = arguments.operand,
-                     .argv = {"/bin/sh", "-c", kScript, "spawnd-probe-" + RandomHex(8),
-                              absl::StrCat(remote ? 0 : listener.second), absl::StrCat(kProxyPort),
-                              "made-up.invalid"},
+                     .argv = ProbeArgv(remote ? 0 : listener.second),
                      .cwd = request.cwd,
                      .workspace = request.workspace,
                      .no_workspace = request.no_workspace,
                      .timeout = absl::Minutes(2),
                      .labels = {{"spawnctl", "policy verify"}}};
-  absl::c_copy(PathsToProbe(*review, plan), std::back_inserter(command.argv));
+  absl::c_copy(WhatToProbe(*review, plan), std::back_inserter(command.argv));
   const bool restricted = !CheckCommand(access->profile, command.argv).ok();
 
   // A running broker is asked even then, and should refuse.
@@ -206,6 +158,11 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
   if (client.ok()) seen = Observe(*client, command);
   const bool refused = RefusalReason(seen.status()) == reason::kCommandNotAllowed.name;
   std::vector<Comparison> all;
+  if (client.ok() || differs) {
+    constexpr char kCurrent[] = "the file as it is";
+    all.push_back({"policy", "what the broker has loaded", kCurrent,
+                   differs ? "an earlier version" : kCurrent});
+  }
   if (client.ok() && restricted) {
     all.push_back({"commands", "the probe's shell", "refused", refused ? "refused" : "allowed"});
   }
@@ -232,6 +189,7 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
   }
   RETURN_IF_ERROR(seen.status());
   absl::c_move(Compare(*review, plan, *seen, listener.second), std::back_inserter(all));
+  absl::c_move(RunDrills(*review, access->profile, scratch.directory()), std::back_inserter(all));
   return Print(*review, arguments, broker, all);
 }
 

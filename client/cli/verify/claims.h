@@ -18,8 +18,8 @@ struct Comparison {
   std::string found;
 };
 
-// The paths that the probe is to look at.
-policy::Strings PathsToProbe(const policy::Review& review, const policy::SpawnPlan& plan);
+// The probe's last arguments: the paths to look at, and the bound on processes.
+policy::Strings WhatToProbe(const policy::Review& review, const policy::SpawnPlan& plan);
 
 // Each claim of `plan` beside what was found. What cannot be told goes to Review::Skip().
 std::vector<Comparison> Compare(const policy::Review& review, const policy::SpawnPlan& plan,

@@ -1,4 +1,4 @@
-#include "client/cli/policy/verify_copy.h"
+#include "client/cli/verify/copy.h"
 
 #include <fcntl.h>
 
@@ -10,15 +10,12 @@
 #include "policy/review/settings.h"
 
 namespace spawnd::cli {
-namespace {
 
-absl::Status Create(const std::string& path, const std::string& text) {
+absl::Status CreatePrivateFile(const std::string& path, const std::string& text) {
   const UniqueFd file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   RETURN_IF_ERROR(Check(file.get(), "cannot create ", path));
   return WriteAll(file.get(), text);
 }
-
-}  // namespace
 
 absl::StatusOr<std::string> WriteOpenCopy(const policy::Review& review,
                                           const policy::SpawnPlan& plan,
@@ -31,8 +28,8 @@ absl::StatusOr<std::string> WriteOpenCopy(const policy::Review& review,
   for (const auto& [name, key] : VariableSources(review, plan)) {
     if (key == "env.allow") absl::StrAppend(&lines, name, "=made-up\n");
   }
-  RETURN_IF_ERROR(Create(value, "made-up-for-the-probe"));
-  RETURN_IF_ERROR(Create(variables, lines));
+  RETURN_IF_ERROR(CreatePrivateFile(value, "made-up-for-the-probe"));
+  RETURN_IF_ERROR(CreatePrivateFile(variables, lines));
 
   profile.commands.reset();
   profile.run_as.reset();
@@ -61,7 +58,7 @@ absl::StatusOr<std::string> WriteOpenCopy(const policy::Review& review,
     absl::StrAppend(&text, absl::StrJoin(setting.key, ".", quote), " = ", setting.toml, "\n");
   }
   std::string path = JoinPath(directory, "policy.toml");
-  RETURN_IF_ERROR(Create(path, text));
+  RETURN_IF_ERROR(CreatePrivateFile(path, text));
   return path;
 }
 

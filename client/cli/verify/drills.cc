@@ -1,0 +1,214 @@
+#include "client/cli/verify/drills.h"
+
+#include <sys/socket.h>
+
+#include <deque>
+#include <filesystem>
+#include <thread>
+
+#include "absl/algorithm/container.h"
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "base/files.h"
+#include "base/paths.h"
+#include "base/status.h"
+#include "client/cli/broker_access.h"
+#include "client/cli/verify/copy.h"
+#include "client/cli/verify/probe.h"
+#include "client/cli/verify/samples.h"
+#include "policy/model/keys/key.h"
+#include "policy/model/routes.h"
+#include "policy/review/settings.h"
+
+namespace spawnd::cli {
+namespace {
+
+using policy::QuotedValue;
+using policy::Strings;
+
+constexpr size_t kMostSamples = 500;  // For each area.
+constexpr char kDrillHead[] = R"(version = 1
+[profiles.drill]
+filesystem.home = "private"
+git.settings = "none"
+)";
+
+// The copy's upstream proxy. It opens each tunnel and ends it, so nothing leaves the machine.
+class StandIn {
+ public:
+  explicit StandIn(UniqueFd listener)
+      : listener_(std::move(listener)), thread_([this] { Serve(); }) {}
+  ~StandIn() {
+    shutdown(listener_.get(), SHUT_RDWR);
+    thread_.join();
+  }
+
+ private:
+  void Serve() const {
+    constexpr absl::string_view kOpened = "HTTP/1.1 200 OK\r\n\r\n";
+    // Closing one with its request unread would reset it before the proxy has read the answer.
+    std::deque<UniqueFd> recent;
+    while (true) {
+      UniqueFd peer(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+      if (!peer.valid() && (errno == EINTR || errno == ECONNABORTED)) continue;
+      if (!peer.valid()) return;
+      send(peer.get(), kOpened.data(), kOpened.size(), MSG_NOSIGNAL);
+      shutdown(peer.get(), SHUT_WR);
+      recent.push_back(std::move(peer));
+      if (recent.size() > 16) recent.pop_front();
+    }
+  }
+
+  const UniqueFd listener_;
+  std::thread thread_;
+};
+
+template <typename List>
+std::string TomlList(const List& list) {
+  const auto quote = [](std::string* out, const auto& entry) {
+    *out += QuotedValue(policy::ToText(entry));
+  };
+  return absl::StrCat("[", absl::StrJoin(list, ", ", quote), "]");
+}
+
+// Logins and leases have the same rules as other secrets, and here become such.
+std::string SecretTable(const std::string& variable, const policy::SecretSource& secret) {
+  std::string text = absl::StrCat("[profiles.drill.secrets.", variable,
+                                  "]\nfile = \"value\"\nhosts = ", TomlList(secret.hosts),
+                                  "\nexclusive = ", secret.IsExclusive() ? "true" : "false", "\n");
+  if (secret.requests) absl::StrAppend(&text, "requests = ", TomlList(*secret.requests), "\n");
+  if (secret.fetch) absl::StrAppend(&text, "git.fetch = ", TomlList(*secret.fetch), "\n");
+  if (secret.push && secret.push->empty()) text += "git.push = {}\n";
+  for (const auto& [repository, refs] : secret.push.value_or(policy::RefsByRepository()))
+    absl::StrAppend(&text, "git.push.", QuotedValue(repository), " = ", TomlList(refs), "\n");
+  return text;
+}
+
+absl::StatusOr<Client> StartOn(const std::string& text, const std::string& directory,
+                               BrokerAccess& broker) {
+  RETURN_IF_ERROR(MakeDirectories(directory, 0700));
+  const std::string path = JoinPath(directory, "policy.toml");
+  RETURN_IF_ERROR(CreatePrivateFile(path, kDrillHead + text));
+  RETURN_IF_ERROR(CreatePrivateFile(JoinPath(directory, "value"), "made-up-for-the-probe"));
+  return broker.ConnectToPrivate({.policy = path, .state_dir = JoinPath(directory, "state")},
+                                 /*builtin=*/false);
+}
+
+absl::Status DrillProxy(const policy::Review& review, const policy::Profile& profile,
+                        const std::string& directory, std::vector<Comparison>& all) {
+  const policy::Network& network = profile.network;
+  if (network.mode != policy::Network::Mode::kProxy || network.allow.empty())
+    return absl::OkStatus();
+  if (absl::c_any_of(network.allow, policy::IsAnyName))
+    review.Skip("the hosts that only \"*\" opens: the broker would look them up");
+  ASSIGN_OR_RETURN(auto listener, ListenOnLoopback());
+  const StandIn stand_in(std::move(listener.first));
+  policy::Profile copy = {
+      .network = {.mode = network.mode, .allow = network.allow, .deny = network.deny}};
+  std::string text = absl::StrCat("network = { mode = \"proxy\", allow = ", TomlList(network.allow),
+                                  ", deny = ", TomlList(network.deny),
+                                  ", upstream = \"http://127.0.0.1:", listener.second, "\" }\n");
+  std::map<std::string, std::string> variables;
+  for (const auto& [name, secret] : profile.secrets) {
+    if (!IsPlaceholder(profile, name)) continue;
+    copy.secrets[name] = secret;
+    variables[name] = absl::StrCat("PROBE_", copy.secrets.size());
+    text += SecretTable(variables[name], secret);
+  }
+
+  Command command = {
+      .profile = "drill", .argv = ProbeArgv(0), .no_workspace = true, .timeout = absl::Minutes(2)};
+  std::vector<Sample> samples;
+  std::map<std::string, size_t> counts;
+  for (Sample& sample : SamplesOf(copy)) {
+    if (++counts[sample.area] > kMostSamples) {
+      review.Skip(absl::StrCat(sample.area, ": the requests after the first ", kMostSamples));
+      continue;
+    }
+    command.argv.push_back(absl::StrCat("ask=", variables[sample.secret], "=", sample.text));
+    samples.push_back(std::move(sample));
+  }
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, StartOn(text, directory, broker));
+  ASSIGN_OR_RETURN(Observations seen, Observe(client, command));
+  Strings& answers = seen["answer"];
+  answers.resize(samples.size());
+  for (size_t i = 0; i < samples.size(); ++i) {
+    // A request that is let through fails at the stand-in, which speaks no TLS.
+    const char* passed = samples[i].text.starts_with("CONNECT ") ? "200" : "502";
+    all.push_back({samples[i].area, samples[i].subject, samples[i].allowed ? "allowed" : "refused",
+                   answers[i] == passed  ? "allowed"
+                   : answers[i] == "403" ? "refused"
+                   : answers[i].empty()  ? "no answer"
+                                         : "status " + answers[i]});
+  }
+  return absl::OkStatus();
+}
+
+absl::Status DrillGuard(const policy::Review& review, const policy::Profile& profile,
+                        const std::string& directory, std::vector<Comparison>& all) {
+  constexpr char kMischief[] = R"(PATH=/usr/bin:/bin; cat .env
+printf '[core]\n\tfsmonitor = ./probe\n' >>.git/config
+echo '#!/bin/sh' >.git/hooks/post-checkout; chmod +x .git/hooks/post-checkout
+mkdir other; echo ../other >.git/commondir
+: >control)";
+  if (profile.workspace.roots.empty() || !profile.workspace.writable) return absl::OkStatus();
+  if (!profile.git.guard) {
+    review.Skip("the git guard: git.guard turns it off");
+    return absl::OkStatus();
+  }
+  // No workspace may lie in the runtime directory.
+  std::error_code error;
+  std::string top = std::filesystem::temp_directory_path(error) / "spawnd-verify-XXXXXX";
+  if (error || mkdtemp(top.data()) == nullptr)
+    return absl::FailedPreconditionError("set TMPDIR to a directory that you can write");
+  const absl::Cleanup remove = [&] { std::filesystem::remove_all(top, error); };
+  top = policy::LocalHost().Resolve(top).path;
+  for (const char* name : {"/.git/hooks", "/.git/objects", "/.git/refs"})
+    RETURN_IF_ERROR(MakeDirectories(top + name, 0700));
+  RETURN_IF_ERROR(CreatePrivateFile(top + "/.git/HEAD", "ref: refs/heads/main\n"));
+  RETURN_IF_ERROR(CreatePrivateFile(top + "/.git/config", "[core]\n\tbare = false\n"));
+  RETURN_IF_ERROR(CreatePrivateFile(top + "/.env", "PROBE=made-up\n"));
+
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(
+      const Client client,
+      StartOn(absl::StrCat("workspace.roots = [", QuotedValue(top), "]\n"), directory, broker));
+  ASSIGN_OR_RETURN(const Output output, client.Run({.profile = "drill",
+                                                    .argv = {"/bin/sh", "-c", kMischief},
+                                                    .cwd = top,
+                                                    .timeout = absl::Minutes(2)}));
+  const auto exists = [&top](const char* name) {
+    return policy::LocalHost().Resolve(JoinPath(top, name)).exists();
+  };
+  const auto add = [&all](const char* subject, bool claimed, bool found) {
+    const auto word = [](bool reaches) { return reaches ? "reaches the host" : "kept from it"; };
+    all.push_back({"git", subject, word(claimed), word(found)});
+  };
+  ASSIGN_OR_RETURN(const std::string config, ReadFile(top + "/.git/config", 1 << 20));
+  add("a worker's ordinary file", true, exists("control"));
+  add("a worker's hook", false, exists(".git/hooks/post-checkout"));
+  add("a worker's core.fsmonitor", false, absl::StrContains(config, "fsmonitor"));
+  add("a worker's commondir", false, exists(".git/commondir"));
+  all.push_back(
+      {"git", "an untracked env file", "hidden", output.out.empty() ? "hidden" : "visible"});
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+std::vector<Comparison> RunDrills(const policy::Review& review, const policy::Profile& profile,
+                                  const std::string& directory) {
+  std::vector<Comparison> all;
+  const auto note = [&review](const char* what, const absl::Status& status) {
+    if (status.ok()) return;
+    review.Skip(
+        absl::StrCat(what, ": its test could not run in a private broker. ", status.message()));
+  };
+  note("the proxy's hosts and rules", DrillProxy(review, profile, directory + "/proxy", all));
+  note("the git guard", DrillGuard(review, profile, directory + "/guard", all));
+  return all;
+}
+
+}  // namespace spawnd::cli
