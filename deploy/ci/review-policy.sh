@@ -20,6 +20,8 @@ trap 'rm -rf "$old"' EXIT
 git archive --output "$old/tree.tar" "$base" || exit 2
 mkdir -p "$old/tree/$(dirname "$policy")"
 tar -xf "$old/tree.tar" -C "$old/tree" || exit 2
+# In a checkout, a file that is missing counts as one that the change adds.
+git init -q "$old/tree" || exit 2
 [ -e "$old/tree/$policy" ] || echo 'version = 1' >"$old/tree/$policy"
 step spawnctl policy diff --offline "$@" "$old/tree/$policy" "$policy"
 exit "$worst"

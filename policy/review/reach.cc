@@ -11,6 +11,7 @@
 #include "policy/model/backends.h"
 #include "policy/model/routes.h"
 #include "policy/plan/backends/backend.h"
+#include "policy/review/approvals.h"
 #include "policy/review/routes/each_caller.h"
 #include "policy/review/routes/machines.h"
 #include "policy/review/sharing_groups.h"
@@ -59,6 +60,9 @@ class Reach::Graph {
       index[name] = backwards_[Reversed(name)] = nodes.size();
       nodes.push_back({&access, policy::HoldingsOf(review, access), RunsAnything(access.profile),
                        !CallersFiles(review, access).empty()});
+      if (const std::string own = WithoutCaller(name); own != name)
+        copies_[absl::StrCat(own, "/", name)] = nodes.size() - 1;
+      any_asks |= access.profile.ask;
       const std::vector<int>& ports = access.profile.network.local_ports;
       local_ports_.insert(ports.begin(), ports.end());
     }
@@ -72,8 +76,11 @@ class Reach::Graph {
     const std::string end = Reversed(pattern.substr(pattern.rfind('*') + 1));
     // One caller's copies of the profiles start alike.
     const bool forwards = start.size() >= end.size() || start.find('/') != std::string::npos;
-    const auto& names = forwards ? index : backwards_;
-    const std::string& prefix = forwards ? start : end;
+    // And "*/" stands for every caller.
+    const std::string own = pattern.starts_with("*/") ? pattern.substr(2, pattern.find('*', 2) - 2) : "";
+    const bool by_own = own.size() > end.size();
+    const auto& names = by_own ? copies_ : forwards ? index : backwards_;
+    const std::string& prefix = by_own ? own : forwards ? start : end;
     std::vector<size_t> found;
     for (auto it = names.lower_bound(prefix); it != names.end() && it->first.starts_with(prefix);
          ++it) {
@@ -90,6 +97,14 @@ class Reach::Graph {
     if (step.kind == StepKind::kSpawn) step.controls = nodes[to].runs_anything;
     if (step.kind == StepKind::kCaller)
       step.controls = nodes[to].runs_anything || nodes[to].runs_callers_files;
+    const Access& target = *nodes[to].access;
+    if (step.kind == StepKind::kSpawn || step.kind == StepKind::kCaller) {
+      if (target.profile.ask) step.approvers = ApproversOf(review_, target.profile);
+    } else if (!copies_.empty()) {
+      const Access& source = *nodes[index.at(step.from)].access;
+      step.across =
+          source.caller.uid != target.caller.uid && !IsNobodys(source) && !IsNobodys(target);
+    }
     return step;
   }
 
@@ -103,6 +118,8 @@ class Reach::Graph {
   std::vector<Place> places;
   std::map<std::string, size_t> index;
   std::vector<Step> owner_logins;
+  std::vector<std::pair<Login, Step>> local_logins;
+  bool any_asks = false;
 
  private:
   // Whoever writes in a directory reaches the users of what lies below it, and of what holds it.
@@ -212,14 +229,14 @@ class Reach::Graph {
 
   // Nothing confines a login to this machine. With no user, it may be anyone's.
   void LogsInHere(size_t i, const char* key, const Login& login, bool possibly) {
-    if (login.user.empty() || login.user == "root" || login.user == review_.config().owner.name) {
-      owner_logins.push_back({.kind = StepKind::kOwner,
-                              .from = nodes[i].name(),
-                              .key = key,
-                              .detail = login.ToString(),
-                              .possibly = possibly || login.user.empty()});
-      return;
-    }
+    const Step step = {.kind = StepKind::kOwner,
+                       .from = nodes[i].name(),
+                       .key = key,
+                       .detail = login.ToString(),
+                       .possibly = possibly || login.user.empty()};
+    local_logins.emplace_back(login, step);
+    if (login.user.empty() || login.user == "root" || login.user == review_.config().owner.name)
+      return owner_logins.push_back(step);
     const auto& rules = review_.policy().callers;
     const std::optional<Account> user =
         review_.offline() ? ImaginedUser(login.user) : FindUser(login.user);
@@ -296,6 +313,46 @@ class Reach::Graph {
         if (has_readers) Listens(i, number);
       }
     }
+    AddOtherCallers(number);
+  }
+
+  // A broker knows only what one caller's profiles wrote, so nothing but the files' permissions
+  // keeps two callers out of one project. Any two callers' numbers differ in some bit, and a group
+  // for each bit spares listing the pairs.
+  void AddOtherCallers(size_t group) {
+    struct Part {
+      size_t profile;
+      size_t caller;
+      const char* key;
+      const std::string* path;
+      bool is_root;
+    };
+    std::map<uid_t, size_t> callers;
+    std::vector<Part> parts;
+    for (size_t i = 0; i < nodes.size() && !copies_.empty(); ++i) {
+      const Access& access = *nodes[i].access;
+      const auto add = [&](const char* key, const std::string& path, bool is_root) {
+        if (IsNobodys(access) || !Runs(i) || FromCallersHome(access, path) != path) return;
+        const size_t caller = callers.try_emplace(access.caller.uid, callers.size()).first->second;
+        parts.push_back({i, caller, key, &path, is_root});
+      };
+      for (const std::string& root : access.profile.workspace.roots)
+        add("workspace.roots", root, true);
+      for (const Grant& grant : access.profile.filesystem.write)
+        add("filesystem.write", grant.from, false);
+    }
+    for (size_t bit = 1; bit < callers.size(); bit <<= 1U, group += 2) {
+      for (const Part& part : parts) {
+        const size_t side = (part.caller & bit) == 0 ? 1 : 2;
+        if (part.is_root) Uses(part.profile, StepKind::kWorkspace, *part.path, group + side);
+        if (part.is_root && !nodes[part.profile].access->profile.workspace.writable) continue;
+        for (const Direction way : {kBelow, kAbove}) {
+          const Key other = {StepKind::kWorkspace, way, Real(*part.path), group + 3 - side};
+          Goes(part.profile, PlaceFor(other).first, StepKind::kWorkspace, part.key, *part.path,
+               /*possibly=*/true);
+        }
+      }
+    }
   }
 
   void Add(size_t i) {
@@ -337,16 +394,18 @@ class Reach::Graph {
   std::set<int> local_ports_;                          // Of all profiles.
   std::map<std::string, std::string> first_machines_;  // By the backend's user.
   std::map<std::string, size_t> backwards_;
+  std::map<std::string, size_t> copies_;  // Those for each caller, by the profile's own name first.
   std::map<Key, size_t> keys_;
   std::map<std::string, std::string> real_;
 };
 
 std::string Step::ToString() const {
-  const std::string other = Quoted(to);
+  const std::string other = Quoted(to) + (across ? " of another caller" : "");
+  const std::string approval = approvers.empty() ? "" : ", " + OnlyWithApproval(approvers);
   switch (kind) {
     case StepKind::kSpawn:
       return absl::StrCat(Quoted(from), " may spawn ", other,
-                          controls ? "" : " for its listed commands");
+                          controls ? "" : " for its listed commands", approval);
     case StepKind::kPath:
       return absl::StrCat(Quoted(from), " writes ", detail, ", which overlaps the PATH of ", other);
     case StepKind::kGrant:
@@ -358,7 +417,7 @@ std::string Step::ToString() const {
       return absl::StrCat(Quoted(from), " reaches ", detail, ", where ", other, " may listen");
     case StepKind::kCaller:
       return absl::StrCat(Quoted(from), " logs in to this machine as ", detail, ", who may use ",
-                          other);
+                          other, approval);
     case StepKind::kOwner:
       return absl::StrCat(Quoted(from), " logs in to this machine as ", detail,
                           ", who can read the sources of ", to.empty() ? "every profile" : other);
@@ -383,6 +442,12 @@ Strings Reach::Matching(const std::string& pattern) const {
 
 const std::vector<Step>& Reach::OwnerLogins() const { return graph_->owner_logins; }
 
+const std::vector<std::pair<Login, Step>>& Reach::LocalLogins() const {
+  return graph_->local_logins;
+}
+
+bool Reach::any_asks() const { return graph_->any_asks; }
+
 std::optional<Step> Reach::WriterOf(const std::string& profile) const {
   const Graph& graph = *graph_;
   const size_t to = graph.index.at(profile);
@@ -403,7 +468,7 @@ std::optional<Step> Reach::WriterOf(const std::string& profile) const {
 }
 
 std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool controlling,
-                                            bool possibly) const {
+                                            bool possibly, bool approved) const {
   const Graph& graph = *graph_;
   std::vector<bool> reached(graph.nodes.size());
   std::vector<bool> visited(graph.places.size());
@@ -421,6 +486,8 @@ std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool control
         return graph.StepTo(graph.nodes[way.first].ways[way.second], to);
       };
       if (place.kind == StepKind::kSocket && !sockets) continue;
+      const bool starts = place.kind == StepKind::kSpawn || place.kind == StepKind::kCaller;
+      if (starts && !approved && graph.nodes[to].access->profile.ask) continue;
       // All ways to one place are of one kind.
       if (visited[at] || (controlling && !place.ways.empty() && !step(place.ways[0]).controls))
         continue;

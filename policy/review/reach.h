@@ -35,6 +35,9 @@ struct Step {
   const char* because = "";
   // It takes something that the policy does not show, such as a server that listens.
   bool possibly = false;
+  bool across = false;  // The two run for different callers of a system broker.
+  // If it starts a profile that has `ask`: who must approve that, for a person.
+  std::string approvers;
 
   // Such as: "a" may spawn "b".
   std::string ToString() const;
@@ -51,12 +54,17 @@ class Reach {
 
   // For each profile that leads to one of `targets` and is not one: the first step of a shortest
   // route. With `controlling`, only over steps that control. With `possibly`, over such steps too,
-  // but through a socket only to a target.
+  // but through a socket only to a target. Unless `approved`, over none that needs approval.
   std::map<std::string, Step> RoutesTo(const Strings& targets, bool controlling,
-                                       bool possibly = false) const;
+                                       bool possibly = false, bool approved = true) const;
 
   // The steps of the kind kOwner, which are in no route above. They have no `to`.
   const std::vector<Step>& OwnerLogins() const;
+  // Every login to this machine, as a step of that kind. 
+  const std::vector<std::pair<Login, Step>>& LocalLogins() const;
+
+  // Whether any profile has `ask`.
+  bool any_asks() const;
 
   // A step by which a relative in may_spawn writes this profile's workspace, and lacks its
   // credentials.

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/keys/key.h"
+#include "policy/review/approvals.h"
 #include "policy/review/routes/each_caller.h"
 #include "policy/review/routes/granted_files.h"
 
@@ -36,11 +37,13 @@ bool IsKey(const Holding& one) { return one.kind == Kind::kAgentKey || one.kind 
 
 class Finder {
  public:
+  // Unless `approved`, no spawn that needs approval is on a route.
   Finder(const Review& review, const Reach& reach, const std::string& secret,
-         const std::string& path)
+         const std::string& path, bool approved)
       : review_(review),
         reach_(reach),
         secret_(secret),
+        approved_(approved),
         real_path_(review.host().Resolve(path).path) {}
 
   WhoCan Find() {
@@ -48,7 +51,9 @@ class Finder {
     given_ = holders_;
     WhoCan found = {.kept = {inherited_, files_}};
     for (int rank = 0; rank < kRanks; ++rank) Spread(static_cast<Rank>(rank));
-    for (const auto& [name, rank] : ranks_) found.profiles.push_back(RouteOf(name));
+    for (const auto& [name, rank] : ranks_) {
+      if (MayStart(name)) found.profiles.push_back(RouteOf(name));
+    }
     const Policy& policy = review_.policy();
     if (!policy.callers && !review_.config().system)
       Offer("user " + review_.config().owner.name, "*");
@@ -77,6 +82,10 @@ class Finder {
   // A caller's rank, and the profile that gives it that.
   using Start = std::pair<Rank, std::string>;
   using Holders = std::map<std::string, const Holding*>;
+
+  bool MayStart(const std::string& profile) const {
+    return approved_ || !review_.profiles().at(profile).profile.ask;
+  }
 
   const std::string& Real(const std::string& path) {
     const auto [entry, is_new] = real_.try_emplace(path);
@@ -201,7 +210,7 @@ class Finder {
       login.to = holder->first;
       if (routes_[rank].emplace(login.from, login).second) targets.push_back(login.from);
     }
-    routes_[rank].merge(reach_.RoutesTo(targets, /*controlling=*/rank < kUse, possibly));
+    routes_[rank].merge(reach_.RoutesTo(targets, /*controlling=*/rank < kUse, possibly, approved_));
     for (const auto& [name, step] : routes_[rank]) ranks_.emplace(name, rank);
   }
 
@@ -228,7 +237,7 @@ class Finder {
     const auto [best, is_new] = starts_.try_emplace(pattern, kRanks, "");
     for (const std::string& name : is_new ? reach_.Matching(pattern) : Strings()) {
       const auto reached = ranks_.find(name);
-      if (reached == ranks_.end()) continue;
+      if (reached == ranks_.end() || !MayStart(name)) continue;
       const Access& access = review_.profiles().at(name);
       const bool controls = RunsAnything(access.profile) || !CallersFiles(review_, access).empty();
       const Rank rank = RankOf(reached->second < kUse && controls, reached->second % 2 == 1);
@@ -244,6 +253,7 @@ class Finder {
   const Review& review_;
   const Reach& reach_;
   const std::string& secret_;
+  const bool approved_;
   const std::string real_path_;
   const std::shared_ptr<const Holding> inherited_ = std::make_shared<Holding>(
       Holding{Kind::kInherited, secret_, "inherit:" + secret_, "", "env.inherit", true});
@@ -268,14 +278,39 @@ void MergeCopies(std::vector<Route>& routes, bool of_callers) {
     if (!of_callers) route.who = WithoutCaller(route.who);
     route.through = WithoutCaller(route.through);
     route.holder = WithoutCaller(route.holder);
-    for (Step& step : route.steps) {
-      step.from = WithoutCaller(step.from);
-      step.to = WithoutCaller(step.to);
-      if (step.kind == Step::Kind::kSpawn) step.detail = WithoutCaller(step.detail);
-    }
+    for (Step& step : route.steps) step = WithoutCaller(step);
     if (seen.insert(route.who).second) merged.push_back(std::move(route));
   }
   routes = std::move(merged);
+}
+
+std::string FirstApprovers(const Review& review, const Route& route) {
+  const Profile& first =
+      review.profiles().at(route.through.empty() ? route.who : route.through).profile;
+  if (first.ask) return ApproversOf(review, first);
+  for (const Step& step : route.steps) {
+    if (!step.approvers.empty()) return step.approvers;
+  }
+  return "the approvers of a profile further on";
+}
+
+// A route needs approval only if none that is as strong goes without.
+void MarkApprovals(const Review& review, std::vector<Route>& routes,
+                   const std::vector<Route>& unasked) {
+  std::map<std::string, const Route*> others;
+  for (const Route& route : unasked) others.emplace(route.who, &route);
+  for (Route& route : routes) {
+    const Route* other = others[route.who];
+    if (other != nullptr && other->has_value == route.has_value &&
+        other->possibly == route.possibly) {
+      route = *other;
+      continue;
+    }
+    route.approvers = FirstApprovers(review, route);
+    if (other == nullptr) continue;
+    route.without_approval =
+        absl::StrCat(other->possibly ? "possibly " : "", other->has_value ? "value" : "use");
+  }
 }
 
 }  // namespace
@@ -285,13 +320,24 @@ WhoCan FindWhoCan(const Review& review, const Reach& reach, const std::string& s
   const bool is_path = secret.starts_with('/') ||
                        (!secret.starts_with('~') && review.host().Resolve(path).is_file());
   const std::shared_ptr<const Review> copies = ForEachCaller(review, reach, is_path ? path : "");
-  if (copies == nullptr) return Finder(review, reach, secret, path).Find();
-  const auto between = std::make_shared<const Reach>(*copies, reach.guards_projects());
-  WhoCan found = Finder(*copies, *between, secret, path).Find();
-  MergeCopies(found.profiles, /*of_callers=*/false);
-  MergeCopies(found.callers, /*of_callers=*/true);
+  const auto between = std::make_shared<const Reach>(
+      copies == nullptr ? reach : Reach(*copies, reach.guards_projects()));
+  const auto find = [&](bool approved) {
+    WhoCan one = Finder(copies == nullptr ? review : *copies, *between, secret, path, approved).Find();
+    if (copies == nullptr) return one;
+    MergeCopies(one.profiles, /*of_callers=*/false);
+    MergeCopies(one.callers, /*of_callers=*/true);
+    return one;
+  };
+  WhoCan found = find(/*approved=*/true);
+  if (reach.any_asks()) {
+    const WhoCan unasked = find(/*approved=*/false);
+    MarkApprovals(review, found.profiles, unasked.profiles);
+    MarkApprovals(review, found.callers, unasked.callers);
+    absl::c_copy(unasked.kept, std::back_inserter(found.kept));
+  }
   found.kept.insert(found.kept.end(), {copies, between});
-  review.TakeSkipped(*copies);
+  if (copies != nullptr) review.TakeSkipped(*copies);
   return found;
 }
 

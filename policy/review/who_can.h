@@ -18,6 +18,9 @@ struct Route {
   std::vector<Step> steps;
   const Holding* holding = nullptr;  // Null if it is cut short.
   std::string holder;
+  std::string approvers;  // If it has this access only with approval: whose, for a person.
+  // Then, what it has with none: "value", "use", either after "possibly ", or "".
+  std::string without_approval;
 };
 
 struct WhoCan {

@@ -66,7 +66,6 @@ ORDERED = [
     ("syscalls.deny", 'syscalls.deny = ["uname"]', ""),
     ("limits.memory", 'limits.memory = "1G"', 'limits.memory = "2G"'),
     ("env.set.API_TOKEN", "", 'env.set.API_TOKEN = "made-up-value"'),
-    ("filesystem.hide", 'filesystem.hide = ["/opt/unseen"]', ""),
     ("accept.some-id", "", 'accept.some-id = "we know"'),
 ]
 
@@ -81,7 +80,7 @@ UNORDERED = [
     ("env.set.NPM_CONFIG_IGNORE_SCRIPTS", 'env.set.NPM_CONFIG_IGNORE_SCRIPTS = "true"', ""),
     ("env.unset", 'env.set.SAFE = "1"', 'env.set.SAFE = "1"\nenv.unset = ["SA*"]'),
     ("workspace.hide", ROOTS, ROOTS + 'workspace.hide = [".npmrc"]'),
-    ("filesystem.hide", ROOTS, ROOTS + 'filesystem.hide = ["~/src/.npmrc"]'),
+    ("filesystem.hide", "", 'filesystem.hide = ["~/.npmrc"]'),
     ("filesystem.home_files", 'filesystem.home_files.".npmrc" = "/opt/npmrc"', ""),
     ("filesystem.read", 'filesystem.read = [{ from = "/opt/npmrc", to = ".npmrc" }]', ""),
 ]

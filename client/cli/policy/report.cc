@@ -10,8 +10,9 @@
 #include "client/cli/policy/report_model.h"
 #include "policy/model/credentials.h"
 #include "policy/plan/backends/backend.h"
+#include "policy/review/approvals.h"
 #include "policy/review/settings.h"
-#include "policy/review/uses.h"
+
 
 namespace spawnd::cli {
 namespace {
@@ -40,11 +41,6 @@ constexpr struct {
                {"holds", "●", "holds", "holds the value"},
                {"route-use", "◇", "may_spawn", "through may_spawn"},
                {"holds", "◆", "granted", "granted"}};
-
-Html Link(const Model& model, size_t profile) {
-  const std::string& name = model.profiles[profile].name();
-  return profile < Model::kMaxListed ? Html("<a href='#p$'>$</a>", profile, name) : Html("$", name);
-}
 
 Html Badge(const Finding& finding) {
   const std::string level(policy::NameOf(finding.level));
@@ -84,6 +80,14 @@ Html Summary(const policy::Review& review, const Model& model) {
   count(
       absl::c_count_if(model.findings, [](const Finding& one) { return one.accepted.has_value(); }),
       "accepted", false);
+  const size_t asking = absl::c_count_if(
+      model.profiles, [](const Model::Profile& one) { return policy::AsksAnything(one.access->profile); });
+  if (asking > 0) count(asking, "with approvals", false);
+  if (review.ceiling().ceiling) {
+    count(absl::c_count_if(model.profiles,
+                           [](const Model::Profile& one) { return !one.excesses.empty(); }),
+          "above the ceiling", false);
+  }
   count(review.skipped().size(), "skipped", false);
   html.Add("</div>");
   return html;
@@ -101,7 +105,7 @@ Html Findings(const policy::Review& review, const Model& model) {
       const Finding& one = first[i];
       Html text;
       if (const auto found = model.index.find(one.profile); found != model.index.end())
-        text.Add("<b>$</b> ", Link(model, found->second));
+        text.Add("<b>$</b> ", LinkTo(model, found->second));
       text.Add("<code class='dim'>$</code> $<br>", Where(review, {one.profile, one.file, one.line}),
                one.message);
       if (one.accepted) {
@@ -168,7 +172,7 @@ Html Matrix(const Model& model, const Columns& columns, const std::vector<Model:
     html.Add("<tr><th scope='row'>$</th>",
              FoldedList(members.size(), members.size() <= kShown ? kShown : 1,
                         std::max(kMaxItems, 10 * kMaxLongList / rows),
-                        [&](size_t i) { return Link(model, members[i]); }));
+                        [&](size_t i) { return LinkTo(model, members[i]); }));
     for (const Model::Column& column : columns) {
       const Model::Cell cell = column.cells[members[0]];
       const auto& look = kRights[cell.right];
@@ -207,7 +211,7 @@ Html Lists(const Model& model, const Columns& columns, const std::vector<Model::
         if (column.cells[i].right == right) found.push_back(i);
       }
       html.Add("<td>$</td>", FoldedList(found.size(), kShown, most, [&](size_t i) {
-                 Html item("$$", Link(model, found[i]),
+                 Html item("$$", LinkTo(model, found[i]),
                            column.cells[found[i]].possibly ? " (possibly)" : "");
                  if (const auto via = column.via.find(found[i]); via != column.via.end())
                    item.Add("<br><small class='dim'>$</small>", via->second);
@@ -282,10 +286,13 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
         if (one.kind != policy::Holding::Kind::kPlaceholder) return text;
         const policy::SecretSource& secret = profile.secrets.at(one.name);
         absl::StrAppend(&text, ", at ", absl::StrJoin(each(secret.hosts, text_of), ", "));
-        if (secret.HasRules())
-          absl::StrAppend(&text, ", only for ", absl::StrJoin(UsesOf(secret), "; "));
-        return secret.IsExclusive() ? text + ". No other credential may go there" : text;
+        return secret.HasRules() ? text + ", by its rules" : text;
       }));
+  if (policy::AsksAnything(profile)) {
+    row("Needs approval for", policy::QuestionsOf(profile));
+    row("Approved by", {policy::ApproversOf(review, profile)});
+  }
+  row("Above the ceiling", each(entry.excesses, text_of));
   if (profile.ssh_agent.mode == policy::SshAgent::Mode::kFilter && profile.ssh_agent.hosts)
     row("Agent logins", each(*profile.ssh_agent.hosts, text_of));
   row("Hosts",
@@ -334,7 +341,8 @@ Html Profiles(const policy::Review& review, const policy::Reach& reach, const Mo
         "<details class='profile'$><summary><b>$</b> $ <bdi class='dim'>$</bdi></summary>"
         "<dl id='p$'>$</dl></details>\n",
         listed <= kMaxOpen ? " open" : "", profile.name(),
-        profile.worst != nullptr ? Badge(*profile.worst) : Html(),
+        Html("$$", profile.worst != nullptr ? Badge(*profile.worst) : Html(),
+             profile.access->profile.ask ? Html(" <span class='level medium'>needs approval</span>") : Html()),
         policy::BlankTokens(profile.access->profile.description), i, Brief(review, reach, profile));
   }
   return html;
@@ -347,9 +355,13 @@ Html Skipped(const policy::Review& review) {
                     [&skipped](size_t i) { return Html("$", skipped[i]); });
 }
 
-Html Page(const policy::Review& review) {
+Html Page(const policy::Review& review, bool broker_differs) {
   const policy::Reach reach(review);
   const Model model = ModelOf(review, reach);
+  const Html warning =
+      broker_differs ? Html("<p class='high'><b>The running broker differs:</b> it has not loaded "
+                            "this file as it is now.</p>")
+                     : Html();
   return Html(R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy"
@@ -357,18 +369,23 @@ Html Page(const policy::Review& review) {
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <title>spawnd policy report: $</title>
 $</head><body>
-<header id="summary">$
+<header id="summary">$$
 <nav><a href="#findings">Findings</a> <a href="#diagram">Diagram</a> <a href="#access">Access</a>
+<a href="#rules">Rules</a> <a href="#approvals">Approvals</a> <a href="#ceiling">Ceiling</a>
 <a href="#profiles">Profiles</a> <a href="#skipped">Skipped</a></nav></header>
 <section id="findings"><h2>Findings</h2>$</section>
 <section id="diagram"><h2>Diagram</h2>$</section>
 <section id="access"><h2>Access</h2>$</section>
+<section id="rules"><h2>Rules</h2>$</section>
+<section id="approvals"><h2>Approvals</h2>$</section>
+<section id="ceiling"><h2>Ceiling</h2>$</section>
 <section id="profiles"><h2>Profiles</h2>$</section>
 <section id="skipped"><h2>Skipped</h2>$</section>
 </body></html>
 )",
-              review.path(), ReportStyle(), Summary(review, model), Findings(review, model),
-              Diagram(model), AccessTables(model), Profiles(review, reach, model), Skipped(review));
+              review.path(), ReportStyle(), Summary(review, model), warning, Findings(review, model),
+              Diagram(model), AccessTables(model), RulesPart(model), ApprovalsPart(review, model),
+              CeilingPart(review, model), Profiles(review, reach, model), Skipped(review));
 }
 
 }  // namespace
@@ -376,7 +393,7 @@ $</head><body>
 int PolicyReportCommand(const Arguments& arguments) {
   const auto review = LoadReview(arguments, arguments.operand);
   if (!review.ok()) return CouldNotRun(review.status());
-  return Report(Page(**review).text());
+  return Report(Page(**review, BrokerDiffers(arguments, **review)).text());
 }
 
 }  // namespace spawnd::cli

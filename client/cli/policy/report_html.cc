@@ -111,6 +111,8 @@ tbody tr:hover td { background: var(--panel) }
 td { min-width: 8em }
 .lists tbody th { min-width: 19em; max-width: 26em }
 th summary { font-weight: normal }
+.bounds td { min-width: 12em }
+.bounds li + li { margin-top: 2px }
 .matrix td { text-align: center; white-space: nowrap; min-width: 0 }
 .matrix thead th { max-width: 14em; overflow-wrap: break-word }
 .wide td, .wide thead th + th { padding: 4px }

@@ -5,9 +5,11 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "base/text.h"
 #include "policy/model/backends.h"
 #include "policy/model/routes.h"
+#include "policy/review/routes/each_caller.h"
 
 namespace spawnd::cli {
 namespace {
@@ -17,9 +19,9 @@ using policy::Strings;
 using Kind = Holding::Kind;
 using Model = ReportModel;
 
-size_t MostColumns(const Model& model) {
+size_t MostColumns(size_t profiles) {
   constexpr size_t kMaxCells = 400'000;
-  return std::clamp<size_t>(kMaxCells / (model.profiles.size() + 1), 40, Model::kMaxListed);
+  return std::clamp<size_t>(kMaxCells / (profiles + 1), 40, Model::kMaxListed);
 }
 
 bool Raise(Model::Cell& cell, Model::Cell to) {
@@ -39,6 +41,7 @@ std::set<std::string> HostsOf(const policy::Profile& profile) {
   for (const int port : network.local_ports) hosts.insert(absl::StrCat("localhost:", port));
   if (network.mode != policy::Network::Mode::kProxy) return hosts;
   for (const policy::HostRule& rule : network.allow) hosts.insert(rule.ToString());
+  for (const policy::HostRule& rule : network.ask) hosts.insert(rule.ToString() + " with approval");
   for (const policy::Login& login : AgentLogins(profile)) hosts.insert("ssh " + login.host);
   return hosts;
 }
@@ -48,8 +51,10 @@ void AddProfiles(const policy::Review& review, const policy::Reach& reach, Model
     const auto found = review.profiles().find(name);
     if (found == review.profiles().end()) return;
     if (!model.index.emplace(name, model.profiles.size()).second) return;
-    model.profiles.push_back(
-        {.access = &found->second, .worst = worst, .hosts = HostsOf(found->second.profile)});
+    model.profiles.push_back({.access = &found->second,
+                              .worst = worst,
+                              .hosts = HostsOf(found->second.profile),
+                              .excesses = review.Excesses(found->second)});
   };
   for (const policy::Finding& finding : model.findings) {
     if (!finding.accepted) add(finding.profile, &finding);
@@ -66,7 +71,7 @@ void AddProfiles(const policy::Review& review, const policy::Reach& reach, Model
 
 void AddCaller(const policy::Reach& reach, Model::Column column, const Strings& patterns,
                Model& model) {
-  if (model.caller_count++ >= MostColumns(model)) return;
+  if (model.caller_count++ >= MostColumns(model.profiles.size())) return;
   column.cells.resize(model.profiles.size());
   std::vector<size_t> queue;
   for (const std::string& pattern : patterns) {
@@ -113,71 +118,138 @@ bool MayCover(const Holding& wide, const Holding& other) {
   return wide.possibly && wide.source == other.source && GlobMatches(wide.name, other.name);
 }
 
-void AddRoutes(const policy::Reach& reach, Model::Column& column, Model& model) {
-  const std::vector<Model::Cell> own = column.cells;
-  for (const bool value : {true, false}) {
-    for (const bool possibly : {false, true}) {
-      Strings targets;
-      for (size_t i = 0; i < own.size(); ++i) {
-        if (own[i].possibly <= possibly && own[i].right >= (value ? Model::kHolds : Model::kUses))
-          targets.push_back(model.profiles[i].name());
-      }
-      const bool given = absl::c_any_of(own, [possibly](Model::Cell cell) {
-        return cell.possibly <= possibly && cell.right >= Model::kUses;
-      });
-      std::map<std::string, policy::Step> routes;
-      for (const policy::Step& login : reach.OwnerLogins()) {
-        if (given && login.possibly <= possibly && routes.emplace(login.from, login).second)
-          targets.push_back(login.from);
-      }
-      if (targets.empty()) continue;
-      routes.merge(reach.RoutesTo(targets, value, possibly));
-      for (const auto& [name, step] : routes) {
-        const size_t i = model.index.at(name);
-        if (!Raise(column.cells[i], {value ? Model::kRoute : Model::kRouteToUse, possibly}))
-          continue;
-        if (i < Model::kMaxListed) column.via[i] = step.ToString();
-        if (step.kind != policy::Step::Kind::kSpawn && !step.possibly && !step.to.empty())
-          model.profiles[i].routes.insert(model.index.at(step.to));
-      }
-    }
+// Fills in the secrets' columns. Under a system broker, `judged` has a copy of each profile for
+// each caller, and a cell has the strongest right of any copy.
+class SecretColumns {
+ public:
+  SecretColumns(const policy::Review& judged, const policy::Reach& reach, Model& model)
+      : reach_(reach), model_(model) {
+    for (const auto& [name, access] : judged.profiles())
+      copies_.push_back({&access, model.index.at(policy::WithoutCaller(name))});
+    absl::c_stable_sort(copies_, [](const Copy& a, const Copy& b) { return a.profile < b.profile; });
   }
-}
 
-void AddSecrets(const policy::Reach& reach, Model& model) {
-  std::map<Strings, size_t> known;
-  std::vector<const Holding*> examples;
-  std::vector<std::set<std::string>> names;
-  for (Model::Profile& profile : model.profiles) {
-    for (const Holding& holding : reach.HoldingsOf(profile.name())) {
-      const auto [entry, is_new] = known.try_emplace(holding.identity, known.size());
-      if (is_new) examples.push_back(&holding);
-      if (is_new) names.emplace_back();
-      names[entry->second].insert(holding.ToString());
-      Raise(profile.own[entry->second],
-            {holding.has_value() ? Model::kHolds : Model::kUses, holding.possibly});
+  void Add() {
+    FindSecrets();
+    model_.secret_count = secrets_.size();
+    model_.secrets.resize(std::min(secrets_.size(), MostColumns(copies_.size())));
+    for (size_t s = 0; s < model_.secrets.size(); ++s) Fill(s, model_.secrets[s]);
+  }
+
+ private:
+  struct Copy {
+    const policy::Access* access;
+    size_t profile;
+    std::map<size_t, Model::Cell> own;  // By secret.
+  };
+  struct Credential {
+    const Holding* example;
+    const policy::Access* holder;  // Of the example.
+    std::set<std::string> names;
+    std::set<size_t> profiles;
+    size_t column = 0;
+    bool several = false;  // It stands for one of each caller's.
+  };
+
+  // Callers' own credentials share a column if the same profiles get them from one place.
+  void FindSecrets() {
+    std::map<Strings, Credential> all;
+    std::vector<Credential*> in_order;
+    for (const Copy& copy : copies_) {
+      for (const Holding& holding : reach_.HoldingsOf(copy.access->profile.name)) {
+        const auto [entry, is_new] =
+            all.try_emplace(holding.identity, Credential{&holding, copy.access});
+        if (is_new) in_order.push_back(&entry->second);
+        entry->second.names.insert(holding.ToString());
+        entry->second.profiles.insert(copy.profile);
+      }
+    }
+    std::map<std::pair<Strings, std::set<size_t>>, size_t> columns;
+    for (Credential* one : in_order) {
+      Strings identity = one->example->identity;
+      for (std::string& part : identity) {
+        part = part == one->holder->profile.name ? policy::WithoutCaller(part)
+                                                 : policy::FromCallersHome(*one->holder, part);
+      }
+      const auto [entry, is_new] = columns.try_emplace({identity, one->profiles}, columns.size());
+      one->column = entry->second;
+      if (is_new) secrets_.push_back(*one);
+      secrets_[one->column].several = !is_new;
+    }
+    for (Copy& copy : copies_) {
+      for (const Holding& holding : reach_.HoldingsOf(copy.access->profile.name)) {
+        const size_t column = all.at(holding.identity).column;
+        const Model::Cell cell = {holding.has_value() ? Model::kHolds : Model::kUses,
+                                  holding.possibly};
+        Raise(copy.own[column], cell);
+        Raise(model_.profiles[copy.profile].own[column], cell);
+      }
     }
   }
-  model.secret_count = examples.size();
-  model.secrets.resize(std::min(examples.size(), MostColumns(model)));
-  for (size_t s = 0; s < model.secrets.size(); ++s) {
-    const Holding& example = *examples[s];
-    Model::Column& column = model.secrets[s];
-    column.name = absl::StrJoin(names[s], ", ");
+
+  void Fill(size_t s, Model::Column& column) {
+    const Credential& secret = secrets_[s];
+    const Holding& example = *secret.example;
+    column.name = absl::StrJoin(secret.names, ", ");
     column.detail = example.kind == Kind::kEnvFile ? "env:" + example.source : example.id;
-    column.cells.resize(model.profiles.size());
-    for (size_t i = 0; i < model.profiles.size(); ++i) {
-      for (const auto& [other, cell] : model.profiles[i].own) {
+    if (secret.several) {
+      const std::string source = policy::FromCallersHome(*secret.holder, example.source);
+      if (!source.empty()) absl::StrReplaceAll({{example.source, source}}, &column.detail);
+      column.detail += ", each caller's own";
+    }
+    column.cells.resize(model_.profiles.size());
+    std::vector<Model::Cell> own(copies_.size());
+    for (size_t i = 0; i < copies_.size(); ++i) {
+      for (const auto& [other, cell] : copies_[i].own) {
         if (other == s) {
-          Raise(column.cells[i], cell);
-        } else if (MayCover(*examples[other], example)) {
-          Raise(column.cells[i], {cell.right, true});
+          Raise(own[i], cell);
+        } else if (MayCover(*secrets_[other].example, example)) {
+          Raise(own[i], {cell.right, true});
         }
       }
+      Raise(column.cells[copies_[i].profile], own[i]);
     }
-    AddRoutes(reach, column, model);
+    for (const bool value : {true, false}) {
+      for (const bool possibly : {false, true}) {
+        // Of two routes, the one that needs no approval is shown.
+        if (reach_.any_asks()) AddRoutes(own, value, possibly, /*approved=*/false, column);
+        AddRoutes(own, value, possibly, /*approved=*/true, column);
+      }
+    }
   }
-}
+
+  void AddRoutes(const std::vector<Model::Cell>& own, bool value, bool possibly, bool approved,
+                 Model::Column& column) {
+    Strings targets;
+    bool given = false;
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (own[i].possibly > possibly || own[i].right < Model::kUses) continue;
+      given = true;
+      if (!value || own[i].right == Model::kHolds)
+        targets.push_back(copies_[i].access->profile.name);
+    }
+    std::map<std::string, policy::Step> routes;
+    for (const policy::Step& login : reach_.OwnerLogins()) {
+      if (given && login.possibly <= possibly && routes.emplace(login.from, login).second)
+        targets.push_back(login.from);
+    }
+    if (targets.empty()) return;
+    routes.merge(reach_.RoutesTo(targets, value, possibly, approved));
+    for (const auto& [name, first] : routes) {
+      const size_t i = model_.index.at(policy::WithoutCaller(name));
+      if (!Raise(column.cells[i], {value ? Model::kRoute : Model::kRouteToUse, possibly})) continue;
+      const policy::Step step = policy::WithoutCaller(first);
+      if (i < Model::kMaxListed) column.via[i] = step.ToString();
+      if (step.kind != policy::Step::Kind::kSpawn && !step.possibly && !step.to.empty())
+        model_.profiles[i].routes.insert(model_.index.at(step.to));
+    }
+  }
+
+  const policy::Reach& reach_;
+  Model& model_;
+  std::vector<Copy> copies_;  // In the order of their profiles.
+  std::vector<Credential> secrets_;
+};
 
 void Group(Model& model) {
   std::map<std::string, size_t> known;
@@ -211,9 +283,19 @@ ReportModel ModelOf(const policy::Review& review, const policy::Reach& reach) {
   });
   AddProfiles(review, reach, model);
   AddCallers(review, reach, model);
-  AddSecrets(reach, model);
+  if (const auto copies = policy::ForEachCaller(review, reach, "")) {
+    const policy::Reach between(*copies);
+    SecretColumns(*copies, between, model).Add();
+  } else {
+    SecretColumns(review, reach, model).Add();
+  }
   Group(model);
   return model;
+}
+
+Html LinkTo(const ReportModel& model, size_t profile) {
+  const std::string& name = model.profiles[profile].name();
+  return profile < Model::kMaxListed ? Html("<a href='#p$'>$</a>", profile, name) : Html("$", name);
 }
 
 }  // namespace spawnd::cli

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "client/cli/policy/report_html.h"
+#include "policy/plan/ceiling.h"
 #include "policy/review/findings.h"
 #include "policy/review/reach.h"
 
@@ -37,6 +38,7 @@ struct ReportModel {
     const policy::Finding* worst = nullptr;  // Of those not accepted.
     size_t group = 0;
     std::set<std::string> hosts;
+    std::vector<policy::Excess> excesses;  // Over the ceiling.
     std::map<size_t, Cell> own;  // By secret, which may be one with no column.
     std::set<size_t> routes;     // Where it gets on the way to a secret, other than by may_spawn.
 
@@ -59,5 +61,14 @@ ReportModel ModelOf(const policy::Review& review, const policy::Reach& reach);
 
 // Callers, profiles, secrets and hosts as an SVG picture, with its legend.
 Html Diagram(const ReportModel& model);
+
+// A profile's name, which leads to its description if it has one.
+Html LinkTo(const ReportModel& model, size_t profile);
+
+// In report_bounds.cc: what each placeholder may be used for, what needs whose approval, and the
+// ceiling with the profiles that exceed it.
+Html RulesPart(const ReportModel& model);
+Html ApprovalsPart(const policy::Review& review, const ReportModel& model);
+Html CeilingPart(const policy::Review& review, const ReportModel& model);
 
 }  // namespace spawnd::cli

@@ -12,6 +12,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/policy/common.h"
+#include "policy/review/approvals.h"
 #include "policy/review/uses.h"
 
 namespace spawnd::cli {
@@ -114,6 +115,17 @@ policy::Strings Uses(const Review& review, const Route& route) {
   return UsesOf(review.profiles().at(route.holder).profile.secrets.at(route.holding->name));
 }
 
+// The same for what it may ask to do.
+policy::Strings AskedUses(const Review& review, const Route& route) {
+  if (route.holding == nullptr || route.holding->kind != policy::Holding::Kind::kPlaceholder)
+    return {};
+  return AskedUsesOf(review.profiles().at(route.holder).profile.secrets.at(route.holding->name));
+}
+
+std::string HoldersApprovers(const Review& review, const Route& route) {
+  return ApproversOf(review, review.profiles().at(route.holder).profile);
+}
+
 // The files through which a caller gets the value from fixed commands, or "".
 std::string SteeredBy(const Review& review, const Route& route) {
   if (route.through.empty() || !route.has_value) return "";
@@ -134,6 +146,8 @@ Json ToJson(const Review& review, const std::vector<Route>& routes, const char* 
                   {"possibly", route.possibly},
                   {"route", Json::array()}};
     if (!route.through.empty()) entry["profile"] = route.through;
+    if (!route.approvers.empty()) entry["approval_by"] = ToUtf8(route.approvers);
+    if (!route.without_approval.empty()) entry["without_approval"] = route.without_approval;
     for (const policy::Step& step : route.steps) {
       entry["route"].push_back({{"from", step.from},
                                 {"to", step.to},
@@ -147,6 +161,10 @@ Json ToJson(const Review& review, const std::vector<Route>& routes, const char* 
                          {"id", ToUtf8(held->id)},
                          {"place", ToUtf8(PlaceOf(review, route.holder, held->key))}};
       if (const policy::Strings uses = Uses(review, route); !uses.empty()) entry["uses"] = uses;
+      if (const policy::Strings uses = AskedUses(review, route); !uses.empty()) {
+        entry["uses_with_approval"] = {{"uses", uses},
+                                       {"approval_by", ToUtf8(HoldersApprovers(review, route))}};
+      }
     }
     list.push_back(std::move(entry));
   }
@@ -170,11 +188,21 @@ std::string ToText(const Review& review, const std::vector<Route>& routes, const
     if (const std::string files = SteeredBy(review, route); !files.empty())
       lines.insert(lines.begin() + 1, "  and writes " + files + ", which its commands may load");
     for (const std::string& use : Uses(review, route)) lines.push_back("  for " + use);
+    for (const std::string& use : AskedUses(review, route)) {
+      lines.push_back(absl::StrCat("  for ", use, ", ",
+                                   policy::OnlyWithApproval(HoldersApprovers(review, route))));
+    }
+    if (!route.approvers.empty()) {
+      lines.push_back(policy::OnlyWithApproval(route.approvers));
+      if (!route.without_approval.empty())
+        lines.back() += "; without it: " + route.without_approval;
+    }
     const size_t first = rows.size();
     for (std::string& line : lines) rows.push_back({"", "", std::move(line)});
     rows[first][0] = route.who;
     rows[first][1] = absl::StrCat(route.possibly ? "possibly " : "",
-                                  route.has_value ? "holds the value" : "can only use it");
+                                  route.has_value ? "holds the value" : "can only use it",
+ route.approvers.empty() ? "" : ", if approved");
     tones.resize(rows.size(), route.has_value ? Tone::kBad : Tone::kWarn);
   }
   return Table(rows, [&tones](size_t row, size_t column) {

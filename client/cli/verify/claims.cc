@@ -317,8 +317,7 @@ class Comparer {
       Bound("limits.cpus", *limits.cpus,
             quota && period ? std::optional(*quota / *period) : std::nullopt, "");
     }
-    if (limits.timeout || limits.idle || limits.concurrent)
-      review_.Skip("limits.timeout, idle and concurrent: they are not waited for or used up");
+    
   }
 
   // The git guard chooses these as it goes, and pins the directories above them. No plan has them.

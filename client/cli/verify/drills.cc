@@ -10,8 +10,10 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
 #include "base/files.h"
 #include "base/paths.h"
+#include "base/refusal.h"
 #include "base/status.h"
 #include "client/cli/broker_access.h"
 #include "client/cli/verify/copy.h"
@@ -20,6 +22,7 @@
 #include "policy/model/keys/key.h"
 #include "policy/model/routes.h"
 #include "policy/review/settings.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::cli {
 namespace {
@@ -196,6 +199,52 @@ mkdir other; echo ../other >.git/commondir
   return absl::OkStatus();
 }
 
+// Nobody would wait for the real limits, or start that many workers, so the copy has lower ones.
+absl::Status DrillLimits(const policy::Limits& limits, const std::string& directory,
+                         std::vector<Comparison>& all) {
+  if (!limits.timeout && !limits.idle && !limits.concurrent) return absl::OkStatus();
+  const size_t most = std::min<size_t>(limits.concurrent.value_or(1), 4);
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, StartOn(absl::StrCat(R"([profiles]
+timeout = { extends = "drill", limits.timeout = "100ms" }
+idle = { extends = "drill", limits.idle = "100ms" }
+concurrent = { extends = "drill", limits.concurrent = )", most, " }\n"), directory, broker));
+  const auto shell = [](const char* profile, const char* script) {
+    return Command{.profile = profile, .argv = {"/bin/sh", "-c", script}, .no_workspace = true};
+  };
+  if (limits.timeout) {
+    ASSIGN_OR_RETURN(const Output output,
+                     client.Run(shell("timeout", "PATH=/usr/bin:/bin; exec sleep 30")));
+    all.push_back({"limits", "a command at its timeout", "ended",
+                   output.exit.cause == Exit::Cause::kTimeout ? "ended" : "not ended"});
+  }
+  if (limits.idle) {
+    Command command = shell("idle", ":");
+    command.sandbox = "drill";
+    RETURN_IF_ERROR(client.Run(command).status());
+    bool kept = true;
+    for (int tries = 0; kept && tries < 1500; ++tries) {
+      absl::SleepFor(absl::Milliseconds(20));
+      ASSIGN_OR_RETURN(const v1::ListResponse list, client.List());
+      kept = !list.sandboxes().empty();
+    }
+    all.push_back({"limits", "an idle named sandbox", "ended", kept ? "not ended" : "ended"});
+  }
+  if (!limits.concurrent) return absl::OkStatus();
+  Command waiting = shell("concurrent", "read line");
+  waiting.input = Stdio::kPipe;
+  std::vector<Worker> workers;
+  while (workers.size() <= most) {
+    absl::StatusOr<Worker> worker = client.Spawn(waiting);
+    if (RefusalReason(worker.status()) == reason::kLimitExceeded.name) break;
+    RETURN_IF_ERROR(worker.status());
+    workers.push_back(*std::move(worker));
+  }
+  all.push_back({"limits", absl::StrCat("spawns at once, with a limit of ", most),
+                 absl::StrCat(most), absl::StrCat(workers.size())});
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::vector<Comparison> RunDrills(const policy::Review& review, const policy::Profile& profile,
@@ -208,6 +257,7 @@ std::vector<Comparison> RunDrills(const policy::Review& review, const policy::Pr
   };
   note("the proxy's hosts and rules", DrillProxy(review, profile, directory + "/proxy", all));
   note("the git guard", DrillGuard(review, profile, directory + "/guard", all));
+  note("limits.timeout, idle and concurrent", DrillLimits(profile.limits, directory + "/limits", all));
   return all;
 }
 

@@ -17,7 +17,7 @@ const Rule* FindRule(absl::string_view id);
 // What each profile is for.
 struct Roles {
   std::set<std::string> granted;  // To a caller outside any sandbox.
-  std::set<std::string> named;    // By a pattern of [[callers]] or may_spawn.
+  std::set<std::string> named;    // By a pattern of may_spawn, or one of [[callers]] but "*".
   std::set<std::string> idle;     // Others extend it, and nothing can run under it.
 };
 Roles RolesOf(const Review& review, const Reach& reach);
@@ -61,6 +61,8 @@ void CheckProfiles(const Review& review, const Reach& reach, Findings& findings)
 void CheckRoutes(const Review& review, const Reach& reach, const Roles& roles, Findings& findings);
 // Where a worker, or a placeholder's value, may go.
 void CheckNetworks(const Review& review, Findings& findings);
+// Whether a worker can give the approval that it needs.
+void CheckApprovals(const Review& review, const Reach& reach, Findings& findings);
 // The files that the policy names, and what a broker would refuse.
 void CheckSources(const Review& review, Findings& findings);
 // What is in the env files.

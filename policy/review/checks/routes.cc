@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "policy/model/parse/lineage.h"
 #include "policy/review/checks/checks.h"
+#include "policy/review/routes/each_caller.h"
 
 namespace spawnd::policy {
 namespace {
@@ -75,52 +76,74 @@ void CheckFixedCommands(const Review& review, const Reach& reach, const Roles& r
   }
 }
 
-}  // namespace
-
-Roles RolesOf(const Review& review, const Reach& reach) {
-  Roles roles;
-  std::set<std::string> patterns;
-  const auto name_all = [&](const Strings& list) {
-    for (const std::string& pattern : list) {
-      if (!patterns.insert(pattern).second) continue;
-      for (std::string& name : reach.Matching(pattern)) roles.named.insert(std::move(name));
-    }
-  };
-  const auto& callers = review.policy().callers;
-  for (const CallerRule& rule : callers.value_or(std::vector<CallerRule>()))
-    name_all(rule.profiles);
-  roles.granted = roles.named;
-  std::set<std::string> bases;
-  for (const auto& [name, access] : review.profiles()) {
-    // A system policy with no callers yet is judged as if it had some.
-    if (!callers) roles.granted.insert(name);
-    name_all(access.profile.may_spawn);
-    for (std::string& base : AncestorsOf(access.profile)) bases.insert(std::move(base));
+// `judged` is `review`, or has a copy of its profiles for each caller. `reach` is of that.
+void CheckExposures(const Review& review, const Review& judged, const Reach& reach,
+                    const Roles& roles, Findings& findings) {
+  std::set<std::string> idle;
+  for (const auto& [name, access] : judged.profiles()) {
+    if (roles.idle.contains(WithoutCaller(name))) idle.insert(name);
   }
-  for (const std::string& name : bases) {
-    const auto& commands = review.profiles().at(name).profile.commands;
-    if ((commands && commands->empty()) || (callers && !roles.named.contains(name)))
-      roles.idle.insert(name);
-  }
-  return roles;
-}
-
-void CheckRoutes(const Review& review, const Reach& reach, const Roles& roles, Findings& findings) {
   // A base with no credentials, which no pattern names, is there to be extended.
   const auto counts = [&](const Step& step) {
-    return roles.named.contains(step.from) || !reach.HoldingsOf(step.from).empty() ||
-           !absl::c_linear_search(AncestorsOf(review.profiles().at(step.to).profile), step.from);
+    const std::string from = WithoutCaller(step.from);
+    const Profile& to = review.profiles().at(WithoutCaller(step.to)).profile;
+    return roles.named.contains(from) || !reach.HoldingsOf(step.from).empty() ||
+           !absl::c_linear_search(AncestorsOf(to), from);
   };
-  for (const Reach::Exposure& exposure : reach.Exposures(roles.idle, counts)) {
-    const Step& step = exposure.step;
+  std::set<std::tuple<std::string, std::string, Step::Kind>> told;
+  for (const Reach::Exposure& exposure : reach.Exposures(idle, counts)) {
+    Step step = WithoutCaller(exposure.step);
     // Asking for another's listed commands is what may_spawn is for.
-    if (!step.controls) continue;
+    if (!step.controls || !told.emplace(step.from, step.key, step.kind).second) continue;
+    if (&judged != &review)
+      step.detail = FromCallersHome(judged.profiles().at(exposure.step.from), step.detail);
     findings.Add(IdFor(step.kind), review.profiles().at(step.from).profile, step.key, "",
                  absl::StrCat("profile ", step.ToString(), ". ", Quoted(step.to),
                               step.kind == Step::Kind::kSpawn ? " runs anything, and" : "",
                               exposure.holding->possibly ? " possibly" : "",
                               exposure.holding->has_value() ? " holds " : " can use ",
                               exposure.holding->ToString(), "."));
+  }
+}
+
+}  // namespace
+
+Roles RolesOf(const Review& review, const Reach& reach) {
+  Roles roles;
+  std::set<std::string> patterns;
+  const auto name_all = [&](const std::string& pattern) {
+    if (!patterns.insert(pattern).second) return;
+    for (std::string& name : reach.Matching(pattern)) roles.named.insert(std::move(name));
+  };
+  const auto& callers = review.policy().callers;
+  // A system policy with no callers yet is judged as if it had some.
+  bool all_granted = !callers;
+  for (const CallerRule& rule : callers.value_or(std::vector<CallerRule>())) {
+    for (const std::string& pattern : rule.profiles) {
+      all_granted |= pattern == "*";
+      if (pattern != "*") name_all(pattern);
+    }
+  }
+  roles.granted = roles.named;
+  std::set<std::string> bases;
+  for (const auto& [name, access] : review.profiles()) {
+    if (all_granted) roles.granted.insert(name);
+    absl::c_for_each(access.profile.may_spawn, name_all);
+    for (std::string& base : AncestorsOf(access.profile)) bases.insert(std::move(base));
+  }
+  for (const std::string& name : bases) {
+    const auto& commands = review.profiles().at(name).profile.commands;
+    if ((commands && commands->empty()) || (!all_granted && !roles.named.contains(name)))
+      roles.idle.insert(name);
+  }
+  return roles;
+}
+
+void CheckRoutes(const Review& review, const Reach& reach, const Roles& roles, Findings& findings) {
+  if (const std::unique_ptr<Review> copies = ForEachCaller(review, reach, "")) {
+    CheckExposures(review, *copies, Reach(*copies), roles, findings);
+  } else {
+    CheckExposures(review, review, reach, roles, findings);
   }
   for (const Step& login : reach.OwnerLogins()) {
     if (login.possibly) continue;

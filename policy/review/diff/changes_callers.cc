@@ -148,33 +148,43 @@ std::string Brought(const std::set<std::string>& names, bool writes, bool more, 
     std::string name;
     bool steered;  // By the one that gains it, as far as its parent.
     bool written;
+    bool asked;  // Approval was needed on the way.
   };
   std::vector<Link> queue;
   queue.reserve(kMaxFollowed);
-  for (const std::string& name : names) queue.push_back({name, true, writes});
-  std::set<std::string> seen = names;
-  std::map<std::string, bool> values;
+  std::set<std::tuple<std::string, bool, bool, bool>> seen;
+  const auto follow = [&](const Link& link) {
+    if (seen.emplace(link.name, link.steered, link.written, link.asked).second)
+      queue.push_back(link);
+  };
+  for (const std::string& name : names) follow({name, true, writes, false});
+  // For each credential, whether its value is had, and whether that needs no approval.
+  std::map<std::string, std::pair<bool, bool>> best;
   for (size_t next = 0; next < queue.size();) {
     const Link link = queue[next++];
     const Access& access = side.review.profiles().at(link.name);
     const bool steered =
         link.steered && (RunsAnything(access.profile) ||
                          (link.written && !CallersFiles(side.review, access).empty()));
-    for (const Holding& one : HoldingsOf(side.review, access))
-      values[one.ToString()] |= steered && one.has_value();
+    const bool asked = link.asked || access.profile.ask;
+    for (const Holding& one : HoldingsOf(side.review, access)) {
+      std::pair<bool, bool>& known = best[one.ToString()];
+      known = std::max(known, std::pair(steered && one.has_value(), !asked));
+    }
     for (const std::string& pattern : access.profile.may_spawn) {
       for (const std::string& child : side.running.Matching(pattern)) {
         more |= queue.size() == kMaxFollowed;
         if (queue.size() == kMaxFollowed) break;
-        if (seen.insert(child).second)
-          queue.push_back({child, steered, WritesProjects(access.profile)});
+        follow({child, steered, WritesProjects(access.profile), asked});
       }
     }
   }
   Strings parts;
   for (const bool value : {true, false}) {
-    for (const auto& [name, has_value] : values) {
-      if (has_value == value) parts.push_back((value ? "the value of " : "the use of ") + name);
+    for (const auto& [name, how] : best) {
+      if (how.first != value) continue;
+      parts.push_back(absl::StrCat(value ? "the value of " : "the use of ", name,
+                                   how.second ? "" : " with approval"));
     }
   }
   more |= parts.size() > kMaxNamed;

@@ -74,15 +74,16 @@ class NamedContents {
         old_directory_(Dirname(NormalizePath(old.path()))),
         new_directory_(Dirname(NormalizePath(now.path()))) {
     for (const SourceFile& file : now.policy().files) policy_files_.insert(file.path);
+    for (std::string dir = old_directory_; dir != "/"; dir = Dirname(dir))
+      old_is_checkout_ |= LocalHost().Resolve(JoinPath(dir, ".git")).exists();
   }
 
   void Compare(const Access& was, const Access& is, Changes& changes) {
     const std::map<std::string, std::string> had = FilesOf(was);
     for (const auto& [path, key] : FilesOf(is)) {
       if (!had.contains(path) || policy_files_.contains(path)) continue;
-      const bool public_keys = key == "ssh_agent.keys";
-      const auto [entry, is_new] = differences_.try_emplace({path, public_keys});
-      if (is_new) entry->second = Difference(path, public_keys);
+      const auto [entry, is_new] = differences_.try_emplace({path, key});
+      if (is_new) entry->second = Difference(path, key);
       if (entry->second.empty()) continue;
       changes.push_back({.profile = is.profile.name, .key = key, .message = entry->second});
     }
@@ -148,7 +149,7 @@ class NamedContents {
   }
 
   // For a person, or "" if nothing widens.
-  std::string Difference(const std::string& path, bool public_keys) const {
+  std::string Difference(const std::string& path, const std::string& key) const {
     // A full path may name the old policy's directory, where the new one is to go.
     const bool in_old = !IsWithin(path, new_directory_) && IsWithin(path, old_directory_);
     const std::string relative =
@@ -167,7 +168,12 @@ class NamedContents {
     entries = 0;
     const absl::StatusOr<std::string> has = DigestAt(after, entries);
     if (absl::IsNotFound(had.status()) && absl::IsNotFound(has.status())) return "";
-    if (absl::IsNotFound(had.status())) return skip(had.status().message());
+    if (absl::IsNotFound(had.status())) {
+      // Or a key could be swapped in two steps. Secrets are seldom in a checkout.
+      const bool secret = key == "env.files" || key.ends_with(".file") || key == "backend.identity";
+      if (old_is_checkout_ && !secret) return absl::StrCat("finds ", relative, ", which is new");
+      return skip(had.status().message());
+    }
     if (absl::IsNotFound(has.status())) return skip(has.status().message());
     // Or a file could be swapped for one that is too large to compare.
     if (had.ok() != has.ok()) {
@@ -176,12 +182,12 @@ class NamedContents {
     }
     if (!has.ok()) return skip(has.status().message());
     if (*had == *has) return "";
-    if (const auto keys = public_keys ? PublicKeysAt(after) : std::set<std::string>();
+    if (const auto keys = key == "ssh_agent.keys" ? PublicKeysAt(after) : std::set<std::string>();
         !keys.empty()) {
       const std::set<std::string> old_keys = PublicKeysAt(before);
-      for (const std::string& key : keys) {
-        if (!old_keys.contains(key))
-          return absl::StrCat("may now use the key ", key, ", in ", relative);
+      for (const std::string& print : keys) {
+        if (!old_keys.contains(print))
+          return absl::StrCat("may now use the key ", print, ", in ", relative);
       }
       return "";
     }
@@ -191,9 +197,10 @@ class NamedContents {
   const Review& now_;
   const std::string old_directory_;
   const std::string new_directory_;
+  bool old_is_checkout_ = false;  // And not a lone copy, which lacks every file.
   std::set<std::string> policy_files_;
   std::map<std::pair<std::string, Strings>, Strings> commands_;
-  std::map<std::pair<std::string, bool>, std::string> differences_;
+  std::map<std::pair<std::string, std::string>, std::string> differences_;
 };
 
 }  // namespace

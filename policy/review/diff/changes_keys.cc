@@ -143,15 +143,6 @@ class Gains {
     return roots;
   }
 
-  // Whether the old profile, which is `b` on the way back, could see some of `path`.
-  bool Saw(const std::string& path) const {
-    Strings seen = RootsOf(b_);
-    for (const auto& [target, bind] : BindsOf(after_)) seen.push_back(bind.source);
-    return absl::c_any_of(seen, [real = Real(path)](const std::string& place) {
-      return IsWithin(real, place) || IsWithin(place, real);
-    });
-  }
-
   // On the way back: whether what is lost may be a setting that held a program back.
   bool MayHaveRestrained(const Gain& gain) const {
     if (forwards() || (b_.commands && b_.commands->empty())) return false;
@@ -175,16 +166,12 @@ class Gains {
                (absl::c_any_of(b_.env.set, removes) || GlobMatches(glob, "GIT_CONFIG_PARAMETERS"));
       });
     }
-    if (row == "filesystem.hide") {
-      return absl::c_any_of(a_.filesystem.hide,
-                            [&](const std::string& path) { return names(path) && Saw(path); });
-    }
     if (row == "filesystem.read") {
       return absl::c_any_of(b_.filesystem.read, [&](const Grant& grant) {
         return grant.to != grant.from && IsWithin(grant.to, after_.home) && names(grant.to);
       });
     }
-    return row == "workspace.hide" || row == "filesystem.home_files";
+    return row == "workspace.hide" || row == "filesystem.hide" || row == "filesystem.home_files";
   }
 
   void ByTable() {

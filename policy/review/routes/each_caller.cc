@@ -13,7 +13,10 @@
 namespace spawnd::policy {
 namespace {
 
-bool NamesCallersHome(const Profile& profile) {
+constexpr char kNobody[] = "@nobody";
+
+bool DiffersByCaller(const Profile& profile) {
+  if (!profile.workspace.roots.empty()) return true;
   return !profile.run_as && absl::c_any_of(SlotsOf(profile), [](const Slot& slot) {
     return absl::c_any_of(slot.Paths(), [](const std::string* at) { return IsWithin(*at, "~"); });
   });
@@ -38,7 +41,7 @@ class Copier {
     }
     Follow();
     // What nobody may use is listed all the same.
-    const Account nobody = ImaginedUser("@nobody");
+    const Account nobody = ImaginedUser(kNobody);
     for (const auto& [name, profile] : review_.policy().profiles) {
       if (!used_.contains(name)) Want(nobody, name);
     }
@@ -141,7 +144,7 @@ class Copier {
     profile.name = prefix + name;
     // A child's "~" is the home of its parent's worker.
     for (std::string& pattern : profile.may_spawn) pattern = Want(access->worker, pattern);
-    for (std::string& pattern : profile.workspace.shared_with) pattern.insert(0, prefix);
+    for (std::string& pattern : profile.workspace.shared_with) pattern.insert(0, "*/");
     copies_.emplace(prefix + name, *std::move(access));
   }
 
@@ -164,13 +167,27 @@ class Copier {
 std::unique_ptr<Review> ForEachCaller(const Review& review, const Reach& reach,
                                       const std::string& path) {
   const Policy& policy = review.policy();
-  const auto names_home = [](const auto& named) { return NamesCallersHome(named.second); };
-  if (!review.config().system || !policy.callers || absl::c_none_of(policy.profiles, names_home))
+  const auto differs = [](const auto& named) { return DiffersByCaller(named.second); };
+  if (!review.config().system || !policy.callers || absl::c_none_of(policy.profiles, differs))
     return nullptr;
   return Copier(review, reach).Copy(*policy.callers, path);
 }
 
 std::string WithoutCaller(const std::string& name) { return name.substr(name.find('/') + 1); }
+
+Step WithoutCaller(Step step) {
+  step.from = WithoutCaller(step.from);
+  step.to = WithoutCaller(step.to);
+  if (step.kind == Step::Kind::kSpawn) step.detail = WithoutCaller(step.detail);
+  return step;
+}
+
+bool IsNobodys(const Access& access) { return access.requester.name == kNobody; }
+
+std::string FromCallersHome(const Access& access, const std::string& path) {
+  const std::string& home = access.requester.home;
+  return home.size() > 1 && IsWithin(path, home) ? Rebase(path, home, "~") : path;
+}
 
 bool IsMember(const Account& account, gid_t group) {
   return account.gid == group || absl::c_linear_search(account.groups, group);

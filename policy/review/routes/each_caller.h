@@ -5,16 +5,24 @@
 
 #include "policy/review/reach.h"
 
-// To a system broker, "~" is another directory for each caller.
+// To a system broker, "~" is another directory for each caller, and each has its own records of
+// who wrote a project.
 namespace spawnd::policy {
 
 // `review` with a copy of each profile for each account that may use it, named "NUMBER/PROFILE".
-// Null if one home will do. Whoever has `path` in its home is among the accounts.
+// Null if all are alike. Whoever has `path` in its home is among the accounts.
 std::unique_ptr<Review> ForEachCaller(const Review& review, const Reach& reach,
                                       const std::string& path);
 
 // A profile's name, or a pattern, without that number.
 std::string WithoutCaller(const std::string& name);
+Step WithoutCaller(Step step);
+
+// Whether it is the copy of a profile that no caller may use.
+bool IsNobodys(const Access& access);
+
+// `path` from "~", if it lies in the home of that profile's caller.
+std::string FromCallersHome(const Access& access, const std::string& path);
 
 // Whether `account` has `group`, as its own or a supplementary one.
 bool IsMember(const Account& account, gid_t group);
