@@ -11,6 +11,7 @@
 #include "broker/secrets/impersonation.h"
 #include "broker/secrets/logins.h"
 #include "broker/spawn/describe.h"
+#include "policy/model/backends.h"
 #include "policy/model/load/load.h"
 #include "proto/checks.h"
 
@@ -126,6 +127,19 @@ absl::Status Queries::Signal(const Caller& caller, const v1::SignalRequest& requ
   return result;
 }
 
+absl::Status Queries::TryPlan(const LoadedPolicy& loaded, policy::Access access) const {
+  RETURN_IF_ERROR(loaded.CheckCeiling(access));
+  if (access.profile.commands && !access.profile.commands->empty()) access.profile.commands.reset();
+  ASSIGN_OR_RETURN(const auto protected_paths, loaded.planner().ProtectedPaths(access));
+  const Impersonation rights(access, config);
+  const policy::Request request = {.argv = {"true"}, .no_workspace = true};
+  RETURN_IF_ERROR(MakePlan(access, request, config, *protected_paths, rights.views()).status());
+  if (!policy::BackendOf(access.profile).uses_launcher) return absl::OkStatus();
+  const policy::Limits& limits = access.profile.limits;
+  return cgroups.CheckEnforceable(
+      {limits.memory_bytes, limits.cpus, access.worker.uid == 0 ? limits.processes : std::nullopt});
+}
+
 absl::StatusOr<v1::DescribeResponse> Queries::Describe(const Caller& caller,
                                                        const v1::DescribeRequest& request) const {
   v1::DescribeResponse response;
@@ -136,7 +150,11 @@ absl::StatusOr<v1::DescribeResponse> Queries::Describe(const Caller& caller,
                                      : policy::Strings{request.profile()}) {
     const auto access = policy::Authorize(loaded->policy(), caller, name, config, LookUpAccount);
     if (!access.ok()) return policies.Advise(access.status());
-    *response.add_profiles() = DescribeProfile(*access);
+    v1::Profile& profile = *response.add_profiles() = DescribeProfile(*access);
+    if (request.profile().empty() || request.settings_only()) continue;
+    const absl::Status refusal = TryPlan(*loaded, *access);
+    profile.set_refusal(ToUtf8(refusal.message()));
+    profile.set_refusal_reason(ReasonOf(refusal));
   }
   return response;
 }

@@ -53,6 +53,8 @@ struct Queries {
  private:
   absl::Status CheckOutsideCall(const Caller& caller,
                                 const google::protobuf::Message& request) const;
+  // What would refuse a spawn with no workspace, before any secret is read.
+  absl::Status TryPlan(const LoadedPolicy& loaded, policy::Access access) const;
   v1::BrokerStatus StatusFor(const Caller& caller) const;
 };
 

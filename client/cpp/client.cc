@@ -179,9 +179,10 @@ absl::Status Client::Stop(const std::string& profile, const std::string& name) c
   return connection->Stop(profile, name);
 }
 
-absl::StatusOr<v1::DescribeResponse> Client::Describe(const std::string& profile) const {
+absl::StatusOr<v1::DescribeResponse> Client::Describe(const std::string& profile,
+                                                      bool settings_only) const {
   ASSIGN_OR_RETURN(const auto connection, state_->Live());
-  return connection->Describe(profile);
+  return connection->Describe(profile, settings_only);
 }
 
 absl::StatusOr<v1::ListResponse> Client::List(bool all) const {

@@ -81,10 +81,12 @@ class GrpcConnection final : public Connection {
     return Call(&v1::Broker::Stub::Signal, request).status();
   }
 
-  absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile) override {
+  absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile,
+                                                bool settings_only) override {
     RETURN_IF_ERROR(CheckText("the profile", profile));
     v1::DescribeRequest request;
     request.set_profile(profile);
+    request.set_settings_only(settings_only);
     return Call(&v1::Broker::Stub::Describe, request);
   }
 

@@ -61,7 +61,8 @@ class Connection {
 
   virtual absl::Status Signal(const v1::SignalRequest& request, absl::Duration patience) = 0;
   virtual absl::Status Stop(const std::string& profile, const std::string& name) = 0;
-  virtual absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile) = 0;
+  virtual absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile,
+                                                        bool settings_only) = 0;
   virtual absl::StatusOr<v1::ListResponse> List(bool all) = 0;
   virtual absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked) = 0;
   virtual absl::StatusOr<v1::ShareResponse> Share(const v1::ShareRequest& request) = 0;

@@ -156,8 +156,7 @@ absl::Status CgroupTree::TakeOver() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::unique_ptr<Cgroup>> CgroupTree::Create(const std::string& id,
-                                                           const ResourceLimits& limits) const {
+absl::Status CgroupTree::CheckEnforceable(const ResourceLimits& limits) const {
   const std::pair<const char*, bool> wanted[] = {{"memory", limits.memory_bytes.has_value()},
                                                  {"cpus", limits.cpus.has_value()},
                                                  {"processes", limits.processes.has_value()}};
@@ -167,6 +166,12 @@ absl::StatusOr<std::unique_ptr<Cgroup>> CgroupTree::Create(const std::string& id
                     problem_);
     }
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::unique_ptr<Cgroup>> CgroupTree::Create(const std::string& id,
+                                                           const ResourceLimits& limits) const {
+  RETURN_IF_ERROR(CheckEnforceable(limits));
   const std::string path = JoinPath(sandboxes_, id);
   auto cgroup = std::make_unique<Cgroup>(path);
   absl::Status made = Check(mkdir(path.c_str(), 0755), "cannot create ", path);

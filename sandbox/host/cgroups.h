@@ -61,6 +61,8 @@ class CgroupTree {
 
   // Those of "memory", "cpus" and "processes" that work. If that is not all, problem() has the fix.
   const std::vector<std::string>& enforceable() const { return enforceable_; }
+  // Refuses any other, as CANNOT_ENFORCE.
+  absl::Status CheckEnforceable(const ResourceLimits& limits) const;
   const std::string& problem() const { return problem_; }
 
   // A limit that cannot be enforced is a CANNOT_ENFORCE refusal. Thread-safe.

@@ -161,3 +161,26 @@ def test_each_answer_says_when_the_broker_has_another_version(serve, account):
     assert "differs" not in ask("who-can", "T", "--policy", other).ok()
     broker.ctl("reload").ok()
     assert differs() == (False,) * 3
+
+
+def test_describe_says_that_a_spawn_would_be_refused(serve, account):
+    broker = serve("""
+        [profiles]
+        protected.filesystem.read = ["~/.config"]
+        missing.secrets.T.file = "absent"
+        limited.limits.memory = "1G"
+        fixed.commands = [["date"]]
+        [profiles.remote]
+        backend = { type = "ssh", host = "far.invalid", unconfined = true }
+        workspace.roots = ["~/src"]""")
+    names = ["protected", "missing", "remote"]
+    if "memory" not in broker.report("status")["enforceable_limits"]:
+        names.append("limited")
+    for name in names:
+        described = broker.report("describe", name)
+        assert described["refusal"] in broker.ctl("describe", name).ok()
+        assert described["refusal_reason"] == broker.refusal(
+            name, described["refusal"], flags=["--no-workspace"])
+    account.write_token("absent", "{}")
+    for name in ("missing", "fixed", "plain"):
+        assert broker.report("describe", name)["refusal"] == ""

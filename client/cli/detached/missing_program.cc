@@ -19,7 +19,7 @@ MissingProgramHint::MissingProgramHint(Client client, const std::string& id)
 void MissingProgramHint::PrintFor(int exit_code) const {
   if (exit_code != kExitNotFound || spawn_.argv().empty()) return;
   const v1::DescribeResponse described =
-      client_.Describe(spawn_.profile()).value_or(v1::DescribeResponse());
+      client_.Describe(spawn_.profile(), /*settings_only=*/true).value_or(v1::DescribeResponse());
   for (const v1::Profile& profile : described.profiles()) {
     Complain(GrantHint({spawn_.argv().begin(), spawn_.argv().end()}, profile));
   }

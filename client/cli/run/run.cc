@@ -108,7 +108,10 @@ class Invocation {
   }
 
   absl::Status LearnProfile(const Client& client) {
-    const absl::StatusOr<v1::DescribeResponse> described = client.Describe(command_.profile);
+    auto described = client.Describe(command_.profile, /*settings_only=*/true);
+    // During an upgrade, the broker may not know that field.
+    if (RefusalReason(described.status()) == reason::kInvalidRequest.name)
+      described = client.Describe(command_.profile);
     // Spawn meets the same refusal, and unlike Describe leaves it in the audit log.
     if (!RefusalReason(described.status()).empty()) return absl::OkStatus();
     RETURN_IF_ERROR(described.status());

@@ -185,10 +185,12 @@ class Client:
         connection = self._live()
         return Watch(connection, connection.begin("Watch", broker_pb2.WatchRequest()))
 
-    def describe(self, profile: str = "") -> broker_pb2.DescribeResponse:
+    def describe(self, profile: str = "", *,
+                 settings_only: bool = False) -> broker_pb2.DescribeResponse:
         """The effective settings of one profile, or of all."""
         reply: broker_pb2.DescribeResponse = self._live().call(
-            "Describe", broker_pb2.DescribeRequest(profile=profile), PATIENCE)
+            "Describe", broker_pb2.DescribeRequest(profile=profile, settings_only=settings_only),
+            PATIENCE)
         return reply
 
     def list(self, *, all: bool = False) -> broker_pb2.ListResponse:

@@ -113,7 +113,8 @@ class Start(StartBase):
             return False
         with contextlib.suppress(BrokerLost, Refused):
             return self._is_busy(self.connection.channel) or may_start_slowly(self.connection.call(
-                "Describe", broker_pb2.DescribeRequest(profile=self.request.profile),
+                "Describe",
+                broker_pb2.DescribeRequest(profile=self.request.profile, settings_only=True),
                 ANSWER_SECONDS))
         return False
 

@@ -378,8 +378,10 @@ class Client {
   // Kills everything in one of this caller's named sandboxes, and returns once it is gone.
   absl::Status Stop(const std::string& profile, const std::string& name) const;
 
-  // The effective settings of one profile, or of all that this caller may use.
-  absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile = "") const;
+  // The effective settings of one profile, or of all that this caller may use. Unless
+  // `settings_only`, a profile that is named also says why its spawns would be refused.
+  absl::StatusOr<v1::DescribeResponse> Describe(const std::string& profile = "",
+                                                bool settings_only = false) const;
 
   // The broker's status and this caller's spawns and named sandboxes; with `all`, every caller's.
   absl::StatusOr<v1::ListResponse> List(bool all = false) const;

@@ -223,8 +223,10 @@ class Client:
         request = getattr(broker_pb2, f"{method}Request")(**fields)
         return await (await self._live()).call(method, request, seconds)
 
-    async def describe(self, profile: str = "") -> broker_pb2.DescribeResponse:
-        reply: broker_pb2.DescribeResponse = await self._call("Describe", PATIENCE, profile=profile)
+    async def describe(self, profile: str = "", *,
+                       settings_only: bool = False) -> broker_pb2.DescribeResponse:
+        reply: broker_pb2.DescribeResponse = await self._call(
+            "Describe", PATIENCE, profile=profile, settings_only=settings_only)
         return reply
 
     async def list(self, *, all: bool = False) -> broker_pb2.ListResponse:

@@ -50,7 +50,8 @@ class Start(StartBase):
         with contextlib.suppress(BrokerLost, Refused):
             return self._is_busy(self.connection.channel) or may_start_slowly(
                 await self.connection.call(
-                    "Describe", broker_pb2.DescribeRequest(profile=self.request.profile),
+                    "Describe",
+                    broker_pb2.DescribeRequest(profile=self.request.profile, settings_only=True),
                     ANSWER_SECONDS))
         return False
 
