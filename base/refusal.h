@@ -47,6 +47,8 @@ inline constexpr Reason kSandboxFailed{"SANDBOX_FAILED", Code::kFailedPreconditi
 inline constexpr Reason kBackendUnavailable{"BACKEND_UNAVAILABLE", Code::kFailedPrecondition};
 inline constexpr Reason kHostKeyNotTrusted{"HOST_KEY_NOT_TRUSTED", Code::kFailedPrecondition};
 inline constexpr Reason kInvalidPolicy{"INVALID_POLICY", Code::kFailedPrecondition};
+inline constexpr Reason kInvalidCeiling{"INVALID_CEILING", Code::kFailedPrecondition};
+inline constexpr Reason kCeilingExceeded{"CEILING_EXCEEDED", Code::kPermissionDenied};
 inline constexpr Reason kLimitExceeded{"LIMIT_EXCEEDED", Code::kResourceExhausted};
 inline constexpr Reason kAuditFailed{"AUDIT_FAILED", Code::kUnavailable};
 inline constexpr Reason kShuttingDown{"SHUTTING_DOWN", Code::kUnavailable};

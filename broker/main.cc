@@ -144,6 +144,9 @@ absl::StatusOr<std::unique_ptr<Broker>> StartBroker(const Places& places, const 
   auto broker = std::make_unique<Broker>(std::move(config), places.policy, flags,
                                          std::move(start_helper), share_socket);
   RETURN_IF_ERROR(Check(broker->stopping.fd(), "cannot create an event"));
+  // Its socket would stand in the way of the system broker's. An activated one tells each caller.
+  const absl::Status allowed = broker->policies.CurrentCeiling().status();
+  if (absl::IsPermissionDenied(allowed) && !(listener && listener->activated())) return allowed;
   // It starts while the policy loads.
   broker->rpc_helpers.KeepSpare();
   if (const absl::Status loaded = broker->policies.Load(); !loaded.ok()) {

@@ -49,6 +49,18 @@ void AdmitGains(const policy::Policy& policy, policy::Profile& live, GateContext
 
 }  // namespace
 
+absl::Status LoadedPolicy::CheckCeiling(const policy::Access& access) const {
+  ASSIGN_OR_RETURN(const SharedCeiling ceiling, ceiling_());
+  if (ceiling == nullptr) return absl::OkStatus();
+  // From the policy, since a request may have narrowed `access`.
+  ASSIGN_OR_RETURN(const policy::Access whole,
+                   policy::AccessTo(policy_.profiles.at(access.profile.name), {}, access.requester));
+  RETURN_IF_ERROR(policy::CheckWithin(*ceiling, whole, Impersonation(whole, config_).views()));
+  // A child is granted by its parent's may_spawn as that is now.
+  const auto& parent = access.caller.parent;
+  return parent == nullptr ? absl::OkStatus() : CheckCeiling(parent->access);
+}
+
 absl::Status LoadedPolicy::Revisit(
     const policy::Access& old,
     absl::FunctionRef<absl::Status(const policy::Access&, const policy::PathChecker&)> judge)
@@ -75,6 +87,7 @@ absl::Status LoadedPolicy::Apply(const policy::Profile& born, GateContext& conte
   absl::Status status =
       Revisit(latest.access, [&](const auto& now, const auto& checker) -> absl::Status {
         ASSIGN_OR_RETURN(context.protected_paths, planner_.ProtectedPaths(now));
+        RETURN_IF_ERROR(CheckCeiling(now));
         *rules = policy::PlanGates(born, latest, now, checker);
         if (config_.system && !CheckRootOnly(*rules).ok()) rules->access.profile.ssh_agent = {};
         AdmitGains(policy_, rules->access.profile, context);

@@ -15,19 +15,42 @@ constexpr int kParserPatienceSeconds = 20;
 
 }  // namespace
 
-absl::StatusOr<policy::Policy> PolicyStore::Read() const {
-  if (path_.empty()) return policy::BuiltinPolicy();
-  const auto load = [this]() -> absl::StatusOr<policy::Policy> {
+template <typename T>
+absl::StatusOr<T> PolicyStore::WithParser(absl::FunctionRef<absl::StatusOr<T>(int)> parse) const {
+  const auto load = [&]() -> absl::StatusOr<T> {
     ASSIGN_OR_RETURN(auto ends, SocketPair());
     RETURN_IF_ERROR(sandbox::LimitWaiting(ends.first.get(), kParserPatienceSeconds));
     ASSIGN_OR_RETURN(const Process parser, start_helper_("spawnd-policy", {ends.second.get()}));
     ends.second.Reset();
-    return policy::LoadThrough(ends.first.get(), path_, config_.owner, config_.system);
+    return parse(ends.first.get());
   };
-  absl::StatusOr<policy::Policy> loaded = load();
+  absl::StatusOr<T> loaded = load();
   if (loaded.ok() || !ReasonOf(loaded.status()).empty()) return loaded;
   return Refuse(reason::kLimitExceeded, "cannot load the policy: ", loaded.status().message(),
                 ". Wait for spawns to end, or raise the broker's limits.");
+}
+
+absl::StatusOr<policy::Policy> PolicyStore::Read() const {
+  if (path_.empty()) return policy::BuiltinPolicy();
+  return WithParser<policy::Policy>(
+      [this](int fd) { return policy::LoadThrough(fd, path_, config_.owner, config_.system); });
+}
+
+absl::StatusOr<SharedCeiling> PolicyStore::CurrentCeiling() const {
+  std::vector<policy::Problem> problems;
+  const std::optional<std::string> text = policy::ReadCeiling(problems);
+  RETURN_IF_ERROR(policy::CeilingVerdict(problems));
+  if (!text) return SharedCeiling();
+  MutexLock lock(mutex_);
+  if (ceiling_ == nullptr || ceiling_->text != *text) {
+    lock.Unlock();
+    const auto parse = [&text](int fd) { return policy::ParseCeilingThrough(fd, *text); };
+    ASSIGN_OR_RETURN(policy::Ceiling parsed, WithParser<policy::Ceiling>(parse));
+    lock.Lock();
+    ceiling_ = std::make_shared<const policy::Ceiling>(std::move(parsed));
+  }
+  RETURN_IF_ERROR(policy::CheckBroker(*ceiling_, config_));
+  return ceiling_;
 }
 
 std::set<gid_t> PolicyStore::GroupsLeft(uid_t uid) {
@@ -54,7 +77,7 @@ absl::Status PolicyStore::Load(std::shared_ptr<const PolicyTerm>* ended) {
     for (const gid_t group : GroupsLeft(uid)) read->departures.emplace(uid, group);
   }
   const auto loaded =
-      std::make_shared<const LoadedPolicy>(std::move(read), config_, watcher_, backend_);
+      std::make_shared<const LoadedPolicy>(std::move(read), config_, watcher_, backend_, [this] { return CurrentCeiling(); });
   term->policy = loaded;
   lock.Lock();
   // The old one is freed after the lock is released, since that can take long.
@@ -96,7 +119,9 @@ absl::StatusOr<std::shared_ptr<const LoadedPolicy>> PolicyStore::For(const polic
 }
 
 absl::Status PolicyStore::CheckStillGranted(const audit::SpawnRecord& spawn) const {
-  return Current()->Revisit(spawn.plan->access, [&](const auto& now, const auto& checker) {
+  const std::shared_ptr<const LoadedPolicy> loaded = Current();
+  return loaded->Revisit(spawn.plan->access, [&](const auto& now, const auto& checker) {
+    RETURN_IF_ERROR(loaded->CheckCeiling(now));
     return policy::CheckStillGranted(*spawn.plan, spawn.secret_names, now, checker);
   });
 }

@@ -35,6 +35,10 @@ class PolicyStore {
   // has the error as its problem(). `ended` gets the term that this ends, if any.
   absl::Status Load(std::shared_ptr<const PolicyTerm>* ended = nullptr);
 
+  // It reads the file at each call, since root cannot reload every user's broker. An error if the
+  // ceiling cannot be used, or forbids this broker.
+  absl::StatusOr<SharedCeiling> CurrentCeiling() const;
+
   // As GatePolicy::Advise().
   absl::Status Advise(const absl::Status& refusal) const;
 
@@ -60,6 +64,9 @@ class PolicyStore {
     std::set<gid_t> ever_listed;
   };
 
+  // Gives `parse` the socket of a new spawnd-policy.
+  template <typename T>
+  absl::StatusOr<T> WithParser(absl::FunctionRef<absl::StatusOr<T>(int)> parse) const;
   absl::StatusOr<policy::Policy> Read() const;
   // Looks the user up, and returns the groups that it has left.
   std::set<gid_t> GroupsLeft(uid_t uid);
@@ -77,6 +84,7 @@ class PolicyStore {
   mutable Mutex mutex_;
   std::shared_ptr<const LoadedPolicy> current_ ABSL_GUARDED_BY(mutex_);
   std::shared_ptr<PolicyTerm> term_ ABSL_GUARDED_BY(mutex_);
+  mutable SharedCeiling ceiling_ ABSL_GUARDED_BY(mutex_);  // The latest that was parsed.
   std::map<uid_t, Member> members_ ABSL_GUARDED_BY(mutex_);
 };
 

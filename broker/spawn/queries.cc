@@ -102,6 +102,7 @@ absl::Status Queries::CheckCall(const Caller& caller,
 
 absl::Status Queries::Health(const Caller& caller) const {
   if (stopping.raised()) return Refuse(reason::kShuttingDown, "the broker is stopping.");
+  RETURN_IF_ERROR(policies.CurrentCeiling().status());
   return policies.For(caller).status();
 }
 
@@ -213,6 +214,9 @@ v1::BrokerStatus Queries::StatusFor(const Caller& caller) const {
       [&](const policy::Caller& whose) { return owner || policy::Owns(caller, whose); }));
   status.set_system(config.system);
   status.set_is_private(config.is_private);
+  const absl::StatusOr<SharedCeiling> ceiling = policies.CurrentCeiling();
+  if (!ceiling.ok() || *ceiling != nullptr) status.set_ceiling_path(policy::kCeilingPath);
+  status.set_ceiling_problem(ToUtf8(ceiling.status().message()));
   status.set_upgrade_waiting(!config.is_private && TimeSinceUpgrade().has_value());
   return status;
 }

@@ -126,6 +126,7 @@ class Spawn {
     ASSIGN_OR_RETURN(policy::Access access,
                      policy::Authorize(loaded_->policy(), caller_, command_.request.profile,
                                        parts_.config, LookUpAccount));
+    RETURN_IF_ERROR(loaded_->CheckCeiling(access));
     RETURN_IF_ERROR(place_->Claim(access.profile));
     RETURN_IF_ERROR(AsRefusal(parts_.homes.Enter(access, *locks_)));
     ASSIGN_OR_RETURN(Planner::Decision decision, Plan(access));

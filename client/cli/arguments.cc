@@ -131,6 +131,8 @@ void DeclarePolicy(CLI::App& policy, Arguments& arguments) {
             "The caller's groups")
         ->type_name("GROUP,...");
     AddPath(command, "--home", review.home, "DIR", "The caller's home");
+    if (run != PolicyDiffCommand && run != PolicyWhoCanCommand)
+      AddPath(command, "--ceiling", review.ceiling, "FILE", "Judge it by this ceiling, not the machine's");
     return command;
   };
   const auto add_profile = [&](CLI::App& command) {

@@ -68,6 +68,7 @@ struct ReviewFlags {
   std::string user;
   std::optional<std::vector<std::string>> groups;
   std::string home;
+  std::string ceiling;
 };
 
 struct PolicyFlags {

@@ -218,6 +218,8 @@ std::string Remarks(const v1::BrokerStatus& broker) {
         "\nThe policy on disk differs from the one that is loaded. "
         "The broker's owner can apply it with spawnctl reload.\n";
   }
+  if (!broker.ceiling_problem().empty())
+    text += "\nThe broker refuses every spawn:\n" + Indented(broker.ceiling_problem(), 2);
   if (broker.upgrade_waiting()) {
     text +=
         "\nspawnd was upgraded, and the new broker is waiting. It takes over when no spawn is "
@@ -234,6 +236,7 @@ std::string Remarks(const v1::BrokerStatus& broker) {
 
 std::string StatusText(Json json, const v1::BrokerStatus& broker) {
   json.erase("policy_problem");
+  json.erase("ceiling_problem");
   json.erase("limits_problem");
   Rows rows;
   Flatten("", json, rows);

@@ -1,11 +1,12 @@
-// spawnd-policy: parses the policy for the broker, once, and exits. So the parser is no part of the
-// process that holds every secret, and no file can crash or swell that one. It can open nothing:
-// the broker reads each file for it.
+// spawnd-policy: parses the policy or the ceiling for the broker, once, and exits. So the parser is
+// no part of the process that holds every secret, and no file can crash or swell that one. It can
+// open nothing: the broker reads each file for it.
 
 #include <unistd.h>
 
 #include "base/confine/helper.h"
 #include "policy/model/load/codec.h"
+#include "policy/model/parse/ceiling.h"
 #include "policy/model/parse/load.h"
 
 namespace spawnd::policy {
@@ -64,12 +65,18 @@ absl::Status Parse() {
   BrokersInputs inputs;
   std::string path;
   LoadOptions options = {.inputs = &inputs};
-  RETURN_IF_ERROR(ReceiveValues(kBrokerFd, path, options.home, options.system));
+  std::optional<std::string> ceiling_text;
+  RETURN_IF_ERROR(ReceiveValues(kBrokerFd, path, options.home, options.system, ceiling_text));
   std::vector<Problem> problems;
-  Policy policy = LoadPolicy(path, options, &problems).value_or(Policy());
   Codec result;
-  result(problems, policy);
-  if (!ArrivesWhole(result, policy)) return absl::InternalError("a key has no row");
+  if (ceiling_text) {
+    Ceiling ceiling = ParseCeiling(path, *ceiling_text, options, problems);
+    result(problems, ceiling);
+  } else {
+    Policy policy = LoadPolicy(path, options, &problems).value_or(Policy());
+    result(problems, policy);
+    if (!ArrivesWhole(result, policy)) return absl::InternalError("a key has no row");
+  }
   RETURN_IF_ERROR(Say(ParserAsks::kDone, ""));
   _exit(SendFrame(kBrokerFd, result.written()).ok() ? 0 : 1);
 }

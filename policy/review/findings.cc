@@ -13,6 +13,9 @@ constexpr char kAsSaid[] = "Correct it as the message says.";
 
 constexpr Rule kRules[] = {
     {"invalid-policy", Level::kError, "The policy does not load", kAsSaid},
+    {"invalid-ceiling", Level::kError, "The ceiling cannot be used", kAsSaid},
+    {"above-ceiling", Level::kError, "A profile or its broker exceeds the ceiling",
+     "Narrow the profile, or ask the machine's administrator to raise the ceiling."},
     {"invalid-env-file", Level::kError, "An env file cannot be parsed", kAsSaid},
     {"untrusted-source", Level::kError, "Someone but root can change a system broker's source",
      kAsSaid},
@@ -175,6 +178,7 @@ std::vector<Finding> FindRisks(const Review& review, const Reach& reach) {
   const Roles roles = RolesOf(review, reach);
   Findings findings(review, roles.idle);
   CheckSources(review, findings);
+  CheckAgainstCeiling(review, findings);
   CheckEnvFiles(review, findings);
   CheckRoutes(review, reach, roles, findings);
   CheckNetworks(review, findings);

@@ -97,6 +97,7 @@ absl::StatusOr<std::unique_ptr<Review>> Review::Load(const std::string& path,
   review->offline_ = options.offline;
   RETURN_IF_ERROR(review->Imagine(options));
   review->config_.policy_path = path;
+  review->ceiling_ = LoadCeilingFile(options.ceiling, options.offline);
   const BrokerConfig& config = review->config_;
   ASSIGN_OR_RETURN(review->policy_, LoadPolicy(path,
                                                {.owner = config.owner.uid,
@@ -124,6 +125,7 @@ std::unique_ptr<Review> Review::With(std::vector<CallerRule> callers,
   review->path_ = path_;
   review->offline_ = offline_;
   review->policy_ = policy_;
+  review->ceiling_ = ceiling_;
   review->policy_.callers = std::move(callers);
   review->config_ = config_;
   review->account_ = account_;
@@ -152,6 +154,17 @@ void Review::TakeSkipped(const Review& other) const {
     return what.starts_with("env file ") || what.starts_with("key file ");
   });
   skipped_.insert(other.skipped_.begin(), other.skipped_.end());
+}
+
+std::vector<Excess> Review::Excesses(const Access& access) const {
+  if (!ceiling_.ceiling) return {};
+  return ExcessesOver(*ceiling_.ceiling, access, {host(), host(), host()});
+}
+
+absl::Status Review::CheckCeiling(const Access& access) const {
+  if (!ceiling_.ceiling) return CeilingVerdict(ceiling_.problems);
+  RETURN_IF_ERROR(CheckBroker(*ceiling_.ceiling, config_));
+  return CheckWithin(*ceiling_.ceiling, access, {host(), host(), host()});
 }
 
 const Host& Review::host() const { return offline_ ? *imagined_ : *real_; }

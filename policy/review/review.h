@@ -9,7 +9,9 @@
 
 #include "absl/status/statusor.h"
 #include "policy/model/parse/load.h"
+#include "policy/plan/ceiling/excesses.h"
 #include "policy/plan/plan.h"
+#include "policy/review/checks/ceiling.h"
 
 namespace spawnd::policy {
 
@@ -22,6 +24,7 @@ struct ReviewOptions {
   std::optional<Strings> groups;  // Unset: those of `user`.
   std::string home;               // Empty: that of `user`.
   std::string state_dir;          // Empty: the usual one.
+  std::string ceiling;            // A file. Empty: this machine's, or offline none.
   // As in LoadOptions.
   std::string directory;
   const std::vector<SourceFile>* files = nullptr;
@@ -54,6 +57,11 @@ class Review {
   // An unknown name is a NotFound error that lists others.
   absl::StatusOr<const Access*> Find(const std::string& profile) const;
 
+  const CeilingFile& ceiling() const { return ceiling_; }
+  std::vector<Excess> Excesses(const Access& access) const;
+  // The refusal that a broker would give for the ceiling's sake. Plan() does not ask.
+  absl::Status CheckCeiling(const Access& access) const;
+
   // This machine; or offline, the imagined one.
   const Host& host() const;
   // The plan that a broker would make on host(). With no `argv`, for any command that is allowed.
@@ -84,6 +92,7 @@ class Review {
   std::string path_;
   bool offline_ = false;
   Policy policy_;
+  CeilingFile ceiling_;
   BrokerConfig config_;
   Account account_;
   Caller caller_;

@@ -24,12 +24,18 @@ absl::StatusOr<Profiles> ChooseProfiles(const Client& client, std::set<std::stri
 
 absl::StatusOr<Findings> RunChecks(const Arguments& arguments, Scratch& scratch) {
   Findings findings = {CheckSandbox(scratch)};
-  const bool sandbox_works = findings.front().level == Level::kOk;
+  const bool sandbox_works = findings.front().level != Level::kProblem;
   CheckKernel(findings);
   CheckCoreDumps(findings);
   const std::optional<Patient> patient =
       CheckSetup(arguments.global, scratch, sandbox_works, findings);
   if (!patient) return findings;
+  if (const std::string& problem = patient->status.ceiling_problem(); !problem.empty()) {
+    findings.push_back(ProblemFrom("ceiling", absl::UnknownError(problem), "Have root mend it."));
+    return findings;
+  }
+  if (const std::string& path = patient->status.ceiling_path(); !path.empty())
+    findings.push_back({Level::kOk, "ceiling", path + " bounds every profile"});
 
   const std::set<std::string> names(arguments.profiles.begin(), arguments.profiles.end());
   ASSIGN_OR_RETURN(const Profiles profiles, ChooseProfiles(patient->client, names));

@@ -75,6 +75,9 @@ Finding CheckSandbox(Scratch& scratch) {
     return {Level::kOk, "sandbox",
             "a probe ran with seccomp, no capabilities and its own pid namespace"};
   }
+  if (absl::StrContains(probed.message(), policy::kCeilingPath)) {
+    return {Level::kNote, "sandbox", "not probed, because the ceiling refuses the built-in profile"};
+  }
   Finding problem = ProblemFrom(
       "sandbox", probed,
       "Reinstall spawnd, and see \"Hosts that restrict namespaces\" in its manual, spawnd.md.");

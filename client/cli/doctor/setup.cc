@@ -10,6 +10,7 @@
 #include "base/status.h"
 #include "client/cli/doctor/checks.h"
 #include "policy/model/parse/load.h"
+#include "policy/review/checks/ceiling.h"
 
 namespace spawnd::cli::doctor {
 namespace {
@@ -164,7 +165,7 @@ std::optional<Patient> CheckPrivate(const GlobalOptions& options, Scratch& scrat
   findings.push_back(
       CheckStateDirectory(options.state_dir.empty() ? UserPlaces().state_dir : options.state_dir));
   // Each profile would only repeat the probe's failure.
-  if (policy.level == Level::kProblem || !(sandbox_works || InSandbox())) return std::nullopt;
+  if (policy.level == Level::kProblem || !sandbox_works) return std::nullopt;
   const absl::StatusOr<Patient> patient = Examine(scratch.StartBroker(*path));
   if (patient.ok()) return *patient;
   findings.push_back(ProblemFrom("broker", patient.status(), kPolicyFix));
@@ -182,6 +183,14 @@ std::optional<Patient> CheckSetup(const GlobalOptions& options, Scratch& scratch
   const absl::StatusOr<Client> client = ConnectToRunning(options);
   if (absl::IsNotFound(client.status())) {
     CheckPassedOver("", findings);
+    if (const auto ceiling = policy::LoadCeilingFile("", /*offline=*/false).ceiling;
+        ceiling && ceiling->system_only) {
+      findings.push_back({Level::kProblem, "ceiling",
+                          absl::StrCat(policy::kCeilingPath, " allows only the system broker, ",
+                                       "and none listens at ", SystemPlaces().socket),
+                          "As root: systemctl enable --now spawnd.socket"});
+      return std::nullopt;
+    }
     findings.push_back({Level::kNote, "broker",
                         "none is running, so each command starts a private one", kEnableFix});
     return CheckPrivate(options, scratch, sandbox_works, findings);

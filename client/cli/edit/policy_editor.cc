@@ -259,6 +259,22 @@ absl::StatusOr<PolicyEditor::Outcome> PolicyEditor::Preview() const {
                     "Through `extends`, this also reaches: ", absl::StrJoin(outcome.heirs, ", "),
                     ".\n");
   }
+  for (const auto& [name, access] : draft->profiles()) {
+    const std::vector<policy::Excess> excesses = draft->Excesses(access);
+    if (excesses.empty()) continue;
+    const std::string exceeds =
+        absl::StrCat("the ceiling ", draft->ceiling().path, " at ", excesses[0].ToString());
+    // The reload would take its running workers' network and agent away.
+    const auto old = before_->profiles().find(name);
+    if (old != before_->profiles().end() && before_->Excesses(old->second).empty()) {
+      return absl::PermissionDeniedError(absl::StrCat(
+          "with this change profile ", Quoted(name), " would exceed ", exceeds,
+          ", so the policy was left as it is. Ask the machine's administrator."));
+    }
+    if (!absl::c_linear_search(edited_, name) && old != before_->profiles().end()) continue;
+    absl::StrAppend(&outcome.report, "Profile ", Quoted(name), " is refused while it exceeds ",
+                    exceeds, ". `spawnctl policy check` lists what to narrow.\n");
+  }
   return outcome;
 }
 

@@ -37,6 +37,9 @@ absl::StatusOr<policy::ReviewOptions> ReviewOptionsFor(const Arguments& argument
   if (!flags.home.empty()) {
     ASSIGN_OR_RETURN(options.home, AbsolutePath(flags.home));
   }
+  if (!flags.ceiling.empty()) {
+    ASSIGN_OR_RETURN(options.ceiling, PolicyPath(arguments, flags.ceiling));
+  }
   if (!arguments.global.state_dir.empty()) {
     ASSIGN_OR_RETURN(options.state_dir, AbsolutePath(arguments.global.state_dir));
   }

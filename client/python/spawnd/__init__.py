@@ -7,12 +7,12 @@ from spawnd._client import Client
 from spawnd._detached import Detached, detach
 from spawnd._errors import (
     AuditFailed, BackendUnavailable, BrokerLost, CallerNotAllowed, Cancelled, CannotEnforce,
-    CommandNotAllowed, CommandNotExecutable, CommandNotFound, GuardFailed, HomeInUse,
-    HostKeyNotTrusted, Internal, InvalidPolicy, InvalidRequest, LimitExceeded, PortNotAllowed,
-    PortUnavailable, ProtectedPath, Refused, Revoked, SandboxBusy, SandboxChanged, SandboxFailed,
-    ShuttingDown, SourceUnavailable, StartTimeout, TakenOver, UnknownChannel, UnknownItem,
-    UnknownProfile, UnknownSandbox, UnknownSpawn, UnsafePath, VariableNotAllowed, VariableRequired,
-    WorkspaceNotAllowed, WorkspaceShared,
+    CeilingExceeded, CommandNotAllowed, CommandNotExecutable, CommandNotFound, GuardFailed,
+    HomeInUse, HostKeyNotTrusted, Internal, InvalidCeiling, InvalidPolicy, InvalidRequest,
+    LimitExceeded, PortNotAllowed, PortUnavailable, ProtectedPath, Refused, Revoked, SandboxBusy,
+    SandboxChanged, SandboxFailed, ShuttingDown, SourceUnavailable, StartTimeout, TakenOver,
+    UnknownChannel, UnknownItem, UnknownProfile, UnknownSandbox, UnknownSpawn, UnsafePath,
+    VariableNotAllowed, VariableRequired, WorkspaceNotAllowed, WorkspaceShared,
 )
 from spawnd._events import Attachment, Output, OutputStream, Watch
 from spawnd._process import Popen, run
@@ -23,11 +23,12 @@ __all__ = [
     "DEVNULL", "PIPE", "STDOUT", "CalledProcessError", "TimeoutExpired", "Attachment", "Client",
     "CompletedProcess", "Detached", "Output", "OutputStream", "Popen", "Shell", "Terminal", "Watch",
     "aio", "detach", "run", "AuditFailed", "BackendUnavailable", "BrokerLost", "CallerNotAllowed",
-    "Cancelled", "CannotEnforce", "CommandNotAllowed", "CommandNotExecutable", "CommandNotFound",
-    "GuardFailed", "HomeInUse", "HostKeyNotTrusted", "Internal", "InvalidPolicy", "InvalidRequest",
-    "LimitExceeded", "PortNotAllowed", "PortUnavailable", "ProtectedPath", "Refused", "Revoked",
-    "SandboxBusy", "SandboxChanged", "SandboxFailed", "ShuttingDown", "SourceUnavailable",
-    "StartTimeout", "TakenOver", "UnknownChannel", "UnknownItem", "UnknownProfile",
-    "UnknownSandbox", "UnknownSpawn", "UnsafePath", "VariableNotAllowed", "VariableRequired",
-    "WorkspaceNotAllowed", "WorkspaceShared", "ReadOnly",
+    "Cancelled", "CannotEnforce", "CeilingExceeded", "CommandNotAllowed", "CommandNotExecutable",
+    "CommandNotFound", "GuardFailed", "HomeInUse", "HostKeyNotTrusted", "Internal",
+    "InvalidCeiling", "InvalidPolicy", "InvalidRequest", "LimitExceeded", "PortNotAllowed",
+    "PortUnavailable", "ProtectedPath", "Refused", "Revoked", "SandboxBusy", "SandboxChanged",
+    "SandboxFailed", "ShuttingDown", "SourceUnavailable", "StartTimeout", "TakenOver",
+    "UnknownChannel", "UnknownItem", "UnknownProfile", "UnknownSandbox", "UnknownSpawn",
+    "UnsafePath", "VariableNotAllowed", "VariableRequired", "WorkspaceNotAllowed",
+    "WorkspaceShared", "ReadOnly",
 ]

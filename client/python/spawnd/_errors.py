@@ -166,6 +166,14 @@ class InvalidPolicy(Refused):
     reason = "INVALID_POLICY"
 
 
+class InvalidCeiling(Refused):
+    reason = "INVALID_CEILING"
+
+
+class CeilingExceeded(Refused):
+    reason = "CEILING_EXCEEDED"
+
+
 class LimitExceeded(Refused):
     reason = "LIMIT_EXCEEDED"
 

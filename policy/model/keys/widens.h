@@ -314,8 +314,10 @@ inline void UsersGit(C& c, const std::string& had, const std::string& has) {
   if (had != has && has == "user") c.May("read the user's git identity and settings");
 }
 
+// The guard also watches the repositories in writable grants.
 inline void GitGuard(C& c, bool had, bool has) {
-  if (BothHaveRoots(c) && had && !has) c.Lifts("keeps its git hooks and settings from the host");
+  if ((BothHaveRoots(c) || !c.b.filesystem.write.empty()) && had && !has)
+    c.Lifts("keeps its git hooks and settings from the host");
 }
 
 inline void Mounts(C& c, const std::vector<Grant>&, const std::vector<Grant>&) {

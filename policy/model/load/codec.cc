@@ -92,6 +92,11 @@ void Codec::Transfer(Problem& problem) {
   (*this)(file, line, column, message);
 }
 
+void Codec::Transfer(Ceiling& ceiling) {
+  auto& [text, profile, bounds, not_remote, not_nested, system_only] = ceiling;
+  (*this)(text, profile, bounds, not_remote, not_nested, system_only);
+}
+
 void Codec::Transfer(Policy& policy) {
   auto& [callers, profiles, files, hash, include_patterns, not_parsed] = policy;
   (*this)(callers, profiles, files, hash, include_patterns);

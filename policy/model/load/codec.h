@@ -43,6 +43,7 @@ class Codec {
   void Transfer(SourceFile& file);
   void Transfer(Problem& problem);
   void Transfer(Policy& policy);
+  void Transfer(Ceiling& ceiling);
 
   template <typename T>
   requires std::is_scalar_v<T> || std::is_same_v<T, absl::Duration> || std::is_same_v<T, PortRange>

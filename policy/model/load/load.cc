@@ -54,6 +54,28 @@ absl::Status ServeParser(int parser, PolicyInputs& inputs) {
   }
 }
 
+// Parses the text of a `ceiling`, or else the policy at `path`.
+template <typename T>
+std::vector<Problem> ParseThrough(int parser, const std::string& path, const Account& owner,
+                                  bool system, const std::optional<std::string>& ceiling,
+                                  T& result) {
+  std::vector<Problem> problems;
+  TrustedFiles files(owner.uid, problems);
+  // One that failed to start has said why.
+  SendValues(parser, CodecVersion()).IgnoreError();
+  SendValues(parser, path, owner.home, system, ceiling).IgnoreError();
+  absl::Status parsed = ServeParser(parser, files);
+  std::vector<Problem> in_text;
+  if (parsed.ok()) parsed = ReceiveValues(parser, in_text, result);
+  if (!parsed.ok()) {
+    in_text = {{.file = path,
+                .message = absl::StrCat("spawnd-policy did not finish reading it (",
+                                        Printable(parsed.message()), "); run `spawnctl doctor`")}};
+  }
+  problems.insert(problems.end(), in_text.begin(), in_text.end());
+  return problems;
+}
+
 }  // namespace
 
 bool IsProfileName(const std::string& name) {
@@ -87,23 +109,36 @@ absl::Status Verdict(std::vector<Problem>& problems) {
 
 absl::StatusOr<Policy> LoadThrough(int parser, const std::string& path, const Account& owner,
                                    bool system) {
-  std::vector<Problem> problems;
-  TrustedFiles files(owner.uid, problems);
-  // One that failed to start has said why.
-  SendValues(parser, CodecVersion()).IgnoreError();
-  SendValues(parser, path, owner.home, system).IgnoreError();
-  absl::Status parsed = ServeParser(parser, files);
-  std::vector<Problem> in_text;
   Policy policy;
-  if (parsed.ok()) parsed = ReceiveValues(parser, in_text, policy);
-  if (!parsed.ok()) {
-    in_text = {{.file = path,
-                .message = absl::StrCat("spawnd-policy did not finish reading it (",
-                                        Printable(parsed.message()), "); run `spawnctl doctor`")}};
-  }
-  problems.insert(problems.end(), in_text.begin(), in_text.end());
+  std::vector<Problem> problems = ParseThrough(parser, path, owner, system, std::nullopt, policy);
   RETURN_IF_ERROR(Verdict(problems));
   return policy;
+}
+
+std::optional<std::string> ReadCeiling(std::vector<Problem>& problems) {
+  // A link that dangles, as the file or as its directory, is a ceiling that has gone missing.
+  const std::string directory = Dirname(kCeilingPath);
+  struct stat info;
+  if (lstat(kCeilingPath, &info) != 0 && errno == ENOENT &&
+      (lstat(directory.c_str(), &info) != 0 || stat(directory.c_str(), &info) == 0)) {
+    return std::nullopt;
+  }
+  TrustedFiles files(/*owner=*/0, problems, "the ceiling");
+  files.TrustUnmapped();
+  return files.Read(kCeilingPath);
+}
+
+absl::Status CeilingVerdict(std::vector<Problem> problems) {
+  if (problems.empty()) return absl::OkStatus();
+  return Refuse(reason::kInvalidCeiling, "the machine's ceiling cannot be used: ",
+                Verdict(problems).message(), ". Have root mend ", kCeilingPath,
+                ", and let every user read it.");
+}
+
+absl::StatusOr<Ceiling> ParseCeilingThrough(int parser, const std::string& text) {
+  Ceiling ceiling;
+  RETURN_IF_ERROR(CeilingVerdict(ParseThrough(parser, kCeilingPath, {}, true, text, ceiling)));
+  return ceiling;
 }
 
 bool FilesHaveChanged(const Policy& loaded) {

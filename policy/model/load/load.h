@@ -61,6 +61,31 @@ bool FilesHaveChanged(const Policy& loaded);
 // An error, with the fix, if anyone but root could change the absolute `path` or where it leads.
 absl::Status CheckOnlyRootCanChange(const std::string& path);
 
+inline constexpr char kCeilingPath[] = "/etc/spawnd/ceiling.toml";
+// Among a ceiling's secrets: any other, as a placeholder for these hosts.
+inline constexpr char kAnySecret[] = "*";
+
+// Root's bound on every profile of the machine: see docs/ceiling.md.
+struct Ceiling {
+  std::string text;
+  Profile profile;  // What it writes, and the modes that this needs.
+  // The rows of the table of keys that it bounds, each with the written key that does so.
+  std::map<std::string, std::string> bounds;
+  std::string not_remote;  // A key that the ssh backend would get around, or "".
+  std::string not_nested;  // The same for @nested.
+  bool system_only = false;
+};
+
+// The text of this machine's, which only root may be able to change. If there is nothing, and
+// nothing was added to `problems`, the machine has none.
+std::optional<std::string> ReadCeiling(std::vector<Problem>& problems);
+
+// As Verdict(), with the reason INVALID_CEILING.
+absl::Status CeilingVerdict(std::vector<Problem> problems);
+
+// Has the spawnd-policy at `parser` parse that text.
+absl::StatusOr<Ceiling> ParseCeilingThrough(int parser, const std::string& text);
+
 inline constexpr char kBuiltinProfile[] = "builtin";
 
 // For a user with no policy file: one profile with the current project, a private home, and no

@@ -128,7 +128,7 @@ void TrustedFiles::CheckWriters(const std::string& path, const struct stat& info
   if (trusting_) return;
   const bool is_link = S_ISLNK(info.st_mode);
   if (info.st_uid != owner_ && info.st_uid != 0 &&
-      !((is_link || S_ISDIR(info.st_mode)) && IsUnmapped(info.st_uid))) {
+      !((is_link || S_ISDIR(info.st_mode) || unmapped_files_) && IsUnmapped(info.st_uid))) {
     Fail(path, absl::StrCat("belongs to uid ", info.st_uid, ", who could change ", subject_,
                             "; move ", subject_, ", or run: chown ", is_link ? "-h " : "", owner_,
                             " ", Printable(path)));

@@ -25,6 +25,9 @@ class TrustedFiles final : public PolicyInputs {
 
   // Reports only what cannot be read.
   void TrustEveryone() { trusting_ = true; }
+  // Takes a file whose owner this user namespace does not map for root's. Only for a file that can
+  // give nothing.
+  void TrustUnmapped() { unmapped_files_ = true; }
 
   // Checks `path` without opening it. It may be missing, if nobody else could create it.
   void Check(const std::string& path);
@@ -52,6 +55,7 @@ class TrustedFiles final : public PolicyInputs {
   size_t bytes_left_ = kMaxPolicyBytes;
   bool too_large_ = false;
   bool trusting_ = false;
+  bool unmapped_files_ = false;
   std::set<std::string> checked_;
   std::map<std::pair<uid_t, gid_t>, bool> private_groups_;
 };

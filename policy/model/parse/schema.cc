@@ -48,7 +48,8 @@ bool HasItems(V table, absl::string_view key) {
 
 class ProfileReader {
  public:
-  ProfileReader(Names& names, Profile& profile) : names_(names), profile_(profile) {}
+  ProfileReader(Names& names, Profile& profile, bool ceiling = false)
+      : names_(names), profile_(profile), ceiling_(ceiling) {}
 
   // Returns whether all of its keys are known.
   bool Read(V table, absl::string_view name) {
@@ -64,7 +65,13 @@ class ProfileReader {
       }
       Read(entry, name.empty() ? entry.key() : absl::StrCat(name, ".", entry.key()));
     };
-    return ReadTable(table, section.names, read, section.nested);
+    if (!ceiling_ || !name.empty()) return ReadTable(table, section.names, read, section.nested);
+    std::vector<absl::string_view> names = {"version", "brokers"};
+    names.insert(names.end(), section.names.begin(), section.names.end());
+    const auto read_key = [&](V entry) {
+      if (entry.key() != "version" && entry.key() != "brokers") read(entry);
+    };
+    return ReadTable(table, names, read_key, section.nested);
   }
 
  private:
@@ -75,8 +82,18 @@ class ProfileReader {
     return Read(table, kSecretTables[static_cast<int>(kind)]);
   }
 
+  void ReadAnySecret(V table) {
+    const auto read = [this](V list) { profile_.secrets[kAnySecret].hosts = Each<NetworkEntry>(list); };
+    if (ReadTable(table, {"hosts"}, read) && !HasItems(table, "hosts"))
+      table.Fail(R"(it needs "hosts", the only ones that a secret may be a placeholder for)");
+  }
+
   void ReadSecrets(V table) {
     for (V entry : table.Entries()) {
+      if (ceiling_ && entry.key() == kAnySecret) {
+        ReadAnySecret(entry);
+        continue;
+      }
       if (!CheckVariableKey(entry) ||
           !ReadSecret(entry, entry.key(), SecretSource::Kind::kVariable))
         continue;
@@ -115,7 +132,7 @@ class ProfileReader {
 
   void ReadBackend(V table) {
     profile_.backend = {};
-    if (!Read(table, "backend")) return;
+    if (!Read(table, "backend") || ceiling_) return;
     const std::optional<Value> type = table.Find("type");
     if (type && !type->Is(BackendOf(profile_).name)) return;  // It has been reported.
     CompleteBackend(table, profile_.backend);
@@ -123,6 +140,7 @@ class ProfileReader {
 
   Names& names_;
   Profile& profile_;
+  const bool ceiling_;
   std::string secret_;  // The one that is being read.
 };
 
@@ -191,6 +209,10 @@ std::vector<CallerRule> ReadCallers(V list, Names& names) {
   }
   for (V table : list.Items()) rules.push_back(ReadCaller(table, names));
   return rules;
+}
+
+void ReadCeilingKeys(V root, Names& names, Profile& profile) {
+  ProfileReader(names, profile, /*ceiling=*/true).Read(root, "");
 }
 
 void ReadProfile(V table, Names& names, Profile& profile) {

@@ -23,4 +23,7 @@ std::vector<CallerRule> ReadCallers(const Value& list, Names& names);
 // Reads `table` over `profile`, which holds what it inherits.
 void ReadProfile(const Value& table, Names& names, Profile& profile);
 
+// Reads a profile's keys from the top of a ceiling, and passes over `version` and `brokers`.
+void ReadCeilingKeys(const Value& root, Names& names, Profile& profile);
+
 }  // namespace spawnd::policy

@@ -65,6 +65,8 @@ void CheckNetworks(const Review& review, Findings& findings);
 void CheckApprovals(const Review& review, const Reach& reach, Findings& findings);
 // The files that the policy names, and what a broker would refuse.
 void CheckSources(const Review& review, Findings& findings);
+// What the ceiling forbids.
+void CheckAgainstCeiling(const Review& review, Findings& findings);
 // What is in the env files.
 void CheckEnvFiles(const Review& review, Findings& findings);
 // Variables that name a file which the sandbox lacks.
