@@ -4,6 +4,8 @@
 
 #include "absl/strings/match.h"
 #include "audit/writer/chain.h"
+#include "audit/writer/lines.h"
+#include "audit/writer/record.h"
 #include "base/paths.h"
 
 namespace spawnd::audit {
@@ -35,6 +37,14 @@ bool HasBrokersLayout(absl::string_view line) {
   return absl::StartsWith(line, R"({"v":1,"seq":)") && absl::EndsWith(line, R"("})");
 }
 
+// True if it cannot be read, so that the search reports that.
+bool MayEndTorn(const std::string& path) {
+  size_t lines = 1;
+  const absl::StatusOr<uint64_t> offset = FindLastLines(path, lines);
+  LineReader reader(path, offset.value_or(0));
+  return !offset.ok() || !reader.Next().ok() || MayBe(reader.line(), "torn");
+}
+
 }  // namespace
 
 bool Span::Follows(const std::string& path) const {
@@ -47,8 +57,16 @@ bool Span::Touches(const std::string& path) const {
 }
 
 std::vector<Log> Span::FilesOf(std::vector<Log> logs) const {
-  for (Log& log : logs)
-    std::erase_if(log, [this](const std::string& path) { return !Touches(path); });
+  for (Log& log : logs) {
+    Log kept;
+    for (auto path = log.begin(); path != log.end(); ++path) {
+      // A `torn` record stays in the file that it mends, and has the day on which the next began.
+      const bool last = path + 1 == log.end();
+      const bool borders = Follows(*path) ? last || !Follows(path[1]) : !last && Touches(path[1]);
+      if (Touches(*path) || (borders && MayEndTorn(*path))) kept.push_back(*path);
+    }
+    log = std::move(kept);
+  }
   std::erase(logs, Log());
   return logs;
 }

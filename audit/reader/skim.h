@@ -19,7 +19,7 @@ struct Span {
   // By the day in a file's name. Each file is judged by itself, since a clock can go back.
   bool Follows(const std::string& path) const;
   bool Touches(const std::string& path) const;
-  // `logs` with only the files that it touches.
+  // `logs` with only the files that may have a record of its times.
   std::vector<Log> FilesOf(std::vector<Log> logs) const;
 };
 

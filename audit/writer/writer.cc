@@ -93,9 +93,18 @@ absl::Status Writer::Lock() {
   // A broker that was suspended in its turn must not hang the others.
   constexpr int kTries = 20000;
   for (int tries = 0;; ++tries) {
-    if (!turn_.valid()) turn_.Reset(openat(lock_.get(), kWritersLock, O_RDONLY | O_CLOEXEC));
-    if (flock(turn(), LOCK_EX | LOCK_NB) == 0) return absl::OkStatus();
-    if (errno != EWOULDBLOCK) return ErrnoError("cannot lock it");
+    const bool locked = flock(turn(), LOCK_EX | LOCK_NB) == 0;
+    if (!locked && errno != EWOULDBLOCK) return ErrnoError("cannot lock it");
+    // Only now: the lock file is made by one who holds the directory. With none, both stay zero.
+    struct stat held = {}, named = {};
+    if (turn_.valid()) fstat(turn_.get(), &held);
+    fstatat(lock_.get(), kWritersLock, &named, 0);
+    if (locked && IsSameFile(held, named)) return absl::OkStatus();
+    if (!IsSameFile(held, named)) {
+      flock(turn(), LOCK_UN);
+      turn_.Reset(openat(lock_.get(), kWritersLock, O_RDONLY | O_CLOEXEC));
+      if (!turn_.valid() && errno != ENOENT) return ErrnoError("cannot open its lock");
+    }
     if (tries == kTries) return absl::UnavailableError("another process keeps it locked");
     absl::SleepFor(absl::Microseconds(200));
   }

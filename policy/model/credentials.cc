@@ -12,6 +12,9 @@
 namespace spawnd::policy {
 namespace {
 
+constexpr char kWordEnds[] = " \t\r\n;&|<>()$`\"'";
+constexpr char kTakePasswords[] = "curl sshpass login mongosh redis-cli mysql mysqldump mariadb 7z";
+
 bool IsWordIn(absl::string_view word, absl::string_view list) {
   return absl::c_linear_search(absl::StrSplit(list, ' '), word);
 }
@@ -59,14 +62,13 @@ struct CommandWords {
   // Where a credential begins in the next word; past its end if none does. It is `joined` if only a
   // quote parts it from the last.
   size_t Next(absl::string_view word, bool joined = false) {
-    if (word == ":") last += ':';  // JSON's, after a name in quotes.
-    const bool field = IsCredentialField(last);
-    if (word == ":" || (field && IsWordIn(word, "Basic basic Bearer bearer Token token")))
-      return word.npos;
-    const std::string before = std::exchange(last, std::string(word));
-    if (field || IsValue(before, word, joined)) return 0;
-    const std::string name = absl::StrContains(word, ':') ? "" : Basename(word);
-    if (IsWordIn(name, kKnown) && (name != "git" || !before.starts_with('-'))) program = name;
+    const absl::string_view before = std::exchange(last, word);
+    if (field && IsWordIn(word, "Basic basic Bearer bearer Token token")) return word.npos;
+    // A colon by itself is JSON's, after a name in quotes.
+    const bool follows_field = field;
+    field = IsCredentialField(word == ":" ? absl::StrCat(before, word) : std::string(word));
+    if (word != ":" && (follows_field || IsValue(before, word, joined))) return 0;
+    if (!word.empty()) FollowProgram(before, word);
     const size_t equals = word.find('='), value = word.find(':') + 1;
     if (equals != word.npos && IsCredentialName(word.substr(0, equals))) return equals + 1;
     if (IsWordIn(before, "-H --header") && IsCredentialField(word.substr(0, value))) return value;
@@ -92,31 +94,76 @@ struct CommandWords {
     }
     // Not -u 1000:1000, `date -u +%H:%M` or `git push -u a:b`.
     if (IsWordIn(option, "-u -U -su -sSu -ku --user --proxy-user --auth")) {
-      return letters && program != "git" && value[0] != '+' && absl::StrContains(value, ':') &&
-             !absl::StrContains(value, "://");
+      return letters && !program.starts_with("git") && value[0] != '+' &&
+             absl::StrContains(value, ':') && !absl::StrContains(value, "://");
     }
     return !absl::StrContains(option, '=') && IsCredentialName(option);
   }
 
-  // The hash of a commit or an image looks as random as a token.
-  std::string WithoutHashes(absl::string_view word) const {
-    std::string rest(word);
-    for (const absl::string_view part : absl::StrSplit(word, absl::ByAnyChar(":.^~+"))) {
-      const size_t at = part.data() - word.data();
-      const absl::string_view next = word.substr(at + part.size());
-      const bool refspec = at <= 1 && next.size() > 2 && next[0] == ':' && next != ":x-oauth-basic";
-      if ((part.size() == 40 || part.size() == 64) && absl::c_all_of(part, absl::ascii_isxdigit) &&
-          (program == "git" || refspec || absl::EndsWith(word.substr(0, at), "sha256:")))
-        rest.replace(at, part.size(), part.size(), 'x');
-    }
-    return rest;
+  // A list that starts with a space has the empty word.
+  void FollowProgram(absl::string_view before, absl::string_view word) {
+    constexpr char kTakeCommits[] =
+        "bisect blame branch cat-file checkout cherry-pick diff fetch log merge merge-base pull "
+        "push rebase reset restore rev-list rev-parse revert show switch tag update-ref worktree";
+    const std::string name = absl::StrContains(word, ':') ? "" : Basename(word);
+    const bool text = word[0] == '#' || IsWordIn(word, "-m --message -o --push-option --exec run");
+    const bool verb = program == "git" && word[0] != '-' && !IsWordIn(before, " -C -c");
+    const bool known = name == "ssh" || IsWordIn(name, kTakePasswords) ||
+                       (name == "git" && IsWordIn(program, " ssh sshpass"));
+    if (verb) program = IsWordIn(word, kTakeCommits) ? "git revisions" : "git other";
+    if (text && program == "git revisions") program = "git other";
+    if (known && program != "git revisions") program = name;
   }
 
-  static constexpr char kKnown[] =
-      "git config curl ssh sshpass login mongosh redis-cli mysql mysqldump mariadb 7z";
-  std::string program;  // The latest of those words. It need not be the first: `sudo mysql`.
-  std::string last;
+  // The hash of a commit or an image looks as random as a token, so it is overwritten.
+  void HideHashes(std::string& word) const {
+    const bool revision =
+        program == "git revisions" && word.find_first_of("@?") == word.npos &&
+        (!absl::StrContains(word, '=') || word.starts_with("--force-with-lease="));
+    if (absl::StrContains(word, "://")) return;
+    for (const absl::string_view part : absl::StrSplit(word, absl::ByAnyChar(":.^~+"))) {
+      const size_t at = part.data() - word.data();
+      const std::string_view whole = word, next = whole.substr(at + part.size());
+      const bool push =
+          at <= 1 && (next == ":main" || next == ":master" || next.starts_with(":refs/"));
+      const bool image = part.size() == 64 && whole.substr(0, at).ends_with("sha256:");
+      if ((part.size() == 40 || part.size() == 64) && absl::c_all_of(part, absl::ascii_isxdigit) &&
+          (revision || push || image))
+        std::fill_n(&word[at], part.size(), 'x');
+    }
+  }
+
+  std::string program;  // The latest known one. It need not be the first word: `sudo mysql`.
+  absl::string_view last;
+  bool field = false;  // Whether the next word is the value of a credential's field.
 };
+
+// `text` goes on from `command`. Unless it `runs`, it has no commits.
+std::string BlankWords(absl::string_view text, CommandWords command, bool runs) {
+  const bool has_key = absl::StrContains(text, "PRIVATE KEY-----");
+  const auto is_key_line = [has_key](absl::string_view word) {
+    constexpr size_t kShortest = 16;
+    return has_key && word.size() >= kShortest && absl::c_all_of(word, [](char c) {
+             return absl::ascii_isalnum(c) || c == '+' || c == '/' || c == '=';
+           });
+  };
+  std::string result;
+  // A word ends wherever a shell's might, so that no command hides behind one.
+  for (size_t at = 0; at < text.size();) {
+    const size_t end = std::min(text.find_first_of(kWordEnds, at), text.size());
+    const absl::string_view word = text.substr(at, end - at), gap = text.substr(end, 1);
+    const bool joined = at > 1 && absl::StrContains("\"'", text[at - 1]) && text[at - 2] != ' ';
+    size_t from = word.empty() || word == "\\" ? word.npos : command.Next(word, joined);
+    std::string kept(word.substr(0, from));
+    if (runs) command.HideHashes(kept);
+    if (is_key_line(word) || (!absl::StrContains(kept, "-----") && HoldsToken(kept))) from = 0;
+    absl::StrAppend(&result, word.substr(0, from), from < word.size() ? kBlank : "", gap);
+    if (word != "\\" && !absl::StrContains(" \t\"'", gap))
+      command = {.program = gap == "$" ? command.program : ""};
+    at = end + 1;
+  }
+  return result;
+}
 
 }  // namespace
 
@@ -145,6 +192,14 @@ bool MayDependOnProfile(const SecretSource& secret) {
          (!secret.command.empty() && !IsWordIn(Basename(secret.command[0]), kStores));
 }
 
+bool NamesAnEntry(const SecretSource& secret) {
+  return !MayDependOnProfile(secret) &&
+         absl::c_none_of(WithoutTokens(secret.command), [](auto& word) {
+           return absl::StrContains(word, kBlank) ||
+                  IsWordIn(Basename(word), "echo printf login unlock");
+         });
+}
+
 bool HoldsToken(absl::string_view text) {
   if (absl::StrContains(text, "PRIVATE KEY-----") || HasPasswordInUrl(text)) return true;
   // A path may well hold a hash.
@@ -170,53 +225,42 @@ bool IsLiteralCredential(absl::string_view name, absl::string_view value) {
                                !absl::StartsWith(value, "/") && !absl::StartsWith(value, "~/"));
 }
 
-std::string BlankTokens(absl::string_view text, const std::string& program) {
-  const bool has_key = absl::StrContains(text, "PRIVATE KEY-----");
-  const auto is_key_line = [has_key](absl::string_view word) {
-    constexpr size_t kShortest = 16;
-    return has_key && word.size() >= kShortest && absl::c_all_of(word, [](char c) {
-             return absl::ascii_isalnum(c) || c == '+' || c == '/' || c == '=';
-           });
-  };
-  std::string result;
-  CommandWords command = {.program = program};
-  // A word ends wherever a shell's might, so that no command hides behind one.
-  for (size_t at = 0; at < text.size();) {
-    const size_t end = std::min(text.find_first_of(" \t\r\n;&|<>()$`\"'", at), text.size());
-    const absl::string_view word = text.substr(at, end - at), gap = text.substr(end, 1);
-    const bool joined = at > 1 && absl::StrContains("\"'", text[at - 1]) && text[at - 2] != ' ';
-    size_t from = word.empty() || word == "\\" ? word.npos : command.Next(word, joined);
-    const std::string kept = command.WithoutHashes(word.substr(0, from));
-    if (is_key_line(word) || (!absl::StrContains(kept, "-----") && HoldsToken(kept))) from = 0;
-    absl::StrAppend(&result, word.substr(0, from), from < word.size() ? kBlank : "", gap);
-    if (word != "\\" && !absl::StrContains(" \t\"'", gap))
-      command = {.program = gap == "$" ? command.program : ""};
-    at = end + 1;
-  }
-  return result;
-}
+std::string BlankTokens(absl::string_view text) { return BlankWords(text, {}, /*runs=*/false); }
 
-Strings BlankCommand(Strings words) {
+Strings BlankCommand(const Strings& words) {
+  Strings blanked;
   CommandWords command;
-  for (std::string& word : words) {
-    // Only an option or a header is blanked to its end. In a script, that would hide all the rest.
-    const bool whole = word.starts_with('-') || IsWordIn(command.last, "-H --header");
+  bool code = false;  // Among an interpreter's options, where any word may be its script.
+  for (const std::string& word : words) {
+    const CommandWords before = command;
+    const bool plain = word.find_first_of(" \t\n") == word.npos;
+    const bool header = IsWordIn(before.last, "-H --header"), option = word.starts_with('-');
     const size_t from = command.Next(word);
-    const bool cut = from == 0 || (whole && from < word.size());
-    word = cut ? BlankTokens(word.substr(0, from)) + kBlank : BlankTokens(word, command.program);
+    const bool value = from == 0 || (plain && HasPasswordInUrl(word));
+    const bool sure = !code && (plain || header || word.starts_with("--") ||
+                                IsWordIn(before.program, kTakePasswords));
+    // What may be a script is not blanked to its end, which would hide all that it does.
+    const bool cut = (from == 0 && absl::StartsWith(before.last, "--")) ||
+                     (sure && (value || ((option || header) && from < word.size())));
+    blanked.push_back(cut ? BlankTokens(word.substr(0, value ? 0 : from)) + kBlank
+                          : BlankWords(word, before, /*runs=*/true));
+    const std::string name = Basename(word.substr(0, word.find_last_not_of("0123456789.") + 1));
+    code = IsWordIn(name, "sh ash bash dash ksh zsh fish su python perl ruby node php") ||
+           (code && (option || word.starts_with('+') || before.last.find_first_of("-+") == 0));
   }
-  return words;
+  return blanked;
 }
 
-Strings WithoutTokens(Strings words) {
-  const Strings blanked = BlankCommand(words);
+Strings WithoutTokens(const Strings& words) {
+  Strings shown = BlankCommand(words);
   for (size_t i = 0; i < words.size(); ++i) {
-    if (IsWordIn(words[i], "* ... {ref}")) continue;
-    const size_t equals = words[i].find('=');
-    const bool named = equals != std::string::npos && IsCredentialName(words[i].substr(0, equals));
-    words[i] = named || HoldsToken(words[i]) ? kBlank : blanked[i];
+    const std::string name = words[i].substr(0, words[i].find_first_of("= "));
+    const bool named = words[i][name.size()] == '=' && IsCredentialName(name);
+    const bool spans = shown[i].find_first_of(kWordEnds) != std::string::npos;
+    if (named || (spans && HoldsToken(shown[i]))) shown[i] = kBlank;
+    if (IsWordIn(words[i], "* ... {ref}")) shown[i] = words[i];
   }
-  return words;
+  return shown;
 }
 
 }  // namespace spawnd::policy

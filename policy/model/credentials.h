@@ -16,6 +16,9 @@ bool IsCredentialName(absl::string_view name);
 // any command but a well-known store's may go by $SPAWND_PROFILE.
 bool MayDependOnProfile(const SecretSource& secret);
 
+// Whether its command is a well-known store's with no credential in it, as is `pass show github`.
+bool NamesAnEntry(const SecretSource& secret);
+
 // Whether `text` holds a token of a well-known kind, a long random word, a private key, or a URL
 // with a password.
 bool HoldsToken(absl::string_view text);
@@ -23,17 +26,16 @@ bool HoldsToken(absl::string_view text);
 // For an entry of env.set.
 bool IsLiteralCredential(absl::string_view name, absl::string_view value);
 
-// `words` as a report may show them: any that HoldsToken(), or follows an option such as
-// --password, is "[secret]".
-Strings WithoutTokens(Strings words);
+// `words` as a report may show them. A token, or the value of an option such as --password, is
+// "[secret]".
+Strings WithoutTokens(const Strings& words);
 
-// The same for the words of a script or a comment, of which all else stays. `program` is the one
-// that gets `text` as an argument, if that is known.
-std::string BlankTokens(absl::string_view text, const std::string& program = "");
+// The same for a comment, a label or a message, of which all else stays.
+std::string BlankTokens(absl::string_view text);
 
 // For the audit log. A script among `words` loses only its tokens, or one of them would hide all
 // that it does.
-Strings BlankCommand(Strings words);
+Strings BlankCommand(const Strings& words);
 
 inline constexpr char kBlank[] = "[secret]";
 

@@ -96,14 +96,10 @@ std::string SecretId(const Profile& profile, const std::string& name) {
   const SecretSource& secret = found->second;
   if (!secret.id.empty()) return secret.id;
   if (secret.command.size() < 2) return SourceOf(secret);
-  // Of the words as they are archived, or the hash would confirm a guess at a password among them.
-  const Strings shown = WithoutTokens(secret.command);
-  std::string text = secret.directory;
-  for (size_t i = 0; i < shown.size(); ++i) {
-    const bool blanked = shown[i] != secret.command[i] || shown[i] == kBlank;
-    absl::StrAppend(&text, "\n", blanked ? absl::StrCat(profile.name, "\t", name) : shown[i]);
-  }
-  return absl::StrCat(SourceOf(secret), "#", ShortHash(text));
+  // A hash of any other command's words would confirm a guess at a password among them.
+  const std::string text =
+      NamesAnEntry(secret) ? absl::StrJoin(secret.command, "\n") : profile.name + "\t" + name;
+  return absl::StrCat(SourceOf(secret), "#", ShortHash(secret.directory + "\n" + text));
 }
 
 std::string ExpandHome(const std::string& path, const std::string& home) {

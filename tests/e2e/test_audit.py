@@ -84,14 +84,26 @@ BLANKED = [
     "git -c 'http.extraheader=Authorization: token PW' fetch", "tool Bearer PW",
     """curl -d '{"user": "ana", "password":"PW"}'""", "env TOKEN='PW' tool", "tool -password PW",
     f"git clone https://{COMMIT}@a.test/b", f"git config a.b {COMMIT}", f"tool {COMMIT}",
-    f"curl -u {COMMIT}:x", f"tool {COMMIT}:x-oauth-basic"]
+    f"curl -u {COMMIT}:x", f"tool {COMMIT}:x-oauth-basic", f"tool {COMMIT}:x",
+    f"echo git {COMMIT}", f"git push https://{COMMIT}:main@a.test/b", f"git push {COMMIT}@a.test:b",
+    f"git fetch https://a.test/b?key={COMMIT}", f"git -c a.b={COMMIT} fetch",
+    f"git -c 'http.extraheader=X-Auth: {COMMIT}' fetch", f"git tag -m 'it is {COMMIT}' v1",
+    f"git push -o {COMMIT}", f"git remote add a {COMMIT}", f"tool sha256:{COMMIT}",
+    "mysql git -pPW", "curl -u ana:PW https://a.test/git"]
 KEPT = [
     f"git push origin {COMMIT}:main", f"tool +{COMMIT}:refs/heads/main", f"git checkout {COMMIT}",
     f"git diff {COMMIT}..{COMMIT}~2", f"docker pull a.test/b@sha256:{COMMIT}{COMMIT[:24]}",
     "git push origin -u HEAD:fix-token", "git push origin fix-token:main", "mkdir -pv a",
     "docker run -u 1000:1000 -p8080:80/tcp -p 53:53 a", "find . -print0", "cc -pthread a.c",
     "date -u +%H:%M", "pip install -U git+https://a.test/b", "mysql -u ana -p app",
-    "sshpass -e ssh -p 22 a.test", "ssh -p2222 a.test"]
+    "sshpass -e ssh -p 22 a.test", "ssh -p2222 a.test", f"git -C a -c b=c reset --hard {COMMIT}",
+    f"sudo -E git cherry-pick -x {COMMIT}", f"git -C $dir show {COMMIT}:a", f"push {COMMIT}:main",
+    f"git push --force-with-lease=main:{COMMIT} origin {COMMIT}:login"]
+
+
+def logged_words(broker, *words):
+    broker.run("plain", "true", *words, flags=["--no-workspace"]).ok()
+    return broker.audit("spawn")[-1]["argv"][1:]
 
 
 def test_a_password_is_blanked_by_its_place_and_a_commit_is_kept(serve):
@@ -99,17 +111,70 @@ def test_a_password_is_blanked_by_its_place_and_a_commit_is_kept(serve):
 
     def logged(command):
         """As a program's arguments, and as a script that goes on."""
-        for words in (shlex.split(command), ["-c", f"{command}; echo after"]):
-            broker.run("plain", "true", *words, flags=["--no-workspace"]).ok()
-            yield words, broker.audit("spawn")[-1]["argv"][1:]
+        for words in (shlex.split(command), ["sh", "-c", f"{command}; echo after"]):
+            yield words, logged_words(broker, *words)
     for command in BLANKED:
         for words, argv in logged(command.replace("PW", "swordfish")):
             text = " ".join(argv)
             assert "[secret]" in text and "swordfish" not in text and COMMIT not in text, command
-            assert argv[0] == words[0] and ("after" in text) == (words[0] == "-c"), command
+            assert argv[0] == words[0] and ("after" in text) == (words[0] == "sh"), command
     for command in KEPT:
         for words, argv in logged(command):
             assert argv == words
+
+
+def test_a_password_goes_whole_and_hides_no_script(serve):
+    broker = serve()
+    for command in ("curl -u 'ana:sword fish;'", "tool -u 'ana:sword$fish'", "mysql '-psword fish'",
+                    "python3 tool.py '--password=sword;fish'", "tool 'https://a:sword$fish@a.test'",
+                    "python3 -m tool --password 'sword fish'", "tool -H 'Cookie: a=sword; b=fish'"):
+        text = " ".join(logged_words(broker, *shlex.split(command)))
+        assert "[secret]" in text and not re.search("(?<!pas)sword|fish", text), command
+    for command in ("tool -u './wipe all; :'", "bash -c -u 'a:;./wipe'", "perl '-pe;wipe()'",
+                    "bash --rcfile curl -c -u './wipe; :'", "python3.11 '-ca_token=1;wipe()'",
+                    "sh -c -- '--a_token=1;./wipe'", "env '-SA_TOKEN=1 ./wipe'",
+                    "ssh a.test bearer '; ./wipe all'", "sh -c 'a://b:c@d;./wipe'"):
+        assert "wipe" in " ".join(logged_words(broker, *shlex.split(command))), command
+
+
+def test_no_command_line_is_too_much_to_blank(serve):
+    """Each took minutes, in the broker."""
+    broker = serve()
+    name = "a_" * 30_000
+    for words in ([name + " :" * 30_000], [name + "token:" + " Bearer" * 9000],
+                  [name + "token:", *["Bearer"] * 9000]):
+        assert logged_words(broker, *words) == words
+
+
+def test_a_comment_or_a_label_has_no_commits(serve):
+    text = f"git checkout {COMMIT} {COMMIT}:main"
+    broker = serve(f"# {text}")
+    broker.run("plain", "true", flags=["--label", f"note={text}"]).ok()
+    assert broker.audit("spawn")[0]["labels"] == {"note": "git checkout [secret] [secret]"}
+    assert not [path for path in broker.state.glob("audit/**/*.json*")
+                if COMMIT in path.read_text()]
+
+
+def test_policies_that_differ_beside_a_password_are_told_apart(account):
+    def write(name, *words):
+        return account.write(f"{name}/policy.toml",
+                             f"version = 1\n[profiles.p]\ncommands = [{json.dumps(words)}]")
+
+    def hash_of(path):
+        return json.loads(account.run("spawnctl", "policy", "check", "--offline", "--json",
+                                      "--policy", path).out)["policy_hash"]
+    for old, new, alike in (
+            ('curl -u "ana:swordfish" a.test\nls', 'curl -u "ana:swordfish" b.test\nls', False),
+            # Or the hash would confirm a guess.
+            ("curl -u ana:swordfish a.test", "curl -u ana:marlin a.test", True),
+            ("curl -u 'ana:sword fish' a.test", "curl -u 'ana:sword tail' a.test", True),
+            ("curl -u ana:sword$fish a.test", "curl -u ana:sword$tail a.test", True)):
+        paths = write("old", "sh", "-c", old), write("new", "sh", "-c", new)
+        assert (hash_of(paths[0]) == hash_of(paths[1])) == alike, old
+        diff = account.run("spawnctl", "policy", "diff", "--offline", *paths)
+        assert diff.code == 1 and "commands" in diff.out and "sword" not in diff.out, diff
+    assert len({hash_of(write("old", "git", "checkout", commit))
+                for commit in (COMMIT, COMMIT[::-1])}) == 2
 
 
 def test_brokers_share_one_chain_across_rotation(account):

@@ -106,6 +106,43 @@ def test_an_id_tells_commands_apart_and_shows_nothing_of_a_password(serve, accou
                 if "swordfish" in path.read_text()]
 
 
+def test_an_id_confirms_no_guess_at_a_password_that_looks_like_any_word(serve, account):
+    tool = account.write(account.config / "tool", "#!/bin/sh\necho made-up-value\n", 0o700)
+
+    def policy(word):
+        return (f'[profiles.a]\nsecrets.A.command = ["echo", "said-{word}"]\n'
+                f'[profiles.b]\nsecrets.B.command = ["echo", "said-otherwise"]\n'
+                f'[profiles.c]\nsecrets.C.command = ["{tool}", "{word}"]\n')
+    broker = serve(policy("hunter2"))
+    run_each(broker, *"abc")
+    account.write_policy(policy("hunter3") + PLAIN)
+    broker.ctl("reload").ok()
+    run_each(broker, *"abc")
+    spawns = broker.audit("spawn")
+    ids = [one["secrets"][0]["id"] for one in spawns]
+    assert ids[:3] == ids[3:] and len(set(ids)) == 3
+    assert not [path for path in broker.state.glob("audit/**/*.json*")
+                if "said-" in path.read_text()]
+    assert holders(account, "A") == holders(account, ids[0]) == {"a"}
+    assert found(account, "--secret", "hunter2", "--event", "spawn") == [spawns[2]]
+
+
+def test_a_file_that_no_source_names_is_found_in_the_spawns_that_had_it(serve, account):
+    for name in ("kept/npmrc", "tools/token", account.project / "token"):
+        account.write(name, "made up")
+    broker = serve('''[profiles.copy]
+        filesystem.home_files = { ".npmrc" = "~/kept/npmrc" }
+        [profiles.reader]
+        filesystem.read = ["~/tools"]''')
+    run_each(broker, "copy", "reader", "plain")
+    broker.run("plain", "true").ok()
+    copy, reader, _, working = broker.audit("spawn")
+    for name, spawn in (("~/kept/npmrc", copy), (".npmrc", copy), ("~/tools/token", reader),
+                        (account.project / "token", working)):
+        assert found(account, "--secret", name, "--event", "spawn") == [spawn], name
+    query(account, "--secret", "~/src/nowhere/token").failed(2, "no policy")
+
+
 def test_shipped_records_are_searched_without_their_archive(serve, account, store):
     broker = serve("".join(
         f'[profiles.{name}]\nsecrets.{name.upper()}.command = ["{store}", "{entry}"]\n'
@@ -165,15 +202,28 @@ def test_spawns_from_earlier_days_are_listed(account, flags):
     assert listed("--since", "2026-01-11") == []
 
 
-def test_the_files_of_other_days_are_not_opened(account):
+def test_a_torn_record_is_found_by_its_own_time(serve, account):
+    old, = write_log(account, account.state / "audit",
+                     [("2020-01-01", [("12:00:00", compact(event="x"))])])
+    old.write_text(old.read_text() + '{"v":1,')
+    torn, = serve().audit("torn")
+    assert '"torn"' in old.read_text()
+    assert found(account, "--since", "1h", "--event", "torn") == [torn]
+    assert found(account, "--until", "2021-01-01", "--event", "torn") == []
+
+
+def test_the_files_of_other_days_are_not_read(account):
     record = compact(event="spawn", spawn_id="a", secrets=[{"name": "KEY"}])
     # The clock went back.
     files = write_log(account, account.state / "audit", [
-        (f"2026-01-0{day}", [("00:00:00", record), ("23:59:59", record)]) for day in "15259"])
-    for path in files[::2]:
+        (f"2026-01-0{day}", [("00:00:00", record), ("23:59:59", record)]) for day in "125259"])
+    for path in (files[0], files[5]):
         path.chmod(0)
+    # Only the last line of these is looked at.
+    for path in (files[1], files[3]):
+        path.write_text("damage\n" + path.read_text())
     times = ["--since", "2026-01-03T00:00:00Z", "--until", "2026-01-08T23:59:59Z"]
-    assert [one["seq"] for one in found(account, *times)] == [3, 4, 7, 8]
-    query(account, "--since", "2026-01-02T23:59:59Z").failed(1, files[2], files[4])
+    assert [one["seq"] for one in found(account, *times)] == [5, 6, 9, 10]
+    query(account, "--since", "2026-01-02T23:59:59Z").failed(1, files[3], files[5])
     # An earlier spawn may be there, so this answer is not whole.
     query(account, *times, "--secret", "KEY").failed(1, files[0])

@@ -5,8 +5,11 @@ import dataclasses
 import fcntl
 import json
 import os
+import re
 import shutil
 import signal
+import socket
+import subprocess
 
 import pytest
 
@@ -14,7 +17,7 @@ from harness.broker import Broker
 from harness.host import AGENTS, BEN
 from harness.logs import compact, write_log
 from harness.once import all_as_user  # noqa: F401
-from harness.waiting import PATIENCE, readable, wait_for
+from harness.waiting import PATIENCE, Reader, readable, wait_for
 
 
 def tail(account, *flags):
@@ -38,20 +41,73 @@ def write_days(account, days, directory=None, count=3, **fields):
 
 def test_a_shipper_that_restarts_gets_each_record_once(serve, account):
     broker = serve(argv=["spawnd", "--audit-max-size", "800K"])
-    shipped = ""
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+    out = account.write("out", "")
+    with concurrent.futures.ThreadPoolExecutor(1) as pool, out.open("a") as file:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP) * 2:
             broker.run("plain", "true", "x" * 30_000).ok()
-            shipper = account.start(*tail(account, "--follow"))
+            size = out.stat().st_size
+            shipper = account.start("env", "--default-signal", *tail(account, "--follow"),
+                                    stdout=file)
             busy = pool.submit(lambda: broker.run("plain", "true", "x" * 30_000).ok())
-            shipped += shipper.output.expect("^.*\n")[0]
+            wait_for(lambda: out.stat().st_size > size, "a record")
             shipper.send_signal(number)
-            shipped += shipper.output.rest()
             assert shipper.wait(PATIENCE) == -number
             busy.result()
-    shipped += account.run(*tail(account)).out
+    broker.stop()
+    shipped = out.read_text() + account.run(*tail(account)).out
     assert list(map(json.loads, shipped.splitlines())) == broker.audit()
     assert len(list(broker.state.glob("audit/*.jsonl"))) > 2 and ship(account) == []
+
+
+def test_a_pipes_reader_may_finish_after_a_signal(account):
+    write_days(account, 1, count=2000)
+    shipper = account.start(*tail(account, "--follow"), stderr=subprocess.PIPE)
+    assert readable(shipper.stdout)
+    shipper.terminate()
+    out, complaint = shipper.communicate(timeout=PATIENCE)
+    first, rest = numbers(out), ship(account)
+    assert sorted(set(first + rest)) == list(range(1, 2001))
+    # It waits for 2 s, which a busy machine may overrun.
+    assert len(first + rest) == 2000 or b"has not taken all" in complaint
+
+
+def test_kills_lose_nothing_and_half_a_line_spoils_no_other(account):
+    write_days(account, 4, count=2000)
+    out = account.write("out", '{"v":1,"se')
+    with out.open("a") as file:
+        for _ in range(4):
+            size = out.stat().st_size
+            shipper = account.start(*tail(account), stdout=file)
+            wait_for(lambda: out.stat().st_size > size + 50_000 or shipper.poll() is not None,
+                     "records")
+            shipper.kill()
+            shipper.wait(PATIENCE)
+        assert account.start(*tail(account), stdout=file).wait(PATIENCE) == 0
+    shipped = numbers("\n".join(re.findall(r'^.*"hash":"\w{64}"}$', out.read_text(), re.M)))
+    assert list(dict.fromkeys(shipped)) == list(range(1, 8001))
+    assert len(shipped) < 8000 + 4 * 200  # A batch for each kill.
+
+
+def test_what_is_left_unread_in_a_socket_comes_again(account):
+    write_days(account, 2)
+    for reads in (False, True):
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                shipper = account.start(*tail(account), stdout=theirs)
+            assert readable(ours)
+            if reads:
+                assert numbers(Reader(ours.fileno()).rest()) == [1, 2, 3, 4, 5, 6]
+        assert shipper.wait(PATIENCE) == (0 if reads else 2)
+    assert ship(account) == []
+
+
+def test_a_cursor_is_on_disk_before_it_has_its_name(account):
+    write_days(account, 1)
+    trace = account.home / "trace"
+    account.run("strace", "-y", "-e", "trace=fsync,/rename", "-o", trace, *tail(account)).ok()
+    steps = re.findall(r"^fsync\(\d+<(.*)>|^rename", trace.read_text(), re.M)
+    assert steps == [f"{account.home}/cursor.draft", "", str(account.home)] * 2
 
 
 def test_a_follower_goes_on_through_rotation_pruning_and_a_torn_line(serve, account):
@@ -164,6 +220,26 @@ def test_a_cursor_that_cannot_be_used_prints_nothing(account):
     assert account.run(*tail(account)).failed(2, "another `audit tail`").out == ""
 
 
+def test_writers_take_the_lock_that_has_the_name_and_no_other(serve, account):
+    broker = serve()
+    lock = broker.state / "audit/lock"
+
+    def share():
+        account.run("spawnctl", "audit", "readers", str(account.user.gid), "--state-dir",
+                    broker.state).ok()
+    share()
+    broker.assert_serving()
+    with lock.open() as old:
+        lock.unlink()
+        share()
+        fcntl.flock(old, fcntl.LOCK_EX)
+        lock.chmod(0)
+        assert broker.run("plain", "echo", "ran").failed(125, "cannot open its lock").out == ""
+        lock.chmod(0o600)
+        broker.assert_serving()
+    account.run("spawnctl", "audit", "verify").ok()
+
+
 @pytest.mark.isolated
 def test_a_group_reads_a_system_brokers_log_and_nothing_else(system, account_of):
     system.owner.write_token("key", "{}")
@@ -178,10 +254,12 @@ def test_a_group_reads_a_system_brokers_log_and_nothing_else(system, account_of)
     def audit(account, *arguments):
         return account.run("spawnctl", "audit", *arguments, *there)
 
-    def fill():
-        for _ in range(2):
-            broker.run("p", "true", "x" * 110_000, flags=["--no-workspace"]).ok()
-    fill()
+    def rotate(caller):
+        """A second such record would be over that caller's share."""
+        before = len(list(system.state.glob("audit/*.jsonl")))
+        broker.called_by(caller).run("p", "true", "x" * 110_000, flags=["--no-workspace"]).ok()
+        wait_for(lambda: len(list(system.state.glob("audit/*.jsonl"))) > before, "a new file")
+    broker.run("p", "true", flags=["--no-workspace"]).ok()
     audit(reader, "tail").failed(2, "audit readers")
     audit(reader, "readers", "agents").failed(2, "sudo")
     audit(system.owner, "readers", "no-such").failed(2, "no group")
@@ -192,12 +270,12 @@ def test_a_group_reads_a_system_brokers_log_and_nothing_else(system, account_of)
     directory = os.open(system.state / "audit", os.O_RDONLY)
     reader.cleanup.callback(os.close, directory)
     fcntl.flock(directory, fcntl.LOCK_EX)
-    fill()
+    rotate(system.ana)
     broker.run("plain", "true").ok()
 
     assert ship(reader, *there) == [one["seq"] for one in broker.audit()]
     audit(reader, "verify").ok()
-    assert audit(reader, "query", "--secret", "NEW").ok().count(" spawn ") == 4
+    assert audit(reader, "query", "--secret", "NEW").ok().count(" spawn ") == 2
     audit(system.ben, "tail").failed(2, "Permission denied")
     closed = [path for path in system.state.iterdir() if path.name != "audit"]
     assert system.state / "homes" in closed
@@ -208,6 +286,7 @@ def test_a_group_reads_a_system_brokers_log_and_nothing_else(system, account_of)
     assert reader.run("find", system.state / "audit", "-writable").ok() == ""
 
     assert "No group" in audit(system.owner, "readers", "--none").ok()
-    fill()
+    rotate(system.ben)
     audit(reader, "tail").failed(2, "Permission denied")
+    assert not broker.audit("suppressed")
     assert not [path for path in system.state.glob("audit/**/*") if path.stat().st_mode & 0o77]

@@ -7,6 +7,7 @@
 
 #include "absl/time/clock.h"
 #include "base/files.h"
+#include "base/paths.h"
 #include "base/places.h"
 #include "base/status.h"
 #include "client/cli/adopt/draft.h"
@@ -19,6 +20,11 @@ absl::Status NotACursor(const std::string& path) {
       path + " is not a cursor. Name another file, or remove it to start from the first record.");
 }
 
+// Some file systems have no way to.
+absl::Status Sync(int fd) {
+  return fsync(fd) == 0 || errno == EINVAL ? absl::OkStatus() : ErrnoError("cannot sync it");
+}
+
 }  // namespace
 
 absl::StatusOr<CursorFile> CursorFile::Lock(const std::string& path) {
@@ -27,6 +33,8 @@ absl::StatusOr<CursorFile> CursorFile::Lock(const std::string& path) {
   file.path_ = RealPath(absolute);
   struct stat info;
   if (stat(file.path_.c_str(), &info) == 0 && !S_ISREG(info.st_mode)) return NotACursor(path);
+  file.directory_.Reset(open(Dirname(file.path_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  RETURN_IF_ERROR(Check(file.directory_.get(), "cannot keep a cursor in ", path));
   // The cursor itself is replaced at each save.
   const std::string lock = file.path_ + ".lock";
   file.lock_.Reset(open(lock.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600));
@@ -61,11 +69,14 @@ absl::Status CursorFile::Save(const audit::Cursor& cursor) const {
   unlink(draft.c_str());
   const UniqueFd file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600));
   RETURN_IF_ERROR(Check(file.get(), "cannot create ", draft));
-  if (const absl::Status written = WriteAll(file.get(), audit::CursorText(cursor)); !written.ok()) {
-    return absl::Status(written.code(),
-                        absl::StrCat("cannot save the cursor in ", path_, ": ", written.message()));
-  }
-  return Check(rename(draft.c_str(), path_.c_str()), "cannot replace ", path_);
+  // Or a loss of power could leave it empty, and every record would come again.
+  absl::Status saved = WriteAll(file.get(), audit::CursorText(cursor));
+  if (saved.ok()) saved = Sync(file.get());
+  if (saved.ok()) saved = Check(rename(draft.c_str(), path_.c_str()), "cannot replace it");
+  if (saved.ok()) saved = Sync(directory_.get());
+  if (saved.ok()) return saved;
+  return absl::Status(saved.code(),
+                      absl::StrCat("cannot save the cursor in ", path_, ": ", saved.message()));
 }
 
 }  // namespace spawnd::cli

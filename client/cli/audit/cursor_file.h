@@ -16,11 +16,12 @@ class CursorFile {
 
   // Unset if the file is absent or empty.
   absl::StatusOr<std::optional<audit::Cursor>> Read() const;
-  // Atomic.
+  // Atomic, and on disk when it returns.
   absl::Status Save(const audit::Cursor& cursor) const;
 
  private:
   std::string path_;
+  UniqueFd directory_;
   UniqueFd lock_;
 };
 

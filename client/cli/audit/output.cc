@@ -1,5 +1,7 @@
 #include "client/cli/audit/output.h"
 
+#include <fcntl.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -11,6 +13,7 @@
 #include <csignal>
 
 #include "absl/time/time.h"
+#include "base/files.h"
 #include "base/status.h"
 
 namespace spawnd::cli {
@@ -32,7 +35,29 @@ absl::string_view FirstPiece(absl::string_view text) {
   return text.substr(0, std::min(text.rfind('\n'), text.size() - 1) + 1);
 }
 
+// How many of the last `written` bytes the reader may not have taken.
+absl::StatusOr<size_t> CountUnread(mode_t type, size_t written) {
+  int unread = 0;
+  if (S_ISFIFO(type))
+    RETURN_IF_ERROR(Check(ioctl(STDOUT_FILENO, FIONREAD, &unread), "cannot examine the output"));
+  if (!S_ISSOCK(type)) return std::min<size_t>(written, unread);
+  // Node, for one, gives its children sockets. Their count is of memory, not of text; and a reader
+  // that leaves some unread empties the queue, after it has set an error.
+  ioctl(STDOUT_FILENO, SIOCOUTQ, &unread);
+  return unread > 0 || (PollOutput(0, absl::ZeroDuration()) & POLLERR) != 0 ? written : 0;
+}
+
 }  // namespace
+
+absl::Status EndLastLine() {
+  struct stat info;
+  if (fstat(STDOUT_FILENO, &info) != 0 || !S_ISREG(info.st_mode)) return absl::OkStatus();
+  const UniqueFd file(open(FdPath(STDOUT_FILENO).c_str(), O_RDONLY | O_CLOEXEC));
+  char last = '\n';
+  if (pread(file.get(), &last, 1, info.st_size - 1) != 1 || last == '\n') return absl::OkStatus();
+  size_t arrived = 0;
+  return Deliver("\n", arrived);
+}
 
 bool PauseWhileRead() { return PollOutput(0, absl::Milliseconds(200)) == 0; }
 
@@ -77,10 +102,10 @@ absl::Status Deliver(absl::string_view text, size_t& arrived) {
         status = ErrnoError("cannot write the output");
       written += std::max<ssize_t>(count, 0);
     }
-    int unread = 0;
-    if (S_ISFIFO(info.st_mode))
-      RETURN_IF_ERROR(Check(ioctl(STDOUT_FILENO, FIONREAD, &unread), "cannot examine the output"));
-    arrived = std::max(arrived, written - std::min<size_t>(written, unread));
+    // A write that fails takes a socket's error with it.
+    if (!status.ok() && S_ISSOCK(info.st_mode)) break;
+    ASSIGN_OR_RETURN(const size_t unread, CountUnread(info.st_mode, written));
+    arrived = std::max(arrived, written - unread);
     if (arrived == text.size()) break;
     if (IsAskedToStop()) deadline = std::min(deadline, Clock::now() + std::chrono::seconds(2));
     if ((events & ~POLLOUT) != 0 || Clock::now() > deadline) {

@@ -16,6 +16,8 @@
 #include "policy/model/credentials.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/keys/key.h"
+#include "policy/model/parse/values/values.h"
+#include "policy/review/routes/granted_files.h"
 
 namespace spawnd::cli {
 namespace {
@@ -142,9 +144,12 @@ SecretMatcher::Held SecretMatcher::SecretOf(const policy::SecretSource& secret,
   if (!secret.file.empty()) held.identities = {"file:" + Real(secret.file)};
   if (!secret.credential.empty()) held.identities = {held.source};
   if (secret.command.empty()) return held;
-  held.identities = {"run:" + absl::StrJoin(secret.command, "\n")};
-  // With no arguments, the default id is one that all of its program's commands have as a name.
-  if (secret.id.empty() && holding.id != held.source) held.identities.insert(holding.id);
+  // The archive lacks a value that is written in the policy, so only its name tells it from others.
+  held.identities = {absl::StrCat("run:", absl::StrJoin(secret.command, "\n"),
+                                  policy::EchoesItsArguments(secret.command) ? holding.name : "")};
+  // Any other default id may stand for another command in another policy.
+  if (secret.id.empty() && holding.id != held.source && policy::NamesAnEntry(secret))
+    held.identities.insert(holding.id);
   held.names.insert(held.identities.begin(), held.identities.end());
   for (const std::string& word : secret.command) {
     if (word.empty() || word.starts_with('-') || word == policy::kBlank) continue;
@@ -155,10 +160,9 @@ SecretMatcher::Held SecretMatcher::SecretOf(const policy::SecretSource& secret,
 }
 
 void SecretMatcher::LearnProfile(const std::string& hash, const policy::Review& review,
-                                 const policy::Access& access) {
+                                 const policy::Access& access, Held unrecorded) {
   using Kind = policy::Holding::Kind;
   const policy::Profile& profile = access.profile;
-  Held unrecorded;
   for (const policy::Holding& one : policy::HoldingsOf(review, access)) {
     const auto secret = profile.secrets.find(one.name);
     if (secret != profile.secrets.end() &&
@@ -210,8 +214,25 @@ absl::Status SecretMatcher::LearnPolicy(const std::string& directory, const audi
   }
   ASSIGN_OR_RETURN(const std::unique_ptr<policy::Review> review,
                    policy::Review::Load(archived.files.front().path, options));
+  // A credential that no source names: a file that a profile is given.
+  std::map<std::string, Held> given;
+  for (const Asked& asked : asked_) {
+    if (asked.word.empty()) continue;
+    policy::GrantedFiles granted(*review, asked.word);
+    for (const auto& [name, access] : review->profiles()) {
+      const std::string home = archived.system ? HomeDirectory() : archived.home;
+      const std::string path = NormalizePath(
+          JoinPath(Dirname(archived.files.front().path), policy::ExpandHome(asked.word, home)));
+      const std::optional<policy::Holding> file = granted.Find(access, path);
+      if (file && file->key == "workspace.roots") {
+        in_workspaces_[{archived.hash, name, ""}].emplace(asked.word, path);
+      } else if (file) {
+        given[name].names.insert(asked.word);
+      }
+    }
+  }
   for (const auto& [name, access] : review->profiles())
-    LearnProfile(archived.hash, *review, access);
+    LearnProfile(archived.hash, *review, access, std::move(given[name]));
   return absl::OkStatus();
 }
 
@@ -273,8 +294,26 @@ bool SecretMatcher::IsWanted(const Slot& slot) const {
   return found != slots_.end() && Overlap(found->second->names, wanted_);
 }
 
+bool SecretMatcher::IsInWorkspace(const Value& fields) {
+  const auto files = in_workspaces_.find({Text(fields, "policy"), Text(fields, "profile"), ""});
+  if (files == in_workspaces_.end()) return false;
+  Names places = {Text(fields, "workspace")};
+  for (const Value& added : List(fields, "add_dirs")) places.insert(Text(added, "path"));
+  places.erase("");
+  bool any = false;
+  for (Asked& asked : asked_) {
+    const auto file = files->second.find(asked.word);
+    if (file == files->second.end()) continue;
+    for (const std::string& place : places) {
+      if (IsWithin(file->second, place) || IsWithin(Real(file->second), place))
+        any = asked.known = true;
+    }
+  }
+  return any;
+}
+
 bool SecretMatcher::Matches(const Value& fields) {
-  bool matches = false;
+  bool matches = Text(fields, "event") == "spawn" && IsInWorkspace(fields);
   for (const Held& held : HeldIn(fields)) matches |= IsAsked(held) || Overlap(held.names, wanted_);
   const auto is_wanted = [&](const Value& secret) {
     return IsWanted({Text(fields, "policy"), Text(fields, "profile"), Text(secret, "name")});

@@ -49,12 +49,13 @@ class SecretMatcher {
 
   absl::Status LearnPolicy(const std::string& directory, const audit::Record& record);
   void LearnProfile(const std::string& hash, const policy::Review& review,
-                    const policy::Access& access);
+                    const policy::Access& access, Held unrecorded);
   Held SecretOf(const policy::SecretSource& secret, const policy::Holding& holding);
   Held KeyAt(const std::string& path);
   std::vector<Held> HeldIn(const audit::Value& fields);
   bool IsAsked(const Held& held);
   bool IsWanted(const Slot& slot) const;
+  bool IsInWorkspace(const audit::Value& fields);
   void Spell(Asked& asked, const std::string& path);
   void AddFile(Names& names, const std::string& path);
   // These two look at this machine's files as they are now.
@@ -64,6 +65,8 @@ class SecretMatcher {
   std::vector<Asked> asked_;
   std::set<Held> held_;
   std::map<Slot, const Held*> slots_;
+  // The paths that were asked for, by their words, that a profile's workspace could hold.
+  std::map<Slot, std::map<std::string, std::string>> in_workspaces_;
   Names policies_;    // Those that it has learnt.
   Names incomplete_;  // The directories that lack an archive.
   Names wanted_;

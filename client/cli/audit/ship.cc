@@ -98,6 +98,7 @@ absl::StatusOr<int> Ship(const Arguments& arguments, const std::vector<std::stri
   RETURN_IF_ERROR(file.Save(*cursor));
 
   DeferStopSignals();
+  RETURN_IF_ERROR(EndLastLine());
   Shipper shipper(file, *std::move(cursor), arguments.global.json);
   absl::Status status;
   while (status.ok()) {

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "base/text.h"
+#include "policy/model/credentials.h"
 #include "policy/model/load/load.h"
 #include "policy/model/parse/readers.h"
 #include "policy/model/parse/table_reader.h"
@@ -79,7 +80,13 @@ class ProfileReader {
   bool ReadSecret(V table, const std::string& name, SecretSource::Kind kind) {
     secret_ = name;
     profile_.secrets[name] = {.directory = table.directory(), .kind = kind};
-    return Read(table, kSecretTables[static_cast<int>(kind)]);
+    const bool read = Read(table, kSecretTables[static_cast<int>(kind)]);
+    const std::optional<Value> command = table.Find("command");
+    if (command && EchoesItsArguments(profile_.secrets[name].command)) {
+      const std::vector<Value> words = command->Items();
+      for (size_t i = 1; i < words.size(); ++i) words[i].Blank(kBlank);
+    }
+    return read;
   }
 
   void ReadAnySecret(V table) {

@@ -67,6 +67,26 @@ std::optional<std::string> LiteralPathText(const Value& value) {
 
 std::optional<std::string> AnyString(const Value& value) { return value.String(); }
 
+// `shown`, which is `word` with blanks, for a TOML string in the archive. The rest of a script
+// stays, so that policies with different scripts have different hashes; but not if a blank may
+// have left a part of a password, as of 'two words'.
+std::string ArchivedWord(const std::string& word, absl::string_view shown) {
+  const auto is_odd = [](char c) { return c == '\\' || (!absl::ascii_isprint(c) && c != '\n'); };
+  if (absl::c_any_of(word, is_odd)) return kBlank;
+  char quote = 0;
+  for (size_t at = 0; at < shown.size(); ++at) {
+    const char c = shown[at];
+    const bool ends = quote != 0 ? c == quote : absl::StrContains(" \n;", c);
+    if (!ends && absl::EndsWith(shown.substr(0, at), kBlank)) return kBlank;
+    if (c == quote) {
+      quote = 0;
+    } else if (quote == 0 && (c == '"' || c == '\'')) {
+      quote = c;
+    }
+  }
+  return absl::StrReplaceAll(shown, {{"\"", "\\\""}, {"\n", "\\n"}});
+}
+
 // A program and its arguments.
 std::optional<Strings> Words(const Value& value) {
   if (value.IsString() || value.IsEmptyList()) {
@@ -78,7 +98,7 @@ std::optional<Strings> Words(const Value& value) {
   const Strings shown = WithoutTokens(words);
   const std::vector<Value> items = value.Items();
   for (size_t i = 0; items.size() == words.size() && i < words.size(); ++i) {
-    if (shown[i] != words[i]) items[i].Blank(kBlank);
+    if (shown[i] != words[i]) items[i].Blank(ArchivedWord(words[i], shown[i]));
   }
   return words;
 }
@@ -342,6 +362,10 @@ std::optional<std::string> DeniedSyscall(const Value& value) {
   std::optional<std::string> name = Syscall(value);
   if (name == "execve") return value.Fail("no command could start without execve; remove it");
   return name;
+}
+
+bool EchoesItsArguments(const Strings& command) {
+  return !command.empty() && (Basename(command[0]) == "echo" || Basename(command[0]) == "printf");
 }
 
 }  // namespace spawnd::policy

@@ -127,4 +127,7 @@ std::optional<std::string> Image(const Value& value);
 // Checks that `table` has the keys of its type and no others, and fills in defaults.
 void CompleteBackend(const Value& table, Backend& backend);
 
+// Whether a secret's `command` has the value itself among its arguments.
+bool EchoesItsArguments(const Strings& command);
+
 }  // namespace spawnd::policy
