@@ -3,7 +3,9 @@
 import math
 import pathlib
 import re
+import resource
 import statistics
+from collections.abc import Callable
 
 Samples = dict[str, list[float]]  # By row.
 
@@ -15,6 +17,16 @@ def megabytes(pids, file, field):
     except PermissionError:
         return None
     return sum(int(re.search(rf"^{field}:\s+(\d+) kB", t, re.M)[1]) for t in texts) * 1024 / 1e6
+
+
+def processor_seconds(run: Callable[[], object]) -> float:
+    """What the programs that `run` waits for use. It is steadier than the clock on a busy machine."""
+    def used() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+    before = used()
+    run()
+    return used() - before
 
 
 def p99(samples: list[float]) -> float:

@@ -1,9 +1,13 @@
-"""How `policy check` and `policy who-can` grow with the policy."""
+"""How `policy check`, `policy who-can` and `audit query` grow with the policy."""
 
-import time
+import functools
+import hashlib
+import json
+import pathlib
 
-from figures import report_target
+from figures import processor_seconds, report_target
 from harness.account import Account
+from harness.logs import compact, write_log
 from harness.waiting import PATIENCE
 
 GROWTH_TARGET = 12  # Times as long, for ten times the profiles.
@@ -33,31 +37,53 @@ backend = {{ type = "ssh", host = "build.example", user = "ci", unconfined = tru
 """
 
 
-def write_teams(account: Account, teams: int) -> None:
+CEILING = """version = 1
+network.local_ports = []
+ssh_agent.mode = "off"
+"""
+
+
+def write_teams(account: Account, teams: int) -> pathlib.Path:
     account.write_token("keys/model", "{}")
     account.write_token("keys/test.env", "TEST_TOKEN={}\n")
     for n in range(teams):
         account.write_token(f"keys/t{n}", "{}")
         account.mkdir(f"cache/t{n}")
-    account.write_policy("".join(TEAM.format(n=n, next=(n + 1) % teams) for n in range(teams)))
+    return account.write_policy(
+        "".join(TEAM.format(n=n, next=(n + 1) % teams) for n in range(teams)))
+
+
+def write_log_of(account: Account, policy: pathlib.Path) -> None:
+    """One in which a broker has loaded `policy`."""
+    text = policy.read_text()
+    digest = hashlib.sha256(hashlib.sha256(text.encode()).digest()).hexdigest()
+    account.write(account.state / f"audit/policies/{digest}.json", json.dumps({"texts": [text]}))
+    loaded = compact(event="policy", caller={"user": account.user.name}, policy=digest,
+                     home=str(account.home), files=[str(policy)])
+    write_log(account, account.state / "audit", [("2026-01-01", [("12:00:00", loaded)])])
 
 
 def review_table(account: Account, rounds: int) -> None:
     few = max(1, min(MOST_PROFILES // 50, rounds * 2 // 5))
-    commands = {"check": ["check", "--fail-on", "error"], "who-can": ["who-can", "deploy-0"]}
+    ceiling = account.write("ceiling.toml", CEILING)
+    commands = {
+        "policy check": ["policy", "check", "--fail-on", "error"],
+        "policy check --ceiling": ["policy", "check", "--offline", "--ceiling", str(ceiling)],
+        "policy who-can": ["policy", "who-can", "deploy-0"],
+        "audit query --secret": ["audit", "query", "--secret", "deploy-0"]}
 
-    def milliseconds(arguments: list[str]) -> float:
-        start = time.perf_counter()
-        account.run("spawnctl", "policy", *arguments, timeout=10 * PATIENCE).ok()
-        return (time.perf_counter() - start) * 1e3
+    def run(arguments: list[str]) -> None:
+        result = account.run("spawnctl", *arguments, timeout=10 * PATIENCE)
+        assert result.code == 0 or ("--ceiling" in arguments and result.code == 1), result
 
     times: dict[str, list[float]] = {name: [] for name in commands}
     for teams in (few, 10 * few):
-        write_teams(account, teams)
+        write_log_of(account, write_teams(account, teams))
         for name, arguments in commands.items():
-            times[name].append(min(milliseconds(arguments) for _ in range(min(3, rounds // 3 + 1))))
-    print(f"\n{'Review, ms by profiles':24}{5 * few:10}{50 * few:10}{'x':>10}")
+            times[name].append(1e3 * min(processor_seconds(functools.partial(run, arguments))
+                                         for _ in range(min(3, rounds // 3 + 1))))
+    print(f"\n{'CPU ms, by profiles':24}{5 * few:10}{50 * few:10}{'x':>10}")
     for name, (small, large) in times.items():
-        print(f"{'policy ' + name:24}{small:10.2f}{large:10.2f}{large / small:10.2f}")
+        print(f"{name:24}{small:10.2f}{large:10.2f}{large / small:10.2f}")
     report_target(f"ten times the profiles take at most {GROWTH_TARGET} times as long",
                   all(large <= GROWTH_TARGET * small for small, large in times.values()))

@@ -37,7 +37,8 @@ def test_the_benchmark_prints_every_row(pytestconfig, tmp_path, flags):
     assert_has(report, (*LOCAL_ROWS, "named sandbox", "bare ssh", "ssh backend", "podman exec",
                         "named container", "podman run", "new container", "Python bwrap",
                         "spawnd.run", "tunnel MB/s", "event ms, plain", "event ms, tunnelled",
-                        "event ms, intercepted", "policy check", "policy who-can"),
+                        "event ms, intercepted", "policy check", "policy who-can",
+                        "policy check --ceiling", "audit query --secret"),
                targets=16 + (os.geteuid() == 0))
     assert re.search(r"^after one request +[1-9]\d*\.\d ", report, re.M), report
     for row in ("tunnelled", "intercepted"):

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "audit/reader/cursor.h"
 #include "audit/reader/survey.h"
@@ -104,6 +105,10 @@ void PasswordIsBlanked(absl::string_view input) {
   std::vector<std::string> words = absl::StrSplit(input, '\n');
   words.insert(words.end(), {"x", "x", "--password", "hunter2"});
   REQUIRE(policy::BlankCommand(words).back() == policy::kBlank);
+  REQUIRE(policy::WithoutTokens(words).back() == policy::kBlank);
+  // No command in a script hides those after it.
+  REQUIRE(
+      policy::BlankCommand({"sh", "-c", "-u", absl::StrCat(input, "\n;;ls")})[3].ends_with(";ls"));
 }
 
 void Fuzz(absl::string_view input) {
