@@ -508,6 +508,34 @@ MUTATIONS = (
         "if (!paused) return masked;", "test_echoes.py::test_an_echo_that_is_escaped_or_cut",
         " < 8", program="spawnd-proxy"),
     Mutation(
+        "narrow-reload", "Only less", "a reload narrows the new profile too",
+        "broker/cache/loaded_policy.cc", "policy::Narrow(*now);", "",
+        "test_narrowing.py::test_a_reload_gives_nothing_back", "assert [200] == [403]"),
+    Mutation(
+        "narrow-child", "Only less", "children inherit a restriction",
+        "policy/plan/access.cc", "access.restriction = caller.parent->access.restriction;",
+        "access.restriction = {};",
+        "test_narrowing.py::test_children_inherit_it_at_any_depth", "assert 'A B' == 'A'"),
+    Mutation(
+        "narrow-sandbox", "Only less", "a named sandbox serves one restriction",
+        "policy/plan/sameness.cc", "if (was.restriction != is.restriction)", "if (false)",
+        "test_narrowing.py::test_a_named_sandbox_serves_one_restriction", "Result(code=0"),
+    Mutation(
+        "narrow-host", "Only less", "each destination must be among the run's hosts",
+        "policy/plan/narrow/restriction.cc", "if (!only || IsListed(*only, host, port))",
+        "if (!only || port != 0)",
+        "test_narrowing.py::test_only_host_reaches_no_other", "Result(code=0"),
+    Mutation(
+        "narrow-grant", "Only less", "a read-only run cannot write a grant",
+        "policy/plan/paths/layout.cc", "writable = writable && !access_.restriction.read_only;", "",
+        "test_narrowing.py::test_read_only_leaves_nothing_behind[user]", "assert 'rrw' == 'rrr'"),
+    Mutation(
+        "narrow-exclusive", "Only less", "a dropped secret's host stays exclusive",
+        "policy/plan/narrow/restriction.cc", ".exclusive = secret.IsExclusive(),",
+        ".exclusive = false,",
+        "test_narrowing.py::test_a_dropped_placeholder_is_useless_and_its_host_stays_exclusive",
+        "assert [403, 200, 200] == "),
+    Mutation(
         "first-use", "Scoped use", "a first use is recorded before it is sent",
         "helpers/proxy/credentials/traffic.cc", "if (!failure.empty())", "if (failure == key)",
         "test_use_records.py::test_no_secret_is_sent_without_a_record",

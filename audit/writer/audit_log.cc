@@ -102,6 +102,15 @@ void AddKeys(const policy::SpawnPlan& plan, Json& record) {
   }
 }
 
+void AddRestriction(const policy::Restriction& only, Json& record) {
+  if (only.read_only) record["restrict"]["read_only"] = true;
+  if (only.hosts && only.hosts->empty()) record["restrict"]["no_network"] = true;
+  if (only.no_agent) record["restrict"]["no_agent"] = true;
+  for (const policy::HostRule& host : only.hosts.value_or(std::vector<policy::HostRule>()))
+    record["restrict"]["only_hosts"].push_back(host.ToString());
+  if (only.secrets) record["restrict"]["only_secrets"] = *only.secrets;
+}
+
 // What a record that no request caused starts from.
 Json OwnFields(const policy::BrokerConfig& config) {
   return {{"host", config.hostname},
@@ -173,6 +182,7 @@ absl::StatusOr<Recorded> AuditLog::Spawn(const SpawnRecord& spawn) {
     record["secrets"].push_back(DescribeSecret(plan, name));
   }
   AddKeys(plan, record);
+  AddRestriction(plan.access.restriction, record);
   for (const policy::Publication& port : spawn.published) {
     record["published"].push_back({{"host_port", port.host_port}, {"port", port.port}});
   }

@@ -8,6 +8,7 @@
 #include "broker/secrets/impersonation.h"
 #include "broker/secrets/sources.h"
 #include "policy/model/load/load.h"
+#include "policy/plan/narrow/restriction.h"
 #include "policy/plan/revocation.h"
 #include "policy/plan/state/sharing.h"
 #include "spawnd/v1/broker.pb.h"
@@ -53,8 +54,9 @@ absl::Status LoadedPolicy::CheckCeiling(const policy::Access& access) const {
   ASSIGN_OR_RETURN(const SharedCeiling ceiling, ceiling_());
   if (ceiling == nullptr) return absl::OkStatus();
   // From the policy, since a request may have narrowed `access`.
-  ASSIGN_OR_RETURN(const policy::Access whole,
-                   policy::AccessTo(policy_.profiles.at(access.profile.name), {}, access.requester));
+  ASSIGN_OR_RETURN(
+      const policy::Access whole,
+      policy::AccessTo(policy_.profiles.at(access.profile.name), {}, access.requester));
   RETURN_IF_ERROR(policy::CheckWithin(*ceiling, whole, Impersonation(whole, config_).views()));
   // A child is granted by its parent's may_spawn as that is now.
   const auto& parent = access.caller.parent;
@@ -65,13 +67,15 @@ absl::Status LoadedPolicy::Revisit(
     const policy::Access& old,
     absl::FunctionRef<absl::Status(const policy::Access&, const policy::PathChecker&)> judge)
     const {
-  const absl::StatusOr<policy::Access> now =
+  absl::StatusOr<policy::Access> now =
       policy::Authorize(policy_, old.caller, old.profile.name, config_, LookUpAccount);
   if (absl::IsResourceExhausted(now.status())) return now.status();
   if (!now.ok()) {
     return Refuse(reason::kRevoked, "its caller may no longer use profile ",
                   Quoted(old.profile.name));
   }
+  now->restriction = old.restriction;
+  policy::Narrow(*now);
   const Impersonation rights(*now, config_);
   ASSIGN_OR_RETURN(const auto protected_paths, planner_.ProtectedPaths(*now));
   return judge(*now, policy::PathChecker(*now, config_, *protected_paths, rights.views(), ""));

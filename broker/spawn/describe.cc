@@ -104,7 +104,8 @@ v1::Profile::Secret* AddSecret(const std::string& name, const policy::SecretSour
                                : secret.token_url ? out.add_logins()
                                                   : out.add_secrets();
   entry->set_name(std::string(absl::StripPrefix(secret.Label(name), policy::kLoginPrefix)));
-  entry->set_source(ToUtf8(policy::SourceOf(secret)));
+  entry->set_source(secret.withheld ? "" : ToUtf8(policy::SourceOf(secret)));
+  entry->set_withheld(secret.withheld);
   entry->set_any_request(!secret.HasRules());
   entry->set_exclusive(secret.IsExclusive());
   return entry;
@@ -131,6 +132,7 @@ v1::Profile DescribeProfile(const policy::Access& access) {
   v1::Profile out;
   out.set_name(profile.name);
   out.set_worker_uid(access.worker.uid);
+  DescribeRestriction(access.restriction, out);
   *out.mutable_backend() = DescribeBackend(access);
   for (const std::string& name : policy::Guarantees(profile)) out.add_guarantees(name);
   std::map<std::string, Message*> secrets;

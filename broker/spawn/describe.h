@@ -10,6 +10,21 @@ v1::Profile DescribeProfile(const policy::Access& access);
 
 v1::Backend DescribeBackend(const policy::Access& access);
 
+// Fills in the message's `restrict`. False if nothing is narrowed.
+template <typename Message>
+bool DescribeRestriction(const policy::Restriction& only, Message& out) {
+  if (only.empty()) return false;
+  v1::Restriction& shown = *out.mutable_restrict();
+  shown.set_read_only(only.read_only);
+  shown.set_no_network(only.hosts && only.hosts->empty());
+  shown.set_no_agent(only.no_agent);
+  for (const policy::HostRule& host : only.hosts.value_or(std::vector<policy::HostRule>()))
+    shown.mutable_only_hosts()->add_names(host.ToString());
+  if (only.secrets)
+    shown.mutable_only_secrets()->mutable_names()->Add(only.secrets->begin(), only.secrets->end());
+  return true;
+}
+
 inline void DescribePorts(const std::vector<policy::Publication>& ports,
                           google::protobuf::RepeatedPtrField<v1::PublishedPort>& out) {
   for (const policy::Publication& port : ports) {

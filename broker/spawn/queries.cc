@@ -61,6 +61,7 @@ v1::SpawnInfo ToInfo(const SpawnRecord& record) {
   info.set_workspace(ToUtf8(record.workspace));
   info.set_pid(record.pid);
   info.set_detached(record.detached);
+  DescribeRestriction(access.restriction, info);
   ToProto(record.start_time, info.mutable_start_time());
   info.set_caller_uid(access.caller.uid);
   info.set_parent_id(access.caller.parent_id);
@@ -84,6 +85,7 @@ v1::SandboxInfo ToInfo(const ManagedSandbox& sandbox, const ManagedSandbox::Stat
   ToProto(sandbox.start_time(), info.mutable_start_time());
   ToProto(state.last_use, info.mutable_last_use_time());
   info.set_running(state.running);
+  DescribeRestriction(access.restriction, info);
   if (const Network* network = sandbox.network()) {
     DescribePorts(network->published(), *info.mutable_published());
   }

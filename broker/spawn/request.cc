@@ -7,6 +7,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "broker/spawn/supervisor.h"
+#include "policy/model/routes.h"
 #include "proto/checks.h"
 #include "proto/constants.h"
 
@@ -38,6 +39,23 @@ absl::Status ParseVariables(const v1::Command& command, ParsedCommand& parsed) {
       if (!parsed.offered.emplace(name, Secret(value)).second) return GivenTwice(Quoted(name));
       parsed.request.offered.push_back(name);
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ParseRestriction(const v1::Restriction& given, policy::Restriction& parsed) {
+  parsed = {.read_only = given.read_only(), .no_agent = given.no_agent()};
+  const auto& secrets = given.only_secrets().names();
+  if (given.has_only_secrets()) parsed.secrets.emplace(secrets.begin(), secrets.end());
+  if (given.no_network() || given.has_only_hosts()) parsed.hosts.emplace();
+  for (const std::string& text : given.only_hosts().names()) {
+    const std::optional<policy::HostRule> host = policy::ParseHostRule(text);
+    // Not quoted: it may be a URL with a password.
+    if (!host) {
+      return Refuse(reason::kInvalidRequest,
+                    "--only-host takes [*.]HOST[:PORT], with no scheme, user or path.");
+    }
+    if (parsed.hosts && !given.no_network()) parsed.hosts->push_back(*host);
   }
   return absl::OkStatus();
 }
@@ -132,6 +150,7 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command) {
   RETURN_IF_ERROR(CheckGrace(command.grace()));
   if (command.has_timeout()) request.timeout = FromProto(command.timeout());
   request.labels.insert(command.labels().begin(), command.labels().end());
+  RETURN_IF_ERROR(ParseRestriction(command.restrict(), parsed.restriction));
   RETURN_IF_ERROR(ParseVariables(command, parsed));
   ASSIGN_OR_RETURN(parsed.stdio, ParseStdio(command.stdio()));
   return parsed;

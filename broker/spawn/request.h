@@ -11,6 +11,7 @@ namespace spawnd::broker {
 // A Command from the wire, split by who needs each part.
 struct ParsedCommand {
   policy::Request request;
+  policy::Restriction restriction;
   policy::Variables offered;
   sandbox::WorkerSpec stdio;  // With no argv or cwd: those come from the plan.
 };

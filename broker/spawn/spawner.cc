@@ -15,6 +15,7 @@
 #include "policy/model/backends.h"
 #include "policy/model/credentials.h"
 #include "policy/model/routes.h"
+#include "policy/plan/narrow/restriction.h"
 #include "proto/checks.h"
 
 namespace spawnd::broker {
@@ -127,6 +128,7 @@ class Spawn {
                      policy::Authorize(loaded_->policy(), caller_, command_.request.profile,
                                        parts_.config, LookUpAccount));
     RETURN_IF_ERROR(loaded_->CheckCeiling(access));
+    RETURN_IF_ERROR(policy::Restrict(command_.restriction, access));
     RETURN_IF_ERROR(place_->Claim(access.profile));
     RETURN_IF_ERROR(AsRefusal(parts_.homes.Enter(access, *locks_)));
     ASSIGN_OR_RETURN(Planner::Decision decision, Plan(access));
@@ -181,6 +183,10 @@ class Spawn {
     ASSIGN_OR_RETURN(environment_,
                      policy::BuildEnvironment(plan().access.profile, plan().base_env, *sources_));
     secrets_ = std::make_shared<Redactor>(environment_, secrets_);
+    // After that, so that what was read is still blanked.
+    RETURN_IF_ERROR(policy::Withhold(command_.restriction,
+                                     loaded_->policy().profiles.at(plan().access.profile.name),
+                                     plan(), environment_));
     record_->cwd = Blank(plan().cwd);
     record_->workspace = Blank(plan().workspace.path());
     record_->added = plan().workspace.added;
@@ -322,6 +328,8 @@ class Spawn {
     started.set_workspace(ToUtf8(plan().workspace.path()));
     started.set_cwd(ToUtf8(plan().cwd));
     started.set_pid(record_->pid);
+    if (DescribeRestriction(plan().access.restriction, started))
+      started.mutable_secrets()->Add(record_->secret_names.begin(), record_->secret_names.end());
     DescribePorts(record_->published, *started.mutable_published());
     if (!plan().sandbox.empty()) {
       v1::SandboxUse& use = *started.mutable_sandbox();

@@ -76,6 +76,18 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
                  "Mount this directory too, as a workspace; with :ro, read-only")
       ->type_name("DIR[:ro]")
       ->allow_extra_args(false);
+  run.add_flag("--read-only", options.read_only, "Let it change no file that outlasts it");
+  CLI::Option* no_network = run.add_flag("--no-network", options.no_network, "Give it no network");
+  run.add_flag("--no-agent", options.no_agent, "Give it no ssh-agent");
+  CLI::Option* no_secrets = run.add_flag("--no-secrets", options.no_secrets, "Give it no secret");
+  run.add_option("--only-host", options.only_hosts, "Of the profile's hosts, reach only these")
+      ->type_name("HOST[:PORT]")
+      ->allow_extra_args(false)
+      ->excludes(no_network);
+  run.add_option("--only-secret", options.only_secrets, "Of the profile's secrets, give only these")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->excludes(no_secrets);
   run.add_option("-e,--env", options.env, "Offer a variable that env.from_caller names")
       ->type_name("NAME[=VALUE]")
       ->allow_extra_args(false);
@@ -132,7 +144,8 @@ void DeclarePolicy(CLI::App& policy, Arguments& arguments) {
         ->type_name("GROUP,...");
     AddPath(command, "--home", review.home, "DIR", "The caller's home");
     if (run != PolicyDiffCommand && run != PolicyWhoCanCommand)
-      AddPath(command, "--ceiling", review.ceiling, "FILE", "Judge it by this ceiling, not the machine's");
+      AddPath(command, "--ceiling", review.ceiling, "FILE",
+              "Judge it by this ceiling, not the machine's");
     return command;
   };
   const auto add_profile = [&](CLI::App& command) {

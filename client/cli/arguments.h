@@ -33,6 +33,12 @@ struct RunOptions {
   bool no_workspace = false;
   std::vector<std::string> add_dirs;  // DIR[:ro].
   std::vector<std::string> env;       // NAME or NAME=VALUE.
+  bool read_only = false;
+  bool no_network = false;
+  bool no_agent = false;
+  bool no_secrets = false;
+  std::vector<std::string> only_hosts;
+  std::vector<std::string> only_secrets;
   bool terminal = false;
   bool no_terminal = false;
   bool no_input = false;

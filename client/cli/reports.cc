@@ -126,6 +126,30 @@ absl::StatusOr<int> DescribeOne(const Arguments& arguments) {
   return ReportFields(json, arguments);
 }
 
+// In the words of run's options.
+std::string Narrowing(const v1::Restriction& only) {
+  std::vector<std::string> words;
+  if (only.read_only()) words.emplace_back("read-only");
+  if (only.no_network()) words.emplace_back("no-network");
+  if (only.no_agent()) words.emplace_back("no-agent");
+  if (only.has_only_secrets() && only.only_secrets().names().empty())
+    words.emplace_back("no-secrets");
+  for (const std::string& host : only.only_hosts().names()) words.push_back("only-host=" + host);
+  for (const std::string& name : only.only_secrets().names())
+    words.push_back("only-secret=" + name);
+  return OrDash(absl::StrJoin(words, ","));
+}
+
+// Adds a column before the last, if it has something to say.
+template <typename Infos>
+Rows WithNarrowing(Rows rows, const Infos& infos) {
+  if (absl::c_none_of(infos, [](const auto& one) { return one.has_restrict(); })) return rows;
+  rows[0].insert(rows[0].end() - 1, "NARROWED");
+  for (int i = 0; i < infos.size(); ++i)
+    rows[i + 1].insert(rows[i + 1].end() - 1, Narrowing(infos[i].restrict()));
+  return rows;
+}
+
 std::string SandboxTable(const v1::ListResponse& response) {
   Rows rows = {{"ID", "PARENT", "PROFILE", "SANDBOX", "UID", "BACKEND", "TARGET", "AGE", "RUNNING",
                 "IDLE", "PORTS", "WORKSPACE"}};
@@ -136,7 +160,7 @@ std::string SandboxTable(const v1::ListResponse& response) {
                     absl::StrCat(box.running()), box.running() > 0 ? "-" : Age(box.last_use_time()),
                     Ports(box.published()), OrDash(box.workspace())});
   }
-  return Table(rows);
+  return Table(WithNarrowing(rows, response.sandboxes()));
 }
 
 std::string SpawnTable(const v1::ListResponse& response) {
@@ -153,7 +177,7 @@ std::string SpawnTable(const v1::ListResponse& response) {
     if (marked) rows.back().emplace_back(spawn.detached() ? "yes" : "-");
     rows.back().push_back(absl::StrJoin(spawn.argv(), " "));
   }
-  return Table(rows);
+  return Table(WithNarrowing(rows, response.spawns()));
 }
 
 // As "exit 3", or "signal 15 (timeout)".

@@ -63,6 +63,24 @@ absl::Status SetDirectories(const Command& command, v1::Command& message) {
   return absl::OkStatus();
 }
 
+absl::Status SetRestriction(const Restriction& only, v1::Command& message) {
+  // An older broker refuses the field, even an empty one.
+  if (only.read_only) message.mutable_restrict()->set_read_only(true);
+  if (only.no_network) message.mutable_restrict()->set_no_network(true);
+  if (only.no_agent) message.mutable_restrict()->set_no_agent(true);
+  const auto set = [](const std::vector<std::string>& names, v1::Restriction::Names* out) {
+    out->mutable_names()->Add(names.begin(), names.end());
+    return std::all_of(names.begin(), names.end(), IsUtf8);
+  };
+  if ((only.only_hosts &&
+       !set(*only.only_hosts, message.mutable_restrict()->mutable_only_hosts())) ||
+      (only.only_secrets &&
+       !set(*only.only_secrets, message.mutable_restrict()->mutable_only_secrets()))) {
+    return Refuse(reason::kInvalidRequest, "the name of a host or secret must be UTF-8");
+  }
+  return absl::OkStatus();
+}
+
 // Most profiles have no use for it, so an unusable one must not fail the request.
 std::string OwnAgentSocket() {
   const char* path = getenv("SSH_AUTH_SOCK");
@@ -153,6 +171,7 @@ absl::StatusOr<v1::Command> ToMessage(const Command& command) {
   message.set_replace(command.replace);
   message.set_detach(command.detach);
   RETURN_IF_ERROR(SetDirectories(command, message));
+  RETURN_IF_ERROR(SetRestriction(command.restrict, message));
   RETURN_IF_ERROR(SetStdio(command, *message.mutable_stdio()));
   return message;
 }

@@ -30,6 +30,18 @@ std::vector<PublishedPort> Worker::published() const {
   return ports;
 }
 
+Restriction Worker::restriction() const {
+  const v1::Restriction& given = state_->started.restrict();
+  Restriction only = {.read_only = given.read_only(),
+                      .no_network = given.no_network(),
+                      .no_agent = given.no_agent()};
+  const auto& hosts = given.only_hosts().names();
+  const auto& secrets = given.only_secrets().names();
+  if (given.has_only_hosts()) only.only_hosts.emplace(hosts.begin(), hosts.end());
+  if (given.has_only_secrets()) only.only_secrets.emplace(secrets.begin(), secrets.end());
+  return only;
+}
+
 UniqueFd& Worker::stdin_fd() { return state_->descriptors.input; }
 UniqueFd& Worker::stdout_fd() { return state_->descriptors.output; }
 UniqueFd& Worker::stderr_fd() { return state_->descriptors.error; }

@@ -89,6 +89,9 @@ struct SecretSource {
   std::optional<bool> exclusive;
   Strings swap_in;
   bool as_file = false;
+  // No key sets this. In a narrowed run it marks what is left of a secret that was taken away: it
+  // has no source and no value, but keeps its variables from others and its hosts watched.
+  bool withheld = false;
   bool operator==(const SecretSource&) const = default;
 
   bool HasGitRules() const { return fetch || push; }

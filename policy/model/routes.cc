@@ -7,6 +7,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "base/text.h"
@@ -62,6 +63,25 @@ std::optional<std::string> CanonicalHost(absl::string_view text) {
   const bool number = absl::ConsumePrefix(&last, "0x") ? absl::c_all_of(last, absl::ascii_isxdigit)
                                                        : absl::c_all_of(last, absl::ascii_isdigit);
   return number ? std::nullopt : std::optional(name);
+}
+
+bool ParsePort(absl::string_view text, int& port) {
+  return absl::c_all_of(text, absl::ascii_isdigit) && absl::SimpleAtoi(text, &port) && port > 0 &&
+         port <= UINT16_MAX;
+}
+
+std::optional<HostRule> ParseHostRule(absl::string_view text) {
+  HostRule rule = {.wildcard = absl::ConsumePrefix(&text, "*.")};
+  const bool bracketed = absl::ConsumePrefix(&text, "[");
+  const absl::string_view written = text.substr(0, text.find(bracketed ? ']' : ':'));
+  text.remove_prefix(written.size());
+  if (bracketed && !(absl::ConsumePrefix(&text, "]") && absl::StrContains(written, ':'))) {
+    return std::nullopt;
+  }
+  rule.host = CanonicalHost(written).value_or("");
+  if (rule.host.empty() || (rule.wildcard && IsAddress(rule.host))) return std::nullopt;
+  if (text.empty() || (absl::ConsumePrefix(&text, ":") && ParsePort(text, rule.port))) return rule;
+  return std::nullopt;
 }
 
 bool IsAddress(const std::string& host) { return IsIpAddress(host); }
@@ -120,6 +140,7 @@ bool HasPlaceholders(const Profile& profile) {
 }
 
 bool IsOverridden(const Profile& profile, const std::string& name) {
+  if (profile.secrets.contains(name) && profile.secrets.at(name).withheld) return true;
   return !name.starts_with(kLoginPrefix) &&
          (profile.env.set.contains(name) || AnyGlobMatches(profile.env.unset, name));
 }

@@ -19,6 +19,12 @@ std::span<const Login> AgentLogins(const Profile& profile);
 // resolver would take for an address.
 std::optional<std::string> CanonicalHost(absl::string_view text);
 
+// Digits alone, from 1 to 65535.
+bool ParsePort(absl::string_view text, int& port);
+
+// [*.]HOST[:PORT]
+std::optional<HostRule> ParseHostRule(absl::string_view text);
+
 bool IsAddress(const std::string& host);
 
 // False for loopback, link-local, private and other special addresses, and for IPv6 addresses that
@@ -40,7 +46,7 @@ const char* KeyThatOpens(const Profile& profile, const std::string& host, int po
 
 bool HasPlaceholders(const Profile& profile);
 
-// Whether env.set or env.unset has the last word on that variable.
+// Whether env.set or env.unset has the last word on that variable, or its secret is withheld.
 bool IsOverridden(const Profile& profile, const std::string& name);
 
 // Whether that entry of `secrets` is in use, as a placeholder.

@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "policy/model/credentials.h"
 #include "policy/model/keys/key.h"
-#include "policy/plan/plan.h"
+#include "policy/plan/narrow/restriction.h"
 #include "policy/plan/state/names.h"
 
 namespace spawnd::policy {
@@ -81,6 +81,8 @@ absl::StatusOr<Access> AccessTo(const Profile& profile, const Caller& caller, Ac
                    .profile = profile};
   access.worker = access.profile.run_as.value_or(access.requester);
   RETURN_IF_ERROR(MakePathsAbsolute(access));
+  if (caller.parent != nullptr) access.restriction = caller.parent->access.restriction;
+  Narrow(access);
   return access;
 }
 

@@ -20,12 +20,14 @@ struct Access {
   // Which home is kept for it: what its directory adds to the profile's name, and its identity.
   std::string home_suffix;
   uint64_t home_id = 0;
+  Restriction restriction;  // Its request's and its ancestors'. `profile` is narrowed by it.
   bool operator==(const Access&) const = default;
 };
 
 using AccountLookup = absl::FunctionRef<Account(uid_t, gid_t)>;
 
-// A profile that the caller may not use is refused like one that does not exist.
+// A profile that the caller may not use is refused like one that does not exist. A narrowed worker
+// gets it narrowed.
 absl::StatusOr<Access> Authorize(const Policy& policy, const Caller& caller,
                                  const std::string& profile, const BrokerConfig& broker,
                                  AccountLookup look_up);

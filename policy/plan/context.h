@@ -70,6 +70,17 @@ struct AddedDirectory {
   bool operator==(const AddedDirectory&) const = default;
 };
 
+// What one request gives up of its profile.
+struct Restriction {
+  bool read_only = false;
+  bool no_agent = false;
+  std::optional<std::vector<HostRule>> hosts;    // Unset: the profile's. Empty: no network.
+  std::optional<std::set<std::string>> secrets;  // Unset: the profile's.
+  bool operator==(const Restriction&) const = default;
+
+  bool empty() const { return !read_only && !no_agent && !hosts && !secrets; }
+};
+
 struct Request {
   std::string profile;
   Strings argv;

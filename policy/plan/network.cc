@@ -71,6 +71,8 @@ absl::Status CheckPublication(const Access& access, const Publication& one) {
   if (BackendOf(profile).remote || network.mode == Network::Mode::kHost) {
     return refuse(": its commands have their machine's own network. Connect to the port directly.");
   }
+  if (access.restriction.hosts && access.restriction.hosts->empty())
+    return refuse(": this run is narrowed to no network. Leave out --no-network.");
   if (one.port == kProxyPort) return refuse(", which is kept for the proxy. Use another.");
   if (absl::c_linear_search(network.local_ports, one.port)) {
     return refuse(", which network.local_ports brings in from the host. Use another.");

@@ -80,6 +80,7 @@ std::string WhyNotReusable(const SpawnPlan& old, const SpawnPlan& now) {
     if (Where(was) == Where(is)) return "the backend's settings changed";
     return absl::StrCat("the backend changed from ", Where(was), " to ", Where(is));
   }
+  if (was.restriction != is.restriction) return "it is narrowed in another way than this command";
   // Only a named sandbox follows its caller to a new agent, as after a new login.
   if (now.sandbox.empty() && (was != is || old.upstream_agents != now.upstream_agents)) {
     return "the profile or the caller's ssh-agent changed";

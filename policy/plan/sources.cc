@@ -75,7 +75,7 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig
   }
   std::optional<Strings> directories;
   for (const auto& [name, secret] : access.profile.secrets) {
-    if (secret.token_url) continue;
+    if (secret.token_url || secret.withheld) continue;
     const std::string key = secret.Table(name);
     if (secret.command.empty()) {
       ASSIGN_OR_RETURN(const std::string path, FileOf(secret, key, broker, checker));

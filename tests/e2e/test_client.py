@@ -12,6 +12,7 @@ from harness.broker import Broker
     ("drop-handle", "ended"),
     ("descriptors", "0 more"),
     ("refusals", "UNKNOWN_PROFILE COMMAND_NOT_FOUND"),
+    ("narrowed", "11  code 1;00 token code 0;"),
     ("detached", "one,TAKEN_OVER,two,code 0 UNKNOWN_SPAWN current its its CANCELLED code 1"),
 ])
 def test_client(broker, account, host, scenario, expected):

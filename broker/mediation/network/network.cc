@@ -171,7 +171,9 @@ absl::StatusOr<UniqueFd> Network::SettingsFile(const policy::SpawnPlan& rules) c
     settings.set_authority_key(signer.key.Reveal().data(), signer.key.size());
   }
   for (const auto& [name, source] : profile.secrets) {
-    if (authority_.parsed == nullptr || !policy::IsPlaceholder(profile, name)) continue;
+    const bool watched = source.withheld && !source.hosts.empty();
+    if (authority_.parsed == nullptr || !(watched || policy::IsPlaceholder(profile, name)))
+      continue;
     proxy::Settings::Placeholder& entry = *settings.add_placeholders();
     DescribeSecret(profile, name, entry);
     entry.set_id(ids_.Of(name));

@@ -21,6 +21,7 @@
 #include "helpers/proxy/proxy.pb.h"
 #include "policy/model/keys/key.h"
 #include "policy/model/routes.h"
+#include "policy/plan/narrow/restriction.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
@@ -398,7 +399,7 @@ class NetworkGate final : public Gate {
     const std::string& name = request.name();
     proxy::ToProxy message;
     message.set_refreshed(name);
-    if (profile().secrets.contains(name) && profile().secrets.at(name).token_url) {
+    if (policy::IsPlaceholder(profile(), name) && profile().secrets.at(name).token_url) {
       std::vector<SharedFd> fds;
       auto file = OpenLogin(context_.setup.config, plan_->access, name);
       if (file.ok()) fds.push_back(Share(*std::move(file)));
@@ -433,6 +434,9 @@ class NetworkGate final : public Gate {
                          generation = generation_](absl::StatusOr<UniqueFd> dialled) {
       if (generation == generation_) Answer(*route, port, std::move(dialled));
     };
+    // First, so that nobody is asked about a host that the run has given up.
+    if (const auto kept = policy::CheckReach(plan_->access, route->host(), port); !kept.ok())
+      return answer(kept);
     // A refusal needs no thread.
     if (const auto judged = JudgeDestination(profile(), host, port); !judged.ok()) {
       return answer(judged.status());

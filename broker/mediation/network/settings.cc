@@ -58,6 +58,7 @@ void DescribeSecret(const policy::Profile& profile, const std::string& name,
     push.mutable_refs()->Add(refs.begin(), refs.end());
   }
   entry.set_exclusive(secret.IsExclusive());
+  entry.set_withheld(secret.withheld);
   entry.mutable_swap_in()->Add(secret.swap_in.begin(), secret.swap_in.end());
   if (!secret.token_url) return;
   Describe(secret.token_url->host, *entry.mutable_token_host());

@@ -205,6 +205,12 @@ absl::StatusOr<Command> MakeCommand(const RunOptions& options) {
                      .detach = options.detach,
                      .replace = options.replace,
                      .sandbox_id = options.sandbox_id.value_or("")};
+  command.restrict = {.read_only = options.read_only,
+                      .no_network = options.no_network,
+                      .no_agent = options.no_agent};
+  if (!options.only_hosts.empty()) command.restrict.only_hosts = options.only_hosts;
+  if (options.no_secrets || !options.only_secrets.empty())
+    command.restrict.only_secrets = options.only_secrets;
   ChooseStdio(options, command);
   RETURN_IF_ERROR(AddKeptFds(options, command));
   RETURN_IF_ERROR(AddVariables(options, command));

@@ -16,7 +16,7 @@ from spawnd._errors import (
 )
 from spawnd._events import Attachment, Output, OutputStream, Watch
 from spawnd._process import Popen, run
-from spawnd._request import CompletedProcess, ReadOnly, Terminal
+from spawnd._request import CompletedProcess, ReadOnly, Restriction, Terminal
 from spawnd._shell import Shell
 
 __all__ = [
@@ -30,5 +30,5 @@ __all__ = [
     "SandboxFailed", "ShuttingDown", "SourceUnavailable", "StartTimeout", "TakenOver",
     "UnknownChannel", "UnknownItem", "UnknownProfile", "UnknownSandbox", "UnknownSpawn",
     "UnsafePath", "VariableNotAllowed", "VariableRequired", "WorkspaceNotAllowed",
-    "WorkspaceShared", "ReadOnly",
+    "WorkspaceShared", "ReadOnly", "Restriction",
 ]

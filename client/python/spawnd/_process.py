@@ -20,8 +20,9 @@ from spawnd._errors import BrokerLost, Refused, UnknownSpawn
 from spawnd._flows import Fd, Flow, duplicate, has_writer, memory_file, ready
 from spawnd._lend import Loan
 from spawnd._pool import Job, deadline_in, left_until, next_wait, start_thread
-from spawnd._request import (ROLES, Args, CompletedProcess, ReadOnly, Record, Request, Stream,
-                             Terminal, Word, resize, returncode, run_options, signal_request, typed)
+from spawnd._request import (ROLES, Args, CompletedProcess, ReadOnly, Record, Request, Restriction,
+                             Stream, Terminal, Word, resize, returncode, run_options,
+                             signal_request, typed)
 from spawnd._start import SLACK_SECONDS, Start
 from spawnd.v1 import broker_pb2
 from spawnd.v1.channel_pb2 import Descriptor
@@ -156,6 +157,7 @@ class Popen:
                  workspace: Word | None = None, add_dirs: Iterable[Word | ReadOnly] = (),
                  no_workspace: bool = False, labels: Mapping[str, str] | None = None,
                  publish: Iterable[int] | Mapping[int, int] = (), terminal: Terminal | None = None,
+                 restrict: Restriction | None = None,
                  on_denied: Callable[[broker_pb2.Denied], object] | None = None,
                  on_notice: Callable[[broker_pb2.Notice], object] | None = None,
                  client: _client.Client | None = None, **more: Any) -> None:
@@ -164,7 +166,7 @@ class Popen:
             text=text, encoding=encoding, errors=errors, sandbox=sandbox, sandbox_id=sandbox_id,
             replace=replace, grace=grace, start_timeout=start_timeout, workspace=workspace,
             no_workspace=no_workspace, labels=labels, publish=publish, terminal=terminal,
-            add_dirs=add_dirs, on_denied=on_denied, on_notice=on_notice, **more)
+            add_dirs=add_dirs, restrict=restrict, on_denied=on_denied, on_notice=on_notice, **more)
         self.args = args
         self.returncode: int | None = None
         self._client, self._bufsize = client, bufsize

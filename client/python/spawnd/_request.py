@@ -52,6 +52,35 @@ class ReadOnly:
     path: Word
 
 
+@dataclasses.dataclass(frozen=True)
+class Restriction:
+    """Less than the profile gives. For each list, None is all of the profile's and [] is none."""
+
+    read_only: bool = False
+    no_network: bool = False
+    no_agent: bool = False
+    only_hosts: Iterable[str] | None = None
+    only_secrets: Iterable[str] | None = None
+
+    def __post_init__(self) -> None:
+        for field in ("only_hosts", "only_secrets"):
+            names = getattr(self, field)
+            if isinstance(names, (str, bytes)):
+                raise TypeError(f"{field} is a list of names")
+            if names is not None:
+                object.__setattr__(self, field, tuple(names))
+
+    def _message(self) -> broker_pb2.Restriction:
+        message = broker_pb2.Restriction(read_only=self.read_only, no_network=self.no_network,
+                                         no_agent=self.no_agent)
+        for field, names in ((message.only_hosts, self.only_hosts),
+                             (message.only_secrets, self.only_secrets)):
+            if names is not None:
+                field.SetInParent()
+                field.names.extend(names)
+        return message
+
+
 class CompletedProcess(subprocess.CompletedProcess[Any]):
     """subprocess's, with what the broker said."""
 
@@ -132,6 +161,7 @@ class Request:
     workspace: Word | None = None
     no_workspace: bool = False
     add_dirs: Iterable[Word | ReadOnly] = ()
+    restrict: Restriction | None = None
     labels: Mapping[str, str] | None = None
     publish: Iterable[int] | Mapping[int, int] = ()
     terminal: Terminal | None = None
@@ -196,6 +226,8 @@ class Request:
         for entry in self.add_dirs:
             path = entry.path if isinstance(entry, ReadOnly) else entry
             command.add_dirs.add(path=os.fsencode(path), read_only=isinstance(entry, ReadOnly))
+        if self.restrict is not None:
+            command.restrict.CopyFrom(self.restrict._message())
         for name, value in (self.env or {}).items():
             command.raw.env[name] = os.fsencode(value)
         agent = os.environ.get("SSH_AUTH_SOCK", "")

@@ -58,7 +58,8 @@ class ShellBase:
     def _prepare(self, script: str, input: str | bytes | None, options: dict[str, Any]
                  ) -> tuple[dict[str, Any], str | bytes | None, float | None, bool]:
         """The arguments to start the script with, and its input, timeout and check."""
-        for name in ("cwd", "workspace", "no_workspace", "add_dirs", "sandbox", "sandbox_id"):
+        for name in ("cwd", "workspace", "no_workspace", "add_dirs", "restrict", "sandbox",
+                     "sandbox_id"):
             if name in options:
                 raise TypeError(f"{name} is the same for all of a Shell's commands. Give it there.")
         options = {**self._options, **options}

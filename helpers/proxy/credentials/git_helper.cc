@@ -51,7 +51,8 @@ WholeReply OfferToGit(const Keyring& keyring, const Settings& settings, const st
   std::array<bool, 5> best = {};
   for (const Settings::Placeholder& entry : settings.placeholders()) {
     const SharedCredential secret = keyring.Named(entry.name());
-    if (entry.kind() != Settings::Placeholder::VARIABLE || !absl::c_linear_search(there, secret))
+    if (entry.kind() != Settings::Placeholder::VARIABLE || entry.withheld() ||
+        !absl::c_linear_search(there, secret))
       continue;
     const std::array<bool, 5> fitness = FitnessForGit(*secret, entry.value(), *url);
     if (!reply.body.empty() && fitness <= best) continue;

@@ -15,6 +15,14 @@ namespace {
 constexpr size_t kMaxSignedBytes = 16 << 20;
 constexpr size_t kMaxLfsReplyBytes = 4 << 20;
 
+void CheckNotWithheld(const Credential& credential) {
+  if (!credential.entry.withheld()) return;
+  throw Refusal(403,
+                absl::StrCat("this run is narrowed, and lacks ", credential.label(),
+                             ". Name it with --only-secret, and its hosts with any --only-host."),
+                "RESTRICTED");
+}
+
 // Only by a rule that spells out such a host.
 bool MayMint(const Credential& lease, const requests::Request& request) {
   requests::Strings rules;
@@ -68,6 +76,7 @@ Task<> SecretRequest::FindCredentials() {
       TokenExchange::CheckTarget(*one, head_);
   }
   swaps_.FindInHead(head_);
+  if (issuer_ != nullptr) CheckNotWithheld(*issuer_);
   const bool exclusive = services_.keyring.IsExclusive(endpoint_);
   // A token request may name its OAuth client in a header.
   if (exclusive && issuer_ == nullptr) swaps_.CheckNoOtherCredential(head_);
@@ -118,6 +127,7 @@ Task<std::optional<WholeReply>> SecretRequest::Prepare() {
 
 Task<std::optional<WholeReply>> SecretRequest::Judge() {
   co_await FindCredentials();
+  for (const SharedCredential& one : swaps_.used) CheckNotWithheld(*one);
   for (const std::string& message : swaps_.unswapped)
     services_.broker.Deny(PLACEHOLDER_NOT_SWAPPED, Refusal(0, message), endpoint_);
   for (const SharedCredential& one : swaps_.used) {
@@ -138,7 +148,7 @@ Task<std::optional<WholeReply>> SecretRequest::Judge() {
   }
   // Also those that it does not use, whose tokens the reply may hold.
   for (const SharedCredential& one : swaps_.here()) {
-    if (!one->is_login()) continue;
+    if (!one->is_login() || one->entry.withheld()) continue;
     const std::shared_ptr<StoredLogin> stored = co_await services_.logins.Get(one);
     logins_[one->entry.name()] = stored;
   }

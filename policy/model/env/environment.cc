@@ -101,7 +101,7 @@ class Builder {
 
   absl::Status AddSecrets(const Variables& values) {
     for (const auto& [name, source] : profile_.secrets) {
-      if (source.token_url) {
+      if (source.token_url || source.withheld) {
         secret_names_.insert(name);
         continue;
       }

@@ -273,6 +273,7 @@ class Layout {
                       ": the sandbox needs its own ", own, ". Choose another path.");
       }
     }
+    writable = writable && !access_.restriction.read_only;
     Add({.kind = Kind::kBind,
          .target = target,
          .source = source.path,

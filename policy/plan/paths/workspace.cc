@@ -35,6 +35,12 @@ class WorkspacePlanner {
     RETURN_IF_ERROR(AddDirectories(request.add_dirs));
     if (with_workspace)
       RETURN_IF_ERROR(ChooseCwd(start_, request.cwd.empty() && !request.workspace.empty()));
+    // Last, so that it is refused or mounted just as it would be writable.
+    if (access_.restriction.read_only) {
+      plan_.writable = false;
+      for (const Resolved& tree : plan_.trees) plan_.read_only_trees.insert(tree.path);
+      for (AddedDirectory& added : plan_.added) added.read_only = true;
+    }
     return std::move(plan_);
   }
 

@@ -121,6 +121,20 @@ absl::Status Refusals(const Client& client) {
   return absl::OkStatus();
 }
 
+absl::Status Narrowed(const Client& client) {
+  Command command = {.profile = "a", .argv = {"sh", "-c", "echo ${TOKEN:+token}; touch new"}};
+  command.restrict = {.read_only = true, .only_secrets = std::vector<std::string>()};
+  for (int i = 0; i < 2; ++i, command.restrict = {}) {
+    ASSIGN_OR_RETURN(Worker worker, client.Spawn(command));
+    ASSIGN_OR_RETURN(const std::string out, ReadAll(worker.stdout_fd().get(), kMaxOutput));
+    ASSIGN_OR_RETURN(const Exit exit, worker.Wait());
+    const Restriction given = worker.restriction();
+    std::cout << given.read_only << given.only_secrets.has_value() << " "
+              << absl::StripAsciiWhitespace(out) << " " << Describe(exit) << ";";
+  }
+  return absl::OkStatus();
+}
+
 // Runs a command for each line of input.
 absl::Status OnDemand(const Client& client) {
   for (std::string line; std::getline(std::cin, line);) {
@@ -261,6 +275,7 @@ absl::Status Drive(const std::string& socket, const std::string& name) {
       {"drop-handle", DropHandle},
       {"descriptors", Descriptors},
       {"refusals", Refusals},
+      {"narrowed", Narrowed},
       {"on-demand", OnDemand},
       {"background", Background},
       {"named", Named},

@@ -68,6 +68,16 @@ struct AddedDirectory {
   bool read_only = false;
 };
 
+// Less than the profile gives, for one command and all that it spawns. See docs/narrowing.md.
+struct Restriction {
+  bool read_only = false;
+  bool no_network = false;
+  bool no_agent = false;
+  // Unset: all that the profile has. Empty: none.
+  std::optional<std::vector<std::string>> only_hosts;
+  std::optional<std::vector<std::string>> only_secrets;
+};
+
 // What to run. Only `profile` and `argv` are required. Arguments, directories and the values of
 // variables may hold any byte but NUL; all other text must be UTF-8.
 struct Command {
@@ -110,6 +120,7 @@ struct Command {
   std::optional<absl::Duration> start_timeout;
   // At most 16.
   std::vector<AddedDirectory> add_dirs;
+  Restriction restrict;
 };
 
 // Whom a signal reaches.
@@ -214,6 +225,8 @@ class Worker {
   pid_t pid() const;  // In the broker's pid namespace, for display. 0 on another machine.
   // Those of Command::publish, in order, each with the host port that it got.
   std::vector<PublishedPort> published() const;
+  // Command::restrict, with what the worker inherits if another one asked for it.
+  Restriction restriction() const;
 
   // The caller's ends: close-on-exec, and not valid() unless the command asked for them. Move one
   // out to keep it, or Reset() it to close it: stdin_fd().Reset() ends the worker's input.

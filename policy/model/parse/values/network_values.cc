@@ -67,20 +67,6 @@ std::optional<std::string> StrictlyDecoded(absl::string_view text) {
 
 }  // namespace
 
-std::optional<HostRule> ParseHostRule(absl::string_view text) {
-  HostRule rule = {.wildcard = absl::ConsumePrefix(&text, "*.")};
-  const bool bracketed = absl::ConsumePrefix(&text, "[");
-  const absl::string_view written = text.substr(0, text.find(bracketed ? ']' : ':'));
-  text.remove_prefix(written.size());
-  if (bracketed && !(absl::ConsumePrefix(&text, "]") && absl::StrContains(written, ':'))) {
-    return std::nullopt;
-  }
-  rule.host = CanonicalHost(written).value_or("");
-  if (rule.host.empty() || (rule.wildcard && IsAddress(rule.host))) return std::nullopt;
-  if (text.empty() || (absl::ConsumePrefix(&text, ":") && ParsePort(text, rule.port))) return rule;
-  return std::nullopt;
-}
-
 std::optional<HostRule> ParseRoute(absl::string_view text) {
   HostRule rule = {.wildcard = text == "*" || absl::StartsWith(text, "*:")};
   const size_t slash = text.find('/');

@@ -119,11 +119,6 @@ bool IsWord(absl::string_view text, absl::string_view others) {
   });
 }
 
-bool ParsePort(absl::string_view text, int& port) {
-  return absl::c_all_of(text, absl::ascii_isdigit) && absl::SimpleAtoi(text, &port) && port > 0 &&
-         port <= UINT16_MAX;
-}
-
 std::optional<int> Choice(const Value& value, std::span<const char* const> words) {
   const std::optional<std::string> text = value.IsString() ? value.String() : "";
   if (!text) return std::nullopt;

@@ -8,6 +8,7 @@
 #include "policy/model/keys/key.h"
 #include "policy/model/parse/document.h"
 #include "policy/model/parse/names.h"
+#include "policy/model/routes.h"
 
 // Readers for the kinds of value that a policy holds. One that returns nothing has reported why.
 // None quotes the value: a secret may have been pasted in the wrong place.
@@ -37,9 +38,6 @@ auto Each(const Value& list) {
 
 // Whether `text` has only letters, digits and `others`, and at least one.
 bool IsWord(absl::string_view text, absl::string_view others);
-
-// Digits alone, from 1 to 65535.
-bool ParsePort(absl::string_view text, int& port);
 
 // The index of the one of `words` that the value is.
 std::optional<int> Choice(const Value& value, std::span<const char* const> words);
@@ -93,8 +91,7 @@ std::optional<Login> AgentLogin(const Value& value);
 std::optional<std::string> SignatureNamespace(const Value& value);
 
 // In network_values.cc.
-std::optional<HostRule> ParseHostRule(absl::string_view text);  // [*.]HOST[:PORT]
-std::optional<HostRule> ParseRoute(absl::string_view text);     // Also *[:PORT] and a range.
+std::optional<HostRule> ParseRoute(absl::string_view text);  // A host's rule, *[:PORT] or a range.
 Network::Mode NetworkMode(const Value& value);
 std::optional<HostRule> AllowedHost(const Value& value);
 std::optional<HostRule> NetworkEntry(const Value& value);
