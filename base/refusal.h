@@ -38,6 +38,8 @@ inline constexpr Reason kPortUnavailable{"PORT_UNAVAILABLE", Code::kFailedPrecon
 inline constexpr Reason kProtectedPath{"PROTECTED_PATH", Code::kPermissionDenied};
 inline constexpr Reason kUnsafePath{"UNSAFE_PATH", Code::kPermissionDenied};
 inline constexpr Reason kRevoked{"REVOKED", Code::kPermissionDenied};
+inline constexpr Reason kApprovalRejected{"APPROVAL_REJECTED", Code::kPermissionDenied};
+inline constexpr Reason kApprovalTimeout{"APPROVAL_TIMEOUT", Code::kPermissionDenied};
 inline constexpr Reason kSourceUnavailable{"SOURCE_UNAVAILABLE", Code::kFailedPrecondition};
 inline constexpr Reason kVariableRequired{"VARIABLE_REQUIRED", Code::kFailedPrecondition};
 inline constexpr Reason kCommandNotFound{"COMMAND_NOT_FOUND", Code::kNotFound};

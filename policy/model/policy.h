@@ -34,7 +34,7 @@ struct Env {
   bool operator==(const Env&) const = default;
 };
 
-// One entry of network.allow, deny or quiet, or of a secret's hosts. "*" is a wildcard with no
+// One entry of network.allow, ask, deny or quiet, or of a secret's hosts. "*" is a wildcard with no
 // host.
 struct HostRule {
   std::string host;       // As CanonicalHost() gives it, and without "*.".
@@ -89,14 +89,18 @@ struct SecretSource {
   std::optional<bool> exclusive;
   Strings swap_in;
   bool as_file = false;
+  // What needs approval, unless the three above list it. With none of those, the rest passes.
+  Strings ask;
+  RefsByRepository ask_push;
   // No key sets this. In a narrowed run it marks what is left of a secret that was taken away: it
   // has no source and no value, but keeps its variables from others and its hosts watched.
   bool withheld = false;
   bool operator==(const SecretSource&) const = default;
 
-  bool HasGitRules() const { return fetch || push; }
+  bool HasGitRules() const { return fetch || push || (requests && !ask_push.empty()); }
   bool HasRules() const { return requests || HasGitRules(); }
-  bool IsExclusive() const { return exclusive.value_or(HasRules()); }
+  bool Asks() const { return !ask.empty() || !ask_push.empty(); }
+  bool IsExclusive() const { return exclusive.value_or(HasRules() || Asks()); }
 
   // Each of these takes its name in Profile::secrets. What messages call it,
   std::string Label(const std::string& name) const { return kind == Kind::kAws ? "aws" : name; }
@@ -204,7 +208,8 @@ struct Network {
   std::vector<HostRule> deny;
   std::vector<HostRule> quiet;
   std::optional<UpstreamProxy> upstream;
-  Strings ca_files;  // Host paths.
+  Strings ca_files;           // Host paths.
+  std::vector<HostRule> ask;  // Open only with an approval.
   bool operator==(const Network&) const = default;
 };
 
@@ -247,6 +252,21 @@ struct Backend {
   bool operator==(const Backend&) const = default;
 };
 
+// A user or a group.
+struct Approver {
+  std::string name;  // As it was written, which may be the number.
+  uint32_t id = 0;
+  bool operator==(const Approver&) const = default;
+};
+
+// Who may answer a profile's questions. With none, the broker's owner.
+struct Approvers {
+  std::vector<Approver> users;
+  std::vector<Approver> groups;
+  bool operator==(const Approvers&) const = default;
+  bool empty() const { return users.empty() && groups.empty(); }
+};
+
 // Where the keys of a profile were written. Moving a key changes no profile.
 class Origins {
  public:
@@ -285,6 +305,8 @@ struct Profile {
   Syscalls syscalls;
   Limits limits;
   Backend backend;
+  bool ask = false;  // Each spawn needs approval.
+  Approvers approvers;
   std::map<std::string, std::string> accept;  // Why a finding is accepted, by its id.
   Origins origins;
   bool operator==(const Profile&) const = default;

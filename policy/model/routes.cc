@@ -134,6 +134,33 @@ const char* KeyThatOpens(const Profile& profile, const std::string& host, int po
   return local ? "network.local_ports" : nullptr;
 }
 
+std::vector<HostRule> AllowedOrAsked(const Network& network) {
+  std::vector<HostRule> all = network.allow;
+  all.insert(all.end(), network.ask.begin(), network.ask.end());
+  return all;
+}
+
+bool NeedsApproval(const Profile& profile, const std::string& host, int port) {
+  return !profile.network.ask.empty() && CanonicalHost(host) == host &&
+         KeyThatOpens(profile, host, port) == nullptr &&
+         KeyThatOpens(WithApproved({.network = profile.network}, host), host, port) != nullptr;
+}
+
+Profile WithApproved(Profile profile, const std::string& host) {
+  Network& network = profile.network;
+  // Anyone can point a name under a wildcard at a private address, which no approver would see.
+  const auto spells = [&](const HostRule& rule) { return !rule.wildcard && rule.host == host; };
+  if (!IsAddress(host) && absl::c_none_of(network.ask, spells))
+    std::erase_if(network.ask, [](const HostRule& rule) { return !rule.wildcard; });
+  network.allow = AllowedOrAsked(network);
+  return profile;
+}
+
+bool AsksAnything(const Profile& profile) {
+  return profile.ask || !profile.network.ask.empty() ||
+         absl::c_any_of(profile.secrets, [](const auto& named) { return named.second.Asks(); });
+}
+
 bool HasPlaceholders(const Profile& profile) {
   return absl::c_any_of(profile.secrets,
                         [](const auto& named) { return !named.second.hosts.empty(); });

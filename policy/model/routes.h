@@ -44,6 +44,18 @@ bool IsListed(const std::vector<HostRule>& list, const std::string& host, int po
 // network.local_ports. What opens "localhost" opens its two addresses.
 const char* KeyThatOpens(const Profile& profile, const std::string& host, int port);
 
+// The entries of network.allow, and then those of network.ask.
+std::vector<HostRule> AllowedOrAsked(const Network& network);
+
+// Whether the proxy may go there only with an approval.
+bool NeedsApproval(const Profile& profile, const std::string& host, int port);
+
+// The profile as it is for a connection to `host` that has been approved.
+Profile WithApproved(Profile profile, const std::string& host);
+
+// Whether a spawn, a host or a request of the profile's can need approval.
+bool AsksAnything(const Profile& profile);
+
 bool HasPlaceholders(const Profile& profile);
 
 // Whether env.set or env.unset has the last word on that variable, or its secret is withheld.

@@ -8,12 +8,21 @@
 namespace spawnd::policy {
 namespace {
 
+bool IsMember(const Policy& policy, const Caller& caller, gid_t group) {
+  return (group == caller.gid || absl::c_linear_search(caller.groups, group)) &&
+         !policy.departures.contains({caller.uid, group});
+}
+
 bool Matches(const Policy& policy, const CallerRule& rule, const Caller& caller) {
   return absl::c_linear_search(rule.users, caller.uid) ||
-         absl::c_any_of(rule.groups, [&](gid_t group) {
-           return (group == caller.gid || absl::c_linear_search(caller.groups, group)) &&
-                  !policy.departures.contains({caller.uid, group});
-         });
+         absl::c_any_of(rule.groups, [&](gid_t group) { return IsMember(policy, caller, group); });
+}
+
+bool IsAmong(const Policy& policy, const Approvers& approvers, const Caller& caller) {
+  return absl::c_any_of(approvers.users,
+                        [&](const Approver& one) { return one.id == caller.uid; }) ||
+         absl::c_any_of(approvers.groups,
+                        [&](const Approver& one) { return IsMember(policy, caller, one.id); });
 }
 
 }  // namespace
@@ -25,9 +34,20 @@ bool IsOwner(const Caller& caller, const BrokerConfig& broker) {
 bool IsKnown(const Policy& policy, const Caller& caller, const BrokerConfig& broker) {
   if (caller.escaped) return false;
   if (caller.parent != nullptr || IsOwner(caller, broker)) return true;
-  return policy.callers && absl::c_any_of(*policy.callers, [&](const CallerRule& rule) {
-           return Matches(policy, rule, caller);
-         });
+  const auto matches = [&](const CallerRule& rule) { return Matches(policy, rule, caller); };
+  const auto names = [&](const auto& one) { return IsAmong(policy, one.second.approvers, caller); };
+  return (policy.callers && absl::c_any_of(*policy.callers, matches)) ||
+         absl::c_any_of(policy.profiles, names);
+}
+
+bool MayApprove(const Policy& policy, const Caller& caller, const std::string& profile, uid_t asker,
+                const BrokerConfig& broker) {
+  const auto found = policy.profiles.find(profile);
+  if (caller.escaped || caller.parent != nullptr || found == policy.profiles.end()) return false;
+  // The owner of a per-user broker could as well edit the policy.
+  if (caller.uid == asker && (broker.system || !IsOwner(caller, broker))) return false;
+  const Approvers& approvers = found->second.approvers;
+  return approvers.empty() ? IsOwner(caller, broker) : IsAmong(policy, approvers, caller);
 }
 
 absl::Status CheckCaller(const Policy& policy, const Caller& caller, const BrokerConfig& broker) {

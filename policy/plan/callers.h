@@ -15,6 +15,10 @@ bool IsOwner(const Caller& caller, const BrokerConfig& broker);
 // Whether the caller is the owner, a worker, or named by the policy.
 bool IsKnown(const Policy& policy, const Caller& caller, const BrokerConfig& broker);
 
+// Whether the caller may answer a question that the uid `asker` has caused under `profile`.
+bool MayApprove(const Policy& policy, const Caller& caller, const std::string& profile, uid_t asker,
+                const BrokerConfig& broker);
+
 // Refuses a caller that the broker does not serve at all.
 absl::Status CheckCaller(const Policy& policy, const Caller& caller, const BrokerConfig& broker);
 

@@ -50,7 +50,7 @@ absl::StatusOr<std::string> SystemCertificates(const PathChecker& checker) {
 std::string NoProxy(const Network& network) {
   // A server that listens on every address prints the fourth as its own.
   Strings hosts = {"localhost", "127.0.0.1", "::1", "0.0.0.0"};
-  for (const HostRule& rule : network.allow) {
+  for (const HostRule& rule : AllowedOrAsked(network)) {
     if (!rule.wildcard && rule.prefix_bits < 0) std::erase(hosts, rule.host);
   }
   return absl::StrJoin(hosts, ",");
@@ -149,7 +149,7 @@ std::string SshProxyConfig(const Profile& profile) {
   const auto note = [&opened](const std::string& name) {
     if (IsLocalhost(name) || name.starts_with("127.")) opened.insert(name);
   };
-  for (const HostRule& rule : profile.network.allow) {
+  for (const HostRule& rule : AllowedOrAsked(profile.network)) {
     if (!rule.wildcard) note(rule.host);
   }
   for (const Login& login : AgentLogins(profile)) note(login.host);

@@ -23,7 +23,8 @@ using Field = std::variant<
     const std::vector<Grant>*, const std::map<std::string, std::string>*,
     const std::map<std::string, SecretSource>*, const SshAgent*, const SshAgent::Mode*,
     const Network::Mode*, const Lifetime*, const Backend::Type*, const std::optional<bool>*,
-    const std::optional<Url>*, const std::optional<RefsByRepository>*>;
+    const std::optional<Url>*, const std::optional<RefsByRepository>*, const RefsByRepository*,
+    const std::vector<Approver>*>;
 
 // What the host paths in a key's value are for. In each of them "~" is expanded.
 struct PathRole {
@@ -177,6 +178,7 @@ inline std::string ToText(const std::string& text) { return text; }
 inline std::string ToText(const HostRule& rule) { return rule.ToString(); }
 inline std::string ToText(const Login& login) { return login.ToString(); }
 inline std::string ToText(const Account& account) { return account.name; }
+inline std::string ToText(const Approver& approver) { return approver.name; }
 inline std::string ToText(absl::Duration duration) { return absl::FormatDuration(duration); }
 inline std::string ToText(SshAgent::Mode mode) { return kAgentModes[static_cast<int>(mode)]; }
 inline std::string ToText(Network::Mode mode) { return kNetworkModes[static_cast<int>(mode)]; }

@@ -113,6 +113,24 @@ inline void User(C& c, const std::optional<Account>& had, const std::optional<Ac
   c.Differs("runs as ", has ? has->name : "its caller", ", not ", had ? had->name : "its caller");
 }
 
+inline void SpawnApproval(C& c, bool had, bool has) {
+  if (had && !has) c.Lifts("needs approval for each spawn");
+}
+
+// With nothing to ask on one side, the keys that ask show all of the change.
+struct Approving {
+  const char* kind;
+  void operator()(C& c, const std::vector<Approver>& had, const std::vector<Approver>& has) const {
+    if (!AsksAnything(c.a) || !AsksAnything(c.b)) return;
+    if (c.b.approvers.empty() && !c.a.approvers.empty() && &has == &c.b.approvers.users)
+      c.May("be approved by the broker's owner");
+    for (const Approver& one : has) {
+      if (absl::c_none_of(had, [&one](const Approver& old) { return old.id == one.id; }))
+        c.May("be approved by ", kind, one.name);
+    }
+  }
+};
+
 // Variables and secrets.
 
 inline void EnvFiles(C& c, const Strings& had, const Strings& has) {
@@ -376,8 +394,8 @@ inline void Audience(C& c, const std::string& had, const std::string& has) {
   if (!HadHostNetwork(c) && had != has && has == "all") c.May("serve its ports to every user");
 }
 
-inline void Routes(C& c, const std::vector<HostRule>& had, const std::vector<HostRule>& has) {
-  if (HadHostNetwork(c)) return;
+inline void NewRoutes(C& c, const std::vector<HostRule>& had, const std::vector<HostRule>& has,
+                      const char* may) {
   // A name's own entry also opens this machine's addresses, which "*" does not.
   std::vector<HostRule> named = had;
   std::erase_if(named, IsAnyName);
@@ -387,8 +405,19 @@ inline void Routes(C& c, const std::vector<HostRule>& had, const std::vector<Hos
                    {rule.host, rule.wildcard, port, rule.prefix_bits});
     };
     if (rule.port == 0 ? opens(80) && opens(443) : opens(rule.port)) continue;
-    c.May("connect to ", rule.ToString());
+    c.May(may, rule.ToString());
   }
+}
+
+inline void AskedRoutes(C& c, const std::vector<HostRule>&, const std::vector<HostRule>& has) {
+  if (HadHostNetwork(c)) return;
+  const bool had_proxy = c.a.network.mode == Network::Mode::kProxy;
+  NewRoutes(c, AllowedOrAsked(had_proxy ? c.a.network : Network()), has, "ask to connect to ");
+}
+
+inline void Routes(C& c, const std::vector<HostRule>& had, const std::vector<HostRule>& has) {
+  if (HadHostNetwork(c)) return;
+  NewRoutes(c, had, has, "connect to ");
   // Limiting the agent to a host also opens the proxy to it.
   for (const Login& login : AgentLogins(c.b)) {
     const std::string host = CanonicalHost(login.host).value_or("");

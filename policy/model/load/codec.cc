@@ -52,6 +52,11 @@ void Codec::Transfer(Account& account) {
   (*this)(uid, gid, groups, name, group_name, home);
 }
 
+void Codec::Transfer(Approver& approver) {
+  auto& [name, id] = approver;
+  (*this)(name, id);
+}
+
 void Codec::Transfer(HostRule& rule) {
   auto& [host, wildcard, port, prefix_bits] = rule;
   (*this)(host, wildcard, port, prefix_bits);

@@ -34,6 +34,7 @@ class Codec {
   void Transfer(SecretSource& secret);
   void Transfer(SshAgent& agent);
   void Transfer(Account& account);
+  void Transfer(Approver& approver);
   void Transfer(HostRule& rule);
   void Transfer(Url& url);
   void Transfer(Login& login);

@@ -113,6 +113,18 @@ void CheckNetwork(const Node& node) {
   }
 }
 
+// A profile that sets none of these keys is as right or wrong as its parent.
+void CheckAskedHosts(const Node& node) {
+  if (node.orphan || node.profile.network.ask.empty()) return;
+  std::optional<Value> blamed;
+  for (const char* key : {"ask", "allow", "deny", "local_ports"}) {
+    if (!blamed) blamed = OwnKey(node, "network", key);
+  }
+  if (!blamed) blamed = OwnAgentKey(node, "hosts");
+  if (!blamed) return;
+  for (const std::string& fault : UnaskedHosts(node.profile)) blamed->Fail(fault);
+}
+
 std::optional<Value> OwnSecret(const Node& node, const std::string& name,
                                const SecretSource& secret) {
   if (secret.kind == SecretSource::Kind::kAws) return node.table->Find("aws");
@@ -127,6 +139,8 @@ void CheckRuleHosts(const Value& table, const SecretSource& secret) {
     places.push_back(rule.substr(rule.find(' ') + 1));
   for (const auto& [place, refs] : secret.push.value_or(RefsByRepository()))
     places.push_back(place);
+  for (const std::string& rule : secret.ask) places.push_back(rule.substr(rule.find(' ') + 1));
+  for (const auto& [place, refs] : secret.ask_push) places.push_back(place);
   std::set<std::string> names;
   for (const std::string& place : places) names.insert(place.substr(0, place.find('/')));
   for (const std::string& name : names) {
@@ -171,7 +185,10 @@ void CheckLogins(const Node& node) {
 // as its parent.
 void CheckPlaceholder(const Node& node, const std::string& name, const SecretSource& secret) {
   const std::optional<Value> own = OwnSecret(node, name, secret);
-  if (own) CheckRuleHosts(*own, secret);
+  if (own) {
+    CheckRuleHosts(*own, secret);
+    for (const std::string& fault : UnaskedUses(secret)) own->Fail(fault);
+  }
   const auto refuse = [&](const char* network_key, const std::string& why,
                           const char* key = "hosts") {
     const std::optional<Value> blamed = own ? own->Find(key) : OwnKey(node, "network", network_key);
@@ -185,7 +202,7 @@ void CheckPlaceholder(const Node& node, const std::string& name, const SecretSou
     return;
   }
   for (const HostRule& rule : InterceptedFor(secret)) {
-    if (!Opens(network.allow, rule)) {
+    if (!Opens(network.allow, rule) && !Opens(network.ask, rule)) {
       refuse("allow", absl::StrCat(" at ", Quoted(rule.ToString()), "; add that to network.allow"),
              absl::c_linear_search(secret.hosts, rule) ? "hosts" : "token_url");
     }
@@ -199,6 +216,7 @@ void CheckModes(const std::vector<ProfileNode*>& parents_first) {
     const Node& node = **it;
     CheckAgent(node);
     CheckNetwork(node);
+    CheckAskedHosts(node);
     CheckLease(node);
     CheckLogins(node);
     for (const auto& [name, secret] : node.profile.secrets) {

@@ -44,18 +44,28 @@ Strings Names::ProfilePatterns(const Value& list, bool defined) const {
   return patterns;
 }
 
+std::optional<uid_t> Names::UserId(const Value& item) {
+  const std::optional<NameOrId> user = ReadNameOrId(item);
+  if (!user) return std::nullopt;
+  if (const uint32_t* uid = std::get_if<uint32_t>(&*user)) return *uid;
+  if (const std::optional<Account>& account = User(*user)) return account->uid;
+  return item.Fail(NoSuch("user", std::get<std::string>(*user)));
+}
+
+std::optional<gid_t> Names::GroupId(const Value& item) {
+  const std::optional<NameOrId> group = ReadNameOrId(item);
+  if (!group) return std::nullopt;
+  if (const uint32_t* gid = std::get_if<uint32_t>(&*group)) return *gid;
+  const auto [entry, is_new] = groups_.try_emplace(std::get<std::string>(*group));
+  if (is_new) entry->second = offline_ ? ImaginedGroup(entry->first) : inputs_.Group(entry->first);
+  if (!entry->second) item.Fail(NoSuch("group", entry->first));
+  return entry->second;
+}
+
 std::vector<uid_t> Names::Users(const Value& list) {
   std::vector<uid_t> uids;
   for (const Value& item : list.Items()) {
-    const std::optional<NameOrId> user = ReadNameOrId(item);
-    if (!user) continue;
-    if (const uint32_t* uid = std::get_if<uint32_t>(&*user)) {
-      uids.push_back(*uid);
-    } else if (const std::optional<Account>& account = User(*user)) {
-      uids.push_back(account->uid);
-    } else {
-      item.Fail(NoSuch("user", std::get<std::string>(*user)));
-    }
+    if (const std::optional<uid_t> uid = UserId(item)) uids.push_back(*uid);
   }
   return uids;
 }
@@ -63,20 +73,7 @@ std::vector<uid_t> Names::Users(const Value& list) {
 std::vector<gid_t> Names::Groups(const Value& list) {
   std::vector<gid_t> gids;
   for (const Value& item : list.Items()) {
-    const std::optional<NameOrId> group = ReadNameOrId(item);
-    if (!group) continue;
-    if (const uint32_t* gid = std::get_if<uint32_t>(&*group)) {
-      gids.push_back(*gid);
-      continue;
-    }
-    const auto [entry, is_new] = groups_.try_emplace(std::get<std::string>(*group));
-    if (is_new)
-      entry->second = offline_ ? ImaginedGroup(entry->first) : inputs_.Group(entry->first);
-    if (const std::optional<gid_t>& gid = entry->second) {
-      gids.push_back(*gid);
-    } else {
-      item.Fail(NoSuch("group", entry->first));
-    }
+    if (const std::optional<gid_t> gid = GroupId(item)) gids.push_back(*gid);
   }
   return gids;
 }

@@ -26,6 +26,9 @@ class Names {
   Strings ProfilePatterns(const Value& list, bool defined = true) const;
   std::vector<uid_t> Users(const Value& list);
   std::vector<gid_t> Groups(const Value& list);
+  // One entry of such a list.
+  std::optional<uid_t> UserId(const Value& item);
+  std::optional<gid_t> GroupId(const Value& item);
   std::optional<Account> RunAs(const Value& value);
 
  private:

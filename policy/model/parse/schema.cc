@@ -90,7 +90,9 @@ class ProfileReader {
   }
 
   void ReadAnySecret(V table) {
-    const auto read = [this](V list) { profile_.secrets[kAnySecret].hosts = Each<NetworkEntry>(list); };
+    const auto read = [this](V list) {
+      profile_.secrets[kAnySecret].hosts = Each<NetworkEntry>(list);
+    };
     if (ReadTable(table, {"hosts"}, read) && !HasItems(table, "hosts"))
       table.Fail(R"(it needs "hosts", the only ones that a secret may be a placeholder for)");
   }
@@ -108,7 +110,7 @@ class ProfileReader {
       if (has("file") + has("command") + has("credential") != 1) {
         entry.Fail(R"(a secret needs exactly one of "file", "command" and "credential")");
       }
-      for (const char* key : {"requests", "git", "exclusive", "swap_in"}) {
+      for (const char* key : {"requests", "ask", "git", "exclusive", "swap_in"}) {
         const std::optional<Value> value = entry.Find(key);
         if (value && !has("hosts")) {
           value->Fail(

@@ -47,9 +47,17 @@ Strings CredentialsOf(const Profile& profile,
     for (const auto& [place, refs] : secret.push.value_or(RefsByRepository())) {
       for (const std::string& ref : refs) rules.push_back(absl::StrCat(place, ":", ref));
     }
+    Strings asked = secret.ask;
+    for (const auto& [place, refs] : secret.ask_push) {
+      for (const std::string& ref : refs) asked.push_back(absl::StrCat(place, ":", ref));
+    }
     for (const HostRule& host : secret.hosts) {
       const std::string there = CredentialPath(value, {host.ToString()});
-      if (!secret.HasRules()) all.push_back(there);
+      // A use that needs approval is a part of the same use without it.
+      if (!secret.HasRules())
+        all.push_back(asked.empty() ? there : CredentialPath(there + "but/", asked));
+      for (const std::string& rule : secret.HasRules() ? asked : Strings())
+        all.push_back(CredentialPath(there, {rule}) + "asked/");
       for (const std::string& rule : rules) all.push_back(CredentialPath(there, {rule}));
     }
   }

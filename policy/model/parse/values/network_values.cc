@@ -34,7 +34,7 @@ std::string InsteadOfUrl(absl::string_view text) {
 
 std::string WhyNoRule(const std::string& text) {
   if (ParseRoute(text)) {
-    return R"(only network.allow, deny and quiet take "*" or a range; list each host, as in )"
+    return R"(only network.allow, ask, deny and quiet take "*" or a range; list each host, as in )"
            R"("*.example.com")";
   }
   const std::pair<std::string, std::string> parts = absl::StrSplit(text, absl::MaxSplits('/', 1));

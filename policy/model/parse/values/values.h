@@ -108,6 +108,14 @@ RefsByRepository PushRules(const Value& table);
 std::optional<std::string> SwapPlace(const Value& value);
 std::optional<Url> TokenUrl(const Value& value);
 
+// In ask_values.cc.
+Strings AskedRequests(const Value& list);
+std::vector<Approver> ApprovingUsers(const Value& list, const Reading& reading);
+std::vector<Approver> ApprovingGroups(const Value& list, const Reading& reading);
+// Each gives a message for each entry that would not be asked in full.
+Strings UnaskedHosts(const Profile& profile);
+Strings UnaskedUses(const SecretSource& secret);
+
 // In limit_values.cc.
 std::optional<uint64_t> MemoryLimit(const Value& value);  // In bytes.
 std::optional<double> CpuLimit(const Value& value);
