@@ -43,6 +43,26 @@ MUTATIONS = (
         "test_empty_start.py::test_only_the_base_variables_are_there[user]",
         "Extra items in the left set"),
     Mutation(
+        "ceiling", "Fail closed", "a profile above the ceiling is refused",
+        "broker/spawn/spawner.cc", "RETURN_IF_ERROR(loaded_->CheckCeiling(access));", "",
+        "test_ceiling.py::test_a_running_broker_follows_the_file_with_no_reload[user]",
+        "Result(code=0"),
+    Mutation(
+        "ceiling-unusable", "Fail closed", "a ceiling that cannot be read refuses every spawn",
+        "broker/spawn/policy_store.cc", "RETURN_IF_ERROR(policy::CeilingVerdict(problems));", "",
+        "test_ceiling.py::test_one_that_cannot_be_used_refuses_every_spawn[user]",
+        "Result(code=0"),
+    Mutation(
+        "ceiling-reload", "Live policy", "a reload gives nothing above the ceiling",
+        "broker/cache/loaded_policy.cc", "RETURN_IF_ERROR(within);", "",
+        "test_ceiling.py::test_a_reload_gives_a_running_worker_nothing_above_it[user]",
+        "it went above the ceiling"),
+    Mutation(
+        "ceiling-brokers", "Fail closed", "a ceiling can forbid a user's own broker",
+        "broker/spawn/policy_store.cc", "RETURN_IF_ERROR(policy::CheckBroker(*ceiling_, config_));",
+        "", "test_ceiling.py::test_only_the_system_broker_serves_even_when_its_socket_is_gone",
+        "Result(code=0"),
+    Mutation(
         "absent-value", "Own secrets", "a value that a profile lacks is not inherited",
         "policy/model/env/environment.cc",
         "!BelongsToProfile(profile_, name)) {\n        RETURN", "true) {\n        RETURN",

@@ -16,6 +16,17 @@
 namespace spawnd::broker {
 namespace {
 
+// Tells a sandbox's callers what a reload keeps from it.
+void Withhold(const char* capability, const char* what, const absl::Status& why,
+              const GateContext& context) {
+  v1::Denied denied;
+  denied.set_capability(capability);
+  denied.set_reason(ReasonOf(why));
+  denied.set_message(ToUtf8(context.secrets->Blank(
+      absl::StrCat(what, " are withheld: ", why.message(), " Then reload again."))));
+  context.deny(denied, {});
+}
+
 // Credentials that a running sandbox gains meet the test that a new spawn's do. If they fail it,
 // this withholds each one in `live` that has grown.
 void AdmitGains(const policy::Policy& policy, policy::Profile& live, GateContext& context) {
@@ -39,13 +50,7 @@ void AdmitGains(const policy::Policy& policy, policy::Profile& live, GateContext
     secret.push.reset();
   }
   if (grown({.ssh_agent = live.ssh_agent})) live.ssh_agent = {};
-  v1::Denied denied;
-  denied.set_capability("workspace");
-  denied.set_reason(ReasonOf(admitted.status()));
-  denied.set_message(ToUtf8(context.secrets->Blank(absl::StrCat(
-      "the credentials that this reload widened are withheld: ", admitted.status().message(),
-      " Then reload again."))));
-  context.deny(denied, {});
+  Withhold("workspace", "the credentials that this reload widened", admitted.status(), context);
 }
 
 }  // namespace
@@ -91,7 +96,10 @@ absl::Status LoadedPolicy::Apply(const policy::Profile& born, GateContext& conte
   absl::Status status =
       Revisit(latest.access, [&](const auto& now, const auto& checker) -> absl::Status {
         ASSIGN_OR_RETURN(context.protected_paths, planner_.ProtectedPaths(now));
-        RETURN_IF_ERROR(CheckCeiling(now));
+        absl::Status within = CheckCeiling(now);
+        if (!within.ok() && !absl::IsResourceExhausted(within))
+          Withhold("ceiling", "this worker's proxy, ports and agent", within, context);
+        RETURN_IF_ERROR(within);
         *rules = policy::PlanGates(born, latest, now, checker);
         if (config_.system && !CheckRootOnly(*rules).ok()) rules->access.profile.ssh_agent = {};
         AdmitGains(policy_, rules->access.profile, context);

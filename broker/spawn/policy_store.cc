@@ -76,8 +76,8 @@ absl::Status PolicyStore::Load(std::shared_ptr<const PolicyTerm>* ended) {
   for (const auto& [uid, member] : members) {
     for (const gid_t group : GroupsLeft(uid)) read->departures.emplace(uid, group);
   }
-  const auto loaded =
-      std::make_shared<const LoadedPolicy>(std::move(read), config_, watcher_, backend_, [this] { return CurrentCeiling(); });
+  const auto loaded = std::make_shared<const LoadedPolicy>(
+      std::move(read), config_, watcher_, backend_, [this] { return CurrentCeiling(); });
   term->policy = loaded;
   lock.Lock();
   // The old one is freed after the lock is released, since that can take long.

@@ -19,6 +19,9 @@ FIXED = 'commands = [["make", "deploy"]] #!\n'
 CALLERS = '[[callers]]\nusers = [7]\nprofiles = ["a"]\n'
 
 
+OF_THE_CEILING = {"above-ceiling", "invalid-ceiling"}  # In test_ceiling.py, with its examples.
+
+
 def pair(template, raising, sound):
     return template.replace("%", raising), template.replace("%", sound)
 
@@ -179,7 +182,7 @@ def test_every_id_has_a_case_and_a_row_in_the_manual(ana):
     ana.write_policy(A)
     rules = json.loads(check(ana, "--sarif").ok())["runs"][0]["tool"]["driver"]["rules"]
     levels = {rule["id"]: rule["properties"]["level"] for rule in rules}
-    assert set(levels) == {case[0] for case in CASES} | NEEDS_ROOT
+    assert set(levels) == {case[0] for case in CASES} | NEEDS_ROOT | OF_THE_CEILING
     manual = (CHECKOUT / "docs/findings.md").read_text()
     assert dict(re.findall(r"^\| `([a-z-]+)` \| (\w+) \|", manual, re.M)) == levels
 
@@ -290,7 +293,8 @@ def test_offline_needs_no_user_home_or_file_and_trusts_any_checkout(ana):
     assert ids(report(ana, *flags)["findings"]) == ["refused-profile"]
 
 
-EXAMPLES = {path.name: path.read_text() for path in CHECKOUT.glob("deploy/*/*.toml")}
+EXAMPLES = {path.name: path.read_text() for path in CHECKOUT.glob("deploy/*/*.toml")
+            if path.stem != "ceiling"}
 EXAMPLES["README"], = re.findall(r"```toml\n(.*?)```", (CHECKOUT / "README.md").read_text(), re.S)
 
 
@@ -319,6 +323,7 @@ GIVEN = {
 
 def test_every_policy_in_the_manual_is_clean(ana):
     blocks = [(page.name, block) for page in sorted(CHECKOUT.glob("docs/*.md"))
+              if page.stem != "ceiling"
               for block in re.findall(r"```toml\n(.*?)```", page.read_text(), re.S)]
     example, = re.findall(r"^\.EX\n(version.*?)^\.EE",
                           (CHECKOUT / "deploy/man/spawnd-policy.5").read_text(), re.S | re.M)

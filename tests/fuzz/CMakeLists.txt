@@ -7,6 +7,7 @@ endfunction()
 
 spawnd_fuzzer(agent spawnd_agent_filter)
 spawnd_fuzzer(audit spawnd_audit_reader)
+spawnd_fuzzer(ceiling spawnd_review)
 spawnd_fuzzer(channel spawnd_base)
 spawnd_fuzzer(dotenv spawnd_policy)
 spawnd_fuzzer(git spawnd_git_helper)

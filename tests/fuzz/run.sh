@@ -11,7 +11,7 @@ targets=("${targets[@]%_fuzzer.cc}")
 # The inputs of a brief run: a few seconds' worth.
 usual_runs=5000
 declare -A runs=([audit]=3000 [channel]=10000 [dotenv]=10000 [helper_frames]=1500 [policy]=3000
-  [tokens]=2000)
+  [ceiling]=2000 [tokens]=2000)
 build="build-fuzz"
 
 usage() {

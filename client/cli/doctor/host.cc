@@ -76,7 +76,8 @@ Finding CheckSandbox(Scratch& scratch) {
             "a probe ran with seccomp, no capabilities and its own pid namespace"};
   }
   if (absl::StrContains(probed.message(), policy::kCeilingPath)) {
-    return {Level::kNote, "sandbox", "not probed, because the ceiling refuses the built-in profile"};
+    return {Level::kNote, "sandbox",
+            "not probed, because the ceiling refuses the built-in profile"};
   }
   Finding problem = ProblemFrom(
       "sandbox", probed,

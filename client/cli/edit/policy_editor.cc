@@ -267,9 +267,9 @@ absl::StatusOr<PolicyEditor::Outcome> PolicyEditor::Preview() const {
     // The reload would take its running workers' network and agent away.
     const auto old = before_->profiles().find(name);
     if (old != before_->profiles().end() && before_->Excesses(old->second).empty()) {
-      return absl::PermissionDeniedError(absl::StrCat(
-          "with this change profile ", Quoted(name), " would exceed ", exceeds,
-          ", so the policy was left as it is. Ask the machine's administrator."));
+      return absl::PermissionDeniedError(
+          absl::StrCat("with this change profile ", Quoted(name), " would exceed ", exceeds,
+                       ", so the policy was left as it is. Ask the machine's administrator."));
     }
     if (!absl::c_linear_search(edited_, name) && old != before_->profiles().end()) continue;
     absl::StrAppend(&outcome.report, "Profile ", Quoted(name), " is refused while it exceeds ",

@@ -130,9 +130,9 @@ std::optional<std::string> ReadCeiling(std::vector<Problem>& problems) {
 
 absl::Status CeilingVerdict(std::vector<Problem> problems) {
   if (problems.empty()) return absl::OkStatus();
-  return Refuse(reason::kInvalidCeiling, "the machine's ceiling cannot be used: ",
-                Verdict(problems).message(), ". Have root mend ", kCeilingPath,
-                ", and let every user read it.");
+  return Refuse(reason::kInvalidCeiling,
+                "the machine's ceiling cannot be used: ", Verdict(problems).message(),
+                ". Have root mend ", kCeilingPath, ", and let every user read it.");
 }
 
 absl::StatusOr<Ceiling> ParseCeilingThrough(int parser, const std::string& text) {
