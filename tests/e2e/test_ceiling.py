@@ -264,6 +264,10 @@ BOUNDS = [
     ('backend.type = "container"', 'backend = { type = "container", image = "a" }',
      {"backend.type": ""}),
     ("ask = true", "ask = true", {"ask": ""}),
+    ('network.ask = ["*"]', PROXY + 'network.ask = ["a.test"]',
+     {"network.allow": PROXY + 'network.allow = ["a.test"]'}),
+    ('approvers.groups = ["release"]', 'ask = true\napprovers.groups = ["release"]',
+     {"approvers.users": "ask = true"}),
 ]
 
 

@@ -40,8 +40,7 @@ class CeilingBounds {
     BoundAgent();
     BoundFiles();
     BoundNetwork();
-    Imply("approvers.users", {"approvers.groups"});
-    Imply("approvers.groups", {"approvers.users"});
+    BoundApprovers();
     for (const Slot& slot : SlotsOf(profile_)) {
       if (const std::optional<Value> value = At(slot.Name())) Check(slot, *value);
     }
@@ -82,6 +81,15 @@ class CeilingBounds {
     for (const char* table : {"secrets", "logins", "aws"}) Imply(table, rows);
   }
 
+  void BoundApprovers() {
+    Imply("approvers.users", {"approvers.groups"});
+    Imply("approvers.groups", {"approvers.users"});
+    // The comparison passes over the approvers of a profile that asks nothing.
+    const std::optional<Value> ask = At("ask");
+    if (!ask) profile_.ask = true;
+    if (ask && !profile_.ask && At("approvers")) ask->Fail("false bounds nothing; remove it");
+  }
+
   void BoundAgent() {
     SshAgent::Mode& mode = profile_.ssh_agent.mode;
     if (At("ssh_agent.mode")) {
@@ -118,6 +126,8 @@ class CeilingBounds {
     if (network.mode == Network::Mode::kNone)
       Imply("network.mode", {"network.local_ports", "network.publish"});
     Imply("network.allow", {"network.ask", "network.local_ports", "network.upstream"});
+    if (!network.ask.empty())
+      Imply("network.ask", {"network.allow", "network.local_ports", "network.upstream"});
     Imply("network.upstream", {"network.local_ports"});
     Imply("network.local_ports", {"network.allow", "network.ask"});
     for (const HostRule& rule : network.deny) {
