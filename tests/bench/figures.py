@@ -20,7 +20,7 @@ def megabytes(pids, file, field):
 
 
 def processor_seconds(run: Callable[[], object]) -> float:
-    """What the programs that `run` waits for use. It is steadier than the clock on a busy machine."""
+    """What the programs that `run` waits for use. On a busy machine, the clock is unsteady."""
     def used() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime

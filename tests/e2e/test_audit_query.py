@@ -128,15 +128,16 @@ def test_an_id_confirms_no_guess_at_a_password_that_looks_like_any_word(serve, a
 
 
 def test_a_file_that_no_source_names_is_found_in_the_spawns_that_had_it(serve, account):
-    for name in ("kept/npmrc", "tools/token", account.project / "token"):
+    for name in ("kept/npmrc", "kept/other", "tools/token", account.project / "token"):
         account.write(name, "made up")
     broker = serve('''[profiles.copy]
-        filesystem.home_files = { ".npmrc" = "~/kept/npmrc" }
+        filesystem.home_files = { ".npmrc" = "~/kept/npmrc", ".other" = "~/kept/other" }
         [profiles.reader]
         filesystem.read = ["~/tools"]''')
     run_each(broker, "copy", "reader", "plain")
     broker.run("plain", "true").ok()
-    copy, reader, _, working = broker.audit("spawn")
+    broker.run("copy", "true", flags=["--no-workspace", "--only-secret", ".other"]).ok()
+    copy, reader, _, working, _ = broker.audit("spawn")
     for name, spawn in (("~/kept/npmrc", copy), (".npmrc", copy), ("~/tools/token", reader),
                         (account.project / "token", working)):
         assert found(account, "--secret", name, "--event", "spawn") == [spawn], name
@@ -200,6 +201,26 @@ def test_spawns_from_earlier_days_are_listed(account, flags):
     assert listed("--since", "2026-01-04") == [1, 3, 10, 11]
     assert listed("--since", "2026-01-04", "--event", "exit") == [10]
     assert listed("--since", "2026-01-11") == []
+
+
+def test_questions_answers_and_narrowing_are_found_and_shown(account):
+    asked = dict(spawn_id="a", id="q1", kind="request", argv=["git"], remote_host="a.test",
+                 remote_port=443, name="KEY", secret="deploy", method="POST", path="/b\x1b",
+                 refs=["refs/heads/main"])
+    write_log(account, account.state / "audit", [("2026-01-01", [("12:00:00", one) for one in (
+        compact(event="question", id="q0", kind="spawn", argv=["git", "push"]),
+        compact(event="spawn", spawn_id="a", argv=["git"], secrets=[{"name": "KEY"}],
+                restrict={"read_only": True}, approval="q0", labels={"task": "7"}),
+        compact(event="question", **asked),
+        compact(event="answer", **asked, outcome="approved", approver={"user": "ben"}))])])
+    for flags in (["--secret", "KEY"], ["--label", "task"]):
+        assert [one["seq"] for one in found(account, *flags)] == [2, 3, 4]
+    assert [one["seq"] for one in found(account, "--event=question", "--event=answer")] == [1, 3, 4]
+    _, whole, spawn, _, answer = account.run("spawnctl", "audit", "tail").ok().splitlines()
+    assert whole.endswith("id=q0 kind=spawn git push")
+    assert '(narrowed {"read_only":true}) (approval q0)' in spawn
+    assert answer.endswith('id=q1 outcome=approved by=ben kind=request POST "a.test/b\\u001b" '
+                           "name=KEY ref=refs/heads/main")
 
 
 def test_a_torn_record_is_found_by_its_own_time(serve, account):

@@ -45,7 +45,26 @@ std::string Traffic(const Value& fields, bool use) {
   return absl::StrJoin(parts, " ");
 }
 
+// What was asked, and what came of it.
+std::string Approval(const Value& fields) {
+  std::vector<std::string> parts;
+  for (const char* key : {"id", "outcome", "keep"}) {
+    if (fields.contains(key)) parts.push_back(absl::StrCat(key, "=", Word(Field(fields, key))));
+  }
+  const Value& approver = Field(fields, "approver");
+  if (!approver.is_null())
+    parts.push_back("by=" + Cell(Field(approver, approver.contains("user") ? "user" : "uid")));
+  parts.push_back("kind=" + Cell(Field(fields, "kind")));
+  if (fields.contains("remote_host")) {
+    parts.push_back(Traffic(fields, fields.contains("method")));
+  } else {
+    for (const Value& word : List(fields, "argv")) parts.push_back(Word(word));
+  }
+  return absl::StrJoin(parts, " ");
+}
+
 std::string Details(const Value& fields, const std::string& event) {
+  if (event == "question" || event == "answer") return Approval(fields);
   std::vector<std::string> parts;
   for (const Value& word : List(fields, "argv")) parts.push_back(Word(word));
   std::vector<std::string> held;
@@ -53,6 +72,10 @@ std::string Details(const Value& fields, const std::string& event) {
   if (fields.contains("ssh_agent")) held.emplace_back("ssh-agent");
   if (fields.contains("login")) held.push_back("ssh:" + Cell(Field(fields, "target")));
   if (!held.empty()) parts.push_back(absl::StrCat("(with ", absl::StrJoin(held, ", "), ")"));
+  if (fields.contains("restrict"))
+    parts.push_back(absl::StrCat("(narrowed ", audit::Dump(Field(fields, "restrict")), ")"));
+  if (fields.contains("approval"))
+    parts.push_back(absl::StrCat("(approval ", Cell(Field(fields, "approval")), ")"));
   const Value& labels = Field(fields, "labels");
   if (!labels.empty()) parts.push_back(absl::StrCat("(labels ", audit::Dump(labels), ")"));
   if (event == "spawn") return absl::StrJoin(parts, " ");
@@ -72,7 +95,8 @@ std::string Details(const Value& fields, const std::string& event) {
 Tone ToneOf(const std::string& event) {
   if (event == "spawn" || event == "signature" || event == "use") return Tone::kGood;
   if (event == "refusal" || event == "denied") return Tone::kBad;
-  const bool warns = event == "notice" || event == "suppressed" || event == "torn";
+  const bool warns =
+      event == "notice" || event == "question" || event == "suppressed" || event == "torn";
   return warns ? Tone::kWarn : Tone::kPlain;
 }
 

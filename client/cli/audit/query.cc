@@ -21,11 +21,11 @@ using audit::Field;
 using audit::Text;
 using audit::Value;
 
-constexpr const char* kEvents[] = {"spawn",   "exit",       "refusal",       "denied",
-                                   "notice",  "signature",  "sandbox_start", "sandbox_end",
-                                   "share",   "home_reset", "home_restore",  "guard_restore",
-                                   "connect", "use",        "logout",        "reload",
-                                   "policy",  "suppressed", "prune",         "torn"};
+constexpr const char* kEvents[] = {
+    "spawn",         "exit",        "refusal",  "denied",     "notice",       "signature",
+    "sandbox_start", "sandbox_end", "share",    "home_reset", "home_restore", "guard_restore",
+    "connect",       "use",         "logout",   "reload",     "policy",       "suppressed",
+    "prune",         "torn",        "question", "answer"};
 
 bool HasLabel(const Value& fields, const std::string& wanted) {
   const size_t equals = wanted.find('=');

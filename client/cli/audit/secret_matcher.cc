@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "audit/reader/policies.h"
 #include "base/digest/digest.h"
 #include "base/files.h"
@@ -17,7 +18,6 @@
 #include "policy/model/env/variable_names.h"
 #include "policy/model/keys/key.h"
 #include "policy/model/parse/values/values.h"
-#include "policy/review/routes/granted_files.h"
 
 namespace spawnd::cli {
 namespace {
@@ -160,7 +160,7 @@ SecretMatcher::Held SecretMatcher::SecretOf(const policy::SecretSource& secret,
 }
 
 void SecretMatcher::LearnProfile(const std::string& hash, const policy::Review& review,
-                                 const policy::Access& access, Held unrecorded) {
+                                 const policy::Access& access) {
   using Kind = policy::Holding::Kind;
   const policy::Profile& profile = access.profile;
   for (const policy::Holding& one : policy::HoldingsOf(review, access)) {
@@ -185,23 +185,53 @@ void SecretMatcher::LearnProfile(const std::string& hash, const policy::Review& 
     } else {
       AddFile(held.names, one.source);
       if (one.kind == Kind::kAgentKey && one.name.empty()) held.names.insert(kAnyKey);
-      if (one.kind == Kind::kLogin) unrecorded.names.insert(kAnyKey);
+      if (one.kind == Kind::kLogin) AddUnrecorded({hash, profile.name, ""}, {kAnyKey});
     }
     // Records have an env file's true names. "*" would make any slip of the pen a known one.
     for (const Asked& asked : asked_) {
       if (one.kind == Kind::kEnvFile && one.name != "*" && GlobMatches(one.name, asked.word))
         held.names.insert(asked.word);
     }
+    const bool droppable =
+        one.kind == Kind::kLiteral || (one.kind == Kind::kInherited && !one.possibly);
     if (!is_key && one.kind != Kind::kEnvFile)
-      unrecorded.names.insert(held.names.begin(), held.names.end());
+      AddUnrecorded({hash, profile.name, droppable ? one.name : ""}, held.names);
     held_.insert(std::move(held));
   }
   for (const Asked& asked : asked_) {
-    if (policy::IsVariableName(asked.word) && Inherits(profile, asked.word))
-      unrecorded.names.insert(asked.word);
+    const std::string& name = asked.word;
+    if (policy::IsVariableName(name) && Inherits(profile, name))
+      AddUnrecorded({hash, profile.name, policy::IsCredentialName(name) ? name : ""}, {name});
   }
-  if (!unrecorded.names.empty())
-    slots_.try_emplace({hash, profile.name, ""}, &*held_.insert(std::move(unrecorded)).first);
+}
+
+void SecretMatcher::AddUnrecorded(const Slot& slot, const Names& names) {
+  held_.insert(Held{names});
+  unrecorded_[slot].insert(names.begin(), names.end());
+}
+
+// A credential that no source names: a file that a profile is given.
+void SecretMatcher::LearnFile(const std::string& hash, const policy::Access& access,
+                              policy::GrantedFiles& granted, const std::string& word,
+                              const std::string& path) {
+  if (!granted.Find(access, path)) return;
+  // Each way by itself, since a narrowed run may lack some.
+  policy::Access part = access;
+  const std::string& profile = access.profile.name;
+  for (const policy::Grant& copy : access.profile.filesystem.home_files) {
+    part.profile.filesystem.home_files = {copy};
+    const std::optional<policy::Holding> file = granted.Find(part, path);
+    if (file && file->key == "filesystem.home_files")
+      AddUnrecorded({hash, profile, std::string(absl::StripPrefix(copy.to, access.home + "/"))},
+                    {word});
+  }
+  part.profile.filesystem.home_files.clear();
+  const std::optional<policy::Holding> file = granted.Find(part, path);
+  if (file && file->key == "workspace.roots") {
+    in_workspaces_[{hash, profile, ""}].emplace(word, path);
+  } else if (file) {
+    AddUnrecorded({hash, profile, ""}, {word});
+  }
 }
 
 absl::Status SecretMatcher::LearnPolicy(const std::string& directory, const audit::Record& record) {
@@ -214,25 +244,17 @@ absl::Status SecretMatcher::LearnPolicy(const std::string& directory, const audi
   }
   ASSIGN_OR_RETURN(const std::unique_ptr<policy::Review> review,
                    policy::Review::Load(archived.files.front().path, options));
-  // A credential that no source names: a file that a profile is given.
-  std::map<std::string, Held> given;
+  for (const auto& [name, access] : review->profiles())
+    LearnProfile(archived.hash, *review, access);
+  const std::string home = archived.system ? HomeDirectory() : archived.home;
   for (const Asked& asked : asked_) {
     if (asked.word.empty()) continue;
+    const std::string path = NormalizePath(
+        JoinPath(Dirname(archived.files.front().path), policy::ExpandHome(asked.word, home)));
     policy::GrantedFiles granted(*review, asked.word);
-    for (const auto& [name, access] : review->profiles()) {
-      const std::string home = archived.system ? HomeDirectory() : archived.home;
-      const std::string path = NormalizePath(
-          JoinPath(Dirname(archived.files.front().path), policy::ExpandHome(asked.word, home)));
-      const std::optional<policy::Holding> file = granted.Find(access, path);
-      if (file && file->key == "workspace.roots") {
-        in_workspaces_[{archived.hash, name, ""}].emplace(asked.word, path);
-      } else if (file) {
-        given[name].names.insert(asked.word);
-      }
-    }
+    for (const auto& [name, access] : review->profiles())
+      LearnFile(archived.hash, access, granted, asked.word, path);
   }
-  for (const auto& [name, access] : review->profiles())
-    LearnProfile(archived.hash, *review, access, std::move(given[name]));
   return absl::OkStatus();
 }
 
@@ -312,6 +334,19 @@ bool SecretMatcher::IsInWorkspace(const Value& fields) {
   return any;
 }
 
+bool SecretMatcher::HadUnrecorded(const Value& fields) const {
+  const Value& only = Field(Field(fields, "restrict"), "only_secrets");
+  const Slot first = {Text(fields, "policy"), Text(fields, "profile"), ""};
+  for (auto entry = unrecorded_.lower_bound(first); entry != unrecorded_.end(); ++entry) {
+    const Slot& slot = entry->first;
+    if (slot[0] != first[0] || slot[1] != first[1]) break;
+    const bool given =
+        slot[2].empty() || !only.is_array() || absl::c_linear_search(only, Value(slot[2]));
+    if (given && Overlap(entry->second, wanted_)) return true;
+  }
+  return false;
+}
+
 bool SecretMatcher::Matches(const Value& fields) {
   bool matches = Text(fields, "event") == "spawn" && IsInWorkspace(fields);
   for (const Held& held : HeldIn(fields)) matches |= IsAsked(held) || Overlap(held.names, wanted_);
@@ -322,7 +357,7 @@ bool SecretMatcher::Matches(const Value& fields) {
   if (fields.contains("secret"))
     return is_wanted(fields) || wanted_sources_.contains(Text(fields, "source"));
   return Text(fields, "event") == "spawn" &&
-         (is_wanted(Value()) || absl::c_any_of(List(fields, "secrets"), is_wanted));
+         (HadUnrecorded(fields) || absl::c_any_of(List(fields, "secrets"), is_wanted));
 }
 
 absl::Status SecretMatcher::CheckKnown() const {

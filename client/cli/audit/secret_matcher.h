@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "audit/writer/record.h"
 #include "policy/review/holdings.h"
+#include "policy/review/routes/granted_files.h"
 
 namespace spawnd::cli {
 
@@ -44,18 +45,22 @@ class SecretMatcher {
     bool known = false;
   };
 
-  // A policy's hash, a profile and a secret's name. With no name, what a spawn's record leaves out.
+  // A policy's hash, a profile and a secret's name.
   using Slot = std::array<std::string, 3>;
 
   absl::Status LearnPolicy(const std::string& directory, const audit::Record& record);
   void LearnProfile(const std::string& hash, const policy::Review& review,
-                    const policy::Access& access, Held unrecorded);
+                    const policy::Access& access);
+  void LearnFile(const std::string& hash, const policy::Access& access,
+                 policy::GrantedFiles& granted, const std::string& word, const std::string& path);
+  void AddUnrecorded(const Slot& slot, const Names& names);
   Held SecretOf(const policy::SecretSource& secret, const policy::Holding& holding);
   Held KeyAt(const std::string& path);
   std::vector<Held> HeldIn(const audit::Value& fields);
   bool IsAsked(const Held& held);
   bool IsWanted(const Slot& slot) const;
   bool IsInWorkspace(const audit::Value& fields);
+  bool HadUnrecorded(const audit::Value& fields) const;
   void Spell(Asked& asked, const std::string& path);
   void AddFile(Names& names, const std::string& path);
   // These two look at this machine's files as they are now.
@@ -65,6 +70,9 @@ class SecretMatcher {
   std::vector<Asked> asked_;
   std::set<Held> held_;
   std::map<Slot, const Held*> slots_;
+  // What a spawn's record leaves out, by the name that --only-secret keeps it under. With no name,
+  // that option cannot take it away.
+  std::map<Slot, Names> unrecorded_;
   // The paths that were asked for, by their words, that a profile's workspace could hold.
   std::map<Slot, std::map<std::string, std::string>> in_workspaces_;
   Names policies_;    // Those that it has learnt.
