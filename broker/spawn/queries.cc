@@ -132,7 +132,9 @@ absl::Status Queries::Signal(const Caller& caller, const v1::SignalRequest& requ
 
 absl::Status Queries::TryPlan(const LoadedPolicy& loaded, policy::Access access) const {
   RETURN_IF_ERROR(loaded.CheckCeiling(access));
-  if (access.profile.commands && !access.profile.commands->empty()) access.profile.commands.reset();
+  if (access.profile.commands && access.profile.commands->empty())
+    return Refuse(reason::kCommandNotAllowed, "its `commands` are empty. Add a pattern there.");
+  access.profile.commands.reset();
   ASSIGN_OR_RETURN(const auto protected_paths, loaded.planner().ProtectedPaths(access));
   const Impersonation rights(access, config);
   const policy::Request request = {.argv = {"true"}, .no_workspace = true};

@@ -34,6 +34,9 @@ constexpr Rule kRules[] = {
      "workspace and no grant that its caller can write."},
     {"local-account", Level::kHigh, "A profile logs in to the broker's own machine",
      "Use the local backend, or an account that neither owns nor may call the broker."},
+    {"approves-itself", Level::kHigh, "A worker can give the approval that it needs",
+     "Take that way out of the sandbox away, or use a system broker, and approvers whose accounts "
+     "no worker can use."},
     {"secret-to-strangers", Level::kHigh, "A placeholder is swapped for hosts that anyone can have",
      "Name the secret's hosts in full."},
     {"control-port", Level::kHigh, "A profile reaches a service that runs programs",
@@ -77,6 +80,10 @@ constexpr Rule kRules[] = {
     {"unexpanded-tilde", Level::kMedium,
      R"(A value in env.set starts with "~", which stays as it is)",
      "Write the path in full, as the message says."},
+    {"nothing-to-approve", Level::kMedium, "A profile has approvers, but asks them nothing",
+     "Add `ask = true`, or the hosts or requests to ask for, or remove `approvers`."},
+    {"ask-without-rules", Level::kLow, "Whatever a secret's ask does not list passes unasked",
+     "List what needs no approval in the secret's `requests` or `git`. The rest is then refused."},
     {"shared-workspace", Level::kLow,
      "A profile may share projects with one that has other credentials",
      "Take it out of the other's workspace.shared_with, give them separate workspace.roots, or set "
@@ -138,6 +145,7 @@ void Findings::Add(absl::string_view id, const Profile& profile, const std::stri
     return;
   }
   const Rule& rule = RuleFor(id);
+  keys_.try_emplace({rule.id, profile.name}, key);
   const Origins::Place place = review_.PlaceOf(profile, key);
   Finding finding =
       FromProblem(rule, {place.file, place.line, place.line == 0 ? 0 : 1, std::move(message)});
@@ -162,6 +170,11 @@ void Findings::Add(absl::string_view id, const Problem& problem) {
   found_.push_back(FromProblem(RuleFor(id), problem));
 }
 
+const std::string* Findings::KeyOf(const std::string& id, const Profile& profile) const {
+  const auto found = keys_.find({id, profile.name});
+  return found == keys_.end() ? nullptr : &found->second;
+}
+
 std::vector<Finding> Findings::Ranked() && {
   for (const auto& [key, shared] : shared_) {
     if (shared.others == 0) continue;
@@ -184,6 +197,7 @@ std::vector<Finding> FindRisks(const Review& review, const Reach& reach) {
   CheckNetworks(review, findings);
   CheckProfiles(review, reach, findings);
   CheckNamedFiles(review, findings);
+  CheckApprovals(review, reach, findings);
   return std::move(findings).Ranked();
 }
 

@@ -149,8 +149,10 @@ Answer RouteAnswer(const Profile& profile, const std::string& host, int port) {
   if (key == nullptr && IsListed(network.deny, host, port)) {
     return {false, absl::StrCat("an entry denies port ", port), "network.deny"};
   }
+  const bool asks = key == nullptr && NeedsApproval(profile, host, port);
+  if (asks) key = "network.ask";
   if (key == nullptr) return {false, absl::StrCat("no entry opens port ", port), "network.allow"};
-  std::string why = absl::StrCat("the proxy opens port ", port);
+  std::string why = absl::StrCat("the proxy ", asks ? "asks before it " : "", "opens port ", port);
   if (network.upstream) {
     why += ", through network.upstream, which chooses the address";
   } else if (!IsAddress(host)) {
@@ -159,7 +161,7 @@ Answer RouteAnswer(const Profile& profile, const std::string& host, int port) {
   if (const Strings secrets = SecretsFor(profile, host, port); !secrets.empty()) {
     absl::StrAppend(&why, "; over TLS it swaps the placeholders of ", absl::StrJoin(secrets, ", "));
   }
-  return {true, why, key};
+  return {true, why, key, asks};
 }
 
 }  // namespace
@@ -348,22 +350,25 @@ absl::StatusOr<Answer> AskHost(const Profile& profile, const std::string& text) 
   if (port == 0) {
     ports = {80, 443};
     ports.insert(profile.network.local_ports.begin(), profile.network.local_ports.end());
-    for (const HostRule& rule : profile.network.allow) ports.insert(rule.port);
+    for (const HostRule& rule : AllowedOrAsked(profile.network)) ports.insert(rule.port);
     for (const Login& login : profile.ssh_agent.hosts.value_or(std::vector<Login>())) {
       ports.insert(login.port);
     }
     ports.erase(0);
   }
   Answer answer = RouteAnswer(profile, *host, port == 0 ? 443 : port);
-  Strings others;
+  const auto width = [](const Answer& one) {
+    return std::pair(one.allowed, one.allowed && !one.asks);
+  };
   for (const int each : ports) {
     Answer other = RouteAnswer(profile, *host, each);
-    if (!other.allowed || other.why == answer.why) continue;
-    if (answer.allowed) {
-      others.push_back(absl::StrCat(each));
-    } else {
-      answer = std::move(other);
-    }
+    if (width(other) > width(answer)) answer = std::move(other);
+  }
+  Strings others;
+  for (const int each : ports) {
+    const Answer other = RouteAnswer(profile, *host, each);
+    if (other.allowed && other.why != answer.why)
+      others.push_back(absl::StrCat(each, other.asks && !answer.asks ? " with approval" : ""));
   }
   if (!others.empty()) absl::StrAppend(&answer.why, "; also port ", absl::StrJoin(others, ", "));
   if (!answer.allowed && profile.network.mode == Network::Mode::kProxy &&

@@ -12,7 +12,8 @@ namespace spawnd::policy {
 struct Answer {
   bool allowed = false;
   std::string why;
-  std::string key;  // The one that decides, or "".
+  std::string key;    // The one that decides, or "".
+  bool asks = false;  // It is allowed, but only with approval.
 };
 
 // The secrets whose placeholders are swapped on the way to somewhere that the proxy may go.

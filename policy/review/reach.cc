@@ -11,7 +11,7 @@
 #include "policy/model/backends.h"
 #include "policy/model/routes.h"
 #include "policy/plan/backends/backend.h"
-#include "policy/review/approvals.h"
+#include "policy/review/routes/approvals.h"
 #include "policy/review/routes/each_caller.h"
 #include "policy/review/routes/machines.h"
 #include "policy/review/sharing_groups.h"
@@ -77,7 +77,8 @@ class Reach::Graph {
     // One caller's copies of the profiles start alike.
     const bool forwards = start.size() >= end.size() || start.find('/') != std::string::npos;
     // And "*/" stands for every caller.
-    const std::string own = pattern.starts_with("*/") ? pattern.substr(2, pattern.find('*', 2) - 2) : "";
+    const std::string own =
+        pattern.starts_with("*/") ? pattern.substr(2, pattern.find('*', 2) - 2) : "";
     const bool by_own = own.size() > end.size();
     const auto& names = by_own ? copies_ : forwards ? index : backwards_;
     const std::string& prefix = by_own ? own : forwards ? start : end;
@@ -467,8 +468,8 @@ std::optional<Step> Reach::WriterOf(const std::string& profile) const {
   return std::nullopt;
 }
 
-std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool controlling,
-                                            bool possibly, bool approved) const {
+std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool controlling, bool possibly,
+                                            bool approved) const {
   const Graph& graph = *graph_;
   std::vector<bool> reached(graph.nodes.size());
   std::vector<bool> visited(graph.places.size());

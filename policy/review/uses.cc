@@ -40,30 +40,64 @@ const char* Exception(const SecretSource& secret) {
                                                  : "";
 }
 
+// Adds the refs that a push may change. Returns whether all of them need approval.
+bool AddRefs(const SecretSource& secret, const requests::Request& request, std::string& why) {
+  constexpr char kOther[] = "any other ref";
+  std::set<std::string> patterns = {kOther};
+  for (const RefsByRepository& rules :
+       {secret.push.value_or(RefsByRepository()), secret.ask_push}) {
+    for (const auto& [place, refs] : rules) patterns.insert(refs.begin(), refs.end());
+  }
+  Strings refs;
+  absl::c_transform(patterns, std::back_inserter(refs), requests::FullRef);
+  const requests::Scope::Refs judged = ScopeOf(secret).JudgeRefs(request, refs);
+  Strings allowed, asked;
+  for (const std::string& pattern : patterns) {
+    const std::string ref = requests::FullRef(pattern);
+    if (!judged.refused.contains(ref))
+      (judged.asked.contains(ref) ? asked : allowed).push_back(pattern);
+  }
+  if (!allowed.empty()) absl::StrAppend(&why, ", to push ", absl::StrJoin(allowed, ", "));
+  if (!asked.empty())
+    absl::StrAppend(&why, "; with approval, to push ", absl::StrJoin(asked, ", "));
+  return allowed.empty() && !asked.empty();
+}
+
 Answer AnswerFor(const std::string& name, const SecretSource& secret, requests::Request request) {
   const bool query = request.method == requests::kGraphqlQuery;
   if (query) request.method = "POST";
-  const Verdict verdict =
-      requests::Scope({secret.requests, secret.fetch, secret.push}).Judge(request);
+  const requests::Scope scope = ScopeOf(secret);
+  const Verdict verdict = scope.Judge(request);
   const std::string label = secret.Label(name);
   const std::string key = absl::StrCat(secret.Table(name), ".",
-                                       !secret.HasRules()    ? "hosts"
-                                       : verdict.key.empty() ? "requests"
-                                                             : verdict.key);
-  if (!secret.HasRules())
-    return {true, label + " may be used for any request there" + Exception(secret), key};
+                                       !verdict.key.empty() ? verdict.key
+                                       : secret.HasRules()  ? "requests"
+                                                            : "hosts");
   if (verdict.kind == Verdict::kRefused)
     return {false, absl::StrCat(label, " may not be used ", verdict.why), key};
-  if (verdict.kind == Verdict::kGraphql && !query) {
-    return {false,
-            absl::StrCat(label, " may be used there only for queries, by ", Quoted(verdict.rule)),
+  if (!secret.HasRules() && verdict.rule.empty()) {
+    return {true,
+            absl::StrCat(label, " may be used for any request there",
+                         secret.Asks() ? " that needs no approval" : "", Exception(secret)),
             key};
   }
-  std::string why = absl::StrCat(label, " may be used, by ", Quoted(verdict.rule));
-  if (verdict.kind == Verdict::kPush)
-    absl::StrAppend(&why, ", to push ", absl::StrJoin(secret.push->at(verdict.rule), ", "));
-  if (verdict.kind == Verdict::kLfsBatch) why += ", for the transfers that git's rules allow";
-  return {true, why, key};
+  if (verdict.kind == Verdict::kGraphql && !query) {
+    return {verdict.asks,
+            absl::StrCat(label, " may be used there ", verdict.asks ? "unasked " : "",
+                         "only for queries, by ", Quoted(verdict.rule)),
+            key, verdict.asks};
+  }
+  Answer answer = {true, absl::StrCat(label, " may be used, by ", Quoted(verdict.rule)), key,
+                   verdict.asks && verdict.kind != Verdict::kGraphql};
+  if (verdict.kind == Verdict::kPush) answer.asks = AddRefs(secret, request, answer.why);
+  if (verdict.kind == Verdict::kLfsBatch)
+    answer.why += ", for the transfers that git's rules allow";
+  return answer;
+}
+
+void AddPushes(const RefsByRepository& rules, Strings& uses) {
+  for (const auto& [place, refs] : rules)
+    uses.push_back(absl::StrCat("git push ", place, " ", absl::StrJoin(refs, " ")));
 }
 
 }  // namespace
@@ -72,16 +106,29 @@ Strings UsesOf(const SecretSource& secret) {
   Strings uses;
   if (!secret.HasRules()) {
     for (const HostRule& rule : secret.hosts)
-      uses.push_back("any request to " + rule.ToString() + Exception(secret));
+      uses.push_back(absl::StrCat("any request to ", rule.ToString(),
+                                  secret.Asks() ? " that needs no approval" : "",
+                                  Exception(secret)));
     return uses;
   }
   uses = secret.requests.value_or(Strings());
   for (const std::string& place : secret.fetch.value_or(Strings()))
     uses.push_back("git fetch " + place);
-  for (const auto& [place, refs] : secret.push.value_or(RefsByRepository()))
-    uses.push_back(absl::StrCat("git push ", place, " ", absl::StrJoin(refs, " ")));
+  AddPushes(secret.push.value_or(RefsByRepository()), uses);
   for (std::string& use : uses) use = BlankTokens(use);
-  return uses.empty() ? Strings{"no request"} : uses;
+  if (uses.empty()) uses.emplace_back(secret.Asks() ? "no request without approval" : "no request");
+  return uses;
+}
+
+Strings AskedUsesOf(const SecretSource& secret) {
+  Strings uses = secret.ask;
+  AddPushes(secret.ask_push, uses);
+  for (std::string& use : uses) use = BlankTokens(use);
+  return uses;
+}
+
+requests::Scope ScopeOf(const SecretSource& secret) {
+  return requests::Scope({secret.requests, secret.fetch, secret.push, secret.ask, secret.ask_push});
 }
 
 absl::StatusOr<Answer> AskRequest(const Profile& profile, const std::string& text) {
@@ -98,7 +145,7 @@ absl::StatusOr<Answer> AskRequest(const Profile& profile, const std::string& tex
     endpoint = {exact && request.method == "POST",
                 absl::StrCat("the token endpoint of ", name,
                              ", which takes a POST to its exact URL and answers with placeholders"),
-                name + ".token_url"};
+                name + ".token_url", route.asks && exact && request.method == "POST"};
   }
   if (endpoint) return *endpoint;
   Answer all;
@@ -109,12 +156,14 @@ absl::StatusOr<Answer> AskRequest(const Profile& profile, const std::string& tex
                     ""};
     const Answer one = AnswerFor(name, profile.secrets.at(name), request);
     absl::StrAppend(&all.why, all.why.empty() ? "" : "; ", one.why);
-    if (!all.allowed) all.key = one.key;
-    all.allowed |= one.allowed;
+    if (all.allowed && !(all.asks && one.allowed && !one.asks)) continue;
+    all = {one.allowed, all.why, one.key, one.asks};
   }
+  if (all.allowed && route.asks)
+    all = {true, absl::StrCat(all.why, "; ", route.why), route.key, true};
   if (!all.why.empty()) return all;
   return Answer{true, "no placeholder is swapped there, so no rule applies, and " + route.why,
-                route.key};
+                route.key, route.asks};
 }
 
 }  // namespace spawnd::policy

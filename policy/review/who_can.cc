@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/keys/key.h"
-#include "policy/review/approvals.h"
+#include "policy/review/routes/approvals.h"
 #include "policy/review/routes/each_caller.h"
 #include "policy/review/routes/granted_files.h"
 
@@ -323,7 +323,8 @@ WhoCan FindWhoCan(const Review& review, const Reach& reach, const std::string& s
   const auto between = std::make_shared<const Reach>(
       copies == nullptr ? reach : Reach(*copies, reach.guards_projects()));
   const auto find = [&](bool approved) {
-    WhoCan one = Finder(copies == nullptr ? review : *copies, *between, secret, path, approved).Find();
+    WhoCan one =
+        Finder(copies == nullptr ? review : *copies, *between, secret, path, approved).Find();
     if (copies == nullptr) return one;
     MergeCopies(one.profiles, /*of_callers=*/false);
     MergeCopies(one.callers, /*of_callers=*/true);

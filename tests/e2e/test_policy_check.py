@@ -105,6 +105,19 @@ CASES = [(id, *pair(*rest)) for id, *rest in [
      'accept.loader-variable = "why"\nenv.from_caller = ["%"]', "NODE_OPTIONS", "CI"),
     ("local-account", A + SSH.format("root").replace("build.invalid", "%")[:-1] + " #!",
      "localhost", "build.invalid"),
+    ("approves-itself", A + 'accept.local-account = "why"\nask = %\n'
+     + SSH.format("root").replace("build.invalid", "localhost")[:-1] + " #!", "true", "false"),
+    ("approves-itself", A + 'accept.writes-host-code = "why"\nfilesystem.write = ["~/.vim"] #!\n'
+     'may_spawn = ["b"]\n' + B + "ask = %", "true", "false"),
+    ("approves-itself", A + ROOTS + 'accept.unguarded-git = "why"\ngit.guard = false #!\n' + PROXY
+     + 'network.allow = ["a.invalid"]\nnetwork.ask = [%]', '"*"', ""),
+    ("approves-itself", A + 'accept.agent-any-host = "why"\nssh_agent.mode = "forward" #!\n'
+     'ask = true\nnetwork.local_ports = [%]', "22", "5432"),
+    ("nothing-to-approve", A + "approvers.users = [7] #!\n" + B + 'extends = "a"\nask = %',
+     "false", "true"),
+    ("ask-without-rules", A + PROXY + 'network.allow = ["a.invalid"]\n[profiles.a.secrets.T]\n'
+     'file = "token"\nhosts = ["a.invalid"]\nask = ["DELETE a.invalid/**"] #!\n%', "",
+     'requests = ["GET a.invalid/**"]'),
     ("published-to-all", A + SECRET + 'network.publish = [8000]\nnetwork.publish_to = "%" #!',
      "all", "caller"),
     ("unexpanded-tilde", A + 'env.set.RUSTUP_HOME = "%/.rustup" #!', "~", "/home/a"),
@@ -222,8 +235,9 @@ def test_what_is_inherited_is_reported_once_and_accepted_by_profile(ana):
 def test_a_base_that_is_only_extended_is_judged_in_its_heirs(ana):
     base = '[profiles.base]\nfilesystem.write = ["~/tools"]\n'
     heir = A + 'extends = "base"\n' + SECRET
-    ana.write_policy(base + heir)
-    assert report(ana)["findings"] == []
+    for callers in ("", CALLERS.replace('"a"', '"*"')):
+        ana.write_policy(callers + base + heir)
+        assert report(ana)["findings"] == []
     ana.write_policy(base + heir + B + 'may_spawn = ["base"]')
     assert ids(report(ana)["findings"]) == ["writes-shared-grant"]
     base += 'ssh_agent.mode = "forward"\nenv.files = ["absent"]\n'
@@ -233,6 +247,22 @@ def test_a_base_that_is_only_extended_is_judged_in_its_heirs(ana):
                              (CALLERS + base + heir, {"a"}), (base + heir + safe, {"base"})):
         ana.write_policy(policy)
         assert {found["profile"] for found in report(ana)["findings"]} == expected, policy
+
+
+def test_under_a_system_broker_each_caller_has_its_own_home(ana):
+    def found(place, builders):
+        ana.write_policy(f"""
+            callers = [{{ users = ["ana"], profiles = ["deploy"] }},
+                       {{ users = {builders}, profiles = ["build"] }}]
+            [profiles]
+            deploy = {{ secrets.T.file = "/k/t", env.path = ["{place}/bin"] }}
+            build.filesystem.write = ["{place}/bin"]""")
+        findings = report(ana, "--offline", "--system", ana.config / "policy.toml")["findings"]
+        return [finding["message"].split(". ")[0] for finding in findings]
+    route = 'profile "build" writes {}/bin, which overlaps the PATH of "deploy"'
+    assert found("~", ["ben"]) == []
+    assert found("~", ["ben", "ana", "cy"]) == [route.format("~")]
+    assert found("/srv", ["ben", "cy"]) == [route.format("/srv") + " of another caller"]
 
 
 def test_sarif_is_what_github_reads(ana):

@@ -273,3 +273,12 @@ def test_a_new_may_spawn_says_what_it_brings(run_diff):
         """
     said = run_diff(P + rest, P + 'may_spawn = ["middle"]' + rest, "--offline").failed(1).out
     assert 'spawn "middle", which brings the value of NEAR, the use of FAR' in said
+
+
+def test_a_key_that_appears_in_a_checkout_widens(account, widenings):
+    policy = P + 'ssh_agent = { mode = "filter", keys = ["a.pub"] }\nsecrets.T.file = "token"'
+    account.write("new/a.pub", ssh.make_key(account, "one").with_suffix(".pub").read_text())
+    account.write("new/token", canary())
+    assert widenings(policy, policy) == []
+    account.mkdir("old/.git")
+    assert widenings(policy, policy) == [("p", "ssh_agent.keys")]

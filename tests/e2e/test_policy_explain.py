@@ -184,3 +184,12 @@ def test_describe_says_that_a_spawn_would_be_refused(serve, account):
     account.write_token("absent", "{}")
     for name in ("missing", "fixed", "plain"):
         assert broker.report("describe", name)["refusal"] == ""
+
+
+def test_a_profile_above_the_ceiling_is_allowed_nothing(account):
+    account.write_policy('[profiles.p]\nnetwork.mode = "host"')
+    for mode, code in (("host", 0), ("proxy", 1)):
+        ceiling = account.write("ceiling.toml", f'version = 1\nnetwork.mode = "{mode}"')
+        result = account.run("spawnctl", "policy", "explain", "p", "--ceiling", ceiling, "--host",
+                             "a.test")
+        assert (result.code, "would be refused" in result.out) == (code, bool(code))

@@ -147,6 +147,60 @@ def test_a_route_to_the_value_outranks_a_placeholder_of_the_same_file(report):
     assert found["agent", "API_TOKEN, DEPLOY_TOKEN"] == "gets the value through a route"
 
 
+def test_under_a_system_broker_each_caller_has_its_own_home(report):
+    page = report("""
+        callers = [{ users = ["ana"], profiles = ["ana-*", "all"] },
+                   { users = ["ben"], profiles = ["ben-*", "all"] }]
+        [profiles]
+        all.secrets.OWN.file = "~/own"
+        ana-deploy = { secrets.A.file = "~/key", env.path = ["~/bin"] }
+        ben-deploy = { secrets.B.file = "~/key", env.path = ["~/bin"] }
+        ben-build.filesystem.write = ["~/bin"]""", flags=("--offline", "--system"))
+    assert {key: right for key, right in cells(page).items() if key[1].isupper()} == {
+        ("all", "OWN"): "holds the value", ("ana-deploy", "A"): "holds the value",
+        ("ben-deploy", "B"): "holds the value",
+        ("ben-build", "B"): "gets the value through a route"}
+    assert "file:~/own, each caller's own" in page["access"].text
+
+
+def rows(part):
+    return [[[item.text for item in cell.all("li")] or cell.text for cell in row.children]
+            for body in part.all("tbody") for row in body.all("tr")]
+
+
+def test_rules_approvals_and_the_ceiling_are_shown(report, account):
+    ceiling = account.write("<b>ceiling.toml", 'version = 1\nnetwork.allow = ["*.test"]\n')
+    policy = """
+        [profiles.work]
+        network = { mode = "proxy", allow = ["api.test"], ask = ["ask.test"] }
+        [profiles.work.secrets.KEY]
+        file = "key"
+        hosts = ["api.test"]
+        requests = ["GET api.test/a&b'/**"]
+        ask = ["DELETE api.test/**"]
+        [profiles.twin]
+        extends = "work"
+        [profiles.deploy]
+        ask = true
+        approvers.groups = ["<i>release"]
+        network = { mode = "proxy", allow = ["wide.example"] }"""
+    page = report(policy, flags=("--offline", "--as", "ana", "--ceiling", ceiling))
+    assert rows(page["rules"]) == [
+        [["twin", "work"], ["KEY"], ["GET api.test/a&b'/**"], ["DELETE api.test/**"], ["refused"]]]
+    assert rows(page["approvals"]) == [
+        [["deploy"], ["each spawn"], ["group <i>release"]],
+        [["twin", "work"], ["connecting to ask.test", "KEY for DELETE api.test/**"],
+         ["the broker's owner, ana"]]]
+    bound, excess = rows(page["ceiling"])
+    assert bound[0] == "network.allow" and "*.test" in bound[1]
+    assert excess[0] == ["deploy"] and "wide.example" in excess[1][0]
+    assert str(ceiling) in page["ceiling"].text and "1 above the ceiling" in page["summary"].text
+    assert "--ceiling FILE" in report(policy)["ceiling"].text
+    account.write(ceiling, "version = 1\nnonsense = 1\n")
+    assert "Every spawn is refused" in report(
+        policy, flags=("--offline", "--ceiling", ceiling))["ceiling"].text
+
+
 def test_the_diagram_has_each_party_and_route(report):
     [diagram] = report(POLICY).all("svg", "diagram")
     assert {"ana", "group ops", "agent", "builder", "DEPLOY_TOKEN", "api.example.com"} <= {

@@ -242,3 +242,13 @@ def test_hosts_and_rules_are_tested_and_no_host_is_contacted(serve, account, cle
         **dict.fromkeys(allowed, "allowed"), **dict.fromkeys(refused, "refused")}
     assert found["the number of processes"] == "at most 50"
     assert not readable(server, 0) and broker.audit("use") == []
+
+
+@as_user
+def test_limits_on_time_and_spawns_are_tested(serve):
+    limits = 'limits = { timeout = "1h", idle = "1h", concurrent = 2 }'
+    report = passed(verify(serve(profile(limits))))
+    found = report["found"]
+    assert found["a command at its timeout"] == found["an idle named sandbox"] == "ended"
+    assert found["spawns at once, with a limit of 2"] == "2"
+    assert not [what for what in report["skipped"] if "limits" in what]

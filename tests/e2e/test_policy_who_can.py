@@ -312,6 +312,24 @@ def test_under_a_system_broker_each_caller_has_its_own_home(account, kind):
     assert who("/home/ben/key")[1] == ({"ben"} if kind == "user" else {"ana", "ben"})
 
 
+def test_callers_of_a_system_broker_may_meet_in_a_project(account):
+    def who(root, shared_with=()):
+        account.write_policy(f"""
+            callers = [{{ users = ["ana"], profiles = ["work", "own"] }},
+                       {{ users = ["ben", "cy", "dee"], profiles = ["other"] }}]
+            [profiles]
+            own.workspace.roots = ["{root}"]
+            other.workspace.roots = ["{root}/app"]
+            work.workspace = {{ roots = ["{root}"], shared_with = {list(shared_with)} }}
+            work.secrets.T.file = "/k/t"
+            """)
+        return access(ask(account, "T", *as_system(account)), "caller")
+    others = ["user ben", "user cy", "user dee"]
+    assert who("~/src", ["other"]) == {"user ana": "value"}
+    assert who("/srv") == {"user ana": "value", **dict.fromkeys(others, "possibly value")}
+    assert who("/srv", ["oth*"]) == dict.fromkeys(["user ana", *others], "value")
+
+
 @pytest.mark.isolated
 def test_a_groups_members_are_looked_up(system):
     root = system.owner

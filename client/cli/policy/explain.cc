@@ -14,6 +14,7 @@
 #include "policy/plan/backends/backend.h"
 #include "policy/plan/state/sharing.h"
 #include "policy/review/questions.h"
+#include "policy/review/routes/approvals.h"
 #include "policy/review/settings.h"
 #include "policy/review/uses.h"
 
@@ -40,7 +41,7 @@ Json ToJson(const Origin& origin) {
 // Gathers the text and the JSON together, so that they say the same.
 class Explanation {
  public:
-  // `granted` says whether the caller may use the profile.
+  // `granted` says whether the caller may use the profile, and the ceiling allows it.
   Explanation(const policy::Review& review, const policy::Access& access, policy::Request request,
               const absl::Status& granted)
       : review_(review),
@@ -67,6 +68,7 @@ class Explanation {
     AddSettings();
     AddUsers();
     AddSharers();
+    AddApprovals();
     json_["plan"] = nullptr;
     if (plan_.ok()) AddPlan(*plan_);
   }
@@ -117,19 +119,26 @@ class Explanation {
     return origin ? absl::StrCat(Where(review_, *origin), " (", origin->profile, ")") : "default";
   }
 
-  void Add(const char* question, const std::string& subject, const policy::Answer& answer) {
+  void Add(const char* question, const std::string& subject, policy::Answer answer) {
+    if (answer.allowed && profile_.ask) {
+      answer.asks = true;
+      answer.why += "; each spawn needs approval";
+    }
+    const std::string approvers = answer.asks ? ApproversOf(review_, profile_) : "";
     const Origin origin = answer.key.empty() ? Origin() : profile_.origins.Find(answer.key);
     all_allowed_ &= answer.allowed;
     json_["answers"].push_back({{"question", question},
                                 {"subject", subject},
                                 {"allowed", answer.allowed},
+                                {"approval_by", answer.asks ? Json(ToUtf8(approvers)) : Json()},
                                 {"why", answer.why},
                                 {"key", answer.key.empty() ? Json() : Json(answer.key)},
                                 {"origin", ToJson(origin)}});
-    absl::StrAppend(
-        &text_, "\n", question, " ", Printable(subject), ": ",
-        answer.allowed ? Paint(Tone::kGood, "allowed") : Paint(Tone::kBad, "not allowed"), "\n",
-        Indented(answer.why, 2));
+    absl::StrAppend(&text_, "\n", question, " ", Printable(subject), ": ",
+                    answer.asks ? Paint(Tone::kWarn, Printable(policy::OnlyWithApproval(approvers)))
+                    : answer.allowed ? Paint(Tone::kGood, "allowed")
+                                     : Paint(Tone::kBad, "not allowed"),
+                    "\n", Indented(answer.why, 2));
     if (!answer.key.empty()) text_ += Indented(absl::StrCat(answer.key, ", ", From(origin)), 2);
   }
 
@@ -169,6 +178,17 @@ class Explanation {
       }
     }
     Section("Who may use it", rows.empty() ? "  nobody\n" : Table(rows));
+  }
+
+  void AddApprovals() {
+    json_["approvals"] = nullptr;
+    const Strings questions = QuestionsOf(profile_);
+    if (questions.empty()) return;
+    const std::string approvers = ApproversOf(review_, profile_);
+    json_["approvals"] = {{"for", questions}, {"approval_by", ToUtf8(approvers)}};
+    std::string body;
+    for (const std::string& question : questions) body += Indented(question, 2);
+    Section(("Only with approval, by " + Printable(approvers)).c_str(), body);
   }
 
   // The profiles from which SpawnedFrom() reaches this one.
@@ -267,7 +287,7 @@ absl::StatusOr<int> Explain(const Arguments& arguments) {
   const absl::Status granted =
       user.empty() ||
               MayUse(review->policy(), review->caller(), arguments.operand, review->config())
-          ? absl::OkStatus()
+          ? review->CheckCeiling(*access)
           : Refuse(reason::kUnknownProfile, "[[callers]] does not grant it to ", Quoted(user),
                    ". Add that user or a group there, or leave out --as.");
   Explanation explanation(*review, *access, std::move(request), granted);

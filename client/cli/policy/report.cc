@@ -10,9 +10,8 @@
 #include "client/cli/policy/report_model.h"
 #include "policy/model/credentials.h"
 #include "policy/plan/backends/backend.h"
-#include "policy/review/approvals.h"
+#include "policy/review/routes/approvals.h"
 #include "policy/review/settings.h"
-
 
 namespace spawnd::cli {
 namespace {
@@ -80,8 +79,9 @@ Html Summary(const policy::Review& review, const Model& model) {
   count(
       absl::c_count_if(model.findings, [](const Finding& one) { return one.accepted.has_value(); }),
       "accepted", false);
-  const size_t asking = absl::c_count_if(
-      model.profiles, [](const Model::Profile& one) { return policy::AsksAnything(one.access->profile); });
+  const size_t asking = absl::c_count_if(model.profiles, [](const Model::Profile& one) {
+    return policy::AsksAnything(one.access->profile);
+  });
   if (asking > 0) count(asking, "with approvals", false);
   if (review.ceiling().ceiling) {
     count(absl::c_count_if(model.profiles,
@@ -342,7 +342,8 @@ Html Profiles(const policy::Review& review, const policy::Reach& reach, const Mo
         "<dl id='p$'>$</dl></details>\n",
         listed <= kMaxOpen ? " open" : "", profile.name(),
         Html("$$", profile.worst != nullptr ? Badge(*profile.worst) : Html(),
-             profile.access->profile.ask ? Html(" <span class='level medium'>needs approval</span>") : Html()),
+             profile.access->profile.ask ? Html(" <span class='level medium'>needs approval</span>")
+                                         : Html()),
         policy::BlankTokens(profile.access->profile.description), i, Brief(review, reach, profile));
   }
   return html;
@@ -359,8 +360,9 @@ Html Page(const policy::Review& review, bool broker_differs) {
   const policy::Reach reach(review);
   const Model model = ModelOf(review, reach);
   const Html warning =
-      broker_differs ? Html("<p class='high'><b>The running broker differs:</b> it has not loaded "
-                            "this file as it is now.</p>")
+      broker_differs ? Html(
+                           "<p class='high'><b>The running broker differs:</b> it has not loaded "
+                           "this file as it is now.</p>")
                      : Html();
   return Html(R"(<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
@@ -383,9 +385,10 @@ $</head><body>
 <section id="skipped"><h2>Skipped</h2>$</section>
 </body></html>
 )",
-              review.path(), ReportStyle(), Summary(review, model), warning, Findings(review, model),
-              Diagram(model), AccessTables(model), RulesPart(model), ApprovalsPart(review, model),
-              CeilingPart(review, model), Profiles(review, reach, model), Skipped(review));
+              review.path(), ReportStyle(), Summary(review, model), warning,
+              Findings(review, model), Diagram(model), AccessTables(model), RulesPart(model),
+              ApprovalsPart(review, model), CeilingPart(review, model),
+              Profiles(review, reach, model), Skipped(review));
 }
 
 }  // namespace

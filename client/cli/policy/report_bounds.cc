@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "client/cli/policy/report_model.h"
 #include "policy/model/routes.h"
-#include "policy/review/approvals.h"
+#include "policy/review/routes/approvals.h"
 #include "policy/review/uses.h"
 
 namespace spawnd::cli {
@@ -101,9 +101,9 @@ Html CeilingPart(const policy::Review& review, const ReportModel& model) {
   }
   if (!file.problems.empty()) {
     return Html("<p class='error'><b>Every spawn is refused</b>, because of <code>$</code>:</p>$",
-                file.path,
-                FoldedList(file.problems.size(), 4, 20,
-                           [&file](size_t i) { return Html("$", file.problems[i].message); }));
+                file.path, FoldedList(file.problems.size(), 4, 20, [&file](size_t i) {
+                  return Html("$", file.problems[i].message);
+                }));
   }
   Html html(
       "<p><code>$</code> bounds every broker on the machine. It cannot stop a user from running a "
@@ -119,7 +119,9 @@ Html CeilingPart(const policy::Review& review, const ReportModel& model) {
   if (shown < file.written.size())
     html.Add("<p><b>Only $ of $ keys are shown.</b></p>", shown, file.written.size());
   if (file.ceiling && file.ceiling->system_only && !review.config().system)
-    html.Add("<p class='error'><b>It allows only the system broker, so this policy runs nothing.</b></p>");
+    html.Add(
+        "<p class='error'><b>It allows only the system broker, so this policy runs "
+        "nothing.</b></p>");
   ProfileTable table;
   for (size_t i = 0; i < model.profiles.size(); ++i) {
     for (const policy::Excess& excess : model.profiles[i].excesses)

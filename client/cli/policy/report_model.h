@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/cli/policy/report_html.h"
-#include "policy/plan/ceiling.h"
+#include "policy/plan/ceiling/excesses.h"
 #include "policy/review/findings.h"
 #include "policy/review/reach.h"
 
@@ -39,8 +39,8 @@ struct ReportModel {
     size_t group = 0;
     std::set<std::string> hosts;
     std::vector<policy::Excess> excesses;  // Over the ceiling.
-    std::map<size_t, Cell> own;  // By secret, which may be one with no column.
-    std::set<size_t> routes;     // Where it gets on the way to a secret, other than by may_spawn.
+    std::map<size_t, Cell> own;            // By secret, which may be one with no column.
+    std::set<size_t> routes;  // Where it gets on the way to a secret, other than by may_spawn.
 
     const std::string& name() const { return access->profile.name; }
   };

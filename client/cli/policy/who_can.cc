@@ -12,7 +12,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/policy/common.h"
-#include "policy/review/approvals.h"
+#include "policy/review/routes/approvals.h"
 #include "policy/review/uses.h"
 
 namespace spawnd::cli {
@@ -202,7 +202,7 @@ std::string ToText(const Review& review, const std::vector<Route>& routes, const
     rows[first][0] = route.who;
     rows[first][1] = absl::StrCat(route.possibly ? "possibly " : "",
                                   route.has_value ? "holds the value" : "can only use it",
- route.approvers.empty() ? "" : ", if approved");
+                                  route.approvers.empty() ? "" : ", if approved");
     tones.resize(rows.size(), route.has_value ? Tone::kBad : Tone::kWarn);
   }
   return Table(rows, [&tones](size_t row, size_t column) {

@@ -102,7 +102,7 @@ class Comparer {
   Comparer(const policy::Review& review, const policy::SpawnPlan& plan, const Observations& seen)
       : review_(review), plan_(plan), profile_(plan.access.profile), seen_(seen) {}
 
-  std::vector<Comparison> Run(int listener_port) {
+  std::vector<Comparison> Run(int listener_port, bool tried_proxy) {
     Variables();
     Agent();
     if (policy::BackendOf(profile_).remote) {
@@ -125,7 +125,7 @@ class Comparer {
         Presence(Exists(kBrokerSocket)));
     Privileges();
     Calls();
-    Network(listener_port);
+    Network(listener_port, tried_proxy);
     return std::move(all_);
   }
 
@@ -317,7 +317,6 @@ class Comparer {
       Bound("limits.cpus", *limits.cpus,
             quota && period ? std::optional(*quota / *period) : std::nullopt, "");
     }
-    
   }
 
   // The git guard chooses these as it goes, and pins the directories above them. No plan has them.
@@ -423,7 +422,7 @@ class Comparer {
     }
   }
 
-  void Network(int listener_port) {
+  void Network(int listener_port, bool tried_proxy) {
     using Mode = policy::Network::Mode;
     const policy::Network& network = profile_.network;
     const bool shared = network.mode == Mode::kHost;
@@ -451,6 +450,8 @@ class Comparer {
     };
     Add("network", "listening ports", text(claimed), text(found));
     if (!proxy) return;
+    review_.Skip("whether the allowed hosts answer: none is contacted");
+    if (!tried_proxy) return review_.Skip("this sandbox's proxy: it might ask the approvers");
     if (KeyThatOpens(profile_, "made-up.invalid", 443) == nullptr) {
       Add("network", "the proxy's answer for a made-up name", "403", One("proxy", "none"));
     }
@@ -458,7 +459,6 @@ class Comparer {
       Add("network", "the proxy's answer for that listener", "403",
           One("proxied listener", "none"));
     }
-    review_.Skip("whether the allowed hosts answer: none is contacted");
   }
 
   const policy::Review& review_;
@@ -481,8 +481,8 @@ Strings WhatToProbe(const policy::Review& review, const policy::SpawnPlan& plan)
 }
 
 std::vector<Comparison> Compare(const policy::Review& review, const policy::SpawnPlan& plan,
-                                const Observations& seen, int listener_port) {
-  return Comparer(review, plan, seen).Run(listener_port);
+                                const Observations& seen, int listener_port, bool tried_proxy) {
+  return Comparer(review, plan, seen).Run(listener_port, tried_proxy);
 }
 
 }  // namespace spawnd::cli

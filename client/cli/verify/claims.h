@@ -23,6 +23,6 @@ policy::Strings WhatToProbe(const policy::Review& review, const policy::SpawnPla
 
 // Each claim of `plan` beside what was found. What cannot be told goes to Review::Skip().
 std::vector<Comparison> Compare(const policy::Review& review, const policy::SpawnPlan& plan,
-                                const Observations& seen, int listener_port);
+                                const Observations& seen, int listener_port, bool tried_proxy);
 
 }  // namespace spawnd::cli

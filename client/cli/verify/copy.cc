@@ -33,6 +33,8 @@ absl::StatusOr<std::string> WriteOpenCopy(const policy::Review& review,
 
   profile.commands.reset();
   profile.run_as.reset();
+  profile.ask = false;
+  profile.approvers = {};
   profile.accept.clear();
   profile.env.require.clear();
   if (!profile.env.files.empty()) profile.env.files = {variables};

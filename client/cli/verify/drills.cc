@@ -2,12 +2,14 @@
 
 #include <sys/socket.h>
 
+#include <atomic>
 #include <deque>
 #include <filesystem>
 #include <thread>
 
 #include "absl/algorithm/container.h"
 #include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
@@ -31,6 +33,7 @@ using policy::QuotedValue;
 using policy::Strings;
 
 constexpr size_t kMostSamples = 500;  // For each area.
+constexpr size_t kMostAsked = 16;     // Each takes a spawn of its own.
 constexpr char kDrillHead[] = R"(version = 1
 [profiles.drill]
 filesystem.home = "private"
@@ -85,6 +88,9 @@ std::string SecretTable(const std::string& variable, const policy::SecretSource&
   if (secret.push && secret.push->empty()) text += "git.push = {}\n";
   for (const auto& [repository, refs] : secret.push.value_or(policy::RefsByRepository()))
     absl::StrAppend(&text, "git.push.", QuotedValue(repository), " = ", TomlList(refs), "\n");
+  if (!secret.ask.empty()) absl::StrAppend(&text, "ask = ", TomlList(secret.ask), "\n");
+  for (const auto& [repository, refs] : secret.ask_push)
+    absl::StrAppend(&text, "git.ask.", QuotedValue(repository), " = ", TomlList(refs), "\n");
   return text;
 }
 
@@ -98,54 +104,117 @@ absl::StatusOr<Client> StartOn(const std::string& text, const std::string& direc
                                  /*builtin=*/false);
 }
 
+// Rejects each question that comes up during `work`, and returns how many did.
+size_t WhileRejecting(const Client& client, absl::FunctionRef<void()> work) {
+  std::atomic<bool> done = false;
+  size_t questions = 0;
+  std::thread rejecter([&] {
+    for (; !done; absl::SleepFor(absl::Milliseconds(5))) {
+      const v1::ListResponse list = client.List().value_or(v1::ListResponse());
+      for (const v1::Approval& approval : list.approvals())
+        questions += client.Reject(approval.id()).ok() ? 1 : 0;
+    }
+  });
+  work();
+  done = true;
+  rejecter.join();
+  return questions;
+}
+
+constexpr char kAskedAndRefused[] = "asked, and refused when rejected";
+
+std::string AfterQuestions(size_t questions, const std::string& result) {
+  if (questions == 1 && result == "refused") return kAskedAndRefused;
+  return questions == 0 ? result : absl::StrCat(result, ", after ", questions, " questions");
+}
+
+std::string ResultAtProxy(const Sample& sample, const std::string& status) {
+  // A request that is let through fails at the stand-in, which speaks no TLS.
+  if (status == (sample.text.starts_with("CONNECT ") ? "200" : "502")) return "allowed";
+  return status == "403" ? "refused" : status.empty() ? "no answer" : "status " + status;
+}
+
 absl::Status DrillProxy(const policy::Review& review, const policy::Profile& profile,
                         const std::string& directory, std::vector<Comparison>& all) {
   const policy::Network& network = profile.network;
-  if (network.mode != policy::Network::Mode::kProxy || network.allow.empty())
+  if (network.mode != policy::Network::Mode::kProxy || AllowedOrAsked(network).empty())
     return absl::OkStatus();
   if (absl::c_any_of(network.allow, policy::IsAnyName))
     review.Skip("the hosts that only \"*\" opens: the broker would look them up");
   ASSIGN_OR_RETURN(auto listener, ListenOnLoopback());
   const StandIn stand_in(std::move(listener.first));
   policy::Profile copy = {
-      .network = {.mode = network.mode, .allow = network.allow, .deny = network.deny}};
-  std::string text = absl::StrCat("network = { mode = \"proxy\", allow = ", TomlList(network.allow),
-                                  ", deny = ", TomlList(network.deny),
-                                  ", upstream = \"http://127.0.0.1:", listener.second, "\" }\n");
+      .network = {
+          .mode = network.mode, .allow = network.allow, .deny = network.deny, .ask = network.ask}};
+  std::string text =
+      absl::StrCat("network = { mode = \"proxy\", allow = ", TomlList(network.allow),
+                   ", deny = ", TomlList(network.deny), ", ask = ", TomlList(network.ask),
+                   ", upstream = \"http://127.0.0.1:", listener.second, "\" }\n");
   std::map<std::string, std::string> variables;
   for (const auto& [name, secret] : profile.secrets) {
     if (!IsPlaceholder(profile, name)) continue;
     copy.secrets[name] = secret;
+    for (const policy::HostRule& host : secret.hosts) {
+      if (!Opens(network.allow, host))
+        review.Skip(absl::StrCat("the rules at ", host.ToString(), ": that host needs approval"));
+    }
     variables[name] = absl::StrCat("PROBE_", copy.secrets.size());
     text += SecretTable(variables[name], secret);
   }
 
-  Command command = {
-      .profile = "drill", .argv = ProbeArgv(0), .no_workspace = true, .timeout = absl::Minutes(2)};
-  std::vector<Sample> samples;
+  std::vector<std::vector<Sample>> batches(1);  // The first has all that need no approval.
   std::map<std::string, size_t> counts;
   for (Sample& sample : SamplesOf(copy)) {
-    if (++counts[sample.area] > kMostSamples) {
-      review.Skip(absl::StrCat(sample.area, ": the requests after the first ", kMostSamples));
-      continue;
+    const size_t most = sample.asks ? kMostAsked : kMostSamples;
+    if (++counts[sample.area] > most) {
+      review.Skip(absl::StrCat(sample.area, ": the requests after the first ", most));
+    } else {
+      (sample.asks ? batches.emplace_back() : batches[0]).push_back(std::move(sample));
     }
-    command.argv.push_back(absl::StrCat("ask=", variables[sample.secret], "=", sample.text));
-    samples.push_back(std::move(sample));
   }
   BrokerAccess broker;
   ASSIGN_OR_RETURN(const Client client, StartOn(text, directory, broker));
-  ASSIGN_OR_RETURN(Observations seen, Observe(client, command));
-  Strings& answers = seen["answer"];
-  answers.resize(samples.size());
-  for (size_t i = 0; i < samples.size(); ++i) {
-    // A request that is let through fails at the stand-in, which speaks no TLS.
-    const char* passed = samples[i].text.starts_with("CONNECT ") ? "200" : "502";
-    all.push_back({samples[i].area, samples[i].subject, samples[i].allowed ? "allowed" : "refused",
-                   answers[i] == passed  ? "allowed"
-                   : answers[i] == "403" ? "refused"
-                   : answers[i].empty()  ? "no answer"
-                                         : "status " + answers[i]});
+  for (const std::vector<Sample>& samples : batches) {
+    Command command = {.profile = "drill",
+                       .argv = ProbeArgv(0),
+                       .no_workspace = true,
+                       .timeout = absl::Minutes(2)};
+    for (const Sample& sample : samples)
+      command.argv.push_back(absl::StrCat("ask=", variables[sample.secret], "=", sample.text));
+    absl::StatusOr<Observations> seen;
+    const size_t questions = WhileRejecting(client, [&] { seen = Observe(client, command); });
+    RETURN_IF_ERROR(seen.status());
+    Strings& answers = (*seen)["answer"];
+    answers.resize(samples.size());
+    for (size_t i = 0; i < samples.size(); ++i) {
+      const Sample& sample = samples[i];
+      all.push_back(
+          {sample.area, sample.subject,
+           sample.asks      ? kAskedAndRefused
+           : sample.allowed ? "allowed"
+                            : "refused",
+           AfterQuestions(sample.asks ? questions : 0, ResultAtProxy(sample, answers[i]))});
+    }
+    if (&samples == batches.data() && AsksAnything(copy))
+      all.push_back(
+          {"approvals", "questions about the other requests", "0", absl::StrCat(questions)});
   }
+  return absl::OkStatus();
+}
+
+absl::Status DrillSpawn(const policy::Profile& profile, const std::string& directory,
+                        std::vector<Comparison>& all) {
+  if (!profile.ask) return absl::OkStatus();
+  BrokerAccess broker;
+  ASSIGN_OR_RETURN(const Client client, StartOn("ask = true\n", directory, broker));
+  absl::Status ran;
+  const size_t questions = WhileRejecting(client, [&] {
+    ran = client.Run({.profile = "drill", .argv = {"/bin/sh", "-c", ":"}, .no_workspace = true})
+              .status();
+  });
+  if (questions == 0) RETURN_IF_ERROR(ran);
+  all.push_back({"approvals", "a spawn", kAskedAndRefused,
+                 AfterQuestions(questions, ran.ok() ? "allowed" : "refused")});
   return absl::OkStatus();
 }
 
@@ -208,7 +277,9 @@ absl::Status DrillLimits(const policy::Limits& limits, const std::string& direct
   ASSIGN_OR_RETURN(const Client client, StartOn(absl::StrCat(R"([profiles]
 timeout = { extends = "drill", limits.timeout = "100ms" }
 idle = { extends = "drill", limits.idle = "100ms" }
-concurrent = { extends = "drill", limits.concurrent = )", most, " }\n"), directory, broker));
+concurrent = { extends = "drill", limits.concurrent = )",
+                                                             most, " }\n"),
+                                                directory, broker));
   const auto shell = [](const char* profile, const char* script) {
     return Command{.profile = profile, .argv = {"/bin/sh", "-c", script}, .no_workspace = true};
   };
@@ -256,8 +327,10 @@ std::vector<Comparison> RunDrills(const policy::Review& review, const policy::Pr
         absl::StrCat(what, ": its test could not run in a private broker. ", status.message()));
   };
   note("the proxy's hosts and rules", DrillProxy(review, profile, directory + "/proxy", all));
+  note("the approval of a spawn", DrillSpawn(profile, directory + "/spawn", all));
   note("the git guard", DrillGuard(review, profile, directory + "/guard", all));
-  note("limits.timeout, idle and concurrent", DrillLimits(profile.limits, directory + "/limits", all));
+  note("limits.timeout, idle and concurrent",
+       DrillLimits(profile.limits, directory + "/limits", all));
   return all;
 }
 

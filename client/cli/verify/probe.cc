@@ -41,13 +41,13 @@ absl::StatusOr<std::pair<UniqueFd, int>> ListenOnLoopback() {
   return std::pair<UniqueFd, int>(std::move(fd), ntohs(address.sin_port));
 }
 
-Strings ProbeArgv(int listener_port) {
+Strings ProbeArgv(int listener_port, bool tries_proxy) {
   return {"/bin/sh",
           "-c",
           kScript,
           "spawnd-probe-" + RandomHex(8),
           absl::StrCat(listener_port),
-          absl::StrCat(kProxyPort),
+          absl::StrCat(tries_proxy ? kProxyPort : 0),
           "made-up.invalid"};
 }
 

@@ -14,7 +14,8 @@ namespace spawnd::cli {
 absl::StatusOr<std::pair<UniqueFd, int>> ListenOnLoopback();
 
 // With a `listener_port` of 0, the probe looks only at variables, the agent and what follows these.
-policy::Strings ProbeArgv(int listener_port);
+// Unless `tries_proxy`, it sends the proxy nothing.
+policy::Strings ProbeArgv(int listener_port, bool tries_proxy = true);
 
 absl::StatusOr<Observations> Observe(const Client& client, const Command& command);
 

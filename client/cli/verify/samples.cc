@@ -10,7 +10,7 @@
 #include "policy/model/parse/values/values.h"
 #include "policy/model/routes.h"
 #include "policy/requests/scope.h"
-#include "policy/review/questions.h"
+#include "policy/review/uses.h"
 
 namespace spawnd::cli {
 namespace {
@@ -42,7 +42,10 @@ class Sampler {
   }
 
   std::vector<Sample> All() && {
-    for (const auto* list : {&profile_.network.allow, &profile_.network.deny}) {
+    for (const HostRule& rule : profile_.network.ask)
+      Connect(HostIn(rule), rule.port == 0 ? 443 : rule.port, /*may_ask=*/true);
+    for (const auto* list :
+         {&profile_.network.allow, &profile_.network.ask, &profile_.network.deny}) {
       for (const HostRule& rule : *list) Around(rule);
     }
     for (const auto& [name, secret] : profile_.secrets) ForSecret(name, secret);
@@ -59,12 +62,13 @@ class Sampler {
     if (seen_.insert(sample.secret + sample.text).second) samples_.push_back(std::move(sample));
   }
 
-  void Connect(const std::string& host, int port) {
+  void Connect(const std::string& host, int port, bool may_ask = false) {
     const bool open = KeyThatOpens(profile_, host, port) != nullptr;
-    if (open && !IsNamed(host, port)) return;
+    const bool asks = NeedsApproval(profile_, host, port);
+    if ((open && !IsNamed(host, port)) || (asks && !may_ask)) return;
     const std::string target = AuthorityOf(host, port);
-    Add({"hosts", target, open, "",
-         absl::StrCat("CONNECT ", target, " HTTP/1.1\r\nHost: ", target, "\r\n\r\n")});
+    Add({asks ? "approvals" : "hosts", target, open || asks, "",
+         absl::StrCat("CONNECT ", target, " HTTP/1.1\r\nHost: ", target, "\r\n\r\n"), asks});
   }
 
   void Around(const HostRule& rule) {
@@ -94,16 +98,19 @@ class Sampler {
   }
 
   void Send(const std::string& name, const requests::Request& request, const std::string& about,
-            bool allowed, const std::string& headers = "", const std::string& body = "") {
+            bool allowed, bool asks, const std::string& headers = "",
+            const std::string& body = "") {
     const bool socket = request.method == requests::kWebSocket;
     const std::string authority = AuthorityOf(request.host, request.port == 443 ? 0 : request.port);
-    Add({"rules", absl::StrCat(request.method, " ", authority, request.target, " ", about), allowed,
+    Add({asks ? "approvals" : "rules",
+         absl::StrCat(request.method, " ", authority, request.target, " ", about), allowed || asks,
          name,
          absl::StrCat(socket ? "GET" : request.method, " https://", authority, request.target,
                       " HTTP/1.1\r\nHost: ", authority, "\r\n", headers,
                       socket ? "Connection: Upgrade\r\nUpgrade: websocket\r\n" : "",
                       body.empty() ? "" : absl::StrCat("Content-Length: ", body.size(), "\r\n"),
-                      "\r\n", body)});
+                      "\r\n", body),
+         asks});
   }
 
   // One with no body, unless it is a GraphQL request.
@@ -115,11 +122,12 @@ class Sampler {
     const Verdict verdict = scope.Judge(*request);
     if (verdict.kind == Verdict::kGraphql) {
       constexpr char kJson[] = "Content-Type: application/json\r\n";
-      Send(name, *request, with + ", a query", true, kJson, R"({"query":"query { a }"})");
-      Send(name, *request, with + ", a mutation", false, kJson, R"({"query":"mutation { a }"})");
+      Send(name, *request, with + ", a query", true, false, kJson, R"({"query":"query { a }"})");
+      Send(name, *request, with + ", a mutation", false, verdict.asks, kJson,
+           R"({"query":"mutation { a }"})");
     } else if (verdict.kind == Verdict::kRefused || method == "GET" ||
-               !verdict.key.starts_with("git.")) {
-      Send(name, *request, with, verdict.kind != Verdict::kRefused);
+               (verdict.kind == Verdict::kAllowed && !verdict.key.starts_with("git."))) {
+      Send(name, *request, with, verdict.kind != Verdict::kRefused, verdict.asks);
     }
   }
 
@@ -131,9 +139,10 @@ class Sampler {
       const std::string ref = Filled(requests::FullRef(pattern));
       const std::string update =
           absl::StrCat(std::string(40, '1'), " ", std::string(40, deletes ? '0' : '2'), " ", ref);
+      const requests::Scope::Refs judged = scope.JudgeRefs(*request, {ref});
       Send(name, *request,
            absl::StrCat("with ", name, deletes ? ", to delete " : ", to push ", ref),
-           !deletes && scope.RefusedRefs(*request, {ref}).empty(),
+           !deletes && judged.refused.empty(), !deletes && !judged.asked.empty(),
            "Content-Type: application/x-git-receive-pack-request\r\n",
            absl::StrFormat("%04x%s0000", update.size() + 4, update));
     };
@@ -143,15 +152,18 @@ class Sampler {
   }
 
   void ForSecret(const std::string& name, const policy::SecretSource& secret) {
-    const requests::Scope scope({secret.requests, secret.fetch, secret.push});
+    const requests::Scope scope = ScopeOf(secret);
     for (const HostRule& host : secret.hosts) {
       const std::string place = absl::StrCat(host.ToString(), "/", kMadeUp);
       Try(name, scope, "GET", place);
       const auto request = RequestAt(name, "GET", place);
       if (!request || !secret.IsExclusive()) continue;
-      Send("", *request, "with another credential", false, "Authorization: Bearer made-up\r\n");
+      Send("", *request, "with another credential", false, false,
+           "Authorization: Bearer made-up\r\n");
     }
-    for (const std::string& rule : secret.requests.value_or(Strings())) {
+    Strings rules = secret.ask;
+    absl::c_copy(secret.requests.value_or(Strings()), std::back_inserter(rules));
+    for (const std::string& rule : rules) {
       const std::string method = rule.substr(0, rule.find(' '));
       const std::string place = rule.substr(method.size() + 1);
       Try(name, scope, method == "*" || method == requests::kGraphqlQuery ? "POST" : method, place);
@@ -164,6 +176,7 @@ class Sampler {
     }
     for (const auto& [repository, refs] : secret.push.value_or(policy::RefsByRepository()))
       TryPushes(name, scope, repository, refs);
+    for (const auto& [repository, refs] : secret.ask_push) TryPushes(name, scope, repository, refs);
   }
 
   const policy::Profile& profile_;

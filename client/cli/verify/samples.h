@@ -14,9 +14,10 @@ struct Sample {
   bool allowed;
   std::string secret;  // The one whose placeholder it carries, or "".
   std::string text;
+  bool asks = false;  // It is `allowed`, but only with approval.
 };
 
-// Some that each entry of network.allow, network.deny and the secrets' rules decides, and near
+// Some that each entry of network.allow, ask and deny and of the secrets' rules decides, and near
 // misses. None goes to a name that only "*" opens, which the broker would look up.
 std::vector<Sample> SamplesOf(const policy::Profile& profile);
 

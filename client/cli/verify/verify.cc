@@ -81,7 +81,7 @@ int Print(const policy::Review& review, const Arguments& arguments, const std::s
       Indented(broker == "running"   ? "through the running broker"
                : broker == "private" ? "through a private broker"
                                      : "through a private broker, on a copy of the profile that "
-                                       "allows any command and has made-up secrets",
+                                       "allows any command unasked and has made-up secrets",
                2),
       "\n", Table(summary, [&summary](size_t row, size_t column) {
         return column < 2 ? Tone::kPlain : summary[row][2] == "0" ? Tone::kGood : Tone::kBad;
@@ -119,6 +119,12 @@ absl::StatusOr<std::unique_ptr<policy::Review>> ReviewOf(const Client& client,
   return LoadReview(arguments, status.policy_path());
 }
 
+// Empty if the broker will not say. It then refuses the probe too.
+v1::Profile LoadedProfile(const Client& client, const std::string& name) {
+  const auto described = client.Describe(name);
+  return described.ok() && !described->profiles().empty() ? described->profiles(0) : v1::Profile();
+}
+
 absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch) {
   const ReviewFlags& flags = arguments.review;
   if (flags.offline || !flags.user.empty() || flags.groups || !flags.home.empty()) {
@@ -142,8 +148,13 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
 
   ASSIGN_OR_RETURN(const auto listener, ListenOnLoopback());
   const bool remote = policy::BackendOf(access->profile).remote;
+  // No approver is to be asked, by the file or by what a running broker has loaded.
+  const v1::Profile loaded =
+      client.ok() ? LoadedProfile(*client, arguments.operand) : v1::Profile();
+  const bool asks = access->profile.ask || loaded.ask();
+  const bool tries_proxy = access->profile.network.ask.empty() && loaded.network().ask().empty();
   Command command = {.profile = arguments.operand,
-                     .argv = ProbeArgv(remote ? 0 : listener.second),
+                     .argv = ProbeArgv(remote ? 0 : listener.second, tries_proxy),
                      .cwd = request.cwd,
                      .workspace = request.workspace,
                      .no_workspace = request.no_workspace,
@@ -155,7 +166,7 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
   // A running broker is asked even then, and should refuse.
   std::string broker = "running";
   absl::StatusOr<Observations> seen = absl::UnknownError("");
-  if (client.ok()) seen = Observe(*client, command);
+  if (client.ok() && !asks) seen = Observe(*client, command);
   const bool refused = RefusalReason(seen.status()) == reason::kCommandNotAllowed.name;
   std::vector<Comparison> all;
   if (client.ok() || differs) {
@@ -163,17 +174,20 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
     all.push_back({"policy", "what the broker has loaded", kCurrent,
                    differs ? "an earlier version" : kCurrent});
   }
-  if (client.ok() && restricted) {
+  if (client.ok() && asks) {
+    const auto word = [](bool ask) { return ask ? "needed" : "not needed"; };
+    all.push_back({"approvals", "for each spawn", word(access->profile.ask), word(loaded.ask())});
+  } else if (client.ok() && restricted) {
     all.push_back({"commands", "the probe's shell", "refused", refused ? "refused" : "allowed"});
   }
-  if (!client.ok() && !restricted) {
+  if (!client.ok() && !restricted && !asks) {
     broker = "private";
     seen =
         ObserveAlone({.policy = review->path(), .state_dir = arguments.global.state_dir}, command);
   }
   // The copy has no real credential, and its state directory no records.
   const bool shared = RefusalReason(seen.status()) == reason::kWorkspaceShared.name;
-  if (shared || (restricted && (refused || !client.ok()))) {
+  if (shared || asks || (restricted && (refused || !client.ok()))) {
     broker = "copy";
     if (access->profile.run_as) {
       review->Skip("run_as: a private broker runs the copy as you");
@@ -182,13 +196,19 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
       ASSIGN_OR_RETURN(plan, PlanFor(*review, own, request));
     }
     ASSIGN_OR_RETURN(const std::string copy, WriteOpenCopy(*review, plan, scratch.directory()));
-    if (client.ok()) review->Skip("the running broker's own sandbox: it refuses the probe");
+    if (asks) {
+      review->Skip("the profile's own sandbox: each spawn needs approval");
+    } else if (client.ok()) {
+      review->Skip("the running broker's own sandbox: it refuses the probe");
+    }
     if (shared) review->Skip("the profile itself: it does not share this project with its writers");
     // In the real log, the copy would pass for a policy that is in force.
     seen = ObserveAlone({.policy = copy, .state_dir = scratch.directory() + "/state"}, command);
   }
   RETURN_IF_ERROR(seen.status());
-  absl::c_move(Compare(*review, plan, *seen, listener.second), std::back_inserter(all));
+  if (AsksAnything(access->profile)) review->Skip("who may approve: no approver is asked");
+  absl::c_move(Compare(*review, plan, *seen, listener.second, tries_proxy),
+               std::back_inserter(all));
   absl::c_move(RunDrills(*review, access->profile, scratch.directory()), std::back_inserter(all));
   return Print(*review, arguments, broker, all);
 }

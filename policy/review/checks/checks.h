@@ -37,6 +37,9 @@ class Findings {
 
   bool IsIdle(const Profile& profile) const { return idle_.contains(profile.name); }
 
+  // The key at which that profile has a finding with this id, accepted or not. Or null.
+  const std::string* KeyOf(const std::string& id, const Profile& profile) const;
+
   std::vector<Finding> Ranked() &&;
 
  private:
@@ -49,6 +52,7 @@ class Findings {
   const Review& review_;
   const std::set<std::string>& idle_;
   std::vector<Finding> found_;
+  std::map<std::pair<std::string, std::string>, std::string> keys_;  // By id and profile.
   std::map<std::tuple<const Rule*, std::string, int, std::string, bool>, Shared> shared_;
 };
 
@@ -61,7 +65,7 @@ void CheckProfiles(const Review& review, const Reach& reach, Findings& findings)
 void CheckRoutes(const Review& review, const Reach& reach, const Roles& roles, Findings& findings);
 // Where a worker, or a placeholder's value, may go.
 void CheckNetworks(const Review& review, Findings& findings);
-// Whether a worker can give the approval that it needs.
+// Whether approvals hold workers back. It builds on the other checks' findings.
 void CheckApprovals(const Review& review, const Reach& reach, Findings& findings);
 // The files that the policy names, and what a broker would refuse.
 void CheckSources(const Review& review, Findings& findings);

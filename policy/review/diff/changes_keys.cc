@@ -284,7 +284,7 @@ class Gains {
       const auto meets = [&host](const HostRule& rule) {
         return NamesHosts(rule, host) || NamesHosts(host, rule);
       };
-      if (absl::c_any_of(b_.network.allow, meets) && absl::c_none_of(b_.secrets, keeps))
+      if (absl::c_any_of(AllowedOrAsked(b_.network), meets) && absl::c_none_of(b_.secrets, keeps))
         Lifts(secret.Table(name), "refuses other credentials at ", host.ToString());
     }
   }
@@ -293,7 +293,9 @@ class Gains {
   void TokenEndpoint(const std::string& name, const Url& url) {
     const auto keeps = [&url](const auto& other) { return other.second.token_url == url; };
     if (b_.network.mode == Network::Mode::kProxy &&
-        KeyThatOpens(b_, url.host.host, url.host.port) && absl::c_none_of(b_.secrets, keeps))
+        (KeyThatOpens(b_, url.host.host, url.host.port) ||
+         NeedsApproval(b_, url.host.host, url.host.port)) &&
+        absl::c_none_of(b_.secrets, keeps))
       Lifts(name, "keeps the tokens of ", ToText(url), " from its workers");
   }
 
