@@ -65,19 +65,22 @@ Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_pat
                  guards.EndIdle();
                  homes.Sweep(loaded.policy());
                  audit.Loaded(*loaded.version());
-                 share(config.system || loaded.policy().callers.has_value());
+                 approvals.Sweep();
+                 const auto names = [](const auto& one) { return !one.second.approvers.empty(); };
+                 share(config.system || loaded.policy().callers.has_value() ||
+                       std::ranges::any_of(loaded.policy().profiles, names));
                }),
       pool(*local, flags.prepared),
-      sandboxes({config, audit, start_helper, [this] { return policies.Term(); },
+      sandboxes({config, audit, approvals, start_helper, [this] { return policies.Term(); },
                  std::bind_front(&Projects::EnterAgain, &projects)},
                 MakeBackends(config, local),
                 std::bind_front(&NestedAcceptor::Open, std::ref(*this))),
       rpc_helpers(std::move(start_helper)),
-      spawner{config, OwnEnvironment(), policies, registry, pool, sandboxes, guards,
-              homes,  projects,         audit,    stopping},
+      spawner{config, OwnEnvironment(), policies, registry,  pool,    sandboxes, guards,
+              homes,  projects,         audit,    approvals, stopping},
       reloader{policies, registry, sandboxes, audit, !flags.is_private},
-      queries{config,           policies, registry, sandboxes, guards, pool,
-              local->cgroups(), reloader, homes,    projects,  audit,  stopping},
+      queries{config,   policies, registry, sandboxes, guards,    pool,    local->cgroups(),
+              reloader, homes,    projects, audit,     approvals, stopping},
       sessions{spawner, queries, rpc_helpers} {}
 
 void Broker::Stop() {

@@ -30,6 +30,7 @@ class Broker {
   Projects projects{config};
   const std::shared_ptr<LocalBackend> local = std::make_shared<LocalBackend>();
   PolicyStore policies;
+  Approvals approvals{config, audit, [this] { return policies.Current(); }};
   Registry registry;
   Guards guards{config, *local, audit};
   Pool pool;

@@ -88,7 +88,9 @@ absl::StatusOr<bool> Serve(Broker& broker, Acceptor& acceptor, Acceptor& control
   absl::Time idle_check = acceptor.last_busy() + flags.idle_exit;
   absl::Time upgrade_check = flags.is_private ? absl::InfiniteFuture() : MonotonicNow();
   while (true) {
-    const absl::Time expiry = MonotonicNow() + broker.policies.Current()->secret_cache().Expire();
+    const absl::Time expiry =
+        std::min(broker.approvals.Sweep(),
+                 MonotonicNow() + broker.policies.Current()->secret_cache().Expire());
     pollfd fds[] = {{acceptor.fd(), POLLIN},
                     {signals, POLLIN},
                     {flags.is_private ? STDIN_FILENO : -1, POLLIN},
@@ -118,7 +120,8 @@ absl::StatusOr<bool> Serve(Broker& broker, Acceptor& acceptor, Acceptor& control
     acceptor.Sweep();
     idle_check = acceptor.last_busy() + flags.idle_exit;
     if (swept < idle_check) continue;
-    if (!broker.sandboxes.HasNamed() && broker.IsReplaceable()) return false;
+    const bool asking = broker.approvals.Sweep() != absl::InfiniteFuture();
+    if (!asking && !broker.sandboxes.HasNamed() && broker.IsReplaceable()) return false;
     idle_check = MonotonicNow() + flags.idle_exit;
   }
 }

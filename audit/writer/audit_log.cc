@@ -186,6 +186,7 @@ absl::StatusOr<Recorded> AuditLog::Spawn(const SpawnRecord& spawn) {
   for (const policy::Publication& port : spawn.published) {
     record["published"].push_back({{"host_port", port.host_port}, {"port", port.port}});
   }
+  if (!spawn.approval.empty()) record["approval"] = spawn.approval;
   record["labels"] = spawn.labels;
   std::string line = DumpAscii(record);
   // Or a few hundred long commands could fill the disk, or push all else out of the log.
@@ -239,6 +240,41 @@ absl::Status AuditLog::Change(const char* event, const PolicyVersion* policy,
   Json record = Begin(event, policy, caller, UserName(caller), profile);
   for (const auto& [name, value] : details) record.emplace(name, ToUtf8(value));
   return store_->Write(DumpAscii(record), policy, caller.uid);
+}
+
+absl::Status AuditLog::Approval(const SpawnRecord& asker, const v1::Approval& approval,
+                                const policy::Caller* approver) {
+  const std::string& outcome = approval.outcome();
+  Json record = Begin(outcome.empty() ? "question" : "answer", asker);
+  record.update(
+      {{"id", approval.id()}, {"kind", approval.kind()}, {"argv", Shortened(asker.argv)}});
+  record.update({{"cwd", approval.cwd()}, {"workspace", approval.workspace()}});
+  if (approval.kind() == "spawn") {
+    record.erase("spawn_id");
+  } else {
+    record.update({{"remote_host", approval.host()}, {"remote_port", approval.port()}});
+  }
+  if (const std::string& name = approval.secret(); !name.empty()) {
+    const policy::Profile& profile = asker.plan->access.profile;
+    record.update({{"secret", policy::SecretId(profile, name)},
+                   {"name", name},
+                   {"source", policy::SourceOf(profile.secrets.at(name))},
+                   {"method", approval.method()},
+                   {"path", approval.path().substr(0, approval.path().find('?'))}});
+  }
+  for (const v1::Approval::Ref& ref : approval.refs()) {
+    record["refs"].push_back(ref.name());
+    record["updates"].push_back(
+        {{"ref", ref.name()}, {"old", ref.old_id()}, {"new", ref.new_id()}});
+  }
+  if (!outcome.empty()) record["outcome"] = outcome;
+  if (outcome == "approved") record["keep"] = approval.keep();
+  if (approver != nullptr)
+    record["approver"] = {{"uid", approver->uid}, {"user", UserName(*approver)}};
+  if (outcome.empty() || outcome == "approved")
+    return store_->Write(DumpAscii(record), asker.policy.get(), CallerOf(asker));
+  store_->Note(DumpAscii(record), asker.policy.get(), CallerOf(asker));
+  return absl::OkStatus();
 }
 
 absl::Status AuditLog::SandboxStart(const SpawnRecord& first, const std::string& replaces,

@@ -10,6 +10,7 @@
 #include "base/daemon/wait.h"
 
 namespace spawnd::v1 {
+class Approval;
 class Denied;
 class Exited;
 class Notice;
@@ -79,6 +80,11 @@ class AuditLog {
   absl::Status Change(const char* event, const PolicyVersion* policy, const policy::Caller& caller,
                       const std::string& profile, const Details& details);
 
+  // A question, or with an outcome its answer, which `approver` gave unless that is null. If this
+  // fails, the question must not be put, nor the approval given. Any other answer stands.
+  absl::Status Approval(const SpawnRecord& asker, const v1::Approval& approval,
+                        const policy::Caller* approver);
+
   // Before a named sandbox gets its first command. It may take the place of another, for a reason.
   absl::Status SandboxStart(const SpawnRecord& first, const std::string& replaces,
                             const std::string& why);
@@ -95,6 +101,8 @@ class AuditLog {
   // The exit record of a spawn that was granted, but never reached its caller.
   void FailedStart(const SpawnRecord& spawn, const absl::Status& why);
 
+  std::string UserName(const policy::Caller& caller);
+
  private:
   nlohmann::ordered_json Begin(const char* event, const PolicyVersion* policy,
                                const policy::Caller& caller, const std::string& user,
@@ -102,7 +110,6 @@ class AuditLog {
   nlohmann::ordered_json Begin(const char* event, const SpawnRecord& spawn);
   // For a record that a caller can cause at no cost.
   void NoteIfAffordable(const nlohmann::ordered_json& record, const PolicyVersion* policy);
-  std::string UserName(const policy::Caller& caller);
 
   const policy::BrokerConfig& config_;
   const std::unique_ptr<AuditStore> store_;

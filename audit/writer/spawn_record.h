@@ -30,6 +30,7 @@ struct SpawnRecord {
   absl::Time start_time;
   pid_t pid = 0;
   bool detached = false;
+  std::string approval;  // The id of the one that let it start, or "".
 };
 
 }  // namespace spawnd::audit

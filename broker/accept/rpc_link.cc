@@ -25,6 +25,7 @@ constexpr absl::Duration kSendRetryInterval = absl::Milliseconds(20);
 RpcLink::~RpcLink() {
   Close();
   if (thread_.joinable()) thread_.join();
+  queries_.approvals.Listen(this, nullptr);
   const MutexLock lock(mutex_);
   while (!calls_.empty()) changed_.Wait(mutex_);
 }
@@ -236,7 +237,12 @@ absl::Status RpcLink::Begin(rpc::ToBroker& frame, const Peer& peer) {
     case rpc::ToBroker::kDescribe:
       Answer(call, queries_.Describe(caller, frame.describe()));
       break;
+    case rpc::ToBroker::kApprove:
+      Answer(call, queries_.Approve(caller, frame.approve()));
+      break;
     case rpc::ToBroker::kList:
+      // First, so that no question falls between the two.
+      if (frame.watching()) Watch(frame.connection());
       Answer(call, queries_.List(caller, frame.list()));
       break;
     case rpc::ToBroker::kReload:
@@ -264,6 +270,26 @@ absl::Status RpcLink::Begin(rpc::ToBroker& frame, const Peer& peer) {
       return absl::DataLossError("a frame is of no known kind");
   }
   return absl::OkStatus();
+}
+
+void RpcLink::Watch(uint64_t connection) {
+  queries_.approvals.Listen(this, std::bind_front(&RpcLink::Tell, this));
+  const MutexLock lock(mutex_);
+  if (connections_.contains(connection)) connections_.at(connection).watching = true;
+}
+
+void RpcLink::Tell(Approvals::View view) {
+  std::vector<rpc::ToHelper> frames;
+  MutexLock lock(mutex_);
+  for (const auto& [number, connection] : connections_) {
+    const auto event = connection.watching ? view(connection.peer.caller) : std::nullopt;
+    if (!event) continue;
+    frames.emplace_back().set_for_watchers_of(number);
+    frames.back().set_reply(event->SerializeAsString());
+    frames.back().set_droppable(true);
+  }
+  lock.Unlock();
+  for (const rpc::ToHelper& frame : frames) Post(frame);
 }
 
 absl::Status RpcLink::Open(uint64_t call) {

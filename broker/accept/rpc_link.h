@@ -72,6 +72,7 @@ class RpcLink {
   struct Connection {
     SharedFd socket;
     Peer peer;
+    bool watching = false;  // It is told of questions.
   };
   struct OpenCall {
     Event* cancelled = nullptr;  // Null for one that cannot be.
@@ -86,6 +87,8 @@ class RpcLink {
   absl::Status Signal(uint64_t call, const policy::Caller& caller,
                       const v1::SignalRequest& request);
   void Control(const rpc::ToBroker& frame);
+  void Watch(uint64_t connection);
+  void Tell(Approvals::View view);
   template <typename Reply>
   void Answer(uint64_t call, const absl::StatusOr<Reply>& reply) {
     Finish(call, reply.status(), reply.ok() ? &*reply : nullptr);

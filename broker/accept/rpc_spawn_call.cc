@@ -107,6 +107,14 @@ class RpcSpawnCall final : public SpawnCall {
     Post(frame, event, {});
   }
 
+  void ReportWaiting(const v1::Approval& asked) override {
+    rpc::ToHelper frame;
+    frame.set_waiting(true);
+    v1::SpawnEvent event;
+    *event.mutable_waiting() = asked;
+    Post(frame, event, {});
+  }
+
   void Abandon(const absl::Status& why) override { link_.Finish(number_, why, nullptr); }
 
   void Finish(const absl::StatusOr<v1::Exited>& outcome) override {

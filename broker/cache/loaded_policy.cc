@@ -48,6 +48,8 @@ void AdmitGains(const policy::Policy& policy, policy::Profile& live, GateContext
     secret.requests.emplace();
     secret.fetch.reset();
     secret.push.reset();
+    secret.ask.clear();
+    secret.ask_push.clear();
   }
   if (grown({.ssh_agent = live.ssh_agent})) live.ssh_agent = {};
   Withhold("workspace", "the credentials that this reload widened", admitted.status(), context);

@@ -33,10 +33,10 @@ class LoadedPolicy final : public GatePolicy {
 
   const absl::Status& problem() const { return problem_; }
 
-  const policy::Policy& policy() const { return policy_; }
+  const policy::Policy& policy() const override { return policy_; }
   absl::Time load_time() const { return load_time_; }
   // Null if there is a problem().
-  const std::shared_ptr<const audit::PolicyVersion>& version() const { return version_; }
+  const std::shared_ptr<const audit::PolicyVersion>& version() const override { return version_; }
 
   Planner& planner() const { return planner_; }
 

@@ -25,10 +25,13 @@ using audit::SpawnRecord;
 using StartHelper =
     std::function<absl::StatusOr<Process>(const std::string& name, std::vector<int> fds)>;
 
+class Approvals;
+
 // What the gates of all sandboxes share.
 struct GateSetup {
   const policy::BrokerConfig& config;
   AuditLog& audit;
+  Approvals& approvals;
   StartHelper start_helper;
   std::function<std::shared_ptr<const PolicyTerm>()> current_term;
   // Refuses, as WORKSPACE_SHARED, credentials that may not come into the plan's projects. Otherwise

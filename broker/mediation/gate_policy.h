@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "audit/writer/spawn_record.h"
 #include "base/daemon/wait.h"
 #include "base/secret.h"
 #include "policy/plan/plan.h"
@@ -15,6 +16,9 @@ struct GateContext;
 class GatePolicy {
  public:
   virtual ~GatePolicy() = default;
+
+  virtual const policy::Policy& policy() const = 0;
+  virtual const std::shared_ptr<const audit::PolicyVersion>& version() const = 0;
 
   // Brings `context` up to this version, for a sandbox that was built for `born`. After a failure
   // its rules grant nothing.

@@ -4,6 +4,7 @@
 #include "base/daemon/thread.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "broker/mediation/approvals.h"
 #include "broker/secrets/secret_files.h"
 #include "policy/model/backends.h"
 #include "policy/model/routes.h"
@@ -277,6 +278,7 @@ void ManagedSandbox::Serve() {
   }
   sockets_->Drain();
   sockets_.reset();
+  context_.setup.approvals.EndSandbox(id_);
   if (kept()) Close();
 }
 

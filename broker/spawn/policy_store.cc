@@ -96,8 +96,8 @@ absl::Status PolicyStore::Load(std::shared_ptr<const PolicyTerm>* ended) {
 
 absl::StatusOr<std::shared_ptr<const LoadedPolicy>> PolicyStore::For(const policy::Caller& caller) {
   if (auto loaded = Current(); loaded->problem().ok()) {
-    if (!loaded->policy().callers || caller.parent != nullptr ||
-        !policy::IsKnown(loaded->policy(), caller, config_)) {
+    if ((!loaded->policy().callers && policy::IsOwner(caller, config_)) ||
+        caller.parent != nullptr || !policy::IsKnown(loaded->policy(), caller, config_)) {
       return loaded;
     }
     MutexLock lock(mutex_);

@@ -186,6 +186,7 @@ absl::StatusOr<v1::ListResponse> Queries::List(const Caller& caller,
     }
   }
 
+  approvals.List(caller, response);
   *response.mutable_broker() = StatusFor(caller);
   return response;
 }
@@ -241,6 +242,13 @@ absl::Status Queries::CheckOutsideCall(const Caller& caller,
   if (caller.parent == nullptr) return absl::OkStatus();
   return Refuse(reason::kCallerNotAllowed,
                 "a worker may not make this call. Make it from outside any sandbox.");
+}
+
+absl::StatusOr<v1::ApproveResponse> Queries::Approve(const Caller& caller,
+                                                     const v1::ApproveRequest& request) const {
+  RETURN_IF_ERROR(policies.For(caller).status());
+  RETURN_IF_ERROR(CheckOutsideCall(caller, request));
+  return approvals.Answer(caller, request);
 }
 
 absl::StatusOr<v1::ShareResponse> Queries::Share(const Caller& caller,

@@ -2,6 +2,7 @@
 
 #include "absl/status/statusor.h"
 #include "broker/cache/pool.h"
+#include "broker/mediation/approvals.h"
 #include "broker/sandboxes/guard/guards.h"
 #include "broker/spawn/reload.h"
 #include "broker/state/homes.h"
@@ -35,6 +36,8 @@ struct Queries {
                                           const v1::GuardRequest& request) const;
   absl::StatusOr<v1::LoginsResponse> Logins(const Caller& caller,
                                             const v1::LoginsRequest& request) const;
+  absl::StatusOr<v1::ApproveResponse> Approve(const Caller& caller,
+                                              const v1::ApproveRequest& request) const;
 
   const policy::BrokerConfig& config;
   PolicyStore& policies;
@@ -47,6 +50,7 @@ struct Queries {
   const broker::Homes& homes;
   const Projects& projects;
   AuditLog& audit;
+  Approvals& approvals;
   const Event& stopping;
   const absl::Time start_time = absl::Now();
 

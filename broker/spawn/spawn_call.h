@@ -54,6 +54,8 @@ class SpawnCall {
   virtual void Deny(const v1::Denied& denied) = 0;
   // Between Start() and Finish(), on the spawn's thread. Never dropped, so its source bounds them.
   virtual void Notify(const v1::Notice& notice) = 0;
+  // Before Start().
+  virtual void ReportWaiting(const v1::Approval& asked) = 0;
   // From any thread, before Start(): gives the caller this refusal without waiting for Finish().
   virtual void Abandon(const absl::Status& why) = 0;
   // Once, last.

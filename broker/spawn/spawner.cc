@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "broker/secrets/redactor.h"
 #include "broker/secrets/sources.h"
+#include "broker/spawn/asking.h"
 #include "broker/spawn/describe.h"
 #include "broker/spawn/request.h"
 #include "broker/spawn/start_timer.h"
@@ -91,7 +92,8 @@ class Spawn {
       RETURN_IF_ERROR(WithinStartTimeout(*call_, get_ready));
       return Record();
     }();
-    if (IsOvertaken(recorded.status())) return StartAgain();
+    if (IsOvertaken(recorded.status()) || ReasonOf(recorded.status()) == kAskAgain.name)
+      return StartAgain();
     if (!recorded.ok()) return Decline(recorded.status());
     if (const absl::Status started = Run(*recorded); !started.ok()) {
       parts_.audit.FailedStart(*record_, Blank(started));
@@ -162,6 +164,7 @@ class Spawn {
     }
     record_->detached = call_->request.command().detach();
     RETURN_IF_ERROR(call_->CheckDeliverable());
+    if (plan().access.profile.ask) RETURN_IF_ERROR(GetApproval());
     // It looks at the workspace while the secrets are read.
     guard_ = parts_.guards.Begin(plan());
     worker_spec_ = command_.stdio;
@@ -171,6 +174,22 @@ class Spawn {
     RETURN_IF_ERROR(
         AsRefusal(parts_.projects.Enter(loaded_->policy(), plan(), environment_, *locks_, entry_)));
     return AsRefusal(parts_.homes.RemoveOldCopies(plan()));
+  }
+
+  // For each plan, and before any source is read. A spawn that has waited starts again, so what
+  // runs was decided after the answer, and takes the approval only if it is still what was shown.
+  absl::Status GetApproval() {
+    ASSIGN_OR_RETURN(const Question question, QuestionAbout(*call_, *record_));
+    if (question.bound == approved_) return absl::OkStatus();
+    auto changed = std::make_shared<Event>();
+    ASSIGN_OR_RETURN(const v1::Approval state, parts_.approvals.Ask(question, changed));
+    if (state.outcome().empty()) {
+      loaded_.reset();  // No old policy, with its cache, may last as long as the wait.
+      return AwaitAnswer(*call_, state, std::move(changed), parts_.approvals, wait_);
+    }
+    approved_ = question.bound;
+    record_->approval = state.id();
+    return absl::OkStatus();
   }
 
   absl::Status BuildEnvironment() {
@@ -218,6 +237,7 @@ class Spawn {
     // No secret, and no old policy with its cache, may last as long as a worker does.
     sources_.reset();
     command_ = {};
+    approved_ = {};
     loaded_.reset();
     if (Network* network = use_->sandbox().network()) {
       RETURN_IF_ERROR(network->Guard(plan().access.profile, environment_));
@@ -489,6 +509,7 @@ class Spawn {
   std::shared_ptr<const LoadedPolicy> loaded_;
   size_t limit_ = 0;
   ParsedCommand command_;
+  std::string approved_;  // What its approval is bound to.
   std::optional<policy::EnvironmentSources> sources_;
   Planner::Decision decision_;
   sandbox::WorkerSpec worker_spec_;

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "broker/cache/pool.h"
+#include "broker/mediation/approvals.h"
 #include "broker/sandboxes/guard/guards.h"
 #include "broker/sandboxes/sandboxes.h"
 #include "broker/spawn/policy_store.h"
@@ -27,6 +28,7 @@ struct Spawner {
   const Homes& homes;
   Projects& projects;
   AuditLog& audit;
+  Approvals& approvals;
   const Event& stopping;
 };
 

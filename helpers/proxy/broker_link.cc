@@ -34,6 +34,24 @@ constexpr std::chrono::seconds kRejectionPause(60);
 constexpr int kLookUpsAtOnce = 2048;
 constexpr std::chrono::milliseconds kLookUpPause(500);
 constexpr size_t kMostLookedUp = 16384;
+constexpr std::chrono::minutes kHoldTime(2);
+// How often a held client is checked for having gone.
+constexpr std::chrono::seconds kHoldCheck(1);
+// A client's end comes behind all that it has sent. The larger is more than the kernel's buffers
+// hold.
+constexpr size_t kHeldBytes = 64 << 10;
+constexpr size_t kHeldUploadBytes = 16 << 20;
+constexpr size_t kMostHeldUploads = 16;
+// What a frame has room for, beside the rest of its message.
+constexpr size_t kMaxUseBytes = 15 << 10;
+
+bool HasGone(Stream& client, size_t most) {
+  for (size_t had = SIZE_MAX; client.input.size() != had && client.input.size() < most;) {
+    had = client.input.size();
+    client.FillNow();
+  }
+  return client.ended() || client.deaf();
+}
 
 }  // namespace
 
@@ -73,6 +91,10 @@ Task<BrokerLink::Accepted> BrokerLink::Accept() {
       for (Signal* waiting : awaiting_values_) waiting->Notify();
     }
     if (said->has_configure()) Configure(fds[0].get());
+    if (said->has_configure() || said->has_answered()) {
+      ++news_;
+      for (Signal* waiting : awaiting_values_) waiting->Notify();
+    }
     const auto answer = answers_.find(said->dialled().id());
     if (!said->has_dialled() || answer == answers_.end()) continue;
     answer->second.dialled = said->dialled();
@@ -192,8 +214,8 @@ void BrokerLink::Flush() {
 }
 
 // With no `socket` to fill, it only has the destination judged.
-Task<ToProxy::Dialled> BrokerLink::Ask(const Endpoint& endpoint, Signal& changed,
-                                       UniqueFd* socket) {
+Task<ToProxy::Dialled> BrokerLink::Ask(const Endpoint& endpoint, Signal& changed, UniqueFd* socket,
+                                       const FromProxy::Use* use) {
   const uint64_t id = ++next_id_;
   Answer& answer = answers_.emplace(id, Answer{changed}).first->second;
   const absl::Cleanup forget = [this, id] { answers_.erase(id); };
@@ -202,6 +224,7 @@ Task<ToProxy::Dialled> BrokerLink::Ask(const Endpoint& endpoint, Signal& changed
   message.mutable_dial()->set_host(endpoint.host);
   message.mutable_dial()->set_port(endpoint.port);
   message.mutable_dial()->set_judge_only(socket == nullptr);
+  if (use != nullptr) *message.mutable_dial()->mutable_use() = *use;
   Post(message);
   while (!answer.dialled && !ended_) co_await changed.Wait();
   if (!answer.dialled || ended_) throw std::runtime_error("the sandbox has ended");
@@ -209,11 +232,66 @@ Task<ToProxy::Dialled> BrokerLink::Ask(const Endpoint& endpoint, Signal& changed
   co_return *answer.dialled;
 }
 
+// Returns when it is time to ask again. Nothing is sent for a client that has gone meanwhile.
+Task<> BrokerLink::Hold(const Held& held, Stream& client, Clock::time_point& deadline) {
+  deadline = std::min(deadline, Clock::now() + kHoldTime);
+  const std::string again =
+      absl::StrCat(". Have an approver run `spawnctl approve ", held.question, "`, and try again.");
+  const std::string what = held.secret.empty() ? "connecting to " + held.endpoint.ToString()
+                                               : absl::StrCat("this use of ", held.secret, " at ",
+                                                              held.endpoint.ToString());
+  Signal woken(socket_.get_executor());
+  const size_t uploads = held.body_unread ? 1 : 0;
+  awaiting_values_.insert(&woken);
+  held_uploads_ += uploads;
+  const absl::Cleanup forget = [this, &woken, uploads] {
+    awaiting_values_.erase(&woken);
+    held_uploads_ -= uploads;
+  };
+  if (held_uploads_ > kMostHeldUploads)
+    throw Refusal(429, absl::StrCat(what, " needs approval, and 16 uploads are waiting", again));
+  while (Clock::now() < deadline) {
+    const bool due = held.news != news_;
+    if (ended_) throw std::runtime_error("the sandbox has ended");
+    if (HasGone(client, due && held.body_unread ? kHeldUploadBytes : kHeldBytes))
+      throw Refusal(403, absl::StrCat(what, " needs approval, and its client did not wait", again));
+    if (due) co_return;
+    const Clock::time_point next = std::min(deadline, Clock::now() + kHoldCheck);
+    co_await woken.Wait(next);
+  }
+  Refusal refusal(403, absl::StrCat(what, " needs approval, and none came in 2 minutes", again));
+  refusal.secret = held.secret;
+  Deny(APPROVAL_TIMEOUT, refusal, held.endpoint);
+  throw Refusal(refusal);
+}
+
+Task<bool> BrokerLink::Approves(const Endpoint& endpoint, const FromProxy::Use& use, Stream& client,
+                                bool body_unread, Clock::time_point& deadline) {
+  if (use.ByteSizeLong() > kMaxUseBytes) {
+    throw Refusal(413,
+                  "this request needs approval, and an approver is shown 15 KiB of its path and "
+                  "refs at most. Send less at once.",
+                  "REQUEST_NOT_ALLOWED");
+  }
+  Signal answered(socket_.get_executor());
+  Held held = {
+      .news = news_, .endpoint = endpoint, .secret = use.secret(), .body_unread = body_unread};
+  const ToProxy::Dialled judged = co_await Ask(endpoint, answered, nullptr, &use);
+  if (judged.status() == 0) co_return true;
+  if (!judged.has_waits_for()) throw Refusal(static_cast<int>(judged.status()), judged.message());
+  held.question = judged.waits_for();
+  co_await Hold(held, client, deadline);
+  co_return false;
+}
+
 Endpoint BrokerLink::Named(Endpoint endpoint) {
   if (!NameAddresses::IsMadeUp(endpoint.host)) return endpoint;
   // The worker may have it from an earlier proxy.
   if (addresses.NameAt(endpoint.host) == nullptr) {
     for (const Settings::Rule& rule : settings_.routes()) {
+      if (!rule.wildcard()) addresses.AddressOf(rule.host());
+    }
+    for (const Settings::Rule& rule : settings_.asked()) {
       if (!rule.wildcard()) addresses.AddressOf(rule.host());
     }
   }
@@ -252,14 +330,22 @@ Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& asked, ProxyConnection& 
   if (connection.outside.aborted()) throw std::runtime_error("aborted");
   connection.outside.Close();
   connection.permits = {};
-  const DialTurns::Turn turn(turns_, absl::AsciiStrToLower(endpoint.ToString()),
-                             connection.changed);
-  while (!turn.granted()) co_await connection.changed.Wait();
+  std::optional<DialTurns::Turn> turn;
+  Clock::time_point deadline = Clock::time_point::max();
   while (true) {
+    if (!turn) turn.emplace(turns_, absl::AsciiStrToLower(endpoint.ToString()), connection.changed);
+    while (!turn->granted()) co_await connection.changed.Wait();
     co_await RecordLookUp(endpoint, connection);
+    const uint64_t news = news_;
     const uint64_t version = version_;
     UniqueFd socket;
     const ToProxy::Dialled dialled = co_await Ask(endpoint, connection.changed, &socket);
+    if (dialled.has_waits_for()) {
+      turn.reset();  // A question holds up no other dial.
+      const Held held = {dialled.waits_for(), news, endpoint};
+      co_await Hold(held, connection.inside, deadline);
+      continue;
+    }
     if (dialled.status() != 0) throw Refusal(static_cast<int>(dialled.status()), dialled.message());
     Permits permits(dialled, endpoint.port);
     // The policy may have changed during the dial.
@@ -273,11 +359,24 @@ Task<ToProxy::Dialled> BrokerLink::Dial(const Endpoint& asked, ProxyConnection& 
 Task<bool> BrokerLink::Allows(const Endpoint& endpoint, ProxyConnection& connection) {
   // The tunnel waits on its connection's own signal meanwhile.
   Signal answered(socket_.get_executor());
+  Clock::time_point deadline = Clock::time_point::max();
   while (true) {
     const uint64_t version = version_;
+    const uint64_t news = news_;
     const ToProxy::Dialled judged = co_await Ask(endpoint, answered, nullptr);
+    if (judged.has_waits_for()) {
+      const Held held = {judged.waits_for(), news, endpoint};
+      try {
+        co_await Hold(held, connection.inside, deadline);
+      } catch (const Refusal&) {
+        co_return false;
+      }
+      continue;
+    }
     if (judged.status() != 0) co_return false;
-    if (version != version_) continue;
+    // An approval may be spent. The caller holds this to the new settings.
+    if (version != version_ && !judged.approved()) continue;
+    if (judged.approved()) connection.permits.approved.insert(judged.host());
     connection.permits.endpoints.push_back({judged.host(), endpoint.port});
     co_return true;
   }

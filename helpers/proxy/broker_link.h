@@ -34,7 +34,8 @@ class BrokerLink {
   // ended. Throws if the proxy cannot go on.
   Task<Accepted> Accept();
 
-  // Opens `connection.outside`, or throws the broker's Refusal.
+  // Opens `connection.outside`, or throws the broker's Refusal. This and the next but one wait for
+  // an approval if the host needs one.
   Task<ToProxy::Dialled> Dial(const Endpoint& asked, ProxyConnection& connection);
 
   // With the name in place of an address that the proxy made up for it.
@@ -42,6 +43,12 @@ class BrokerLink {
 
   // Whether the profile may go there. If not, the broker has told the caller.
   Task<bool> Allows(const Endpoint& endpoint, ProxyConnection& connection);
+
+  // Whether `use` has been approved. If not, it waits until that may have changed, and so may the
+  // settings. It throws the Refusal, of which the caller has been told. `deadline` is the request's
+  // own, and starts at the far future.
+  Task<bool> Approves(const Endpoint& endpoint, const FromProxy::Use& use, Stream& client,
+                      bool body_unread, Clock::time_point& deadline);
 
   // Returns once the caller has been told that a name that was looked up is not allowed.
   Task<> ReportRefused(std::string name);
@@ -95,7 +102,17 @@ class BrokerLink {
   void Refresh(const std::string& name, bool rejected, bool expiring = false);
   Task<> AwaitRefresh(const Freshness& freshness, Clock::duration patience);
   void Flush();
-  Task<ToProxy::Dialled> Ask(const Endpoint& endpoint, Signal& changed, UniqueFd* socket);
+  Task<ToProxy::Dialled> Ask(const Endpoint& endpoint, Signal& changed, UniqueFd* socket,
+                             const FromProxy::Use* use = nullptr);
+  // What waits for an approval.
+  struct Held {
+    std::string question;
+    uint64_t news;  // `news_` when it was asked.
+    Endpoint endpoint;
+    std::string secret;
+    bool body_unread = false;
+  };
+  Task<> Hold(const Held& held, Stream& client, Clock::time_point& deadline);
   void Configure(int file);
   Task<> RecordLookUp(const Endpoint& endpoint, ProxyConnection& connection);
 
@@ -103,6 +120,8 @@ class BrokerLink {
   const std::function<void(const Settings&)> on_settings_;
   Settings settings_;
   uint64_t version_ = 0;  // Of the settings.
+  uint64_t news_ = 0;     // It grows whenever a question may have another answer.
+  size_t held_uploads_ = 0;
   std::map<std::string, Freshness> values_;
   std::set<Signal*> awaiting_values_;
   std::map<uint64_t, Answer> answers_;

@@ -290,16 +290,19 @@ class ClientHandler {
     RequestBody body(client_, *request_, forwarded);
     const bool http1 = NeedsHttp1(forwarded);
     if (http1 && server_.wire() != nullptr) server_.Close();
+    Asking asking;
     for (bool may_repeat = !has_body;;) {
       std::optional<SecretRequest> secret;
       if (intercepting_) {
         std::optional<WholeReply> own =
-            co_await secret.emplace(services_, connection_, body, forwarded, endpoint_).Prepare();
+            co_await secret.emplace(services_, connection_, body, forwarded, endpoint_, asking)
+                .Prepare();
         if (own) {
           secret.reset();
           co_await client_.Write(Serialize(*std::move(own)));
           co_return false;
         }
+        if (secret->stale()) continue;
       }
       // A server that closed, or spoke, while it was idle is of no more use.
       if (server_.is_open()) server_.FillNow();

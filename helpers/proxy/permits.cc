@@ -50,11 +50,21 @@ bool Opens(const Settings& settings, const Endpoint& endpoint) {
           Opens(settings, {"localhost", endpoint.port}));
 }
 
-bool OpensAnyPort(const Settings& settings, const std::string& name) {
-  return absl::c_any_of(settings.routes(), [&](const Settings::Rule& rule) {
+bool MayOpen(const Settings& settings, const Endpoint& endpoint) {
+  if (Opens(settings, endpoint)) return true;
+  if (IsDenied(settings, endpoint)) return false;
+  return absl::c_any_of(settings.asked(),
+                        [&](const auto& rule) { return Routes(rule, endpoint); }) ||
+         (IsLocalhost(endpoint.host) && IsIpAddress(endpoint.host) &&
+          MayOpen(settings, {"localhost", endpoint.port}));
+}
+
+bool MayOpenAnyPort(const Settings& settings, const std::string& name) {
+  const auto opens = [&](const Settings::Rule& rule) {
     const auto open = [&](int port) { return !IsDenied(settings, {name, port}); };
     return Names(rule, name) && (rule.port() == 0 ? open(80) || open(443) : open(rule.port()));
-  });
+  };
+  return absl::c_any_of(settings.routes(), opens) || absl::c_any_of(settings.asked(), opens);
 }
 
 bool IsOpenByWildcard(const Settings& settings, const Endpoint& endpoint) {
@@ -86,10 +96,12 @@ Permits::Permits(const ToProxy::Dialled& dialled, int port)
     : endpoints{{dialled.host(), port}},
       upstream(dialled.upstream()),
       needs_own_entry(dialled.needs_own_entry()) {
+  if (dialled.approved()) approved.insert(dialled.host());
   // An upstream proxy's own address needs no entry.
   if (!upstream.empty()) return;
   for (const std::string& address : dialled.special_addresses()) {
     endpoints.push_back({address, port});
+    if (dialled.approved()) approved.insert(address);
   }
   public_addresses.assign(dialled.public_addresses().begin(), dialled.public_addresses().end());
 }
@@ -100,13 +112,16 @@ std::string Permits::WhyRevoked(const Settings& settings) const {
   }
   if (endpoints.empty()) return "";
   for (const Endpoint& endpoint : endpoints) {
-    if (!Opens(settings, endpoint)) return "it may no longer reach " + endpoint.ToString();
+    if (!(approved.contains(endpoint.host) ? MayOpen : Opens)(settings, endpoint))
+      return "it may no longer reach " + endpoint.ToString();
   }
   const Endpoint& destination = endpoints.front();
   const auto routes_as = [&](bool any_name) {
-    return absl::c_any_of(settings.routes(), [&](const Settings::Rule& rule) {
+    const auto routes = [&](const Settings::Rule& rule) {
       return rule.host().empty() == any_name && Routes(rule, destination);
-    });
+    };
+    return absl::c_any_of(settings.routes(), routes) ||
+           (approved.contains(destination.host) && absl::c_any_of(settings.asked(), routes));
   };
   if (needs_own_entry && routes_as(true) && !routes_as(false))
     return "the entry that it had for " + destination.ToString() + " is gone";

@@ -13,8 +13,10 @@ namespace spawnd::proxy {
 
 // Whether the broker would dial it.
 bool Opens(const Settings& settings, const Endpoint& endpoint);
-bool OpensAnyPort(const Settings& settings, const std::string& name);
-// And the policy does not spell its name out.
+// The same, with an approval if it needs one.
+bool MayOpen(const Settings& settings, const Endpoint& endpoint);
+bool MayOpenAnyPort(const Settings& settings, const std::string& name);
+// Whether it is open, and the policy does not spell its name out.
 bool IsOpenByWildcard(const Settings& settings, const Endpoint& endpoint);
 
 // `endpoint` is as the broker judged it.
@@ -36,6 +38,7 @@ struct Permits {
 
   // Its destination first, then other names and addresses that had to be allowed.
   std::vector<Endpoint> endpoints;
+  std::set<std::string> approved;             // The hosts of those that an approval opened.
   std::vector<std::string> public_addresses;  // These had only not to be denied.
   std::string upstream;
   bool needs_own_entry = false;

@@ -19,7 +19,7 @@ constexpr size_t kMaxCallsWhileBehind = 16 << 10;
 
 size_t DescriptorsOf(const ToHelper& frame) {
   const ToHelper::Streams& has = frame.streams();
-  return frame.call() == 0 ? 1 : has.input() + has.output() + has.error() + has.terminal();
+  return frame.has_connection() ? 1 : has.input() + has.output() + has.error() + has.terminal();
 }
 
 }  // namespace
@@ -133,7 +133,7 @@ bool BrokerLink::Dispatch(const ToHelper& frame) {
     kept_changed_ = true;
     Wake();
   }
-  if (frame.call() == 0) {
+  if (frame.has_connection()) {
     unasked_(frame, std::move(fds));
   } else if (const auto found = listeners_.find(frame.call()); found != listeners_.end()) {
     found->second(frame, std::move(fds));

@@ -30,7 +30,7 @@ class BrokerLink final : public Task {
     virtual void OnFrame(const ToHelper& frame) = 0;
   };
 
-  // `unasked` gets the frames of call 0. `socket` and `observer` outlive this.
+  // `unasked` gets each new connection. `socket` and `observer` outlive this.
   BrokerLink(Loop& loop, int socket, Listener unasked, Observer& observer);
   ~BrokerLink() override { Unwatch(socket_); }
 

@@ -85,7 +85,9 @@ void Call::Hear(const ToHelper& frame, std::vector<UniqueFd> /*fds*/) {
     return;
   }
   server_.NoteGrowth(frame.reply().size());
-  if (!frame.droppable()) {
+  if (frame.waiting()) {
+    stream_.Write(frame.reply());
+  } else if (!frame.droppable()) {
     started_ = true;
     stream_.Write(frame.reply());
     for (const std::string& early : std::exchange(early_, {})) stream_.Write(early);
@@ -135,6 +137,7 @@ std::unique_ptr<Call> MakeBrokerCall(Server& server, Stream& stream) {
       {"/spawnd.v1.Broker/Homes", FieldOf<&ToBroker::mutable_homes>},
       {"/spawnd.v1.Broker/Logins", FieldOf<&ToBroker::mutable_logins>},
       {"/spawnd.v1.Broker/Guard", FieldOf<&ToBroker::mutable_guard>},
+      {"/spawnd.v1.Broker/Approve", FieldOf<&ToBroker::mutable_approve>},
   };
   for (const auto& [method, field] : kMethods) {
     if (stream.method() == method) return std::make_unique<BrokerCall>(server, stream, field);

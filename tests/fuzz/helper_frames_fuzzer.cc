@@ -93,13 +93,14 @@ void CheckGateFrames(absl::string_view frames, bool proxy) {
     Say(fds[proxy ? 0 : 1], frames);
     return Process();
   };
-  const broker::GateSetup setup = {broker.config, broker.audit, start};
+  const broker::GateSetup setup = {broker.config, broker.audit, broker.approvals, start};
   const auto plan = std::make_shared<policy::SpawnPlan>();
   plan->access = policy::Authorize(broker.policies.Current()->policy(), {.uid = geteuid()}, "p",
                                    broker.config, LookUpAccount)
                      .value();
   // A file that is missing, so that a refresh fails in words of the broker's.
   plan->access.profile.secrets["T"] = {.file = Scratch() + "/missing", .hosts = {{"h.test"}}};
+  plan->access.profile.secrets["T"].ask = {"* h.test/**"};
   policy::Environment environment;
   environment.variables["T"] = Secret(kCanary);
   environment.secret_names = {"T"};
@@ -112,7 +113,7 @@ void CheckGateFrames(absl::string_view frames, bool proxy) {
   };
   const broker::GateContext context = {
       .setup = setup,
-      .record = {.id = "0", .plan = plan},
+      .record = {.id = "0", .plan = plan, .policy = broker.policies.Current()->version()},
       .rules = plan,
       .version = broker.policies.Current(),
       .protected_paths = broker.policies.Current()->planner().ProtectedPaths(plan->access).value(),
@@ -134,6 +135,15 @@ void CheckGateFrames(absl::string_view frames, bool proxy) {
        fds = gate->Wanted()) {
     gate->Work(fds);
   }
+  // Whatever the proxy says, an approver is shown no control character and no secret.
+  v1::ListResponse list;
+  broker.approvals.List({.uid = geteuid()}, list);
+  for (const v1::Approval& one : list.approvals()) {
+    std::string shown = one.host() + " " + one.method() + " " + one.path();
+    for (const v1::Approval::Ref& ref : one.refs()) shown += " " + ref.name() + " " + ref.new_id();
+    REQUIRE(shown == Printable(shown) && shown.find(kCanary) == std::string::npos);
+  }
+  broker.approvals.EndSandbox("0");
   // At the least, the helper's end is reported.
   REQUIRE(denials > 0 || frames.size() > 1024);
 }

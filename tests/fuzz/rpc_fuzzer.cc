@@ -110,7 +110,9 @@ void CheckHelper(absl::string_view input) {
   MadeUpBroker broker(link.ours.get());
   rpc::Loop loop;
   rpc::Server server(loop, link.theirs.get());
-  REQUIRE(SendMessage(link.ours.get(), rpc::ToHelper(), {caller.theirs.get()}).ok());
+  rpc::ToHelper connected;
+  connected.mutable_connection();
+  REQUIRE(SendMessage(link.ours.get(), connected, {caller.theirs.get()}).ok());
   const auto settle = [&] {
     for (int turns = 0; server.Turn(absl::InfinitePast()); ++turns) {
       REQUIRE(turns < 10000);  // It does not spin.

@@ -11,6 +11,7 @@
 #include "base/ipc/socket.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "broker/mediation/approvals.h"
 #include "broker/mediation/network/dials.h"
 #include "broker/mediation/network/egress.h"
 #include "broker/mediation/network/redirect.h"
@@ -40,7 +41,7 @@ constexpr absl::Duration kReceiptPatience = absl::Seconds(5);
 constexpr absl::Duration kLoginPatience = absl::Seconds(31);
 constexpr int kSourcePatienceMs = 5000;
 // Where the ports begin among the descriptors that the gate waits for.
-constexpr size_t kFirstPort = 5;
+constexpr size_t kFirstPort = 6;
 constexpr int kDnsPort = 53;
 constexpr size_t kMaxStrangers = 16;
 
@@ -110,7 +111,8 @@ class NetworkGate final : public Gate {
                                {dials_.fd(), POLLIN},
                                {channel_.get(), events},
                                {receipt_.get(), POLLIN},
-                               {room && resolver_ && !resolving_ ? resolver_->get() : -1, POLLIN}};
+                               {room && resolver_ && !resolving_ ? resolver_->get() : -1, POLLIN},
+                               {answered_ ? answered_->fd() : -1, POLLIN}};
     for (const Port& entry : ports_) {
       const bool takes =
           room && relays_pending_.count({entry.kind, entry.port}) < kMaxPendingOnePort;
@@ -148,6 +150,12 @@ class NetworkGate final : public Gate {
     if ((fds[2].revents & ~POLLOUT) != 0) Read();
     if (fds[1].revents != 0) dials_.Work();
     if (fds[4].revents != 0) StartResolving();
+    if (answered_ != nullptr && answered_->raised()) {
+      answered_.reset();
+      proxy::ToProxy message;
+      message.set_answered(true);
+      if (channel_.valid()) outbox_.Add(message.SerializeAsString());
+    }
     for (size_t i = kFirstPort; i < fds.size(); ++i) {
       if (fds[i].revents != 0) Accept(ports_[i - kFirstPort]);
     }
@@ -425,8 +433,6 @@ class NetworkGate final : public Gate {
     const auto route = std::make_shared<proxy::ToProxy::Dialled>();
     route->set_id(request.id());
     route->set_host(policy::CanonicalHost(host).value_or(host));
-    route->set_http_only(IsOnlyForHttp(profile(), route->host(), port));
-
     if (profile().network.upstream && !IsLocalPort(profile(), route->host(), port)) {
       route->set_upstream(policy::ToText(*profile().network.upstream));
     }
@@ -437,13 +443,24 @@ class NetworkGate final : public Gate {
     // First, so that nobody is asked about a host that the run has given up.
     if (const auto kept = policy::CheckReach(plan_->access, route->host(), port); !kept.ok())
       return answer(kept);
+    auto plan = plan_;
+    if (request.has_use() || policy::NeedsApproval(profile(), route->host(), port)) {
+      if (!IsApproved(request, *route, port)) return;
+      if (request.has_use()) return answer(UniqueFd());
+      route->set_approved(true);
+      const auto opened =
+          std::make_shared<policy::SpawnPlan>(policy::SpawnPlan{.access = plan_->access});
+      opened->access.profile = policy::WithApproved(profile(), route->host());
+      plan = opened;
+    }
+    route->set_http_only(IsOnlyForHttp(plan->access.profile, route->host(), port));
     // A refusal needs no thread.
-    if (const auto judged = JudgeDestination(profile(), host, port); !judged.ok()) {
+    if (const auto judged = JudgeDestination(plan->access.profile, host, port); !judged.ok()) {
       return answer(judged.status());
     }
     if (request.judge_only()) return answer(UniqueFd());
     dials_.Add(
-        [host, port, route, plan = plan_, &config = context_.setup.config](const Event& given_up) {
+        [host, port, route, plan, &config = context_.setup.config](const Event& given_up) {
           const auto make = [&](int family) { return SocketOf(*plan, config, family); };
           const auto dial = [&](const policy::Strings& addresses, int to) {
             for (const std::string& address : addresses) {
@@ -459,6 +476,60 @@ class NetworkGate final : public Gate {
           return DialOut(plan->access.profile, host, port, LookUp, dial);
         },
         answer);
+  }
+
+  // If not, the proxy has been told to wait, or why it cannot. It does the waiting.
+  bool IsApproved(const proxy::FromProxy::Dial& request, proxy::ToProxy::Dialled answer, int port) {
+    const auto show = [this](const std::string& text) {
+      return ForApprover(context_.secrets, text);
+    };
+    const proxy::FromProxy::Use& use = request.use();
+    Question question = {
+        .record = context_.record,
+        .secrets = context_.secrets,
+        .bound = absl::StrCat(port, " ", answer.host(), " ", use.SerializeAsString())};
+    SpawnRecord& record = question.record;
+    v1::Approval& shown = question.shown;
+    shown.set_kind(request.has_use() ? "request" : "host");
+    shown.set_sandbox_id(record.sandbox_id.empty() ? record.id : record.sandbox_id);
+    shown.set_host(show(answer.host()));
+    shown.set_port(port);
+    if (request.has_use()) {
+      // For the record: a reload may have brought the secret.
+      const policy::SpawnPlan& own = *context_.record.plan;
+      record.plan =
+          std::make_shared<policy::SpawnPlan>(policy::SpawnPlan{.access = plan_->access,
+                                                                .argv = own.argv,
+                                                                .sandbox = own.sandbox,
+                                                                .workspace = own.workspace,
+                                                                .cwd = own.cwd});
+      shown.set_secret(use.secret());
+      shown.set_method(show(use.method()));
+      shown.set_path(show(use.path()));
+    }
+    for (const proxy::FromProxy::Use::Ref& ref : use.refs()) {
+      v1::Approval::Ref& added = *shown.add_refs();
+      added.set_name(show(ref.name()));
+      added.set_old_id(show(ref.old_id()));
+      added.set_new_id(show(ref.new_id()));
+    }
+    if (answered_ == nullptr) answered_ = std::make_shared<Event>();
+    // The proxy has yet to hear of a reload that took the secret away.
+    absl::StatusOr<v1::Approval> state = v1::Approval();
+    if (!request.has_use() || profile().secrets.contains(use.secret()))
+      state = context_.setup.approvals.Ask(question, answered_);
+    if (state.ok() && !state->outcome().empty()) return true;
+    answer.set_status(403);
+    if (state.ok()) {
+      answer.set_waits_for(state->id());
+    } else {
+      answer.set_message(std::string(state.status().message()));
+      Deny(ReasonOf(state.status()), answer.message(), answer.host(), port, use.secret());
+    }
+    proxy::ToProxy message;
+    *message.mutable_dialled() = std::move(answer);
+    outbox_.Add(message.SerializeAsString());
+    return false;
   }
 
   void Answer(const proxy::ToProxy::Dialled& route, int port, absl::StatusOr<UniqueFd> dialled) {
@@ -531,6 +602,7 @@ class NetworkGate final : public Gate {
   Process proxy_;
   UniqueFd channel_;
   Outbox outbox_;
+  std::shared_ptr<Event> answered_;  // Set while the proxy may be waiting for an approval.
   // While the proxy has yet to take new rules. It then closes the other end.
   UniqueFd receipt_;
   absl::Time receipt_due_ = absl::InfiniteFuture();

@@ -116,7 +116,7 @@ absl::Status Send(int socket, const Bytes& messages) {
 
 absl::Status Redirect::Apply(const policy::Profile& profile, bool needed) {
   std::string routes, rules;
-  for (const policy::HostRule& rule : profile.network.allow) {
+  for (const policy::HostRule& rule : policy::AllowedOrAsked(profile.network)) {
     if (policy::IsAddress(rule.host) && FamilyOf(rule.host) == AF_INET &&
         !rule.host.starts_with("127."))
       routes += netlink::LocalRoute(rule.host, rule.prefix_bits < 0 ? 32 : rule.prefix_bits);

@@ -15,6 +15,15 @@ void Describe(const policy::HostRule& rule, proxy::Settings::Rule& described) {
   if (rule.prefix_bits >= 0) described.set_prefix_bits(rule.prefix_bits);
 }
 
+void Describe(const policy::RefsByRepository& rules,
+              google::protobuf::RepeatedPtrField<proxy::Settings::Push>& described) {
+  for (const auto& [repository, refs] : rules) {
+    proxy::Settings::Push& push = *described.Add();
+    push.set_repository(repository);
+    push.mutable_refs()->Add(refs.begin(), refs.end());
+  }
+}
+
 }  // namespace
 
 void DescribeRoutes(const policy::Profile& profile, proxy::Settings& settings) {
@@ -27,6 +36,7 @@ void DescribeRoutes(const policy::Profile& profile, proxy::Settings& settings) {
   }
   if (network.mode != policy::Network::Mode::kProxy) return;
   for (const policy::HostRule& rule : network.allow) Describe(rule, *settings.add_routes());
+  for (const policy::HostRule& rule : network.ask) Describe(rule, *settings.add_asked());
   for (const policy::HostRule& rule : network.deny) Describe(rule, *settings.add_denied());
   for (const policy::Login& login : policy::AgentLogins(profile)) {
     Describe({policy::CanonicalHost(login.host).value_or(""), false, login.port},
@@ -52,11 +62,9 @@ void DescribeSecret(const policy::Profile& profile, const std::string& name,
   if (secret.requests)
     entry.mutable_requests()->Add(secret.requests->begin(), secret.requests->end());
   if (secret.fetch) entry.mutable_fetch()->Add(secret.fetch->begin(), secret.fetch->end());
-  for (const auto& [repository, refs] : secret.push.value_or(policy::RefsByRepository())) {
-    proxy::Settings::Push& push = *entry.add_push();
-    push.set_repository(repository);
-    push.mutable_refs()->Add(refs.begin(), refs.end());
-  }
+  if (secret.push) Describe(*secret.push, *entry.mutable_push());
+  entry.mutable_ask()->Add(secret.ask.begin(), secret.ask.end());
+  Describe(secret.ask_push, *entry.mutable_ask_push());
   entry.set_exclusive(secret.IsExclusive());
   entry.set_withheld(secret.withheld);
   entry.mutable_swap_in()->Add(secret.swap_in.begin(), secret.swap_in.end());

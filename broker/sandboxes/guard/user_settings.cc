@@ -170,7 +170,9 @@ absl::StatusOr<std::string> SshAliases(UserSettings settings) {
   std::string text;
   for (const git::Answer::Alias& alias : answer.aliases()) {
     const std::string host = policy::CanonicalHost(alias.host()).value_or("");
-    if (policy::KeyThatOpens(access.profile, host, static_cast<int>(alias.port())) == nullptr)
+    const int port = static_cast<int>(alias.port());
+    if (policy::KeyThatOpens(access.profile, host, port) == nullptr &&
+        !policy::NeedsApproval(access.profile, host, port))
       continue;
     absl::StrAppend(&text, "Host ", alias.name(), "\n  HostName ", host, "\n  Port ", alias.port(),
                     alias.user().empty() ? "" : "\n  User ", alias.user(), "\n");

@@ -27,7 +27,7 @@ std::array<bool, 5> FitnessForGit(const Credential& secret, const std::string& v
       AnyGlobMatches({"gh*_", "github_pat_", "glpat-"}, std::string(PublicPart(value))) ||
       AnyGlobMatches({"*GIT*", "GH_*"}, secret.entry.name());
   // If none allows it, the refusal should name the rules that were meant for git.
-  return {secret.scope.limited() && (fetch || push), fetch && push, fetch, secret.entry.has_git(),
+  return {secret.scope.has_rules() && (fetch || push), fetch && push, fetch, secret.entry.has_git(),
           of_forge};
 }
 

@@ -15,6 +15,9 @@ requests::Rules RulesOf(const Settings::Placeholder& entry) {
   requests::Rules rules;
   if (entry.has_requests())
     rules.requests.emplace(entry.requests().begin(), entry.requests().end());
+  rules.ask.assign(entry.ask().begin(), entry.ask().end());
+  for (const Settings::Push& one : entry.ask_push())
+    rules.ask_push[one.repository()] = {one.refs().begin(), one.refs().end()};
   if (!entry.has_git()) return rules;
   rules.fetch.emplace(entry.fetch().begin(), entry.fetch().end());
   auto& push = rules.push.emplace();

@@ -15,6 +15,7 @@ using requests::Verdict;
 
 // Of one push. Its other refs are only said not to have been sent.
 constexpr size_t kMostReasons = 64;
+constexpr absl::string_view kProbe = "0000";
 
 std::string Explained(const Credential& credential, const Verdict& verdict, bool of_ref = false) {
   const std::string key = absl::StrCat(credential.entry.table(), ".", verdict.key);
@@ -52,7 +53,7 @@ Task<std::string> RuleCheck::WholeBody(const char* what) {
                         " whole, and this one is over its limit of 1 MiB. Send less at once."));
 }
 
-Task<> RuleCheck::CheckPush(const Credential& credential) {
+Task<bool> RuleCheck::CheckPush(const Credential& credential, bool asks) {
   // Git ignores any other coding. A server that ignores this one finds no packet at its start.
   const std::string coding = absl::StrJoin(ValuesOf(head_.fields, "Content-Encoding"), ",");
   co_await body_.Read(0);
@@ -74,14 +75,14 @@ Task<> RuleCheck::CheckPush(const Credential& credential) {
   std::map<std::string, std::string> reasons;
   refs.clear();
   for (const Push::Update& update : push->updates) refs.push_back(update.ref);
-  const std::set<std::string> refused = credential.scope.RefusedRefs(request_, refs);
+  const requests::Scope::Refs judged = credential.scope.JudgeRefs(request_, refs);
   for (const Push::Update& update : push->updates) {
     if (reasons.size() == kMostReasons) break;
-    if (update.deletes) {
+    if (update.deletes && (credential.scope.has_rules() || judged.asked.contains(update.ref))) {
       reasons[update.ref] =
           absl::StrCat(credential.label(), " may not be used to delete ", update.ref,
                        ". No rule allows a deletion, so do it outside the sandbox.");
-    } else if (refused.contains(update.ref)) {
+    } else if (judged.refused.contains(update.ref)) {
       if (!reasons.contains(update.ref))
         reasons[update.ref] =
             Explained(credential, credential.scope.JudgeRef(request_, update.ref), /*of_ref=*/true);
@@ -91,12 +92,43 @@ Task<> RuleCheck::CheckPush(const Credential& credential) {
                                          "another branch. Leave that option out.");
     }
   }
-  if (reasons.empty()) co_return;
-  const std::string& message = reasons.begin()->second;
-  if (!push->wants_report) throw Refusal(403, message, "REQUEST_NOT_ALLOWED");
+  if (!reasons.empty() && !push->wants_report)
+    throw Refusal(403, reasons.begin()->second, "REQUEST_NOT_ALLOWED");
+  push_ = std::move(push);
+  if (!reasons.empty()) Reject(reasons);
+  if (!refs.empty()) co_return !judged.asked.empty();
+  // Before a large push, git tries its credentials with an empty one.
+  co_await body_.Read(kProbe.size());
+  co_return asks && !(body_.done() && body_.bytes() == kProbe);
+}
+
+void RuleCheck::Reject(const std::map<std::string, std::string>& reasons) {
   Head head = {.status = 200, .reason = "OK"};
   head.fields.push_back({"Content-Type", "application/x-git-receive-pack-result"});
-  rejection = Rejection{{std::move(head), RejectionOf(*push, reasons)}, message};
+  rejection = Rejection{{std::move(head), RejectionOf(*push_, reasons)}, reasons.begin()->second};
+}
+
+void RuleCheck::Reject(const std::string& message) {
+  std::map<std::string, std::string> reasons;
+  for (const std::string& ref : refs) {
+    if (reasons.size() < kMostReasons) reasons[ref] = message;
+  }
+  if (!reasons.empty() && push_->wants_report) Reject(reasons);
+}
+
+FromProxy::Use RuleCheck::ToApprove(const Credential& credential) const {
+  FromProxy::Use use;
+  use.set_secret(credential.entry.name());
+  use.set_method(request_.method);
+  use.set_path(WithoutPlaceholders(request_.target));
+  if (!push_) return use;
+  for (const Push::Update& update : push_->updates) {
+    FromProxy::Use::Ref& ref = *use.add_refs();
+    ref.set_name(update.ref);
+    ref.set_old_id(update.old_id);
+    ref.set_new_id(update.new_id);
+  }
+  return use;
 }
 
 Task<> RuleCheck::Check(const Credential& credential) {
@@ -109,11 +141,15 @@ Task<> RuleCheck::Check(const Credential& credential) {
   if (verdict.kind == Verdict::kRefused) throw Outside(credential, verdict);
   // Or another interface could have a path that looks like git's.
   const std::string type = absl::StrJoin(ValuesOf(head_.fields, "Content-Type"), ",");
-  if (verdict.key.starts_with("git.") && head_.method == "POST" &&
-      !type.starts_with("application/x-git-") && !type.starts_with("application/vnd.git-lfs"))
+  const bool of_git = verdict.key.starts_with("git.") || verdict.kind == Verdict::kPush;
+  if (of_git && head_.method == "POST" && !type.starts_with("application/x-git-") &&
+      !type.starts_with("application/vnd.git-lfs"))
     throw Outside(credential,
                   {.why = "for a request that has git's path, but not its Content-Type"});
-  if (verdict.kind == Verdict::kPush) co_await CheckPush(credential);
+  if (verdict.kind == Verdict::kPush) {
+    const bool asks = co_await CheckPush(credential, verdict.asks);
+    verdict.asks = asks;
+  }
   if (verdict.kind == Verdict::kLfsBatch) {
     const std::string batch = co_await WholeBody("a Git LFS batch");
     verdict = credential.scope.JudgeTransfer(request_, IsLfsUpload(batch));
@@ -122,7 +158,9 @@ Task<> RuleCheck::Check(const Credential& credential) {
   }
   if (verdict.kind == Verdict::kGraphql) {
     const std::string query = co_await WholeBody("a GraphQL request");
-    if (const std::string other = WhyNotOnlyQueries(type, query); !other.empty()) {
+    const std::string other = WhyNotOnlyQueries(type, query);
+    verdict.asks = verdict.asks && !other.empty();
+    if (!other.empty() && !verdict.asks) {
       throw Refusal(
           403,
           WithoutPlaceholders(absl::StrCat(
@@ -132,6 +170,7 @@ Task<> RuleCheck::Check(const Credential& credential) {
           "REQUEST_NOT_ALLOWED");
     }
   }
+  if (verdict.asks) asking.insert(credential.entry.name());
   if (verdict.any_method || !BodyWatch::IsNeeded(head_)) co_return;
   co_await body_.Read(kMaxReadBytes);
   BodyWatch(head_).Feed(body_.bytes(), body_.done());

@@ -6,6 +6,7 @@
 
 #include "helpers/proxy/credentials/keyring.h"
 #include "helpers/proxy/exchange.h"
+#include "helpers/proxy/formats/git.h"
 
 namespace spawnd::proxy {
 
@@ -27,6 +28,11 @@ class RuleCheck {
 
   Task<> Check(const Credential& credential);
 
+  // The request as an approver is shown it.
+  FromProxy::Use ToApprove(const Credential& credential) const;
+  // Sets `rejection`, unless this is no push or git would not print it.
+  void Reject(const std::string& message);
+
   // A push is refused with this reply in place of a 403, so that git prints the reasons.
   struct Rejection {
     WholeReply reply;
@@ -34,16 +40,20 @@ class RuleCheck {
   };
   std::optional<Rejection> rejection;
   std::vector<std::string> refs;  // Of a push.
+  std::set<std::string> asking;   // The names of the credentials whose use here needs approval.
   bool lfs_batch = false;
   bool watch_body = false;  // What has not been read must go through a BodyWatch.
 
  private:
   Task<std::string> WholeBody(const char* what);
-  Task<> CheckPush(const Credential& credential);
+  // Returns whether it needs approval. `asks` is the verdict on its path.
+  Task<bool> CheckPush(const Credential& credential, bool asks);
+  void Reject(const std::map<std::string, std::string>& reasons);
 
   RequestBody& body_;
   const Head& head_;
   const requests::Request request_;
+  std::optional<Push> push_;
 };
 
 }  // namespace spawnd::proxy

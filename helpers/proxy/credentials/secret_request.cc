@@ -57,10 +57,11 @@ void AskForPlainReply(Head& head) {
 }
 
 SecretRequest::SecretRequest(Services& services, ProxyConnection& connection, RequestBody& body,
-                             Head head, const Endpoint& endpoint)
+                             Head head, const Endpoint& endpoint, Asking& asking)
     : services_(services),
       connection_(connection),
       body_(body),
+      asking_(asking),
       head_(std::move(head)),
       endpoint_(endpoint),
       epoch_(services.keyring.epoch()),
@@ -113,7 +114,21 @@ Task<> SecretRequest::PrepareSigning(const Credential& lease) {
         "REQUEST_NOT_ALLOWED");
   }
   signing_ = std::move(signing);
-  co_await services_.leases.Freshen(lease.entry.name());
+}
+
+Task<> SecretRequest::AwaitApproval(const Credential& credential) {
+  const std::pair<uint64_t, std::string> key(epoch_, credential.entry.name());
+  const FromProxy::Use use = rules_.ToApprove(credential);
+  try {
+    while (!stale() && !asking_.approved.contains(key)) {
+      const bool approved = co_await services_.broker.Approves(endpoint_, use, connection_.inside,
+                                                               !body_.done(), asking_.deadline);
+      if (approved) asking_.approved.insert(key);
+    }
+  } catch (const Refusal& refusal) {
+    if (refusal.reason == nullptr) rules_.Reject(refusal.message);
+    if (!rules_.rejection) throw;
+  }
 }
 
 Task<std::optional<WholeReply>> SecretRequest::Prepare() {
@@ -144,6 +159,21 @@ Task<std::optional<WholeReply>> SecretRequest::Judge() {
   for (const SharedCredential& one : swaps_.used) {
     about_ = one->entry.name();
     if (one->is_lease()) co_await PrepareSigning(*one);
+  }
+  // After all that could refuse it, and before any secret's command is run for it.
+  for (const SharedCredential& one : swaps_.used) {
+    about_ = one->entry.name();
+    if (!rules_.asking.contains(about_)) continue;
+    co_await AwaitApproval(*one);
+    if (rules_.rejection) {
+      co_await body_.Discard();
+      co_return rules_.rejection->reply;
+    }
+    if (stale()) co_return std::nullopt;
+  }
+  for (const SharedCredential& one : swaps_.used) {
+    about_ = one->entry.name();
+    if (one->is_lease()) co_await services_.leases.Freshen(one->entry.name());
     if (!one->is_lease() && !one->is_login()) co_await services_.broker.Freshen(one->entry.name());
   }
   // Also those that it does not use, whose tokens the reply may hold.
@@ -234,11 +264,14 @@ void SecretRequest::PutInRealValues(Head& head, std::string& body, Hidden& hidde
       const SharedCredential now = services_.keyring.Named(old->entry.name());
       if (now == nullptr || old == issuer_) continue;
       const requests::Request request = ToJudge(head_, endpoint_);
-      const requests::Verdict::Kind kind = now->scope.Judge(request).kind;
-
-      if (kind < old->scope.Judge(request).kind ||
-          (kind == requests::Verdict::kPush &&
-           !now->scope.RefusedRefs(request, rules_.refs).empty()))
+      const requests::Verdict verdict = now->scope.Judge(request);
+      const bool pushes = verdict.kind == requests::Verdict::kPush;
+      const requests::Scope::Refs refs =
+          pushes ? now->scope.JudgeRefs(request, rules_.refs) : requests::Scope::Refs();
+      const bool asks = pushes ? !refs.asked.empty()
+                               : verdict.asks && verdict.kind == requests::Verdict::kAllowed;
+      if (verdict.kind < old->scope.Judge(request).kind || !refs.refused.empty() ||
+          (asks && !rules_.asking.contains(old->entry.name())))
         return absl::StrCat("the rules of ", old->label(), " no longer allow its request");
     }
     return "";

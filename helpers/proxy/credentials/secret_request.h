@@ -35,16 +35,23 @@ void CheckUpgrade(const Head& head, bool only_web_socket);
 // A compressed reply costs more to search, and a compressed WebSocket cannot be.
 void AskForPlainReply(Head& head);
 
+// What one request keeps from one try to the next, so that it is neither asked nor held twice.
+struct Asking {
+  Clock::time_point deadline = Clock::time_point::max();
+  std::set<std::pair<uint64_t, std::string>> approved;  // By the keyring's epoch, and credential.
+};
+
 // One try at one request to a host at which the proxy ends TLS. Its steps are in order, and each
 // may throw a Refusal. No real value is touched before Send().
 class SecretRequest {
  public:
   SecretRequest(Services& services, ProxyConnection& connection, RequestBody& body, Head head,
-                const Endpoint& endpoint);
+                const Endpoint& endpoint, Asking& asking);
   SecretRequest(const SecretRequest&) = delete;
   ~SecretRequest() { connection_.permits.recheck = nullptr; }
 
-  // Judges it. A result is the proxy's own reply, and nothing is to be sent.
+  // Judges it, and waits for any approval. A result is the proxy's own reply, and nothing is to be
+  // sent. It stops early once it is stale().
   Task<std::optional<WholeReply>> Prepare();
   // Once there is a server to send it to.
   Task<> Announce();
@@ -56,6 +63,7 @@ class SecretRequest {
  private:
   Task<std::optional<WholeReply>> Judge();
   Task<> FindCredentials();
+  Task<> AwaitApproval(const Credential& credential);
   Task<> PrepareSigning(const Credential& lease);
   Record UseOf(const Credential& credential) const;
   std::optional<std::string> RealValue(const Credential& credential, const std::string& id);
@@ -66,6 +74,7 @@ class SecretRequest {
   Services& services_;
   ProxyConnection& connection_;
   RequestBody& body_;
+  Asking& asking_;
   const Head head_;
   const Endpoint endpoint_;
   const uint64_t epoch_;

@@ -44,7 +44,7 @@ Task<std::string> Resolver::Answer(const DnsQuery& query) {
   const std::string& name = query.name();
   if (name == "localhost" || name.ends_with(".localhost")) co_return query.Found(INADDR_LOOPBACK);
   const std::optional<Endpoint> plain = SplitAuthority(name, 1);
-  if (plain && plain->host == name && OpensAnyPort(broker_.settings(), name))
+  if (plain && plain->host == name && MayOpenAnyPort(broker_.settings(), name))
     co_return query.Found(broker_.addresses.AddressOf(name));
   // Programs ask for these by the way, and no entry would give them an answer.
   const bool names_no_host = name.empty() || name.starts_with('_') || name.ends_with(".arpa");
@@ -69,7 +69,7 @@ std::optional<Endpoint> RedirectedFrom(int socket, const Settings& settings) {
   if (!endpoint.host.starts_with("127.")) return endpoint;
   if (endpoint.port == kProxyPort) return std::nullopt;
   // The worker has looked that name up by itself.
-  if (Opens(settings, {"localhost", endpoint.port})) endpoint.host = "localhost";
+  if (MayOpen(settings, {"localhost", endpoint.port})) endpoint.host = "localhost";
   return endpoint;
 }
 

@@ -58,7 +58,8 @@ bool AddUpdate(absl::string_view line, Push& push) {
     for (const absl::string_view one : absl::StrSplit(words[2].substr(mark + 1), ','))
       push.merges |= IsMergeOption(one);
   }
-  push.updates.push_back({std::string(words[2]), words[1].find_first_not_of('0') == words[1].npos});
+  push.updates.push_back({std::string(words[2]), words[1].find_first_not_of('0') == words[1].npos,
+                          std::string(words[0]), std::string(words[1])});
   return true;
 }
 

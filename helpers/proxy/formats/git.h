@@ -17,6 +17,8 @@ struct Push {
   struct Update {
     std::string ref;
     bool deletes;
+    std::string old_id;
+    std::string new_id;
   };
   std::vector<Update> updates;  // None in the probe that comes before a large push.
   bool merges = false;          // One of its options asks a forge to merge it into another branch.

@@ -21,6 +21,7 @@ class DetachCall final : public Call {
  private:
   absl::Status Advance() override {
     RETURN_IF_ERROR(begun_);
+    for (const std::string& event : std::exchange(spawn_->waiting, {})) stream_.Write(event);
     if (!spawn_->started().empty()) {
       stream_.Write(spawn_->started());
       stream_.Finish(absl::OkStatus());

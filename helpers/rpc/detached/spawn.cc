@@ -120,6 +120,7 @@ void DetachedSpawn::Hear(const ToHelper& frame, std::vector<UniqueFd> fds) {
     all_.Add(shared_from_this());
     return Wake();
   }
+  if (frame.waiting()) return waiting.push_back(frame.reply());
   if (!frame.has_finish()) return KeepEvent(frame);
 
   for (worker_.NoteExit(); !worker_.all_read();) ReadOutput();

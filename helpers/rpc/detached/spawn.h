@@ -64,6 +64,8 @@ class DetachedSpawn final : public Task, public std::enable_shared_from_this<Det
   Reader reader;
   // A new screen is not told again what an earlier reader was.
   uint64_t last_shown_event = 0;
+  // The `waiting` events that its first call has yet to pass on.
+  std::vector<std::string> waiting;
 
   absl::Status Resize(const v1::ExecRequest::Resize& size);
   // The same, and has the program draw its screen even if that is the size it had.

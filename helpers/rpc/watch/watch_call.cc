@@ -18,7 +18,7 @@ constexpr size_t kMaxUnreadEventBytes = 256 << 10;
 class WatchCall final : public Call {
  public:
   WatchCall(Server& server, Stream& stream) : Call(server, stream) {
-    server_.watchers().Add(watcher_);
+    server_.watchers().Add(watcher_, stream.origin().number());
   }
   ~WatchCall() override { server_.watchers().Remove(watcher_); }
 
@@ -38,6 +38,7 @@ class WatchCall final : public Call {
     state_ = State::kListing;
     ToBroker frame;
     frame.mutable_list();
+    frame.set_watching(true);
     return Ask(std::move(frame));
   }
 
@@ -67,10 +68,13 @@ class WatchCall final : public Call {
     std::set<std::string> finished;
     for (const v1::SpawnInfo& info : list.spawns()) running.insert(info.spawn_id());
     for (const v1::SpawnInfo& info : list.finished()) finished.insert(info.spawn_id());
+    std::set<std::string> asked;
+    for (const v1::Approval& approval : list.approvals()) asked.insert(approval.id());
     stream_.held_by_call = 0;
     for (const std::string& bytes : std::exchange(meanwhile_, {})) {
       v1::WatchEvent event;
       if (!event.ParseFromString(bytes) || finished.contains(event.spawn_id())) continue;
+      if (event.has_asked() && asked.contains(event.asked().id())) continue;
       if (!event.has_started() || !running.contains(event.spawn_id())) OnEvent(bytes);
     }
   }

@@ -23,6 +23,12 @@ void Watchers::OnBegin(const ToBroker& request) {
 }
 
 void Watchers::OnFrame(const ToHelper& frame) {
+  // Which questions a caller may see goes by the groups of each connection.
+  if (frame.has_for_watchers_of()) {
+    for (const auto& [watcher, connection] : watchers_) {
+      if (connection == frame.for_watchers_of()) (*watcher)(frame.reply());
+    }
+  }
   const auto found = by_call_.find(frame.call());
   if (found == by_call_.end()) return;
   Spawn& spawn = found->second;
@@ -66,7 +72,7 @@ void Watchers::Tell(const Spawn& spawn, v1::WatchEvent event) {
   event.set_spawn_id(spawn.id);
   ToProto(absl::Now(), event.mutable_time());
   const std::string bytes = event.SerializeAsString();
-  for (const Watcher* watcher : watchers_) (*watcher)(bytes);
+  for (const auto& [watcher, connection] : watchers_) (*watcher)(bytes);
 }
 
 }  // namespace spawnd::rpc

@@ -15,7 +15,7 @@ class Watchers final : public BrokerLink::Observer {
   // It gets each WatchEvent, serialized.
   using Watcher = std::function<void(const std::string&)>;
 
-  void Add(const Watcher& watcher) { watchers_.insert(&watcher); }
+  void Add(const Watcher& watcher, uint64_t connection) { watchers_[&watcher] = connection; }
   void Remove(const Watcher& watcher) { watchers_.erase(&watcher); }
 
   // Whether its Started has come, and its Exited has not.
@@ -38,7 +38,7 @@ class Watchers final : public BrokerLink::Observer {
 
   std::map<uint64_t, Spawn> by_call_;
   std::set<std::string> running_;
-  std::set<const Watcher*> watchers_;
+  std::map<const Watcher*, uint64_t> watchers_;  // With the number of its connection.
 };
 
 }  // namespace spawnd::rpc

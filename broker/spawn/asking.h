@@ -1,0 +1,19 @@
+#pragma once
+
+#include "broker/mediation/approvals.h"
+#include "broker/spawn/spawn_call.h"
+
+// A whole spawn's approval.
+namespace spawnd::broker {
+
+// The question has changed, so the spawn is to be decided afresh. No caller is told this.
+inline constexpr Reason kAskAgain = {"ASK_AGAIN", absl::StatusCode::kAborted};
+
+// For the plan in `record`. It refuses a request that is too long to be shown whole.
+absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord& record);
+
+// Holds the call until `changed` is raised, and then gives kAskAgain. Else it gives the refusal.
+absl::Status AwaitAnswer(SpawnCall& call, const v1::Approval& asked, std::shared_ptr<Event> changed,
+                         Approvals& approvals, const WaitContext& wait);
+
+}  // namespace spawnd::broker
