@@ -1,7 +1,7 @@
 # spawnctl.
 add_subdirectory(screen)
 add_subdirectory(edit/toml)
-spawnd_sources(sources adopt allow audit detached doctor edit policy run verify)
+spawnd_sources(sources adopt allow approve audit detached doctor edit policy run verify)
 add_executable(spawnctl main.cc ${sources})
 # One unit for each folder.
 set_target_properties(spawnctl PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -274,6 +274,24 @@ void DeclareAllow(CLI::App& app, Arguments& arguments) {
           "From this time, date or age on (default: 1d)");
 }
 
+void DeclareApprovals(CLI::App& app, Arguments& arguments) {
+  ApprovalFlags& flags = arguments.approval;
+  AddCommand(app, "approvals", ApprovalsCommand, arguments, "List what is waiting for approval")
+      .add_flag("--watch", flags.watch,
+                "Go on as questions come; on a terminal, answer them there");
+  const auto add = [&](const char* name, int (*run)(const Arguments&),
+                       const char* help) -> CLI::App& {
+    CLI::App& command = AddCommand(app, name, run, arguments, help);
+    command.add_option("ID", arguments.operand, "The question's id, from approvals")->required();
+    return command;
+  };
+  CLI::App& approve = add("approve", ApproveCommand, "Let a spawn, a host or a request go ahead");
+  CLI::Option* once =
+      approve.add_flag("--once", flags.once, "For one use (default, but for a host)");
+  approve.add_flag("--keep", flags.keep, "For the life of the sandbox that asks")->excludes(once);
+  add("reject", RejectCommand, "Refuse a spawn, a host or a request");
+}
+
 // The commands for what the broker keeps between spawns.
 void DeclareKept(CLI::App& app, Arguments& arguments) {
   CLI::App& share = AddCommand(app, "share", ShareCommand, arguments,
@@ -357,6 +375,7 @@ void DeclareRest(CLI::App& app, Arguments& arguments) {
   AddCommand(app, "reload", ReloadCommand, arguments, "Have the broker load its policy again")
       .add_flag("--stop-revoked", arguments.stop_revoked,
                 "Kill the spawns that the new policy would not grant");
+  DeclareApprovals(app, arguments);
   DeclareKept(app, arguments);
   DeclareAllow(app, arguments);
   DeclarePolicy(*app.add_subcommand("policy", "Examine a policy file"), arguments);
@@ -466,6 +485,8 @@ Completion CompleteOption(const CLI::App& app, const std::string& typed) {
 Completion CompleteOperand(const CLI::App& app, const std::string& typed) {
   const std::string& name = app.get_name();
   if (name == "kill") return {.kind = Completion::Kind::kRunning, .typed = typed};
+  if (name == "approve" || name == "reject")
+    return {.kind = Completion::Kind::kQuestions, .typed = typed};
   if (name == "attach" || name == "logs" || name == "wait") {
     return {.kind = Completion::Kind::kDetached, .typed = typed};
   }
@@ -539,8 +560,10 @@ std::string Misuse(const Arguments& arguments) {
     return "--json is for commands that report, and have no other format";
   }
   if (!arguments.global.policy.empty() &&
-      (joins || command == WatchCommand || command == PsCommand || command == KillCommand ||
-       command == StopCommand || command == StatusCommand || command == ReloadCommand)) {
+      (joins || command == ApprovalsCommand || command == ApproveCommand ||
+       command == RejectCommand || command == WatchCommand || command == PsCommand ||
+       command == KillCommand || command == StopCommand || command == StatusCommand ||
+       command == ReloadCommand)) {
     return "this command asks a running broker, so it takes --socket and not --policy";
   }
   return "";

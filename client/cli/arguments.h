@@ -122,6 +122,12 @@ struct AllowFlags {
   std::vector<std::string> tools;
 };
 
+struct ApprovalFlags {
+  bool watch = false;
+  bool once = false;
+  bool keep = false;
+};
+
 struct InitFlags {
   std::optional<std::string> name;
   std::string key_file;
@@ -145,6 +151,7 @@ struct Arguments {
   AuditFlags audit;
   std::string signal = "TERM";
   InitFlags init;
+  ApprovalFlags approval;
 };
 
 // The arguments; or an exit code, after printing help, the version, completions or a usage error.

@@ -9,9 +9,11 @@
 #include "base/places.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "client/cli/approve/show.h"
 #include "client/cli/broker_access.h"
 #include "client/cli/commands.h"
 #include "client/cli/console.h"
+#include "client/cli/every_broker.h"
 #include "policy/model/parse/load.h"
 #include "spawnd/v1/broker.pb.h"
 
@@ -166,6 +168,20 @@ absl::StatusOr<Choices> SpawnChoices(GlobalOptions global, bool detached) {
   return choices;
 }
 
+Choices QuestionChoices(GlobalOptions global) {
+  alarm(kPatienceSeconds);
+  global.socket = ExpandHome(global.socket);
+  Choices choices;
+  AskEveryBroker(global, [&](const Client& client, const std::string&) {
+    ASSIGN_OR_RETURN(const v1::ListResponse list, client.List());
+    for (const v1::Approval& question : list.approvals()) {
+      if (question.may_answer()) choices.push_back({question.id(), QuestionSummary(question)});
+    }
+    return absl::OkStatus();
+  }).IgnoreError();
+  return choices;
+}
+
 }  // namespace
 
 int ReportCompletion(Completion completion) {
@@ -184,6 +200,9 @@ int ReportCompletion(Completion completion) {
       completion.choices =
           SpawnChoices(completion.global, completion.kind == Completion::Kind::kDetached)
               .value_or(Choices());
+      break;
+    case Completion::Kind::kQuestions:
+      completion.choices = QuestionChoices(completion.global);
       break;
     case Completion::Kind::kChoices:
       break;

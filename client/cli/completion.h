@@ -13,7 +13,16 @@ inline constexpr char kCompleteWord[] = "__complete";
 
 // What may stand at the cursor.
 struct Completion {
-  enum class Kind { kChoices, kProfiles, kRunning, kDetached, kFiles, kDirectories, kCommand };
+  enum class Kind {
+    kChoices,
+    kProfiles,
+    kRunning,
+    kDetached,
+    kQuestions,
+    kFiles,
+    kDirectories,
+    kCommand
+  };
   struct Choice {
     std::string word;
     std::string help;

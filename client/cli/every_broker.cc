@@ -12,9 +12,7 @@ namespace spawnd::cli {
 namespace {
 
 absl::Status AskPrivate(const std::string& path, AskBroker ask) {
-  ASSIGN_OR_RETURN(UniqueFd calls, DialControl(path));
-  ASSIGN_OR_RETURN(UniqueFd channel, DialControl(path));
-  ASSIGN_OR_RETURN(const Client client, Client::FromSockets(std::move(calls), std::move(channel)));
+  ASSIGN_OR_RETURN(const Client client, ConnectToControl(path));
   return ask(client, path);
 }
 
@@ -28,9 +26,7 @@ absl::Status AskUntil(const bool& done, const GlobalOptions& options, AskBroker 
     if (!result.ok()) Complain(result.message());
     result = status;
   };
-  const char* named = getenv("SPAWND_SOCKET");
-  const bool by_variable = named != nullptr && named[0] != '\0' && options.policy.empty();
-  if (done || !options.socket.empty() || by_variable) return result;
+  if (done || NamesOneBroker(options)) return result;
   const absl::StatusOr<std::vector<std::string>> sockets = ControlSockets(options.state_dir);
   if (!sockets.ok()) add(sockets.status());
   for (const std::string& path : sockets.value_or(std::vector<std::string>())) {
@@ -46,6 +42,18 @@ absl::Status AskUntil(const bool& done, const GlobalOptions& options, AskBroker 
 
 }  // namespace
 
+bool NamesOneBroker(const GlobalOptions& options) {
+  const char* named = getenv("SPAWND_SOCKET");
+  return !options.socket.empty() ||
+         (named != nullptr && named[0] != '\0' && options.policy.empty());
+}
+
+absl::StatusOr<Client> ConnectToControl(const std::string& path) {
+  ASSIGN_OR_RETURN(UniqueFd calls, DialControl(path));
+  ASSIGN_OR_RETURN(UniqueFd channel, DialControl(path));
+  return Client::FromSockets(std::move(calls), std::move(channel));
+}
+
 absl::Status AskEveryBroker(const GlobalOptions& options, AskBroker ask) {
   return AskUntil(/*done=*/false, options, ask);
 }
@@ -58,7 +66,9 @@ absl::Status AskBrokerOfSpawn(const GlobalOptions& options,
       AskUntil(known, options, [&](const Client& client, const std::string&) {
         answer = ask(client);
         known = answer.ok();
-        return ReasonOf(answer) == reason::kUnknownSpawn.name ? absl::OkStatus() : answer;
+        const std::string why = ReasonOf(answer);
+        const bool lacks = why == reason::kUnknownSpawn.name || why == reason::kUnknownItem.name;
+        return lacks ? absl::OkStatus() : answer;
       });
   return known || reached.ok() ? answer : reached;
 }

@@ -10,6 +10,12 @@
 // Reaching the running broker and this user's private ones. With a socket named, only that broker.
 namespace spawnd::cli {
 
+// Whether the options or the environment name a socket.
+bool NamesOneBroker(const GlobalOptions& options);
+
+// To the private broker that has this control socket.
+absl::StatusOr<Client> ConnectToControl(const std::string& path);
+
 // `control` is a private broker's control socket, or "" for the running broker, which comes first.
 using AskBroker = absl::FunctionRef<absl::Status(const Client& client, const std::string& control)>;
 
@@ -17,7 +23,8 @@ using AskBroker = absl::FunctionRef<absl::Status(const Client& client, const std
 // printed. It is an error if there is no broker at all.
 absl::Status AskEveryBroker(const GlobalOptions& options, AskBroker ask);
 
-// Asks each in turn, until one succeeds. Those that lack the spawn answer UNKNOWN_SPAWN.
+// Asks each in turn, until one succeeds. Those that lack the spawn answer UNKNOWN_SPAWN, and those
+// that lack a question UNKNOWN_ITEM.
 absl::Status AskBrokerOfSpawn(const GlobalOptions& options,
                               absl::FunctionRef<absl::Status(const Client& client)> ask);
 

@@ -123,6 +123,7 @@ absl::StatusOr<Worker> Client::SpawnOn(std::shared_ptr<Connection> connection,
   v1::SpawnEvent event;
   while (!event.has_started()) {
     ASSIGN_OR_RETURN(event, worker->events->Next());
+    if (event.has_waiting() && command.on_waiting) command.on_waiting(event.waiting().id());
   }
   worker->started = event.started();
   worker->backend = {event.started().backend().type(), event.started().backend().target()};
@@ -193,6 +194,19 @@ absl::StatusOr<v1::ListResponse> Client::List(bool all) const {
 absl::StatusOr<v1::ReloadResponse> Client::Reload(bool stop_revoked) const {
   ASSIGN_OR_RETURN(const auto connection, state_->Live());
   return connection->Reload(stop_revoked);
+}
+
+absl::StatusOr<v1::ApproveResponse> Client::Approve(const std::string& id, Lasting lasting) const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Approve(id, lasting == Lasting::kOnce ? v1::ApproveRequest::ANSWER_ONCE
+                                 : lasting == Lasting::kKeep
+                                     ? v1::ApproveRequest::ANSWER_KEEP
+                                     : v1::ApproveRequest::ANSWER_UNSPECIFIED);
+}
+
+absl::StatusOr<v1::ApproveResponse> Client::Reject(const std::string& id) const {
+  ASSIGN_OR_RETURN(const auto connection, state_->Live());
+  return connection->Approve(id, v1::ApproveRequest::ANSWER_REJECT);
 }
 
 absl::StatusOr<v1::ShareResponse> Client::Share(const std::string& profile,

@@ -102,6 +102,15 @@ class GrpcConnection final : public Connection {
     return Call(&v1::Broker::Stub::Reload, request);
   }
 
+  absl::StatusOr<v1::ApproveResponse> Approve(const std::string& id,
+                                              v1::ApproveRequest::Answer answer) override {
+    RETURN_IF_ERROR(CheckText("the id", id));
+    v1::ApproveRequest request;
+    request.set_id(id);
+    request.set_answer(answer);
+    return Call(&v1::Broker::Stub::Approve, request);
+  }
+
   absl::StatusOr<v1::ShareResponse> Share(const v1::ShareRequest& request) override {
     return Call(&v1::Broker::Stub::Share, request);
   }
@@ -145,7 +154,7 @@ class GrpcConnection final : public Connection {
         return end_ = got.status();
       }
       if (*got) {
-        start_by_ = absl::InfiniteFuture();
+        if (!incoming_.has_waiting()) start_by_ = absl::InfiniteFuture();
         v1::SpawnEvent event = std::move(incoming_);
         reading_ = !event.has_exited();
         if (reading_) reader_->Read(&incoming_, &incoming_);

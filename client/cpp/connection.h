@@ -65,6 +65,8 @@ class Connection {
                                                         bool settings_only) = 0;
   virtual absl::StatusOr<v1::ListResponse> List(bool all) = 0;
   virtual absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked) = 0;
+  virtual absl::StatusOr<v1::ApproveResponse> Approve(const std::string& id,
+                                                      v1::ApproveRequest::Answer answer) = 0;
   virtual absl::StatusOr<v1::ShareResponse> Share(const v1::ShareRequest& request) = 0;
   virtual absl::StatusOr<v1::HomesResponse> Homes(const v1::HomesRequest& request) = 0;
   virtual absl::StatusOr<v1::LoginsResponse> Logins(const v1::LoginsRequest& request) = 0;

@@ -170,6 +170,7 @@ absl::StatusOr<v1::Command> ToMessage(const Command& command) {
   message.set_sandbox_id(command.sandbox_id);
   message.set_replace(command.replace);
   message.set_detach(command.detach);
+  message.set_report_waiting(command.on_waiting != nullptr);
   RETURN_IF_ERROR(SetDirectories(command, message));
   RETURN_IF_ERROR(SetRestriction(command.restrict, message));
   RETURN_IF_ERROR(SetStdio(command, *message.mutable_stdio()));

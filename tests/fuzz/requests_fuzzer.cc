@@ -37,6 +37,14 @@ void CheckTarget(const policy::Strings& rules, const requests::Request& request)
       REQUIRE(!absl::StrContains(path + "/", "/../") && !absl::StrContains(path, '\\'));
     }
   }
+  // Whatever an entry would allow, it asks for, with other rules or with none.
+  for (const bool alone : {true, false}) {
+    requests::Rules asking = {.ask = rules};
+    if (!alone) asking.requests.emplace();
+    const Verdict asked = requests::Scope(asking).Judge(request);
+    if (verdict.kind == Verdict::kAllowed || !alone)
+      REQUIRE(asked.asks || asked.kind == Verdict::kRefused);
+  }
   // No push gets by with its refs unread.
   const requests::Scope git({.requests = {{"* h.test/**"}}, .push = {{{"h.test/**", {"ok"}}}}});
   const Verdict::Kind kind = git.Judge(request).kind;

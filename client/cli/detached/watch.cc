@@ -6,6 +6,7 @@
 #include "absl/strings/strip.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "client/cli/approve/show.h"
 #include "client/cli/broker_access.h"
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
@@ -34,6 +35,11 @@ std::string EventLines(const v1::WatchEvent& event) {
   for (const v1::SpawnInfo& spawn : event.current().finished()) {
     add(spawn.spawn_id(), "exited", DescribeExited(spawn.exited()));
   }
+  for (const v1::Approval& question : event.current().approvals())
+    add(question.id(), "asked", QuestionSummary(question));
+  if (event.has_asked()) add(event.asked().id(), "asked", QuestionSummary(event.asked()));
+  if (event.has_settled())
+    add(event.settled().id(), event.settled().outcome(), QuestionSummary(event.settled()));
   if (event.has_started()) add(event.spawn_id(), "started", event.started().profile());
   if (event.has_denied()) add(event.spawn_id(), "denied", event.denied().message());
   if (event.has_notice()) add(event.spawn_id(), "notice", event.notice().message());

@@ -10,6 +10,7 @@
 #include "base/ipc/socket.h"
 #include "base/status.h"
 #include "client/cli/adopt/agents.h"
+#include "client/cli/console.h"
 #include "client/cli/doctor/checks.h"
 #include "client/cli/run/grant_hint.h"
 #include "client/cli/run/request.h"
@@ -125,6 +126,7 @@ std::optional<Finding> ReasonToSkip(const v1::Profile& profile, size_t spawns) {
   if (absl::c_any_of(profile.secrets(), from_command) || profile.has_aws()) {
     return skip("a secret comes from a command, which may prompt", kNameIt);
   }
+  if (profile.ask()) return skip("each spawn needs approval", kNameIt);
   if (profile.backend().type() == "ssh") return skip("it logs in to another machine", kNameIt);
   if (spawns < kMaxSpawns) return std::nullopt;
   return skip(absl::StrCat("only ", kMaxSpawns, " are tried unasked"), kNameIt);
@@ -142,6 +144,10 @@ Finding TrySpawn(const v1::Profile& profile, const Client& client) {
   const std::string shown = absl::StrJoin(argv, " ");
   Command command = TrialCommand(profile.name(), argv);
   command.output = command.error = Stdio::kNull;
+  if (profile.ask())
+    command.on_waiting = [](const std::string& id) {
+      Complain("waiting for: spawnctl approve " + id);
+    };
   OfferVariables(profile, command);
   const absl::StatusOr<Output> output = client.Run(command);
   if (argv.size() > 1 && RefusalReason(output.status()).starts_with("COMMAND_NOT_")) {

@@ -23,6 +23,15 @@
 namespace spawnd::cli {
 namespace {
 
+void ReportWaiting(const GlobalOptions& global, const std::string& id) {
+  std::string options;
+  if (!global.socket.empty()) options = "--socket " + ShellWord(global.socket) + " ";
+  if (!global.state_dir.empty()) options += "--state-dir " + ShellWord(global.state_dir) + " ";
+  Complain(absl::StrCat(
+      "this command needs approval, and waits 2 minutes for it. An approver can run: spawnctl ",
+      options, "approve ", id));
+}
+
 // One `run`. Its threads use it until the process exits, so it is never destroyed.
 class Invocation {
  public:
@@ -50,6 +59,9 @@ class Invocation {
     ASSIGN_OR_RETURN(client_, Connect(arguments.global));
     RETURN_IF_ERROR(ChooseProfile(*client_));
     RETURN_IF_ERROR(LearnProfile(*client_));
+    // Only then, since an older broker does not know the field.
+    if (profile_ && profile_->ask())
+      command_.on_waiting = std::bind_front(ReportWaiting, arguments.global);
     signals_.GiveUpAfter(absl::InfiniteDuration());  // From here on, the library keeps the time.
     ASSIGN_OR_RETURN(Worker worker, client_->Spawn(command_));
     worker_ = std::make_unique<Worker>(std::move(worker));

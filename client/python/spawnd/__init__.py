@@ -6,13 +6,14 @@ from spawnd import aio
 from spawnd._client import Client
 from spawnd._detached import Detached, detach
 from spawnd._errors import (
-    AuditFailed, BackendUnavailable, BrokerLost, CallerNotAllowed, Cancelled, CannotEnforce,
-    CeilingExceeded, CommandNotAllowed, CommandNotExecutable, CommandNotFound, GuardFailed,
-    HomeInUse, HostKeyNotTrusted, Internal, InvalidCeiling, InvalidPolicy, InvalidRequest,
-    LimitExceeded, PortNotAllowed, PortUnavailable, ProtectedPath, Refused, Revoked, SandboxBusy,
-    SandboxChanged, SandboxFailed, ShuttingDown, SourceUnavailable, StartTimeout, TakenOver,
-    UnknownChannel, UnknownItem, UnknownProfile, UnknownSandbox, UnknownSpawn, UnsafePath,
-    VariableNotAllowed, VariableRequired, WorkspaceNotAllowed, WorkspaceShared,
+    ApprovalRejected, ApprovalTimeout, AuditFailed, BackendUnavailable, BrokerLost,
+    CallerNotAllowed, Cancelled, CannotEnforce, CeilingExceeded, CommandNotAllowed,
+    CommandNotExecutable, CommandNotFound, GuardFailed, HomeInUse, HostKeyNotTrusted, Internal,
+    InvalidCeiling, InvalidPolicy, InvalidRequest, LimitExceeded, PortNotAllowed, PortUnavailable,
+    ProtectedPath, Refused, Revoked, SandboxBusy, SandboxChanged, SandboxFailed, ShuttingDown,
+    SourceUnavailable, StartTimeout, TakenOver, UnknownChannel, UnknownItem, UnknownProfile,
+    UnknownSandbox, UnknownSpawn, UnsafePath, VariableNotAllowed, VariableRequired,
+    WorkspaceNotAllowed, WorkspaceShared,
 )
 from spawnd._events import Attachment, Output, OutputStream, Watch
 from spawnd._process import Popen, run
@@ -22,13 +23,13 @@ from spawnd._shell import Shell
 __all__ = [
     "DEVNULL", "PIPE", "STDOUT", "CalledProcessError", "TimeoutExpired", "Attachment", "Client",
     "CompletedProcess", "Detached", "Output", "OutputStream", "Popen", "Shell", "Terminal", "Watch",
-    "aio", "detach", "run", "AuditFailed", "BackendUnavailable", "BrokerLost", "CallerNotAllowed",
-    "Cancelled", "CannotEnforce", "CeilingExceeded", "CommandNotAllowed", "CommandNotExecutable",
-    "CommandNotFound", "GuardFailed", "HomeInUse", "HostKeyNotTrusted", "Internal",
-    "InvalidCeiling", "InvalidPolicy", "InvalidRequest", "LimitExceeded", "PortNotAllowed",
-    "PortUnavailable", "ProtectedPath", "Refused", "Revoked", "SandboxBusy", "SandboxChanged",
-    "SandboxFailed", "ShuttingDown", "SourceUnavailable", "StartTimeout", "TakenOver",
-    "UnknownChannel", "UnknownItem", "UnknownProfile", "UnknownSandbox", "UnknownSpawn",
-    "UnsafePath", "VariableNotAllowed", "VariableRequired", "WorkspaceNotAllowed",
-    "WorkspaceShared", "ReadOnly", "Restriction",
+    "aio", "detach", "run", "ApprovalRejected", "ApprovalTimeout", "AuditFailed",
+    "BackendUnavailable", "BrokerLost", "CallerNotAllowed", "Cancelled", "CannotEnforce",
+    "CeilingExceeded", "CommandNotAllowed", "CommandNotExecutable", "CommandNotFound",
+    "GuardFailed", "HomeInUse", "HostKeyNotTrusted", "Internal", "InvalidCeiling", "InvalidPolicy",
+    "InvalidRequest", "LimitExceeded", "PortNotAllowed", "PortUnavailable", "ProtectedPath",
+    "Refused", "Revoked", "SandboxBusy", "SandboxChanged", "SandboxFailed", "ShuttingDown",
+    "SourceUnavailable", "StartTimeout", "TakenOver", "UnknownChannel", "UnknownItem",
+    "UnknownProfile", "UnknownSandbox", "UnknownSpawn", "UnsafePath", "VariableNotAllowed",
+    "VariableRequired", "WorkspaceNotAllowed", "WorkspaceShared", "ReadOnly", "Restriction",
 ]

@@ -16,8 +16,8 @@ from spawnd._channel import GRPC_OPTIONS, PATIENCE, SERVICE, Channel, anchored, 
 from spawnd._errors import BrokerLost
 from spawnd._events import Watch
 from spawnd._pool import left_until
-from spawnd._request import (Args, CompletedProcess, Word, absolute, item_id, login_name,
-                             signal_request)
+from spawnd._request import (Args, CompletedProcess, Word, absolute, approval, item_id,
+                             login_name, signal_request)
 from spawnd.v1 import broker_pb2
 
 if TYPE_CHECKING:
@@ -212,6 +212,18 @@ class Client:
     def reload(self, *, stop_revoked: bool = False) -> broker_pb2.ReloadResponse:
         reply: broker_pb2.ReloadResponse = self._live().call(
             "Reload", broker_pb2.ReloadRequest(stop_revoked=stop_revoked))
+        return reply
+
+    def approve(self, id: str, *, keep: bool | None = None) -> broker_pb2.ApproveResponse:
+        """Approves one of list()'s approvals, for the sandbox's life or once. Default: a host is
+        kept, and anything else is not."""
+        reply: broker_pb2.ApproveResponse = self._live().call(
+            "Approve", broker_pb2.ApproveRequest(id=id, answer=approval(keep)), PATIENCE)
+        return reply
+
+    def reject(self, id: str) -> broker_pb2.ApproveResponse:
+        request = broker_pb2.ApproveRequest(id=id, answer=broker_pb2.ApproveRequest.ANSWER_REJECT)
+        reply: broker_pb2.ApproveResponse = self._live().call("Approve", request, PATIENCE)
         return reply
 
     def share(self, profile: str, directory: Word = ".") -> broker_pb2.ShareResponse:

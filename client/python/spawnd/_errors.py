@@ -98,6 +98,14 @@ class Revoked(Refused):
     reason = "REVOKED"
 
 
+class ApprovalRejected(Refused):
+    reason = "APPROVAL_REJECTED"
+
+
+class ApprovalTimeout(Refused):
+    reason = "APPROVAL_TIMEOUT"
+
+
 class SourceUnavailable(Refused):
     reason = "SOURCE_UNAVAILABLE"
 

@@ -160,13 +160,15 @@ class Popen:
                  restrict: Restriction | None = None,
                  on_denied: Callable[[broker_pb2.Denied], object] | None = None,
                  on_notice: Callable[[broker_pb2.Notice], object] | None = None,
+                 on_waiting: Callable[[broker_pb2.Approval], object] | None = None,
                  client: _client.Client | None = None, **more: Any) -> None:
         self._request = Request(
             args, profile, stdin=stdin, stdout=stdout, stderr=stderr, shell=shell, cwd=cwd, env=env,
             text=text, encoding=encoding, errors=errors, sandbox=sandbox, sandbox_id=sandbox_id,
             replace=replace, grace=grace, start_timeout=start_timeout, workspace=workspace,
             no_workspace=no_workspace, labels=labels, publish=publish, terminal=terminal,
-            add_dirs=add_dirs, restrict=restrict, on_denied=on_denied, on_notice=on_notice, **more)
+            add_dirs=add_dirs, restrict=restrict, on_denied=on_denied, on_notice=on_notice,
+            on_waiting=on_waiting, **more)
         self.args = args
         self.returncode: int | None = None
         self._client, self._bufsize = client, bufsize

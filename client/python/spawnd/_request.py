@@ -123,6 +123,13 @@ def login_name(name: str) -> str:
     return name
 
 
+def approval(keep: bool | None) -> broker_pb2.ApproveRequest.Answer:
+    kinds = broker_pb2.ApproveRequest
+    if keep is None:
+        return kinds.ANSWER_UNSPECIFIED
+    return kinds.ANSWER_KEEP if keep else kinds.ANSWER_ONCE
+
+
 def set_duration(field: Any, seconds: float | None) -> None:
     if seconds is not None:
         field.SetInParent()
@@ -167,6 +174,7 @@ class Request:
     terminal: Terminal | None = None
     on_denied: Callable[[broker_pb2.Denied], object] | None = None
     on_notice: Callable[[broker_pb2.Notice], object] | None = None
+    on_waiting: Callable[[broker_pb2.Approval], object] | None = None
     # With no start_timeout: when to ask whether the start is slow for a good reason.
     _patience: float | None = None
     # What runs `args`, as their first words.
@@ -212,6 +220,7 @@ class Request:
         command.sandbox_id = self.sandbox_id or ""
         command.replace = self.replace
         command.detach = self.detach
+        command.report_waiting = self.on_waiting is not None
         set_duration(command.grace, self.grace)
         set_duration(command.timeout, self._timeout)
         command.no_workspace = self.no_workspace
@@ -279,6 +288,11 @@ class Request:
         return [Flow(descriptors.pop(ROLES[number]), file) if number else
                 Loan(file, descriptors.pop(ROLES[number]))
                 for number, file in relayed.items()]
+
+    def hear(self, event: broker_pb2.SpawnEvent) -> None:
+        """Takes an event that may come before Started."""
+        if event.HasField("waiting"):
+            _call("on_waiting", self.on_waiting, event.waiting)
 
     def abandon(self) -> None:
         self._relayed.clear()

@@ -22,8 +22,8 @@ HANDOVERS = (ChannelGone, ShuttingDown)
 
 
 def may_start_slowly(reply: broker_pb2.DescribeResponse) -> bool:
-    """A secret's command, a login and a container's start have limits of their own."""
-    return any(profile.backend.type != "local"
+    """An approval, a secret's command, a login and a container's start have their own limits."""
+    return any(profile.ask or profile.backend.type != "local"
                or any(secret.source.startswith("command:") for secret in profile.secrets)
                for profile in reply.profiles)
 
@@ -162,6 +162,7 @@ class Start(StartBase):
 
     def _read(self, connection: _client.Connection) -> None:
         for event in map(broker_pb2.SpawnEvent.FromString, self.call):
+            self.request.hear(event)
             if event.HasField("started"):
                 self.started = event.started
                 if not self.request.detach:

@@ -252,6 +252,20 @@ absl::Status Detached(const Client& client) {
   return absl::OkStatus();
 }
 
+// Answers its own questions, as the owner of a per-user broker may.
+absl::Status Approvals(const Client& client) {
+  for (const bool approves : {true, false}) {
+    Command command{.profile = "deploy", .argv = {"echo", approves ? "ran" : "never"}};
+    command.on_waiting = [&](const std::string& id) {
+      const auto answer = approves ? client.Approve(id, Lasting::kOnce) : client.Reject(id);
+      std::cout << answer.value_or(v1::ApproveResponse()).approval().outcome() << " ";
+    };
+    const absl::StatusOr<Output> output = client.Run(command);
+    std::cout << (output.ok() ? output->out : RefusalReason(output.status()));
+  }
+  return absl::OkStatus();
+}
+
 // The broker is stopped before a line of input comes.
 absl::Status Stopped(const Client& client) {
   std::cout << "ready\n" << std::flush;
@@ -282,6 +296,7 @@ absl::Status Drive(const std::string& socket, const std::string& name) {
       {"notices", Notices},
       {"detached", Detached},
       {"stopped", Stopped},
+      {"approvals", Approvals},
       {"kept", Kept}};
   const auto scenario = scenarios.find(name);
   if (scenario == scenarios.end()) return absl::InvalidArgumentError("unknown scenario " + name);

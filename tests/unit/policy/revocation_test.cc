@@ -42,6 +42,24 @@ const Ladder kLadders[] = {
       "secrets.G = {GUARDED,git.fetch=['a.x.test/a/*']}",
       "secrets.G = {GUARDED,git.fetch=['a.x.test/**'],git.push={'a.x.test/a'=['refs/heads/x']}}",
       "secrets.G = {GUARDED,git.fetch=['a.x.test/**'],git.push={'a.x.test/*'=['*']}}"}},
+    {"command", {"ask = true", ""}},
+    {"secrets",
+     {"secrets.K = {GUARDED,requests=[]}",
+      "secrets.K = {GUARDED,requests=[],ask=['PUT a.x.test/a']}",
+      "secrets.K = {GUARDED,requests=[],ask=['* a.x.test/**']}",
+      "secrets.K = {GUARDED,requests=['GET a.x.test/**'],ask=['* a.x.test/**']}",
+      "secrets.K = {GUARDED,ask=['DELETE a.x.test/**']}",
+      "secrets.K = {GUARDED,ask=['DELETE a.x.test/a']}", "secrets.K = {GUARDED,exclusive=true}"}},
+    {"secrets",
+     {"secrets.P = {GUARDED,git.fetch=[]}",
+      "secrets.P = {GUARDED,git.fetch=[],git.ask={'a.x.test/a'=['main']}}",
+      "secrets.P = {GUARDED,git.fetch=[],git.ask={'a.x.test/a'=['*']}}",
+      "secrets.P = {GUARDED,git.push={'a.x.test/a'=['x']},git.ask={'a.x.test/a'=['*']}}",
+      "secrets.P = {GUARDED,git.ask={'a.x.test/*'=['main']}}",
+      "secrets.P = {GUARDED,git.ask={'a.x.test/a'=['main']}}", "secrets.P = {GUARDED}"}},
+    {"network",
+     {"", "network.ask = ['a.example:8443']", "network.ask = ['*.example:8443']",
+      "network.ask = ['*.example:8443','*:8443']"}},
     {"variables", {"", "env.inherit = ['FOO']", "env.inherit = ['FOO*']", "env.inherit = ['*']"}},
     {nullptr, {"", "env.from_caller = ['C']", "env.from_caller = ['C*']"}},
     {"variables", {"env.unset = ['U*']", "env.unset = ['UA']", ""}},
@@ -137,7 +155,7 @@ class Revocation : public PolicyDirectory {
     ASSERT_TRUE(plan.ok()) << plan.status() << "\n" << keys;
     plan_ = *plan;
     held_.clear();
-    for (const char* name : {"A", "AB", "G", "R", "S"}) {
+    for (const char* name : {"A", "AB", "G", "K", "P", "R", "S"}) {
       const Profile& profile = access.profile;
       if (AnyGlobMatches(profile.env.allow, name) || profile.secrets.contains(name)) {
         held_.emplace_back(name);

@@ -26,6 +26,7 @@ namespace spawnd {
 
 // To make a call that returns one of these, include "spawnd/v1/broker.pb.h".
 namespace v1 {
+class ApproveResponse;
 class DescribeResponse;
 class GuardResponse;
 class HomesResponse;
@@ -121,6 +122,15 @@ struct Command {
   // At most 16.
   std::vector<AddedDirectory> add_dirs;
   Restriction restrict;
+  // If the command needs approval, Spawn calls this with the question's id, and goes on waiting.
+  std::function<void(const std::string& id)> on_waiting;
+};
+
+// For how long an approval holds.
+enum class Lasting {
+  kDefault,  // For a host, as kKeep. For anything else, as kOnce.
+  kOnce,
+  kKeep,  // For the life of the sandbox that asks.
 };
 
 // Whom a signal reaches.
@@ -385,7 +395,8 @@ class Client {
                             const std::function<void(const Denied&)>& on_denied = nullptr,
                             const std::function<void(const Notice&)>& on_notice = nullptr) const;
 
-  // Follows this caller's spawns from now on, without their output.
+  // Follows this caller's spawns from now on, without their output, and the questions that it has
+  // caused or may answer.
   absl::StatusOr<Watcher> Watch() const;
 
   // Kills everything in one of this caller's named sandboxes, and returns once it is gone.
@@ -404,6 +415,11 @@ class Client {
   absl::StatusOr<v1::ReloadResponse> Reload(bool stop_revoked = false) const;
 
   // The rest are only for a caller outside any sandbox.
+
+  // These answer a question that List or Watch has shown. Only for an approver of its profile.
+  absl::StatusOr<v1::ApproveResponse> Approve(const std::string& id,
+                                              Lasting lasting = Lasting::kDefault) const;
+  absl::StatusOr<v1::ApproveResponse> Reject(const std::string& id) const;
 
   // Lets `profile` work in the project around `directory` with the profiles that have written it.
   absl::StatusOr<v1::ShareResponse> Share(const std::string& profile,

@@ -15,8 +15,8 @@ from spawnd._channel import (GRPC_OPTIONS, PATIENCE, SERVICE, Channel, Descripto
                              no_answer)
 from spawnd._errors import BrokerLost
 from spawnd._pool import left_until
-from spawnd._request import (Args, CompletedProcess, Word, absolute, item_id, login_name,
-                             signal_request)
+from spawnd._request import (Args, CompletedProcess, Word, absolute, approval, item_id,
+                             login_name, signal_request)
 from spawnd.aio._events import Watch
 from spawnd.aio._loop import background, ignore_spurious_wakeups
 from spawnd.v1 import broker_pb2
@@ -243,6 +243,16 @@ class Client:
 
     async def reload(self, *, stop_revoked: bool = False) -> broker_pb2.ReloadResponse:
         reply: broker_pb2.ReloadResponse = await self._call("Reload", stop_revoked=stop_revoked)
+        return reply
+
+    async def approve(self, id: str, *, keep: bool | None = None) -> broker_pb2.ApproveResponse:
+        reply: broker_pb2.ApproveResponse = await self._call("Approve", PATIENCE, id=id,
+                                                             answer=approval(keep))
+        return reply
+
+    async def reject(self, id: str) -> broker_pb2.ApproveResponse:
+        reply: broker_pb2.ApproveResponse = await self._call(
+            "Approve", PATIENCE, id=id, answer=broker_pb2.ApproveRequest.ANSWER_REJECT)
         return reply
 
     async def share(self, profile: str, directory: Word = ".") -> broker_pb2.ShareResponse:

@@ -93,6 +93,7 @@ class Start(StartBase):
             self.call = call = connection.link.begin("Spawn", message)
             while data := await connection.read(call):
                 event = broker_pb2.SpawnEvent.FromString(data)
+                self.request.hear(event)
                 if event.HasField("started"):
                     self.started = event.started
                     if not self.request.detach:
