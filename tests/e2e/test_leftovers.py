@@ -13,8 +13,10 @@ from test_backends import BOX, kind, places  # noqa: F401
 from test_python import python
 
 LINES = "".join(f"{n}\n" for n in range(1, 100001))
-# Works for a while after its input has ended.
-SLOW_CAT = "tac | tac | { IFS= read -r a; for ((i=0; i<99999; i++)); do :; done; echo $a; cat; }"
+# Works for 0.4 s after its input has ended: longer than a helper may idle, and on any machine well
+# within the 2 s that a named sandbox waits.
+SLOW_CAT = ("tac | tac | { IFS= read -r a; end=$((${EPOCHREALTIME/[.,]} + 400000));"
+            " while ((${EPOCHREALTIME/[.,]} < end)); do :; done; echo $a; cat; }")
 
 
 @pytest.fixture

@@ -213,6 +213,7 @@ def test_1000_connections_in_turn_leave_nothing_open(broker, internet):
 
     def descriptors():
         return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in (proxy, broker.process.pid))
+    wait_for(lambda: len(processes.rpc_helpers(broker.process.pid)) == 2, "the spare helper")
     before = descriptors()
     argv = broker.account.host.subject("web_client.py", "repeat", "http://api.test/", 1000)
     assert (worker.run(*argv).ok(), len(server.requests)) == ("1000", 1001)

@@ -17,14 +17,21 @@ STUBBORN = """trap '' TERM HUP INT
 WITH_AGENT = '[profiles.p]\nextends = "plain"\nssh_agent.mode = "forward"'
 
 
+def await_rpc_helpers(broker, count):
+    """The spare one starts in the background, and until then looks like any other process."""
+    wait_for(lambda: len(processes.rpc_helpers(broker.process.pid)) == count, "the spare helper")
+
+
 @pytest.fixture
 def busy(serve, account):
     """A broker, its idle helpers, and a caller whose worker has children and has used its gate."""
     agent = ssh.Agent(account, ssh.make_key(account, "work"))
     broker = serve(WITH_AGENT)
+    await_rpc_helpers(broker, 1)
     idle = set(processes.descendants(broker.process.pid))
     caller = broker.start("p", "ssh-add -l; " + STUBBORN, env=agent.env)
     processes.wait_until_running(broker.process.pid, "sleep", 3)
+    await_rpc_helpers(broker, 2)
     return broker, idle, caller
 
 
@@ -110,6 +117,7 @@ def test_the_broker_keeps_no_descriptor_of_a_finished_spawn(broker):
     broker.assert_serving()
     # The project's guard stays for a minute.
     broker.run("a", "true").ok()
+    await_rpc_helpers(broker, 2)
     before = count()
     for _ in range(10):
         broker.run("a", "true").ok()

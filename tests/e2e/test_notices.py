@@ -72,7 +72,8 @@ def test_a_name_in_it_stays_text(broker, account, client):
 ])
 def test_python_reads_what_a_helper_writes_after_the_worker_has_ended(broker, account, way):
     python(account, f"""
-        args = ["sh", "-c", "(sleep 0.05; seq 100000) &"]
+        # It never sleeps, because a helper that seems idle is ended.
+        args = ["sh", "-c", "(while kill -0 $$ 2>/dev/null; do :; done; seq 100000) &"]
         def polled(process):
             data = b""
             while process.poll() is None:

@@ -9,7 +9,7 @@ import pytest
 from harness import processes
 from harness.account import CANARY_PATTERN, canaries_in
 from harness.broker import THREE_PROFILES
-from harness.waiting import PATIENCE
+from harness.waiting import PATIENCE, wait_for
 
 pytestmark = pytest.mark.also("root")
 
@@ -75,6 +75,8 @@ def test_the_memory_of_the_launcher_and_of_init_holds_no_canary(broker, tokens):
     broker.start("a")
     broker.start("b")
     workers = processes.wait_until_running(broker.process.pid, "sleep", 2)
+    # Until it has started, the spare spawnd-rpc looks like any other process.
+    wait_for(lambda: len(processes.rpc_helpers(broker.process.pid)) == 2, "the spare helper")
     inits = set(map(processes.parent_of, workers))
     helpers = set(processes.descendants(broker.process.pid)) - set(workers)
     assert len(inits) == 2 and inits < helpers

@@ -14,7 +14,7 @@ from harness.account import CANARY_PATTERN, canaries_in, canary
 from harness.engine import Engine
 from harness.host import CHECKOUT
 from harness.once import as_user
-from harness.waiting import PATIENCE
+from harness.waiting import PATIENCE, wait_for
 
 pytestmark = pytest.mark.isolated
 KEY = 'secrets.KEY = { file = "key", hosts = ["api.test"] }\n'
@@ -158,6 +158,7 @@ def test_a_placeholder_in_a_url_names_the_key_that_would_swap_it(broker, api, ta
     reply, = web.send(broker.enter("work").account, web.request(f"GET {target}", authorization=""))
     assert reply.status == 403 and f'"{place}"' in reply.body
     assert "secrets.KEY.swap_in" in reply.body
+    wait_for(broker.denials, "the audit record")  # The proxy does not wait for it.
     assert (api.requests, broker.denials()) == ([], ["PLACEHOLDER_NOT_SWAPPED"])
 
 
@@ -231,6 +232,7 @@ def test_another_profile_can_use_neither_the_placeholder_nor_the_authority(serve
     placeholder = first.sh('cp "$SSL_CERT_FILE" first.pem; echo $KEY').ok()
     assert first.sh(PRIVATE + " --cacert first.pem").ok() == second.sh(PRIVATE).ok() == "welcome"
     assert "belongs to another profile" in second.sh(f"KEY={placeholder}; {PRIVATE}").ok()
+    wait_for(broker.denials, "the audit record")
     assert (len(api.requests), broker.denials()) == (2, ["FOREIGN_CREDENTIAL"])
     second.sh(PRIVATE + " --cacert first.pem --capath /nonexistent").failed(60)
 

@@ -62,19 +62,25 @@ def ready(broker):
     return broker.report("status")["prepared_sandboxes"]
 
 
-def prepare(broker, profile="p", **options):
-    """Repeats a command until a sandbox is ready for the next."""
-    before = ready(broker)
-
-    def repeat():
-        broker.run(profile, "true", **options).ok()
-        return ready(broker) > before
-    wait_for(repeat, "a prepared sandbox")
-
-
 def sandboxes(broker):
     """The processes below the launcher."""
     return descendants(broker.process.pid)[1:]
+
+
+def waiting(broker):
+    """Each prepared sandbox's init and worker, once no other is being built or is ending."""
+    def settled():
+        pids = sandboxes(broker)
+        return len(pids) == 2 * ready(broker) and pids == sandboxes(broker) and [pids]
+    return wait_for(settled, "the pool to settle")[0]
+
+
+def prepare(broker, profile="p", *arguments):
+    """Repeats a command until a sandbox is ready for the next. Returns waiting()."""
+    def repeat():
+        broker.run(profile, "true", *arguments).ok()
+        return waiting(broker)
+    return wait_for(repeat, "a prepared sandbox")
 
 
 def look(broker, profile, script="true"):
@@ -120,15 +126,12 @@ def test_it_holds_no_secret(broker, account, token):
     account.write("note", note)
 
     def holdings():
-        broker.run("private", "true", argument).ok()
-        if not ready(broker):
-            return None
+        pids = prepare(broker, "private", argument)
         try:
-            found = [(read_memory(pid), os.listdir(f"/proc/{pid}/root/home/private"))
-                     for pid in sandboxes(broker)]
-        except OSError:  # The last command's init was still ending.
+            return [(read_memory(pid), os.listdir(f"/proc/{pid}/root/home/private"))
+                    for pid in pids]
+        except OSError:  # It has expired.
             return None
-        return len(found) >= 2 and found
     for memory, home in wait_for(holdings, "a prepared sandbox"):
         assert str(account.project) in memory and "opt" in home
         assert not canaries_in(memory) and argument not in memory and "conf" not in home
@@ -210,8 +213,7 @@ def test_a_reload_discards_it(broker, account):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGHUP, signal.SIGSTOP])
 def test_one_that_was_killed_or_stopped_does_no_harm(broker, number):
-    prepare(broker)
-    for pid in sandboxes(broker):
+    for pid in prepare(broker):
         try:
             os.kill(pid, number)
         except ProcessLookupError:
@@ -225,12 +227,10 @@ def test_one_that_was_killed_or_stopped_does_no_harm(broker, number):
 
 def test_it_holds_back_no_hang_up_for_its_command(broker):
     def masks():
-        broker.run("p", "true").ok()
-        if not ready(broker):
-            return None
+        pids = prepare(broker)
         try:
-            return [pathlib.Path(f"/proc/{pid}/status").read_text() for pid in sandboxes(broker)]
-        except OSError:  # The last command's init was still ending.
+            return [pathlib.Path(f"/proc/{pid}/status").read_text() for pid in pids]
+        except OSError:  # It has expired.
             return None
     for status in wait_for(masks, "a prepared sandbox"):
         assert not int(re.search(r"SigBlk:\t(\w+)", status)[1], 16) & 1 << signal.SIGHUP - 1
@@ -256,8 +256,7 @@ def test_it_can_be_turned_off(serve, account, token):
 @pytest.mark.parametrize("end", ["stop", "kill"])
 def test_it_ends_with_the_broker(broker, cleanup, end):
     look_in_prepared(broker, "p")
-    wait_for(lambda: ready(broker) and len(sandboxes(broker)) % 2 == 0, "a prepared sandbox")
-    watch = Watch(sandboxes(broker), cleanup)
+    watch = Watch(prepare(broker), cleanup)
     getattr(broker, end)()
     watch.assert_all_end()
 
