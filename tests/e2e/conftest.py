@@ -4,6 +4,7 @@ import os
 import pathlib
 import signal
 import sys
+import time
 
 import pytest
 
@@ -68,6 +69,14 @@ def host(pytestconfig):
     options = map(pytestconfig.getoption, ("programs", "test_programs"))
     with contextlib.closing(hosts.Host(*options)) as machine:
         yield machine
+
+
+@pytest.fixture(autouse=True)
+def not_across_midnight():
+    """The audit log starts another file at midnight UTC, and tests count its files and records."""
+    left = -time.time() % 86400
+    if left < PATIENCE:
+        time.sleep(left + 0.1)
 
 
 @pytest.fixture

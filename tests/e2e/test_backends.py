@@ -14,11 +14,13 @@ from harness.broker import PLAIN, Broker, write_three_profiles
 from harness.engine import Engine
 from harness.once import all_as_user  # noqa: F401
 from harness.remote import Remote
-from harness.waiting import PATIENCE, readable, wait_for
+from harness.waiting import PATIENCE, SCALE, readable, wait_for
 from harness.wire import Wire
 
 KINDS = ("ssh", "local", "container")
 BOX = ["--sandbox", "box"]
+# Long enough for a shell to set its traps and start its children.
+TIMEOUT = ["--timeout", f"{round(1000 * SCALE)}ms"]
 WHERE = """if test -e /etc/in-container; then echo container
     elif test -e /home/$SPAWND_PROFILE; then echo local; else echo ssh; fi"""
 
@@ -178,7 +180,7 @@ def unique(account):
 @pytest.mark.parametrize("end", ["timeout", "caller"])
 def test_a_timeout_or_a_lost_caller_kills_the_process_group(broker, account, flags, end):
     if end == "timeout":
-        flags = [*flags, "--timeout", "1s"]
+        flags = [*flags, *TIMEOUT]
     sleep = f"sleep {unique(account)}"
     caller = broker.start("p", f"trap '' TERM HUP; {sleep} & echo ready; exec {sleep}", flags=flags)
     if end == "caller":
@@ -190,7 +192,7 @@ def test_a_timeout_or_a_lost_caller_kills_the_process_group(broker, account, fla
 
 def test_a_timeout_kills_what_outlasts_the_worker_in_its_group(broker, account):
     script = f"(trap '' TERM; echo ready; exec sleep {unique(account)}) & wait"
-    caller = broker.start("p", script, flags=[*BOX, "--timeout", "1s"])
+    caller = broker.start("p", script, flags=[*BOX, *TIMEOUT])
     assert caller.wait(PATIENCE) == 124
     wait_for(lambda: not sleepers(account), "its end")
 

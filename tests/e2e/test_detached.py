@@ -331,10 +331,17 @@ def test_a_terminal_takes_input_after_an_end_of_file(wire, attach):
 def test_events_are_kept_in_their_place(serve, account, cleanup):
     wire = Wire(account, serve('[profiles.p]\nnetwork.mode = "proxy"\n').socket)
     # The proxy refuses these without looking them up.
-    script = "echo first; curl -s 'http://host[1-400].invalid' >/dev/null; sleep 9 & echo last"
+    script = """echo first; read go; curl -s 'http://host[1-400].invalid' >/dev/null
+        echo half; read go; echo last; read go; sleep 9 &"""
     events = watch(wire, cleanup)
     next(events)
     spawn_id = detach(wire, script, "p")
+    # Output and events reach spawnd-rpc by different ways, so each step waits until it has both.
+    attached = Attach(wire, cleanup, spawn_id)
+    for word in (b"first\n", b"half\n", b"last\n"):
+        attached.expect(word)
+        wire.call("List")  # The broker's answer comes behind its events.
+        attached.send(stdin=b"\n")
     finished(wire, spawn_id)
     assert "denied" in [kind(next(events)) for _ in range(2)]
     logs = Attach(wire, cleanup, spawn_id, mode=LOGS).expect(b"first")
@@ -343,7 +350,7 @@ def test_events_are_kept_in_their_place(serve, account, cleanup):
     assert {event.capability for event in denied} == {"network"}
     assert sum(event.ByteSize() for event in denied) <= 32 << 10
     assert notice.reason == "LEFTOVER_ENDED"
-    assert Attach(wire, cleanup, spawn_id, mode=LOGS, offset=11).rest().events == [notice]
+    assert Attach(wire, cleanup, spawn_id, mode=LOGS, offset=16).rest().events == [notice]
     assert Attach(wire, cleanup, spawn_id, mode=WAIT).rest().events == logs.events
 
 

@@ -134,16 +134,21 @@ def test_an_echo_inside_base64(worker, api, token, before):
 
 
 @pytest.mark.parametrize("cut", [5, 12, 40])
-def test_an_echo_with_a_pause_inside(worker, api, token, cut):
+def test_an_echo_with_a_pause_inside(serve, internet, api, token, cut):
     def echo(request):
         request.begin(200, [("Transfer-Encoding", "chunked")])
         request.chunk(f"<{token[:cut]}".encode())
         time.sleep(0.4)
+        api.go_on.wait(2 * PATIENCE)
         request.chunk(f"{token[cut:]}>".encode())
         request.chunk(b"")
     api.answer = echo
     shown = token[:cut] if cut < 8 else ""
-    assert worker.sh(CURL + "https://api.test/").ok() == f"<{shown.ljust(len(token), '*')}>"
+    reader = serve(with_key(internet)).start("work", f"echo ready; {CURL} -N https://api.test/")
+    if shown:  # A proxy that is kept from running sees no pause, so this one lasts until it has.
+        reader.output.expect(f"(?=<{shown})")
+    api.go_on.set()
+    assert (reader.output.rest(), reader.wait(PATIENCE)) == (f"<{shown.ljust(len(token), '*')}>", 0)
 
 
 @pytest.mark.parametrize("cut", [12, 40])

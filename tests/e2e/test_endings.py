@@ -2,7 +2,9 @@
 
 import contextlib
 import fcntl
+import math
 import os
+import pathlib
 import signal
 import time
 
@@ -14,7 +16,7 @@ from harness import processes
 from harness.broker import PLAIN
 from harness.once import all_as_user  # noqa: F401
 from harness.slow_link import SlowLink
-from harness.waiting import wait_for
+from harness.waiting import SCALE, wait_for
 from harness.wire import Wire, refusal, spawn_request
 from test_backends import BOX, kind, places, sleepers, unique  # noqa: F401
 
@@ -22,6 +24,8 @@ Exited = broker_pb2.Exited
 # Longer than any test waits, so whatever ends has not waited for it.
 LONG = Duration(seconds=300)
 BRIEF = Duration(nanos=300_000_000)
+# Long enough for a shell to start, or to run a trap.
+ENOUGH = Duration(seconds=math.ceil(SCALE))
 IDLE = "echo ready; while :; do sleep 0.1; done"
 START_TIMEOUT = ("DEADLINE_EXCEEDED", "START_TIMEOUT")
 
@@ -87,6 +91,14 @@ def stop(pid, cleanup):
     return resume
 
 
+def is_stopped(pid):
+    """Its other threads run on until one of them has taken the signal."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # A thread has just ended.
+        return all("\nState:\tT" in (thread / "status").read_text()
+                   for thread in pathlib.Path(f"/proc/{pid}/task").iterdir())
+    return False
+
+
 @named_or_not
 def test_traps_run_throughout_the_tree_and_nothing_waits_out_the_grace(broker, caller, box):
     # The child is still at work when the worker has gone, for longer than a leftover may idle.
@@ -106,7 +118,7 @@ def test_a_timeout_kills_the_tree_after_the_grace_and_spares_others(broker, call
     await_sleepers(account, 1)
     spared = sleepers(account)
     spawn = caller.start(f"trap '' TERM; {scattered(account)} {IDLE}", sandbox=box, grace=BRIEF,
-                         timeout=Duration(seconds=1))
+                         timeout=ENOUGH)
     exited = spawn.wait()
     assert (exited.cause, exited.signal) == (Exited.CAUSE_TIMEOUT, signal.SIGKILL)
     assert sleepers(account) == spared, "the tree was left behind"
@@ -148,7 +160,7 @@ def test_each_way_to_end_a_named_command_takes_its_tree(broker, caller, account)
 
 def test_a_signals_grace_ends_a_worker_that_ignores_it(caller):
     spawn = caller.start(f"trap 'echo heard' INT; {IDLE}")
-    caller.signal(spawn, signal.SIGINT, process_group=True, grace=Duration(seconds=1))
+    caller.signal(spawn, signal.SIGINT, process_group=True, grace=ENOUGH)
     exited = spawn.wait()
     assert (exited.cause, exited.signal) == (Exited.CAUSE_FINISHED, signal.SIGKILL)
     assert spawn.output.rest() == "heard\n"
@@ -233,7 +245,7 @@ def test_a_worker_in_its_grace_still_counts_and_a_revocation_ends_it_at_once(ser
 
 
 def test_a_grace_does_not_stretch_the_policys_timeout(serve):
-    caller = Caller(serve('[profiles.p]\nlimits.timeout = "1s"'))
+    caller = Caller(serve(f'[profiles.p]\nlimits.timeout = "{ENOUGH.seconds}s"'))
     exited = caller.start(f"trap '' TERM; {IDLE}", grace=LONG).wait()
     assert (exited.cause, exited.signal) == (Exited.CAUSE_TIMEOUT, signal.SIGKILL)
 
@@ -270,7 +282,7 @@ def test_start_timeout_is_only_for_the_start(broker, caller):
     assert caller.refusal(start_timeout=Duration(nanos=1))[:2] == START_TIMEOUT
     assert broker.audit("spawn") == []
     assert caller.spawn("exit 3", sandbox="box", start_timeout=LONG).wait().exit_code == 3
-    spawn = caller.spawn("sleep 1.6; exit 3", sandbox="box", start_timeout=Duration(seconds=1))
+    spawn = caller.spawn(f"sleep {ENOUGH.seconds}.6; exit 3", sandbox="box", start_timeout=ENOUGH)
     assert spawn.wait().exit_code == 3
 
 
@@ -286,6 +298,7 @@ def assert_never_ran(broker, count=1):
 def test_a_request_that_waited_for_a_stopped_broker_does_not_run(broker, caller, cleanup):
     caller.spawn("true").wait()
     resume = stop(broker.process.pid, cleanup)
+    wait_for(lambda: is_stopped(broker.process.pid), "the broker to stop")
     request = spawn_request(caller.channel.id, "echo", "ran", profile="p", start_timeout=BRIEF)
     events = caller.wire.spawn_bytes(request)
     # spawnd-rpc refuses this by itself, so it has read the request too.

@@ -55,9 +55,9 @@ class Exec:
     def close(self):
         self.requests.put(None)
 
-    def expect(self, text):
-        while text not in self.stdout:
-            assert not self._read(), self.stdout
+    def expect(self, text, stream="stdout"):
+        while text not in getattr(self, stream):
+            assert not self._read(), getattr(self, stream)
         return self
 
     def wait(self):
@@ -255,7 +255,8 @@ def test_bytes_that_are_no_message_do_not_pass_for_the_end_of_input(run):
 
 
 def test_a_background_writer_does_not_hold_the_call_open(run):
-    first = run("echo kept > /tmp/note; echo mine; yes >&2 & sleep .1", sandbox="box")
+    first = run("echo kept > /tmp/note; echo mine; yes >&2 & read go", sandbox="box")
+    first.expect(b"y\n", "stderr").send(stdin=b"\n")
     assert (ending(first.wait()), first.stdout) == (code(0), b"mine\n")
     assert first.stderr.startswith(b"y\n")
     second = run("sleep infinity & cat /tmp/note", sandbox="box")
