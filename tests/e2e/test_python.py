@@ -9,10 +9,10 @@ import pytest
 from harness import wheel
 from harness.host import CHECKOUT
 from harness.once import all_as_user  # noqa: F401
-from harness.waiting import wait_for
+from harness.waiting import PATIENCE, SCALE, wait_for
 
-PRELUDE = """
-import asyncio, functools, gc, os, pickle, signal, subprocess, sys, threading, time
+PRELUDE = f"SCALE = {SCALE}" + """
+import asyncio, functools, gc, os, pickle, select, signal, subprocess, sys, threading, time
 import spawnd
 from spawnd import DEVNULL, PIPE, STDOUT, aio
 
@@ -79,7 +79,8 @@ def test_run_is_like_subprocess(account, broker, twin):
             run("echo out; exit 4", shell=True, check=True, stdout=PIPE)
         assert (caught.error.returncode, caught.error.stdout) == (4, b"out\n")
         with raises(subprocess.TimeoutExpired) as caught:
-            run("echo early; sleep infinity", shell=True, timeout=0.5, stdout=PIPE)
+            run("echo early; sleep infinity", shell=True, timeout=SCALE, start_timeout=None,
+                stdout=PIPE)
         assert caught.error.stdout == b"early\n" and not spawnd.Client().list().spawns
         with raises(FileNotFoundError) as caught:
             run(["no-such-program"])
@@ -163,6 +164,7 @@ def test_popen(account, broker):
         cat.kill()
 
         sleeper = Popen("echo early; exec sleep infinity", shell=True, stdout=PIPE)
+        select.select([sleeper.stdout], [], [])
         with raises(subprocess.TimeoutExpired):
             sleeper.communicate(timeout=0.2)
         threading.Timer(0.05, sleeper.terminate).start()
@@ -180,12 +182,16 @@ def test_popen(account, broker):
 
         Popen("sleep 0.2; touch done", shell=True, stdin=DEVNULL, stdout=DEVNULL, stderr=DEVNULL)
         gc.collect()
-        until(lambda: os.path.exists("done"))
+        until(lambda: os.path.exists("done") and not spawnd.Client().list().spawns)
 
+        def interrupt():
+            until(lambda: os.path.exists("read"))
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        threading.Thread(target=interrupt, daemon=True).start()
         with raises(KeyboardInterrupt):
-            run(["sleep", "infinity"])
+            # More than a pipe holds, so `run` is past the start, which it would only cancel.
+            run("seq 100000; : >read; exec sleep infinity", shell=True, stdout=PIPE)
         assert not spawnd.Client().list().spawns
 
         with spawnd.Client() as client:
@@ -300,7 +306,7 @@ def test_a_restart_loses_the_running_command_and_repeats_nothing(account, serve,
     caller.output.expect("ready\n")
     first.kill()
     serve()
-    assert caller.communicate(b"\n", 30)[0] == b"once\n" and caller.returncode == 0
+    assert caller.communicate(b"\n", PATIENCE)[0] == b"once\n" and caller.returncode == 0
 
 
 @both

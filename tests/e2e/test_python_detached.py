@@ -97,7 +97,8 @@ def test_an_orchestrator_picks_up_its_work_after_a_restart(orchestrate):
 
 def test_an_attachment_forgets_nothing_and_a_timeout_is_no_success(orchestrate):
     orchestrate(r"""
-        job = await detach("trap 'exit 0' TERM; echo out; sleep 600 & wait", shell=True, timeout=1)
+        job = await detach("trap 'exit 0' TERM; echo out; sleep 600 & wait", shell=True,
+                           timeout=SCALE)
         assert await job.wait(forget=False) == -signal.SIGTERM and job.exited.exit_code == 0
         async with await job.attach():
             pass

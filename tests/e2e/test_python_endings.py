@@ -71,9 +71,17 @@ STOPPED = """
 import contextlib
 from concurrent.futures import ThreadPoolExecutor
 
+def stop(pid):
+    # Its other threads run on until one of them has taken the signal.
+    os.kill(pid, signal.SIGSTOP)
+    def is_stopped():
+        with open(f"/proc/{pid}/status") as status:
+            return "T (stopped)" in status.read()
+    until(is_stopped)
+
 @contextlib.contextmanager
 def stopped(pid):
-    os.kill(pid, signal.SIGSTOP)
+    stop(pid)
     try:
         yield
     finally:
@@ -132,7 +140,7 @@ def test_a_timeout_holds_when_the_broker_stops_later(account, broker, twin):
     python(account, f"""
         def stop_once_ready():
             until(lambda: os.path.exists("ready") and spawnd.Client().list().spawns)
-            os.kill({broker.process.pid}, signal.SIGSTOP)
+            stop({broker.process.pid})
             open("stopped", "w").close()
         threading.Thread(target=stop_once_ready).start()
         try:
@@ -144,7 +152,7 @@ def test_a_timeout_holds_when_the_broker_stops_later(account, broker, twin):
             os.kill({broker.process.pid}, signal.SIGCONT)
         assert caught.error.stdout == b"out\\n"
         run(["true"], check=True)
-    """, twin)
+    """, twin + STOPPED)
 
 
 def test_a_slow_secret_does_not_count_against_the_timeout(account, serve):

@@ -15,6 +15,7 @@ from harness import web
 from harness.account import canaries_in
 from harness.once import all_as_user  # noqa: F401
 from harness.scoped import agreeable_api, made_up_internet, reload, with_key  # noqa: F401
+from harness.waiting import wait_for
 from harness.web import request
 
 pytestmark = pytest.mark.isolated
@@ -203,7 +204,7 @@ def test_a_websocket_needs_a_rule_of_its_own_and_ends_with_it(serve, internet, a
             print("closed")'""")
     reload(broker, with_key(internet, 'requests = ["GET api.test/talk"]'))
     talker.output.expect("closed")
-    assert broker.denials() == ["REVOKED"]
+    assert wait_for(broker.denials, "the denial") == ["REVOKED"]
 
 
 STRANGERS = [request("GET /repos/acme", authorization="Bearer strangers"),

@@ -97,9 +97,17 @@ def census(broker):
     return held
 
 
+def end_guards(broker):
+    """A reload ends only the idle ones, and a cancelled spawn may still be using its own."""
+    def ended():
+        broker.ctl("reload").ok()
+        return not processes.guards(broker.process.pid)
+    wait_for(ended, "the guards to end")
+
+
 def at_rest(broker, idle_processes):
     """The census once the sandboxes have gone and the spare threads have timed out."""
-    broker.ctl("reload").ok()  # Which ends the idle guards.
+    end_guards(broker)
     wait_for(lambda: census(broker)["processes"] == idle_processes, "the sandboxes to go")
     time.sleep(3 * SCALE)
     return census(broker)
@@ -157,7 +165,7 @@ def test_a_soak(serve, account, drive, capfd):
     began = time.monotonic()
     steps = soak(SPAWNS)
     seconds = time.monotonic() - began
-    broker.ctl("reload").ok()
+    end_guards(broker)
     after = shrunk_to(broker, most)
 
     kinds = collections.Counter(step[0] for step in steps)

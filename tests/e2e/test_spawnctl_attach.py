@@ -210,8 +210,9 @@ def test_a_lost_broker_leaves_the_terminal_sane(broker):
 
 
 def test_resizes_follow_and_a_program_that_suspends_itself_goes_on(broker):
+    # No new command in the loop: a shell cannot stop while the child of its vfork is stopped.
     script = """trap 'stty size' WINCH; trap 'echo continued' CONT
-        echo ready; while :; do sleep 0.05; done"""
+        sleep 600 & echo ready; while :; do wait || :; done"""
     spawn = detach(broker, "sh", "-c", script, flags=["-t"])
     terminal = attach(broker, spawn)
     terminal.expect("ready")

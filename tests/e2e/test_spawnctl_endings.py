@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pathlib
 import random
 import signal
 import subprocess
@@ -9,13 +10,16 @@ import time
 
 import pytest
 
-from harness.waiting import PATIENCE, THOROUGH, wait_for
+from harness.waiting import PATIENCE, SCALE, THOROUGH, wait_for
 
 
 @contextlib.contextmanager
 def stopped(broker):
     broker.process.send_signal(signal.SIGSTOP)
     try:
+        # Its other threads run on until one of them has taken the signal.
+        status = pathlib.Path(f"/proc/{broker.process.pid}/status")
+        wait_for(lambda: "T (stopped)" in status.read_text(), "the broker to stop")
         yield
     finally:
         broker.process.send_signal(signal.SIGCONT)
@@ -39,8 +43,9 @@ def test_a_stopped_broker_is_an_error_in_time(broker, account, host):
 
 
 def test_a_start_that_outlasts_the_timeout_is_no_error(serve):
-    broker = serve('[profiles.slow]\nsecrets.WORD.command = ["sh", "-c", "sleep 1.5; echo x"]\n')
-    assert broker.run("slow", "echo", "ran", flags=["--timeout", "1s"]).ok() == "ran"
+    script = f"sleep {SCALE + 0.5}; echo x"
+    broker = serve(f'[profiles.slow]\nsecrets.WORD.command = ["sh", "-c", "{script}"]\n')
+    assert broker.run("slow", "echo", "ran", flags=["--timeout", f"{SCALE:g}s"]).ok() == "ran"
 
 
 @pytest.mark.parametrize("flags", [[], ["--sandbox", "box"], ["--detach"]], ids=str)

@@ -1,5 +1,6 @@
 """One host, port, secret or pruned file that fails takes nothing else with it."""
 
+import contextlib
 import json
 import os
 import pathlib
@@ -83,16 +84,18 @@ def start_waiting(broker, count):
         return broker.account.start(*broker.run_argv("p", "printenv", "T"), stderr=subprocess.PIPE)
 
     def waiting():
-        tasks = pathlib.Path(f"/proc/{broker.process.pid}/task").glob("*/status")
-        return {path: processes.status(int(path.parent.name), "voluntary_ctxt_switches")
-                for path in tasks}
+        wakes = {}
+        for task in os.listdir(f"/proc/{broker.process.pid}/task"):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # A spare one ended.
+                wakes[task] = processes.status(task, "voluntary_ctxt_switches")
+        return wakes
 
     first = start()
     wait_for((broker.account.config / "runs").exists, "the command to run")
     before = waiting()
     others = [start() for _ in range(count - 1)]
     # A thread that waits wakes 20 times a second, to see whether its caller has gone.
-    wait_for(lambda: sum(wakes - before.get(path, 0) > 15 for path, wakes in waiting().items())
+    wait_for(lambda: sum(wakes - before.get(task, 0) > 15 for task, wakes in waiting().items())
              >= count - 1, "the others to wait")
     return [first, *others]
 

@@ -65,6 +65,13 @@ def test_the_default_places(system, cleanup):
     system.ana.run("ls", broker.state / "audit").failed(None, "Permission denied")
 
 
+def tasks_of(pid):
+    try:
+        return list(pathlib.Path(f"/proc/{pid}/task").iterdir())
+    except (FileNotFoundError, ProcessLookupError):  # The last spawn's sandbox is still ending.
+        return []
+
+
 def test_it_keeps_three_capabilities_and_can_gain_no_more(system):
     broker = system.serve()
     broker.assert_serving()
@@ -72,12 +79,14 @@ def test_it_keeps_three_capabilities_and_can_gain_no_more(system):
     kept = 1 << 0 | 1 << 6 | 1 << 7  # CHOWN, SETGID and SETUID.
     own_namespace = os.readlink("/proc/self/ns/user")
     for pid in (broker.process.pid, *processes.descendants(broker.process.pid, with_rpc=True)):
-        for task in pathlib.Path(f"/proc/{pid}/task").glob("*"):
+        for task in tasks_of(pid):
             try:
                 if os.readlink(task / "ns/user") != own_namespace:
                     continue
                 status = dict(line.split(":", 1) for line in (task / "status").open())
-            except (FileNotFoundError, ProcessLookupError):
+            except (FileNotFoundError, ProcessLookupError, PermissionError) as error:
+                # The kernel denies the link of a task that has just been reaped.
+                assert not (isinstance(error, PermissionError) and os.path.exists(task))
                 assert task.name != str(broker.process.pid)
                 continue
             assert int(status["NoNewPrivs"]) == 1

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from harness.once import all_as_user  # noqa: F401
-from harness.waiting import PATIENCE
+from harness.waiting import PATIENCE, SCALE
 from test_backends import Places
 from test_python import both, program, python
 
@@ -93,7 +93,7 @@ def test_a_nested_spawn_leaves_the_input_too(serve, account):
 
 def test_a_timeout_leaves_the_rest(broker, account):
     worker = "sh -c 'read x; exec sleep infinity'"
-    assert account.run("sh", "-c", f"spawnctl run -p plain --timeout 500ms {worker}; cat",
+    assert account.run("sh", "-c", f"spawnctl run -p plain --timeout {SCALE:g}s {worker}; cat",
                        stdin="1\n2\n").ok() == "2"
 
 
@@ -101,7 +101,7 @@ def test_a_timeout_leaves_the_rest(broker, account):
 def test_run_tool_leaves_its_callers_input(broker, account, twin):
     result = python(account, r"""
         with raises(subprocess.TimeoutExpired):
-            run("read x; exec sleep infinity", shell=True, timeout=0.5)
+            run("read x; exec sleep infinity", shell=True, timeout=SCALE, start_timeout=None)
         for line in open(0, "rb", buffering=0):
             print(run(["bash", "-c", line], capture_output=True, text=True, timeout=60).stdout,
                   end="")

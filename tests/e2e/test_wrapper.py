@@ -13,7 +13,7 @@ import pytest
 from harness.host import CHECKOUT
 from harness.once import all_as_user  # noqa: F401
 from harness.processes import Watch, descendants
-from harness.waiting import PATIENCE, Reader, wait_for
+from harness.waiting import PATIENCE, SCALE, Reader, wait_for
 
 PYTHON = "#!/usr/bin/python3\nimport os, signal, sys, termios, tty\n"
 # Answers each line with the size of its terminal.
@@ -325,7 +325,7 @@ def test_an_inner_shell_keeps_its_own_job_control(program, bash):
     bash.expect("job2")
     bash.type("\x1a")
     bash.expect("(?s)Stopped.*inner> ")
-    bash.type("kill -9 %1; sleep 0.3; suspend\n")
+    bash.type(f"kill -9 %1; sleep {0.3 * SCALE}; suspend\n")
     bash.expect("(?s)Killed.*Stopped.*outer> ")
     bash.type("fg\n")
     bash.expect("inner> ")
