@@ -87,6 +87,33 @@ MUTATIONS = (
         "test_read_only_holds_however_directories_lie_in_each_other[user]",
         "assert 'www' == 'wrr'"),
     Mutation(
+        "own-approval", "Known caller", "a system broker's caller cannot approve its own request",
+        "policy/plan/callers.cc", "caller.uid == asker && (", "caller.uid == asker && false && (",
+        "test_approvals.py::test_who_may_approve", "Result(code=0"),
+    Mutation(
+        "approval-binding", "Known caller", "a spawn's approval is bound to its whole request",
+        "broker/mediation/approvals.cc", '" ", question.bound));', '" "));',
+        "test_approvals.py::"
+        "test_a_spawn_reads_no_secret_before_its_answer_and_gets_only_what_was_shown",
+        "one question for two requests"),
+    Mutation(
+        "unrecorded-approval", "Fail closed", "no approval counts without its record",
+        "broker/mediation/approvals.cc",
+        "RETURN_IF_ERROR(audit_.Approval(entry->record, *seen, &caller));",
+        "audit_.Approval(entry->record, *seen, &caller).IgnoreError();",
+        "test_approvals.py::test_nothing_is_asked_or_approved_without_a_record", "Result(code=0"),
+    Mutation(
+        "asked-push", "Scoped use", "a push of an asked ref waits for its approval",
+        "helpers/proxy/credentials/rules.cc", "co_return !judged.asked.empty();",
+        "co_return false;",
+        "test_approvals.py::test_a_push_that_a_rule_holds_is_bound_to_its_refs",
+        "gave up waiting for the question", "spawnd-proxy"),
+    Mutation(
+        "dead-push", "Scoped use", "a held request is not sent once its client has gone",
+        "helpers/proxy/broker_link.cc", "return client.ended() || client.deaf();", "return false;",
+        "test_approvals.py::test_a_dead_push_is_not_sent_though_its_sandbox_lives",
+        "sent for the dead", "spawnd-proxy"),
+    Mutation(
         "past-writer", "Safe workspace", "credentials stay out of a project that another wrote",
         "broker/state/projects.cc",
         "if (!writes) return Refusal(holder, writer, spot);", "if (!writes) continue;",
