@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "policy/model/backends.h"
 #include "policy/model/load/trusted_files.h"
 #include "policy/model/parse/ceiling.h"
 #include "policy/review/checks/checks.h"
