@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/refusal.h"
 #include "broker/mediation/approvals.h"
 #include "broker/spawn/spawn_call.h"
 
