@@ -39,6 +39,8 @@ absl::StatusOr<policy::Policy> PolicyStore::Read() const {
 absl::StatusOr<SharedCeiling> PolicyStore::CurrentCeiling() const {
   std::vector<policy::Problem> problems;
   const std::optional<std::string> text = policy::ReadCeiling(problems);
+  if (!text && !problems.empty() && IsShortage(errno))
+    return Refuse(reason::kLimitExceeded, problems[0].ToString(), ". Wait for spawns to end.");
   RETURN_IF_ERROR(policy::CeilingVerdict(problems));
   if (!text) return SharedCeiling();
   MutexLock lock(mutex_);
@@ -82,6 +84,7 @@ absl::Status PolicyStore::Load(std::shared_ptr<const PolicyTerm>* ended) {
   lock.Lock();
   // The old one is freed after the lock is released, since that can take long.
   const std::shared_ptr<const LoadedPolicy> old = current_;
+  ceiling_ = nullptr;  // So that its users are looked up again too.
   if (loaded->problem().ok() || old == nullptr || !old->problem().ok()) current_ = loaded;
   const auto last = loaded->problem().ok() ? std::exchange(term_, term) : nullptr;
   lock.Unlock();
@@ -127,7 +130,11 @@ absl::Status PolicyStore::CheckStillGranted(const audit::SpawnRecord& spawn) con
 }
 
 absl::Status PolicyStore::CheckHoldsNoMore(const audit::SpawnRecord& spawn) const {
-  return Current()->Revisit(spawn.plan->access, [&](const auto& now, const auto& checker) {
+  const std::shared_ptr<const LoadedPolicy> loaded = Current();
+  return loaded->Revisit(spawn.plan->access, [&](const auto& now, const auto& checker) {
+    // No named sandbox is replaced for a ceiling that is only half written.
+    if (absl::Status above = loaded->CheckCeiling(now); absl::IsPermissionDenied(above))
+      return above;
     return policy::CheckHoldsNoMore(*spawn.plan, spawn.secret_names, now, checker);
   });
 }

@@ -23,6 +23,7 @@ SSH = 'backend = { type = "ssh", host = "build.invalid", unconfined = true }'
 KEY, OTHER_KEY = (f'"SHA256:{letter * 43}"' for letter in "AB")
 FILTER = f'ssh_agent.mode = "filter"\nssh_agent.keys = [{KEY}]\n'
 ROOTS = 'workspace.roots = ["~/src"]\n'
+HIDE = 'filesystem.hide = ["~/keys"]\n'
 SECRET = PROXY + 'network.allow = ["*.test"]\nsecrets.T.file = "token"\n'
 
 
@@ -82,7 +83,12 @@ def test_it_bounds_a_private_broker_and_the_built_in_profile(account, ceiling):
     account.run("spawnctl", "run", "-p", "plain", "--", "true").ok()
 
 
-def test_a_tilde_is_each_callers_own_home(system, ceiling):
+def test_a_tilde_is_each_callers_own_home(system, ceiling, cleanup):
+    passwd = pathlib.Path("/etc/passwd")
+    cleanup.callback(passwd.write_text, passwd.read_text())
+    for account in (system.ana, system.ben):
+        passwd.write_text(re.sub(rf"(?m)^({account.user.name}:.*::).*:", rf"\1{account.home}:",
+                                 passwd.read_text()))
     ana, ben = system.serve_both('[profiles.p]\nworkspace.roots = ["~/src"]\n'
                                  f'[profiles.bens]\nworkspace.roots = ["{system.ben.home}/src"]\n')
     ceiling(ROOTS)
@@ -154,6 +160,7 @@ def test_a_reload_gives_a_running_worker_nothing_above_it(host, cleanup, account
     broker.ctl("reload").ok()
     worker.run("curl", "-fsS", "http://other.test/").ok()
     ceiling("network.allow = []")
+    assert "exceeds the ceiling" in broker.report("reload")["holding"][0]["message"]
     assert len(broker.report("reload", "--stop-revoked")["stopped"]) == 1
 
 
@@ -233,7 +240,8 @@ BOUNDS = [
     ('network.allow = ["*"]', PROXY + 'network.allow = ["a.test", "*.b.test:443"]',
      {"network.allow": PROXY + 'network.allow = ["localhost"]'}),
     ("network.local_ports = [5432]", PROXY + 'network.allow = ["a.test:22", "localhost:5432"]',
-     {"network.allow": PROXY + 'network.allow = ["127.0.0.0/8:2375"]'}),
+     {"network.allow": PROXY + 'network.allow = ["127.0.0.2:2375"]',
+      "network.upstream": PROXY + 'network.upstream = "http://localhost:2375"'}),
     (NO_HOST, PROXY + 'network.allow = ["*"]\nnetwork.local_ports = [80]\n' + FILTER + ROOTS, {}),
     (ROOTS + 'filesystem.read = ["/opt"]',
      'workspace.roots = ["~/src/a"]\nenv.path = ["/opt/bin", "/usr/games"]\n'
@@ -249,6 +257,9 @@ BOUNDS = [
     ('workspace.hide = ["*.pem"]', ROOTS + 'workspace.hide = ["**/*.pem"]',
      {"workspace.hide": ROOTS, "filesystem.read": 'filesystem.read = ["~/src"]',
       "syscalls.allow": 'syscalls.allow = ["@nested"]'}),
+    (HIDE, HIDE + SECRET.replace("token", "~/keys/t") + 'secrets.T.hosts = ["a.test"]',
+     {"filesystem.hide": "", "secrets.T.file": HIDE + 'secrets.T.file = "~/keys/t"',
+      "env.files": HIDE + 'env = { files = ["~/keys/e"], allow = ["T"] }'}),
     ("git.guard = true", ROOTS,
      {"git.guard": 'git.guard = false\nfilesystem.write = ["~/src"]', "backend.type": SSH}),
     (f"ssh_agent.keys = [{KEY}]", FILTER,
@@ -257,6 +268,7 @@ BOUNDS = [
     ('ssh_agent.mode = "off"', "", {"ssh_agent.keys": FILTER}),
     ('secrets."*".hosts = ["a.test"]', SECRET + 'secrets.T.hosts = ["a.test"]',
      {"secrets.T.hosts": SECRET, "env.inherit": 'env.inherit = ["T"]',
+      "network.ca_files": PROXY + 'network.ca_files = ["ca.pem"]',
       "env.files": 'env = { files = ["e"], allow = ["T"] }'}),
     ('secrets.T.command = ["pass", "t"]', 'secrets.T.command = ["pass", "t"]',
      {"secrets.T": 'secrets.T.file = "token"', "secrets.U": 'secrets.U.command = ["pass", "t"]'}),

@@ -119,7 +119,7 @@ std::optional<std::string> ReadCeiling(std::vector<Problem>& problems) {
   // A link that dangles, as the file or as its directory, is a ceiling that has gone missing.
   const std::string directory = Dirname(kCeilingPath);
   struct stat info;
-  if (lstat(kCeilingPath, &info) != 0 && errno == ENOENT &&
+  if (lstat(kCeilingPath, &info) != 0 && (errno == ENOENT || errno == ENOTDIR) &&
       (lstat(directory.c_str(), &info) != 0 || stat(directory.c_str(), &info) == 0)) {
     return std::nullopt;
   }
@@ -137,7 +137,11 @@ absl::Status CeilingVerdict(std::vector<Problem> problems) {
 
 absl::StatusOr<Ceiling> ParseCeilingThrough(int parser, const std::string& text) {
   Ceiling ceiling;
-  RETURN_IF_ERROR(CeilingVerdict(ParseThrough(parser, kCeilingPath, {}, true, text, ceiling)));
+  const std::vector<Problem> problems = ParseThrough(parser, kCeilingPath, {}, true, text, ceiling);
+  // A parser that did not finish says nothing of the file.
+  if (ceiling.text != text && !problems.empty())
+    return absl::UnavailableError(problems[0].ToString());
+  RETURN_IF_ERROR(CeilingVerdict(problems));
   return ceiling;
 }
 

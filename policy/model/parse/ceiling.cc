@@ -41,6 +41,7 @@ class CeilingBounds {
     BoundFiles();
     BoundNetwork();
     BoundApprovers();
+    Imply("commands", {"env.path"});
     for (const Slot& slot : SlotsOf(profile_)) {
       if (const std::optional<Value> value = At(slot.Name())) Check(slot, *value);
     }
@@ -75,6 +76,8 @@ class CeilingBounds {
   void BoundSecrets() {
     Strings rows = {"secrets", "env.inherit", "env.from_caller"};
     if (!At("env.allow")) rows.emplace_back("env.files");
+    // Whoever an authority vouches for gets a placeholder's value.
+    if (HasPlaceholders(profile_)) rows.emplace_back("network.ca_files");
     for (const Key& key : Keys()) {
       if (key.secret_kind()) rows.emplace_back(key.name);
     }
@@ -114,7 +117,8 @@ class CeilingBounds {
     // A profile shares its projects with those that it spawns.
     Imply("workspace.shared_with", {"may_spawn"});
     if (!At("may_spawn")) profile_.may_spawn = profile_.workspace.shared_with;
-    for (const char* key : {"filesystem.hide", "workspace.read_only", "workspace.hide"}) {
+    for (const char* key :
+         {"filesystem.hide", "workspace.read_only", "workspace.hide", "limits.tmp"}) {
       const std::optional<Value> list = At(key);
       if (list && !list->IsEmptyList() && !At("syscalls.allow")) ceiling_.not_nested = key;
     }
@@ -129,9 +133,9 @@ class CeilingBounds {
     if (!network.ask.empty())
       Imply("network.ask", {"network.allow", "network.local_ports", "network.upstream"});
     Imply("network.upstream", {"network.local_ports"});
-    Imply("network.local_ports", {"network.allow", "network.ask"});
+    Imply("network.local_ports", {"network.allow", "network.ask", "network.upstream"});
     for (const HostRule& rule : network.deny) {
-      if (DeniesLoopback(rule)) Imply("network.deny", {"network.local_ports"});
+      if (DeniesLoopback(rule)) Imply("network.deny", {"network.local_ports", "network.upstream"});
       // An upstream proxy looks names up by itself.
       if (IsAddress(rule.host)) Imply("network.deny", {"network.upstream"});
     }

@@ -18,12 +18,15 @@ std::string BoundOf(const Ceiling& ceiling, absl::string_view row) {
   return found == ceiling.bounds.end() ? "" : found->second;
 }
 
-// Calls `visit` for each root, grant, copied file and hidden path, as a plan would find it.
+// Calls `visit` for each root, grant and hidden path, and each file whose content a worker gets.
 void EachPlace(const Profile& profile, const Views& views,
                absl::FunctionRef<void(const Slot&, const Resolved&)> visit) {
   for (const Slot& slot : SlotsOf(profile)) {
     const PathRole::Kind kind = slot.key.paths.kind;
-    if (kind > PathRole::kCopied) continue;
+    const bool held =
+        kind == PathRole::kEnvFile ||
+        (kind == PathRole::kSecret && !slot.secret.empty() && !IsPlaceholder(profile, slot.secret));
+    if (kind > PathRole::kCopied && !held) continue;
     for (const std::string* path : slot.Paths())
       visit(slot, (kind == PathRole::kRoot ? views.caller : views.worker).Resolve(*path));
   }
@@ -44,13 +47,13 @@ void AddPathExcesses(const Ceiling& ceiling, const Profile& bound, const Access&
     const PathRole::Kind kind = slot.key.paths.kind;
     const std::string& path = place.path;
     const auto in = [&](PathRole::Kind role) { return CoversPath(places[role], path); };
-    if (kind == kCopied && in(kHidden))
+    if (kind >= kCopied && in(kHidden))
       found.push_back({slot.Name(), "filesystem.hide", "may read a copy of " + path});
     const bool writes = kind == kWritable && ceiling.bounds.contains("filesystem.write");
     const std::string by = BoundOf(ceiling, kind == kRoot ? "workspace.roots"
                                             : writes      ? "filesystem.write"
                                                           : "filesystem.read");
-    if (kind == kHidden || by.empty()) return;
+    if (kind == kHidden || kind > kCopied || by.empty()) return;
     if (kind != kRoot && (in(kWritable) || (!writes && (in(kReadable) || in(kCopied))))) return;
     // A root that holds the home leaves out its dot-files, in the ceiling as in a profile.
     if (by == "workspace.roots" && in(kRoot) &&
@@ -71,7 +74,7 @@ void AddOpenHosts(const std::vector<HostRule>& wanted, const std::string& by,
   absl::c_copy_if(list, std::back_inserter(any), IsAnyName);
   for (const HostRule& rule : wanted) {
     const auto names = [&rule](const std::string& host) { return NamesHost(rule, host); };
-    if (by == "network.local_ports" &&
+    if (by == "network.local_ports" && !rule.host.starts_with("127.") &&
         absl::c_none_of(Strings{"localhost", "127.0.0.1", "::1", "0.0.0.0", "::"}, names)) {
       list.push_back(rule);
     }
@@ -116,7 +119,8 @@ std::vector<Excess> ExcessesOver(const Ceiling& ceiling, const Access& access, c
   std::vector<Excess> found;
   AddPathExcesses(ceiling, bound->profile, access, views, found);
   if (!ceiling.not_nested.empty() && absl::c_linear_search(profile.syscalls.allow, "@nested"))
-    found.push_back({"syscalls.allow", ceiling.not_nested, "may uncover paths with @nested"});
+    found.push_back(
+        {"syscalls.allow", ceiling.not_nested, "may change its own mounts with @nested"});
   FillIn(ceiling, profile, bound->profile);
   const auto real = [&views](const std::string& path) { return views.worker.Resolve(path).path; };
   const auto wanted = [&ceiling](const Key& key) {

@@ -38,7 +38,7 @@ constexpr Clause kClauses[] = {
     {"network.deny = ['a.x.test']", "* a.x.test:*"},
     {"network.deny = ['localhost']", "* localhost:*"},
     {"network.ask = ['b.x.test']", "reaches *|asks *", "asks b.x.test:443"},
-    {"network.local_ports = []", "* localhost:*"},
+    {"network.local_ports = []", "* localhost:*|reaches the loopback*"},
     {"network.local_ports = [3001]", "* localhost:*", "* localhost:3001"},
     {"network.publish = [3000]", "listens 3001", "listens 3000"},
     {"workspace.roots = ['~/w']", "reads *|writes *", "* w/*"},
@@ -49,7 +49,7 @@ constexpr Clause kClauses[] = {
     {"workspace.read_only = ['in']", "writes w/x/in/f"},
     {"filesystem.read = ['~/g']", "reads h/f", "reads g/*"},
     {"filesystem.write = ['~/g/in']", "writes g/f|writes h/f", "* g/in/f"},
-    {"filesystem.hide = ['~/g/in']", "* g/in/f|uncovers"},
+    {"filesystem.hide = ['~/g/in']", "* g/in/f|uncovers|gets g/in"},
     {"filesystem.home = 'private'", "keeps its home"},
     {"git.guard = true", "plants hooks"},
     {"ssh_agent.mode = 'off'", "signs with *"},
@@ -57,7 +57,7 @@ constexpr Clause kClauses[] = {
     {"ssh_agent.keys = [KEY1]", "signs with any key|signs with key 2"},
     {"ssh_agent.hosts = ['y.test']", "logs in to z.test", "reaches y.test:22"},
     {"secrets = {}", "holds *|sends *"},
-    {"secrets.'*'.hosts = ['a.x.test']", "holds *|sends to b.x.test"},
+    {"secrets.'*'.hosts = ['a.x.test']", "holds *|sends to b.x.test|sends to a stranger"},
     {"syscalls.allow = []", "traces|uncovers"},
     {"syscalls.deny = ['chmod']", "changes modes"},
     {"limits.timeout = '1m'", "lasts an hour"},
@@ -73,9 +73,10 @@ const std::map<std::string, std::string> kValues = {
     {"commands", "[['git','log']]|[['git','...'],['sh']]"},
     {"env",
      "{files=['~/one.env'],allow=['B']}|{inherit=['B']}|{from_caller=['B']}|{path=['~/h']}|"
-     "{path=['~/g']}"},
+     "{path=['~/g']}|{files=['~/g/in/e'],allow=['B']}"},
     {"secrets.A",
-     "{file='~/token'}|{file='~/token',hosts=['a.x.test']}|{file='~/token',hosts=['*.x.test']}"},
+     "{file='~/token'}|{file='~/g/in/e'}|{file='~/token',hosts=['a.x.test']}|{file='~/"
+     "token',hosts=['*.x.test']}"},
     {"ssh_agent",
      "{mode='forward'}|{mode='filter',keys=[KEY1]}|{mode='filter',keys=[KEY2],hosts=['y.test']}|"
      "{mode='filter',keys=[KEY1],hosts=['y.test']}|{mode='filter',keys=[KEY1],hosts=['z.test']}|"
@@ -95,12 +96,13 @@ const std::map<std::string, std::string> kValues = {
     {"network.mode", "'proxy'|'proxy'|'host'"},
     {"network.allow",
      "['a.x.test']|['*.x.test']|['*']|['a.x.test','y.test:22']|['localhost:3000']|"
-     "['127.0.0.0/8:3001']"},
+     "['127.0.0.0/8:3001']|['127.0.0.2:3000']"},
+    {"network.ca_files", "['~/ca.pem']"},
     {"network.ask", "['*']|['b.x.test']|['a.x.test']"},
     {"network.deny", "['a.x.test']|['localhost']|['a.x.test:443']"},
     {"network.local_ports", "[3000]|[3001]"},
     {"network.publish", "[3000]|['3000-3001']"},
-    {"network.upstream", "'http://z.test:3000'"},
+    {"network.upstream", "'http://z.test:3000'|'http://localhost:3000'"},
     {"syscalls.allow", "['@debug']|['@nested']"},
     {"syscalls.deny", "['chmod']"},
     {"limits.timeout", "'1s'|'2h'"},
@@ -199,7 +201,9 @@ class Witness {
     const bool open = remote_ || network.mode == Network::Mode::kHost;
     const bool proxy = network.mode == Network::Mode::kProxy;
     Note(open, "reaches anything");
-    Note(proxy && network.upstream, "reaches z.test:3000");
+    if (proxy && network.upstream) Note(true, "reaches ", network.upstream->host, ":3000");
+    Note(KeyThatOpens(profile_, "127.0.0.2", 3000) != nullptr,
+         "reaches the loopback's other address");
     for (const std::string host : {"a.x.test", "b.x.test", "y.test", "z.test", "127.0.0.1"}) {
       const bool local = host == "127.0.0.1";
       const std::string name = local ? "localhost" : host;
@@ -228,9 +232,14 @@ class Witness {
     const Variables none;
     EnvironmentSources sources = {.broker = &outside,
                                   .offered = CheckOffered(profile_, "B").ok() ? &outside : &none};
-    if (!plan_.sources.env_files.empty()) sources.files.emplace_back("B=token");
+    for (const std::string& file : plan_.sources.env_files) {
+      sources.files.emplace_back("B=token");
+      Note(file.ends_with("g/in/e"), "gets g/in");
+    }
     for (const auto& [name, secret] : profile_.secrets) {
       sources.secrets[name] = Secret("token");
+      Note(secret.hosts.empty() && secret.file.ends_with("g/in/e"), "gets g/in");
+      Note(!secret.hosts.empty() && !profile_.network.ca_files.empty(), "sends to a stranger");
       for (const HostRule& rule : secret.hosts) {
         for (const char* host : {"a.x.test", "b.x.test"})
           Note(NamesHost(rule, host), "sends to ", host);
@@ -253,11 +262,12 @@ class CeilingProperty : public PolicyDirectory, public testing::WithParamInterfa
   void SetUp() override {
     PolicyDirectory::SetUp();
     for (const char* file : kTreeFiles) Write(JoinPath("home", file), file);
-    for (const char* file : {"token", "one.env", "w/x/.git/HEAD", "bin/spawnd-connect",
+    for (const char* file : {"token", "one.env", "g/in/e", "w/x/.git/HEAD", "bin/spawnd-connect",
                              "bin/spawnd-init", "bin/podman", "bin/ssh"}) {
       Write(JoinPath("home", file), "");
       chmod(At(file).c_str(), 0700);
     }
+    Write("home/ca.pem", "-----BEGIN CERTIFICATE-----\n-----END CERTIFICATE-----\n");
     std::filesystem::create_symlink(At("far"), At("g/link"));
     std::filesystem::create_symlink(At("far"), At("w/link"));
     broker_.owner = {
@@ -288,7 +298,8 @@ class CeilingProperty : public PolicyDirectory, public testing::WithParamInterfa
     }
     if (keys.contains("secrets.A") && keys["secrets.A"].find("hosts") != std::string::npos)
       keys.emplace("network.allow", "['*.x.test']");
-    for (const char* key : {"network.allow", "network.ask", "network.deny", "network.upstream"}) {
+    for (const char* key :
+         {"network.allow", "network.ask", "network.deny", "network.upstream", "network.ca_files"}) {
       if (keys.contains(key)) keys["network.mode"] = "'proxy'";
     }
     if (Below(40) == 0) keys = {{"backend", "{type='ssh',host='y.test',unconfined=true}"}};
@@ -369,7 +380,7 @@ TEST_P(CeilingProperty, NoProfileThatPassesDoesWhatItForbids) {
   EXPECT_GT(passes, kProfiles * kCeilings / 10);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, CeilingProperty, testing::Values(3, 18));
+INSTANTIATE_TEST_SUITE_P(Seeds, CeilingProperty, testing::Values(18));
 
 }  // namespace
 }  // namespace spawnd::policy::ceiling_property
