@@ -50,12 +50,12 @@ MUTATIONS = (
     Mutation(
         "ceiling-unusable", "Fail closed", "a ceiling that cannot be read refuses every spawn",
         "broker/spawn/policy_store.cc", "RETURN_IF_ERROR(policy::CeilingVerdict(problems));", "",
-        "test_ceiling.py::test_one_that_cannot_be_used_refuses_every_spawn[user]",
+        "test_ceiling.py::test_one_that_cannot_be_used_refuses_every_spawn",
         "Result(code=0"),
     Mutation(
         "ceiling-reload", "Live policy", "a reload gives nothing above the ceiling",
         "broker/cache/loaded_policy.cc", "RETURN_IF_ERROR(within);", "",
-        "test_ceiling.py::test_a_reload_gives_a_running_worker_nothing_above_it[user]",
+        "test_ceiling.py::test_a_reload_gives_a_running_worker_nothing_above_it",
         "it went above the ceiling"),
     Mutation(
         "ceiling-brokers", "Fail closed", "a ceiling can forbid a user's own broker",
