@@ -556,13 +556,19 @@ MUTATIONS = (
         " < 8", program="spawnd-proxy"),
     Mutation(
         "narrow-reload", "Only less", "a reload narrows the new profile too",
-        "broker/cache/loaded_policy.cc", "policy::Narrow(*now);", "",
+        "broker/cache/loaded_policy.cc",
+        "policy::NarrowAgain(old, policy_.profiles.at(old.profile.name), *now);", "",
         "test_narrowing.py::test_a_reload_gives_nothing_back", "assert [200] == [403]"),
     Mutation(
         "narrow-child", "Only less", "children inherit a restriction",
         "policy/plan/access.cc", "access.restriction = caller.parent->access.restriction;",
         "access.restriction = {};",
         "test_narrowing.py::test_children_inherit_it_at_any_depth", "assert 'A B' == 'A'"),
+    Mutation(
+        "narrow-project", "Only less", "a narrowed run enters a project as its whole profile",
+        "broker/state/projects.cc", "if (access.restriction.empty())", "if (true)",
+        "test_narrowing.py::test_it_opens_no_project_that_is_closed_to_its_profile",
+        "Result(code=0"),
     Mutation(
         "narrow-sandbox", "Only less", "a named sandbox serves one restriction",
         "policy/plan/sameness.cc", "if (was.restriction != is.restriction)", "if (false)",

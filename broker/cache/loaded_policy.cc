@@ -81,8 +81,7 @@ absl::Status LoadedPolicy::Revisit(
     return Refuse(reason::kRevoked, "its caller may no longer use profile ",
                   Quoted(old.profile.name));
   }
-  now->restriction = old.restriction;
-  policy::Narrow(*now);
+  policy::NarrowAgain(old, policy_.profiles.at(old.profile.name), *now);
   const Impersonation rights(*now, config_);
   ASSIGN_OR_RETURN(const auto protected_paths, planner_.ProtectedPaths(*now));
   return judge(*now, policy::PathChecker(*now, config_, *protected_paths, rights.views(), ""));

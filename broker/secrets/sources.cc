@@ -10,6 +10,7 @@
 #include "broker/secrets/secret_command.h"
 #include "broker/secrets/settled_file.h"
 #include "policy/model/load/load.h"
+#include "policy/plan/narrow/restriction.h"
 
 namespace spawnd::broker {
 namespace {
@@ -136,7 +137,9 @@ absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& 
   if (system) RETURN_IF_ERROR(CheckRootOnly(plan));
   policy::EnvironmentSources sources;
   for (const std::string& path : plan.sources.env_files) {
-    ASSIGN_OR_RETURN(sources.files.emplace_back(),
+    Secret& content = sources.files.emplace_back();
+    if (!policy::ReadsEnvFiles(plan.access)) continue;
+    ASSIGN_OR_RETURN(content,
                      ReadSource(profile, path, "env.files", policy::kMaxEnvFileBytes, wait));
   }
   policy::Strings commands;

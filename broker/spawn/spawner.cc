@@ -203,9 +203,7 @@ class Spawn {
                      policy::BuildEnvironment(plan().access.profile, plan().base_env, *sources_));
     secrets_ = std::make_shared<Redactor>(environment_, secrets_);
     // After that, so that what was read is still blanked.
-    RETURN_IF_ERROR(policy::Withhold(command_.restriction,
-                                     loaded_->policy().profiles.at(plan().access.profile.name),
-                                     plan(), environment_));
+    RETURN_IF_ERROR(policy::Withhold(command_.restriction, plan(), environment_));
     record_->cwd = Blank(plan().cwd);
     record_->workspace = Blank(plan().workspace.path());
     record_->added = plan().workspace.added;

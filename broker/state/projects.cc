@@ -23,6 +23,7 @@
 #include "base/status.h"
 #include "base/text.h"
 #include "broker/secrets/impersonation.h"
+#include "policy/plan/narrow/restriction.h"
 #include "policy/plan/state/sharing.h"
 
 namespace spawnd::broker {
@@ -155,6 +156,18 @@ absl::StatusOr<time_t> VersionOf(const Turn& turn, bool raise = false) {
   return times[1].tv_sec;
 }
 
+// A narrowed run counts with all of its profile's credentials, since a later run trusts what it
+// writes. An env file that was not read may hold anything that env.allow takes.
+absl::StatusOr<Strings> WholeCredentials(const policy::Policy& policy, const policy::Access& access,
+                                         std::multimap<std::string, std::string> filed) {
+  if (access.restriction.empty()) return CredentialsOf(access.profile, filed);
+  ASSIGN_OR_RETURN(const auto whole,
+                   AccessTo(policy.profiles.at(access.profile.name), {}, access.requester));
+  for (const std::string& file : ReadsEnvFiles(access) ? Strings() : whole.profile.env.files)
+    for (const std::string& name : whole.profile.env.allow) filed.emplace(name, file);
+  return CredentialsOf(whole.profile, filed);
+}
+
 // Compares one spawn with the records.
 struct Admission {
   absl::Status Judge(const Spot& spot) const {
@@ -218,7 +231,7 @@ struct Admission {
     }
     // What it left there would serve the profile as it is now.
     if (writes != nullptr) {
-      ASSIGN_OR_RETURN(const auto now, AccessTo(*writes, access.caller, access.requester));
+      ASSIGN_OR_RETURN(const auto now, AccessTo(*writes, {}, access.requester));
       const bool alike = now.profile.env.files == access.profile.env.files;
       theirs = CredentialsAmong(now.profile, alike ? credentials : theirs);
     }
@@ -259,7 +272,7 @@ absl::Status Projects::Enter(const policy::Policy& policy, const policy::SpawnPl
                              const policy::Environment& environment, InUse& in_use, Entry& entry) {
   const policy::Access& access = plan.access;
   const std::string who = access.profile.name + tag_;
-  const Strings credentials = CredentialsOf(access.profile, environment.filed);
+  ASSIGN_OR_RETURN(const Strings credentials, WholeCredentials(policy, access, environment.filed));
   std::vector<Spot> spots;
   for (const policy::Mount& mount : plan.mounts) {
     const Resolved top = {

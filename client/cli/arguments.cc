@@ -76,7 +76,7 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
                  "Mount this directory too, as a workspace; with :ro, read-only")
       ->type_name("DIR[:ro]")
       ->allow_extra_args(false);
-  run.add_flag("--read-only", options.read_only, "Let it change no file that outlasts it");
+  run.add_flag("--read-only", options.read_only, "Make its workspace and grants read-only");
   CLI::Option* no_network = run.add_flag("--no-network", options.no_network, "Give it no network");
   run.add_flag("--no-agent", options.no_agent, "Give it no ssh-agent");
   CLI::Option* no_secrets = run.add_flag("--no-secrets", options.no_secrets, "Give it no secret");

@@ -51,7 +51,7 @@ def statuses(worker, *requests):
 def test_read_only_leaves_nothing_behind(site):
     account = site.caller
     library, cache = account.mkdir("src/library"), account.mkdir("cache")
-    broker = site.serve(P + 'filesystem = { write = ["~/cache"], tmp = "profile" }')
+    broker = site.serve(P + f'filesystem = {{ write = ["{cache}"], tmp = "profile" }}')
     script = f"""for d in . {library} {cache}; do touch $d/new 2>&- && printf w || printf r; done
         echo; ls -A ~ /tmp | grep -c left || true; touch ~/left-$$ /tmp/left-$$"""
     added = ["--add-dir", str(library)]
@@ -71,6 +71,20 @@ def test_read_only_opens_no_workspace_that_is_otherwise_refused(serve, account):
     broker = serve(P + '[profiles.q]\nsecrets.A.command = ["~/src/project/tool"]')
     for flags in ([], ["--read-only"]):
         assert broker.refusal("p", flags=flags) == "PROTECTED_PATH"
+
+
+def test_it_opens_no_project_that_is_closed_to_its_profile(serve, account):
+    account.write_token("q.env")
+    roots = 'workspace.roots = ["~/src"]\n'
+    broker = serve(f'[profiles.p]\n{roots}ssh_agent.mode = "forward"\n'
+                   f'[profiles.q]\n{roots}env = {{ files = ["q.env"], allow = ["TOK*"] }}')
+    broker.run("plain", "true").ok()
+    for profile, flag in (("p", "--no-agent"), ("q", "--no-secrets")):
+        for flags in ([], [flag], [flag, "--read-only"]):
+            assert broker.refusal(profile, flags=flags) == "WORKSPACE_SHARED"
+        own = account.mkdir(f"src/{profile}")
+        for flags in ([flag], [], [flag]):
+            broker.run(profile, "touch", "new", flags=flags, cwd=own).ok()
 
 
 def test_every_kind_of_secret_is_dropped_unless_it_is_named(serve, account):
@@ -104,13 +118,14 @@ def test_every_kind_of_secret_is_dropped_unless_it_is_named(serve, account):
         return [name for name in names if name in environment]
 
     def finds(*flags):
-        script = f"env; grep -rhos '{CANARY_PATTERN}' . ~ /tmp /run/spawnd || true"
+        script = f"env; grep -Erhos '{CANARY_PATTERN}' . ~ /tmp /run/spawnd || true"
         return len(canaries_in(broker.sh("p", script, flags=flags, env=offer).ok()))
     assert has("--no-secrets") == [] and not ran.exists()
     assert broker.audit("spawn")[-1]["secrets"] == []
     for name in names:
         assert has(*only("secret", name)) == [name]
     assert has() == names and ran.exists()
+    assert broker.refusal("p", "FILED_NOT", flags=only("secret", "FILED_NOT")) == "INVALID_REQUEST"
     assert finds() == 9
     assert finds("--no-secrets") == 0
     assert finds(*only("secret", "FILED", ".netrc")) == 2
@@ -135,8 +150,9 @@ def test_what_cannot_be_given_is_an_error(two):
         (only("host", ""), "HOST[:PORT]"),
     ]:
         assert two.refusal("p", *words, flags=flags) == "INVALID_REQUEST"
-    many = only("host", *(f"h{number}.test" for number in range(257)))
-    assert two.refusal("p", "256", flags=many) == "LIMIT_EXCEEDED"
+    for kind in ("host", "secret"):
+        many = only(kind, *(f"h{number}" for number in range(257)))
+        assert two.refusal("p", "256", flags=many) == "LIMIT_EXCEEDED"
     two.run("p", "true", flags=["--no-secrets", *only("secret", "A")]).failed(125, "excludes")
 
 

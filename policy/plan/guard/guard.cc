@@ -121,9 +121,10 @@ absl::Status PlanGuard(const BrokerConfig& broker, const PathChecker& checker, S
   std::string added;
   for (const AddedDirectory& one : plan.workspace.added)
     absl::StrAppend(&added, "\n", one.read_only, one.path);
-  // Nor must one with fewer secrets, since a worker may have put some there.
+  // Nor must a narrowed one reach the whole profile's, where a worker may have put secrets.
   if (const auto& only = access.restriction.secrets)
     absl::StrAppend(&added, "\nonly ", absl::StrJoin(*only, " "));
+  if (access.restriction.read_only) added += "\nread-only";
   // A copy that was made before a file was hidden would still show it.
   const std::string name = Sha256Hex(absl::StrCat(
       broker.policy_path, "\n", access.home_id, "\n", guard.strict, "\n", guard.trees[0].path, "\n",

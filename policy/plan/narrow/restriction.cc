@@ -1,12 +1,15 @@
 #include "policy/plan/narrow/restriction.h"
 
+#include <climits>
+
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "base/refusal.h"
+#include "base/status.h"
 #include "base/text.h"
+#include "policy/model/backends.h"
 #include "policy/model/credentials.h"
 #include "policy/model/env/variable_names.h"
-#include "policy/model/keys/comparison.h"
 #include "policy/model/routes.h"
 
 namespace spawnd::policy {
@@ -15,7 +18,7 @@ namespace {
 using HostList = std::vector<HostRule>;
 
 constexpr Reason kRestricted = {"RESTRICTED", absl::StatusCode::kPermissionDenied};
-constexpr size_t kMaxOnlyHosts = 256;
+constexpr size_t kMaxOnlyNames = 256;
 
 // What both lists have. An entry with no port has every port.
 HostList InBoth(const HostList& a, const HostList& b) {
@@ -66,9 +69,9 @@ void NarrowNetwork(const HostList& hosts, Profile& profile) {
   });
   if (auto& logins = profile.ssh_agent.hosts)
     std::erase_if(*logins, [&](const Login& login) { return left_out(RouteTo(login)); });
-  if (!hosts.empty() && network.mode != Network::Mode::kHost) return;
-  // With the proxy goes the rule that no glob lets these in from outside.
-  if (std::exchange(network, {}).mode != Network::Mode::kProxy) return;
+  if (hosts.empty() || network.mode == Network::Mode::kHost) network = {};
+  if (!hosts.empty()) return;
+  // With a proxy goes the rule that no glob lets these in from outside.
   Strings& unset = profile.env.unset;
   unset.insert(unset.end(), std::begin(kProxyVariables), std::end(kProxyVariables));
   unset.insert(unset.end(), std::begin(kCertificateVariables), std::end(kCertificateVariables));
@@ -83,32 +86,45 @@ void StopRequiring(const Strings& patterns, Env& env) {
   });
 }
 
-void NarrowFiles(const std::set<std::string>& names, const std::string& home, Profile& profile) {
-  Env& env = profile.env;
-  // A workspace may hold its profile's own env files. No other mount shows one.
-  for (const std::string& file : env.files) {
-    if (!InBase(file) || CoversPath(profile.workspace.roots, file))
-      profile.filesystem.hide.push_back(file);
+// Refuses a name that is none of the profile's secrets or copied files, and no variable.
+absl::Status CheckSecretNames(const Restriction& wanted, const Access& access,
+                              absl::FunctionRef<bool(const std::string&)> is_variable) {
+  const Profile& profile = access.profile;
+  std::set<std::string> given;
+  for (const auto& [name, secret] : profile.secrets)
+    if (!IsOverridden(profile, name)) given.insert(secret.Label(name));
+  for (const Grant& copy : profile.filesystem.home_files)
+    given.insert(copy.to.substr(access.home.size() + 1));
+  for (const std::string& name : wanted.secrets.value_or(std::set<std::string>())) {
+    if (given.contains(name) || (name.size() <= NAME_MAX && is_variable(name))) continue;
+    given.insert(profile.env.allow.begin(), profile.env.allow.end());
+    return Refuse(reason::kInvalidRequest, "--only-secret can only take away, and profile ",
+                  Quoted(profile.name), " would not give this run ",
+                  Quoted(BlankTokens(name.substr(0, PATH_MAX))), ". It has ",
+                  given.empty() ? "none" : Printable(absl::StrJoin(given, ", ")), ".");
   }
-  profile.workspace.show.clear();
-  std::erase_if(profile.filesystem.home_files, [&](const Grant& copy) {
-    return !names.contains(copy.to.substr(home.size() + 1));
-  });
-  const auto is_filed = [&](const std::string& name) {
-    return AnyGlobMatches(env.allow, name) && !profile.secrets.contains(name);
-  };
-  if (absl::c_none_of(names, is_filed) && !std::exchange(env.files, {}).empty())
-    StopRequiring(env.allow, env);
+  return absl::OkStatus();
 }
 
 }  // namespace
+
+bool ReadsEnvFiles(const Access& access) {
+  const auto& only = access.restriction.secrets;
+  return !only || absl::c_any_of(*only, [&access](const std::string& name) {
+    return AnyGlobMatches(access.profile.env.allow, name) && !access.profile.secrets.contains(name);
+  });
+}
 
 void Narrow(Access& access) {
   const Restriction& only = access.restriction;
   Profile& profile = access.profile;
   if (only.no_agent) profile.ssh_agent = {};
   if (only.hosts) NarrowNetwork(*only.hosts, profile);
-  if (only.secrets) NarrowFiles(*only.secrets, access.home, profile);
+  if (only.secrets) profile.workspace.show.clear();
+  std::erase_if(profile.filesystem.home_files, [&](const Grant& copy) {
+    return only.secrets && !only.secrets->contains(copy.to.substr(access.home.size() + 1));
+  });
+  if (!ReadsEnvFiles(access)) StopRequiring(profile.env.allow, profile.env);
   // What is kept may hold secrets, and a later run with the whole profile executes parts of it.
   if (only.read_only || only.secrets)
     profile.filesystem.home = profile.filesystem.tmp = Lifetime::kPrivate;
@@ -128,6 +144,14 @@ void Narrow(Access& access) {
   }
 }
 
+void NarrowAgain(const Access& old, const Profile& whole, Access& now) {
+  // The host's network has all that the worker had, and a reload cannot give it.
+  if (old.restriction.hosts && whole.network.mode == Network::Mode::kHost)
+    now.profile.network = old.profile.network;
+  now.restriction = old.restriction;
+  Narrow(now);
+}
+
 absl::Status Restrict(const Restriction& wanted, Access& access) {
   Restriction& only = access.restriction;
   if (wanted.empty() && only.empty()) return absl::OkStatus();
@@ -141,18 +165,20 @@ absl::Status Restrict(const Restriction& wanted, Access& access) {
                       : R"( has the host's network, which --only-host cannot limit. Use )"
                         R"(--no-network, or set network.mode = "proxy".)");
   }
-  const HostList inherited = only.hosts.value_or(HostList());
-  if (!own.empty() && own.size() + inherited.size() > kMaxOnlyHosts) {
-    return Refuse(reason::kLimitExceeded, "--only-host takes ", kMaxOnlyHosts,
-                  " hosts, with those that are inherited. Use a wildcard.");
+  HostList hosts = only.hosts && own.size() <= kMaxOnlyNames ? InBoth(own, *only.hosts) : own;
+  if (hosts.size() > kMaxOnlyNames || (wanted.secrets && wanted.secrets->size() > kMaxOnlyNames)) {
+    return Refuse(reason::kLimitExceeded, "--only-host and --only-secret each take ", kMaxOnlyNames,
+                  " names. Give fewer.");
   }
+  RETURN_IF_ERROR(CheckSecretNames(wanted, access, [&env = profile.env](const std::string& name) {
+    return env.set.contains(name) || AnyGlobMatches(env.allow, name) ||
+           AnyGlobMatches(env.inherit, name) || AnyGlobMatches(env.from_caller, name);
+  }));
+  absl::c_sort(hosts, [](const auto& a, const auto& b) { return a.ToString() < b.ToString(); });
+  hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
+  if (wanted.hosts) only.hosts = hosts;
   only.read_only |= wanted.read_only;
   only.no_agent |= wanted.no_agent;
-  if (wanted.hosts) {
-    HostList& hosts = only.hosts.emplace(only.hosts ? InBoth(own, inherited) : own);
-    absl::c_sort(hosts, [](const auto& a, const auto& b) { return a.ToString() < b.ToString(); });
-    hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
-  }
   if (!only.secrets) only.secrets = wanted.secrets;
   if (wanted.secrets)
     std::erase_if(*only.secrets, [&](const auto& name) { return !wanted.secrets->contains(name); });
@@ -161,48 +187,34 @@ absl::Status Restrict(const Restriction& wanted, Access& access) {
   if (absl::c_any_of(profile.secrets, [](const auto& named) { return named.second.withheld; }))
     profile.filesystem.home = profile.filesystem.tmp = Lifetime::kPrivate;
   for (const HostRule& host : own) {
-    if (ReachesAny(profile, InBoth({host}, *only.hosts))) continue;
+    if (ReachesAny(profile, InBoth({host}, hosts))) continue;
     return Refuse(reason::kInvalidRequest, "--only-host can only take away, and ", who,
-                  " would not let this run reach ", host.ToString(), ". Leave that host out.");
+                  " would not let this run reach ", BlankTokens(host.ToString()),
+                  ". Leave that host out.");
   }
   return absl::OkStatus();
 }
 
-absl::Status Withhold(const Restriction& wanted, const Profile& whole, const SpawnPlan& plan,
-                      Environment& environment) {
+absl::Status Withhold(const Restriction& wanted, const SpawnPlan& plan, Environment& environment) {
   const Profile& profile = plan.access.profile;
-  const auto& only = plan.access.restriction.secrets;
-  if (!only) return absl::OkStatus();
-  std::set<std::string> kept = *only, given, all;
+  if (!plan.access.restriction.secrets) return absl::OkStatus();
+  std::set<std::string> kept = *plan.access.restriction.secrets;
   for (const auto& [name, secret] : profile.secrets) {
-    all.insert(secret.Label(name));
-    if (!IsOverridden(profile, name)) given.insert(secret.Label(name));
     for (const std::string& variable : secret.Variables(name))
       if (!profile.env.set.contains(variable)) kept.insert(variable);
   }
   for (auto& [name, value] : std::exchange(environment.variables, {})) {
-    if (only->contains(name)) given.insert(name);
     if (!kept.contains(name) && (std::erase(environment.secret_names, name) != 0 ||
                                  IsLiteralCredential(name, value.Reveal()) ||
                                  (!profile.env.set.contains(name) && IsCredentialName(name)))) {
-      environment.filed.erase(name);
       if (!plan.base_env.contains(name)) continue;
       value = Secret(plan.base_env.at(name));
     }
     environment.variables[name] = std::move(value);
   }
-  for (const Grant& copy : whole.filesystem.home_files) {
-    all.insert(copy.to);
-    if (only->contains(copy.to)) given.insert(copy.to);
-  }
-  all.insert(whole.env.allow.begin(), whole.env.allow.end());
-  for (const std::string& name : wanted.secrets.value_or(std::set<std::string>())) {
-    if (given.contains(name)) continue;
-    return Refuse(reason::kInvalidRequest, "--only-secret can only take away, and profile ",
-                  Quoted(profile.name), " would not give this run ", Quoted(BlankTokens(name)),
-                  ". It has ", all.empty() ? "none" : Printable(absl::StrJoin(all, ", ")), ".");
-  }
-  return absl::OkStatus();
+  return CheckSecretNames(wanted, plan.access, [&environment](const std::string& name) {
+    return environment.variables.contains(name);
+  });
 }
 
 absl::Status CheckReach(const Access& access, const std::string& host, int port) {

@@ -17,10 +17,15 @@ void Narrow(Access& access);
 // Adds a request's restriction to the one that `access` has inherited, and narrows it by both.
 absl::Status Restrict(const Restriction& wanted, Access& access);
 
-// Removes the credentials that only their values give away, and those of env files. Then refuses a
-// name in `wanted` that the worker would not get. `whole` is the profile as the policy has it.
-absl::Status Withhold(const Restriction& wanted, const Profile& whole, const SpawnPlan& plan,
-                      Environment& environment);
+// For `now`, which a later policy makes of `old`. `whole` is the profile as that policy has it.
+void NarrowAgain(const Access& old, const Profile& whole, Access& now);
+
+// False if the restriction keeps no variable that could come from them.
+bool ReadsEnvFiles(const Access& access);
+
+// Removes the credentials that only their look gives away, and those of env files. Then refuses a
+// name in `wanted` that the worker would not get. `filed` stays whole, for the projects' records.
+absl::Status Withhold(const Restriction& wanted, const SpawnPlan& plan, Environment& environment);
 
 // Refuses a destination that the restriction leaves out. The profile must allow it too.
 absl::Status CheckReach(const Access& access, const std::string& host, int port);

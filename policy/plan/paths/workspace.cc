@@ -35,6 +35,12 @@ class WorkspacePlanner {
     RETURN_IF_ERROR(AddDirectories(request.add_dirs));
     if (with_workspace)
       RETURN_IF_ERROR(ChooseCwd(start_, request.cwd.empty() && !request.workspace.empty()));
+    // A workspace may hold its profile's own env files, which no other mount can show.
+    for (const std::string& file :
+         access_.restriction.secrets ? access_.profile.env.files : Strings()) {
+      const std::string real = checker_.views().broker.Resolve(file).path;
+      if (!plan_.TreeAt(real).empty()) plan_.covers.hide.push_back(real);
+    }
     // Last, so that it is refused or mounted just as it would be writable.
     if (access_.restriction.read_only) {
       plan_.writable = false;

@@ -6,11 +6,13 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "policy/model/keys/comparison.h"
 #include "policy/model/routes.h"
 #include "policy/plan/narrow/restriction.h"
+#include "policy/plan/revocation.h"
 #include "tests/unit/policy/policy_directory.h"
 
 namespace spawnd::policy {
@@ -73,6 +75,7 @@ class QuickHost final : public Host {
 
 struct Spawned {
   std::shared_ptr<SpawnPlan> plan;
+  Strings held;
   Facts gets;    // What the worker can have or do.
   Facts guards;  // What its proxy refuses, whoever's credential it brings.
 };
@@ -93,14 +96,23 @@ class NarrowingProperty : public PolicyDirectory, public testing::WithParamInter
 
   size_t Below(size_t count) { return random_() % count; }
 
-  std::string AnyProfile(const std::string& name) {
-    std::string text = absl::StrCat("[profiles.", name, "]\nmay_spawn=['*']\n");
-    for (const char* part : kParts) {
-      Strings choices = absl::StrSplit(part, '|');
-      // No other profile may work where one's env file lies.
-      if (name != "a" && part == kParts[0]) choices.pop_back();
-      absl::StrAppend(&text, choices[Below(choices.size())], "\n");
-    }
+  std::string AnyChoice(const std::string& name, size_t part) {
+    Strings choices = absl::StrSplit(kParts[part], '|');
+    // No other profile may work where one's env file lies.
+    if (name != "a" && part == 0) choices.pop_back();
+    return choices[Below(choices.size())];
+  }
+
+  Strings AnyProfile(const std::string& name) {
+    Strings parts;
+    for (size_t i = 0; i < std::size(kParts); ++i) parts.push_back(AnyChoice(name, i));
+    return parts;
+  }
+
+  std::string Text(const Strings& a, const Strings& b) const {
+    const std::string text =
+        absl::StrCat("[profiles.a]\nmay_spawn=['*']\n", absl::StrJoin(a, "\n"),
+                     "\n[profiles.b]\nmay_spawn=['*']\n", absl::StrJoin(b, "\n"), "\n");
     return absl::StrReplaceAll(
         text, {{"HOME", Path("home")},
                {"PROXY", "network={mode='proxy',allow=['*.x.test','y.test'],local_ports=[3000]}"},
@@ -149,13 +161,14 @@ class NarrowingProperty : public PolicyDirectory, public testing::WithParamInter
     if (CheckOffered(whole, "GIVEN_TOKEN").ok()) offered["GIVEN_TOKEN"] = Secret("given");
     EnvironmentSources sources = {.broker = &outside, .offered = &offered};
     for (const std::string& file : plan.sources.env_files) {
-      spawned.gets.insert("has read " + file);
-      sources.files.emplace_back("FILED=filed\nFILED_TOO=filed");
+      const bool read = ReadsEnvFiles(plan.access);
+      if (read) spawned.gets.insert("has read " + file);
+      sources.files.emplace_back(read ? "FILED=filed\nFILED_TOO=filed" : "");
     }
     for (const std::string& input : plan.sources.inputs) spawned.gets.insert("has read " + input);
     for (const auto& [name, secret] : profile.secrets) sources.secrets[name] = Secret("value");
     absl::StatusOr<Environment> built = BuildEnvironment(profile, plan.base_env, sources);
-    if (!built.ok() || !Withhold(wanted, whole, plan, *built).ok()) return false;
+    if (!built.ok() || !Withhold(wanted, plan, *built).ok()) return false;
     for (const auto& [name, value] : built->variables) {
       if (plan.base_env.contains(name) && plan.base_env.at(name) == value.Reveal()) continue;
       const char* form = IsPlaceholder(profile, name) ? " as a placeholder" : "";
@@ -163,6 +176,7 @@ class NarrowingProperty : public PolicyDirectory, public testing::WithParamInter
       if (name.ends_with("_TOKEN") && value.Reveal() != "value")
         spawned.gets.insert("secret " + name);
     }
+    spawned.held = built->secret_names;
     for (const std::string& name : built->secret_names)
       spawned.gets.insert("secret " + (name == kAwsSecretKey ? "aws" : name));
     return true;
@@ -233,8 +247,20 @@ class NarrowingProperty : public PolicyDirectory, public testing::WithParamInter
       if (secret.IsExclusive()) spawned.guards.insert(reaches);
       if (!IsPlaceholder(profile, name)) continue;
       for (const std::string& rule : secret.requests.value_or(Strings{"anything"}))
-        spawned.gets.insert(absl::StrCat(reaches, "with ", name, " for ", rule));
+        spawned.gets.insert(absl::StrCat(reaches, "with ", secret.Label(name), " for ", rule));
     }
+  }
+
+  // What the gates of a running spawn go by under `later`, and whether it may go on.
+  bool Reload(const Policy& later, const ProtectedPaths& survey, const Spawned& running,
+              Spawned& gates) const {
+    const SpawnPlan& plan = *running.plan;
+    const std::string& name = plan.access.profile.name;
+    Access now = Authorize(later, plan.access.caller, name, broker_, LookUpAccount).value();
+    NarrowAgain(plan.access, later.profiles.at(name), now);
+    const PathChecker checker(now, broker_, survey, views_, "");
+    NoteNetwork(PlanGates(plan.access.profile, plan, now, checker), gates);
+    return CheckStillGranted(plan, running.held, now, checker).ok();
   }
 
   // Whether `fact` is something that `wanted` gives up. It shares no code with what it judges.
@@ -246,7 +272,9 @@ class NarrowingProperty : public PolicyDirectory, public testing::WithParamInter
     if (kind == "agent") return wanted.no_agent;
     if (kind == "secret") return wanted.secrets && !wanted.secrets->contains(words[1]);
     if (kind == "publishes") return wanted.hosts && wanted.hosts->empty();
-    if (kind != "reaches" || !wanted.hosts) return false;
+    if (kind != "reaches") return false;
+    if (words.size() > 4 && words[4] == "for" && Forbids(wanted, "secret " + words[3])) return true;
+    if (!wanted.hosts) return false;
     return absl::c_none_of(*wanted.hosts, [&words](const HostRule& entry) {
       const std::string pattern = entry.ToString() + (entry.port == 0 ? ":*" : "");
       return absl::StrContains(words[1], "127.0.0.1")
@@ -259,8 +287,6 @@ class NarrowingProperty : public PolicyDirectory, public testing::WithParamInter
     // What is left of a dropped secret is no access: the facts show what it does.
     Profile less = narrowed.profile;
     std::erase_if(less.secrets, [](const auto& named) { return named.second.withheld; });
-    // `diff` cannot rank a newly hidden path, which may be a program's settings.
-    less.filesystem.hide = whole.profile.filesystem.hide;
     for (const Gain& gain : GainsOver(
              {whole.profile, whole.worker}, {less, narrowed.worker},
              [](const std::string& path) { return path; }, [](const Key&) { return true; })) {
@@ -281,12 +307,18 @@ TEST_P(NarrowingProperty, ARestrictionOnlyTakesAwayAndAllThatItSays) {
   std::map<std::string, int> taken;
   int judged = 0, children = 0, guarded = 0;
   for (int round = 0; round < kPolicies && !HasFailure(); ++round) {
-    std::string text = AnyProfile("a");
-    text += AnyProfile("b");
-    SCOPED_TRACE(text);
-    const Policy policy = Load(text);
+    Strings a = AnyProfile("a");
+    const Strings b = AnyProfile("b");
+    SCOPED_TRACE(Text(a, b));
+    const Policy policy = Load(Text(a, b));
     ASSERT_THAT(problems_, testing::IsEmpty());
     const ProtectedPaths survey(policy, broker_, Path("home"), views_);
+    const size_t edited = Below(2) == 0 ? a.size() - 1 : Below(a.size());
+    a[edited] = AnyChoice("a", edited);
+    SCOPED_TRACE("and after a reload: " + a[edited]);
+    const Policy later = Load(Text(a, b));
+    ASSERT_THAT(problems_, testing::IsEmpty());
+    const ProtectedPaths later_survey(later, broker_, Path("home"), views_);
     for (int chain = 0; chain < kChainsForEachPolicy; ++chain) {
       Spawned whole, narrowed;
       std::vector<Restriction> all;
@@ -307,6 +339,16 @@ TEST_P(NarrowingProperty, ARestrictionOnlyTakesAwayAndAllThatItSays) {
           if (!whole.guards.contains(fact)) continue;
           ASSERT_TRUE(narrowed.guards.contains(fact)) << name << " " << fact << "unguarded";
           ++guarded;
+        }
+        if (name == "a") {
+          Spawned whole_gates, gates;
+          const bool whole_goes_on = Reload(later, later_survey, whole, whole_gates);
+          const bool goes_on = Reload(later, later_survey, narrowed, gates);
+          ASSERT_TRUE(goes_on || !whole_goes_on) << "only the narrowed spawn is revoked";
+          for (const std::string& fact : gates.gets) {
+            for (const Restriction& each : all)
+              ASSERT_FALSE(Forbids(each, fact)) << "reloaded " << fact;
+          }
         }
         for (const std::string& fact : whole.gets)
           taken[fact.substr(0, fact.find(' '))] += !narrowed.gets.contains(fact);
