@@ -271,14 +271,14 @@ class Finder {
 };
 
 // Keeps the first, and so the strongest, of the routes of each profile's copies.
-void MergeCopies(std::vector<Route>& routes, bool of_callers) {
+void MergeCopies(const Review& copies, std::vector<Route>& routes, bool of_callers) {
   std::set<std::string> seen;
   std::vector<Route> merged;
   for (Route& route : routes) {
     if (!of_callers) route.who = WithoutCaller(route.who);
     route.through = WithoutCaller(route.through);
     route.holder = WithoutCaller(route.holder);
-    for (Step& step : route.steps) step = WithoutCaller(step);
+    for (Step& step : route.steps) step = WithoutCaller(copies, step, /*any_home=*/false);
     if (seen.insert(route.who).second) merged.push_back(std::move(route));
   }
   routes = std::move(merged);
@@ -326,8 +326,8 @@ WhoCan FindWhoCan(const Review& review, const Reach& reach, const std::string& s
     WhoCan one =
         Finder(copies == nullptr ? review : *copies, *between, secret, path, approved).Find();
     if (copies == nullptr) return one;
-    MergeCopies(one.profiles, /*of_callers=*/false);
-    MergeCopies(one.callers, /*of_callers=*/true);
+    MergeCopies(*copies, one.profiles, /*of_callers=*/false);
+    MergeCopies(*copies, one.callers, /*of_callers=*/true);
     return one;
   };
   WhoCan found = find(/*approved=*/true);

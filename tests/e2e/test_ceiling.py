@@ -60,6 +60,7 @@ def test_a_running_broker_follows_the_file_with_no_reload(site, ceiling):
     broker.run("open", "true", flags=["--sandbox", "box"]).ok()
     ceiling(NO_HOST)
     broker.assert_refuses("open", "CEILING_EXCEEDED", CEILING, "network.mode", "host's network")
+    assert broker.report("describe", "open")["refusal_reason"] == "CEILING_EXCEEDED"
     for flags in (["--sandbox", "box"], ["--no-network"]):
         assert broker.refusal("open", flags=flags) == "CEILING_EXCEEDED"
     assert broker.report("status")["ceiling_path"] == str(CEILING)

@@ -112,7 +112,8 @@ def test_check_finds_a_login_as_an_approver_under_a_system_broker(policy, accoun
             [profiles.p]
             ask = true
             approvers.users = ["cy"]
-            backend = {{ type = "ssh", host = "localhost", user = "{user}", unconfined = true }}""")
+            network.mode = "proxy"
+            ssh_agent = {{ mode = "filter", keys = ["/k.pub"], hosts = ["{user}@localhost"] }}""")
         result = policy("check", path, "--system", "--offline", "--json")
         return [finding["id"] for finding in json.loads(result.out)["findings"]]
     assert (found("cy"), found("dee")) == (["approves-itself"], [])
@@ -142,4 +143,4 @@ def test_verify_tests_what_asks_and_puts_no_question_to_an_approver(policy, serv
     account.write_policy(POLICY.replace("ask = true", "").replace('"*", "db.test:5432"', ""))
     assert verify("deploy", 1)[0]["for each spawn"] == "needed"
     verify("work", 1)
-    assert {record["event"] for record in broker.audit()} <= {"policy", "start", "spawn", "exit"}
+    assert {record["event"] for record in broker.audit()} <= {"policy", "spawn", "denied", "exit"}

@@ -255,11 +255,11 @@ def test_under_a_system_broker_each_caller_has_its_own_home(ana):
             callers = [{{ users = ["ana"], profiles = ["deploy"] }},
                        {{ users = {builders}, profiles = ["build"] }}]
             [profiles]
-            deploy = {{ secrets.T.file = "/k/t", env.path = ["{place}/bin"] }}
-            build.filesystem.write = ["{place}/bin"]""")
+            deploy = {{ secrets.T.file = "/k/t", env.path = ["{place}/tools"] }}
+            build.filesystem.write = ["{place}/tools"]""")
         findings = report(ana, "--offline", "--system", ana.config / "policy.toml")["findings"]
         return [finding["message"].split(". ")[0] for finding in findings]
-    route = 'profile "build" writes {}/bin, which overlaps the PATH of "deploy"'
+    route = 'profile "build" writes {}/tools, which overlaps the PATH of "deploy"'
     assert found("~", ["ben"]) == []
     assert found("~", ["ben", "ana", "cy"]) == [route.format("~")]
     assert found("/srv", ["ben", "cy"]) == [route.format("/srv") + " of another caller"]

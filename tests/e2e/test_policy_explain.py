@@ -170,6 +170,7 @@ def test_describe_says_that_a_spawn_would_be_refused(serve, account):
         missing.secrets.T.file = "absent"
         limited.limits.memory = "1G"
         fixed.commands = [["date"]]
+        base.commands = []
         [profiles.remote]
         backend = { type = "ssh", host = "far.invalid", unconfined = true }
         workspace.roots = ["~/src"]""")
@@ -181,6 +182,7 @@ def test_describe_says_that_a_spawn_would_be_refused(serve, account):
         assert described["refusal"] in broker.ctl("describe", name).ok()
         assert described["refusal_reason"] == broker.refusal(
             name, described["refusal"], flags=["--no-workspace"])
+    assert broker.report("describe", "base")["refusal_reason"] == broker.refusal("base")
     account.write_token("absent", "{}")
     for name in ("missing", "fixed", "plain"):
         assert broker.report("describe", name)["refusal"] == ""

@@ -161,6 +161,7 @@ def test_under_a_system_broker_each_caller_has_its_own_home(report):
         ("ben-deploy", "B"): "holds the value",
         ("ben-build", "B"): "gets the value through a route"}
     assert "file:~/own, each caller's own" in page["access"].text
+    assert '"ben-build" writes ~/bin' in page["access"].text
 
 
 def rows(part):
@@ -186,7 +187,7 @@ def test_rules_approvals_and_the_ceiling_are_shown(report, account):
         network = { mode = "proxy", allow = ["wide.example"] }"""
     page = report(policy, flags=("--offline", "--as", "ana", "--ceiling", ceiling))
     assert rows(page["rules"]) == [
-        [["twin", "work"], ["KEY"], ["GET api.test/a&b'/**"], ["DELETE api.test/**"], ["refused"]]]
+        [["twin", "work"], ["KEY †"], ["GET api.test/a&b'/**"], ["DELETE api.test/**"]]]
     assert rows(page["approvals"]) == [
         [["deploy"], ["each spawn"], ["group <i>release"]],
         [["twin", "work"], ["connecting to ask.test", "KEY for DELETE api.test/**"],

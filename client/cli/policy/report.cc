@@ -11,6 +11,7 @@
 #include "policy/model/credentials.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/review/routes/approvals.h"
+#include "policy/review/routes/each_caller.h"
 #include "policy/review/settings.h"
 
 namespace spawnd::cli {
@@ -171,8 +172,12 @@ Html Matrix(const Model& model, const Columns& columns, const std::vector<Model:
     const std::vector<size_t>& members = groups[g];
     html.Add("<tr><th scope='row'>$</th>",
              FoldedList(members.size(), members.size() <= kShown ? kShown : 1,
-                        std::max(kMaxItems, 10 * kMaxLongList / rows),
-                        [&](size_t i) { return LinkTo(model, members[i]); }));
+                        std::max(kMaxItems, 10 * kMaxLongList / rows), [&](size_t i) {
+                          const bool asks = model.profiles[members[i]].access->profile.ask;
+                          return Html(
+                              "$$", LinkTo(model, members[i]),
+                              asks ? Html(" <small class='dim'>with approval</small>") : Html());
+                        }));
     for (const Model::Column& column : columns) {
       const Model::Cell cell = column.cells[members[0]];
       const auto& look = kRights[cell.right];
@@ -195,7 +200,12 @@ Html Matrix(const Model& model, const Columns& columns, const std::vector<Model:
 }
 
 // The same as a matrix, with a row for each column of that. It has room for the routes.
-Html Lists(const Model& model, const Columns& columns, const std::vector<Model::Right>& rights) {
+Html Lists(const Model& model, const Columns& columns, std::vector<Model::Right> rights) {
+  std::set<Model::Right> seen;
+  for (const Model::Column& column : columns) {
+    for (const Model::Cell cell : column.cells) seen.insert(cell.right);
+  }
+  std::erase_if(rights, [&seen](Model::Right right) { return !seen.contains(right); });
   Html html("<div class='scroll'><table class='lists'><thead><tr><th>$</th>",
             &columns == &model.secrets ? "Secret" : "Caller");
   for (const Model::Right right : rights)
@@ -267,7 +277,12 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
     return texts;
   };
   const auto text_of = [](const auto& item) { return item.ToString(); };
-  const auto source = [](const policy::Grant& grant) { return grant.from; };
+  // To a system broker, it is any caller's home.
+  const auto path = [&](const std::string& full) {
+    return review.config().system && !profile.run_as ? policy::FromCallersHome(*entry.access, full)
+                                                     : full;
+  };
+  const auto source = [&path](const policy::Grant& grant) { return path(grant.from); };
   row("Defined at", {Where(review, review.PlaceOf(profile, ""))});
   row("Backend",
       {absl::StrCat(policy::BackendOf(profile).name, " ", BackendTarget(*entry.access))});
@@ -305,7 +320,8 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
   row("Sets", each(profile.env.set, [](const auto& variable) { return variable.first; }));
   row("Inherits", profile.env.inherit);
   row("From the caller", profile.env.from_caller);
-  row(profile.workspace.writable ? "Workspaces" : "Workspaces (read)", profile.workspace.roots);
+  row(profile.workspace.writable ? "Workspaces" : "Workspaces (read)",
+      each(profile.workspace.roots, path));
   row("Accepts writes of", profile.workspace.shared_with);
   row("Hides", profile.workspace.hide);
   row("Shows env files", profile.workspace.show);
@@ -336,14 +352,16 @@ Html Profiles(const policy::Review& review, const policy::Reach& reach, const Mo
   }
   for (size_t i = 0; i < listed; ++i) {
     const Model::Profile& profile = model.profiles[i];
+    Html badges = profile.worst != nullptr ? Badge(*profile.worst) : Html();
+    if (!profile.excesses.empty())
+      badges.Add(" <span class='level error'>above the ceiling</span>");
+    if (profile.access->profile.ask)
+      badges.Add(" <span class='level medium'>needs approval</span>");
     // A link to what is inside <details> opens it.
     html.Add(
         "<details class='profile'$><summary><b>$</b> $ <bdi class='dim'>$</bdi></summary>"
         "<dl id='p$'>$</dl></details>\n",
-        listed <= kMaxOpen ? " open" : "", profile.name(),
-        Html("$$", profile.worst != nullptr ? Badge(*profile.worst) : Html(),
-             profile.access->profile.ask ? Html(" <span class='level medium'>needs approval</span>")
-                                         : Html()),
+        listed <= kMaxOpen ? " open" : "", profile.name(), badges,
         policy::BlankTokens(profile.access->profile.description), i, Brief(review, reach, profile));
   }
   return html;

@@ -68,18 +68,16 @@ Html RulesPart(const ReportModel& model) {
     const policy::Profile& profile = model.profiles[i].access->profile;
     for (const auto& [name, secret] : profile.secrets) {
       if (!IsPlaceholder(profile, name)) continue;
-      table.Add(i, {{secret.Label(name)},
+      table.Add(i, {{secret.Label(name) + (secret.IsExclusive() ? " †" : "")},
                     UsesOf(secret),
-                    AskedUsesOf(secret),
-                    {secret.IsExclusive() ? "refused" : "allowed"}});
+                    AskedUsesOf(secret)});
     }
   }
   if (table.empty()) return Html("<p>No secret is a placeholder, so none has rules.</p>");
   return Html(
       "<p class='dim'>Workers have only a placeholder for these secrets. Any other request with "
-      "one is refused.</p>$",
-      table.ToHtml(model,
-                   {"Secret", "May be used for", "Only with approval", "Other credentials there"}));
+      "one is refused. † No other credential may go to its hosts.</p>$",
+      table.ToHtml(model, {"Secret", "May be used for", "Only with approval"}));
 }
 
 Html ApprovalsPart(const policy::Review& review, const ReportModel& model) {

@@ -124,17 +124,25 @@ Html Diagram(const Model& model) {
   Stack secrets = {779, 300};
   Stack hosts = secrets;
   const size_t drawn = std::min(model.groups.size(), kMaxGroups);
+  std::map<std::string, int> namesakes;
+  for (const Model::Column& column : model.secrets) ++namesakes[column.name];
+  const auto label = [&namesakes](const Model::Column& column) {
+    if (namesakes[column.name] == 1) return column.name;
+    return absl::StrCat(column.name, " (", column.detail.substr(column.detail.rfind('/') + 1), ")");
+  };
   for (size_t g = 0; g < drawn; ++g) {
     const size_t first = model.groups[g][0];
     const Model::Profile& profile = model.profiles[first];
     const size_t others = model.groups[g].size() - 1;
-    groups.labels.push_back(profile.name() + (others == 0 ? "" : absl::StrCat(" +", others)));
+    groups.labels.push_back(absl::StrCat(profile.name(),
+                                         others == 0 ? "" : absl::StrCat(" +", others),
+                                         profile.access->profile.ask ? " (asks)" : ""));
     for (size_t c = 0; c < model.callers.size(); ++c) {
       if (model.callers[c].cells[first].right == Model::kGranted)
         callers.Add(absl::StrCat(c), model.callers[c].name);
     }
     for (const auto& [s, cell] : profile.own) {
-      if (s < model.secrets.size()) secrets.Add(absl::StrCat(s), model.secrets[s].name);
+      if (s < model.secrets.size()) secrets.Add(absl::StrCat(s), label(model.secrets[s]));
       if (s >= model.secrets.size()) secrets.left_out.insert(absl::StrCat(s));
     }
     for (const std::string& host : profile.hosts) hosts.Add(host, host);

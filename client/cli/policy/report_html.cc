@@ -98,7 +98,7 @@ dd { margin: 0 }
 .finding { border-left: 3px solid var(--rule); padding-left: 12px; margin: 12px 0 }
 .finding h3 { margin: 0 }
 .finding li { margin: 4px 0 8px; break-inside: avoid }
-.scroll { overflow: auto; max-height: 85vh; width: fit-content; max-width: 100%;
+.scroll { overflow: auto; max-height: min(85vh, 60em); width: fit-content; max-width: 100%;
   border: 1px solid var(--rule) }
 table { border-collapse: separate; border-spacing: 0 }
 th, td { border: solid var(--rule); border-width: 0 1px 1px 0; padding: 4px 10px; text-align: left;
@@ -111,8 +111,8 @@ tbody tr:hover td { background: var(--panel) }
 td { min-width: 8em }
 .lists tbody th { min-width: 19em; max-width: 26em }
 th summary { font-weight: normal }
-.bounds td { min-width: 12em }
-.bounds li + li { margin-top: 2px }
+.bounds td { min-width: 11em }
+.bounds td li { padding-left: 1.5em; text-indent: -1.5em }
 .matrix td { text-align: center; white-space: nowrap; min-width: 0 }
 .matrix thead th { max-width: 14em; overflow-wrap: break-word }
 .wide td, .wide thead th + th { padding: 4px }

@@ -89,7 +89,10 @@ void AddCaller(const policy::Reach& reach, Model::Column column, const Strings& 
       for (const size_t i : model.matching.at(pattern)) {
         if (!Raise(column.cells[i], {Model::kSpawns})) continue;
         queue.push_back(i);
-        if (i < Model::kMaxListed) column.via[i] = "from " + Quoted(from.name);
+        if (i >= Model::kMaxListed) continue;
+        column.via[i] =
+            absl::StrCat("from ", Quoted(from.name),
+                         model.profiles[i].access->profile.ask ? ", with approval" : "");
       }
     }
   }
@@ -123,10 +126,11 @@ bool MayCover(const Holding& wide, const Holding& other) {
 class SecretColumns {
  public:
   SecretColumns(const policy::Review& judged, const policy::Reach& reach, Model& model)
-      : reach_(reach), model_(model) {
+      : judged_(judged), reach_(reach), model_(model) {
     for (const auto& [name, access] : judged.profiles())
       copies_.push_back({&access, model.index.at(policy::WithoutCaller(name))});
-    absl::c_stable_sort(copies_, [](const Copy& a, const Copy& b) { return a.profile < b.profile; });
+    absl::c_stable_sort(copies_,
+                        [](const Copy& a, const Copy& b) { return a.profile < b.profile; });
   }
 
   void Add() {
@@ -238,13 +242,14 @@ class SecretColumns {
     for (const auto& [name, first] : routes) {
       const size_t i = model_.index.at(policy::WithoutCaller(name));
       if (!Raise(column.cells[i], {value ? Model::kRoute : Model::kRouteToUse, possibly})) continue;
-      const policy::Step step = policy::WithoutCaller(first);
+      const policy::Step step = policy::WithoutCaller(judged_, first, /*any_home=*/true);
       if (i < Model::kMaxListed) column.via[i] = step.ToString();
       if (step.kind != policy::Step::Kind::kSpawn && !step.possibly && !step.to.empty())
         model_.profiles[i].routes.insert(model_.index.at(step.to));
     }
   }
 
+  const policy::Review& judged_;
   const policy::Reach& reach_;
   Model& model_;
   std::vector<Copy> copies_;  // In the order of their profiles.
@@ -256,7 +261,8 @@ void Group(Model& model) {
   for (size_t i = 0; i < model.profiles.size(); ++i) {
     Model::Profile& profile = model.profiles[i];
     std::string look = absl::StrCat(absl::StrJoin(profile.hosts, " "), "\n",
-                                    absl::StrJoin(profile.access->profile.may_spawn, " "), "\n");
+                                    absl::StrJoin(profile.access->profile.may_spawn, " "), "\n",
+                                    profile.access->profile.ask ? "?" : "");
     const auto add = [&look](Model::Cell cell) {
       look += static_cast<char>('a' + 2 * cell.right + cell.possibly);
     };

@@ -92,11 +92,9 @@ void CheckExposures(const Review& review, const Review& judged, const Reach& rea
   };
   std::set<std::tuple<std::string, std::string, Step::Kind>> told;
   for (const Reach::Exposure& exposure : reach.Exposures(idle, counts)) {
-    Step step = WithoutCaller(exposure.step);
+    const Step step = WithoutCaller(judged, exposure.step, /*any_home=*/true);
     // Asking for another's listed commands is what may_spawn is for.
     if (!step.controls || !told.emplace(step.from, step.key, step.kind).second) continue;
-    if (&judged != &review)
-      step.detail = FromCallersHome(judged.profiles().at(exposure.step.from), step.detail);
     findings.Add(IdFor(step.kind), review.profiles().at(step.from).profile, step.key, "",
                  absl::StrCat("profile ", step.ToString(), ". ", Quoted(step.to),
                               step.kind == Step::Kind::kSpawn ? " runs anything, and" : "",

@@ -175,7 +175,11 @@ std::unique_ptr<Review> ForEachCaller(const Review& review, const Reach& reach,
 
 std::string WithoutCaller(const std::string& name) { return name.substr(name.find('/') + 1); }
 
-Step WithoutCaller(Step step) {
+Step WithoutCaller(const Review& copies, Step step, bool any_home) {
+  const Access& from = copies.profiles().at(step.from);
+  if (from.profile.name != WithoutCaller(step.from) &&
+      (any_home || from.requester.name.starts_with('@')))
+    step.detail = FromCallersHome(from, step.detail);
   step.from = WithoutCaller(step.from);
   step.to = WithoutCaller(step.to);
   if (step.kind == Step::Kind::kSpawn) step.detail = WithoutCaller(step.detail);

@@ -16,7 +16,9 @@ std::unique_ptr<Review> ForEachCaller(const Review& review, const Reach& reach,
 
 // A profile's name, or a pattern, without that number.
 std::string WithoutCaller(const std::string& name);
-Step WithoutCaller(Step step);
+// A step between `copies`. A path in a home that is made up, or with `any_home` in any caller's,
+// starts at "~".
+Step WithoutCaller(const Review& copies, Step step, bool any_home);
 
 // Whether it is the copy of a profile that no caller may use.
 bool IsNobodys(const Access& access);
