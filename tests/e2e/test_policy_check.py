@@ -255,7 +255,7 @@ def test_under_a_system_broker_each_caller_has_its_own_home(ana):
             callers = [{{ users = ["ana"], profiles = ["deploy"] }},
                        {{ users = {builders}, profiles = ["build"] }}]
             [profiles]
-            deploy = {{ secrets.T.file = "/k/t", env.path = ["{place}/tools"] }}
+            deploy = {{ secrets.T.file = "~/t", env.path = ["{place}/tools"] }}
             build.filesystem.write = ["{place}/tools"]""")
         findings = report(ana, "--offline", "--system", ana.config / "policy.toml")["findings"]
         return [finding["message"].split(". ")[0] for finding in findings]
