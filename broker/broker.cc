@@ -2,6 +2,7 @@
 
 #include "broker/accept/acceptor.h"
 #include "broker/config.h"
+#include "policy/model/routes.h"
 #include "sandbox/host/sandbox.h"
 
 namespace spawnd::broker {
@@ -66,7 +67,9 @@ Broker::Broker(policy::BrokerConfig broker_config, const std::string& policy_pat
                  homes.Sweep(loaded.policy());
                  audit.Loaded(*loaded.version());
                  approvals.Sweep();
-                 const auto names = [](const auto& one) { return !one.second.approvers.empty(); };
+                 const auto names = [](const auto& one) {
+                   return !one.second.approvers.empty() && policy::AsksAnything(one.second);
+                 };
                  share(config.system || loaded.policy().callers.has_value() ||
                        std::ranges::any_of(loaded.policy().profiles, names));
                }),

@@ -281,12 +281,13 @@ void RpcLink::Watch(uint64_t connection) {
 void RpcLink::Tell(Approvals::View view) {
   std::vector<rpc::ToHelper> frames;
   MutexLock lock(mutex_);
-  for (const auto& [number, connection] : connections_) {
+  for (auto& [number, connection] : connections_) {
     const auto event = connection.watching ? view(connection.peer.caller) : std::nullopt;
     if (!event) continue;
     frames.emplace_back().set_for_watchers_of(number);
-    frames.back().set_reply(event->SerializeAsString());
-    frames.back().set_droppable(true);
+    // With no reply, it has the watchers list again, and they hear nothing until then.
+    connection.watching = !IsBehind();
+    if (connection.watching) frames.back().set_reply(event->SerializeAsString());
   }
   lock.Unlock();
   for (const rpc::ToHelper& frame : frames) Post(frame);

@@ -21,6 +21,7 @@ constexpr int kQuestionsPerSandbox = 32;
 // Past this, each of the uid's sandboxes still has room for a few.
 constexpr int kQuestionsPerUid = 256;
 constexpr int kQuestionsAlways = 4;
+constexpr int kMostQuestionsPerUid = 1024;
 constexpr size_t kShownContextBytes = 2048;
 
 void ShowCommand(const Question& question, SpawnRecord& record, v1::Approval& shown) {
@@ -32,12 +33,9 @@ void ShowCommand(const Question& question, SpawnRecord& record, v1::Approval& sh
        next != plan.argv.end() && (whole || size < kShownContextBytes); ++next)
     size += words.emplace_back(Blank(question.secrets, *next)).size() + 1;
   record.argv = policy::BlankCommand(words);
-  for (size_t i = 0; i < words.size(); ++i) {
-    // What only looks like a token could be code, which the approver of a spawn must see.
-    const bool script = whole && words[i].find_first_of("$`;|&<>()\n") != std::string::npos;
-    const std::string& word = script ? words[i] : record.argv[i];
+  // A spawn's asker could hide a host or a program in what only looks like a credential.
+  for (const std::string& word : whole ? words : record.argv)
     shown.add_argv(ForApprover(nullptr, word.substr(0, whole ? word.size() : kShownContextBytes)));
-  }
   shown.set_workspace(ForApprover(question.secrets, plan.workspace.path()));
   shown.set_cwd(ForApprover(question.secrets, plan.cwd));
 }
@@ -58,6 +56,7 @@ absl::StatusOr<v1::Approval> Approvals::Ask(const Question& question,
   const policy::Access& access = question.record.plan->access;
   const std::string key = Sha256(absl::StrCat(access.caller.uid, " ", access.profile.name, " ",
                                               question.shown.sandbox_id(), " ", question.bound));
+  audit_.UserName(access.caller);  // Its first look-up can be slow, so not under the lock.
   const MutexLock lock(mutex_);
   Tidy();
   if (question.record.policy != policy_->version()) {
@@ -94,7 +93,8 @@ absl::Status Approvals::Add(const Question& question, const std::string& key) {
     ++of_uid;
     own += other.shown.sandbox_id() == question.shown.sandbox_id() ? 1 : 0;
   }
-  if (own >= (of_uid < kQuestionsPerUid ? kQuestionsPerSandbox : kQuestionsAlways)) {
+  if (own >= (of_uid < kQuestionsPerUid ? kQuestionsPerSandbox : kQuestionsAlways) ||
+      of_uid >= kMostQuestionsPerUid) {
     return Refuse(reason::kLimitExceeded, "this needs approval, and a sandbox may have ",
                   kQuestionsPerSandbox, " questions at once and a caller ", kQuestionsPerUid,
                   ". Have some answered (`spawnctl approvals`), and try again 30 s later.");
@@ -135,6 +135,15 @@ std::optional<v1::Approval> Approvals::SeenBy(const policy::Caller& caller,
   if (!may && !policy::Owns(caller, asker)) return std::nullopt;
   v1::Approval seen = entry.shown;
   seen.set_may_answer(may);
+  if (may || seen.kind() == "spawn") return seen;
+  // What has been blanked would tell the asker whether it had guessed a secret.
+  seen.clear_workspace();
+  seen.clear_cwd();
+  seen.clear_argv();
+  seen.clear_method();
+  seen.clear_path();
+  seen.clear_refs();
+  seen.clear_options();  // DETAILS
   return seen;
 }
 
@@ -203,6 +212,7 @@ void Approvals::EndSandbox(const std::string& sandbox_id) {
 absl::StatusOr<v1::ApproveResponse> Approvals::Answer(const policy::Caller& caller,
                                                       const v1::ApproveRequest& request) {
   using Request = v1::ApproveRequest;
+  const std::string approver = ForApprover(nullptr, audit_.UserName(caller));
   const MutexLock lock(mutex_);
   Tidy();
   const auto entry = absl::c_find_if(entries_, [&](const Entry& one) {
@@ -229,7 +239,7 @@ absl::StatusOr<v1::ApproveResponse> Approvals::Answer(const policy::Caller& call
   }
   const bool rejected = request.answer() == Request::ANSWER_REJECT;
   seen->set_outcome(rejected ? "rejected" : "approved");
-  seen->set_answered_by(ForApprover(nullptr, audit_.UserName(caller)));
+  seen->set_answered_by(approver);
   seen->set_keep(keep);
   RETURN_IF_ERROR(audit_.Approval(entry->record, *seen, &caller));
   entry->shown = *seen;

@@ -269,8 +269,8 @@ Task<bool> BrokerLink::Approves(const Endpoint& endpoint, const FromProxy::Use& 
                                 bool body_unread, Clock::time_point& deadline) {
   if (use.ByteSizeLong() > kMaxUseBytes) {
     throw Refusal(413,
-                  "this request needs approval, and an approver is shown 15 KiB of its path and "
-                  "refs at most. Send less at once.",
+                  "this request needs approval, and an approver is shown 15 KiB of it "
+                  "at most. Send less at once.",
                   "REQUEST_NOT_ALLOWED");
   }
   Signal answered(socket_.get_executor());

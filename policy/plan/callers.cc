@@ -3,6 +3,7 @@
 #include "absl/algorithm/container.h"
 #include "base/refusal.h"
 #include "base/text.h"
+#include "policy/model/routes.h"
 #include "policy/plan/plan.h"
 
 namespace spawnd::policy {
@@ -35,7 +36,9 @@ bool IsKnown(const Policy& policy, const Caller& caller, const BrokerConfig& bro
   if (caller.escaped) return false;
   if (caller.parent != nullptr || IsOwner(caller, broker)) return true;
   const auto matches = [&](const CallerRule& rule) { return Matches(policy, rule, caller); };
-  const auto names = [&](const auto& one) { return IsAmong(policy, one.second.approvers, caller); };
+  const auto names = [&](const auto& one) {
+    return IsAmong(policy, one.second.approvers, caller) && AsksAnything(one.second);
+  };
   return (policy.callers && absl::c_any_of(*policy.callers, matches)) ||
          absl::c_any_of(policy.profiles, names);
 }

@@ -1,6 +1,7 @@
 """Nothing is sent or run before an approver's answer, and only what was shown is."""
 
 import dataclasses
+import hashlib
 import json
 import os
 import signal
@@ -184,6 +185,8 @@ def test_a_push_that_a_rule_holds_is_bound_to_its_refs(release):
         "request", "KEY", "POST", "git.test", "/acme/app.git/git-receive-pack")
     assert shown["refs"] == [{"name": "refs/heads/main", "old_id": "0" * 40, "new_id": first}]
     assert f"refs/heads/main {'0' * 40} -> {first}" in ben.ctl("approvals").ok()
+    own, = questions(ana)
+    assert (own["secret"], own["path"], own["refs"], own["argv"]) == ("KEY", "", [], [])
     assert release.tip() == "", "pushed unasked"
     ben.ctl("approve", shown["id"], "--keep").ok()
     finish(push).ok()
@@ -285,9 +288,13 @@ def test_a_spawn_reads_no_secret_before_its_answer_and_gets_only_what_was_shown(
         assert words in text
     assert "production" not in text + json.dumps(questions(broker) + broker.audit())
     assert not mark.exists()
+    hidden = ["env", "--token", "/tmp/program", "https://a:b@other.test/"]
+    waits_for(begin(broker, "deploy", *hidden))
+    assert questions(broker)[-1]["argv"] == hidden != broker.audit("question")[-1]["argv"]
 
     broker.ctl("approve", ids[0]).ok()
-    wait_for(lambda: broker.audit("exit") and len(broker.audit("question")) > len(ids), "one twin")
+    wait_for(lambda: broker.audit("exit") and len(broker.audit("question")) > len(ids) + 1,
+             "one twin")
     assert len(broker.audit("spawn")) == 1 and mark.read_text() == "\n"
     broker.ctl("approve", ids[-1]).ok()
     assert finish(held[-1]).ok() == broker.last_id()
@@ -443,9 +450,30 @@ def test_only_a_graphql_mutation_is_asked(serve, internet, api):
     post = CURL + """ https://api.test/graphql --json '{"query": "%s { a }"}'"""
     assert worker.sh(post % "query").ok() == "done"
     job = Job(worker, post % "mutation")
-    broker.ctl("reject", asked(broker)["id"]).ok()
-    assert "rejected" in job.output() and len(api.requests) == 1
+    question = asked(broker)["id"]
+    other = Job(worker, post % "mutation drop")
+    broker.ctl("reject", asked(broker, 2)["id"]).ok()
+    assert "rejected" in other.output() and len(api.requests) == 1
     assert broker.denials() == ["APPROVAL_REJECTED"]
+    assert 'body: {"query": "mutation { a }"}' in broker.ctl("approvals").ok()
+    broker.ctl("approve", question).ok()
+    assert job.output() == "done" and "mutation" not in json.dumps(broker.audit("question"))
+
+
+def test_a_body_is_shown_or_said_not_to_be(serve, internet, api):
+    broker = serve(with_key(internet, 'ask = ["POST api.test/**"]'))
+    worker = broker.enter("work").account
+    for size, flags, words in (
+            (5000, "", f"(SHA-256 {hashlib.sha256(bytes(5000)).hexdigest()})"),
+            (2 << 20, "", "may be anything"),
+            (5, "-H 'Transfer-Encoding: chunked'", "may be anything"),
+            (0, "-H 'X-Amz-Target: Store.Drop'", "X-Amz-Target: Store.Drop")):
+        job = Job(worker, f"head -c {size} /dev/zero | {CURL} {flags} --data-binary @- "
+                          "-H 'Content-Type: text/plain' https://api.test/")
+        question = asked(broker)["id"]
+        assert words in broker.ctl("approvals").ok()
+        broker.ctl("approve", question).ok()
+        assert job.output() == "done" and api.requests[-1].content == bytes(size)
 
 
 def test_a_flood_is_bounded_and_crowds_out_no_other_worker(serve, internet):

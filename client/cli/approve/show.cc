@@ -19,6 +19,12 @@ std::string PlaceOf(const v1::Approval& question) {
       .ToString();
 }
 
+// Only an approver is told the method and the path.
+std::string RequestLineOf(const v1::Approval& question) {
+  return absl::StrCat(question.method().empty() ? "to" : question.method(), " ", PlaceOf(question),
+                      question.path());
+}
+
 template <typename Words>
 std::string AsShellWords(const Words& words) {
   return absl::StrJoin(words, " ", [](std::string* out, const std::string& word) {
@@ -88,8 +94,8 @@ std::string QuestionText(const v1::Approval& question) {
   add("ssh-agent", question.options().ssh_auth_sock());
   if (question.kind() == "host") add("host", PlaceOf(question));
   add("secret", question.secret());
-  if (question.kind() == "request")
-    add("request", absl::StrCat(question.method(), " ", PlaceOf(question), question.path()));
+  if (question.kind() == "request") add("request", RequestLineOf(question));
+  for (const std::string& detail : question.options().argv()) add("with", detail);
   for (const v1::Approval::Ref& ref : question.refs())
     add("ref", absl::StrCat(ref.name(), " ", ref.old_id(), " -> ", ref.new_id()));
   add("asked",
@@ -101,10 +107,9 @@ std::string QuestionText(const v1::Approval& question) {
 
 std::string QuestionSummary(const v1::Approval& question) {
   constexpr size_t kLongest = 120;
-  std::string what = question.kind() == "spawn" ? "run " + AsShellWords(question.argv())
-                     : question.kind() == "host"
-                         ? "connect to " + PlaceOf(question)
-                         : absl::StrCat(question.method(), " ", PlaceOf(question), question.path());
+  std::string what = question.kind() == "spawn"  ? "run " + AsShellWords(question.argv())
+                     : question.kind() == "host" ? "connect to " + PlaceOf(question)
+                                                 : RequestLineOf(question);
   if (what.size() > kLongest) what = what.substr(0, kLongest) + "...";
   return Printable(absl::StrCat(question.caller(), " under ", question.profile(), ": ", what));
 }

@@ -1,8 +1,11 @@
 #include "helpers/proxy/credentials/rules.h"
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/digest/digest.h"
 #include "helpers/proxy/formats/ambiguity.h"
 #include "helpers/proxy/formats/git.h"
 #include "helpers/proxy/formats/graphql.h"
@@ -16,6 +19,10 @@ using requests::Verdict;
 // Of one push. Its other refs are only said not to have been sent.
 constexpr size_t kMostReasons = 64;
 constexpr absl::string_view kProbe = "0000";
+constexpr size_t kMaxShownBodyBytes = 4 << 10;
+// Headers that say what a request does, as its path does elsewhere.
+constexpr const char* kShownHeaders[] = {"X-Amz-Target", "X-Amz-Copy-Source", "SOAPAction",
+                                         "Destination"};
 
 std::string Explained(const Credential& credential, const Verdict& verdict, bool of_ref = false) {
   const std::string key = absl::StrCat(credential.entry.table(), ".", verdict.key);
@@ -47,7 +54,8 @@ Task<std::string> RuleCheck::WholeBody(const char* what) {
   if (Decoder::For(head_.fields, 415) != nullptr)
     throw Refusal(415, absl::StrCat("the proxy takes ", what, " only uncompressed."));
   co_await body_.Read(kMaxReadBytes);
-  if (body_.done() && body_.bytes().size() <= kMaxReadBytes) co_return body_.bytes();
+  read_whole_ = body_.done() && body_.bytes().size() <= kMaxReadBytes;
+  if (read_whole_) co_return body_.bytes();
   throw Refusal(
       413, absl::StrCat("the proxy reads ", what,
                         " whole, and this one is over its limit of 1 MiB. Send less at once."));
@@ -116,19 +124,45 @@ void RuleCheck::Reject(const std::string& message) {
   if (!reasons.empty() && push_->wants_report) Reject(reasons);
 }
 
-FromProxy::Use RuleCheck::ToApprove(const Credential& credential) const {
+Task<std::string> RuleCheck::BodyToApprove() {
+  // One of no stated length may be a stream, which goes on only after a reply.
+  if (!read_whole_ && (head_.chunked || head_.length.value_or(0) > kMaxReadBytes))
+    co_return "a long or streamed body, which is not shown and may be anything";
+  co_await body_.Read(kMaxReadBytes);
+  const std::string& bytes = body_.bytes();
+  const auto is_binary = [](unsigned char c) { return c < ' ' && !absl::ascii_isspace(c); };
+  // Whole or not at all: its start could mislead, or end in half a secret.
+  if (bytes.size() > kMaxShownBodyBytes || absl::c_any_of(bytes, is_binary)) {
+    co_return absl::StrCat("a body of ", bytes.size(), " bytes, which is not shown (SHA-256 ",
+                           Sha256Hex(bytes), ")");
+  }
+  if (bytes.empty()) co_return "";
+  co_return "body: " + WithoutPlaceholders(bytes);
+}
+
+Task<FromProxy::Use> RuleCheck::ToApprove(const Credential& credential) {
   FromProxy::Use use;
   use.set_secret(credential.entry.name());
   use.set_method(request_.method);
   use.set_path(WithoutPlaceholders(request_.target));
-  if (!push_) return use;
+  for (const char* name : kShownHeaders) {
+    for (const auto& value : ValuesOf(head_.fields, name))
+      use.add_details(WithoutPlaceholders(absl::StrCat(name, ": ", value)));
+  }
+  if (!push_) {
+    const std::string body = co_await BodyToApprove();
+    if (!body.empty()) use.add_details(body);
+    co_return use;
+  }
+  for (const std::string& option : push_->options)
+    use.add_details("push option: " + WithoutPlaceholders(option));
   for (const Push::Update& update : push_->updates) {
     FromProxy::Use::Ref& ref = *use.add_refs();
     ref.set_name(update.ref);
     ref.set_old_id(update.old_id);
     ref.set_new_id(update.new_id);
   }
-  return use;
+  co_return use;
 }
 
 Task<> RuleCheck::Check(const Credential& credential) {

@@ -29,7 +29,7 @@ class RuleCheck {
   Task<> Check(const Credential& credential);
 
   // The request as an approver is shown it.
-  FromProxy::Use ToApprove(const Credential& credential) const;
+  Task<FromProxy::Use> ToApprove(const Credential& credential);
   // Sets `rejection`, unless this is no push or git would not print it.
   void Reject(const std::string& message);
 
@@ -48,12 +48,14 @@ class RuleCheck {
   Task<std::string> WholeBody(const char* what);
   // Returns whether it needs approval. `asks` is the verdict on its path.
   Task<bool> CheckPush(const Credential& credential, bool asks);
+  Task<std::string> BodyToApprove();
   void Reject(const std::map<std::string, std::string>& reasons);
 
   RequestBody& body_;
   const Head& head_;
   const requests::Request request_;
   std::optional<Push> push_;
+  bool read_whole_ = false;
 };
 
 }  // namespace spawnd::proxy

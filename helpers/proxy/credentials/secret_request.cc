@@ -14,6 +14,8 @@ namespace {
 // Of a body whose hash AWS is to work out, which no header gives.
 constexpr size_t kMaxSignedBytes = 16 << 20;
 constexpr size_t kMaxLfsReplyBytes = 4 << 20;
+// A request that is held with more counts as an upload.
+constexpr size_t kSmallBodyBytes = 64 << 10;
 
 void CheckNotWithheld(const Credential& credential) {
   if (!credential.entry.withheld()) return;
@@ -118,11 +120,12 @@ Task<> SecretRequest::PrepareSigning(const Credential& lease) {
 
 Task<> SecretRequest::AwaitApproval(const Credential& credential) {
   const std::pair<uint64_t, std::string> key(epoch_, credential.entry.name());
-  const FromProxy::Use use = rules_.ToApprove(credential);
+  const FromProxy::Use use = co_await rules_.ToApprove(credential);
+  const bool uploads = !body_.done() || body_.bytes().size() > kSmallBodyBytes;
   try {
     while (!stale() && !asking_.approved.contains(key)) {
       const bool approved = co_await services_.broker.Approves(endpoint_, use, connection_.inside,
-                                                               !body_.done(), asking_.deadline);
+                                                               uploads, asking_.deadline);
       if (approved) asking_.approved.insert(key);
     }
   } catch (const Refusal& refusal) {

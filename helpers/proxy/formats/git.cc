@@ -102,6 +102,7 @@ std::optional<Push> ReadPush(absl::string_view start) {
     start.remove_prefix(size);
     if (in_options) {
       push.merges |= IsMergeOption(packet);
+      push.options.emplace_back(packet);
       continue;
     }
     if (certificate) {

@@ -22,6 +22,7 @@ struct Push {
   };
   std::vector<Update> updates;  // None in the probe that comes before a large push.
   bool merges = false;          // One of its options asks a forge to merge it into another branch.
+  std::vector<std::string> options;
   bool wants_report = false;
   bool side_band = false;
 };

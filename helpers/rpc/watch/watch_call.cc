@@ -79,6 +79,7 @@ class WatchCall final : public Call {
     }
   }
 
+  // An empty one stands for some that were missed.
   void OnEvent(const std::string& event) {
     if (state_ == State::kListing && stream_.held_by_call < kMaxUnreadEventBytes) {
       meanwhile_.push_back(event);
@@ -86,8 +87,9 @@ class WatchCall final : public Call {
       server_.NoteGrowth(event.size());
     }
     if (state_ != State::kCurrent) return;
-    if (stream_.backlog() < most_backlog_) return Write(event);
+    if (!event.empty() && stream_.backlog() < most_backlog_) return Write(event);
     state_ = State::kBehind;
+    Wake();
   }
 
   void Write(const std::string& event) {

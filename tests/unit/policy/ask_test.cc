@@ -62,6 +62,7 @@ TEST_F(Asking, AnEntryThatWouldNotBeAskedIsAnError) {
            {"network.allow = ['*.a.test:443']\nnetwork.ask = ['p.a.test']", "lets part of"},
            {"network.allow = ['a.test:80','a.test:443']\nnetwork.ask = ['a.test']", "lets all of"},
            {"network.allow = ['10.0.0.0/8']\nnetwork.ask = ['10.1.2.3']", "lets all of"},
+           {"network.allow = ['*']\nnetwork.ask = ['8.8.8.0/24']", "lets all of"},
            {"network.deny = ['a.test']\nnetwork.ask = ['a.test:22']", "is never asked"},
            {"network.local_ports = [81]\nnetwork.ask = ['localhost:81']", "network.local_ports"},
            {"approvers.users = ['no-such-user']", "there is no user"}}) {

@@ -98,8 +98,11 @@ std::string WhyNotAsked(const Profile& profile, const HostRule& asked) {
     const auto denier = absl::c_find_if(network.deny, [&](const HostRule& rule) {
       return (IsAnyName(rule) || NamesHosts(rule, there)) && (rule.port == 0 || rule.port == port);
     });
-    const auto opener =
-        absl::c_find_if(network.allow, [&](const HostRule& rule) { return Opens({rule}, there); });
+    const auto opener = absl::c_find_if(network.allow, [&](const HostRule& rule) {
+      // Anyone can make a name for a public address.
+      const bool named = IsAnyName(rule) && IsAddress(asked.host) && IsPublicAddress(asked.host);
+      return Opens({rule}, named ? HostRule{"any.example", false, port} : there);
+    });
     const bool one_host = !asked.wildcard && asked.prefix_bits < 0;
     if (denier != network.deny.end()) {
       never = absl::StrCat("network.deny has ", Quoted(denier->ToString()), ", so ", entry,
