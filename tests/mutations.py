@@ -539,8 +539,8 @@ MUTATIONS = (
         "assert ['421', '421'", program="spawnd-proxy"),
     Mutation(
         "push-rules", "Scoped use", "a push is held to its refs",
-        "helpers/proxy/credentials/rules.cc", "if (reasons.empty()) co_return;",
-        "if (!refs.empty() || reasons.empty()) co_return;",
+        "helpers/proxy/credentials/rules.cc", "if (!reasons.empty()) Reject(reasons);",
+        "if (refs.empty() && !reasons.empty()) Reject(reasons);",
         "test_git_rules.py::test_a_push_reaches_only_the_refs_that_are_allowed[.git-2]",
         "Result(code=0", program="spawnd-proxy"),
     Mutation(

@@ -1,9 +1,10 @@
-#include "broker/spawn/asking.h"
+// A whole spawn's approval.
 
 #include <google/protobuf/text_format.h>
 
 #include "base/daemon/proto_time.h"
 #include "base/text.h"
+#include "broker/spawn/request.h"
 
 namespace spawnd::broker {
 namespace {

@@ -1,6 +1,9 @@
 #pragma once
 
 #include "absl/status/statusor.h"
+#include "base/refusal.h"
+#include "broker/mediation/approvals.h"
+#include "broker/spawn/spawn_call.h"
 #include "policy/model/env/environment.h"
 #include "policy/plan/context.h"
 #include "sandbox/init/messages/spec.pb.h"
@@ -17,5 +20,15 @@ struct ParsedCommand {
 };
 
 absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command);
+
+// The question has changed, so the spawn is to be decided afresh. No caller is told this.
+inline constexpr Reason kAskAgain = {"ASK_AGAIN", absl::StatusCode::kAborted};
+
+// For the plan in `record`. It refuses a request that is too long to be shown whole.
+absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord& record);
+
+// Holds the call until `changed` is raised, and then gives kAskAgain. Else it gives the refusal.
+absl::Status AwaitAnswer(SpawnCall& call, const v1::Approval& asked, std::shared_ptr<Event> changed,
+                         Approvals& approvals, const WaitContext& wait);
 
 }  // namespace spawnd::broker

@@ -9,7 +9,6 @@
 #include "base/text.h"
 #include "broker/secrets/redactor.h"
 #include "broker/secrets/sources.h"
-#include "broker/spawn/asking.h"
 #include "broker/spawn/describe.h"
 #include "broker/spawn/request.h"
 #include "broker/spawn/start_timer.h"

@@ -256,7 +256,7 @@ def test_who_may_approve(system, host, cleanup):
     question = waits_for(held)
     with_groups(host.user, AGENTS).ctl("approve", question).failed(2, "your own")
     with_groups(BEN).ctl("approve", question).failed(2, "no open question")
-    worker = with_groups(BEN, AGENTS).enter("agent")
+    worker = with_groups(BEN, AGENTS).enter("agent", flags=["--no-workspace"])
     assert questions(worker) == []
     worker.ctl("approve", question).failed(2, "outside any sandbox")
     assert held.poll() is None
@@ -355,21 +355,22 @@ def test_a_host_is_neither_looked_up_nor_dialled_before_its_answer(serve, intern
     api, free = internet.https("api.test"), internet.https("git.test")
     broker = serve(asking_hosts(internet, '["*"]', 'network.deny = ["paste.test"]'))
     worker = broker.enter("work").account
-    # More than there are slots for dials.
-    many = Job(worker, "curl -sS -Z --parallel-immediate --parallel-max 100"
-                       " 'https://api.test/#[1-100]'")
+    twins = Job(worker, "curl -sS -Z --parallel-immediate 'https://api.test/#[1-2]'")
     shown = asked(broker)
     assert (shown["kind"], shown["host"], shown["port"]) == ("host", "api.test", 443)
-    unknown = Job(worker, "curl -sS http://unknown.test/")
-    broker.ctl("reject", asked(broker, 2)["id"]).ok()
-    assert "ana rejected this host" in unknown.output()
+    # More than there are slots for dials.
+    many = Job(worker, "curl -sS -Z --parallel-immediate --parallel-max 100"
+                       " 'http://unknown.test/[1-100]'")
+    unknown = asked(broker, 2)
     assert worker.sh("curl -sS https://git.test/").ok() == "hello" and free.connections == 1
+    broker.ctl("reject", unknown["id"]).ok()
+    assert many.output().count("ana rejected this host") == 100
     assert "network.deny" in worker.sh("curl -sS http://paste.test/").ok()
     assert "network.allow" in worker.sh("curl -sS http://127.0.0.5/").ok()
     assert (api.connections, internet.looked_up) == (0, set()), "reached unasked"
 
     assert "for the sandbox's life" in broker.ctl("approve", shown["id"]).ok()
-    assert many.output().count("hello") == 100
+    assert twins.output().count("hello") == 2
     assert worker.sh("curl -sS https://api.test/").ok() == "hello"
     # "*" opens no private address, whoever approves the name.
     private = Job(worker, "curl -sS http://wild.test/")
