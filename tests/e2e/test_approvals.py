@@ -194,8 +194,10 @@ def test_a_push_that_a_rule_holds_is_bound_to_its_refs(release):
     ana.run("work", *PUSH, ":main").failed(1, "deletion")
 
     release.commit()
-    rejected = begin(ana, "work", *PUSH, "main")
-    ben.ctl("reject", asked(ben)["id"]).ok()
+    rejected = begin(ana, "work", *PUSH, "main", "-o", "ci.skip")
+    question = asked(ben)["id"]
+    assert "push option: ci.skip" in ben.ctl("approvals").ok()
+    ben.ctl("reject", question).ok()
     finish(rejected).failed(1, "[remote rejected] main -> main (spawnd: ben rejected")
     killed = begin(ana, "work", *PUSH, "main")
     question = asked(ben)["id"]
