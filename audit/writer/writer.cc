@@ -102,6 +102,7 @@ absl::Status Writer::Lock() {
     if (locked && IsSameFile(held, named)) return absl::OkStatus();
     if (!IsSameFile(held, named)) {
       flock(turn(), LOCK_UN);
+      turn_.Reset();  // There may be no other descriptor to spare.
       turn_.Reset(openat(lock_.get(), kWritersLock, O_RDONLY | O_CLOEXEC));
       if (!turn_.valid() && errno != ENOENT) return ErrnoError("cannot open its lock");
     }

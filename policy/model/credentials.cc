@@ -44,11 +44,12 @@ bool IsRandom(absl::string_view word) {
 }
 
 bool HasPasswordInUrl(absl::string_view text) {
-  const size_t scheme = text.find("://");
-  if (scheme == absl::string_view::npos) return false;
-  text.remove_prefix(scheme + 3);
-  text = text.substr(0, text.find_first_of("/ "));
-  return absl::StrContains(text, '@') && text.find(':') < text.rfind('@');
+  for (size_t at; (at = text.find("://")) != text.npos;) {
+    text.remove_prefix(at + 3);
+    const absl::string_view host = text.substr(0, text.find_first_of("/ "));
+    if (absl::StrContains(host, '@') && host.find(':') < host.rfind('@')) return true;
+  }
+  return false;
 }
 
 // Such as "Authorization:" or "X-Api-Key:".
@@ -67,6 +68,9 @@ struct CommandWords {
     // A colon by itself is JSON's, after a name in quotes.
     const bool follows_field = field;
     field = IsCredentialField(word == ":" ? absl::StrCat(before, word) : std::string(word));
+    // Any other scheme is blanked, since it may be the value; and so is what follows it.
+    field |= absl::EndsWithIgnoreCase(before, "authorization:") &&
+             absl::c_all_of(word, absl::ascii_isalpha);
     if (word != ":" && (follows_field || IsValue(before, word, joined))) return 0;
     if (!word.empty()) FollowProgram(before, word);
     const size_t equals = word.find('='), value = word.find(':') + 1;
@@ -93,7 +97,8 @@ struct CommandWords {
               value.find_first_not_of("abcdefghijklmnopqrstuvwxyz-_") != value.npos);
     }
     // Not -u 1000:1000, `date -u +%H:%M` or `git push -u a:b`.
-    if (IsWordIn(option, "-u -U -su -sSu -ku --user --proxy-user --auth")) {
+    if (IsWordIn(option, "-u -U --user --proxy-user --auth") ||
+        (program == "curl" && absl::EndsWithIgnoreCase(option, "u") && option[1] != '-')) {
       return letters && !program.starts_with("git") && value[0] != '+' &&
              absl::StrContains(value, ':') && !absl::StrContains(value, "://");
     }
@@ -157,6 +162,11 @@ std::string BlankWords(absl::string_view text, CommandWords command, bool runs) 
     std::string kept(word.substr(0, from));
     if (runs) command.HideHashes(kept);
     if (is_key_line(word) || (!absl::StrContains(kept, "-----") && HoldsToken(kept))) from = 0;
+    // A URL's password may have a "$" or a "&" in it.
+    const absl::string_view ahead =
+        absl::StrContains(kept, "://") ? text.substr(at, word.size() + 256) : "";
+    if (HasPasswordInUrl(ahead.substr(0, ahead.find_first_of(" \t\n")))) from = 0;
+    if (from == 0 && gap != " ") command.field = false;
     absl::StrAppend(&result, word.substr(0, from), from < word.size() ? kBlank : "", gap);
     if (word != "\\" && !absl::StrContains(" \t\"'", gap))
       command = {.program = gap == "$" ? command.program : ""};
@@ -195,8 +205,8 @@ bool MayDependOnProfile(const SecretSource& secret) {
 bool NamesAnEntry(const SecretSource& secret) {
   return !MayDependOnProfile(secret) &&
          absl::c_none_of(WithoutTokens(secret.command), [](auto& word) {
-           return absl::StrContains(word, kBlank) ||
-                  IsWordIn(Basename(word), "echo printf login unlock");
+           return absl::StrContains(word, kBlank) || IsWordIn(word, "login unlock") ||
+                  IsWordIn(Basename(word), "echo printf");
          });
 }
 

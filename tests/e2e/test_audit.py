@@ -89,6 +89,8 @@ BLANKED = [
     f"git fetch https://a.test/b?key={COMMIT}", f"git -c a.b={COMMIT} fetch",
     f"git -c 'http.extraheader=X-Auth: {COMMIT}' fetch", f"git tag -m 'it is {COMMIT}' v1",
     f"git push -o {COMMIT}", f"git remote add a {COMMIT}", f"tool sha256:{COMMIT}",
+    "curl -H 'Authorization: ApiKey PW'", "curl -fsSLu ana:PW", "curl 'https://ana:PW$x@a.test'",
+    "tool --index=https://a.test/,https://ana:PW@b.test/",
     "mysql git -pPW", "curl -u ana:PW https://a.test/git"]
 KEPT = [
     f"git push origin {COMMIT}:main", f"tool +{COMMIT}:refs/heads/main", f"git checkout {COMMIT}",
@@ -133,7 +135,8 @@ def test_a_password_goes_whole_and_hides_no_script(serve):
     for command in ("tool -u './wipe all; :'", "bash -c -u 'a:;./wipe'", "perl '-pe;wipe()'",
                     "bash --rcfile curl -c -u './wipe; :'", "python3.11 '-ca_token=1;wipe()'",
                     "sh -c -- '--a_token=1;./wipe'", "env '-SA_TOKEN=1 ./wipe'",
-                    "ssh a.test bearer '; ./wipe all'", "sh -c 'a://b:c@d;./wipe'"):
+                    "ssh a.test bearer '; ./wipe all'", "sh -c 'a://b:c@d;./wipe'",
+                    """sh -c 'curl -H "Authorization: word" a.test/wipe'"""):
         assert "wipe" in " ".join(logged_words(broker, *shlex.split(command))), command
 
 
