@@ -1,6 +1,7 @@
 """spawnctl audit query gives no false "no use": by any name, and from any time."""
 
 import json
+import random
 import re
 import shutil
 
@@ -248,3 +249,16 @@ def test_the_files_of_other_days_are_not_read(account):
     query(account, "--since", "2026-01-02T23:59:59Z").failed(1, files[3], files[5])
     # An earlier spawn may be there, so this answer is not whole.
     query(account, *times, "--secret", "KEY").failed(1, files[0])
+
+
+def test_the_archive_of_any_commands_can_be_read_back(serve, account):
+    dice = random.Random(1)
+    parts = [*" \n\t'\"\\#;$=:é/", " ", "-u ", "a:b", "--password ", "TOKEN=", "a://b:c@d", "sh"]
+
+    def words():
+        return json.dumps(["tool", *("".join(dice.choices(parts, k=6)) for _ in range(3))])
+    broker = serve(f"""[profiles.p]\nsecrets.KEY.command = {words()}
+        commands = [{", ".join(words() for _ in range(200))}]""")
+    archive, = broker.state.glob("audit/policies/*")
+    assert "[secret] " in archive.read_text()
+    assert query(account, "--secret", "KEY").ok() == ""
