@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import math
 import pathlib
 
 from figures import processor_seconds, report_target
@@ -72,16 +73,19 @@ def review_table(account: Account, rounds: int) -> None:
         "policy who-can": ["policy", "who-can", "deploy-0"],
         "audit query --secret": ["audit", "query", "--secret", "deploy-0"]}
 
-    def run(arguments: list[str]) -> None:
-        result = account.run("spawnctl", *arguments, timeout=10 * PATIENCE)
-        assert result.code == 0 or ("--ceiling" in arguments and result.code == 1), result
+    def run(arguments: list[str], runs: int) -> None:
+        for _ in range(runs):
+            result = account.run("spawnctl", *arguments, timeout=10 * PATIENCE)
+            assert result.code == 0 or ("--ceiling" in arguments and result.code == 1), result
 
-    times: dict[str, list[float]] = {name: [] for name in commands}
-    for teams in (few, 10 * few):
-        write_log_of(account, write_teams(account, teams))
-        for name, arguments in commands.items():
-            times[name].append(1e3 * min(processor_seconds(functools.partial(run, arguments))
-                                         for _ in range(min(3, rounds // 3 + 1))))
+    times = {name: [math.inf, math.inf] for name in commands}
+    # Each size for about as long, and in turn: a short run would more often miss a busy moment.
+    for _ in range(1 if rounds < 10 else 2):
+        for size, (teams, runs) in enumerate(((few, min(10, rounds)), (10 * few, 1))):
+            write_log_of(account, write_teams(account, teams))
+            for name, arguments in commands.items():
+                seconds = processor_seconds(functools.partial(run, arguments, runs)) / runs
+                times[name][size] = min(times[name][size], 1e3 * seconds)
     print(f"\n{'CPU ms, by profiles':24}{5 * few:10}{50 * few:10}{'x':>10}")
     for name, (small, large) in times.items():
         print(f"{name:24}{small:10.2f}{large:10.2f}{large / small:10.2f}")
