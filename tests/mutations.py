@@ -558,26 +558,26 @@ MUTATIONS = (
         "narrow-reload", "Only less", "a reload narrows the new profile too",
         "broker/cache/loaded_policy.cc",
         "policy::NarrowAgain(old, policy_.profiles.at(old.profile.name), *now);", "",
-        "test_narrowing.py::test_a_reload_gives_nothing_back", "assert [200] == [403]"),
+        "test_narrowing.py::test_a_reload_gives_nothing_back[user]", "assert [200] == [403]"),
     Mutation(
         "narrow-child", "Only less", "children inherit a restriction",
         "policy/plan/access.cc", "access.restriction = caller.parent->access.restriction;",
         "access.restriction = {};",
-        "test_narrowing.py::test_children_inherit_it_at_any_depth", "assert 'A B' == 'A'"),
+        "test_narrowing.py::test_children_inherit_it_at_any_depth[user]", "assert 'A B' == 'A'"),
     Mutation(
         "narrow-project", "Only less", "a narrowed run enters a project as its whole profile",
         "broker/state/projects.cc", "if (access.restriction.empty())", "if (true)",
-        "test_narrowing.py::test_it_opens_no_project_that_is_closed_to_its_profile",
+        "test_narrowing.py::test_it_opens_no_project_that_is_closed_to_its_profile[user]",
         "Result(code=0"),
     Mutation(
         "narrow-sandbox", "Only less", "a named sandbox serves one restriction",
         "policy/plan/sameness.cc", "if (was.restriction != is.restriction)", "if (false)",
-        "test_narrowing.py::test_a_named_sandbox_serves_one_restriction", "Result(code=0"),
+        "test_narrowing.py::test_a_named_sandbox_serves_one_restriction[user]", "Result(code=0"),
     Mutation(
         "narrow-host", "Only less", "each destination must be among the run's hosts",
         "policy/plan/narrow/restriction.cc", "if (!only || IsListed(*only, host, port))",
         "if (!only || port != 0)",
-        "test_narrowing.py::test_only_host_reaches_no_other", "Result(code=0"),
+        "test_narrowing.py::test_only_host_reaches_no_other[user]", "Result(code=0"),
     Mutation(
         "narrow-grant", "Only less", "a read-only run cannot write a grant",
         "policy/plan/paths/layout.cc", "writable = writable && !access_.restriction.read_only;", "",
@@ -586,7 +586,7 @@ MUTATIONS = (
         "narrow-exclusive", "Only less", "a dropped secret's host stays exclusive",
         "policy/plan/narrow/restriction.cc", ".exclusive = secret.IsExclusive(),",
         ".exclusive = false,",
-        "test_narrowing.py::test_a_dropped_placeholder_is_useless_and_its_host_stays_exclusive",
+        "test_narrowing.py::test_a_dropped_placeholder_is_useless_and_its_host_stays_exclusive[user]",
         "assert [403, 200, 200] == "),
     Mutation(
         "first-use", "Scoped use", "a first use is recorded before it is sent",
