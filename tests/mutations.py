@@ -586,7 +586,8 @@ MUTATIONS = (
         "narrow-exclusive", "Only less", "a dropped secret's host stays exclusive",
         "policy/plan/narrow/restriction.cc", ".exclusive = secret.IsExclusive(),",
         ".exclusive = false,",
-        "test_narrowing.py::test_a_dropped_placeholder_is_useless_and_its_host_stays_exclusive[user]",
+        "test_narrowing.py::"
+        "test_a_dropped_placeholder_is_useless_and_its_host_stays_exclusive[user]",
         "assert [403, 200, 200] == "),
     Mutation(
         "first-use", "Scoped use", "a first use is recorded before it is sent",

@@ -85,9 +85,8 @@ void Call::Hear(const ToHelper& frame, std::vector<UniqueFd> /*fds*/) {
     return;
   }
   server_.NoteGrowth(frame.reply().size());
-  if (frame.waiting()) {
-    stream_.Write(frame.reply());
-  } else if (!frame.droppable()) {
+  if (frame.waiting()) return stream_.Write(frame.reply());
+  if (!frame.droppable()) {
     started_ = true;
     stream_.Write(frame.reply());
     for (const std::string& early : std::exchange(early_, {})) stream_.Write(early);

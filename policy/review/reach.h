@@ -60,7 +60,7 @@ class Reach {
 
   // The steps of the kind kOwner, which are in no route above. They have no `to`.
   const std::vector<Step>& OwnerLogins() const;
-  // Every login to this machine, as a step of that kind. 
+  // Every login to this machine, as a step of that kind.
   const std::vector<std::pair<Login, Step>>& LocalLogins() const;
 
   // Whether any profile has `ask`.

@@ -161,7 +161,7 @@ std::string Brought(const std::set<std::string>& names, bool writes, bool more, 
   // For each credential, whether its value is had, and whether that needs no approval.
   std::map<std::string, std::pair<bool, bool>> best;
   for (size_t next = 0; next < queue.size();) {
-    const Link link = queue[next++];
+    const Link link = std::move(queue[next++]);
     const Access& access = side.review.profiles().at(link.name);
     const bool steered =
         link.steered && (RunsAnything(access.profile) ||
