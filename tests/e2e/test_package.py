@@ -61,7 +61,7 @@ CONTENTS = {
     "share/spawnd/apparmor/spawnd-launcher", "share/doc/spawnd/README.md",
     *(f"share/doc/spawnd/docs/{page.name}" for page in CHECKOUT.glob("docs/*")),
     *(f"share/doc/spawnd/examples/{name}.toml"
-      for name in ("backends", "coding-agent", "limits", "system")),
+      for name in ("backends", "ceiling", "coding-agent", "limits", "system")),
 }
 
 
