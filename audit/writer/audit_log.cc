@@ -182,7 +182,7 @@ absl::StatusOr<Recorded> AuditLog::Spawn(const SpawnRecord& spawn) {
     record["secrets"].push_back(DescribeSecret(plan, name));
   }
   AddKeys(plan, record);
-  AddRestriction(plan.access.restriction, record);
+  AddRestriction(spawn.restriction, record);
   for (const policy::Publication& port : spawn.published) {
     record["published"].push_back({{"host_port", port.host_port}, {"port", port.port}});
   }

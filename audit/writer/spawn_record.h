@@ -23,6 +23,7 @@ struct SpawnRecord {
   std::string workspace;
   std::vector<policy::AddedDirectory> added;
   std::map<std::string, std::string> labels;
+  policy::Restriction restriction;
   // The variables that hold a value from an env file or a secret.
   policy::Strings secret_names;
 

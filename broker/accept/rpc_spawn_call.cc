@@ -92,11 +92,9 @@ class RpcSpawnCall final : public SpawnCall {
     }
   }
 
-  void Deny(const v1::Denied& denied) override {
+  void Tell(const v1::SpawnEvent& event) override {
     rpc::ToHelper frame;
     frame.set_droppable(true);
-    v1::SpawnEvent event;
-    *event.mutable_denied() = denied;
     Post(frame, event, {});
   }
 

@@ -33,8 +33,8 @@ void ShowCommand(const Question& question, SpawnRecord& record, v1::Approval& sh
        next != plan.argv.end() && (whole || size < kShownContextBytes); ++next)
     size += words.emplace_back(Blank(question.secrets, *next)).size() + 1;
   record.argv = policy::BlankCommand(words);
-  // A spawn's asker could hide a host or a program in what only looks like a credential.
-  for (const std::string& word : whole ? words : record.argv)
+  // The asker could hide a host or a program in what only looks like a credential.
+  for (const std::string& word : words)
     shown.add_argv(ForApprover(nullptr, word.substr(0, whole ? word.size() : kShownContextBytes)));
   shown.set_workspace(ForApprover(question.secrets, plan.workspace.path()));
   shown.set_cwd(ForApprover(question.secrets, plan.cwd));
@@ -86,6 +86,14 @@ absl::StatusOr<v1::Approval> Approvals::Ask(const Question& question,
 
 absl::Status Approvals::Add(const Question& question, const std::string& key) {
   const policy::Access& access = question.record.plan->access;
+  policy::Caller owner = access.caller;
+  owner.parent = nullptr;
+  if (config_.is_private &&
+      !policy::MayApprove(policy_->policy(), owner, access.profile.name, owner.uid, config_)) {
+    return Refuse(reason::kCannotEnforce, "profile ", Quoted(access.profile.name),
+                  " needs another user's approval, and no other user can reach a private broker. "
+                  "Use a system broker, or add yourself to approvers.users.");
+  }
   int of_uid = 0, own = 0;
   for (const Entry& other : entries_) {
     if (other.shown.caller_uid() != access.caller.uid || other.shown.outcome() == "approved")

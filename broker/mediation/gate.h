@@ -15,6 +15,7 @@
 #include "broker/mediation/gate_policy.h"
 #include "broker/secrets/redactor.h"
 #include "spawnd/unique_fd.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::broker {
 
@@ -54,6 +55,8 @@ struct GateContext {
   std::shared_ptr<Redactor> secrets;
   // Tells the callers and the audit log.
   std::function<void(const v1::Denied&, const AuditLog::Details&)> deny;
+  // Tells only the callers.
+  std::function<void(const v1::SpawnEvent&)> tell;
   // No worker should be there to ask for anything.
   bool vacant = false;
   std::shared_ptr<const void> admission;  // Of the credentials that it has gained at a reload.

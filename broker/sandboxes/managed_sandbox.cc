@@ -51,7 +51,8 @@ ManagedSandbox::ManagedSandbox(const GateSetup& setup, SandboxRequest& first,
       first_covers_(first.covers),
       context_{.setup = setup,
                .secrets = secrets_,
-               .deny = std::bind_front(&ManagedSandbox::Deny, this)} {
+               .deny = std::bind_front(&ManagedSandbox::Deny, this),
+               .tell = std::bind_front(&ManagedSandbox::Tell, this)} {
   if (kept() || SandboxSockets::AreNeeded(*plan_)) ended_.emplace();
   const MutexLock lock(mutex_);
   Note(first);
@@ -92,7 +93,7 @@ std::optional<Ending> ManagedSandbox::ending() const {
 
 void ManagedSandbox::Note(const SandboxRequest& request) {
   ++users_;
-  listening_[request.record.id] = request.on_denied;
+  listening_[request.record.id] = request.on_event;
   if (SandboxSockets::CarryText(*plan_)) {
     secrets_->Learn(*request.secrets);
   } else {
@@ -330,8 +331,14 @@ void ManagedSandbox::Deny(const v1::Denied& denied, const AuditLog::Details& det
   if (++audited_denials_ <= kMaxAuditedDenials) {
     audit_.Denied(context_.record, denied, details);
   }
+  v1::SpawnEvent event;
+  *event.mutable_denied() = denied;
+  Tell(event);
+}
+
+void ManagedSandbox::Tell(const v1::SpawnEvent& event) {
   const MutexLock lock(mutex_);
-  for (const auto& [spawn_id, on_denied] : listening_) on_denied(denied);
+  for (const auto& [spawn_id, on_event] : listening_) on_event(event);
 }
 
 }  // namespace spawnd::broker

@@ -26,7 +26,7 @@ struct SandboxRequest {
   std::shared_ptr<const Redactor> secrets;
   std::shared_ptr<const Redactor> callers_secrets;  // Null unless a worker asked for it.
   // Called from another thread, and never after ManagedSandbox::Silence().
-  std::function<void(const v1::Denied&)> on_denied;
+  std::function<void(const v1::SpawnEvent&)> on_event;
   // A runtime that was made for its plan beforehand, or null.
   std::unique_ptr<Runtime> prepared;
   // Tells every broker that its home and projects are in use. A named sandbox keeps it.
@@ -130,6 +130,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   bool Step();
   void Close();
   void Deny(const v1::Denied& denied, const AuditLog::Details& details);
+  void Tell(const v1::SpawnEvent& event);
   void Note(const SandboxRequest& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void EndLocked(Ending why, const std::string& message) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
@@ -159,7 +160,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   std::optional<absl::Status> opened_ ABSL_GUARDED_BY(mutex_);
   size_t users_ ABSL_GUARDED_BY(mutex_) = 0;
   // Those whose workers are running, by spawn id.
-  std::map<std::string, std::function<void(const v1::Denied&)>> listening_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::string, decltype(SandboxRequest::on_event)> listening_ ABSL_GUARDED_BY(mutex_);
 
   std::shared_ptr<const Redactor> callers_secrets_ ABSL_GUARDED_BY(mutex_);
   SpawnRecord latest_ ABSL_GUARDED_BY(mutex_);

@@ -4,6 +4,7 @@
 
 #include "base/daemon/proto_time.h"
 #include "base/text.h"
+#include "broker/spawn/describe.h"
 #include "broker/spawn/request.h"
 
 namespace spawnd::broker {
@@ -53,10 +54,9 @@ absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord&
   for (const std::string& name : plan.offered) (*options.mutable_env())[show(name)];
   options.set_ssh_auth_sock(show(options.ssh_auth_sock()));
   options.set_sandbox_id(show(options.sandbox_id()));
-  if (options.restrict().has_only_secrets()) {
-    for (std::string& name : *options.mutable_restrict()->mutable_only_secrets()->mutable_names())
-      name = show(name);
-  }
+  // With what it inherits.
+  options.clear_restrict();
+  DescribeRestriction(plan.access.restriction, options, show);
   size_t size = options.ByteSizeLong();
   for (const std::string& word : plan.argv) size += word.size() + 1;
   if (size <= kMaxAskedBytes) return question;
@@ -68,9 +68,11 @@ absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord&
 absl::Status AwaitAnswer(SpawnCall& call, const v1::Approval& asked, std::shared_ptr<Event> changed,
                          Approvals& approvals, const WaitContext& wait) {
   const v1::Command& command = call.request.command();
+  call.awaits_approval = true;
   if (command.report_waiting() && !asked.id().empty()) call.ReportWaiting(asked);
   pollfd fds[] = {{changed->fd(), POLLIN}};
   absl::Status waited = wait.Poll(fds, call.arrived + kHoldTime - MonotonicNow());
+  call.awaits_approval = !waited.ok();
   if (waited.ok() && changed->raised()) return Refuse(kAskAgain, "");
   if (waited.ok()) {
     return Refuse(

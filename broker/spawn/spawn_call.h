@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <thread>
 
 #include "absl/status/status.h"
@@ -50,8 +51,8 @@ class SpawnCall {
   virtual absl::Status Start(v1::Started started, sandbox::Worker worker) = 0;
   // Returns once the broker holds none of those descriptors.
   virtual void AwaitDelivery(const WaitContext& wait) = 0;
-  // From any thread. Dropped while the caller is far behind.
-  virtual void Deny(const v1::Denied& denied) = 0;
+  // A gate's denial or notice, from any thread. Dropped while the caller is far behind.
+  virtual void Tell(const v1::SpawnEvent& event) = 0;
   // Between Start() and Finish(), on the spawn's thread. Never dropped, so its source bounds them.
   virtual void Notify(const v1::Notice& notice) = 0;
   // Before Start().
@@ -69,6 +70,7 @@ class SpawnCall {
       replaced_because;  // Here, so that it lasts when a reload makes the spawn start again.
   // Raised when the caller cancels or goes away.
   Event cancelled;
+  std::atomic<bool> awaits_approval = false;
 };
 
 }  // namespace spawnd::broker

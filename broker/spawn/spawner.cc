@@ -129,7 +129,8 @@ class Spawn {
                      policy::Authorize(loaded_->policy(), caller_, command_.request.profile,
                                        parts_.config, LookUpAccount));
     RETURN_IF_ERROR(loaded_->CheckCeiling(access));
-    RETURN_IF_ERROR(policy::Restrict(command_.restriction, access));
+    ASSIGN_OR_RETURN(command_.restriction,
+                     policy::Restrict(loaded_->policy(), command_.restriction, access));
     RETURN_IF_ERROR(place_->Claim(access.profile));
     RETURN_IF_ERROR(AsRefusal(parts_.homes.Enter(access, *locks_)));
     ASSIGN_OR_RETURN(Planner::Decision decision, Plan(access));
@@ -208,6 +209,8 @@ class Spawn {
     record_->added = plan().workspace.added;
     for (policy::AddedDirectory& added : record_->added) added.path = Blank(added.path);
     record_->secret_names = environment_.secret_names;
+    if (auto& hosts = (record_->restriction = plan().access.restriction).hosts)
+      for (policy::HostRule& one : *hosts) one.host = policy::BlankTokens(Blank(one.host));
     record_->argv.clear();
     for (const std::string& argument : plan().argv) record_->argv.push_back(Blank(argument));
     record_->argv = policy::BlankCommand(record_->argv);
@@ -265,7 +268,7 @@ class Spawn {
         .protected_paths = decision_.protected_paths,
         .secrets = secrets_,
         .callers_secrets = call_->peer.secrets,
-        .on_denied = std::bind_front(&Spawn::Deny, this),
+        .on_event = std::bind_front(&Spawn::Tell, this),
         .prepared = prepared != nullptr ? prepared->TakeRuntime() : nullptr,
         .locks = locks_,
         .lock_names = locks_->names(),
@@ -397,9 +400,9 @@ class Spawn {
     guard_->Deliver([this](v1::Notice notice, bool logged) { Notify(std::move(notice), !logged); });
   }
 
-  void Deny(const v1::Denied& denied) {
-    ++denials_;
-    call_->Deny(denied);
+  void Tell(const v1::SpawnEvent& event) {
+    if (event.has_denied()) ++denials_;
+    call_->Tell(event);
   }
 
   // A worker may have put a secret in a name.

@@ -32,20 +32,23 @@ absl::Status WithinStartTimeout(SpawnCall& call, absl::FunctionRef<absl::Status(
                   "start_timeout must be positive. Leave it out for none.");
   }
   const absl::Time deadline = call.arrived + limit;
-  absl::Status refusal = Refuse(
-      reason::kStartTimeout, "the command did not start within ", absl::FormatDuration(limit),
-      ", and has not run. Allow longer, or check the profile's secrets and backend.");
+  const auto refusal = [&call, limit] {
+    return Refuse(reason::kStartTimeout, "the command did not start within ",
+                  absl::FormatDuration(limit), ", and has not run. Allow longer, or ",
+                  call.awaits_approval ? "try again once it is approved (`spawnctl approvals`)."
+                                       : "check the profile's secrets and backend.");
+  };
   const auto timer = std::make_shared<StartTimer>();
   RETURN_IF_ERROR(RunOnSpareThread([timer, &call, deadline, refusal] {
     const MutexLock lock(timer->mutex);
     if (timer->Reaches(deadline)) call.cancelled.Raise();
-    if (timer->Reaches(deadline + kUnwindTime)) call.Abandon(refusal);
+    if (timer->Reaches(deadline + kUnwindTime)) call.Abandon(refusal());
   }));
   absl::Status outcome = steps();
   const MutexLock lock(timer->mutex);
   timer->over = true;
   timer->changed.Signal();
-  return MonotonicNow() < deadline ? outcome : refusal;
+  return MonotonicNow() < deadline ? outcome : refusal();
 }
 
 }  // namespace spawnd::broker

@@ -82,6 +82,8 @@ constexpr Rule kRules[] = {
      "Write the path in full, as the message says."},
     {"nothing-to-approve", Level::kMedium, "A profile has approvers, but asks them nothing",
      "Add `ask = true`, or the hosts or requests to ask for, or remove `approvers`."},
+    {"nobody-can-approve", Level::kMedium, "A profile's only approver is its only caller",
+     "Name another user, or a group that has one, in `approvers`."},
     {"ask-without-rules", Level::kLow, "Whatever a secret's ask does not list passes unasked",
      "List what needs no approval in the secret's `requests` or `git`. The rest is then refused."},
     {"shared-workspace", Level::kLow,

@@ -473,13 +473,24 @@ std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool control
   const Graph& graph = *graph_;
   std::vector<bool> reached(graph.nodes.size());
   std::vector<bool> visited(graph.places.size());
-  std::deque<size_t> queue;
-  for (const std::string& name : targets) reached[queue.emplace_back(graph.index.at(name))] = true;
+  // A profile that asks runs only once someone approves, so any other route is a better example.
+  std::deque<size_t> ready, asking;
+  const auto enqueue = [&](size_t node) {
+    reached[node] = true;
+    (!approved && graph.nodes[node].access->profile.ask ? asking : ready).push_back(node);
+  };
+  for (const std::string& name : targets) enqueue(graph.index.at(name));
   std::map<std::string, Step> routes;
-  for (; !queue.empty(); queue.pop_front()) {
+  while (!ready.empty() || !asking.empty()) {
+    std::deque<size_t>& queue = ready.empty() ? asking : ready;
     const size_t to = queue.front();
+    queue.pop_front();
     const bool sockets = possibly && !routes.contains(graph.nodes[to].name());
-    for (std::vector<size_t> places = graph.nodes[to].places; !places.empty();) {
+    std::vector<size_t> places = graph.nodes[to].places;
+    // They are taken from the back, and may_spawn is the most direct.
+    absl::c_stable_partition(places,
+                             [&](size_t at) { return graph.places[at].kind != StepKind::kSpawn; });
+    while (!places.empty()) {
       const size_t at = places.back();
       places.pop_back();
       const Graph::Place& place = graph.places[at];
@@ -496,7 +507,7 @@ std::map<std::string, Step> Reach::RoutesTo(const Strings& targets, bool control
       places.insert(places.end(), place.leads_here.begin(), place.leads_here.end());
       for (const auto& way : place.ways) {
         if (reached[way.first] || (!possibly && step(way).possibly)) continue;
-        reached[queue.emplace_back(way.first)] = true;
+        enqueue(way.first);
         routes.emplace(graph.nodes[way.first].name(), step(way));
       }
     }

@@ -13,6 +13,7 @@ from spawnd.v1.broker_pb2 import WatchEvent, WatchRequest
 
 from harness import web
 from harness.account import Account, Result
+from harness.broker import PLAIN, nested
 from harness.forge import Forge
 from harness.host import AGENTS, BEN, BUILDER
 from harness.once import all_as_user  # noqa: F401
@@ -126,6 +127,7 @@ def test_a_push_runs_only_after_another_users_approval(release, system):
     root = ana.called_by(system.owner)
     assert questions(root) == []
     ana.ctl("approve", question).failed(2, "your own")
+    ben.ctl("approve", question[:4]).failed(2, "16 digits")
     root.ctl("approve", question).failed(2, "no open question")
     ben.ctl("approve", question, "--keep").failed(2, "once")
     assert (push.poll(), server.connections, ana.audit("spawn")) == (None, 0, [])
@@ -156,10 +158,11 @@ def test_a_push_never_runs_after_a_rejection_a_timeout_or_its_callers_death(rele
 
     # On a slow machine the time can run out before the question is put.
     for seconds in (0.3, 3, 30):
-        finish(begin(ana, "deploy", *PUSH, "main:c", flags=["--start-timeout", f"{seconds}s"]),
-               2 * PATIENCE).failed(125, "has not run")
-        if questions(ben):
+        late = begin(ana, "deploy", *PUSH, "main:c", flags=["--start-timeout", f"{seconds}s"])
+        error = finish(late, 2 * PATIENCE).failed(125, "has not run").err
+        if "once it is approved" in error:
             break
+    assert "once it is approved" in error
     ben.ctl("approve", asked(ben)["id"]).ok()
     assert (release.forge.server.connections, ana.audit("spawn")) == (0, [])
     assert outcomes(ana) == ["rejected", "withdrawn", "approved"]
@@ -187,6 +190,7 @@ def test_a_push_that_a_rule_holds_is_bound_to_its_refs(release):
     assert f"refs/heads/main {'0' * 40} -> {first}" in ben.ctl("approvals").ok()
     own, = questions(ana)
     assert (own["secret"], own["path"], own["refs"], own["argv"]) == ("KEY", "", [], [])
+    assert waits_for(push) == shown["id"]
     assert release.tip() == "", "pushed unasked"
     ben.ctl("approve", shown["id"], "--keep").ok()
     finish(push).ok()
@@ -381,6 +385,35 @@ def test_a_host_is_neither_looked_up_nor_dialled_before_its_answer(serve, intern
     # The approval is this sandbox's alone.
     begin(broker, "work", "curl", "-sS", "https://api.test/")
     assert asked(broker)["sandbox_id"] != worker.id
+
+
+def test_a_narrowed_worker_asks_only_within_its_hosts_and_its_caller_is_told(serve, internet):
+    internet.https("api.test")
+    broker = serve(asking_hosts(internet, keys="ask = true") + '''
+        [profiles.agent]
+        extends = "plain"
+        may_spawn = ["work"]
+    ''')
+    script = "curl -sS https://other.test/; curl -sS https://me:word@api.test/"
+    held = begin(broker, "agent", *nested("work", "sh", "-c", script, flags=["--read-only"]),
+                 flags=["--only-host", "api.test"])
+    spawn = waits_for(held)
+    assert "--read-only --only-host api.test" in broker.ctl("approvals").ok()
+    broker.ctl("approve", spawn).ok()
+    host = held.errors.expect(r"a host needs approval.* approve (\w{16})\n")[1]
+    shown, = questions(broker)
+    assert (shown["id"], shown["host"], shown["argv"][-1]) == (host, "api.test", script)
+    broker.ctl("approve", host).ok()
+    assert finish(held).ok() == "hello" and broker.denials() == ["RESTRICTED"]
+    assert "me:word" not in json.dumps(broker.audit())
+
+
+def test_a_private_broker_refuses_what_only_another_user_could_approve(account, internet):
+    others = "approvers.groups = [54321]\n"
+    account.write_policy(DEPLOY + others + asking_hosts(internet, keys=others) + PLAIN)
+    for profile in ("deploy", "work"):
+        account.run("spawnctl", "run", "-p", profile, "curl", "-fsS", "https://api.test/"
+                    ).failed(None, "private broker", "approvers.users")
 
 
 def test_a_host_is_asked_without_the_proxys_variables_and_in_a_hello(serve, internet):

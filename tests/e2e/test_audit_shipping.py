@@ -211,7 +211,7 @@ def test_each_collected_log_has_its_own_place(account):
 def test_a_cursor_that_cannot_be_used_prints_nothing(account):
     write_days(account, 1)
     notes = account.write("notes", "mine")
-    for path, words in ((notes, "not a cursor"), (account.project, "not a cursor"),
+    for path, words in ((notes, "not a cursor"), (account.project, "does not exist yet"),
                         (account.home / "no/cursor", "No such file"), ("", "empty")):
         assert account.run("spawnctl", "audit", "tail", "--cursor-file",
                            path).failed(2, words).out == ""

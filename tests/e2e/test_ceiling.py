@@ -157,6 +157,8 @@ def test_a_reload_gives_a_running_worker_nothing_above_it(host, cleanup, account
     broker.ctl("reload").ok()
     assert worker.run("curl", "-fsS", "http://other.test/").code != 0, "it went above the ceiling"
     assert other.seen() == [] and "CEILING_EXCEEDED" in broker.denials()
+    told = worker.run("curl", "-sS", "http://api.test/").ok()
+    assert "took this worker's proxy away" in told and "spawnctl allow" not in told
     CEILING.unlink()
     broker.ctl("reload").ok()
     worker.run("curl", "-fsS", "http://other.test/").ok()
@@ -220,7 +222,8 @@ def test_check_reports_an_error_that_nothing_accepts(account, ceiling):
     ceiling(NO_HOST)
     policy = account.write_policy(OPEN + 'accept.above-ceiling = "I need it"\n' + PLAIN)
     command = ("spawnctl", "policy", "check", "--fail-on", "error")
-    assert f"error  above-ceiling  {policy}:4:1" in account.run(*command).failed(1).out
+    text = account.run(*command).failed(1).out
+    assert f"error  above-ceiling  {policy}:4:1" in text and "Fix: Narrow the profile" in text
     for flags, count in (([], 1), (["--offline"], 0), (["--offline", "--ceiling", CEILING], 1)):
         run, = json.loads(account.run(*command, "--sarif", *flags).out)["runs"]
         assert [result["ruleId"] for result in run["results"]].count("above-ceiling") == count
@@ -299,7 +302,7 @@ def test_no_key_is_accepted_and_ignored(account):
         ('accept.any-host = "a"', "gives no access"), ('network.quiet = ["a"]', "gives no access"),
         ('secrets.T = { file = "t", id = "a" }', "gives no access"),
         ('env.set.A = "b"', "no bound"), ('brokers = "user"', 'expected "system"'),
-        ("[profiles.a]", "unknown key"), ('include = ["a"]', "unknown key"),
+        ("[profiles.a]", "at its top level"), ('include = ["a"]', "unknown key"),
         ('secrets."*" = {}', 'needs "hosts"'), ('secrets."*".file = "a"', "unknown key"),
         ('network = { mode = "host", allow = [] }', "no effect"),
         ('ssh_agent = { mode = "forward", hosts = [] }', "no effect"),
@@ -309,6 +312,17 @@ def test_no_key_is_accepted_and_ignored(account):
     ):
         found, = check(account, text, "[profiles.a]", "--offline")
         assert found["id"] == "invalid-ceiling" and cause in found["message"], text
+    for text, key in (("nonsense = 1", "description"), ("env.nonsense = 1", " set,")):
+        found, = check(account, text, "[profiles.a]", "--offline")
+        assert "the keys here are" in found["message"] and key not in found["message"]
+
+
+def test_a_system_brokers_caller_is_told_how_to_check(system, ceiling):
+    ceiling(NO_HOST)
+    system.serve(OPEN).refusal("open", "--system")
+    (DIRECTORY / "policy.toml").write_text("version = 1\n")
+    for words in (["check"], ["explain", "open"], ["who-can", "TOKEN"]):
+        system.ana.run("spawnctl", "policy", *words).failed(2, "add --system")
 
 
 def test_the_examples_are_valid(account):

@@ -55,6 +55,16 @@ def test_added_directories_and_a_login_shells_path(boxed, account):
     assert result.out == f"{tools}:/bin:/usr/bin\n"
 
 
+@as_user
+def test_a_narrowed_container_has_less(boxed, account):
+    account.write_token("a", "{}")
+    broker = boxed(profile(keys='secrets.A.file = "a"\nnetwork.mode = "host"'))
+    script = "echo ${A:+secret}; touch new 2>&- && echo written; ls /sys/class/net"
+    flags = ["--read-only", "--no-secrets", "--no-network"]
+    assert broker.sh("box", script, flags=flags).ok().split() == ["lo"]
+    assert broker.sh("box", script).ok().split()[:2] == ["secret", "written"]
+
+
 def all_command_lines():
     return [command_line(pid) or [] for pid in os.listdir("/proc") if pid.isdigit()]
 

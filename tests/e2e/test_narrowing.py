@@ -154,6 +154,8 @@ def test_what_cannot_be_given_is_an_error(two):
         many = only(kind, *(f"h{number}" for number in range(257)))
         assert two.refusal("p", "256", flags=many) == "LIMIT_EXCEEDED"
     two.run("p", "true", flags=["--no-secrets", *only("secret", "A")]).failed(125, "excludes")
+    for kind in ("host", "secret"):
+        two.run("p", "true", flags=only(kind, "A,B")).failed(125, "Repeat the option")
 
 
 def test_a_field_that_the_broker_does_not_know_is_refused(two, account):
@@ -269,12 +271,38 @@ def test_children_inherit_it_at_any_depth(two):
     assert grandchild(only("secret", "A"), []).ok() == "A"
     assert grandchild(only("secret", "A", "B"), [*only("secret", "B"), "--no-agent"]).ok() == "B"
     assert two.audit("spawn")[-1]["restrict"] == {"no_agent": True, "only_secrets": ["B"]}
-    grandchild(only("secret", "A"), only("secret", "B")).failed(125, "can only take away")
+    grandchild(only("secret", "A"), only("secret", "B")).failed(125, "parent is narrowed")
     grandchild(["--read-only"], [], "touch new").failed(1, "Read-only")
     seen = json.loads(two.run("p", "spawnctl", "describe", "p", "--json",
                               flags=only("secret", "A")).ok())
     assert [one["withheld"] for one in seen["secrets"]] == [False, True]
     assert seen["restrict"]["only_secrets"] == {"names": ["A"]}
+
+
+@pytest.mark.isolated
+def test_a_parent_that_has_nothing_limits_its_children(serve, account, internet, api):
+    account.write_token("a", "{}")
+    broker = serve(with_key(internet) + '[profiles.work.secrets.A]\nfile = "a"\n'
+                   + P + 'may_spawn = ["middle"]\n'
+                   '[profiles.middle]\nextends = "plain"\nmay_spawn = ["work"]\n')
+
+    def child(script, flags=()):
+        return broker.run("p", *nested("middle", *nested("work", "sh", "-c", script, flags=flags)),
+                          flags=only("secret", "KEY") + only("host", "api.test"))
+    result = child("echo $A ${KEY:+KEY}; curl -s https://api.test/; ! curl -s https://other.test/")
+    assert result.ok().split() == ["KEY", "done"] and broker.denials() == ["RESTRICTED"]
+    child("true", only("host", "other.test")).failed(125, "its parent's own narrowing")
+    for kind in ("secret", "host"):
+        assert broker.refusal("p", "typo", flags=only(kind, "typo")) == "INVALID_REQUEST"
+    broker.refusal("work", "--no-network", flags=["--no-network", *only("secret", "KEY")])
+
+
+def test_a_secret_in_a_host_is_not_logged(serve, account):
+    value = "made-up-value-4711"
+    account.write(account.config / "a", value, 0o600)
+    broker = serve(P + 'secrets.A.file = "a"\nnetwork = { mode = "proxy", allow = ["*"] }')
+    broker.run("p", "true", flags=only("host", value + ".test")).ok()
+    assert broker.audit("spawn")[-1]["restrict"] == {"only_hosts": ["[secret].test"]}
 
 
 def test_a_narrowed_worker_cannot_reach_its_siblings(two):

@@ -1,6 +1,7 @@
 """The review commands know what needs approval, and whose."""
 
 import json
+import re
 
 import pytest
 
@@ -104,6 +105,41 @@ def test_diff_says_what_may_be_asked_and_what_no_longer_is(policy, account):
     assert "may now ask to connect to *" in diff('"*", ', "").failed(1).out
     assert "now needs approval for each spawn" in diff("ask = true", "").ok()
     assert "approved by the user 7" in diff("users = [7], ", "").failed(1).out
+
+
+def test_diff_claims_no_loss_of_what_still_works(policy, account):
+    def lost(old, new):
+        before = account.write(account.config / "other.toml", "version = 1\n" + old)
+        report = json.loads(policy("diff", before, account.write_policy(new), "--json").out)
+        return [one["message"] for one in report["changes"] if one["direction"] == "narrows"]
+    ruled = POLICY.replace("git.push", 'git.fetch = ["api.test/acme/*"]\ngit.push')
+    assert lost(ruled, re.sub(r"(?m)^(requests|git.push).*", "", POLICY)) == [
+        "may no longer use KEY for GRAPHQL-QUERY api.test/graphql"]
+    assert lost(POLICY.replace('"*"', '"docs.test"'), POLICY) == [
+        "may no longer ask to connect to docs.test if that leads to this machine"]
+
+
+def test_who_can_shows_the_route_that_needs_nobodys_approval(policy, account):
+    shared = 'workspace = { roots = ["~/src"], shared_with = ["*"] }\n'
+    account.write_policy(f'[profiles.agent]\n{shared}may_spawn = ["deploy", "work"]\n' + "".join(
+        f'[profiles.{name}]\n{shared}secrets.DB.file = "key"\nask = {ask}\n'
+        for name, ask in (("deploy", "true"), ("work", "false"))))
+    answer, = json.loads(policy("who-can", "DB", "--json").ok())["policies"]
+    agent, = (one for one in answer["profiles"] if one["profile"] == "agent")
+    assert [(step["by"], step["to"]) for step in agent["route"]] == [("may_spawn", "work")]
+
+
+def test_check_finds_approvers_that_cannot_serve(policy, account):
+    def found(callers, approvers):
+        path = account.write_policy(f"""
+            callers = [{{ users = {callers}, profiles = ["agent"] }}]
+            profiles.agent.may_spawn = ["p"]
+            profiles.p = {{ ask = true, approvers{approvers} }}""")
+        return policy("check", path, "--system", "--offline").out
+    assert "nobody-can-approve" in found(["cy"], '.users = ["cy"]')
+    assert "no findings" in found(["cy", "dee"], '.users = ["cy"]')
+    assert "no findings" in found(["cy"], '.users = ["cy", "dee"]')
+    assert "approvers.users or approvers.groups" in found(["cy"], ' = ["dee"]')
 
 
 def test_check_finds_a_login_as_an_approver_under_a_system_broker(policy, account):

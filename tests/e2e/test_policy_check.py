@@ -132,6 +132,7 @@ CASES = [(id, *pair(*rest)) for id, *rest in [
     ("unmatched-pattern", '[[callers]] #!\nusers = [7]\nprofiles = ["%"]\n' + A, "b*", "a*"),
 ]]
 NEEDS_ROOT = {"untrusted-source"}
+OF_A_SYSTEM_BROKER = {"nobody-can-approve"}  # In test_policy_approvals.py.
 
 
 @pytest.fixture
@@ -195,7 +196,8 @@ def test_every_id_has_a_case_and_a_row_in_the_manual(ana):
     ana.write_policy(A)
     rules = json.loads(check(ana, "--sarif").ok())["runs"][0]["tool"]["driver"]["rules"]
     levels = {rule["id"]: rule["properties"]["level"] for rule in rules}
-    assert set(levels) == {case[0] for case in CASES} | NEEDS_ROOT | OF_THE_CEILING
+    assert set(levels) == {case[0] for case in CASES} | NEEDS_ROOT | OF_THE_CEILING | (
+        OF_A_SYSTEM_BROKER)
     manual = (CHECKOUT / "docs/findings.md").read_text()
     assert dict(re.findall(r"^\| `([a-z-]+)` \| (\w+) \|", manual, re.M)) == levels
 

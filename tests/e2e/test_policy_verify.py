@@ -24,6 +24,11 @@ network = { mode = "proxy", allow = ["api.example.test"], local_ports = [4567] }
 syscalls.deny = ["flock"]
 """
 LOCAL = RICH + 'syscalls.allow = ["@debug"]\nmay_spawn = ["plain"]\n'
+ONLY_SECRETS = """
+secrets.GH = { file = "gh", hosts = ["api.example.test"] }
+secrets.FILED = { file = "gh", as_file = true }
+network = { mode = "proxy", allow = ["api.example.test"] }
+"""
 RESTRICTED = 'commands = [["true"]]\n'
 
 
@@ -61,7 +66,7 @@ def passed(report):
 def test_sound_sandboxes_pass_and_nothing_is_left(site):
     furnish(site.owner, site.caller)
     broker = site.serve(profile(LOCAL) + profile(LOCAL + RESTRICTED, "narrow")
-                        + profile('network.mode = "host"', "open"))
+                        + profile('network.mode = "host"', "open") + profile(ONLY_SECRETS, "bare"))
     if site.owner is not site.caller:
         (site.owner.config / "policy.toml").chmod(0o644)
     before = sorted(site.caller.project.rglob("*")), sorted(site.caller.runtime.iterdir())
@@ -75,6 +80,7 @@ def test_sound_sandboxes_pass_and_nothing_is_left(site):
         assert found[str(site.caller.project / "private")] == "hidden"
         assert found[str(site.owner.config / "policy.toml")] == "absent"
         assert found["the proxy's answer for a made-up name"] == "403"
+    assert passed(verify(broker, "bare"))["found"]["GIT_CONFIG_PARAMETERS"] == "a value"
     assert passed(verify(broker, "open"))["found"]["a listener on the host's loopback"] == (
         "reachable")
     assert before == (sorted(site.caller.project.rglob("*")), sorted(site.caller.runtime.iterdir()))

@@ -118,7 +118,8 @@ void CheckGateFrames(absl::string_view frames, bool proxy) {
       .version = broker.policies.Current(),
       .protected_paths = broker.policies.Current()->planner().ProtectedPaths(plan->access).value(),
       .secrets = std::make_shared<broker::Redactor>(environment, nullptr),
-      .deny = deny};
+      .deny = deny,
+      .tell = [](const v1::SpawnEvent&) {}};
 
   // A worker's first connection starts the helper.
   const std::string path = Scratch() + "/listener";

@@ -16,6 +16,8 @@ constexpr Reason kAddressNotAllowed = {"ADDRESS_NOT_ALLOWED", absl::StatusCode::
 
 // One sentence, which GatePolicy::Advise() may replace.
 std::string HowToAllow(const policy::Profile& profile, const std::string& host, int port) {
+  if (profile.network.mode != policy::Network::Mode::kProxy)
+    return "A reload took this worker's proxy away: see `spawnctl describe " + profile.name + "`.";
   if (policy::IsListed(profile.network.deny, host, port)) return "Its network.deny has that.";
   if (host == "0.0.0.0" || host == "::") return "For a server of the worker's own, use localhost.";
   const std::string entry =

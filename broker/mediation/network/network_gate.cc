@@ -523,6 +523,16 @@ class NetworkGate final : public Gate {
     answer.set_status(403);
     if (state.ok()) {
       answer.set_waits_for(state->id());
+      if (told_.size() > kMaxPending) told_.clear();
+      if (!state->id().empty() && told_.insert(record.id + state->id()).second) {
+        v1::SpawnEvent event;
+        event.mutable_notice()->set_reason("APPROVAL_WAITING");
+        event.mutable_notice()->set_message("a " + shown.kind() +
+                                            " needs approval, and waits 2 minutes for it. "
+                                            "An approver can run: spawnctl approve " +
+                                            state->id());
+        context_.tell(event);
+      }
     } else {
       answer.set_message(std::string(state.status().message()));
       Deny(ReasonOf(state.status()), answer.message(), answer.host(), port, use.secret());
@@ -604,6 +614,7 @@ class NetworkGate final : public Gate {
   UniqueFd channel_;
   Outbox outbox_;
   std::shared_ptr<Event> answered_;  // Set while the proxy may be waiting for an approval.
+  std::set<std::string> told_;  // Each command's id with a question's that its caller has heard of.
   // While the proxy has yet to take new rules. It then closes the other end.
   UniqueFd receipt_;
   absl::Time receipt_due_ = absl::InfiniteFuture();

@@ -15,6 +15,12 @@ int AnswerQuestion(const Arguments& arguments, bool approves) {
   const Lasting lasting = arguments.approval.once   ? Lasting::kOnce
                           : arguments.approval.keep ? Lasting::kKeep
                                                     : Lasting::kDefault;
+  constexpr size_t kIdDigits = 16;
+  if (arguments.operand.size() < kIdDigits) {
+    return CouldNotRun(absl::InvalidArgumentError(
+        absl::StrCat("a question's id has ", kIdDigits,
+                     " digits. Give all of them, as `spawnctl approvals` lists it.")));
+  }
   v1::Approval answered;
   const absl::Status status = AskBrokerOfSpawn(arguments.global, [&](const Client& client) {
     ASSIGN_OR_RETURN(

@@ -17,7 +17,8 @@ namespace {
 
 absl::Status NotACursor(const std::string& path) {
   return absl::InvalidArgumentError(
-      path + " is not a cursor. Name another file, or remove it to start from the first record.");
+      path +
+      " is not a cursor. Name a file that does not exist yet, or one that `audit tail` wrote.");
 }
 
 // Some file systems have no way to.

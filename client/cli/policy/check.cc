@@ -60,11 +60,14 @@ std::string ToText(const Finding& finding) {
   const Tone tone = finding.level >= Level::kHigh     ? Tone::kBad
                     : finding.level == Level::kMedium ? Tone::kWarn
                                                       : Tone::kPlain;
+  // Any other error's message has it.
+  const bool says_fix =
+      finding.level == Level::kError && (finding.id != "above-ceiling" || finding.profile.empty());
   std::string where = finding.file;
   if (finding.line > 0) absl::StrAppend(&where, ":", finding.line, ":", finding.column);
   return absl::StrCat(Paint(tone, NameOf(finding.level)), "  ", Paint(Tone::kBold, finding.id),
                       "  ", Printable(where), "\n  ", Printable(finding.message), "\n",
-                      finding.level == Level::kError ? "" : "  Fix: " + finding.fix + "\n", "\n");
+                      says_fix ? "" : "  Fix: " + finding.fix + "\n", "\n");
 }
 
 std::string ToText(const Outcome& outcome) {

@@ -1,6 +1,7 @@
 #include "client/cli/policy/common.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "base/paths.h"
 #include "base/places.h"
@@ -14,6 +15,7 @@ namespace spawnd::cli {
 
 absl::StatusOr<std::string> PolicyPath(const Arguments& arguments, const std::string& file) {
   std::string named = file.empty() ? arguments.global.policy : file;
+  const bool own = named.empty() && !arguments.review.system;
   if (named.empty()) named = (arguments.review.system ? SystemPlaces() : UserPlaces()).policy;
   if (named.empty()) {
     return absl::NotFoundError("this user has no home, and so no default policy. Name a file.");
@@ -21,7 +23,13 @@ absl::StatusOr<std::string> PolicyPath(const Arguments& arguments, const std::st
   ASSIGN_OR_RETURN(std::string path, AbsolutePath(named));
   const UniqueFd fd(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
   struct stat info;
-  if (!fd.valid() || fstat(fd.get(), &info) != 0) return ErrnoError("cannot read ", path);
+  if (!fd.valid() || fstat(fd.get(), &info) != 0) {
+    absl::Status error = ErrnoError("cannot read ", path);
+    if (!own || !absl::IsNotFound(error) || access(SystemPlaces().policy.c_str(), F_OK) != 0)
+      return error;
+    return absl::NotFoundError(
+        absl::StrCat(error.message(), ". For the system broker's policy, add --system."));
+  }
   if (S_ISREG(info.st_mode)) return path;
   return absl::FailedPreconditionError(absl::StrCat("cannot read ", path, ": not a regular file"));
 }

@@ -208,6 +208,15 @@ absl::StatusOr<Command> MakeCommand(const RunOptions& options) {
   command.restrict = {.read_only = options.read_only,
                       .no_network = options.no_network,
                       .no_agent = options.no_agent};
+  for (const auto& [option, names] : {std::pair("--only-host", &options.only_hosts),
+                                      std::pair("--only-secret", &options.only_secrets)}) {
+    for (const std::string& name : *names) {
+      // A key of home_files may have one.
+      if (name.find(',') == std::string::npos || name.starts_with('.')) continue;
+      return absl::InvalidArgumentError(
+          absl::StrCat(option, " takes one name. Repeat the option for each."));
+    }
+  }
   if (!options.only_hosts.empty()) command.restrict.only_hosts = options.only_hosts;
   if (options.no_secrets || !options.only_secrets.empty())
     command.restrict.only_secrets = options.only_secrets;

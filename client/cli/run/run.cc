@@ -5,6 +5,7 @@
 #include <csignal>
 #include <optional>
 
+#include "absl/strings/str_replace.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -23,13 +24,18 @@
 namespace spawnd::cli {
 namespace {
 
-void ReportWaiting(const GlobalOptions& global, const std::string& id) {
+// The command that reaches the same broker.
+std::string ApproveWords(const GlobalOptions& global) {
   std::string options;
   if (!global.socket.empty()) options = "--socket " + ShellWord(global.socket) + " ";
   if (!global.state_dir.empty()) options += "--state-dir " + ShellWord(global.state_dir) + " ";
-  Complain(absl::StrCat(
-      "this command needs approval, and waits 2 minutes for it. An approver can run: spawnctl ",
-      options, "approve ", id));
+  return absl::StrCat("spawnctl ", options, "approve ");
+}
+
+void ReportWaiting(const GlobalOptions& global, const std::string& id) {
+  Complain(
+      absl::StrCat("this command needs approval, and waits 2 minutes for it. An approver can run: ",
+                   ApproveWords(global), id));
 }
 
 // One `run`. Its threads use it until the process exits, so it is never destroyed.
@@ -38,7 +44,7 @@ class Invocation {
   [[noreturn]] void Run(const Arguments& arguments) {
     const absl::Status started = Start(arguments);
     if (started.ok() && command_.detach) Quit(ReportEnding(LeaveRunning(arguments.run)));
-    const absl::StatusOr<Exit> exit = started.ok() ? Wait() : started;
+    const absl::StatusOr<Exit> exit = started.ok() ? Wait(arguments.global) : started;
     signals_.Detach();
     const bool complete = !started.ok() || relay_.Finish();
     // A program that exits may mean to leave a mode set, as tput does.
@@ -142,9 +148,14 @@ class Invocation {
     }
   }
 
-  absl::StatusOr<Exit> Wait() {
-    return worker_->Wait([this](const Denied& denied) { screen_.Tell(denied); },
-                         [this](const Notice& notice) { screen_.Tell(notice); });
+  absl::StatusOr<Exit> Wait(const GlobalOptions& global) {
+    return worker_->Wait(
+        [this](const Denied& denied) { screen_.Tell(denied); },
+        [&](Notice notice) {
+          if (notice.reason == "APPROVAL_WAITING")
+            absl::StrReplaceAll({{"spawnctl approve ", ApproveWords(global)}}, &notice.message);
+          screen_.Tell(notice);
+        });
   }
 
   // Whoever gets no id must have no worker either.

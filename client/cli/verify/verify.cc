@@ -2,6 +2,7 @@
 // plan.
 
 #include "absl/algorithm/container.h"
+#include "base/inside.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
@@ -25,7 +26,7 @@ namespace {
 
 using policy::SpawnPlan;
 
-// A system broker's secrets lie where its callers cannot look. They decide no mount.
+// A system broker's secrets lie where its callers cannot look. What they add to a plan is put back.
 absl::StatusOr<SpawnPlan> PlanFor(const policy::Review& review, const policy::Access& access,
                                   const policy::Request& request) {
   if (!review.config().system) {
@@ -43,6 +44,10 @@ absl::StatusOr<SpawnPlan> PlanFor(const policy::Review& review, const policy::Ac
   ASSIGN_OR_RETURN(SpawnPlan plan, review.Plan(bare, request));
   plan.access = access;
   plan.base_env.merge(NetworkVariables(access.profile));
+  // It names git's credential helper. Only the variables' names are compared.
+  if (HasPlaceholders(access.profile)) plan.base_env.try_emplace("GIT_CONFIG_PARAMETERS");
+  if (HasSecretFiles(access.profile))
+    plan.mounts.push_back({.kind = policy::Mount::Kind::kTmpfs, .target = kSecretFiles});
   if (HasAuthorities(access.profile) && !HasAuthorities(bare.profile)) {
     plan.mounts.push_back(policy::FileMount(kAuthorities, ""));
   }

@@ -11,16 +11,6 @@
 namespace spawnd::policy {
 namespace {
 
-// Why a ceiling cannot have this key, or null.
-const char* WhyNoBound(const Key& key) {
-  const absl::string_view last = key.last_part();
-  if (key.name == "env.set") return "no value is wider than another, so it has no bound; remove it";
-  const bool inert = key.name == "description" || key.name == "extends" || key.name == "accept" ||
-                     key.name == "network.quiet" ||
-                     (key.secret_kind() && (last == "id" || last == "as_file"));
-  return inert ? "it gives no access, so a ceiling cannot bound it; remove it" : nullptr;
-}
-
 bool DeniesLoopback(HostRule rule) {
   rule.port = 0;
   return IsListed({rule}, "localhost", 0) || IsListed({rule}, "127.0.0.1", 0) ||

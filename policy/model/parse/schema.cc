@@ -66,13 +66,33 @@ class ProfileReader {
       }
       Read(entry, name.empty() ? entry.key() : absl::StrCat(name, ".", entry.key()));
     };
-    if (!ceiling_ || !name.empty()) return ReadTable(table, section.names, read, section.nested);
-    std::vector<absl::string_view> names = {"version", "brokers"};
-    names.insert(names.end(), section.names.begin(), section.names.end());
+    if (name == "approvers" && !table.IsTable()) {
+      table.Fail("expected a table; put the names in approvers.users or approvers.groups");
+      return false;
+    }
+    if (!ceiling_) return ReadTable(table, section.names, read, section.nested);
+    // A key with no bound is read, so that its error can say why, but is never suggested.
+    std::vector<absl::string_view> names, unoffered, nested = section.nested;
+    if (name.empty()) {
+      names = {"version", "brokers"};
+      unoffered = {"profiles"};
+    }
+    for (const absl::string_view each : section.names) {
+      const auto key = section.keys.find(each);
+      const bool unbounded = key != section.keys.end() && WhyNoBound(*key->second) != nullptr;
+      (unbounded ? unoffered : names).push_back(each);
+    }
+    for (const Key& key : Keys()) {
+      if (WhyNoBound(key) != nullptr) std::erase(nested, key.name);
+    }
     const auto read_key = [&](V entry) {
-      if (entry.key() != "version" && entry.key() != "brokers") read(entry);
+      if (entry.key() == "profiles") {
+        entry.FailKey("a ceiling bounds every profile alike; write the keys at its top level");
+      } else if (entry.key() != "version" && entry.key() != "brokers") {
+        read(entry);
+      }
     };
-    return ReadTable(table, names, read_key, section.nested);
+    return ReadTable(table, names, read_key, nested, unoffered);
   }
 
  private:
@@ -188,6 +208,15 @@ CallerRule ReadCaller(V table, Names& names) {
 }
 
 }  // namespace
+
+const char* WhyNoBound(const Key& key) {
+  const absl::string_view last = key.last_part();
+  if (key.name == "env.set") return "no value is wider than another, so it has no bound; remove it";
+  const bool inert = key.name == "description" || key.name == "extends" || key.name == "accept" ||
+                     key.name == "network.quiet" ||
+                     (key.secret_kind() && (last == "id" || last == "as_file"));
+  return inert ? "it gives no access, so a ceiling cannot bound it; remove it" : nullptr;
+}
 
 TopLevel ReadTopLevel(V root, bool is_main_file) {
   TopLevel top;

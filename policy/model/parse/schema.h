@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "policy/model/keys/key.h"
 #include "policy/model/parse/document.h"
 #include "policy/model/parse/names.h"
 #include "policy/model/policy.h"
@@ -25,5 +26,8 @@ void ReadProfile(const Value& table, Names& names, Profile& profile);
 
 // Reads a profile's keys from the top of a ceiling, and passes over `version` and `brokers`.
 void ReadCeilingKeys(const Value& root, Names& names, Profile& profile);
+
+// Why a ceiling cannot have this key, or null.
+const char* WhyNoBound(const Key& key);
 
 }  // namespace spawnd::policy

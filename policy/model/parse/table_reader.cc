@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -47,10 +48,11 @@ std::string KeyHint(absl::string_view typed, absl::Span<const absl::string_view>
 
 bool ReadTable(const Value& table, absl::Span<const absl::string_view> keys,
                absl::FunctionRef<void(const Value&)> read,
-               absl::Span<const absl::string_view> nested) {
+               absl::Span<const absl::string_view> nested,
+               absl::Span<const absl::string_view> unoffered) {
   bool all_known = table.IsTable();
   for (const Value& entry : table.Entries()) {
-    if (std::find(keys.begin(), keys.end(), entry.key()) != keys.end()) {
+    if (absl::c_linear_search(keys, entry.key()) || absl::c_linear_search(unoffered, entry.key())) {
       read(entry);
       continue;
     }

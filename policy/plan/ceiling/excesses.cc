@@ -140,7 +140,8 @@ absl::Status CheckWithin(const Ceiling& ceiling, const Access& access, const Vie
   if (found.empty()) return absl::OkStatus();
   return Refuse(reason::kCeilingExceeded, "profile ", Quoted(access.profile.name),
                 " exceeds the ceiling ", kCeilingPath, " at ", found[0].ToString(),
-                ". Narrow what `spawnctl policy check` lists, or ask the machine's administrator.");
+                ". Narrow what `spawnctl policy check` lists (with --system for the system "
+                "broker), or ask the machine's administrator.");
 }
 
 absl::Status CheckBroker(const Ceiling& ceiling, const BrokerConfig& broker) {

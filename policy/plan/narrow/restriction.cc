@@ -86,22 +86,59 @@ void StopRequiring(const Strings& patterns, Env& env) {
   });
 }
 
+bool MayHaveVariable(const Env& env, const std::string& name) {
+  return env.set.contains(name) || AnyGlobMatches(env.allow, name) ||
+         AnyGlobMatches(env.inherit, name) || AnyGlobMatches(env.from_caller, name);
+}
+
+// `wanted` without what a descendant could get. `hosts` are those of it that the ancestors leave.
+Restriction OwnPart(const Policy& policy, Restriction wanted, const HostList& hosts,
+                    const Access& access) {
+  const auto& inherited = access.restriction.secrets;
+  std::set<std::string> seen = {access.profile.name};
+  for (Strings next = access.profile.may_spawn; !next.empty();) {
+    const Strings patterns = std::exchange(next, {});
+    for (const auto& named : policy.profiles) {
+      if (!AnyGlobMatches(patterns, named.first) || !seen.insert(named.first).second) continue;
+      const Profile& child = named.second;
+      absl::c_copy(child.may_spawn, std::back_inserter(next));
+      const auto reaches = [&](const auto& one) { return ReachesAny(child, InBoth({one}, hosts)); };
+      const auto gets = [&](const std::string& name) {
+        const auto is_copy = [&name](const Grant& copy) { return copy.to == name; };
+        return name.size() <= NAME_MAX && (!inherited || inherited->contains(name)) &&
+               (child.secrets.contains(name == "aws" ? kAwsSecretKey : name) ||
+                MayHaveVariable(child.env, name) ||
+                absl::c_any_of(child.filesystem.home_files, is_copy));
+      };
+      if (wanted.hosts) std::erase_if(*wanted.hosts, reaches);
+      if (wanted.secrets) std::erase_if(*wanted.secrets, gets);
+    }
+  }
+  return wanted;
+}
+
 // Refuses a name that is none of the profile's secrets or copied files, and no variable.
 absl::Status CheckSecretNames(const Restriction& wanted, const Access& access,
                               absl::FunctionRef<bool(const std::string&)> is_variable) {
   const Profile& profile = access.profile;
-  std::set<std::string> given;
+  const auto& only = access.restriction.secrets;
+  std::set<std::string> given, withheld;
   for (const auto& [name, secret] : profile.secrets)
-    if (!IsOverridden(profile, name)) given.insert(secret.Label(name));
+    if (secret.withheld || !IsOverridden(profile, name))
+      (secret.withheld ? withheld : given).insert(secret.Label(name));
   for (const Grant& copy : profile.filesystem.home_files)
     given.insert(copy.to.substr(access.home.size() + 1));
   for (const std::string& name : wanted.secrets.value_or(std::set<std::string>())) {
     if (given.contains(name) || (name.size() <= NAME_MAX && is_variable(name))) continue;
     given.insert(profile.env.allow.begin(), profile.env.allow.end());
-    return Refuse(reason::kInvalidRequest, "--only-secret can only take away, and profile ",
-                  Quoted(profile.name), " would not give this run ",
-                  Quoted(BlankTokens(name.substr(0, PATH_MAX))), ". It has ",
-                  given.empty() ? "none" : Printable(absl::StrJoin(given, ", ")), ".");
+    const std::string has = given.empty() ? "none" : Printable(absl::StrJoin(given, ", "));
+    return Refuse(reason::kInvalidRequest, "--only-secret can only take away, and this run of ",
+                  Quoted(profile.name), " would not get ",
+                  Quoted(BlankTokens(name.substr(0, PATH_MAX))), ". ",
+                  only && !only->contains(name) ? "Its parent is narrowed: name it there too."
+                  : withheld.contains(name) ? "It is a placeholder, whose hosts --no-network or "
+                                              "--only-host leaves out, here or for a parent."
+                                            : "It has " + has + ".");
   }
   return absl::OkStatus();
 }
@@ -152,9 +189,10 @@ void NarrowAgain(const Access& old, const Profile& whole, Access& now) {
   Narrow(now);
 }
 
-absl::Status Restrict(const Restriction& wanted, Access& access) {
+absl::StatusOr<Restriction> Restrict(const Policy& policy, const Restriction& wanted,
+                                     Access& access) {
   Restriction& only = access.restriction;
-  if (wanted.empty() && only.empty()) return absl::OkStatus();
+  if (wanted.empty() && only.empty()) return wanted;
   Profile& profile = access.profile;
   const HostList own = wanted.hosts.value_or(HostList());
   const std::string who = absl::StrCat("profile ", Quoted(profile.name));
@@ -170,10 +208,9 @@ absl::Status Restrict(const Restriction& wanted, Access& access) {
     return Refuse(reason::kLimitExceeded, "--only-host and --only-secret each take ", kMaxOnlyNames,
                   " names. Give fewer.");
   }
-  RETURN_IF_ERROR(CheckSecretNames(wanted, access, [&env = profile.env](const std::string& name) {
-    return env.set.contains(name) || AnyGlobMatches(env.allow, name) ||
-           AnyGlobMatches(env.inherit, name) || AnyGlobMatches(env.from_caller, name);
-  }));
+  Restriction needed = OwnPart(policy, wanted, hosts, access);
+  RETURN_IF_ERROR(CheckSecretNames(
+      needed, access, [&](const std::string& name) { return MayHaveVariable(profile.env, name); }));
   absl::c_sort(hosts, [](const auto& a, const auto& b) { return a.ToString() < b.ToString(); });
   hosts.erase(std::unique(hosts.begin(), hosts.end()), hosts.end());
   if (wanted.hosts) only.hosts = hosts;
@@ -186,13 +223,14 @@ absl::Status Restrict(const Restriction& wanted, Access& access) {
   // Not in Narrow(), or a reload that adds a placeholder would take a running worker's home.
   if (absl::c_any_of(profile.secrets, [](const auto& named) { return named.second.withheld; }))
     profile.filesystem.home = profile.filesystem.tmp = Lifetime::kPrivate;
-  for (const HostRule& host : own) {
+  for (const HostRule& host : needed.hosts.value_or(HostList())) {
     if (ReachesAny(profile, InBoth({host}, hosts))) continue;
-    return Refuse(reason::kInvalidRequest, "--only-host can only take away, and ", who,
+    return Refuse(reason::kInvalidRequest, "--only-host can only take away, and ",
+                  InBoth({host}, hosts).empty() ? "its parent's own narrowing" : who,
                   " would not let this run reach ", BlankTokens(host.ToString()),
-                  ". Leave that host out.");
+                  ". Leave that host out, or allow it there.");
   }
-  return absl::OkStatus();
+  return needed;
 }
 
 absl::Status Withhold(const Restriction& wanted, const SpawnPlan& plan, Environment& environment) {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "policy/model/env/environment.h"
 #include "policy/plan/plan.h"
 
@@ -15,7 +15,9 @@ namespace spawnd::policy {
 void Narrow(Access& access);
 
 // Adds a request's restriction to the one that `access` has inherited, and narrows it by both.
-absl::Status Restrict(const Restriction& wanted, Access& access);
+// Returns the part of `wanted` that is not there for a child's sake, and so must be the run's own.
+absl::StatusOr<Restriction> Restrict(const Policy& policy, const Restriction& wanted,
+                                     Access& access);
 
 // For `now`, which a later policy makes of `old`. `whole` is the profile as that policy has it.
 void NarrowAgain(const Access& old, const Profile& whole, Access& now);

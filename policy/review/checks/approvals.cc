@@ -1,4 +1,4 @@
-// Approvals that hold nobody back.
+// Approvals that hold nobody back, or that nobody can give.
 
 #include "policy/review/routes/approvals.h"
 
@@ -116,10 +116,87 @@ void CheckAskKeys(const Review& review, Findings& findings) {
   }
 }
 
+// Under a system broker nobody approves their own request.
+class SoleUsers {
+ public:
+  SoleUsers(const Review& review, const Reach& reach) : review_(review), reach_(reach) {}
+
+  void Check(Findings& findings) {
+    for (const CallerRule& rule : review_.policy().callers.value_or(std::vector<CallerRule>())) {
+      const Sole who = Of(rule.users, rule.groups);
+      for (const std::string& pattern : rule.profiles) Grant(pattern, who);
+    }
+    for (const auto& [name, caller] : by_profile_) {
+      const Profile& profile = review_.profiles().at(name).profile;
+      if (caller < 0 || !AsksAnything(profile)) continue;
+      std::vector<uid_t> users;
+      std::vector<gid_t> groups;
+      for (const Approver& one : profile.approvers.users) users.push_back(one.id);
+      for (const Approver& one : profile.approvers.groups) groups.push_back(one.id);
+      if (profile.approvers.empty()) users.push_back(review_.config().owner.uid);
+      if (Of(users, groups) != caller) continue;
+      const char* key = !groups.empty()             ? "approvers.groups"
+                        : profile.approvers.empty() ? "ask"
+                                                    : "approvers.users";
+      findings.Add(
+          "nobody-can-approve", profile, key, "",
+          absl::StrCat(Who(profile), " needs the approval of ", ApproversOf(review_, profile),
+                       ", which is only its one caller, who may not give it."));
+    }
+  }
+
+ private:
+  using Sole = int64_t;  // A uid, or one of these two.
+  static constexpr Sole kNone = -1;
+  static constexpr Sole kSeveral = -2;
+
+  // Returns whether that changed it.
+  static bool Join(Sole& sole, Sole who) {
+    if (who == kNone || sole == who || sole == kSeveral) return false;
+    sole = sole == kNone ? who : kSeveral;
+    return true;
+  }
+
+  // A group whose members are not known may have several.
+  Sole Of(const std::vector<uid_t>& users, const std::vector<gid_t>& groups) {
+    Sole sole = kNone;
+    for (const uid_t uid : users) Join(sole, uid);
+    for (const gid_t gid : groups) {
+      const auto [entry, is_new] = by_group_.try_emplace(gid, kSeveral);
+      if (is_new && !review_.offline()) {
+        if (const std::set<uid_t> members = groups_.Listed(gid); members.size() == 1)
+          entry->second = *members.begin();
+      }
+      Join(sole, entry->second);
+    }
+    return sole;
+  }
+
+  void Grant(const std::string& first, Sole who) {
+    for (Strings patterns = {first}; !patterns.empty();) {
+      const std::string pattern = std::move(patterns.back());
+      patterns.pop_back();
+      if (!Join(by_pattern_.try_emplace(pattern, kNone).first->second, who)) continue;
+      for (const std::string& name : reach_.Matching(pattern)) {
+        if (!Join(by_profile_.try_emplace(name, kNone).first->second, who)) continue;
+        absl::c_copy(review_.profiles().at(name).profile.may_spawn, std::back_inserter(patterns));
+      }
+    }
+  }
+
+  const Review& review_;
+  const Reach& reach_;
+  GroupMembers groups_;
+  std::map<gid_t, Sole> by_group_;
+  std::map<std::string, Sole> by_pattern_;
+  std::map<std::string, Sole> by_profile_;
+};
+
 }  // namespace
 
 void CheckApprovals(const Review& review, const Reach& reach, Findings& findings) {
   CheckAskKeys(review, findings);
+  if (review.config().system) SoleUsers(review, reach).Check(findings);
   ApprovalChecks checks(review, reach, findings);
   for (const auto& [login, step] : reach.LocalLogins()) checks.CheckLogin(login, step);
   for (const auto& [name, access] : review.profiles()) checks.CheckWaysOut(access);

@@ -12,6 +12,7 @@
 #include "policy/model/env/environment.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/keys/comparison.h"
+#include "policy/model/keys/widens_use.h"
 #include "policy/model/routes.h"
 #include "policy/plan/network.h"
 #include "policy/plan/sensitive/wide_roots.h"
@@ -75,6 +76,26 @@ Strings FirstOfEach(Strings list) {
   std::set<std::string> seen;
   std::erase_if(list, [&](const std::string& each) { return !seen.insert(each).second; });
   return list;
+}
+
+// Whether `now`, which has no rules, surely holds back the use of `old` that `lost` ends with.
+bool IsHeldBack(const std::string& lost, const SecretSource& now, const SecretSource& old) {
+  for (const std::string& rule : old.requests.value_or(Strings())) {
+    if (!lost.ends_with(" for " + rule)) continue;
+    // Only a rule lets a lease be traded for other keys.
+    return widens::AnyCoversRule(now.ask, rule) ||
+           (now.kind == SecretSource::Kind::kAws && AnyGlobMatches({"* sts*", "* iam*"}, rule));
+  }
+  for (const auto& [place, refs] : old.push.value_or(RefsByRepository())) {
+    for (const std::string& ref : refs) {
+      if (lost.ends_with(absl::StrCat(" push ", ref, " to ", place)))
+        return widens::CoversRef(now.ask_push, place, ref);
+    }
+  }
+  return absl::c_any_of(old.fetch.value_or(Strings()), [&](const std::string& place) {
+    return lost.ends_with(" fetch " + place) &&
+           widens::AnyCoversRule(now.ask, "POST " + place + "/**");
+  });
 }
 
 // Finds what `b` has and `a` has not. It runs once each way.
@@ -174,11 +195,37 @@ class Gains {
     return row == "workspace.hide" || row == "filesystem.hide" || row == "filesystem.home_files";
   }
 
+  // On the way back. The table doubts in favour of "wider", so some of what it finds is no loss.
+  void DropDoubts(Gain& gain) const {
+    const absl::string_view row = gain.row->name;
+    const bool asked = row == "network.ask";
+    if ((asked || row == "network.allow") && a_.network.mode == Network::Mode::kProxy) {
+      const std::vector<HostRule> left = asked ? AllowedOrAsked(a_.network) : a_.network.allow;
+      for (const HostRule& rule : asked ? b_.network.ask : b_.network.allow) {
+        const auto opens = [&](int port) {
+          return Opens(left, {rule.host, rule.wildcard, port, rule.prefix_bits});
+        };
+        // Only "*" has it now.
+        if (gain.lost.ends_with(" " + rule.ToString()) &&
+            (rule.port == 0 ? opens(80) && opens(443) : opens(rule.port)))
+          gain.lost += " if that leads to this machine";
+      }
+    }
+    if (!absl::EndsWith(row, ".requests") && !absl::EndsWith(row, ".git.fetch") &&
+        !absl::EndsWith(row, ".git.push"))
+      return;
+    for (const auto& [name, secret] : a_.secrets) {
+      if (secret.HasRules() || !gain.key.starts_with(secret.Table(name) + ".")) continue;
+      if (!IsHeldBack(gain.lost, secret, b_.secrets.at(name))) gain.lost.clear();
+    }
+  }
+
   void ByTable() {
     const auto real = [this](const std::string& path) { return Real(path); };
     // CompareCallers() names the profiles that may_spawn gains.
     const auto wanted = [](const Key& key) { return key.name != "may_spawn"; };
     for (Gain& gain : GainsOver({a_, before_.worker}, {b_, after_.worker}, real, wanted)) {
+      if (!forwards()) DropDoubts(gain);
       std::string& message = forwards() ? gain.gained : gain.lost;
       if (message.empty()) continue;
       if (MayHaveRestrained(gain)) {

@@ -76,30 +76,13 @@ class Copier {
     if (found && !found->home.empty() && IsWithin(path, found->home)) resident_ = std::move(found);
   }
 
-  std::set<uid_t> Listed(gid_t gid) {
-    if (by_primary_group_.empty()) {
-      setpwent();
-      while (const passwd* user = getpwent()) by_primary_group_[user->pw_gid].insert(user->pw_uid);
-      endpwent();
-    }
-    std::set<uid_t> uids = by_primary_group_[gid];
-    Strings names;
-    if (const group* entry = getgrgid(gid)) {
-      for (char** name = entry->gr_mem; *name != nullptr; ++name) names.emplace_back(*name);
-    }
-    for (const std::string& name : names) {
-      if (const std::optional<Account> user = FindUser(name)) uids.insert(user->uid);
-    }
-    return uids;
-  }
-
   // If none is known, a made-up one stands for them.
   const std::vector<Account>& Members(gid_t gid, const std::string& name) {
     const auto [entry, is_new] = members_.try_emplace(gid);
     std::vector<Account>& members = entry->second;
     if (!is_new) return members;
     if (review_.offline()) review_.Skip("who is in which group: offline. Use --as and --groups");
-    for (const uid_t uid : review_.offline() ? std::set<uid_t>() : Listed(gid)) {
+    for (const uid_t uid : review_.offline() ? std::set<uid_t>() : groups_.Listed(gid)) {
       if (uid != own_.uid) members.push_back(User(uid, absl::StrCat(uid)));
     }
     if (IsMember(own_, gid)) members.push_back(own_);
@@ -152,7 +135,7 @@ class Copier {
   const Reach& reach_;
   const Account& own_;  // The caller under review.
   std::optional<Account> resident_;
-  std::map<gid_t, std::set<uid_t>> by_primary_group_;
+  GroupMembers groups_;
   std::map<gid_t, std::vector<Account>> members_;
   std::map<uid_t, Account> accounts_;
   std::set<std::pair<uid_t, std::string>> wanted_;
@@ -163,6 +146,23 @@ class Copier {
 };
 
 }  // namespace
+
+std::set<uid_t> GroupMembers::Listed(gid_t gid) {
+  if (by_primary_group_.empty()) {
+    setpwent();
+    while (const passwd* user = getpwent()) by_primary_group_[user->pw_gid].insert(user->pw_uid);
+    endpwent();
+  }
+  std::set<uid_t> uids = by_primary_group_[gid];
+  Strings names;
+  if (const group* entry = getgrgid(gid)) {
+    for (char** name = entry->gr_mem; *name != nullptr; ++name) names.emplace_back(*name);
+  }
+  for (const std::string& name : names) {
+    if (const std::optional<Account> user = FindUser(name)) uids.insert(user->uid);
+  }
+  return uids;
+}
 
 std::unique_ptr<Review> ForEachCaller(const Review& review, const Reach& reach,
                                       const std::string& path) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "policy/review/reach.h"
@@ -8,6 +10,15 @@
 // To a system broker, "~" is another directory for each caller, and each has its own records of
 // who wrote a project.
 namespace spawnd::policy {
+
+// Who is in a group, by this machine's user database.
+class GroupMembers {
+ public:
+  std::set<uid_t> Listed(gid_t gid);
+
+ private:
+  std::map<gid_t, std::set<uid_t>> by_primary_group_;
+};
 
 // `review` with a copy of each profile for each account that may use it, named "NUMBER/PROFILE".
 // Null if all are alike. Whoever has `path` in its home is among the accounts.

@@ -138,13 +138,15 @@ class NarrowingProperty : public PolicyDirectory, public testing::WithParamInter
                 const std::string& name, const Restriction& wanted) const {
     const Caller caller = {.uid = geteuid(), .parent = parent.plan};
     absl::StatusOr<Access> access = Authorize(policy, caller, name, broker_, LookUpAccount);
-    if (!access.ok() || !Restrict(wanted, *access).ok()) return {};
+    if (!access.ok()) return {};
+    const absl::StatusOr<Restriction> own = Restrict(policy, wanted, *access);
+    if (!own.ok()) return {};
     const Request request = {
         .argv = {"true"}, .cwd = Path("home/w/x"), .add_dirs = {{Path("home/w/y")}}};
     const absl::StatusOr<SpawnPlan> plan = MakePlan(*access, request, broker_, survey, views_);
     if (!plan.ok()) return {};
     Spawned spawned = {std::make_shared<SpawnPlan>(*plan)};
-    if (!NoteVariables(wanted, policy.profiles.at(name), spawned)) return {};
+    if (!NoteVariables(*own, policy.profiles.at(name), spawned)) return {};
     NoteFiles(*plan, spawned.gets);
     NoteNetwork(*plan, spawned);
     return spawned;
