@@ -26,6 +26,11 @@ std::string MakePlaceholder(std::string_view value, std::string_view id) {
   return text.append(text.empty() ? kPlainPlaceholder : kPlaceholderMark).append(id);
 }
 
+bool IsPlaceholderText(std::string_view text) {
+  text.remove_suffix(std::min(text.size(), kPlaceholderIdDigits));
+  return text.ends_with(kPlainPlaceholder) || text.ends_with(kPlaceholderMark);
+}
+
 std::string MakeAwsKeyId(std::string_view id) {
   // AWS's own have 20 characters.
   return std::string(kAwsKeyMark) + absl::AsciiStrToUpper(std::string(id.substr(id.size() - 10)));

@@ -8,6 +8,9 @@ namespace spawnd {
 
 // A placeholder ends in an id of this many hexadecimal digits.
 inline constexpr size_t kPlaceholderIdDigits = 30;
+// For a secret that has `from_caller`, this many are its sandbox's, and the rest its spawn's.
+inline constexpr size_t kSandboxIdDigits = 22;
+inline constexpr size_t kSpawnIdBytes = (kPlaceholderIdDigits - kSandboxIdDigits) / 2;
 // Before the id: this, or else a public prefix or a JWT's claims and then the mark.
 inline constexpr std::string_view kPlainPlaceholder = "spawnd-placeholder-";
 inline constexpr std::string_view kPlaceholderMark = "spawnd";
@@ -33,5 +36,8 @@ std::string_view PublicPart(std::string_view value);
 // It keeps the prefix or the claims of `value`, and nothing else.
 std::string MakePlaceholder(std::string_view value, std::string_view id);
 std::string MakeAwsKeyId(std::string_view id);
+
+// Whether `text` ends as MakePlaceholder()'s results do.
+bool IsPlaceholderText(std::string_view text);
 
 }  // namespace spawnd

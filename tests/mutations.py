@@ -63,6 +63,15 @@ MUTATIONS = (
         "", "test_ceiling.py::test_only_the_system_broker_serves_even_when_its_socket_is_gone",
         "Result(code=0"),
     Mutation(
+        "per-task-sandbox", "Own secrets", "commands with different values share no sandbox",
+        "broker/sandboxes/sandboxes.cc", "sandbox.brought() != request.brought", "false",
+        "test_per_task_secrets.py::test_a_named_sandbox_serves_one_value", "Result(code=0"),
+    Mutation(
+        "per-task-placeholder", "Own secrets", "a per-task placeholder is one sandbox's",
+        "broker/secrets/placeholder_ids.cc", 'salt_ = "/" + RandomHex(16);', "",
+        "test_per_task_secrets.py::test_a_placeholder_is_worthless_in_any_other_spawn",
+        "it was swapped"),
+    Mutation(
         "absent-value", "Own secrets", "a value that a profile lacks is not inherited",
         "policy/model/env/environment.cc",
         "!BelongsToProfile(profile_, name)) {\n        RETURN", "true) {\n        RETURN",

@@ -187,20 +187,24 @@ absl::StatusOr<Recorded> AuditLog::Spawn(const SpawnRecord& spawn) {
     record["published"].push_back({{"host_port", port.host_port}, {"port", port.port}});
   }
   if (!spawn.approval.empty()) record["approval"] = spawn.approval;
+  RETURN_IF_ERROR(store_->Write(WithLabels(record, spawn), spawn.policy.get(), CallerOf(spawn)));
+  return Recorded();
+}
+
+std::string AuditLog::WithLabels(Json& record, const SpawnRecord& spawn) {
   record["labels"] = spawn.labels;
   std::string line = DumpAscii(record);
   // Or a few hundred long commands could fill the disk, or push all else out of the log.
   if (line.size() > kFreeSpawnBytes &&
-      !store_->Affords(plan.access.caller.uid, UserName(plan.access.caller), line.size(),
+      !store_->Affords(CallerOf(spawn), UserName(spawn.plan->access.caller), line.size(),
                        "spawn:argv")) {
-    record["argv"] = Shortened(spawn.argv);
+    if (record.contains("argv")) record["argv"] = Shortened(spawn.argv);
     for (auto& value : record["labels"])
       value = ToUtf8(value.get<std::string>().substr(0, kMaxLabelBytes));
     record["shortened"] = true;
     line = DumpAscii(record);
   }
-  RETURN_IF_ERROR(store_->Write(line, spawn.policy.get(), CallerOf(spawn)));
-  return Recorded();
+  return line;
 }
 
 absl::Status AuditLog::Signature(const SpawnRecord& spawn, const Details& details) {
@@ -345,7 +349,7 @@ void AuditLog::Exit(const SpawnRecord& spawn, const v1::Exited& exited, size_t d
   record["memory_limit_kills"] = usage.memory_limit_kills();
   record["process_limit_hits"] = usage.process_limit_hits();
   record["denials"] = denials;
-  store_->Note(DumpAscii(record), spawn.policy.get(), CallerOf(spawn));
+  store_->Note(WithLabels(record, spawn), spawn.policy.get(), CallerOf(spawn));
 }
 
 void AuditLog::Reload(const PolicyVersion* policy, const absl::Status& outcome,
@@ -365,7 +369,7 @@ void AuditLog::FailedStart(const SpawnRecord& spawn, const absl::Status& why) {
   Json record = Begin("exit", spawn);
   record["cause"] = "failed";
   AddReason(why, record);
-  store_->Note(DumpAscii(record), spawn.policy.get(), CallerOf(spawn));
+  store_->Note(WithLabels(record, spawn), spawn.policy.get(), CallerOf(spawn));
 }
 
 Json AuditLog::Begin(const char* event, const PolicyVersion* policy, const policy::Caller& caller,

@@ -108,6 +108,8 @@ class AuditLog {
                                const policy::Caller& caller, const std::string& user,
                                const std::string& profile) const;
   nlohmann::ordered_json Begin(const char* event, const SpawnRecord& spawn);
+  // Its line, with the labels last. If that is long and its caller's budget is spent, it is cut.
+  std::string WithLabels(nlohmann::ordered_json& record, const SpawnRecord& spawn);
   // For a record that a caller can cause at no cost.
   void NoteIfAffordable(const nlohmann::ordered_json& record, const PolicyVersion* policy);
 

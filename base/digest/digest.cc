@@ -3,6 +3,8 @@
 #include <nettle/hmac.h>
 #include <nettle/sha2.h>
 
+#include <cstring>
+
 #include "absl/strings/escaping.h"
 
 namespace spawnd {
@@ -20,6 +22,7 @@ std::string Sha256(absl::string_view bytes) {
   sha256_init(&context);
   sha256_update(&context, bytes.size(), Bytes(bytes));
   sha256_digest(&context, sizeof(digest), digest);
+  explicit_bzero(&context, sizeof(context));  // It holds the last bytes, which may be a secret.
   return {std::begin(digest), std::end(digest)};
 }
 

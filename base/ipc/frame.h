@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <deque>
 #include <memory>
 #include <span>
@@ -69,7 +70,9 @@ absl::StatusOr<Message> ReceiveMessage(int socket, size_t limit,
                                        std::vector<UniqueFd>* fds = nullptr) {
   ASSIGN_OR_RETURN(Frame frame, ReceiveFrame(socket, limit));
   Message message;
-  if (!message.ParseFromString(frame.bytes)) return absl::DataLossError("malformed message");
+  const bool parsed = message.ParseFromString(frame.bytes);
+  explicit_bzero(frame.bytes.data(), frame.bytes.size());  // A request can bring a secret.
+  if (!parsed) return absl::DataLossError("malformed message");
   if (fds != nullptr) *fds = std::move(frame.fds);
   return message;
 }

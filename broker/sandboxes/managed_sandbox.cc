@@ -43,7 +43,7 @@ ManagedSandbox::ManagedSandbox(const GateSetup& setup, SandboxRequest& first,
       on_closed_(std::move(on_closed)),
       id_(kept() ? RandomHex(8) : first.record.id),
       plan_(first.record.plan),
-
+      brought_(first.brought),
       secrets_(std::make_shared<Redactor>(first.callers_secrets)),
       network_(policy::HasNetworkGate(plan_->access.profile) ? std::make_unique<Network>(plan_)
                                                              : nullptr),

@@ -38,6 +38,7 @@ struct SandboxRequest {
   std::function<absl::Status(const SpawnRecord&)> check_holdings;
   // Set when a named sandbox is replaced for it, even if the new one then fails.
   std::string& replaced_because;
+  const std::string& brought;  // The hash of its values for the secrets that have `from_caller`.
 };
 
 // From SIGTERM to SIGKILL.
@@ -71,6 +72,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   bool named() const { return !plan_->sandbox.empty(); }
   bool kept() const { return on_closed_ != nullptr; }
   absl::Time start_time() const { return start_time_; }
+  const std::string& brought() const { return brought_; }  // As its first command's.
   State state() const;
   std::optional<Ending> ending() const;
 
@@ -138,6 +140,7 @@ class ManagedSandbox : public std::enable_shared_from_this<ManagedSandbox> {
   const std::function<void(const ManagedSandbox&)> on_closed_;
   const std::string id_;
   const std::shared_ptr<const policy::SpawnPlan> plan_;
+  const std::string brought_;
   const absl::Time start_time_ = absl::Now();
 
   // It has only the hashes of its commands' secrets, unless its gates will need to blank them.

@@ -48,14 +48,15 @@ absl::Status PlaceholderIds::Load(const policy::BrokerConfig& config,
         ". Make room, or delete it, which ends every saved placeholder.");
   }
   key_ = *std::move(key);
+  salt_ = "/" + RandomHex(16);
   owner_ =
       absl::StrCat(access.caller.uid, "/", access.profile.name, policy::PolicyTag(config), "/");
   return absl::OkStatus();
 }
 
-std::string PlaceholderIds::Of(const std::string& name) const {
-  return absl::BytesToHexString(HmacSha1(key_.Reveal(), owner_ + name))
-      .substr(0, kPlaceholderIdDigits);
+std::string PlaceholderIds::Of(const std::string& name, const policy::SecretSource& source) const {
+  const std::string text = owner_ + name + (source.from_caller ? salt_ : "");
+  return absl::BytesToHexString(HmacSha1(key_.Reveal(), text)).substr(0, kPlaceholderIdDigits);
 }
 
 }  // namespace spawnd::broker

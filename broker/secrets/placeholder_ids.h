@@ -15,11 +15,13 @@ class PlaceholderIds {
   // The first broker to need the key makes it.
   absl::Status Load(const policy::BrokerConfig& config, const policy::Access& access);
 
-  std::string Of(const std::string& name) const;
+  // With `from_caller`, it is this object's alone.
+  std::string Of(const std::string& name, const policy::SecretSource& source) const;
 
  private:
   Secret key_;
   std::string owner_;
+  std::string salt_;
 };
 
 }  // namespace spawnd::broker

@@ -144,7 +144,7 @@ absl::StatusOr<policy::EnvironmentSources> ReadSources(const policy::SpawnPlan& 
   }
   policy::Strings commands;
   for (const auto& [name, secret] : profile.secrets) {
-    if (secret.token_url || secret.withheld) continue;
+    if (secret.token_url || secret.withheld || secret.from_caller) continue;
     if (secret.command.empty()) {
       ASSIGN_OR_RETURN(sources.secrets[name], FetchSecret(plan, name, cache, wait));
     } else {

@@ -2,7 +2,10 @@
 
 #include <google/protobuf/text_format.h>
 
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "base/daemon/proto_time.h"
+#include "base/digest/digest.h"
 #include "base/text.h"
 #include "broker/spawn/describe.h"
 #include "broker/spawn/request.h"
@@ -15,16 +18,17 @@ constexpr size_t kMaxAskedBytes = 16 << 10;
 
 }  // namespace
 
-absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord& record) {
+absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord& record,
+                                       const policy::Variables& offered,
+                                       const std::shared_ptr<const Redactor>& secrets) {
   const policy::SpawnPlan& plan = *record.plan;
-  const auto show = [&call](const std::string& text) {
-    return ForApprover(call.peer.secrets, text);
-  };
-  Question question = {.record = record, .secrets = call.peer.secrets};
+  const auto show = [&secrets](const std::string& text) { return ForApprover(secrets, text); };
+  Question question = {.record = record, .secrets = secrets};
   question.shown.set_kind("spawn");
   question.shown.set_sandbox_id(call.peer.caller.parent_id);
   // The whole request is bound, so a new field is too, but for what a retry may rightly change.
   v1::Command& options = *question.shown.mutable_options() = call.request.command();
+  WipeVariables(options);  // Their hashes are bound below.
   options.clear_start_timeout();
   options.clear_labels();
   options.clear_report_waiting();
@@ -50,8 +54,19 @@ absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord&
   options.clear_raw();
   options.clear_cwd();
   options.clear_workspace();
-  options.clear_env();
-  for (const std::string& name : plan.offered) (*options.mutable_env())[show(name)];
+  for (const auto& [name, value] : offered) {
+    (*options.mutable_env())[show(name)];
+    const absl::string_view text = value.Reveal();
+    absl::StrAppend(&question.bound, name, "=", Sha256(text));
+    // The asker chooses what is blanked, so that must not be a part of a script.
+    if (policy::IsBrought(plan.access.profile, name) &&
+        text.find_first_of(" \t\n;&|<>()$`\"'") != text.npos &&
+        absl::c_any_of(plan.argv,
+                       [text](const std::string& word) { return absl::StrContains(word, text); })) {
+      return Refuse(reason::kInvalidRequest, "this command needs approval, and holds the value of ",
+                    name, ", which would hide a part of it. Have it read the variable.");
+    }
+  }
   options.set_ssh_auth_sock(show(options.ssh_auth_sock()));
   options.set_sandbox_id(show(options.sandbox_id()));
   // With what it inherits.

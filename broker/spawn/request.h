@@ -24,8 +24,11 @@ absl::StatusOr<ParsedCommand> ParseCommand(const v1::Command& command);
 // The question has changed, so the spawn is to be decided afresh. No caller is told this.
 inline constexpr Reason kAskAgain = {"ASK_AGAIN", absl::StatusCode::kAborted};
 
-// For the plan in `record`. It refuses a request that is too long to be shown whole.
-absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord& record);
+// For the plan in `record`. It refuses a request that cannot be shown whole. `secrets`, which
+// may be null, has only values that the caller knows.
+absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord& record,
+                                       const policy::Variables& offered,
+                                       const std::shared_ptr<const Redactor>& secrets);
 
 // Holds the call until `changed` is raised, and then gives kAskAgain. Else it gives the refusal.
 absl::Status AwaitAnswer(SpawnCall& call, const v1::Approval& asked, std::shared_ptr<Event> changed,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstring>
 #include <thread>
 
 #include "absl/status/status.h"
@@ -36,12 +37,20 @@ class Turnstile {
   unsigned free_ ABSL_GUARDED_BY(mutex_) = 2 * std::max(2U, std::thread::hardware_concurrency());
 };
 
+// Removes the command's variables, which may be secrets, and leaves no copy.
+inline void WipeVariables(v1::Command& command) {
+  for (auto* variables : {command.mutable_env(), command.mutable_raw()->mutable_env()}) {
+    for (auto& entry : *variables) explicit_bzero(entry.second.data(), entry.second.size());
+    variables->clear();
+  }
+}
+
 // One Spawn or Exec call, however it came. Only the two that take a WaitContext ever wait.
 class SpawnCall {
  public:
   // `turnstile` outlives this.
   SpawnCall(Peer from, Turnstile& turnstile) : peer(std::move(from)), launching(turnstile) {}
-  virtual ~SpawnCall() = default;
+  virtual ~SpawnCall() { WipeVariables(*request.mutable_command()); }
 
   // Refuses at once a request whose descriptors could never reach the caller.
   virtual absl::Status CheckDeliverable() const = 0;

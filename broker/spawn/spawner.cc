@@ -4,6 +4,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "base/daemon/thread.h"
+#include "base/digest/digest.h"
 #include "base/paths.h"
 #include "base/refusal.h"
 #include "base/text.h"
@@ -100,6 +101,8 @@ class Spawn {
     }
     // The broker keeps no secret of a running worker's, unless its sandbox's gates need it.
     secrets_.reset();
+    callers_secrets_.reset();
+    WipeVariables(*call_->request.mutable_command());
     call_->request = {};
     const absl::StatusOr<v1::Exited> outcome = Supervise();
     if (supervisor_->ended_leftovers()) Notify(LeftoversNotice());
@@ -128,13 +131,27 @@ class Spawn {
     ASSIGN_OR_RETURN(policy::Access access,
                      policy::Authorize(loaded_->policy(), caller_, command_.request.profile,
                                        parts_.config, LookUpAccount));
+    LearnBrought(access.profile);
     RETURN_IF_ERROR(loaded_->CheckCeiling(access));
     ASSIGN_OR_RETURN(command_.restriction,
                      policy::Restrict(loaded_->policy(), command_.restriction, access));
     RETURN_IF_ERROR(place_->Claim(access.profile));
     RETURN_IF_ERROR(AsRefusal(parts_.homes.Enter(access, *locks_)));
     ASSIGN_OR_RETURN(Planner::Decision decision, Plan(access));
+    ASSIGN_OR_RETURN(const Secret brought, policy::BroughtValues(access, command_.offered));
+    brought_ = Sha256(brought.Reveal());
     return Adopt(std::move(decision));
+  }
+
+  // Early, so that a refusal or a question is blanked too. It includes those that narrowing drops.
+  void LearnBrought(const policy::Profile& profile) {
+    policy::Environment brought;
+    for (const auto& [name, value] : command_.offered) {
+      if (policy::IsBrought(profile, name))
+        brought.variables[brought.secret_names.emplace_back(name)] = value.Clone();
+    }
+    if (!brought.variables.empty()) secrets_ = std::make_shared<Redactor>(brought, secrets_);
+    callers_secrets_ = secrets_;
   }
 
   // A command that starts anywhere in its named sandbox's workspace, and names no other, has that.
@@ -179,7 +196,8 @@ class Spawn {
   // For each plan, and before any source is read. A spawn that has waited starts again, so what
   // runs was decided after the answer, and takes the approval only if it is still what was shown.
   absl::Status GetApproval() {
-    ASSIGN_OR_RETURN(const Question question, QuestionAbout(*call_, *record_));
+    ASSIGN_OR_RETURN(const Question question,
+                     QuestionAbout(*call_, *record_, command_.offered, callers_secrets_));
     if (question.bound == approved_) return absl::OkStatus();
     auto changed = std::make_shared<Event>();
     ASSIGN_OR_RETURN(const v1::Approval state, parts_.approvals.Ask(question, changed));
@@ -215,7 +233,8 @@ class Spawn {
     for (const std::string& argument : plan().argv) record_->argv.push_back(Blank(argument));
     record_->argv = policy::BlankCommand(record_->argv);
     for (const auto& [key, value] : plan().labels) {
-      record_->labels[ToUtf8(Blank(key))] = ToUtf8(policy::BlankTokens(Blank(value)));
+      record_->labels[ToUtf8(policy::BlankLabel("", Blank(key)))] =
+          ToUtf8(policy::BlankLabel(key, Blank(value)));
     }
     return absl::OkStatus();
   }
@@ -276,7 +295,8 @@ class Spawn {
         .command = call_->request.command(),
         .check_holdings =
             [this](const auto& held) { return parts_.policies.CheckHoldsNoMore(held); },
-        .replaced_because = call_->replaced_because};
+        .replaced_because = call_->replaced_because,
+        .brought = brought_};
     ASSIGN_OR_RETURN(use_, parts_.sandboxes.Acquire(request, limit_, wait_));
     const bool is_new = prepared == nullptr && (use_->created || plan().sandbox.empty());
     if (!plan().sandbox.empty()) record_->sandbox_id = use_->sandbox().id();
@@ -317,6 +337,8 @@ class Spawn {
   // Starts the worker, and hands it to the caller.
   absl::Status Run(const audit::Recorded& recorded) {
     RETURN_IF_ERROR(use_->sandbox().PutSecretFiles(recorded, environment_.files));
+    const auto managed =
+        policy::ExactNames(plan().base_env.at("SPAWND_MANAGED"), environment_.variables);
     absl::StatusOr<SandboxUse::Running> running =
         use_->Run(recorded, worker_spec_, std::exchange(environment_, {}).ToBlock());
     // Any other failure may have come after execve.
@@ -330,7 +352,7 @@ class Spawn {
     place_->Publish({record_, call_->peer.secrets}, *supervisor_);
     // It has run, so its caller is told of an exit and not of a refusal.
     if (!CheckNotRevoked(/*running=*/true).ok()) supervisor_->Revoke();
-    const absl::Status delivered = call_->Start(StartedEvent(), std::move(running->worker));
+    const absl::Status delivered = call_->Start(StartedEvent(managed), std::move(running->worker));
     if (delivered.ok()) return absl::OkStatus();
     running->job.Kill();
     running->job.Wait().IgnoreError();
@@ -340,8 +362,9 @@ class Spawn {
         delivered.message(), "). Keep the channel open.");
   }
 
-  v1::Started StartedEvent() const {
+  v1::Started StartedEvent(const std::set<std::string>& managed) const {
     v1::Started started;
+    started.mutable_managed()->Add(managed.begin(), managed.end());
     started.set_spawn_id(record_->id);
     started.set_profile(plan().access.profile.name);
     *started.mutable_backend() = DescribeBackend(plan().access);
@@ -510,11 +533,13 @@ class Spawn {
   size_t limit_ = 0;
   ParsedCommand command_;
   std::string approved_;  // What its approval is bound to.
+  std::string brought_;   // As in SandboxRequest.
   std::optional<policy::EnvironmentSources> sources_;
   Planner::Decision decision_;
   sandbox::WorkerSpec worker_spec_;
   policy::Environment environment_;
   std::shared_ptr<const Redactor> secrets_ = call_->peer.secrets;
+  std::shared_ptr<const Redactor> callers_secrets_;  // Those of them that the caller knows.
   std::atomic<size_t> denials_ = 0;
   std::shared_ptr<InUse> locks_ = std::make_shared<InUse>(parts_.config, caller_.uid);
   Projects::Entry entry_;

@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "base/paths.h"
 #include "base/placeholder.h"
+#include "base/text.h"
 
 namespace spawnd::policy {
 namespace {
@@ -41,6 +42,15 @@ bool IsRandom(absl::string_view word) {
     if (run.size() >= kShortest && changes >= kFewestChanges) return true;
   }
   return false;
+}
+
+// A hash, a trace or span id or a ULID; or anything after a word such as "run_".
+bool IsIdentifier(absl::string_view word) {
+  const bool ulid =
+      word.size() == 26 && word[0] == '0' && absl::c_all_of(word, absl::ascii_isalnum);
+  return ulid || word.find_first_not_of("0123456789abcdefABCDEF-") == word.npos ||
+         IsWordIn(word.substr(0, word.find_first_of("-_")),
+                  "run job task trace span req request thread msg build sha sha256 commit");
 }
 
 bool HasPasswordInUrl(absl::string_view text) {
@@ -198,7 +208,7 @@ bool MayDependOnProfile(const SecretSource& secret) {
       "age aws az base64 bw cat doppler echo gcloud gh glab gopass gpg head keyring op pass "
       "passage printf rbw secret-tool sops systemd-creds vault";
   const auto reads_it = [](const std::string& word) { return absl::StrContains(word, "SPAWND_"); };
-  return secret.token_url || absl::c_any_of(secret.command, reads_it) ||
+  return secret.token_url || secret.from_caller || absl::c_any_of(secret.command, reads_it) ||
          (!secret.command.empty() && !IsWordIn(Basename(secret.command[0]), kStores));
 }
 
@@ -236,6 +246,20 @@ bool IsLiteralCredential(absl::string_view name, absl::string_view value) {
 }
 
 std::string BlankTokens(absl::string_view text) { return BlankWords(text, {}, /*runs=*/false); }
+
+std::string BlankLabel(const std::string& key, const std::string& value) {
+  if (IsCredentialName(key) || absl::StrContains(value, ' ') || absl::StrContains(value, "://"))
+    return BlankTokens(value);
+  const bool names_id =
+      AnyGlobMatches({"*id", "*ids", "*run", "tracestate"}, absl::AsciiStrToLower(key));
+  // An id looks as random as a token, so the rest is judged without it.
+  std::string rest = value;
+  for (const absl::string_view word : absl::StrSplit(value, absl::ByAnyChar(",.:/@=;+^~"))) {
+    if (IsRandom(word) && !HasKnownPrefix(word) && (names_id || IsIdentifier(word)))
+      rest.replace(word.data() - value.data(), word.size(), word.size(), 'x');
+  }
+  return BlankTokens(rest) == rest ? value : BlankTokens(value);
+}
 
 Strings BlankCommand(const Strings& words) {
   Strings blanked;

@@ -30,8 +30,12 @@ bool IsLiteralCredential(absl::string_view name, absl::string_view value);
 // "[secret]".
 Strings WithoutTokens(const Strings& words);
 
-// The same for a comment, a label or a message, of which all else stays.
+// The same for a comment or a message, of which all else stays.
 std::string BlankTokens(absl::string_view text);
+
+// The same for a label's value, but a commit, a trace id or a run's id stays, unless `key` names a
+// credential.
+std::string BlankLabel(const std::string& key, const std::string& value);
 
 // For the audit log. A script among `words` loses only its tokens, or one of them would hide all
 // that it does.

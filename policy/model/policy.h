@@ -70,7 +70,7 @@ inline constexpr char kLoginPrefix[] = "logins.";
 inline constexpr char kAwsSecretKey[] = "AWS_SECRET_ACCESS_KEY";
 inline constexpr char kAwsKeyId[] = "AWS_ACCESS_KEY_ID";
 
-// Exactly one of `file`, `credential`, `command` and `token_url` is set.
+// Exactly one of `file`, `credential`, `command`, `token_url` and `from_caller` is set.
 struct SecretSource {
   enum class Kind { kVariable, kLogin, kAws };
   std::string credential;  // The name of one of the broker's systemd credentials.
@@ -89,6 +89,7 @@ struct SecretSource {
   std::optional<bool> exclusive;
   Strings swap_in;
   bool as_file = false;
+  bool from_caller = false;  // Each request brings the value, among its variables.
   // What needs approval, unless the three above list it. With none of those, the rest passes.
   Strings ask;
   RefsByRepository ask_push;

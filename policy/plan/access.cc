@@ -97,6 +97,7 @@ std::string SecretId(const Profile& profile, const std::string& name) {
   if (found == profile.secrets.end()) return "env:" + absl::StrJoin(profile.env.files, ",");
   const SecretSource& secret = found->second;
   if (!secret.id.empty()) return secret.id;
+  if (secret.from_caller) return "caller:" + name;
   if (secret.command.size() < 2) return SourceOf(secret);
   // A hash of any other command's words would confirm a guess at a password among them.
   const std::string text =

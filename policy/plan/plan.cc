@@ -192,11 +192,12 @@ absl::Status PlanCommand(const Request& request, const BrokerConfig& broker, Spa
   RETURN_IF_ERROR(CheckRequest(request));
   RETURN_IF_ERROR(CheckAccess(plan.access, broker));
   RETURN_IF_ERROR(CheckCommand(profile, request.argv));
-  for (const std::string& name : request.offered) RETURN_IF_ERROR(CheckOffered(profile, name));
+  plan.offered = request.offered;
+  std::erase_if(plan.offered, [&](const std::string& name) { return IsBrought(profile, name); });
+  for (const std::string& name : plan.offered) RETURN_IF_ERROR(CheckOffered(profile, name));
   RETURN_IF_ERROR(CheckPublications(plan.access, request.publish));
   plan.publish = request.publish;
   plan.argv = request.argv;
-  plan.offered = request.offered;
   plan.labels = request.labels;
   plan.timeout = profile.limits.timeout;
   if (request.timeout) {

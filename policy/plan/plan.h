@@ -42,7 +42,7 @@ struct TargetPlan {
 struct SpawnPlan {
   Access access;
   Strings argv;
-  Strings offered;  // The names of the caller's variables.
+  Strings offered;  // The names of the caller's variables, less those that are secrets.
   std::map<std::string, std::string> labels;
   std::optional<absl::Duration> timeout;
   std::string sandbox;  // The name of a named sandbox, or "".

@@ -1,12 +1,17 @@
 #include "policy/plan/sources.h"
 
+#include <algorithm>
+
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "base/paths.h"
+#include "base/placeholder.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/model/keys/key.h"
+#include "policy/model/routes.h"
 #include "policy/plan/sensitive/command_files.h"
 
 namespace spawnd::policy {
@@ -61,6 +66,27 @@ absl::StatusOr<std::string> FileOf(const SecretSource& secret, absl::string_view
 
 }  // namespace
 
+absl::StatusOr<Secret> BroughtValues(const Access& access, const Variables& offered) {
+  Environment used;
+  for (const auto& [name, secret] : access.profile.secrets) {
+    if (!secret.from_caller || IsOverridden(access.profile, name)) continue;
+    const absl::string_view value = offered.contains(name) ? offered.at(name).Reveal() : "";
+    const std::string got = absl::StrCat("profile ", Quoted(access.profile.name),
+                                         " takes the secret ", name, " from its caller, and got ");
+    if (value.empty())
+      return Refuse(reason::kVariableRequired, got, offered.contains(name) ? "it empty" : "none",
+                    ". Export it for `spawnctl run`, or set it in the request's env.");
+    if (value.size() > kMaxVariableBytes)
+      return Refuse(reason::kLimitExceeded, got, "over the limit of 128 KiB. Send less.");
+    if (!secret.hosts.empty() && std::ranges::any_of(value, absl::ascii_iscntrl))
+      return Refuse(reason::kInvalidRequest, got, "a line break or control character. Remove it.");
+    if (access.caller.parent != nullptr && IsPlaceholderText({value.data(), value.size()}))
+      return Refuse(reason::kInvalidRequest, got, "another sandbox's placeholder. Send a value.");
+    used.variables[name] = Secret(value);
+  }
+  return used.ToBlock();
+}
+
 absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig& broker,
                                         const PathChecker& checker) {
   SourcesPlan plan;
@@ -75,7 +101,7 @@ absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig
   }
   std::optional<Strings> directories;
   for (const auto& [name, secret] : access.profile.secrets) {
-    if (secret.token_url || secret.withheld) continue;
+    if (secret.token_url || secret.withheld || secret.from_caller) continue;
     const std::string key = secret.Table(name);
     if (secret.command.empty()) {
       ASSIGN_OR_RETURN(const std::string path, FileOf(secret, key, broker, checker));

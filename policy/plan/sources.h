@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "policy/model/env/environment.h"
 #include "policy/plan/access.h"
 #include "policy/plan/paths/path_checker.h"
 
@@ -22,6 +23,10 @@ struct SourcesPlan {
 
 absl::StatusOr<SourcesPlan> PlanSources(const Access& access, const BrokerConfig& broker,
                                         const PathChecker& checker);
+
+// The names and values that a request brings for the secrets that its worker gets, as one block.
+// It refuses one that is missing or of no use.
+absl::StatusOr<Secret> BroughtValues(const Access& access, const Variables& offered);
 
 // The directories of a PATH that no worker can write in.
 Strings SafeDirectories(const std::string& search_path, const PathChecker& checker);

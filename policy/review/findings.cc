@@ -68,7 +68,7 @@ constexpr Rule kRules[] = {
     {"public-suffix", Level::kMedium, "The proxy reaches names that anyone can get",
      "List the hosts in full, or put the wildcard below a domain that one owner has."},
     {"credential-variable", Level::kMedium, "A credential comes from the broker or the caller",
-     "Give it in `secrets` or an env file, or list narrower names."},
+     "Give it in `secrets`, which also take from_caller, or an env file; or list narrower names."},
     {"loader-variable", Level::kMedium, "The broker or the caller decides what code is loaded",
      "Give it a fixed value in env.set, or list narrower names."},
     {"loose-secret-file", Level::kMedium, "Other users can read or change a secret's file",

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "policy/model/backends.h"
 #include "policy/model/credentials.h"
+#include "policy/model/env/environment.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/routes.h"
 #include "policy/plan/backends/backend.h"
@@ -81,7 +82,7 @@ Strings IdentityOf(const Profile& profile, const Holding& holding) {
   Strings identity = {"secret", source.file, source.credential};
   identity.insert(identity.end(), source.command.begin(), source.command.end());
   if (!source.command.empty()) identity.push_back(source.directory);
-  if (source.token_url) identity.push_back(holding.name);
+  if (source.token_url || source.from_caller) identity.push_back(holding.name);
   if (MayDependOnProfile(source)) identity.push_back(profile.name);
   return identity;
 }
@@ -197,7 +198,8 @@ bool RunsAnything(const Profile& profile) {
   if (!profile.commands) return true;
   const auto is_open = [](const Strings& words) { return RunsAnything(words); };
   const auto is_offered = [&profile](const std::string& name) {
-    return AnyGlobMatches(profile.env.from_caller, name) && IsLeftOpen(profile, name);
+    return (AnyGlobMatches(profile.env.from_caller, name) && IsLeftOpen(profile, name)) ||
+           (IsBrought(profile, name) && !IsOverridden(profile, name));
   };
   return absl::c_any_of(*profile.commands, is_open) ||
          (!profile.commands->empty() && absl::c_any_of(LoaderVariables(), is_offered));

@@ -243,7 +243,8 @@ absl::StatusOr<Answer> AskVariable(const Review& review, const SpawnPlan& plan,
         true,
         absl::StrCat(profile.secrets.at(name).as_file ? "the name of a file that holds " : "",
                      IsKeyOfPlaceholder(profile, key) ? "a placeholder for" : "the value of",
-                     " the secret ", SecretId(profile, name)),
+                     " the secret ", SecretId(profile, name),
+                     IsBrought(profile, name) ? ", which each request must bring" : ""),
         key};
   }
   if (key == "env.allow") {

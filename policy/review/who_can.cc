@@ -105,7 +105,7 @@ class Finder {
     if (one.kind == Kind::kLogin) return wants_key_ ? FingerprintOf(one.source) : "";
     if (one.kind != Kind::kSecret && one.kind != Kind::kPlaceholder) return "";
     const SecretSource& secret = profile.secrets.at(one.name);
-    if (secret.token_url) return "";
+    if (secret.token_url || secret.from_caller) return "";
     if (!secret.file.empty()) return "file " + Real(secret.file);
     return absl::StrCat(secret.credential, "/", absl::StrJoin(secret.command, "\n"));
   }

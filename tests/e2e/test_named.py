@@ -411,3 +411,20 @@ def test_a_command_planned_before_a_reload_leaves_the_newer_sandbox(serve, accou
     assert (late.output.rest(), late.wait(PATIENCE)) == ("kept\n\n", 0)
     started, = broker.audit("sandbox_start")
     assert {spawn["policy"] for spawn in broker.audit("spawn")} == {started["policy"]}
+
+
+def test_started_has_the_exact_names_that_the_profile_owns(serve, account):
+    account.write(account.config / "p.env", "GH_TOKEN=1\nOTHER=2\n")
+    broker = serve("""[profiles.p]
+        env = { files = ["p.env"], allow = ["GH_*", "ABSENT"], from_caller = ["AO_*"] }
+        secrets.KEY.from_caller = true
+    """)
+    client = Wire(account, broker.socket)
+
+    def managed():
+        return client.spawn(client.open_channel(), "true", profile="p", sandbox="box",
+                            env={"KEY": "a", "AO_TASK": "7"}).started.managed
+    fixed = ["KEY", "SPAWND_MANAGED", "SPAWND_PROFILE"]
+    assert managed() == ["ABSENT", "AO_TASK", "GH_TOKEN", *fixed]
+    account.write(account.config / "p.env", "GH_HOST=3\n")
+    assert managed() == ["ABSENT", "AO_TASK", "GH_HOST", *fixed]

@@ -69,7 +69,8 @@ absl::Status Network::Guard(const policy::Profile& profile, policy::Environment&
     Secret& value =
         (environment.files.contains(name) ? environment.files : environment.variables)[name];
     RETURN_IF_ERROR(Keep(name, source, value.Clone()));
-    const std::string id = ids_.Of(name);
+    std::string id = ids_.Of(name, source);
+    if (source.from_caller) id.replace(kSandboxIdDigits, id.npos, RandomHex(kSpawnIdBytes));
     if (!value.empty()) value = Secret(MakePlaceholder({value.Reveal().data(), value.size()}, id));
     if (source.kind == policy::SecretSource::Kind::kAws &&
         !policy::IsOverridden(profile, policy::kAwsKeyId))
@@ -176,7 +177,7 @@ absl::StatusOr<UniqueFd> Network::SettingsFile(const policy::SpawnPlan& rules) c
       continue;
     proxy::Settings::Placeholder& entry = *settings.add_placeholders();
     DescribeSecret(profile, name, entry);
-    entry.set_id(ids_.Of(name));
+    entry.set_id(ids_.Of(name, source));
     const Secret value = Value(name, source);
     entry.set_value(value.Reveal().data(), value.size());
   }

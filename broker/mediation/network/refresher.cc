@@ -20,7 +20,7 @@ constexpr absl::Duration kCommandPause = absl::Seconds(30);
 void Refresher::Refresh(const std::string& name, Doubt doubt, Dials& threads,
                         std::function<void()> done) {
   const policy::Profile& profile = context_.rules->access.profile;
-  if (!policy::IsPlaceholder(profile, name)) return done();
+  if (!policy::IsPlaceholder(profile, name) || policy::IsBrought(profile, name)) return done();
   const policy::SecretSource& source = profile.secrets.at(name);
   const auto old = std::make_shared<Secret>(network_.Value(name, source));
   const absl::Time now = MonotonicNow();

@@ -67,6 +67,7 @@ void DescribeSecret(const policy::Profile& profile, const std::string& name,
   Describe(secret.ask_push, *entry.mutable_ask_push());
   entry.set_exclusive(secret.IsExclusive());
   entry.set_withheld(secret.withheld);
+  entry.set_from_caller(secret.from_caller);
   entry.mutable_swap_in()->Add(secret.swap_in.begin(), secret.swap_in.end());
   if (!secret.token_url) return;
   Describe(secret.token_url->host, *entry.mutable_token_host());

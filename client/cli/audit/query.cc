@@ -79,12 +79,15 @@ class Filter {
     if (flags_.secrets.empty() && flags_.labels.empty()) return true;
     const std::string event = Text(fields, "event");
     const std::string id = IdIn(fields, "spawn_id");
-    if (event == "exit") return running_.erase(id) + running_long_.erase(id) > 0;
+    const bool has_labels =
+        absl::c_all_of(flags_.labels, std::bind_front(HasLabel, std::cref(fields)));
+    // Its spawn's record may have been pruned.
+    if (event == "exit")
+      return running_.erase(id) + running_long_.erase(id) > 0 ||
+             (has_labels && flags_.secrets.empty());
     if (event == "sandbox_end") return sandboxes_.erase(IdIn(fields, "sandbox_id")) > 0;
     // A denial, a notice or a signature has the labels of its spawn.
-    const bool labelled =
-        running_.contains(id) || running_long_.contains(id) ||
-        absl::c_all_of(flags_.labels, std::bind_front(HasLabel, std::cref(fields)));
+    const bool labelled = running_.contains(id) || running_long_.contains(id) || has_labels;
     const bool wanted = labelled && (flags_.secrets.empty() || secrets_.Matches(fields));
     if (wanted && event == "spawn") {
       // Spawns of a killed broker never exit, so the oldest are forgotten.

@@ -148,6 +148,9 @@ Finding TrySpawn(const v1::Profile& profile, const Client& client) {
     command.on_waiting = [](const std::string& id) {
       Complain("waiting for: spawnctl approve " + id);
     };
+  for (const v1::Profile::Secret& secret : profile.secrets()) {
+    if (secret.from_caller()) command.env[secret.name()] = "made-up-for-the-trial";
+  }
   OfferVariables(profile, command);
   const absl::StatusOr<Output> output = client.Run(command);
   if (argv.size() > 1 && RefusalReason(output.status()).starts_with("COMMAND_NOT_")) {

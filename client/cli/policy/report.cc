@@ -9,6 +9,7 @@
 #include "client/cli/policy/common.h"
 #include "client/cli/policy/report_model.h"
 #include "policy/model/credentials.h"
+#include "policy/model/env/environment.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/review/routes/approvals.h"
 #include "policy/review/routes/each_caller.h"
@@ -298,6 +299,7 @@ Html Brief(const policy::Review& review, const policy::Reach& reach, const Model
         std::string text =
             absl::StrCat(one.ToString(), ": ", one.possibly ? "possibly " : "",
                          kRights[one.has_value() ? Model::kHolds : Model::kUses].meaning);
+        if (policy::IsBrought(profile, one.name)) text += ", from each request";
         if (one.kind != policy::Holding::Kind::kPlaceholder) return text;
         const policy::SecretSource& secret = profile.secrets.at(one.name);
         absl::StrAppend(&text, ", at ", absl::StrJoin(each(secret.hosts, text_of), ", "));

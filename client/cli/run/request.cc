@@ -15,6 +15,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "base/files.h"
+#include "base/inside.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "client/cli/run/user_terminal.h"
@@ -236,6 +238,14 @@ void OfferVariables(const v1::Profile& profile, Command& command) {
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const auto [name, value] = SplitAssignment(*entry);
     if (ShouldOffer(profile, name)) command.env.try_emplace(name, value);
+  }
+  for (const v1::Profile::Secret& secret : profile.secrets()) {
+    const char* own = getenv(secret.name().c_str());
+    if (!secret.from_caller() || secret.withheld() || own == nullptr) continue;
+    // A worker may itself have it in a file. If that is gone, the broker refuses the empty value.
+    const bool filed = own == absl::StrCat(kSecretFiles, "/", secret.name());
+    command.env.try_emplace(secret.name(),
+                            filed ? ReadFile(own, policy::kMaxVariableBytes).value_or("") : own);
   }
 }
 

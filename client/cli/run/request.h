@@ -15,7 +15,7 @@ absl::StatusOr<Command> MakeCommand(const RunOptions& options);
 // The value of --grace, which may be 0.
 absl::StatusOr<std::optional<absl::Duration>> ParseGrace(const std::optional<std::string>& text);
 
-// Adds those of this process's variables that the profile takes from its caller.
+// Adds those of this process's variables that the profile takes from its caller, as secrets or not.
 void OfferVariables(const v1::Profile& profile, Command& command);
 
 }  // namespace spawnd::cli

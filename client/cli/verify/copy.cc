@@ -39,7 +39,7 @@ absl::StatusOr<std::string> WriteOpenCopy(const policy::Review& review,
   profile.env.require.clear();
   if (!profile.env.files.empty()) profile.env.files = {variables};
   for (auto& [name, secret] : profile.secrets) {
-    if (secret.token_url) continue;
+    if (secret.token_url || secret.from_caller) continue;
     const bool aws = secret.kind == policy::SecretSource::Kind::kAws;
     secret = {.file = aws ? "" : value,
               .command = aws ? policy::Strings{"echo", "made-up"} : policy::Strings(),

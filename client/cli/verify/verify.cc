@@ -166,6 +166,9 @@ absl::StatusOr<int> Verify(const Arguments& arguments, doctor::Scratch& scratch)
                      .timeout = absl::Minutes(2),
                      .labels = {{"spawnctl", "policy verify"}}};
   absl::c_copy(WhatToProbe(*review, plan), std::back_inserter(command.argv));
+  for (const auto& [name, secret] : access->profile.secrets) {
+    if (secret.from_caller) command.env[name] = "made-up-for-the-probe";
+  }
   const bool restricted = !CheckCommand(access->profile, command.argv).ok();
 
   // A running broker is asked even then, and should refuse.

@@ -52,7 +52,7 @@ WholeReply OfferToGit(const Keyring& keyring, const Settings& settings, const st
   for (const Settings::Placeholder& entry : settings.placeholders()) {
     const SharedCredential secret = keyring.Named(entry.name());
     if (entry.kind() != Settings::Placeholder::VARIABLE || entry.withheld() ||
-        !absl::c_linear_search(there, secret))
+        (entry.from_caller() && entry.value().empty()) || !absl::c_linear_search(there, secret))
       continue;
     const std::array<bool, 5> fitness = FitnessForGit(*secret, entry.value(), *url);
     if (!reply.body.empty() && fitness <= best) continue;

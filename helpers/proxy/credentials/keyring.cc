@@ -2,6 +2,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "base/placeholder.h"
 #include "helpers/proxy/formats/sigv4.h"
 #include "helpers/proxy/formats/tokens.h"
 #include "helpers/proxy/permits.h"
@@ -79,7 +80,9 @@ bool Keyring::IsExclusive(const Endpoint& endpoint) const {
 
 SharedCredential Keyring::OwnerOf(const std::string& id) const {
   for (const SharedCredential& one : credentials_) {
-    const size_t digits = one->is_login() ? kOwnerDigits : id.size();
+    const size_t digits = one->is_login()            ? kOwnerDigits
+                          : one->entry.from_caller() ? kSandboxIdDigits
+                                                     : id.size();
     if (one->entry.id().compare(0, digits, id, 0, digits) == 0) return one;
   }
   return nullptr;

@@ -217,8 +217,12 @@ Task<> SecretRequest::Announce() {
                     "LOGIN_FAILED");
     }
     if (!one->is_login() && ValueOf(services_.broker.settings(), one->entry.name()).empty()) {
-      throw Refusal(502, absl::StrCat("the secret ", one->label(),
-                                      " has no value at present. Check its source."));
+      throw Refusal(
+          502,
+          absl::StrCat("the secret ", one->label(),
+                       one->entry.from_caller()
+                           ? " has no value, since none came with this command. Start it again."
+                           : " has no value at present. Check its source."));
     }
   }
   if (issuer_ != nullptr) swaps_.used.insert(issuer_);

@@ -37,10 +37,11 @@ std::string HowToSwap(const Credential& credential, const std::string& place) {
 }
 
 [[noreturn]] void ForeignPlaceholder() {
-  throw Refusal(403,
-                "this placeholder belongs to another profile or caller, or to a secret that has "
-                "been removed. Use the one that this profile gives.",
-                "FOREIGN_CREDENTIAL");
+  throw Refusal(
+      403,
+      "this placeholder belongs to another profile or caller, or to a secret that has "
+      "been removed or that came with another spawn. Use the one that this profile gives.",
+      "FOREIGN_CREDENTIAL");
 }
 
 }  // namespace

@@ -74,6 +74,7 @@ class Builder {
 
   absl::Status AddOffered(const Variables& offered) {
     for (const auto& [name, value] : offered) {
+      if (IsBrought(profile_, name)) continue;
       RETURN_IF_ERROR(CheckOffered(profile_, name));
       RETURN_IF_ERROR(Put(name, value.Reveal(), reason::kInvalidRequest));
     }
@@ -99,12 +100,14 @@ class Builder {
     return absl::OkStatus();
   }
 
-  absl::Status AddSecrets(const Variables& values) {
+  absl::Status AddSecrets(const Variables& read, const Variables* offered) {
     for (const auto& [name, source] : profile_.secrets) {
-      if (source.token_url || source.withheld) {
+      if (source.token_url || source.withheld ||
+          (source.from_caller && IsOverridden(profile_, name))) {
         secret_names_.insert(name);
         continue;
       }
+      const Variables& values = source.from_caller && offered != nullptr ? *offered : read;
       const auto value = values.find(name);
       if (value == values.end()) {
         return Refuse(reason::kSourceUnavailable, Who(), ": its secret ", name, " was not read");
@@ -211,6 +214,10 @@ class Builder {
 
 }  // namespace
 
+bool IsBrought(const Profile& profile, const std::string& name) {
+  return profile.secrets.contains(name) && profile.secrets.at(name).from_caller;
+}
+
 absl::Status CheckOffered(const Profile& profile, const std::string& name) {
   // Not quoted: it may be a whole NAME=VALUE.
   if (!IsVariableName(name)) {
@@ -247,6 +254,17 @@ std::string ManagedNames(const Profile& profile) {
   return absl::StrJoin(names, " ");
 }
 
+std::set<std::string> ExactNames(const std::string& managed, const Variables& variables) {
+  std::set<std::string> names = absl::StrSplit(managed, ' ');
+  Strings patterns(names.begin(), names.end());
+  std::erase_if(patterns, [](const std::string& word) { return !absl::StrContains(word, '*'); });
+  for (const std::string& pattern : patterns) names.erase(pattern);
+  for (const auto& [name, value] : variables) {
+    if (AnyGlobMatches(patterns, name)) names.insert(name);
+  }
+  return names;
+}
+
 Secret Environment::ToBlock() const {
   Secret block;
   for (const auto& [name, value] : variables) {
@@ -266,7 +284,7 @@ absl::StatusOr<Environment> BuildEnvironment(const Profile& profile,
   if (sources.broker != nullptr) RETURN_IF_ERROR(builder.AddInherited(*sources.broker));
   if (sources.offered != nullptr) RETURN_IF_ERROR(builder.AddOffered(*sources.offered));
   RETURN_IF_ERROR(builder.AddFiles(sources.files));
-  RETURN_IF_ERROR(builder.AddSecrets(sources.secrets));
+  RETURN_IF_ERROR(builder.AddSecrets(sources.secrets, sources.offered));
   RETURN_IF_ERROR(builder.AddLiterals(profile.env.set));
   if (base.contains("PATH")) RETURN_IF_ERROR(builder.RestoreSearchPath(base.at("PATH")));
   return std::move(builder).Finish();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,19 +13,25 @@ namespace spawnd::policy {
 
 using Variables = std::map<std::string, Secret>;
 
-// Refuses, as VARIABLE_NOT_ALLOWED, a name that a request may not offer to this profile.
+// Whether `name` is a secret whose value each request brings.
+bool IsBrought(const Profile& profile, const std::string& name);
+
+// Refuses, as VARIABLE_NOT_ALLOWED, a name that a request may not offer as a plain variable.
 absl::Status CheckOffered(const Profile& profile, const std::string& name);
 
 // The value of SPAWND_MANAGED: the names and patterns that spawnd decides anew for each command,
 // present or not, sorted and with spaces between.
 std::string ManagedNames(const Profile& profile);
 
+// For Started.managed: the names in such a value, and those of `variables` that its patterns match.
+std::set<std::string> ExactNames(const std::string& managed, const Variables& variables);
+
 // What a worker's environment is made from, read for this one spawn.
 struct EnvironmentSources {
   const Variables* broker = nullptr;   // The broker's environment, for `inherit`.
-  const Variables* offered = nullptr;  // The request's, for `from_caller`.
+  const Variables* offered = nullptr;  // The request's, for both kinds of `from_caller`.
   std::vector<Secret> files;           // The content of each of env.files.
-  Variables secrets;                   // The value of each of the profile's secrets.
+  Variables secrets;                   // The value of each of the profile's other secrets.
 };
 
 struct Environment {

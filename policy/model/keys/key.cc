@@ -108,6 +108,7 @@ Strings KeysOf(const SshAgent& agent) {
 }
 
 std::string SourceOf(const SecretSource& secret) {
+  if (secret.from_caller) return "caller";
   if (secret.token_url) return "login:" + ToText(*secret.token_url);
   if (!secret.credential.empty()) return "credential:" + secret.credential;
   return secret.command.empty() ? "file:" + secret.file : "command:" + secret.command[0];

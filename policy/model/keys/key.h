@@ -191,8 +191,8 @@ std::string ToText(const Url& url);
 // The value of ssh_agent.keys: the fingerprints, then the files.
 Strings KeysOf(const SshAgent& agent);
 
-// "file:PATH", "credential:NAME", "command:PROGRAM" or "login:URL". Arguments are left out: they
-// can hold a credential of their own.
+// "file:PATH", "credential:NAME", "command:PROGRAM", "login:URL" or "caller". Arguments are left
+// out: they can hold a credential of their own.
 std::string SourceOf(const SecretSource& secret);
 
 }  // namespace spawnd::policy

@@ -114,6 +114,8 @@ std::vector<Row> Rows() {
      widens::kWithAnother, kSecrets, kAll, kToPlaceholder, Always, kExplained},
     {"secrets.*.credential", OfSecret<&SecretSource::credential>, READ(CredentialName),
      kNoPaths, widens::kWithAnother, kSecrets, kAll, kToPlaceholder, Always, kExplained},
+    {"secrets.*.from_caller", OfSecret<&SecretSource::from_caller>, READ(Flag),
+     kNoPaths, widens::kWithAnother, kSecrets, kAll, kToPlaceholder, Always, kShown},
     {"secrets.*.command", OfSecret<&SecretSource::command>, READ(SecretCommand),
      {PathRole::kProgram, "a secret's command"},
      widens::kWithAnother, kSecrets, kAll, kToPlaceholder, Always, kExplained},

@@ -127,9 +127,14 @@ class ProfileReader {
           !ReadSecret(entry, entry.key(), SecretSource::Kind::kVariable))
         continue;
       const auto has = [&](absl::string_view key) { return entry.Find(key) ? 1 : 0; };
-      if (has("file") + has("command") + has("credential") != 1) {
-        entry.Fail(R"(a secret needs exactly one of "file", "command" and "credential")");
+      const int brought = profile_.secrets[entry.key()].from_caller ? 1 : 0;
+      if (has("file") + has("command") + has("credential") + brought != 1) {
+        entry.Fail(
+            R"(a secret needs exactly one of "file", "command", "credential" and from_caller = true)");
       }
+      if (const std::optional<Value> cache = entry.Find("cache"); cache && brought != 0)
+        cache->Fail(
+            "with from_caller each request brings its own value, so none is reused; remove it");
       for (const char* key : {"requests", "ask", "git", "exclusive", "swap_in"}) {
         const std::optional<Value> value = entry.Find(key);
         if (value && !has("hosts")) {

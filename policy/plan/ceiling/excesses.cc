@@ -122,6 +122,13 @@ std::vector<Excess> ExcessesOver(const Ceiling& ceiling, const Access& access, c
     found.push_back(
         {"syscalls.allow", ceiling.not_nested, "may change its own mounts with @nested"});
   FillIn(ceiling, profile, bound->profile);
+  // Where the ceiling bounds secrets, those rows judge it.
+  for (const auto& [name, secret] : profile.secrets) {
+    if (secret.from_caller && ceiling.bounds.contains("env.from_caller") &&
+        !ceiling.bounds.contains("secrets") && !AnyGlobMatches(named.env.from_caller, name))
+      found.push_back(
+          {secret.Table(name), "env.from_caller", "may take " + name + " from its caller"});
+  }
   const auto real = [&views](const std::string& path) { return views.worker.Resolve(path).path; };
   const auto wanted = [&ceiling](const Key& key) {
     return key.name != "filesystem.read" && !BoundOf(ceiling, key.name).empty();

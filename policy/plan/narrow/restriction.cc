@@ -176,6 +176,7 @@ void Narrow(Access& access) {
               .requests = Strings(),
               .exclusive = secret.IsExclusive(),
               .swap_in = secret.swap_in,
+              .from_caller = secret.from_caller,
               .withheld = true};
     StopRequiring(secret.Variables(name), profile.env);
   }

@@ -40,6 +40,7 @@ Strings CredentialsOf(const Profile& profile,
     Strings source = secret.command;
     source.push_back(source.empty() ? secret.file + secret.credential : secret.directory);
     if (MayDependOnProfile(secret)) source.push_back(profile.name);
+    if (secret.from_caller) source.push_back(name);
     const std::string value = CredentialPath("secret/", source);
     if (secret.hosts.empty()) all.push_back(value);
     Strings rules = secret.requests.value_or(Strings());

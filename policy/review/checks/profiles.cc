@@ -49,6 +49,7 @@ class ProfileChecks {
     CheckCredentials(profile);
     CheckPassed(profile, "env.inherit", profile.env.inherit, "the broker");
     CheckPassed(profile, "env.from_caller", profile.env.from_caller, "its caller");
+    CheckBrought(profile);
     CheckWrites(access);
     CheckFileGrants(profile);
     CheckEnvFiles(profile);
@@ -115,6 +116,16 @@ class ProfileChecks {
       Add("secret-with-host-network", profile, "network.mode", "", "holds ", holding.ToString(),
           " and has the host's network, so it can send that anywhere.");
       break;
+    }
+  }
+
+  void CheckBrought(const Profile& profile) {
+    for (const auto& [name, secret] : profile.secrets) {
+      const bool loads =
+          absl::c_linear_search(LoaderVariables(), name) || (name == "PATH" && profile.commands);
+      if (!secret.from_caller || !loads || IsOverridden(profile, name)) continue;
+      Add("loader-variable", profile, secret.Table(name), secret.Table(name), "takes ", name,
+          " from its caller. It decides what code a program runs.");
     }
   }
 

@@ -54,7 +54,7 @@ class SourceChecks {
     Profile& rest = present.profile;
     for (const Slot& slot : SlotsOf(rest)) Prune(access, slot);
     std::erase_if(rest.secrets, [&](const auto& secret) {
-      return !secret.second.token_url &&
+      return !secret.second.token_url && !secret.second.from_caller &&
              !LookAtSecret(access, secret.second.Table(secret.first), secret.second);
     });
     // Each of those is a finding already.
