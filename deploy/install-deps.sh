@@ -13,6 +13,11 @@ packages=(
   libbrotli-dev libnghttp2-dev libyaml-cpp-dev libzstd-dev nettle-dev nlohmann-json3-dev
   libidn2-dev libpsl-dev libunistring-dev p11-kit-modules
 )
+# For the Go example. gRPC would take version 1.3 of the third, which protoc-gen-go is too new for.
+go_packages=(
+  golang-go golang-google-grpc-dev golang-github-golang-protobuf-1-5-dev
+  protoc-gen-go protoc-gen-go-grpc
+)
 for option in "$@"; do
   case $option in
     --tests)
@@ -26,6 +31,7 @@ for option in "$@"; do
         maven rsync rustc tmux tzdata valgrind vim
         ca-certificates chromium curl openssl postgresql-client python3-h2 python3-websockets wget
         awscli gh git-lfs python3-botocore python3-brotli python3-zstandard
+        "${go_packages[@]}"
       )
       # Other builds of nodejs bring their own npm, and conflict with Debian's.
       [[ -x /usr/bin/npm ]] || packages+=(npm)
@@ -37,7 +43,7 @@ for option in "$@"; do
     --fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     --lint)
       packages+=(clang-format clang-tidy-22 flake8 libgmock-dev libgtest-dev shellcheck)
-      packages+=(mypy python3-typeshed)
+      packages+=("${go_packages[@]}" mypy python3-typeshed)
       ;;
     *)
       echo "usage: $0 [--package] [--tests] [--vm] [--distros] [--cpython] [--fuzz] [--lint]" >&2

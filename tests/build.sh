@@ -21,6 +21,7 @@ deploy/install-deps.sh --tests
 download &
 downloads=$!
 status=0
+client/examples/go/build.sh || status=1
 cmake -B build -G Ninja -DSPAWND_BUILD_TESTS=ON -DSPAWND_WERROR=ON &&
   cmake --build build -j "$(nproc)" || status=1
 wait "$downloads" || status=1

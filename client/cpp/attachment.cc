@@ -75,6 +75,7 @@ Attachment::~Attachment() = default;
 
 const std::string& Attachment::profile() const { return state_->started.profile(); }
 bool Attachment::has_terminal() const { return state_->started.terminal(); }
+const v1::Started& Attachment::started() const { return state_->started; }
 uint64_t Attachment::offset() const { return state_->offset; }
 
 absl::StatusOr<std::optional<Attachment::Event>> Attachment::Next() {

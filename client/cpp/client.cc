@@ -123,7 +123,7 @@ absl::StatusOr<Worker> Client::SpawnOn(std::shared_ptr<Connection> connection,
   v1::SpawnEvent event;
   while (!event.has_started()) {
     ASSIGN_OR_RETURN(event, worker->events->Next());
-    if (event.has_waiting() && command.on_waiting) command.on_waiting(event.waiting().id());
+    if (event.has_waiting() && command.on_waiting) command.on_waiting(event.waiting());
   }
   worker->started = event.started();
   worker->backend = {event.started().backend().type(), event.started().backend().target()};

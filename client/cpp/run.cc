@@ -12,6 +12,7 @@
 #include "base/streams/last_output.h"
 #include "base/streams/terminal_input.h"
 #include "spawnd/client.h"
+#include "spawnd/v1/broker.pb.h"
 
 namespace spawnd {
 namespace {
@@ -131,6 +132,7 @@ absl::StatusOr<Output> Client::Run(const Command& command, std::string_view inpu
     input = typed;
   }
   Output output;
+  output.started = std::make_shared<v1::Started>(worker.started());
   const auto keep = [&output](const Denied& denied) { output.denied.push_back(denied); };
   // In a named sandbox the streams need not end with the worker, and a stopped broker ends none.
   RETURN_IF_ERROR(worker.sandbox() || request.timeout

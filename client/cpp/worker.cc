@@ -42,6 +42,12 @@ Restriction Worker::restriction() const {
   return only;
 }
 
+std::vector<std::string> Worker::managed() const {
+  return {state_->started.managed().begin(), state_->started.managed().end()};
+}
+
+const v1::Started& Worker::started() const { return state_->started; }
+
 UniqueFd& Worker::stdin_fd() { return state_->descriptors.input; }
 UniqueFd& Worker::stdout_fd() { return state_->descriptors.output; }
 UniqueFd& Worker::stderr_fd() { return state_->descriptors.error; }

@@ -63,6 +63,24 @@ def test_the_node_example(examples, account, broker, tokens):
     account.run(*node, "absent", "true").failed(125, "absent", "UNKNOWN_PROFILE")
 
 
+def test_the_go_example(account, broker, tokens):
+    program = account.write("run", (CHECKOUT / "build/go/run").read_bytes(), 0o755)
+    result = account.run(program, "a", "sh", "-c", SCRIPT)
+    assert (result.ok(), result.err) == (digest(tokens["a"]), "e\n")
+    data = os.fsdecode(os.urandom(5 << 20))
+    result = account.run(program, "plain", "sh", "-c", "cat; pwd >&2; exit 3", stdin=data)
+    assert (result.code, result.out == data, result.err) == (3, True, f"{account.project}\n")
+    assert account.start(program, "plain", "sh", "-c", "kill $$").wait(PATIENCE) == 143
+    account.run(program, "absent", "true").failed(125, "absent", "UNKNOWN_PROFILE")
+
+    # It holds the other end of the worker's own pipe.
+    caller = account.start(program, "plain", "sh", "-c", "readlink /proc/self/fd/1; cat")
+    pipe = caller.output.expect(r"(pipe:.*)\n")[1]
+    assert pipe in map(os.readlink, pathlib.Path(f"/proc/{caller.pid}/fd").iterdir())
+    caller.stdin.close()
+    assert caller.wait(PATIENCE) == 0
+
+
 def test_the_grpcurl_example(examples, account, broker):
     grpcurl = shutil.which("grpcurl") or shutil.which(CHECKOUT / ".cache/grpcurl/bin/grpcurl")
     if not grpcurl:

@@ -145,8 +145,8 @@ Finding TrySpawn(const v1::Profile& profile, const Client& client) {
   Command command = TrialCommand(profile.name(), argv);
   command.output = command.error = Stdio::kNull;
   if (profile.ask())
-    command.on_waiting = [](const std::string& id) {
-      Complain("waiting for: spawnctl approve " + id);
+    command.on_waiting = [](const v1::Approval& asked) {
+      Complain("waiting for: spawnctl approve " + asked.id());
     };
   for (const v1::Profile::Secret& secret : profile.secrets()) {
     if (secret.from_caller()) command.env[secret.name()] = "made-up-for-the-trial";

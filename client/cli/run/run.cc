@@ -32,10 +32,10 @@ std::string ApproveWords(const GlobalOptions& global) {
   return absl::StrCat("spawnctl ", options, "approve ");
 }
 
-void ReportWaiting(const GlobalOptions& global, const std::string& id) {
+void ReportWaiting(const GlobalOptions& global, const v1::Approval& asked) {
   Complain(
       absl::StrCat("this command needs approval, and waits 2 minutes for it. An approver can run: ",
-                   ApproveWords(global), id));
+                   ApproveWords(global), asked.id()));
 }
 
 // One `run`. Its threads use it until the process exits, so it is never destroyed.

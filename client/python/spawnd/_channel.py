@@ -42,7 +42,7 @@ _MAX_FRAME = 64 << 10
 _MAX_FDS = 64
 _LIBC = ctypes.CDLL(None)
 
-Descriptors = dict[int, Fd]  # By role.
+Descriptors = dict[int, Fd]  # By role, or for an extra one by minus its number in the worker.
 
 
 def anchored(path: str | os.PathLike[str]) -> str:
@@ -229,7 +229,7 @@ class Channel:
             self.id = frame.opened.channel_id
         elif frame.HasField("descriptors"):
             self.last_start_time = time.monotonic()
-            roles: list[int] = [entry.role for entry in frame.descriptors.descriptors]
+            roles = [-entry.worker_fd or entry.role for entry in frame.descriptors.descriptors]
             whole = dict(zip(roles, fds)) if len(roles) == len(fds) else None
             self._frames[frame.descriptors.spawn_id] = whole, self._starting.copy()
 

@@ -42,6 +42,10 @@ class DetachedBase:
     def returncode(self) -> int | None:
         return returncode(self.exited) if self.exited else None
 
+    @property
+    def managed(self) -> tuple[str, ...] | None:
+        return tuple(self.started.managed) if self.started else None
+
     def _begin(self, request: Request, started: broker_pb2.Started) -> None:
         self.started = started
         self._on_denied, self._on_notice = request.on_denied, request.on_notice
@@ -176,7 +180,7 @@ class Detached(DetachedBase):
 def detach(args: Args, *, profile: str, timeout: float | None = None,
            client: _client.Client | None = None, **options: Any) -> Detached:
     """Starts a command that outlives this process. The broker ends it after `timeout`."""
-    request = Request(args, profile, **options).detached(timeout)
+    request = Request.of(args, profile, **options).detached(timeout)
     start = Start(request)
     try:
         started = start.run(client)

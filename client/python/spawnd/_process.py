@@ -157,18 +157,21 @@ class Popen:
                  workspace: Word | None = None, add_dirs: Iterable[Word | ReadOnly] = (),
                  no_workspace: bool = False, labels: Mapping[str, str] | None = None,
                  publish: Iterable[int] | Mapping[int, int] = (), terminal: Terminal | None = None,
-                 restrict: Restriction | None = None,
+                 restrict: Restriction | None = None, pass_fds: Iterable[int] = (),
+                 start_new_session: bool = False, timeout: float | None = None,
+                 ssh_auth_sock: Word | None = None,
                  on_denied: Callable[[broker_pb2.Denied], object] | None = None,
                  on_notice: Callable[[broker_pb2.Notice], object] | None = None,
                  on_waiting: Callable[[broker_pb2.Approval], object] | None = None,
                  client: _client.Client | None = None, **more: Any) -> None:
-        self._request = Request(
+        self._request = Request.of(
             args, profile, stdin=stdin, stdout=stdout, stderr=stderr, shell=shell, cwd=cwd, env=env,
             text=text, encoding=encoding, errors=errors, sandbox=sandbox, sandbox_id=sandbox_id,
             replace=replace, grace=grace, start_timeout=start_timeout, workspace=workspace,
             no_workspace=no_workspace, labels=labels, publish=publish, terminal=terminal,
             add_dirs=add_dirs, restrict=restrict, on_denied=on_denied, on_notice=on_notice,
-            on_waiting=on_waiting, **more)
+            on_waiting=on_waiting, pass_fds=pass_fds, start_new_session=start_new_session,
+            timeout=timeout, ssh_auth_sock=ssh_auth_sock, **more)
         self.args = args
         self.returncode: int | None = None
         self._client, self._bufsize = client, bufsize
@@ -193,12 +196,14 @@ class Popen:
         assert start.connection
         self._record = Record(request, started)
         self.spawn_id = started.spawn_id
-        self.pid = started.pid
+        self.pid = request.pid(started, start.fds)
         self.backend = started.backend
+        self.managed = tuple(started.managed)
         self.denied = self._record.denied
         self.notices = self._record.notices
         fds = start.fds
         self._relays = request.relays(fds)
+        request.size_pipes(fds)
         self.stdin = self._open(fds.get(ROLES[0]), "wb", self._bufsize)
         self.stdout = self._open(fds.get(ROLES[1]), "rb", self._bufsize)
         self.stderr = self._open(fds.get(ROLES[2]), "rb", self._bufsize)
@@ -220,7 +225,7 @@ class Popen:
     def _open(self, fd: Fd | None, mode: str, bufsize: int) -> IO[Any] | None:
         if not fd:
             return None
-        file: Any = open(fd.release(), mode, -1 if bufsize == 1 else bufsize)
+        file: Any = open(fd.release(), mode, -1 if bufsize in (1, None) else bufsize)
         if not self._request.text:
             return file  # type: ignore[no-any-return]
         return io.TextIOWrapper(file, self._request.encoding, self._request.errors,

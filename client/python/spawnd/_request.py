@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import errno
 import fcntl
 import io
 import locale
@@ -18,9 +19,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from subprocess import DEVNULL, PIPE, STDOUT
 from typing import IO, Any
 
+from spawnd import _passed
 from spawnd._channel import Descriptors
 from spawnd._errors import InvalidRequest
 from spawnd._flows import Fd, File, Flow
+from spawnd._keywords import translated
 from spawnd._lend import Loan
 from spawnd.v1 import broker_pb2
 from spawnd.v1.broker_pb2 import Stdio
@@ -85,6 +88,7 @@ class CompletedProcess(subprocess.CompletedProcess[Any]):
     """subprocess's, with what the broker said."""
 
     backend: broker_pb2.Backend
+    managed: tuple[str, ...]
     denied: list[broker_pb2.Denied]
     notices: list[broker_pb2.Notice]
     started: broker_pb2.Started
@@ -154,6 +158,10 @@ class Request:
     stdout: Stream = None
     stderr: Stream = None
     shell: bool = False
+    executable: Word | None = None
+    pass_fds: Iterable[int] = ()
+    pipesize: int | None = -1
+    start_new_session: bool = False
     cwd: Word | None = None
     env: Mapping[str, str] | None = None
     text: bool | None = None
@@ -165,6 +173,8 @@ class Request:
     replace: bool = False
     grace: float | None = None
     start_timeout: float | None = None
+    timeout: float | None = None  # The broker's to enforce.
+    ssh_auth_sock: Word | None = None
     workspace: Word | None = None
     no_workspace: bool = False
     add_dirs: Iterable[Word | ReadOnly] = ()
@@ -181,6 +191,11 @@ class Request:
     _wrapper: Sequence[str] = ()
     _caller_cwd: str = dataclasses.field(default_factory=own_directory)
 
+    @classmethod
+    def of(cls, args: Args, profile: str, **options: Any) -> Request:
+        """Takes every keyword of subprocess's, or says why not."""
+        return cls(args, profile, **translated(options, cls.__dataclass_fields__))
+
     def __post_init__(self) -> None:
         self.text = bool(self.text or self.universal_newlines or self.encoding or self.errors)
         self._relayed: dict[int, Fd] = {}
@@ -189,17 +204,26 @@ class Request:
         if self.start_timeout is not None and not self.start_timeout > 0:
             raise ValueError("start_timeout must be positive, or None for no limit")
         self.detach = False
-        self._timeout: float | None = None
+        # The standard streams are passed anyway.
+        self.pass_fds = sorted({int(number) for number in self.pass_fds} - {0, 1, 2})
+        for number in self.pass_fds:
+            _passed.check(number)
 
     def detached(self, timeout: float | None) -> Request:
         if self.text:
             raise TypeError("a detached command's streams are bytes. Decode them yourself.")
-        if any(stream not in (None, PIPE, DEVNULL, STDOUT)
-               for stream in (self.stdin, self.stdout, self.stderr)):
+        if self._pipe_bytes:
+            raise TypeError("a detached command's pipes are the broker's. Leave out pipesize.")
+        if self.pass_fds or any(stream not in (None, PIPE, DEVNULL, STDOUT)
+                                for stream in (self.stdin, self.stdout, self.stderr)):
             raise ValueError("a detached command cannot use a file of its caller's. "
                              "Pass PIPE, and attach to it.")
-        self.detach, self._timeout = True, timeout
+        self.detach, self.timeout = True, timeout
         return self
+
+    @property
+    def _pipe_bytes(self) -> int:
+        return max(self.pipesize or 0, 0)
 
     @property
     def grace_seconds(self) -> float:
@@ -211,8 +235,24 @@ class Request:
             return signal_request(started.spawn_id, signal.SIGKILL, tree=True)
         return signal_request(started.spawn_id, signal.SIGTERM, tree=True, grace=self.grace_seconds)
 
-    def message(self) -> broker_pb2.SpawnRequest:
+    def _argv(self) -> list[bytes]:
         words = [self.args] if isinstance(self.args, (str, bytes, os.PathLike)) else self.args
+        argv = [os.fsencode(word) for word in (*self._wrapper, *words)]
+        if self.shell:
+            return [os.fsencode(self.executable or "/bin/sh"), b"-c", *argv]
+        if self.executable is not None and [os.fsencode(self.executable)] != argv[:1]:
+            raise TypeError("spawnd cannot honour this executable: the policy judges args[0], so "
+                            "that is the program. Put it there, or pass shell=True.")
+        return argv
+
+    def _agent(self) -> str:
+        if self.ssh_auth_sock is not None:
+            return os.fsdecode(self.ssh_auth_sock and absolute(self.ssh_auth_sock))
+        # Most profiles have no use for it, so an unusable one must not fail the request.
+        own = os.environ.get("SSH_AUTH_SOCK", "")
+        return own if os.path.isabs(own) and own.isprintable() else ""
+
+    def message(self) -> broker_pb2.SpawnRequest:
         request = broker_pb2.SpawnRequest()
         command = request.command
         command.profile = self.profile
@@ -222,11 +262,10 @@ class Request:
         command.detach = self.detach
         command.report_waiting = self.on_waiting is not None
         set_duration(command.grace, self.grace)
-        set_duration(command.timeout, self._timeout)
+        set_duration(command.timeout, self.timeout)
         command.no_workspace = self.no_workspace
         command.labels.update(self.labels or {})
-        command.raw.argv.extend([b"/bin/sh", b"-c"] if self.shell else [])
-        command.raw.argv.extend(map(os.fsencode, [*self._wrapper, *words]))
+        command.raw.argv.extend(self._argv())
         command.raw.caller_cwd = os.fsencode(self._caller_cwd)
         if self.cwd is not None:
             command.raw.cwd = absolute(self.cwd)
@@ -239,9 +278,7 @@ class Request:
             command.restrict.CopyFrom(self.restrict._message())
         for name, value in (self.env or {}).items():
             command.raw.env[name] = os.fsencode(value)
-        agent = os.environ.get("SSH_AUTH_SOCK", "")
-        if os.path.isabs(agent) and agent.isprintable():
-            command.ssh_auth_sock = agent
+        command.ssh_auth_sock = self._agent()
         for port in self.publish:
             host_port = self.publish[port] if isinstance(self.publish, Mapping) else port
             command.publish.add(port=port, host_port=host_port)
@@ -251,6 +288,9 @@ class Request:
         stdio.input = self._mode(0, self.stdin)
         stdio.output = self._mode(1, self.stdout)
         stdio.error = self._mode(2, self.stderr)
+        for number in self.pass_fds:
+            stdio.extra_fds.append(number)
+            self._relayed[number] = Fd(os.dup(number))
         out, err = self._relayed.get(1), self._relayed.get(2)
         if out and err and os.path.sameopenfile(out.fileno(), err.fileno()):
             stdio.error = Stdio.MODE_STDOUT  # One pipe keeps the two in order.
@@ -283,11 +323,40 @@ class Request:
         return Stdio.MODE_PIPE
 
     def relays(self, descriptors: Descriptors) -> list[Flow | Loan]:
-        """Takes the pipes that stand in for files of the caller's."""
+        """Takes the descriptors that stand in for the caller's."""
         relayed, self._relayed = self._relayed, {}
-        return [Flow(descriptors.pop(ROLES[number]), file) if number else
-                Loan(file, descriptors.pop(ROLES[number]))
-                for number, file in relayed.items()]
+        flows: list[Flow | Loan] = []
+        for number, file in relayed.items():
+            if number >= len(ROLES):
+                flows += _passed.flows(file, descriptors.pop(-number))
+            else:
+                pipe = descriptors.pop(ROLES[number])
+                flows.append(Flow(pipe, file) if number else Loan(file, pipe))
+        return flows
+
+    def size_pipes(self, descriptors: Descriptors) -> None:
+        """Of those that `relays` has left. The worker is running, and may have filled one."""
+        for role in ROLES if self._pipe_bytes else ():
+            try:
+                if role in descriptors:
+                    fcntl.fcntl(descriptors[role].fileno(), fcntl.F_SETPIPE_SZ, self._pipe_bytes)
+            except OSError as error:
+                if error.errno != errno.EBUSY:
+                    raise
+
+    def pid(self, started: broker_pb2.Started, descriptors: Descriptors) -> int | None:
+        """Whoever asks for a session may go on to os.killpg. A number from another machine or pid
+        namespace would then name a stranger, and ssh's 0 the caller's own group."""
+        if not self.start_new_session:
+            return started.pid
+        pidfd = descriptors.get(Descriptor.ROLE_PIDFD)
+        if pidfd and started.pid and started.backend.type == "local":
+            with contextlib.suppress(OSError), open(f"/proc/self/fdinfo/{pidfd.fileno()}") as info:
+                for line in info:
+                    if line.startswith("Pid:"):
+                        here = int(line.split()[1])  # -1 once it has ended, and 0 if out of sight.
+                        return started.pid if here < 0 else here or None
+        return None
 
     def hear(self, event: broker_pb2.SpawnEvent) -> None:
         """Takes an event that may come before Started."""
@@ -400,7 +469,7 @@ class Record:
     def completed(self, stdout: Any, stderr: Any, check: bool) -> CompletedProcess:
         assert self.exited
         result = CompletedProcess(self._request.args, returncode(self.exited), stdout, stderr)
-        result.backend = self.started.backend
+        result.backend, result.managed = self.started.backend, tuple(self.started.managed)
         result.denied, result.notices = self.denied, self.notices
         result.started, result.exited = self.started, self.exited
         if check:

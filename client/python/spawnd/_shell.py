@@ -63,7 +63,7 @@ class ShellBase:
             if name in options:
                 raise TypeError(f"{name} is the same for all of a Shell's commands. Give it there.")
         options = {**self._options, **options}
-        for name in ("stdin", "terminal", "shell"):
+        for name in ("stdin", "terminal", "shell", "executable"):
             if name in options:
                 raise TypeError(f"a Shell takes no {name}. Use run() with sandbox=.")
         default_input = options.pop("input", None)

@@ -7,13 +7,19 @@ import subprocess
 from harness.host import CHECKOUT
 
 
+def copy_sources(top):
+    """The parts of the checkout that the package is built from, for any user to read."""
+    for part in ("proto", "client/python"):
+        shutil.copytree(CHECKOUT / part, top / part, ignore=shutil.ignore_patterns(
+            "build", "*.egg-info", "__pycache__", "*_pb2.py*"))
+    subprocess.run(["chmod", "-R", "a+rX", top], check=True)
+    return top
+
+
 @functools.cache
 def installed(host):
     """Returns the directory for PYTHONPATH. The wheel is built once for each session, offline."""
-    work = host.scratch / "wheel"
-    for part in ("proto", "client/python"):
-        shutil.copytree(CHECKOUT / part, work / part,
-                        ignore=shutil.ignore_patterns("build", "*.egg-info", "__pycache__"))
+    work = copy_sources(host.scratch / "wheel")
 
     def pip(command, *arguments):
         subprocess.run(["/usr/bin/python3", "-m", "pip", "--isolated", "--quiet", "--no-cache-dir",

@@ -15,6 +15,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
 #include "base/files.h"
 #include "base/status.h"
 #include "spawnd/client.h"
@@ -132,6 +133,21 @@ absl::Status Narrowed(const Client& client) {
     std::cout << given.read_only << given.only_secrets.has_value() << " "
               << absl::StripAsciiWhitespace(out) << " " << Describe(exit) << ";";
   }
+  return absl::OkStatus();
+}
+
+// Gives the profile "task" its secret, and prints what each kind of handle says of the start.
+absl::Status PerTask(const Client& client) {
+  Command command = {.profile = "task", .argv = {"sh", "-c", "echo ${#TASK_TOKEN}"}};
+  std::cout << RefusalReason(client.Run(command).status()) << " ";
+  command.env = {{"TASK_TOKEN", "made-up-value"}};
+  ASSIGN_OR_RETURN(const Output output, client.Run(command));
+  command.detach = true;
+  ASSIGN_OR_RETURN(const Worker worker, client.Spawn(command));
+  ASSIGN_OR_RETURN(const Attachment attachment, client.Attach(worker.id()));
+  std::cout << output.out << absl::StrJoin(output.started->managed(), ",") << "\n"
+            << absl::StrJoin(worker.managed(), ",") << "\n"
+            << absl::StrJoin(attachment.started().managed(), ",");
   return absl::OkStatus();
 }
 
@@ -256,7 +272,8 @@ absl::Status Detached(const Client& client) {
 absl::Status Approvals(const Client& client) {
   for (const bool approves : {true, false}) {
     Command command{.profile = "deploy", .argv = {"echo", approves ? "ran" : "never"}};
-    command.on_waiting = [&](const std::string& id) {
+    command.on_waiting = [&](const v1::Approval& asked) {
+      const std::string& id = asked.id();
       const auto answer = approves ? client.Approve(id, Lasting::kOnce) : client.Reject(id);
       std::cout << answer.value_or(v1::ApproveResponse()).approval().outcome() << " ";
     };
@@ -290,6 +307,7 @@ absl::Status Drive(const std::string& socket, const std::string& name) {
       {"descriptors", Descriptors},
       {"refusals", Refusals},
       {"narrowed", Narrowed},
+      {"per-task", PerTask},
       {"on-demand", OnDemand},
       {"background", Background},
       {"named", Named},

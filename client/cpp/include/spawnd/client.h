@@ -26,6 +26,7 @@ namespace spawnd {
 
 // To make a call that returns one of these, include "spawnd/v1/broker.pb.h".
 namespace v1 {
+class Approval;
 class ApproveResponse;
 class DescribeResponse;
 class GuardResponse;
@@ -34,6 +35,7 @@ class LoginsResponse;
 class ListResponse;
 class ReloadResponse;
 class ShareResponse;
+class Started;
 class WatchEvent;
 }  // namespace v1
 
@@ -85,11 +87,12 @@ struct Command {
   std::string profile;
   std::vector<std::string> argv;
   // Where to start, and what to mount as the workspace. Relative paths start at this process's
-  // working directory. Defaults: `caller_cwd`, and the git work tree around it.
+  // working directory. Defaults: `caller_cwd`, and the git work tree around it. `cwd` lies in the
+  // workspace, or is a directory of the sandbox such as /tmp.
   std::string cwd;
   std::string workspace;
   bool no_workspace = false;
-  // Each name must match the profile's env.from_caller.
+  // Each name must match the profile's env.from_caller, or be a secret that has from_caller.
   std::map<std::string, std::string> env;
   Stdio input = Stdio::kDefault;
   Stdio output = Stdio::kDefault;
@@ -122,8 +125,8 @@ struct Command {
   // At most 16.
   std::vector<AddedDirectory> add_dirs;
   Restriction restrict;
-  // If the command needs approval, Spawn calls this with the question's id, and goes on waiting.
-  std::function<void(const std::string& id)> on_waiting;
+  // If the command needs approval, Spawn calls this with the question, and goes on waiting.
+  std::function<void(const v1::Approval&)> on_waiting;
 };
 
 // For how long an approval holds.
@@ -210,6 +213,7 @@ struct Output {
   std::string err;
   std::vector<Denied> denied;
   std::vector<Notice> notices;
+  std::shared_ptr<const v1::Started> started;  // As Worker::started().
 };
 
 // The machine-readable reason of a refusal, such as "UNKNOWN_PROFILE"; docs/protocol.md lists them.
@@ -237,6 +241,10 @@ class Worker {
   std::vector<PublishedPort> published() const;
   // Command::restrict, with what the worker inherits if another one asked for it.
   Restriction restriction() const;
+  // The names of the variables that the profile owns. Leave them out of a saved environment.
+  std::vector<std::string> managed() const;
+  // All that the broker said of the start.
+  const v1::Started& started() const;
 
   // The caller's ends: close-on-exec, and not valid() unless the command asked for them. Move one
   // out to keep it, or Reset() it to close it: stdin_fd().Reset() ends the worker's input.
@@ -310,6 +318,7 @@ class Attachment {
 
   const std::string& profile() const;
   bool has_terminal() const;
+  const v1::Started& started() const;  // As Worker::started().
   // How much the worker had written by the end of the last Chunk or Dropped.
   uint64_t offset() const;
 

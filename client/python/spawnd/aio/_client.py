@@ -200,11 +200,13 @@ class Client:
         return await start(args, profile=profile, client=self, **options)
 
     async def create_subprocess_exec(self, *args: Word, profile: str, **options: Any) -> Process:
-        return await self.popen(args, profile=profile, **options)
+        from spawnd.aio._process import create_subprocess_exec
+        return await create_subprocess_exec(*args, profile=profile, client=self, **options)
 
     async def create_subprocess_shell(self, cmd: str | bytes, *, profile: str,
                                       **options: Any) -> Process:
-        return await self.popen(cmd, profile=profile, shell=True, **options)
+        from spawnd.aio._process import create_subprocess_shell
+        return await create_subprocess_shell(cmd, profile=profile, client=self, **options)
 
     async def detach(self, args: Args, *, profile: str, **options: Any) -> Detached:
         from spawnd.aio._detached import detach

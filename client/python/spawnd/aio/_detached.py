@@ -119,7 +119,7 @@ class Detached(DetachedBase):
 async def detach(args: Args, *, profile: str, timeout: float | None = None,
                  client: _client.Client | None = None, **options: Any) -> Detached:
     """As spawnd.detach. Cancelling it leaves nothing running."""
-    request = Request(args, profile, **options).detached(timeout)
+    request = Request.of(args, profile, **options).detached(timeout)
     start = Start(request)
     try:
         started = await start.run(client)

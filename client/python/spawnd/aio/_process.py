@@ -37,8 +37,9 @@ class Process:
         self._record = Record(request, started)
         self.started = started
         self.spawn_id = started.spawn_id
-        self.pid = started.pid
+        self.pid: int | None = started.pid
         self.backend = started.backend
+        self.managed = tuple(started.managed)
         self.denied = self._record.denied
         self.notices = self._record.notices
         self.returncode: int | None = None
@@ -53,7 +54,9 @@ class Process:
         self._ended = asyncio.Event()
 
     async def _attach(self, fds: Descriptors, limit: int) -> None:
+        self.pid = self._request.pid(self.started, fds)
         self._relays = [Relay(flow) for flow in self._request.relays(fds)]
+        self._request.size_pipes(fds)
         feeders = {role: Feeder(fds[role], asyncio.StreamReader(limit))
                    for role in ROLES[1:] if role in fds}
         self._feeders += feeders.values()
@@ -222,7 +225,7 @@ async def _launch(start: Start, client: _client.Client | None, limit: int) -> Pr
 
 async def start(args: Args, *, profile: str, client: _client.Client | None = None,
                 limit: int = CHUNK, **options: Any) -> Process:
-    starting = Start(Request(args, profile, **options))
+    starting = Start(Request.of(args, profile, **options))
     try:
         return await _launch(starting, client, limit)
     except BaseException:
@@ -246,10 +249,14 @@ async def complete(request: Request, input: str | bytes | None, timeout: float |
 async def create_subprocess_exec(program: Word, *args: Word, profile: str,
                                  **options: Any) -> Process:
     """asyncio's, under a profile. The options are spawnd.Popen's, with `limit` for `bufsize`."""
+    if options.get("shell"):
+        raise ValueError("shell must be False. For a shell, use create_subprocess_shell.")
     return await start([program, *args], profile=profile, **options)
 
 
 async def create_subprocess_shell(cmd: str | bytes, *, profile: str, **options: Any) -> Process:
+    if not options.pop("shell", True):
+        raise ValueError("shell must be True. For no shell, use create_subprocess_exec.")
     return await start(cmd, profile=profile, shell=True, **options)
 
 
@@ -258,5 +265,5 @@ async def run(args: Args, *, profile: str, input: str | bytes | None = None,
               client: _client.Client | None = None, limit: int = CHUNK,
               **options: Any) -> CompletedProcess:
     """As spawnd.run. Cancelling it ends the command, as its timeout does."""
-    request = Request(args, profile, **run_options(input, capture_output, timeout, options))
+    request = Request.of(args, profile, **run_options(input, capture_output, timeout, options))
     return await complete(request, input, timeout, check, client=client, limit=limit)

@@ -26,7 +26,7 @@ class Shell(ShellBase):
         arguments, input, timeout, check = self._prepare(script, input, options)
         limit = arguments.pop("limit", CHUNK)
         with self._explaining():
-            return self._ran(await complete(Request(**arguments), input, timeout, False,
+            return self._ran(await complete(Request.of(**arguments), input, timeout, False,
                                             self._first_line, client=self._client, limit=limit),
                              check)
 

@@ -1,1 +1,1 @@
-"""The protocol's messages, which are generated from proto/ when the wheel is built."""
+"""The protocol's messages, which are generated from proto/ when the package is built."""
