@@ -58,7 +58,7 @@ runroot = "{home}/run"
 
 
 @functools.cache
-def _archive(host):
+def image_archive(host):
     programs = {name: path for name in PROGRAMS
                 if (path := shutil.which(name, path="/usr/bin:/bin"))}
     needed = subprocess.run(["ldd", *programs.values()], capture_output=True, text=True).stdout
@@ -148,7 +148,7 @@ class Engine:
         account.write(self.home / "containers.conf", CONTAINERS_CONF.format(**values))
         account.write(self.home / "storage.conf", STORAGE_CONF.format(**values))
         command = ["podman", "import", f"--change=ENV={IMAGE_VARIABLE}=1",
-                   str(_archive(account.host)), IMAGE]
+                   str(image_archive(account.host)), IMAGE]
         if account.user.uid == 0:
             _tidy_cgroups_at_exit()
             # Whatever it is told, root's podman notes each imported layer in /var/lib.
