@@ -84,6 +84,11 @@ MUTATIONS = (
         "test_own_secrets.py::test_a_snapshot_in_tmp_or_home_reaches_no_other_profile[user]",
         "Result(code=0, out=\"export HOME='/home/a'"),
     Mutation(
+        "cwd-commands", "Fail closed", "a profile with `commands` starts only where it says",
+        "policy/plan/plan.cc", "if (plan.access.profile.commands) {", "if (false) {",
+        "test_working_directory.py::test_a_profile_with_commands_starts_only_in_a_workspace[user]",
+        "Result(code=0"),
+    Mutation(
         "added-env-file", "Safe workspace", "an added directory's env files are hidden",
         "helpers/git/view/hiding.cc", "reach_.insert(top);", "",
         "test_added_directories.py::"

@@ -154,16 +154,17 @@ class Spawn {
     callers_secrets_ = secrets_;
   }
 
-  // A command that starts anywhere in its named sandbox's workspace, and names no other, has that.
+  // A command that starts anywhere in its named sandbox or that one's workspace, and names no other
+  // workspace, has that one.
   absl::StatusOr<Planner::Decision> Plan(const policy::Access& access) const {
     ASSIGN_OR_RETURN(Planner::Decision own, loaded_->planner().Plan(access, command_.request));
     const std::shared_ptr<ManagedSandbox> sandbox = parts_.sandboxes.Find(*own.plan);
     const std::string top = sandbox == nullptr ? "" : sandbox->plan().workspace.path();
     const std::string found = own.plan->workspace.path();
-    if (top.empty() || found.empty() || top == found || !command_.request.workspace.empty() ||
-        !IsWithin(own.plan->cwd, top)) {
-      return own;
-    }
+    const bool within = found.empty()
+                            ? !command_.request.cwd.empty() && !command_.request.no_workspace
+                            : IsWithin(own.plan->cwd, top);
+    if (top.empty() || top == found || !command_.request.workspace.empty() || !within) return own;
     policy::Request request = command_.request;
     request.workspace = top;
     return loaded_->planner().Plan(access, request).value_or(own);

@@ -67,11 +67,10 @@ void DeclareRun(CLI::App& run, RunOptions& options) {
   AddText(run, "--sandbox-id", options.sandbox_id, "ID",
           "Run only if that sandbox still has this id")
       ->needs(sandbox);
-  CLI::Option* cwd = AddPath(run, "-C,--cwd", options.cwd, "DIR", "Start in this directory");
+  AddPath(run, "-C,--cwd", options.cwd, "DIR", "Start in this directory of the host or sandbox");
   CLI::Option* workspace =
       AddPath(run, "--workspace", options.workspace, "DIR", "Mount this as the workspace");
-  run.add_flag("--no-workspace", options.no_workspace, "Mount no workspace")
-      ->excludes(cwd, workspace);
+  run.add_flag("--no-workspace", options.no_workspace, "Mount no workspace")->excludes(workspace);
   run.add_option("--add-dir", options.add_dirs,
                  "Mount this directory too, as a workspace; with :ro, read-only")
       ->type_name("DIR[:ro]")

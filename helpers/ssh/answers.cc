@@ -53,7 +53,7 @@ absl::StatusOr<ShellIds> ParseShellIds(absl::string_view answer) {
   return absl::InternalError("its shell gave no process id");
 }
 
-absl::StatusOr<pid_t> ParseStart(const Setup& setup, absl::string_view answer) {
+absl::StatusOr<pid_t> ParseStart(const Setup& setup, const Start& start, absl::string_view answer) {
   const std::string& target = setup.target();
   if (answer == "missing") return Refuse(reason::kCommandNotFound, "no such command on ", target);
   if (answer == "unrunnable") {
@@ -64,8 +64,8 @@ absl::StatusOr<pid_t> ParseStart(const Setup& setup, absl::string_view answer) {
                   "the file exists, but its interpreter is missing on ", target);
   }
   if (answer == "directory") {
-    return Refuse(reason::kBackendUnavailable, "cannot enter ", Printable(setup.cwd()), " on ",
-                  target, ". Create it, or correct backend.cwd.");
+    return Refuse(reason::kBackendUnavailable, "cannot enter ", Printable(start.cwd()), " on ",
+                  target, ". Create it, or correct -C or backend.cwd.");
   }
   if (answer == "agent") {
     return Refuse(reason::kBackendUnavailable, target,

@@ -20,6 +20,6 @@ struct ShellIds {
 absl::StatusOr<ShellIds> ParseShellIds(absl::string_view answer);
 
 // The command's pid from StartScript()'s answer, or the refusal.
-absl::StatusOr<pid_t> ParseStart(const Setup& setup, absl::string_view answer);
+absl::StatusOr<pid_t> ParseStart(const Setup& setup, const Start& start, absl::string_view answer);
 
 }  // namespace spawnd::remote

@@ -14,7 +14,7 @@
 namespace spawnd::remote {
 namespace {
 
-constexpr size_t kMaxStartBytes = 16;
+constexpr size_t kMaxStartBytes = 8 << 10;  // It has a path.
 constexpr absl::Duration kEndLimit = absl::Seconds(60);
 constexpr absl::Duration kKillLimit = absl::Seconds(4);
 constexpr absl::Duration kMostIdle = absl::Milliseconds(250);
@@ -46,7 +46,7 @@ class RemoteCommand {
     }
     RETURN_IF_ERROR(WriteTo(INPUT, StartScript(tag_, setup_, start), kSessionOver));
     ASSIGN_OR_RETURN(const std::string line, ReadTagged(OUTPUT, tag_, kSessionOver));
-    ASSIGN_OR_RETURN(pid_, ParseStart(setup_, line));
+    ASSIGN_OR_RETURN(pid_, ParseStart(setup_, start, line));
     RETURN_IF_ERROR(Order(absl::StrCat("keep ", pid_, Groups())));
     RETURN_IF_ERROR(Order(absl::StrCat("mark ", setup_.mark())));
     // From here on they are the caller's alone.

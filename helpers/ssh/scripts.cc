@@ -162,7 +162,7 @@ std::string StartScript(const std::string& tag, const Setup& setup, const Start&
   if (setup.terminal()) script += "stty echo icanon isig iexten icrnl ixon opost\n";
   script += setup.agent() ? "[ -S \"$SSH_AUTH_SOCK\" ] || refuse agent\n" : "unset SSH_AUTH_SOCK\n";
 
-  absl::string_view cwd = setup.cwd();
+  absl::string_view cwd = start.cwd();
   script += absl::StartsWith(cwd, "/") ? "enter ''" : "enter \"$HOME/\"";
   if (cwd == "~") cwd = "";
   absl::ConsumePrefix(&cwd, "~/");

@@ -6,12 +6,14 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "base/paths.h"
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
 #include "policy/model/backends.h"
 #include "policy/model/commands.h"
 #include "policy/model/env/environment.h"
+#include "policy/model/keys/comparison.h"
 #include "policy/model/load/load.h"
 #include "policy/plan/backends/backend.h"
 #include "policy/plan/network.h"
@@ -187,6 +189,55 @@ absl::Status PlanBackend(const Request& request, const BrokerConfig& broker,
   return kPlanners[type](request, broker, checker, plan);
 }
 
+// Whether a `cwd` that gives no workspace means the sandbox's directory, and not a project that the
+// profile may not use. It looks at no file, so the answer tells nothing about the host.
+bool MeansSandbox(const std::string& cwd, const Request& request, const Access& access) {
+  const Profile& profile = access.profile;
+  if (CoversPath(profile.workspace.roots, cwd)) return false;
+  // A new /tmp is empty, and a kept one may have the empty mount points of former workspaces.
+  const bool own_tmp = !request.sandbox.empty() && profile.filesystem.tmp == Lifetime::kPrivate;
+  return !request.workspace.empty() || cwd == "/" || cwd == "/tmp" ||
+         (own_tmp && IsWithin(cwd, "/tmp")) ||
+         (IsWithin(cwd, access.home) && access.home != access.requester.home) ||
+         (profile.backend.cwd.size() > 1 && IsWithin(cwd, NormalizePath(profile.backend.cwd)));
+}
+
+// Whether the sandbox lacks `cwd`, or has it only as the way to a mount, without the host's files.
+bool Lacks(const SpawnPlan& plan, const std::string& cwd) {
+  if (cwd == "/" || cwd == "/tmp" || cwd == plan.access.home) return false;
+  const Mount* under = MountAt(plan.mounts, cwd);
+  if (under == nullptr && !BackendOf(plan.access.profile).has_image) return true;
+  if (under != nullptr && under->kind != Mount::Kind::kState && under->kind != Mount::Kind::kTmpfs)
+    return false;
+  return absl::c_any_of(plan.mounts, [&](const Mount& mount) {
+    return mount.source == mount.target && IsWithin(mount.target, cwd);
+  });
+}
+
+// The request's `cwd` is a host directory that picks the workspace, or else one of the sandbox.
+absl::Status PlanDirectories(const Request& request, const BrokerConfig& broker,
+                             const PathChecker& checker, SpawnPlan& plan) {
+  const std::string cwd = NormalizePath(request.cwd);
+  absl::Status on_host;
+  if (request.cwd.empty() || !(request.no_workspace || BackendOf(plan.access.profile).remote)) {
+    on_host = PlanBackend(request, broker, checker, plan);
+    if (request.cwd.empty() || ReasonOf(on_host) != reason::kWorkspaceNotAllowed.name ||
+        !MeansSandbox(cwd, request, plan.access)) {
+      return on_host;
+    }
+  }
+  // In another directory, an allowed command such as make would run other code.
+  if (plan.access.profile.commands) {
+    return Refuse(reason::kWorkspaceNotAllowed, checker.who(), " has `commands`, so its working ",
+                  "directory (-C) must lie in a workspace. Choose one there, or leave it out.");
+  }
+  Request rest = request;
+  rest.cwd = rest.caller_cwd = "";
+  RETURN_IF_ERROR(PlanBackend(rest, broker, checker, plan));
+  plan.cwd = cwd;
+  return on_host.ok() || !Lacks(plan, cwd) ? absl::OkStatus() : on_host;
+}
+
 absl::Status PlanCommand(const Request& request, const BrokerConfig& broker, SpawnPlan& plan) {
   const Profile& profile = plan.access.profile;
   RETURN_IF_ERROR(CheckRequest(request));
@@ -243,7 +294,7 @@ absl::StatusOr<SpawnPlan> MakePlan(Access access, const Request& request,
   ASSIGN_OR_RETURN(plan.agent, PlanAgent(plan.access, checker));
   plan.base_env = BaseEnvironment(plan, request, views.worker);
   plan.upstream_agents = UpstreamAgents(plan.access, request, broker);
-  RETURN_IF_ERROR(PlanBackend(request, broker, checker, plan));
+  RETURN_IF_ERROR(PlanDirectories(request, broker, checker, plan));
   if (BackendOf(plan.access.profile).remote) return plan;
   plan.base_env["PWD"] = plan.cwd;
   RETURN_IF_ERROR(PlanGuard(broker, checker, plan));

@@ -325,7 +325,8 @@ Answer AskPath(const Review& review, const SpawnPlan& plan, const std::string& p
   const absl::StatusOr<SpawnPlan> there = review.Plan(plan.access, {.cwd = directory});
   if (!there.ok()) return {false, std::string(there.status().message()), "workspace.roots"};
   Answer found = Shown(review, *there, file).value_or(Answer{false, "not visible", ""});
-  absl::StrAppend(&found.why, ", with the workspace ", there->workspace.path());
+  if (!there->workspace.path().empty())
+    absl::StrAppend(&found.why, ", with the workspace ", there->workspace.path());
   return found;
 }
 

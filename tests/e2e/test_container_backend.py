@@ -189,6 +189,31 @@ def test_the_agent_is_reached_through_its_gate(boxed, account):
     assert "the-key" in broker.run("box", "ssh-add", "-l").ok()
 
 
+@as_user
+@pytest.mark.parametrize("shim", ['echo "Emulate Docker CLI" >&2; exec podman "$@"',
+                                  'exec -a docker podman "$@"'], ids=["script", "renamed"])
+def test_a_docker_that_is_podman_works_as_podman(boxed, account, shim):
+    make_repository(account)
+    account.write_token("key", "{}")
+    docker = account.write("engine/docker", f"#!/bin/bash\n{shim}\n", 0o755)
+    broker = boxed(profile(keys='secrets.KEY = { file = "key", as_file = true }', engine=docker))
+    broker.sh("box", "touch made ~/kept; test -s $KEY; git config a.b c").ok()
+    assert (account.project / "made").stat().st_uid == account.user.uid
+
+
+@as_root
+def test_dockers_cpus_may_be_more_than_the_machine_has(boxed, account):
+    """The stand-in refuses what Docker does. real_docker.py has the same with Docker itself."""
+    docker = account.write("engine/docker", f"""#!/bin/bash
+        [[ $1 != --version ]] || exec echo Docker version 26.1.5
+        if [[ $* =~ --cpus=([0-9]+) ]] && ((BASH_REMATCH[1] > {os.cpu_count()})); then exit 125; fi
+        exec podman "${{@/,nr_inodes=*}}" """, 0o755)
+    cpus = os.cpu_count() + 1
+    broker = boxed(profile(keys=f"limits.cpus = {cpus}", engine=docker))
+    quota = broker.sh("box", "cd /sys/fs/cgroup; cat cpu.max || cat cpu/cpu.cfs_quota_us").ok()
+    assert quota.split()[0] == f"{cpus}00000"
+
+
 @as_root
 def test_limits_hold(boxed):
     broker = boxed(profile(keys='limits = { memory = "64M", cpus = 0.5, processes = 20 }'))
@@ -249,7 +274,9 @@ def test_a_missing_or_failing_engine_or_image_is_an_error(boxed, account):
     failing = stand_in(account, '[ $1 != run ] || { echo "out of order" >&2; exit 7; }')
     broker = boxed(profile("engine", engine=account.home / "none/podman")
                    + profile("image", image="localhost/absent:1")
-                   + profile("failing", engine=failing))
+                   + profile("failing", engine=failing)
+                   + profile("mute", engine=account.write("docker", "#!/bin/false\n", 0o755)))
+    broker.assert_refuses("mute", "BACKEND_UNAVAILABLE", "docker --version", "code 1")
     broker.assert_refuses("engine", "BACKEND_UNAVAILABLE", "none/podman", "Install it")
     broker.assert_refuses("image", "BACKEND_UNAVAILABLE", "podman pull localhost/absent:1")
     broker.assert_refuses("failing", "BACKEND_UNAVAILABLE", "code 7", "out of order")

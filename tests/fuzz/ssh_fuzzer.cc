@@ -37,7 +37,7 @@ void CheckLines(absl::string_view input) {
 
   const absl::StatusOr<remote::ShellIds> ids = remote::ParseShellIds(*line);
   REQUIRE(!ids.ok() || (ids->group > 1 && ids->witness > 1));
-  const absl::StatusOr<pid_t> pid = remote::ParseStart({}, *line);
+  const absl::StatusOr<pid_t> pid = remote::ParseStart({}, {}, *line);
   REQUIRE(pid.ok() ? *pid > 1 && absl::StartsWith(*line, "started ") : IsPrintable(pid.status()));
 }
 

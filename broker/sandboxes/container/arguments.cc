@@ -43,13 +43,17 @@ void AddMounts(const sandbox::SandboxSpec& spec, bool podman, Strings& arguments
   }
 }
 
-void AddLimits(const sandbox::ContainerLimits& limits, Strings& arguments) {
+void AddLimits(const sandbox::ContainerLimits& limits, bool podman, Strings& arguments) {
   if (limits.memory_bytes() > 0) {
     arguments.push_back(absl::StrCat("--memory=", limits.memory_bytes()));
     // This counts memory and swap together, so it leaves no swap.
     arguments.push_back(absl::StrCat("--memory-swap=", limits.memory_bytes()));
   }
-  if (limits.cpus() > 0) arguments.push_back(absl::StrFormat("--cpus=%.5f", limits.cpus()));
+  if (limits.cpus() > 0) {
+    // Docker refuses more --cpus than the machine has, but takes any quota for each 100 ms.
+    arguments.push_back(podman ? absl::StrFormat("--cpus=%.5f", limits.cpus())
+                               : absl::StrFormat("--cpu-quota=%.0f", limits.cpus() * 100000));
+  }
   if (limits.processes() > 0)
     arguments.push_back(absl::StrCat("--pids-limit=", limits.processes()));
 }
@@ -69,7 +73,8 @@ std::string RootlessMapping(const std::string& user) {
 }  // namespace
 
 Strings RunArguments(const policy::SpawnPlan& plan, const sandbox::SandboxSpec& spec,
-                     const sandbox::ContainerLimits& limits, const Container& container) {
+                     const sandbox::ContainerLimits& limits, const Container& container,
+                     bool podman) {
   const policy::Profile& profile = plan.access.profile;
   const Account& worker = plan.access.worker;
   const std::string& user = profile.backend.user;
@@ -98,7 +103,6 @@ Strings RunArguments(const policy::SpawnPlan& plan, const sandbox::SandboxSpec& 
   // The name that its /etc/hosts has.
   if (profile.network.mode == policy::Network::Mode::kProxy)
     arguments.emplace_back("--hostname=sandbox");
-  const bool podman = Basename(plan.target.program) == "podman";
   if (podman) {
     // Its configuration could say otherwise. Docker does all this unasked.
     arguments.insert(arguments.end(), {"--pid=private", "--env-host=false", "--http-proxy=false",
@@ -109,7 +113,7 @@ Strings RunArguments(const policy::SpawnPlan& plan, const sandbox::SandboxSpec& 
     arguments.push_back(absl::StrCat("--pids-limit=", spec.processes()));
   }
   AddMounts(spec, podman, arguments);
-  AddLimits(limits, arguments);
+  AddLimits(limits, podman, arguments);
   arguments.insert(arguments.end(), {"--", profile.backend.image, kControlSocket});
   return arguments;
 }

@@ -9,6 +9,7 @@ namespace spawnd::broker {
 
 // What makes the engine run `container`. Nothing in it comes from a command or its environment.
 policy::Strings RunArguments(const policy::SpawnPlan& plan, const sandbox::SandboxSpec& spec,
-                             const sandbox::ContainerLimits& limits, const Container& container);
+                             const sandbox::ContainerLimits& limits, const Container& container,
+                             bool podman);
 
 }  // namespace spawnd::broker

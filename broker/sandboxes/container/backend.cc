@@ -4,11 +4,13 @@
 #include <list>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "base/daemon/log.h"
 #include "base/daemon/mutex.h"
 #include "base/ipc/frame.h"
 #include "base/paths.h"
 #include "base/refusal.h"
+#include "base/text.h"
 #include "broker/sandboxes/container/arguments.h"
 #include "broker/sandboxes/container/container.h"
 #include "broker/sandboxes/container/mounts.h"
@@ -83,6 +85,17 @@ sandbox::ContainerLimits LimitsOf(const policy::Limits& wanted) {
   return limits;
 }
 
+// A program named docker may be podman, or a script that runs it. Only Docker has the capital.
+absl::StatusOr<bool> IsPodman(const policy::TargetPlan& engine) {
+  if (Basename(engine.program) == "podman") return true;
+  const auto call = EngineCall::Start(engine, {"--version"});
+  const absl::Status ran = call.ok() ? (*call)->Wait(absl::Seconds(30)) : call.status();
+  if (ran.ok()) return !absl::StrContains((*call)->Output(), "Docker version");
+  return Refuse(reason::kBackendUnavailable, "`", Printable(engine.program),
+                " --version` failed: ", ran.message(),
+                ". Check that it works for the broker's user.");
+}
+
 class ContainerBackend : public Backend {
  public:
   ContainerBackend(const policy::BrokerConfig& config, std::shared_ptr<LocalBackend> local)
@@ -103,18 +116,18 @@ class ContainerBackend : public Backend {
     });
     const std::vector<policy::Mount> covers(first, bare.mounts.end());
     bare.mounts.erase(first, bare.mounts.end());
-    const bool may_join = geteuid() == 0 || Basename(plan.target.program) == "podman";
-    if (covers.empty() || !may_join) return Start(id, plan, wait);
-    ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, Start(id, bare, wait));
+    ASSIGN_OR_RETURN(const bool podman, IsPodman(plan.target));
+    if (covers.empty() || (geteuid() != 0 && !podman)) return Start(id, plan, podman, wait);
+    ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, Start(id, bare, podman, wait));
     const absl::Status placed = runtime->Cover(covers);
-    if (absl::IsUnimplemented(placed)) return Start(id + "0", plan, wait);
+    if (absl::IsUnimplemented(placed)) return Start(id + "0", plan, podman, wait);
     RETURN_IF_ERROR(sandbox::AsRefusal(placed));
     return runtime;
   }
 
  private:
   absl::StatusOr<std::unique_ptr<Runtime>> Start(const std::string& id,
-                                                 const policy::SpawnPlan& plan,
+                                                 const policy::SpawnPlan& plan, bool podman,
                                                  const WaitContext& wait) {
     ASSIGN_OR_RETURN(sandbox::SandboxSpec spec, WorkerSettings(plan, /*persistent=*/true));
     const sandbox::ContainerLimits limits = LimitsOf(plan.access.profile.limits);
@@ -124,7 +137,7 @@ class ContainerBackend : public Backend {
 
     const auto start = [&]() -> absl::StatusOr<UniqueFd> {
       RETURN_IF_ERROR(AddContainerSteps(plan, container->directory(), spec));
-      return container->Start(RunArguments(plan, spec, limits, *container),
+      return container->Start(RunArguments(plan, spec, limits, *container, podman),
                               plan.access.profile.backend.image, wait);
     };
     absl::StatusOr<UniqueFd> control = start();

@@ -15,7 +15,6 @@ absl::Status SshHelper::Start(const policy::SpawnPlan& plan, remote::Setup setup
   setup.set_port(profile.backend.port);
   setup.set_agent(profile.ssh_agent.mode != policy::SshAgent::Mode::kOff);
   setup.set_named_sandbox(!plan.sandbox.empty());
-  setup.set_cwd(plan.cwd);
   setup.mutable_unset()->Assign(profile.env.unset.begin(), profile.env.unset.end());
 
   ASSIGN_OR_RETURN(const std::string program, ProgramPath("spawnd-ssh"));

@@ -159,6 +159,7 @@ absl::Status SshJob::Start(const WorkerSpec& spec, const Secret& environment) {
     rest.remove_prefix(std::max<ssize_t>(sent, 0));
   }
   remote::Start start;
+  start.set_cwd(spec.cwd());
   start.set_null_input(spec.input() == WorkerSpec::DEV_NULL);
   start.set_null_output(spec.output() == WorkerSpec::DEV_NULL);
   start.set_null_error(spec.error() == WorkerSpec::DEV_NULL);

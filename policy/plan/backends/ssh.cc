@@ -115,10 +115,10 @@ absl::Status PlanFiles(const PathChecker& checker, SpawnPlan& plan) {
 
 absl::Status PlanSsh(const Request& request, const BrokerConfig& broker, const PathChecker& checker,
                      SpawnPlan& plan) {
-  if (!request.cwd.empty() || !request.workspace.empty() || !request.add_dirs.empty()) {
+  if (!request.workspace.empty() || !request.add_dirs.empty()) {
     return Refuse(reason::kWorkspaceNotAllowed, checker.who(),
-                  " runs on another machine, so it takes no working directory (-C), --workspace or "
-                  "--add-dir. Leave that out, and name the remote directory in backend.cwd.");
+                  " runs on another machine, so it takes no --workspace or --add-dir. Leave that "
+                  "out, and name the remote directory with -C or backend.cwd.");
   }
   if (request.extra_fds) {
     return Refuse(reason::kCannotEnforce, checker.who(),

@@ -313,14 +313,13 @@ absl::StatusOr<WorkspacePlan> PlanWorkspace(const Access& access, const Request&
   const bool named = !request.cwd.empty() || !request.workspace.empty();
   if (named && request.no_workspace) {
     return Refuse(reason::kInvalidRequest,
-                  "a working directory (-C) or --workspace cannot go with --no-workspace. Leave "
-                  "one of them out.");
+                  "--workspace cannot go with --no-workspace. Leave one of them out.");
   }
   if (access.profile.workspace.roots.empty()) {
     if (!named && request.add_dirs.empty()) return WorkspacePlan();
     return Refuse(reason::kWorkspaceNotAllowed, checker.who(),
-                  " has no workspace.roots, so it takes no working directory (-C), --workspace or "
-                  "--add-dir. Leave that out, or add workspace.roots to the profile.");
+                  " has no workspace.roots, so it mounts nothing for -C, --workspace or --add-dir. "
+                  "Add workspace.roots, or for a directory of the sandbox, use --no-workspace.");
   }
   const bool with_workspace = !request.no_workspace && (named || !request.caller_cwd.empty());
   if (!with_workspace && request.add_dirs.empty()) return WorkspacePlan();

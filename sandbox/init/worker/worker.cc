@@ -49,7 +49,8 @@ absl::Status EnterDirectory(const std::string& path) {
   const absl::StatusOr<UniqueFd> directory = OpenNoLinks(AT_FDCWD, path, O_PATH | O_DIRECTORY);
   if (directory.ok()) return Check(fchdir(directory->get()), "cannot enter ", path);
   return absl::FailedPreconditionError(absl::StrCat(
-      "cannot enter the working directory in the sandbox: ", directory.status().message()));
+      "cannot enter the working directory in the sandbox: ", directory.status().message(),
+      ". Name one that the sandbox has, with no link in its path."));
 }
 
 absl::Status SetLimits(const SandboxSpec& sandbox, rlim_t mark) {
