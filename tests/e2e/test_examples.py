@@ -76,7 +76,7 @@ def test_the_go_example(account, broker, tokens):
     # It holds the other end of the worker's own pipe.
     caller = account.start(program, "plain", "sh", "-c", "readlink /proc/self/fd/1; cat")
     pipe = caller.output.expect(r"(pipe:.*)\n")[1]
-    assert pipe in map(os.readlink, pathlib.Path(f"/proc/{caller.pid}/fd").iterdir())
+    assert pipe in account.run("ls", "-l", f"/proc/{caller.pid}/fd").out
     caller.stdin.close()
     assert caller.wait(PATIENCE) == 0
 

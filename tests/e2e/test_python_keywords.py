@@ -117,7 +117,7 @@ def test_pass_fds_relays_pipes_files_and_sockets(account, serve, twin):
 
         drain, sink = os.pipe()
         os.close(drain)
-        assert bash("exec yes >&%d", sink).returncode == -signal.SIGPIPE
+        assert b"Broken pipe" in bash("trap '' PIPE; yes >&%d", sink, stderr=PIPE).stderr
         # The control: a descriptor that is not named does not arrive.
         assert run(["bash", "-c", f"echo >&{sink}"], stderr=DEVNULL).returncode == 1
 

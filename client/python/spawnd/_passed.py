@@ -9,7 +9,7 @@ import select
 import socket
 import stat
 
-from spawnd._flows import Fd, Flow, duplicate, ready
+from spawnd._flows import Fd, Flow, duplicate, read_now, ready
 
 # Not through socket.socket, which may change the flags of a socket that is shared.
 _libc = ctypes.CDLL(None)
@@ -90,6 +90,8 @@ class _Outbound(Flow):
                     and not ready(self._source, 0)):
                 _libc.shutdown(self._sink.fileno(), socket.SHUT_WR)
             _libc.shutdown(self._source.fileno(), socket.SHUT_RD)
+            while read_now(self._source):  # Closing with bytes unread would make that ECONNRESET.
+                pass
         super()._close_source()
 
 
