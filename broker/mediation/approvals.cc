@@ -151,7 +151,7 @@ std::optional<v1::Approval> Approvals::SeenBy(const policy::Caller& caller,
   seen.clear_method();
   seen.clear_path();
   seen.clear_refs();
-  seen.clear_options();
+  seen.clear_details();
   return seen;
 }
 

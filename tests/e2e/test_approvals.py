@@ -201,6 +201,8 @@ def test_a_push_that_a_rule_holds_is_bound_to_its_refs(release):
     rejected = begin(ana, "work", *PUSH, "main", "-o", "ci.skip")
     question = asked(ben)["id"]
     assert "push option: ci.skip" in ben.ctl("approvals").ok()
+    assert "push option: ci.skip" in questions(ben)[0]["details"]
+    assert questions(ana)[0]["details"] == []
     ben.ctl("reject", question).ok()
     finish(rejected).failed(1, "[remote rejected] main -> main (spawnd: ben rejected")
     killed = begin(ana, "work", *PUSH, "main")

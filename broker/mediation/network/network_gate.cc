@@ -507,7 +507,7 @@ class NetworkGate final : public Gate {
       shown.set_method(show(use.method()));
       shown.set_path(show(use.path()));
     }
-    for (const std::string& detail : use.details()) shown.mutable_options()->add_argv(show(detail));
+    for (const std::string& detail : use.details()) shown.add_details(show(detail));
     for (const proxy::FromProxy::Use::Ref& ref : use.refs()) {
       v1::Approval::Ref& added = *shown.add_refs();
       added.set_name(show(ref.name()));

@@ -95,7 +95,7 @@ std::string QuestionText(const v1::Approval& question) {
   if (question.kind() == "host") add("host", PlaceOf(question));
   add("secret", question.secret());
   if (question.kind() == "request") add("request", RequestLineOf(question));
-  for (const std::string& detail : question.options().argv()) add("with", detail);
+  for (const std::string& detail : question.details()) add("with", detail);
   for (const v1::Approval::Ref& ref : question.refs())
     add("ref", absl::StrCat(ref.name(), " ", ref.old_id(), " -> ", ref.new_id()));
   add("asked",
