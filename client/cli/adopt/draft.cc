@@ -47,7 +47,8 @@ absl::StatusOr<std::vector<Objection>> CheckDraft(const Arguments& arguments,
   for (const policy::Finding& finding : findings) {
     if (finding.accepted) continue;
     objections.push_back({finding.id, finding.profile, finding.file == path ? finding.line : 0,
-                          finding.message, finding.level >= policy::Level::kMedium});
+                          finding.message, finding.level >= policy::Level::kMedium,
+                          finding.level == policy::Level::kHigh});
   }
   return objections;
 }

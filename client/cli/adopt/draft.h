@@ -25,6 +25,7 @@ struct Objection {
   int line = 0;         // 0 if it is about no line of the draft.
   std::string message;
   bool fails = true;  // Whether `policy check` would exit with 1.
+  bool high = false;  // A risk of that level, and no error.
 };
 
 // What `policy check` would find, and not accepted, if `text` lay at DraftPath().

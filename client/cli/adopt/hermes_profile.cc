@@ -1,16 +1,19 @@
 #include "client/cli/adopt/hermes_profile.h"
 
 #include <cmath>
+#include <filesystem>
 
-#include "absl/strings/ascii.h"
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "base/paths.h"
 #include "base/places.h"
 #include "base/text.h"
 #include "client/cli/adopt/draft.h"
+#include "client/cli/adopt/hermes_withheld.h"
 #include "policy/model/credentials.h"
 #include "policy/model/env/variable_names.h"
 
@@ -20,8 +23,8 @@ namespace {
 using Kind = HermesSetting::Kind;
 
 // Hermes's defaults.
-constexpr char kImage[] = "nikolaik/python-nodejs:python3.11-nodejs20";
-constexpr char kTimeoutSeconds[] = "180";
+constexpr char kImage[] = "nousresearch/hermes-sandbox:desktop";
+constexpr char kLegacyImages[] = "nikolaik/python-nodejs:";
 constexpr char kCpus[] = "1";
 constexpr char kMemoryMegabytes[] = "5120";
 
@@ -37,6 +40,18 @@ bool IsPlaceholder(const std::string& cwd) {
   return cwd.empty() || cwd == "." || cwd == "auto" || cwd == "cwd";
 }
 
+std::string ShownNames(const std::vector<std::string>& names) {
+  return absl::StrJoin(names, ", ", [](std::string* out, const std::string& name) {
+    *out += name.empty() || policy::HoldsToken(name) ? "an entry" : Quoted(name);
+  });
+}
+
+// Hermes makes these in its containers, and an image need not have them.
+bool IsMadeByHermes(const std::string& cwd) {
+  return cwd.starts_with('/') &&
+         (IsWithin(NormalizePath(cwd), "/workspace") || IsWithin(NormalizePath(cwd), "/root"));
+}
+
 std::string ExpandHome(const std::string& path) {
   return path == "~" || path.starts_with("~/") ? HomeDirectory() + path.substr(1) : path;
 }
@@ -47,9 +62,17 @@ class Translator {
       : settings_(std::move(settings)), profile_(profile) {}
 
   void Translate() {
-    const std::string backend = Text("backend", "local");
+    profile_.directory = settings_.directory;
+    std::string backend = Text("backend", "local");
+    const bool guessed = backend == "spawnd";
+    if (guessed) backend = EarlierBackend();
     if (backend == "local") {
-      Local();
+      Workspace(Text("cwd"));
+      if (guessed) {
+        PublicNetwork();
+      } else {
+        Add("network.mode", TomlString("host"));
+      }
     } else if (backend == "docker") {
       Docker();
     } else if (backend == "ssh") {
@@ -59,22 +82,48 @@ class Translator {
                                      IsName(backend) ? Quoted(backend) : "its own",
                                      ". It has local, docker and ssh."));
     }
-    if (const double seconds = Number("timeout", kTimeoutSeconds); seconds > 0) {
-      Add("limits.timeout", TomlString(absl::StrCat(std::llround(std::ceil(seconds)), "s")));
-    }
+    // Hermes goes on applying these itself. Its timeout is a default, which a command may exceed.
+    settings_.terminal.erase("timeout");
+    settings_.terminal.erase("lifetime_seconds");
     if (profile_.left_out) return;
     Environment(backend == "docker");
+    Skills(backend == "ssh");
     NoteTheRest(backend);
   }
 
  private:
-  void Local() {
-    Workspace();
-    Add("network.mode", TomlString("host"));
+  // Turning the plugin on overwrites `backend`, and leaves the other settings.
+  std::string EarlierBackend() {
+    const auto text = [&](const char* key) {
+      const auto found = settings_.terminal.find(key);
+      return found == settings_.terminal.end() ? std::string() : found->second.text;
+    };
+    // Hermes writes its default image into configurations that never use it.
+    const std::string image = text("docker_image");
+    const bool docker =
+        (!image.empty() && image != kImage && !image.starts_with(kLegacyImages)) ||
+        IsHermesTrue(text("docker_mount_cwd_to_workspace")) ||
+        (!text("docker_network").empty() && !IsHermesTrue(text("docker_network"))) ||
+        absl::c_any_of(settings_.terminal, [](const auto& entry) {
+          return entry.first.starts_with("docker_") && !entry.second.items.empty();
+        });
+    std::string backend = settings_.earlier_backend;
+    if (backend.empty() && !text("ssh_host").empty()) backend = "ssh";
+    if (backend.empty()) backend = docker ? "docker" : "local";
+    Note("its backend is spawnd already, and its other settings suggest ", Shown(backend),
+         ". Compare this with the policy that you have.");
+    return backend;
   }
 
-  void Workspace() {
-    const std::string cwd = Text("cwd");
+  void PublicNetwork() {
+    Add("network.mode", TomlString("proxy"));
+    Add("network.allow", TomlList({"*"}));
+    Note(
+        "commands reach ports 80 and 443 of any public name. Add other ports and private "
+        "addresses to network.allow.");
+  }
+
+  void Workspace(const std::string& cwd) {
     std::string root = ExpandHome(IsPlaceholder(cwd) ? "~" : cwd);
     if (!root.starts_with('/')) {
       return profile_.LeaveOut("cwd depends on where Hermes starts. Make it an absolute path.");
@@ -85,20 +134,21 @@ class Translator {
           "cwd names no project. Commands may run in any project in your home, but not in the "
           "home itself. Narrow workspace.roots.");
     }
-    Add("workspace.roots", TomlList({root}));
+    profile_.root = root;
   }
 
   void Docker() {
     Add("backend.type", TomlString("container"));
     Add("backend.engine", TomlString("docker"));
     Add("backend.image", TomlString(Text("docker_image", kImage)));
+    Note("spawnd never pulls the image, and does not use its ENV. Commands run as you.");
+    Volumes();
+    const std::string cwd = Text("cwd");
     if (Flag("docker_mount_cwd_to_workspace", "false")) {
-      Workspace();
+      Workspace(IsMadeByHermes(cwd) ? "" : cwd);
       Note("the workspace appears at its host path, not at /workspace.");
-    } else if (const std::string cwd = Text("cwd"); cwd.starts_with('/')) {
-      Add("backend.cwd", TomlString(cwd));
-    } else if (!IsPlaceholder(cwd) && cwd != "~") {
-      Note("cwd is not an absolute path, so commands start in the container's home.");
+    } else {
+      ContainerDirectory(cwd);
     }
     if (const double cpus = Number("container_cpu", kCpus); cpus > 0) {
       Add("limits.cpus", absl::StrCat(cpus));
@@ -106,11 +156,85 @@ class Translator {
     if (const double megabytes = Number("container_memory", kMemoryMegabytes); megabytes > 0) {
       Add("limits.memory", TomlString(absl::StrCat(std::llround(megabytes), "M")));
     }
-    if (!Flag("docker_network", "true")) return;
-    Add("network.mode", TomlString("host"));
+    if (Flag("docker_network", "true")) DockerNetwork();
+  }
+
+  void ContainerDirectory(const std::string& cwd) {
+    if (IsPlaceholder(cwd) || cwd == "~") return;
+    if (!cwd.starts_with('/')) {
+      return Note("cwd is not an absolute path, so commands start in the container's home.");
+    }
+    const std::string path = NormalizePath(cwd);
+    if (profile_.Mounts(path)) {
+      profile_.cwd = path;
+      return;
+    }
+    // Hermes itself takes a path in /home for the host's, and ignores it.
+    if (IsMadeByHermes(path) || IsWithin(path, "/home") || path.starts_with("/tmp/") ||
+        IsWithin(path, RealPath(HomeDirectory()))) {
+      return Note("the container has no such cwd, so commands start in its home, which is kept.");
+    }
+    Add("backend.cwd", TomlString(path));
+    Note("the image must have backend.cwd. Docker would have made it.");
+  }
+
+  // Docker's usual network reaches the internet and not the host's loopback. What any other
+  // reaches cannot be told from here.
+  void DockerNetwork() {
+    bool other = settings_.has_egress_proxy;
+    if (const auto found = settings_.terminal.find("docker_extra_args");
+        found != settings_.terminal.end()) {
+      other |= absl::StrContains(found->second.text, "--net") ||
+               absl::c_any_of(found->second.items, [](const HermesSetting& item) {
+                 return item.kind != Kind::kText || absl::StrContains(item.text, "--net");
+               });
+    }
+    if (!other) return PublicNetwork();
     Note(
-        "Docker's own network becomes the host's, which includes its loopback. To narrow that, "
-        "use network.mode = \"proxy\".");
+        "commands have no network, because docker_extra_args or Hermes's egress proxy chose "
+        "theirs. Set network.mode = \"proxy\", and list the hosts in network.allow.");
+  }
+
+  void Volumes() {
+    const HermesSetting volumes = Collection("docker_volumes", Kind::kList);
+    for (size_t i = 0; i < volumes.items.size(); ++i) {
+      const std::string what = absl::StrCat("docker_volumes: entry ", i + 1);
+      const std::vector<std::string> parts = absl::StrSplit(volumes.items[i].text, ':');
+      if (parts.size() < 2 || parts.size() > 3 || !parts[1].starts_with('/')) {
+        Note(what, " is left out, because it is not HOST:CONTAINER[:OPTIONS].");
+        continue;
+      }
+      const std::vector<std::string> options =
+          absl::StrSplit(parts.size() == 3 ? parts[2] : std::string(), ',');
+      AddGrant(what, parts[0], NormalizePath(parts[1]), !absl::c_linear_search(options, "ro"));
+    }
+  }
+
+  // A skill's text names its scripts by their paths on the host.
+  void Skills(bool remote) {
+    std::vector<HermesSetting> directories = settings_.skill_directories.items;
+    std::error_code error;
+    const std::string own = JoinPath(settings_.directory, "skills");
+    if (std::filesystem::is_directory(own, error)) directories.push_back({Kind::kText, own});
+    if (remote && !directories.empty()) {
+      return Note(
+          "skills' scripts are not copied to the remote machine. Copy those that it needs.");
+    }
+    for (const HermesSetting& directory : directories) {
+      AddGrant("a directory of skills", directory.text, "", false);
+    }
+  }
+
+  void AddGrant(const std::string& what, const std::string& from, const std::string& to,
+                bool writable) {
+    const std::string path = ExpandHome(from);
+    std::error_code error;
+    if (!path.starts_with('/') || !IsUtf8(path + to) || absl::StrContains(path + to, "${") ||
+        !std::filesystem::exists(path, error)) {
+      return Note(what, " is left out, because it is not the absolute path of something on this ",
+                  "machine. Add it to filesystem.", writable ? "write." : "read.");
+    }
+    profile_.grants.push_back({RealPath(path), to, writable});
   }
 
   void Ssh() {
@@ -135,15 +259,20 @@ class Translator {
 
   void Environment(bool docker) {
     Allow("env_passthrough");
-    // Hermes makes its list as it runs, so which names are on it cannot be told from here.
+    std::erase_if(allowed_, [&](const std::string& name) {
+      if (!HermesWithholds(name)) return false;
+      Note("env_passthrough: ", name, " is left out, because Hermes withholds it from commands.");
+      return true;
+    });
+    // Hermes's plugins add to that list as it runs.
     for (const std::string& name : allowed_) {
       if (!name.ends_with("_API_KEY") && !name.ends_with("_TOKEN")) continue;
-      Note("commands get ", name, ". Hermes withholds its own providers' keys even if they are in ",
-           "env_passthrough: if this is one, take it out of env.allow.");
+      Note("commands get ", name, ". If it is the key of one of Hermes's plugins, take it out of ",
+           "env.allow.");
     }
     std::map<std::string, std::string> literals;
     if (docker) {
-      Allow("docker_forward_env");
+      Allow("docker_forward_env");  // Hermes withholds none of these.
       literals = Literals();
     }
     // Named even if nothing is taken from it, because that keeps other profiles away from it.
@@ -205,6 +334,15 @@ class Translator {
   }
 
   void NoteTheRest(const std::string& backend) {
+    if (!settings_.mcp_programs.empty()) {
+      Note("mcp_servers: Hermes starts ", ShownNames(settings_.mcp_programs),
+           " outside any sandbox. ",
+           "To confine one, start its command with `spawnctl run -p PROFILE --`.");
+    }
+    if (!settings_.secret_sources.empty()) {
+      Note("secrets: commands get nothing from ", ShownNames(settings_.secret_sources),
+           ". Give each value that they need a secrets.NAME.command.");
+    }
     std::vector<std::string> keys;
     for (const auto& [key, setting] : settings_.terminal) {
       if (setting.kind == Kind::kUnusable || !setting.text.empty() || !setting.items.empty()) {
@@ -238,10 +376,7 @@ class Translator {
     return 0;
   }
 
-  bool Flag(const char* key, const char* fallback) {
-    const std::string text = absl::AsciiStrToLower(Text(key, fallback));
-    return text == "true" || text == "1" || text == "yes" || text == "on";
-  }
+  bool Flag(const char* key, const char* fallback) { return IsHermesTrue(Text(key, fallback)); }
 
   HermesSetting Collection(const char* key, Kind kind) {
     auto entry = settings_.terminal.extract(key);
@@ -270,6 +405,11 @@ class Translator {
 void ImportedProfile::LeaveOut(absl::string_view why) {
   if (!left_out) notes = {absl::StrCat("the profile is left out: ", why)};
   left_out = true;
+}
+
+bool ImportedProfile::Mounts(const std::string& path) const {
+  return absl::c_any_of(
+      grants, [&](const Grant& grant) { return !grant.to.empty() && IsWithin(path, grant.to); });
 }
 
 void TranslateHermesProfile(HermesSettings settings, ImportedProfile& profile) {

@@ -26,6 +26,9 @@ using Kind = HermesSetting::Kind;
 constexpr size_t kMaxFileBytes = 1 << 20;
 // A shorter value turns up in other text by chance.
 constexpr size_t kMinSecretBytes = 6;
+// Aliases can repeat a value without end, and merges can make a cycle.
+constexpr size_t kMaxExpandedBytes = 4 << 20;
+constexpr int kMaxMergeDepth = 16;
 constexpr char kPrefix[] = "TERMINAL_";
 
 absl::Status Bad(const std::string& where, absl::string_view why) {
@@ -41,19 +44,15 @@ absl::StatusOr<std::optional<Secret>> ReadIfPresent(const std::string& path) {
   return *std::move(content);
 }
 
-// An alias can make a cycle, and yaml-cpp does not merge "<<" as Hermes's parser does.
-class AliasFinder : public YAML::EventHandler {
+// For counting documents. YAML::LoadAll never ends on some text.
+class EventIgnorer : public YAML::EventHandler {
  public:
   using Mark = YAML::Mark;
   using Anchor = YAML::anchor_t;
   using Style = YAML::EmitterStyle::value;
 
-  int line() const { return line_; }
-
-  void OnAlias(const Mark& mark, Anchor) override { line_ = mark.line + 1; }
-  void OnScalar(const Mark& mark, const std::string&, Anchor, const std::string& text) override {
-    if (text == "<<") line_ = mark.line + 1;
-  }
+  void OnAlias(const Mark&, Anchor) override {}
+  void OnScalar(const Mark&, const std::string&, Anchor, const std::string&) override {}
   void OnDocumentStart(const Mark&) override {}
   void OnDocumentEnd() override {}
   void OnNull(const Mark&, Anchor) override {}
@@ -61,9 +60,6 @@ class AliasFinder : public YAML::EventHandler {
   void OnSequenceEnd() override {}
   void OnMapStart(const Mark&, const std::string&, Anchor, Style) override {}
   void OnMapEnd() override {}
-
- private:
-  int line_ = 0;
 };
 
 absl::StatusOr<YAML::Node> ParseYaml(const std::string& path, absl::string_view content) {
@@ -71,13 +67,11 @@ absl::StatusOr<YAML::Node> ParseYaml(const std::string& path, absl::string_view 
   try {
     std::istringstream stream(text);
     YAML::Parser parser(stream);
-    AliasFinder aliases;
-    if (parser.HandleNextDocument(aliases) && parser.HandleNextDocument(aliases)) {
+    EventIgnorer events;
+    if (parser.HandleNextDocument(events) && parser.HandleNextDocument(events)) {
       return Bad(path, "this is not one YAML document. Remove what follows the first.");
     }
-    if (aliases.line() == 0) return YAML::Load(text);
-    return Bad(absl::StrCat(path, ":", aliases.line()),
-               "YAML aliases and merges are not supported. Write the value out.");
+    return YAML::Load(text);
   } catch (const YAML::Exception& error) {
     // Its message can quote the file.
     return Bad(absl::StrCat(path, ":", error.mark.line + 1),
@@ -90,10 +84,18 @@ class Reader {
   absl::StatusOr<HermesSettings> Read(const std::string& directory) && {
     RETURN_IF_ERROR(ReadEnvFile(JoinPath(directory, ".env")));
     RETURN_IF_ERROR(ReadConfig(JoinPath(directory, "config.yaml")));
+    if (!Spend(0)) {
+      return Bad(JoinPath(directory, "config.yaml"),
+                 "its YAML aliases and merges come to over 4 MiB, or are over 16 deep. Write "
+                 "the values out.");
+    }
+    settings_.directory = RealPath(directory);
     return std::move(settings_);
   }
 
  private:
+  using Entries = std::map<std::string, YAML::Node>;
+
   absl::Status ReadEnvFile(const std::string& path) {
     ASSIGN_OR_RETURN(const std::optional<Secret> content, ReadIfPresent(path));
     if (!content) return absl::OkStatus();
@@ -131,22 +133,83 @@ class Reader {
     settings_.has_config = true;
     ASSIGN_OR_RETURN(const YAML::Node root, ParseYaml(path, content->Reveal()));
     if (!root.IsMap() && !root.IsNull()) return Bad(path, "expected keys and values at the top.");
-    // Of two equal keys, Hermes takes the last.
-    YAML::Node terminal(YAML::NodeType::Null);
-    for (const auto& entry : root) {
-      if (entry.first.Scalar() == "terminal") terminal.reset(entry.second);
-    }
+    const Entries top = EntriesOf(root);
+    const YAML::Node terminal = At(top, "terminal");
     if (!terminal.IsMap() && !terminal.IsNull()) {
       return Bad(path, "expected keys and values under \"terminal\".");
     }
     std::map<std::string, HermesSetting> found;
-    for (const auto& entry : terminal) {
-      if (!entry.second.IsNull()) found[Text(entry.first.Scalar()).text] = Convert(entry.second);
+    for (const auto& [key, value] : EntriesOf(terminal)) {
+      if (!value.IsNull()) found[Text(key).text] = Convert(value);
     }
-    // The older name of `backend`.
-    if (auto old = found.extract("env_type")) found.try_emplace("backend", std::move(old.mapped()));
+    // Later ones win. `env_type` is the older name of `backend`.
+    const auto take_backend = [&](const HermesSetting& setting) {
+      if (setting.text != "spawnd") settings_.earlier_backend = setting.text;
+    };
+    if (settings_.terminal.contains("backend")) take_backend(settings_.terminal["backend"]);
+    if (auto old = found.extract("env_type")) {
+      take_backend(old.mapped());
+      found.try_emplace("backend", std::move(old.mapped()));
+    }
     for (auto& [key, setting] : found) settings_.terminal[key] = std::move(setting);
+    ReadOtherSections(top);
     return absl::OkStatus();
+  }
+
+  void ReadOtherSections(const Entries& top) {
+    const auto is_on = [&](const Entries& section, bool by_default) {
+      const YAML::Node flag = At(section, "enabled");
+      return flag.IsNull() ? by_default : IsHermesTrue(Leaf(flag).text);
+    };
+    for (const auto& [name, node] : EntriesOf(At(top, "mcp_servers"))) {
+      const Entries server = EntriesOf(node);
+      if (server.contains("command") && is_on(server, true)) {
+        settings_.mcp_programs.push_back(Text(name).text);
+      }
+    }
+    for (const auto& [name, node] : EntriesOf(At(top, "secrets"))) {
+      const Entries source = EntriesOf(node);
+      if (!source.empty() && is_on(source, true)) {
+        settings_.secret_sources.push_back(Text(name).text);
+      }
+    }
+    const YAML::Node skills = At(EntriesOf(At(top, "skills")), "external_dirs");
+    settings_.skill_directories = Convert(skills);
+    if (skills.IsScalar()) settings_.skill_directories.items.push_back(Leaf(skills));
+    settings_.has_egress_proxy = is_on(EntriesOf(At(top, "proxy")), false);
+  }
+
+  static YAML::Node At(const Entries& entries, const char* key) {
+    const auto found = entries.find(key);
+    return found == entries.end() ? YAML::Node(YAML::NodeType::Null) : found->second;
+  }
+
+  bool Spend(size_t bytes) {
+    expanded_bytes_ += bytes;
+    return expanded_bytes_ <= kMaxExpandedBytes;
+  }
+
+  // As Hermes's parser has them, which takes the last of two equal keys and merges "<<". yaml-cpp
+  // does neither.
+  Entries EntriesOf(const YAML::Node& map, int depth = 0) {
+    Entries entries;
+    if (!Spend(depth > kMaxMergeDepth ? kMaxExpandedBytes + 1 : 1) || !map.IsMap()) return entries;
+    for (const auto& entry : map) {
+      const std::string& key = entry.first.Scalar();
+      if (!Spend(key.size() + 1)) break;
+      if (key != "<<") {
+        entries.erase(key);  // Assigning to a node would change the document.
+        entries.emplace(key, entry.second);
+      } else if (entry.second.IsSequence()) {
+        for (const auto& item : entry.second) {
+          if (!Spend(1)) break;
+          entries.merge(EntriesOf(item, depth + 1));
+        }
+      } else {
+        entries.merge(EntriesOf(entry.second, depth + 1));
+      }
+    }
+    return entries;
   }
 
   HermesSetting Text(absl::string_view text) const {
@@ -156,26 +219,38 @@ class Reader {
     return {Kind::kText, std::string(text)};
   }
 
-  HermesSetting Leaf(const YAML::Node& node) const {
-    return node.IsScalar() ? Text(node.Scalar()) : HermesSetting();
+  HermesSetting Leaf(const YAML::Node& node) {
+    return Spend(node.Scalar().size() + 1) && node.IsScalar() ? Text(node.Scalar())
+                                                              : HermesSetting();
   }
 
-  HermesSetting Convert(const YAML::Node& node) const {
+  HermesSetting Convert(const YAML::Node& node) {
     if (!node.IsSequence() && !node.IsMap()) return Leaf(node);
     HermesSetting setting = {node.IsMap() ? Kind::kMap : Kind::kList};
-    for (const auto& entry : node) {
-      if (node.IsMap()) setting.keys.push_back(Leaf(entry.first).text);
-      setting.items.push_back(node.IsMap() ? Leaf(entry.second) : Leaf(entry));
+    for (const auto& [key, value] : EntriesOf(node)) {
+      setting.keys.push_back(Text(key).text);
+      setting.items.push_back(Leaf(value));
+    }
+    if (node.IsMap()) return setting;
+    for (const auto& item : node) {
+      if (!Spend(1)) break;
+      setting.items.push_back(Leaf(item));
     }
     return setting;
   }
 
+  size_t expanded_bytes_ = 0;
   policy::Dotenv dotenv_;
   std::vector<absl::string_view> secrets_;  // In dotenv_.
   HermesSettings settings_;
 };
 
 }  // namespace
+
+bool IsHermesTrue(const std::string& text) {
+  const std::string word = absl::AsciiStrToLower(text);
+  return word == "true" || word == "1" || word == "yes" || word == "on";
+}
 
 absl::StatusOr<HermesSettings> ReadHermesSettings(const std::string& directory) {
   return Reader().Read(directory);

@@ -25,7 +25,17 @@ struct HermesSettings {
   std::string env_file;             // Empty if there is none.
   std::set<std::string> variables;  // The other names in it.
   bool has_config = false;
+  std::string directory;
+  std::string earlier_backend;  // What another source says, where `backend` is now "spawnd".
+  // The rest is from outside `terminal`.
+  std::vector<std::string> mcp_programs;    // The names of the servers that Hermes starts itself.
+  std::vector<std::string> secret_sources;  // Those under `secrets` that are not turned off.
+  HermesSetting skill_directories;          // skills.external_dirs.
+  bool has_egress_proxy = false;
 };
+
+// As Hermes reads a flag.
+bool IsHermesTrue(const std::string& text);
 
 // Reads one profile's .env and config.yaml. An error quotes nothing from them.
 absl::StatusOr<HermesSettings> ReadHermesSettings(const std::string& directory);

@@ -1,0 +1,42 @@
+#include "client/cli/adopt/hermes_withheld.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
+#include "base/text.h"
+
+namespace spawnd::cli {
+namespace {
+
+// The services whose variables Hermes reads itself, by its reference of environment variables.
+constexpr char kHermesVariables[] =
+    // Models.
+    "ACTUAL_API_KEY ACTUAL_BASE_URL AI_GATEWAY_* ALIBABA_*_PLAN_* ANTHROPIC_* ARCEE* "
+    "AWS_BEARER_TOKEN_BEDROCK AZURE_ANTHROPIC_KEY AZURE_FOUNDRY_* BEDROCK_BASE_URL COHERE_* "
+    "COPILOT_* DASHSCOPE_* DEEPINFRA_* DEEPSEEK_* FIREWORKS_* GEMINI_* GLM_* GMI_* GOOGLE_API_KEY "
+    "GOOGLE_APPLICATION_CREDENTIALS GROQ_* HELICONE_* HF_BASE_URL HF_TOKEN KILOCODE_* KIMI_* "
+    "LLM_MODEL LM_API_KEY LM_BASE_URL MINIMAX_* MISTRAL_* NEBIUS_* NOUS_* NOVITA_* NVIDIA_API_KEY "
+    "NVIDIA_BASE_URL OLLAMA_API_KEY OLLAMA_BASE_URL OPENAI_* OPENCODE_GO_* OPENCODE_ZEN_* "
+    "OPENROUTER_* QWEN_* RAMP_ROUTER_* ROUTER_API_KEY STEPFUN_* TOGETHER_* TOKENHUB_* TOKENPLAN_* "
+    "UPSTAGE_* VERTEX_CREDENTIALS_PATH XAI_* XIAOMI_* ZAI_API_KEY Z_AI_API_KEY "
+    // Tools and sandboxes.
+    "BRAVE_SEARCH_* BROWSERBASE_* BROWSER_USE_* BRV_API_KEY CAMOFOX_* DAYTONA_* ELEVENLABS_* "
+    "EXA_API_KEY FAL_KEY FIRECRAWL_* GH_TOKEN GITHUB_APP_* GITHUB_TOKEN HASS_* HINDSIGHT_* "
+    "HONCHO_* "
+    "KREA_* MEM0_* MODAL_TOKEN_* OPENVIKING_* PARALLEL_API_KEY PERPLEXITY_* PORCUPINE_* RETAINDB_* "
+    "SEARXNG_URL SUPERMEMORY_* TAVILY_* TOOL_GATEWAY_* VERCEL_*_ID VERCEL_*TOKEN VOICE_TOOLS_* "
+    // Messaging.
+    "BLUEBUBBLES_* BUZZ_* DINGTALK_* DISCORD_* EMAIL_* FEISHU_* GOOGLE_CHAT_* MATRIX_* "
+    "MATTERMOST_* "
+    "MSGRAPH_* QQ_* SIGNAL_* SLACK_* SMS_* TEAMS_* TELEGRAM_* TWILIO_* WECOM_* WEIXIN_* WHATSAPP_* "
+    "YUANBAO_* "
+    // Its own.
+    "API_SERVER_* AUXILIARY_* GATEWAY_ALLOW* GATEWAY_PROXY_* GATEWAY_RELAY_* HERMES_*KEY "
+    "HERMES_*PASSWORD HERMES_*SECRET HERMES_*TOKEN HERMES_TUI_* SUDO_PASSWORD WEBHOOK_SECRET";
+
+}  // namespace
+
+bool HermesWithholds(const std::string& name) {
+  return AnyGlobMatches(absl::StrSplit(kHermesVariables, ' '), absl::AsciiStrToUpper(name));
+}
+
+}  // namespace spawnd::cli

@@ -1,0 +1,1 @@
+"""Part of the stand-in for Hermes Agent. See tools/environments/base.py."""
