@@ -32,6 +32,7 @@ class Mutation:
     test: str
     # Part of the failed assertion's message. A mutant that is merely broken fails in another way.
     symptom: str
+    # Empty for Python source, which the test installs itself.
     program: str = "spawnd"
 
 
@@ -42,6 +43,12 @@ MUTATIONS = (
         " && MatchesOutside(profile_, env_.inherit, name) &&", " &&",
         "test_empty_start.py::test_only_the_base_variables_are_there[user]",
         "Extra items in the left set"),
+    Mutation(
+        "hermes-snapshot", "No stale state", "Hermes's snapshot omits a name that is newly owned",
+        "client/hermes/spawnd_hermes/_environment.py", "if not call.owned.issuperset(",
+        "if False and call.owned.issuperset(",
+        "test_hermes_plugin.py::test_no_name_that_the_profile_has_owned_is_saved",
+        "stale: first", program=""),
     Mutation(
         "ceiling", "Fail closed", "a profile above the ceiling is refused",
         "broker/spawn/spawner.cc", "RETURN_IF_ERROR(loaded_->CheckCeiling(access));", "",
@@ -685,17 +692,18 @@ class Copy:
         faults, output = self.test(mutation.test)
         if faults:
             raise Problem(f"its test does not pass without it:\n{output}")
-        source, program = self.root / mutation.file, self.root / "build/bin" / mutation.program
+        source = self.root / mutation.file
+        program = self.root / "build/bin" / mutation.program if mutation.program else source
         text, code = source.read_text(), program.read_bytes()
         try:
             source.write_text(text.replace(mutation.old, mutation.new))
-            self.build(mutation.program)
+            self.build(mutation.program or "spawnd")
             if program.read_bytes() == code:
                 raise Problem(f"it does not change {mutation.program}")
             faults, output = self.test(mutation.test)
         finally:
             source.write_text(text)
-            self.build(mutation.program)
+            self.build(mutation.program or "spawnd")
         if not faults:
             raise Problem(f"it survived {mutation.test}")
         message = faults.get("failure", "")

@@ -142,7 +142,8 @@ class Sandbox:
             wanted = "/"
         paths = [wanted]
         if self.workspace:
-            near = _is_within(wanted, self.workspace) or _is_within(self.workspace, wanted)
+            near = (_is_within(wanted, self.workspace) or _is_within(self.workspace, wanted)
+                    or wanted == "/tmp")
             paths.insert(0 if unchosen or near else 1, self.workspace)
         for path in dict.fromkeys(paths):
             if os.path.isdir(path) and any(_is_within(path, root) for root in roots):
