@@ -10,7 +10,6 @@ from __future__ import annotations
 import _thread
 import contextvars
 import dataclasses
-import re
 import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -25,13 +24,16 @@ from ._sandbox import NotRun, Opened, Sandbox, explained
 
 T = TypeVar("T")
 _ATTEMPTS = 5
-_SHELL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # The request names a sandbox or a workspace that the policy no longer has.
 _CHANGES = (spawnd.SandboxChanged, spawnd.WorkspaceNotAllowed)
 # By profile and task. After an idle time Hermes makes a new environment, and passes only the last
 # directory, which may be /tmp.
 _workspaces: dict[tuple[str, str], str] = {}
 _MOST_WORKSPACES = 10000
+
+
+def _shell_names(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(name for name in names if name.isascii() and name.isidentifier())
 
 
 class _Outdated(Exception):
@@ -117,7 +119,7 @@ class SpawndEnvironment(BaseEnvironment):
                 return attempt()
             except _Outdated as outdated:
                 with self._lock:
-                    self._own(outdated.args[0])
+                    self._owned |= _shell_names(outdated.args[0])
             except _CHANGES:
                 continue
         raise EnvironmentConnectionError("nothing ran: the policy or the sandbox keeps changing.")
@@ -153,7 +155,7 @@ class SpawndEnvironment(BaseEnvironment):
             return
         self._options = {}
         opened = self._sandbox.open(cwd)
-        self._own(opened.started.managed)
+        self._owned |= _shell_names(opened.started.managed)
         self._pending.add(*opened.notes)
         if self._sandbox.workspace:
             if len(_workspaces) >= _MOST_WORKSPACES:
@@ -181,9 +183,6 @@ class SpawndEnvironment(BaseEnvironment):
             self._pending.add(f"this is a new sandbox ({why}). Background processes and exported "
                               "variables are gone.")
         self._has_begun = True
-
-    def _own(self, names: Iterable[str]) -> None:
-        self._owned |= set(filter(_SHELL_NAME.fullmatch, names))
 
     def _tell(self, call: _Call, result: dict[str, Any], for_model: bool) -> None:
         if not (command := call.command):
@@ -221,7 +220,7 @@ class SpawndEnvironment(BaseEnvironment):
         try:
             # A command that starts late would run after Hermes has reported its timeout.
             command = Command(argv, stdin_data, start_timeout=timeout, **call.options)
-            if not call.owned.issuperset(filter(_SHELL_NAME.fullmatch, command.started.managed)):
+            if not call.owned.issuperset(_shell_names(command.started.managed)):
                 command.abandon()
                 raise _Outdated(command.started.managed)
         except Exception as error:

@@ -97,10 +97,10 @@ class BaseEnvironment(abc.ABC):
     def execute(self, command: str, cwd: str = "", *, timeout: int | None = None,
                 stdin_data: str | None = None, bounded_capture: bool = False) -> dict[str, Any]:
         script = self._wrap_command(command, cwd or self.cwd)
+        context, login = contextvars.copy_context(), not self._snapshot_ready
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
-            result = pool.submit(contextvars.copy_context().run, self._run, script,
-                                 not self._snapshot_ready, timeout or self.timeout,
-                                 stdin_data).result()
+            result = pool.submit(lambda: context.run(
+                self._run, script, login, timeout or self.timeout, stdin_data)).result()
         if self._recreated:
             self._recreated, result["environment_recreated"] = False, True
         return result
