@@ -33,8 +33,6 @@ for option in "$@"; do
         awscli gh git-lfs python3-botocore python3-brotli python3-zstandard
         "${go_packages[@]}"
       )
-      # Other builds of nodejs bring their own npm, and conflict with Debian's.
-      [[ -x /usr/bin/npm ]] || packages+=(npm)
       ;;
     --package) packages+=(dpkg-dev file) ;;
     --vm) packages+=(debootstrap e2fsprogs qemu-system-x86) ;;
@@ -43,7 +41,7 @@ for option in "$@"; do
     --fuzz) packages+=(clang libclang-rt-dev libgmock-dev libgtest-dev llvm) ;;
     --lint)
       packages+=(clang-format clang-tidy-22 flake8 libgmock-dev libgtest-dev shellcheck)
-      packages+=("${go_packages[@]}" mypy python3-typeshed)
+      packages+=("${go_packages[@]}" mypy nodejs python3-typeshed)
       ;;
     *)
       echo "usage: $0 [--package] [--tests] [--vm] [--distros] [--cpython] [--fuzz] [--lint]" >&2
@@ -51,6 +49,9 @@ for option in "$@"; do
       ;;
   esac
 done
+
+# Other builds of nodejs bring their own npm, and conflict with Debian's.
+if [[ " ${packages[*]} " == *" nodejs "* && ! -x /usr/bin/npm ]]; then packages+=(npm); fi
 
 fail() {
   echo "$0: $*" >&2

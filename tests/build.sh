@@ -5,6 +5,7 @@ cd "$(dirname "$0")/.."
 
 download() {
   client/examples/install-deps.sh
+  client/typescript/pack.sh
   tests/agents/install.sh agents
   if [[ ! -x .cache/toolchains/bin/mise ]] && command -v micromamba >/dev/null; then
     rm -rf .cache/toolchains

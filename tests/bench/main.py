@@ -25,14 +25,15 @@ from review import review_table  # noqa: E402
 from rules import rules_table  # noqa: E402
 from scale import scale_table  # noqa: E402
 from variables import variables_table  # noqa: E402
-from variants import container_table, named_table, python_table, ssh_table  # noqa: E402
+from variants import (container_table, named_table, python_table, ssh_table,  # noqa: E402
+                      typescript_table)
 
 TABLES = {"local": local_table, "guard": guard_table, "throughput": throughput_table,
           "pipes": pipes_table, "scale": scale_table, "named": named_table,
           "python": python_table, "ssh": ssh_table, "container": container_table,
           "network": network_table, "review": review_table, "audit": audit_table,
           "reload": reload_table, "rules": rules_table,
-          "detached": detached_table,
+          "detached": detached_table, "typescript": typescript_table,
           "variables": variables_table}
 
 

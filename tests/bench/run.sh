@@ -6,6 +6,7 @@ cd "$(dirname "$0")/../.."
 
 {
   deploy/install-deps.sh --tests
+  client/typescript/pack.sh
   cmake -B build -G Ninja -DSPAWND_BUILD_TESTS=ON
   cmake --build build -j "$(nproc)"
 } >&2

@@ -5,7 +5,7 @@ import math
 import shutil
 
 from figures import report, report_ratio, report_target
-from harness import wheel
+from harness import tarball, wheel
 from harness.account import Account
 from harness.engine import Engine
 from harness.remote import Remote
@@ -30,6 +30,16 @@ def python_table(account: Account, rounds: int) -> None:
     medians = report(json.loads(output), "Python bwrap")
     report_target("spawnd.run is faster than subprocess.run of bubblewrap",
                   medians["spawnd.run"] < medians["Python bwrap"])
+
+
+def typescript_table(account: Account, rounds: int) -> None:
+    broker = serve(account)
+    output = account.run("node", account.host.subjects / "typescript_bench.mjs",
+                         tarball.installed(account.host), str(rounds), *bubblewrap(account),
+                         timeout=None, env={"SPAWND_SOCKET": broker.socket}).ok()
+    medians = report(json.loads(output), "Node bwrap")
+    report_target("spawnd's execFile is faster than child_process's of bubblewrap",
+                  medians["spawnd execFile"] < medians["Node bwrap"])
 
 
 def ssh_table(account: Account, rounds: int) -> None:

@@ -75,6 +75,10 @@ def test_the_benchmark_measures_rules_and_a_push(pytestconfig):
     assert re.search(r"^a push of 6 MB +[1-9]\d*\.\d$", report, re.M), report
 
 
+def test_the_benchmark_times_typescript(pytestconfig):
+    assert_has(run_tables(pytestconfig, "typescript"), ("Node bwrap", "spawnd execFile"), targets=1)
+
+
 def test_the_benchmark_measures_many_variables(pytestconfig):
     assert_has(run_tables(pytestconfig, "variables"), ("40 variables", "400 variables"), targets=1)
 

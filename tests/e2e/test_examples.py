@@ -81,6 +81,30 @@ def test_the_go_example(account, broker, tokens):
     assert caller.wait(PATIENCE) == 0
 
 
+def test_the_node_example_loses_no_output_to_late_input(examples, account, broker):
+    # The first part fills the pipe, and the rest is more messages than gRPC reads ahead.
+    worker = "head -c 150000 /dev/zero; for n in $(seq 40); do echo; sleep 0.002; done; touch end"
+    result = account.sh(f"""while sleep 0.01; do echo; done | {{
+        node {examples}/node/run.js plain sh -c '{worker}'; echo $? >&2
+    }} | {{ head -c 1 >/dev/null; until test -e end; do sleep 0.05; done; sleep 0.3; cat; }}""")
+    assert (len(result.out), result.err) == (150039,  "0\n")
+
+
+def test_a_misspelt_field_is_an_error_in_node(examples, account, broker):
+    snippet = re.search(r"(?s)```js\n(.*?)```", (CHECKOUT / "docs/grpc.md").read_text())[1]
+    snippet = snippet.replace("./exec.js", f"{examples}/node/exec.js")
+
+    def run(field):
+        script = snippet.replace("noWorkspace: true", field).replace('"work"', '"plain"')
+        return account.run("node", "--input-type=module", "-e", script,
+                           env={"SPAWND_SOCKET": broker.socket})
+    assert run("noWorkspace: true").ok().startswith("/home/plain\n")
+    run("no_workspace: true").failed(1, "start.no_workspace is misspelt")
+    run("restrict: { read_only: true }").failed(1, "start.restrict.read_only is misspelt")
+    run('stdio: { input: "NULL" }').failed(1, "start.stdio.input is misspelt")
+    assert len(broker.audit("spawn")) == 1
+
+
 def test_the_grpcurl_example(examples, account, broker):
     grpcurl = shutil.which("grpcurl") or shutil.which(CHECKOUT / ".cache/grpcurl/bin/grpcurl")
     if not grpcurl:
