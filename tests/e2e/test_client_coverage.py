@@ -152,6 +152,13 @@ def test_python_gives_a_secret_and_learns_what_is_managed(account, task, twin):
         assert {"TASK_TOKEN", "GONE", "GH_TOKEN"} <= set(result.managed), result.managed
         with raises(spawnd.VariableRequired):
             run(["true"], profile="task")
+        for env, kind, words in [
+            ({"TASK_TOKEN": None}, TypeError, "env['TASK_TOKEN']"),
+            ({**os.environ, "TASK_TOKEN": value}, spawnd.VariableNotAllowed, "os.environ"),
+        ]:
+            with raises(kind) as caught:
+                run(["true"], profile="task", env=env)
+            assert words in str(caught.error) and value not in str(caught.error), caught.error
 
         async def main():
             process = await aio.create_subprocess_exec("true", **options)

@@ -52,10 +52,16 @@ def follow(account, cleanup):
         account.sh(re.search(r"(?s)```sh\n(.*?)```", start)[1]).ok()
         account.write(re.search(r"Save this as `~/(.*?)`", section)[1], wrapper, 0o755)
         path = account.config / "policy.toml"
-        account.write(path, f"{path.read_text()}\n{policy}")
+        sharing = re.search(r"(?s)```toml\n(.*?)```", start)[1]
+        edited, count = re.subn(r'(?m)^workspace.shared_with = \["builtin", "default"]\n', sharing,
+                                path.read_text())
+        assert count == 1
+        account.write(path, f"{edited}\n{policy}")
         account.run("spawnctl", "policy", "check").ok()
         listed = account.sh(exports + "env -0", env={"ANTHROPIC_API_KEY": canary()}).ok()
         broker = Broker(account)
+        # The person also runs the agent by hand in this project, before a session and after one.
+        broker.run("claude", "claude", "--version").ok()
         return broker, dict(entry.split("=", 1) for entry in listed.split("\0")[:-1])
     return do
 
@@ -80,6 +86,7 @@ def test_omnigent(account, follow, passes_through):
     direct = account.run(account.home / ".local/bin/claude", *argv[1:], env=env, stdin=look)
     assert len(canaries_in(direct.ok())) == 3
 
+    broker.run("claude", "claude", "--version").ok()
     broker.stop()
     assert account.run(*argv, env=env, stdin="echo ran\n").failed(125, broker.socket).out == ""
 
@@ -116,6 +123,7 @@ def test_agent_orchestrator(account, follow):
     # The control: the agent itself.
     account.run(account.home / ".local/bin/claude", *argv[:3], look, env=session, cwd=tree).ok()
     assert len(canaries_in((tree / "seen").read_text())) == 4
+    broker.run("claude", "claude", "--version").ok()
     # A project with no profile does not run.
     other = {**session, "AO_PROJECT_ID": "other"}
     assert account.run(program, *argv, env=other, cwd=tree).failed(125, "other").out == ""

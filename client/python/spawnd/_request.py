@@ -277,6 +277,9 @@ class Request:
         if self.restrict is not None:
             command.restrict.CopyFrom(self.restrict._message())
         for name, value in (self.env or {}).items():
+            if not isinstance(value, (str, bytes, os.PathLike)):
+                raise TypeError(f"env[{name!r}] must be a string, not {type(value).__name__}. "
+                                "To offer no value, leave the name out.")
             command.raw.env[name] = os.fsencode(value)
         command.ssh_auth_sock = self._agent()
         for port in self.publish:

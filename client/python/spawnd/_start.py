@@ -11,7 +11,8 @@ import grpc
 
 from spawnd import _client, _pool
 from spawnd._channel import ANSWER_SECONDS, Channel, Descriptors
-from spawnd._errors import BrokerLost, ChannelGone, NoAnswer, Refused, ShuttingDown, StartTimeout
+from spawnd._errors import (BrokerLost, ChannelGone, NoAnswer, Refused, ShuttingDown, StartTimeout,
+                            VariableNotAllowed)
 from spawnd._request import Request, set_duration
 from spawnd.v1 import broker_pb2
 
@@ -66,9 +67,13 @@ class StartBase:
             f"the command had not started after {time.monotonic() - self._begin_time:.1f} seconds, "
             "so it was cancelled. Check the broker and its log, or give a longer start_timeout.")
 
-    def _explain(self, error: StartTimeout) -> None:
-        error.cmd = self.request.args
-        error.timeout = self.request.start_timeout or self.request._patience or 0
+    def _explain(self, error: StartTimeout | VariableNotAllowed) -> None:
+        if isinstance(error, StartTimeout):
+            error.cmd = self.request.args
+            error.timeout = self.request.start_timeout or self.request._patience or 0
+        elif "PATH" in (self.request.env or {}):
+            error.message += (" (Unlike subprocess's, env is not the whole environment, which the "
+                              "profile builds. Pass only what to add, and no copy of os.environ.)")
 
     @staticmethod
     def _is_busy(channel: Channel) -> bool:
@@ -102,7 +107,7 @@ class Start(StartBase):
                     self.cancel()
                     self.settle()
                     raise self._late()
-        except StartTimeout as error:
+        except (StartTimeout, VariableNotAllowed) as error:
             self._explain(error)
             raise
         assert self.started

@@ -6,7 +6,7 @@ import asyncio
 import contextlib
 
 from spawnd._channel import ANSWER_SECONDS
-from spawnd._errors import BrokerLost, NoAnswer, Refused, StartTimeout
+from spawnd._errors import BrokerLost, NoAnswer, Refused, StartTimeout, VariableNotAllowed
 from spawnd._pool import deadline_in, left_until
 from spawnd._start import HANDOVERS, SLACK_SECONDS, StartBase, may_start_slowly
 from spawnd.aio import _client
@@ -35,7 +35,7 @@ class Start(StartBase):
                 await self.settle()
                 raise self._late()
             self._task.result()
-        except StartTimeout as error:
+        except (StartTimeout, VariableNotAllowed) as error:
             self._explain(error)
             raise
         finally:
