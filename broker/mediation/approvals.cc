@@ -33,11 +33,24 @@ void ShowCommand(const Question& question, SpawnRecord& record, v1::Approval& sh
        next != plan.argv.end() && (whole || size < kShownContextBytes); ++next)
     size += words.emplace_back(Blank(question.secrets, *next)).size() + 1;
   record.argv = policy::BlankCommand(words);
-  // The asker could hide a host or a program in what only looks like a credential.
-  for (const std::string& word : words)
+  // A spawn's asker could hide a host or a program in what only looks like a credential.
+  for (const std::string& word : whole ? words : record.argv)
     shown.add_argv(ForApprover(nullptr, word.substr(0, whole ? word.size() : kShownContextBytes)));
   shown.set_workspace(ForApprover(question.secrets, plan.workspace.path()));
   shown.set_cwd(ForApprover(question.secrets, plan.cwd));
+}
+
+// Whoever brings a secret's value chooses what is blanked, which could be a host or an option.
+bool MayHidePart(const policy::SpawnPlan* plan, v1::Approval shown) {
+  if (shown.kind() != "spawn") {
+    shown.clear_argv();
+    shown.clear_workspace();
+    shown.clear_cwd();
+  }
+  const auto brought = [](const auto& named) { return named.second.from_caller; };
+  while (plan != nullptr && absl::c_none_of(plan->access.profile.secrets, brought))
+    plan = plan->access.caller.parent.get();
+  return plan != nullptr && shown.SerializeAsString().find(policy::kBlank) != std::string::npos;
 }
 
 }  // namespace
@@ -114,6 +127,11 @@ absl::Status Approvals::Add(const Question& question, const std::string& key) {
   entry.shown.set_caller(ForApprover(nullptr, audit_.UserName(access.caller)));
   entry.shown.set_profile(access.profile.name);
   ShowCommand(question, entry.record, entry.shown);
+  if (MayHidePart(entry.record.plan.get(), entry.shown)) {
+    return Refuse(reason::kInvalidRequest, "this ", entry.shown.kind(),
+                  " needs approval, but a secret's "
+                  "value would hide a part of it. Keep that in a variable or a header.");
+  }
   RETURN_IF_ERROR(audit_.Approval(entry.record, entry.shown, nullptr));
   Announce(entries_.emplace_back(std::move(entry)), kQuestionLife);
   return absl::OkStatus();

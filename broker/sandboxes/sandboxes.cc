@@ -44,8 +44,11 @@ absl::StatusOr<std::string> WhyReplace(const ManagedSandbox& sandbox,
                   Quoted(plan.sandbox), " already follows the new one. Try again.");
   }
   // Its commands can read each other's variables, and its proxy cannot tell them apart.
-  if (why.empty() && sandbox.brought() != request.brought)
+  if (why.empty() && sandbox.brought() != request.brought) {
     why = "its commands brought other values for the secrets that have from_caller";
+    for (const auto& [name, secret] : plan.access.profile.secrets)
+      if (secret.from_caller) why += " (" + name + ")";
+  }
   if (why.empty() && !sandbox.MayCover(plan, request.covers)) why = "it cannot take a new cover";
   const bool moved = sandbox.plan().access.profile.backend != plan.access.profile.backend;
   const absl::Status narrowed = moved ? absl::OkStatus() : CheckNotNarrowed(state, request);

@@ -2,8 +2,6 @@
 
 #include <google/protobuf/text_format.h>
 
-#include "absl/algorithm/container.h"
-#include "absl/strings/match.h"
 #include "base/daemon/proto_time.h"
 #include "base/digest/digest.h"
 #include "base/text.h"
@@ -56,16 +54,7 @@ absl::StatusOr<Question> QuestionAbout(const SpawnCall& call, const SpawnRecord&
   options.clear_workspace();
   for (const auto& [name, value] : offered) {
     (*options.mutable_env())[show(name)];
-    const absl::string_view text = value.Reveal();
-    absl::StrAppend(&question.bound, name, "=", Sha256(text));
-    // The asker chooses what is blanked, so that must not be a part of a script.
-    if (policy::IsBrought(plan.access.profile, name) &&
-        text.find_first_of(" \t\n;&|<>()$`\"'") != text.npos &&
-        absl::c_any_of(plan.argv,
-                       [text](const std::string& word) { return absl::StrContains(word, text); })) {
-      return Refuse(reason::kInvalidRequest, "this command needs approval, and holds the value of ",
-                    name, ", which would hide a part of it. Have it read the variable.");
-    }
+    absl::StrAppend(&question.bound, name, "=", Sha256(value.Reveal()));
   }
   options.set_ssh_auth_sock(show(options.ssh_auth_sock()));
   options.set_sandbox_id(show(options.sandbox_id()));

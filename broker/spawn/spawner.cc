@@ -1,5 +1,6 @@
 #include "broker/spawn/spawner.h"
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
@@ -148,7 +149,8 @@ class Spawn {
     policy::Environment brought;
     for (const auto& [name, value] : command_.offered) {
       if (policy::IsBrought(profile, name))
-        brought.variables[brought.secret_names.emplace_back(name)] = value.Clone();
+        brought.variables[brought.secret_names.emplace_back(name)] =
+            Secret(absl::StripAsciiWhitespace(value.Reveal()));
     }
     if (!brought.variables.empty()) secrets_ = std::make_shared<Redactor>(brought, secrets_);
     callers_secrets_ = secrets_;
@@ -221,6 +223,12 @@ class Spawn {
     ASSIGN_OR_RETURN(environment_,
                      policy::BuildEnvironment(plan().access.profile, plan().base_env, *sources_));
     secrets_ = std::make_shared<Redactor>(environment_, secrets_);
+    if (callers_secrets_ != call_->peer.secrets) {
+      // A sandbox learns only the innermost values.
+      const auto all = std::make_shared<Redactor>(secrets_);
+      for (const auto& known : {callers_secrets_, secrets_}) all->Learn(*known);
+      secrets_ = all;
+    }
     // After that, so that what was read is still blanked.
     RETURN_IF_ERROR(policy::Withhold(command_.restriction, plan(), environment_));
     record_->cwd = Blank(plan().cwd);
@@ -234,7 +242,7 @@ class Spawn {
     for (const std::string& argument : plan().argv) record_->argv.push_back(Blank(argument));
     record_->argv = policy::BlankCommand(record_->argv);
     for (const auto& [key, value] : plan().labels) {
-      record_->labels[ToUtf8(policy::BlankLabel("", Blank(key)))] =
+      record_->labels[ToUtf8(policy::BlankTokens(Blank(key)))] =
           ToUtf8(policy::BlankLabel(key, Blank(value)));
     }
     return absl::OkStatus();

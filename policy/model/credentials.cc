@@ -44,13 +44,23 @@ bool IsRandom(absl::string_view word) {
   return false;
 }
 
-// A hash, a trace or span id or a ULID; or anything after a word such as "run_".
-bool IsIdentifier(absl::string_view word) {
+// Whether a word of a label is an id. Many tokens are hexadecimal too, so for that `key` must say
+// so.
+bool IsIdentifier(const std::string& key, absl::string_view word) {
+  const auto has = [&key](const char* list) {
+    return AnyGlobMatches(absl::StrSplit(list, ' '), key);
+  };
+  if (has("*secret* *token* *auth* *key* *pass* *cookie* *sess* *bearer* sid *.sid *.pat"))
+    return false;
+  const bool hex = word.find_first_not_of("0123456789abcdefABCDEF-") == word.npos;
   const bool ulid =
       word.size() == 26 && word[0] == '0' && absl::c_all_of(word, absl::ascii_isalnum);
-  return ulid || word.find_first_not_of("0123456789abcdefABCDEF-") == word.npos ||
+  return ulid || has("*id *ids *run tracestate") ||
+         (hex &&
+          has("*commit* *sha* *hash* *digest* *rev* *ref *trace* *span* *parent* *base *head "
+              "*range *image *version *task* *job* *build* *request* *correlation* git b3")) ||
          IsWordIn(word.substr(0, word.find_first_of("-_")),
-                  "run job task trace span req request thread msg build sha sha256 commit");
+                  "00 run job task trace span req request thread msg build");
 }
 
 bool HasPasswordInUrl(absl::string_view text) {
@@ -250,12 +260,10 @@ std::string BlankTokens(absl::string_view text) { return BlankWords(text, {}, /*
 std::string BlankLabel(const std::string& key, const std::string& value) {
   if (IsCredentialName(key) || absl::StrContains(value, ' ') || absl::StrContains(value, "://"))
     return BlankTokens(value);
-  const bool names_id =
-      AnyGlobMatches({"*id", "*ids", "*run", "tracestate"}, absl::AsciiStrToLower(key));
   // An id looks as random as a token, so the rest is judged without it.
   std::string rest = value;
   for (const absl::string_view word : absl::StrSplit(value, absl::ByAnyChar(",.:/@=;+^~"))) {
-    if (IsRandom(word) && !HasKnownPrefix(word) && (names_id || IsIdentifier(word)))
+    if (IsRandom(word) && !HasKnownPrefix(word) && IsIdentifier(absl::AsciiStrToLower(key), word))
       rest.replace(word.data() - value.data(), word.size(), word.size(), 'x');
   }
   return BlankTokens(rest) == rest ? value : BlankTokens(value);

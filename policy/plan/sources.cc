@@ -74,8 +74,9 @@ absl::StatusOr<Secret> BroughtValues(const Access& access, const Variables& offe
     const std::string got = absl::StrCat("profile ", Quoted(access.profile.name),
                                          " takes the secret ", name, " from its caller, and got ");
     if (value.empty())
-      return Refuse(reason::kVariableRequired, got, offered.contains(name) ? "it empty" : "none",
-                    ". Export it for `spawnctl run`, or set it in the request's env.");
+      return Refuse(
+          reason::kVariableRequired, got, offered.contains(name) ? "it empty" : "none",
+          ". Give it a value in the request's env; only `spawnctl run` sends its own variable.");
     if (value.size() > kMaxVariableBytes)
       return Refuse(reason::kLimitExceeded, got, "over the limit of 128 KiB. Send less.");
     if (!secret.hosts.empty() && std::ranges::any_of(value, absl::ascii_iscntrl))

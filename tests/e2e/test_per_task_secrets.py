@@ -42,6 +42,8 @@ def test_each_command_has_its_own_value_which_is_blanked_and_audited(site):
     record = broker.audit("spawn")[-1]
     assert (record["argv"][-1], record["labels"]) == ("<[secret]>", {"note": "[secret]"})
     assert record["secrets"][1] == {"name": "KEY", "id": "caller:KEY", "source": "caller"}
+    broker.run("task", "echo", "last words", env={"KEY": "last words\n", "FILED": "a"}).ok()
+    assert broker.audit("spawn")[-1]["argv"] == ["echo", "[secret]"]
     assert "KEY" not in broker.environment("plain", env={"KEY": "first words"})
 
 
@@ -53,6 +55,7 @@ def test_a_value_that_is_missing_or_of_no_use_is_refused(serve, account, interne
         assert broker.refusal("task", "secret KEY", words, env={"KEY": value}) == reason
     broker.refusal("task", argv=["plain-words"], env={"KEY": "plain-words"})
     assert broker.audit("refusal")[-1]["program"] == "[secret]"
+    broker.refusal("task", 'take "[secret]"', flags=["-e", "ghp_madeUp0123456789abcdef=KEY"])
     wire = Wire(account, broker.socket)
     assert refusal(lambda: wire.spawn(wire.open_channel(), "true", profile="task",
                                       env={"KEY": "x" * (129 << 10)}))[1] == "LIMIT_EXCEEDED"
@@ -80,7 +83,7 @@ def test_a_named_sandbox_serves_one_value(serve, internet, api):
     running = broker.enter("task", flags=BOX, env=one).account
     theirs = running.sh("echo $KEY | tee /tmp/kept").ok()
     assert broker.sh("task", f"test $KEY != {theirs}; {CURL}", flags=BOX, env=one).ok() == "done"
-    assert broker.refusal("task", "other values", flags=BOX, env=other) == "SANDBOX_BUSY"
+    assert broker.refusal("task", "other values", "KEY", flags=BOX, env=other) == "SANDBOX_BUSY"
     assert running.sh(CURL).ok() == "done"
     assert broker.sh("task", CURL, flags=["--sandbox", "own"], env=other).ok() == "done"
 
@@ -103,7 +106,8 @@ def test_a_401_fetches_nothing_and_a_reload_takes_the_value_back(serve, account,
     assert reload(broker, swapped(internet, 'description = "new"'))["holding"] == []
     assert worker.sh(CURL + "private").ok() == "welcome"
     assert broker.denials() == []
-    for policy in (swapped(internet, source='file = "key"'), web.profile("task", "api.test")):
+    for policy in (swapped(internet, source='file = "key"'),
+                   web.profile("task", "api.test", trust=internet.authority)):
         assert reload(broker, policy)["holding"] == []
         assert "welcome" not in worker.sh(CURL + "private || true").ok()
     assert api.seen() == bearers(value, value)
@@ -129,20 +133,31 @@ def test_a_dropped_secret_is_neither_needed_nor_passed_on(serve):
 
 def test_an_approval_is_bound_to_the_value_and_does_not_show_it(serve):
     broker = serve(TASK + "ask = true")
-    argv = "echo", "plain-words", "other-words"
-    first = begin(broker, "task", *argv, env={"KEY": "plain-words"})
+    first = begin(broker, "task", "printenv", "KEY", env={"KEY": "plain-words"})
     question = asked(broker)
-    assert question["argv"] == ["echo", "[secret]", "other-words"]
-    assert question["options"]["env"] == {"KEY": ""}
-    second = begin(broker, "task", *argv, env={"KEY": "other-words"})
+    assert question["options"]["env"] == {"KEY": ""} and "words" not in json.dumps(question)
+    second = begin(broker, "task", "printenv", "KEY", env={"KEY": "other-words"})
     other = asked(broker, 2)
     broker.ctl("approve", question["id"]).ok()
-    assert finish(first).ok() == "plain-words other-words"
+    assert finish(first).ok() == "plain-words"
     assert asked(broker)["id"] == other["id"] and second.poll() is None
-    assert "plain-words" not in json.dumps(broker.audit("question")[0])
     assert broker.refusal("task", "got none") == "VARIABLE_REQUIRED"
-    assert broker.refusal("task", "hide", argv=["sh", "-c", "true; false"],
-                          env={"KEY": "; false"}) == "INVALID_REQUEST"
+    for hidden in ("--force", "src/project"):
+        assert broker.refusal("task", "hide", argv=["git", "push", "--force"],
+                              env={"KEY": hidden}) == "INVALID_REQUEST"
+    assert "words" not in json.dumps(broker.audit())
+
+
+def test_a_value_neither_hides_a_host_from_an_approver_nor_reaches_one(serve):
+    broker = serve(TASK + 'network = { mode = "proxy", ask = ["api.test"] }')
+    begin(broker, "task", "curl", "-sSH", "X: plain-words", "-A", "ghp_madeUp0123456789abcdef",
+          "http://api.test/", flags=["--no-secrets", "-e", "KEY=plain-words"])
+    question = asked(broker)
+    assert question["host"] == "api.test" and question["argv"][2] == "X: [secret]"
+    assert "madeUp" not in json.dumps(question)
+    assert "would hide" in broker.run("task", "curl", "-sS", "http://api.test/",
+                                      env={"KEY": "api.test"}).ok()
+    assert len(broker.audit("question")) == 1
 
 
 def test_a_child_has_only_what_its_parent_sends(serve, internet):

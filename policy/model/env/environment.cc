@@ -10,6 +10,7 @@
 #include "base/refusal.h"
 #include "base/status.h"
 #include "base/text.h"
+#include "policy/model/credentials.h"
 #include "policy/model/env/dotenv.h"
 #include "policy/model/env/variable_names.h"
 #include "policy/model/routes.h"
@@ -226,7 +227,7 @@ absl::Status CheckOffered(const Profile& profile, const std::string& name) {
   }
   const auto refuse = [&](absl::string_view why) {
     return Refuse(reason::kVariableNotAllowed, "profile ", Quoted(profile.name), " does not take ",
-                  Quoted(name), " from its caller", why);
+                  Quoted(BlankTokens(name)), " from its caller", why);
   };
   if (name == kAgentVariable) return refuse(": it comes from the profile's ssh_agent alone");
   if (BelongsToProfile(profile, name)) {

@@ -107,7 +107,7 @@ Restriction OwnPart(const Policy& policy, Restriction wanted, const HostList& ho
         const auto is_copy = [&name](const Grant& copy) { return copy.to == name; };
         return name.size() <= NAME_MAX && (!inherited || inherited->contains(name)) &&
                (child.secrets.contains(name == "aws" ? kAwsSecretKey : name) ||
-                MayHaveVariable(child.env, name) ||
+                (MayHaveVariable(child.env, name) && IsVariableName(name) && !HoldsToken(name)) ||
                 absl::c_any_of(child.filesystem.home_files, is_copy));
       };
       if (wanted.hosts) std::erase_if(*wanted.hosts, reaches);
