@@ -129,8 +129,8 @@ absl::Status Approvals::Add(const Question& question, const std::string& key) {
   ShowCommand(question, entry.record, entry.shown);
   if (MayHidePart(entry.record.plan.get(), entry.shown)) {
     return Refuse(reason::kInvalidRequest, "this ", entry.shown.kind(),
-                  " needs approval, but a secret's "
-                  "value would hide a part of it. Keep that in a variable or a header.");
+                  " needs approval, but a secret's value would hide a part of it. Keep that in a "
+                  "variable or a header.");
   }
   RETURN_IF_ERROR(audit_.Approval(entry.record, entry.shown, nullptr));
   Announce(entries_.emplace_back(std::move(entry)), kQuestionLife);

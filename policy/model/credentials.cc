@@ -44,8 +44,7 @@ bool IsRandom(absl::string_view word) {
   return false;
 }
 
-// Whether a word of a label is an id. Many tokens are hexadecimal too, so for that `key` must say
-// so.
+// Whether a word of a label is an id. Tokens can be hexadecimal too, so `key` has a say.
 bool IsIdentifier(const std::string& key, absl::string_view word) {
   const auto has = [&key](const char* list) {
     return AnyGlobMatches(absl::StrSplit(list, ' '), key);

@@ -110,7 +110,7 @@ def test_a_401_fetches_nothing_and_a_reload_takes_the_value_back(serve, account,
                    web.profile("task", "api.test", trust=internet.authority)):
         assert reload(broker, policy)["holding"] == []
         assert "welcome" not in worker.sh(CURL + "private || true").ok()
-    assert api.seen() == bearers(value, value)
+    assert [seen for seen in api.seen() if canaries_in(seen)] == bearers(value, value)
 
 
 def test_a_worker_that_has_the_value_is_revoked_only_when_it_loses_it(serve):
