@@ -166,7 +166,7 @@ def test_the_installed_types(project):
 
 
 def test_every_reason_has_its_type():
-    union = re.search(r"(?s)Reason =.*?;", (tarball.PACKAGE / "src/errors.ts").read_text())[0]
+    union = re.search(r"(?s)REASONS =.*?;", (tarball.PACKAGE / "src/errors.ts").read_text())[0]
     documented = re.findall(r"(?m)^\| `([A-Z_]+)` \| `[A-Z_]+` \|",
                             (CHECKOUT / "docs/protocol.md").read_text())
     assert set(re.findall(r'"([A-Z_]+)"', union)) == set(documented)

@@ -21,6 +21,8 @@ const BROKEN_PIPE_MILLISECONDS = 500;
 export class ChildProcess extends Process {
   readonly spawnfile: string;
   readonly spawnargs: string[];
+  /** @internal */
+  timedOut = false;
   readonly #terminal: boolean;
   readonly #timeout: number | undefined;
   readonly #endRequest: SignalRequest;
@@ -89,7 +91,8 @@ export class ChildProcess extends Process {
     if (event.started) {
       this.#endStartLimit();
       for (const request of this.#early) this.deliver(event.started.spawnId, request);
-      const timer = this.#timeout ? setTimeout(() => this.end(), this.#timeout) : undefined;
+      const expire = () => this.timedOut = this.end();
+      const timer = this.#timeout ? setTimeout(expire, this.#timeout) : undefined;
       this.cleanups.push(() => clearTimeout(timer));
     }
     const output = event.stdout ? this.outputs[0] : event.stderr && this.outputs[1];

@@ -4,6 +4,7 @@ import type { ClientDuplexStream, StatusObject } from "@grpc/grpc-js";
 import { isRefused } from "./errors";
 import type { ExecEvent } from "./generated/spawnd/v1/ExecEvent";
 import type { ExecRequestInit } from "./generated/spawnd/v1/ExecRequest";
+import { withHints } from "./hints";
 import type { Link } from "./link";
 
 export type { ExecEvent, ExecRequestInit };
@@ -103,6 +104,7 @@ export class Conversation {
     let failure: Error | undefined;
     call.on("error", (status: Error & StatusObject) => {
       failure = connection.failure(status);
+      if (first.start) failure = withHints(failure, first.start);
       this.#held = false;
       call.resume();
     });

@@ -96,7 +96,8 @@ function run(words: string[], options: ExecOptions, callback?: ExecCallback<Data
   child.once("close", (code, signal) => {
     const errors = stderr();
     if (code !== 0) {
-      failure ??= Object.assign(new Error(`Command failed: ${cmd}\n${errors.toString()}`),
+      const late = child.timedOut || child.exited?.cause === "CAUSE_TIMEOUT" ? " (timed out)" : "";
+      failure ??= Object.assign(new Error(`Command failed: ${cmd}${late}\n${errors.toString()}`),
         { code, killed: child.killed, signal });
     }
     callback?.(failure ? Object.assign(failure, { cmd }) : null, stdout(), errors);

@@ -77,6 +77,14 @@ test("a refusal has its type and reason", async () => {
   await assert.rejects(run("true", { profile: "slow", startTimeout: 50 }), { reason: "START_TIMEOUT" });
 });
 
+test("an error names its fix in this package's terms", async () => {
+  await assert.rejects(sh("true", { restrict: { onlySecrets: ["X"] } }), /option restrict.onlySecrets/);
+  await assert.rejects(run("ls -l", plain), { code: "ENOENT", message: /as an array/ });
+  await assert.rejects(sh("true", { env: { LANG: "C" } }), /do not copy process.env/);
+  await assert.rejects(run("sleep", ["inf"], { ...plain, timeout: 1 }), /sleep inf \(timed out\)/);
+  assert.throws(() => isRefused(null, "UNKNOWN_PROFIL"), /UNKNOWN_PROFIL is not a reason/);
+});
+
 test("directories", async () => {
   mkdirSync("inner");
   mkdirSync("../other");

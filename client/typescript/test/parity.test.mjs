@@ -10,7 +10,7 @@ import * as spawnd from "spawnd";
 import { closed, expect, failure, life, plain } from "./helpers.mjs";
 
 const summary = ({ name, message, code, signal, killed, cmd, stdout, stderr }) =>
-  ({ name, message, code, signal, killed, cmd, stdout, stderr });
+  ({ name, message: message.replace(" (timed out)", ""), code, signal, killed, cmd, stdout, stderr });
 
 const SCENES = {
   "an exit code": ({ start }) => life(start("exit 3")),
@@ -50,7 +50,7 @@ const SCENES = {
     child.once("spawn", () => setTimeout(() => child.kill(), 200));
     return life(child);
   },
-  "one output unread": async ({ start }) => text(start("head -c 150000 /dev/zero >&2; echo done").stdout),
+  "one output unread": async ({ start }) => text(start("head -c 50000 /dev/zero >&2; echo done").stdout),
   "a timeout": ({ start }) => life(start("exec sleep inf", { timeout: 50, killSignal: "SIGHUP" })),
   "an abort": async ({ start }) => {
     const controller = new AbortController();

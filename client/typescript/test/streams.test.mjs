@@ -47,6 +47,10 @@ test("input after the worker's end loses none of its output", async () => {
   assert.deepEqual([(await buffer(child.stdout)).length, ending], [530_030, [3, null]]);
 });
 
+test("an unread output holds more than a local child's does", async () => {
+  assert.equal(await text(start("head -c 400000 /dev/zero >&2; echo done").stdout), "done\n");
+});
+
 test("output that nobody has read is there after close", async () => {
   const child = start("echo late");
   await closed(child);
