@@ -23,6 +23,7 @@ import signal, subprocess, sys, threading, time, types
 import spawnd
 from hermes_cli.profiles import routed
 from tools.environments import base
+from tools.interrupt import interrupted
 
 found = []
 context = types.SimpleNamespace(register_terminal_environment_provider=found.append)
@@ -117,14 +118,22 @@ def test_a_thousand_interleaved_commands_each_run_where_they_should(account, ser
         assert os.environ["TOKEN"]  # Hermes's own, which no command may get.
         places = {"far": "ssh", "near": "local", "box": "container", "bare": "local"}
         envs = {name: create(name) for name in places}
+        issued = {name: [tokens.get(name, "none")] for name in places}
         LOOK = """if [ -e /etc/in-container ]; then p=container; elif [ -e ~/on-remote ]; then p=ssh
                   elif [ "$HOME" = /home/$SPAWND_PROFILE ]; then p=local; else p=host; fi
                   echo $p $SPAWND_PROFILE ${TOKEN-none} $MINE"""
 
-        def check(name):
+        def check(name, for_model=False, rotating=False):
             routed.set(name)
-            seen = out(envs[name], LOOK)
-            assert seen == f"{places[name]} {name} {tokens.get(name, 'none')} {name}", seen
+            before = len(issued[name]) - 1
+            seen = out(envs[name], LOOK, bounded_capture=for_model)
+            possible = issued[name][max(before - 1, 0) if rotating else before:]
+            assert seen in [f"{places[name]} {name} {token} {name}" for token in possible], seen
+
+        def renew(name, variable="TOKEN"):
+            token = "canary-" + secrets.token_hex(16)
+            issued[name].append(token if variable == "TOKEN" else "none")
+            write(f"{name}.env", f"{variable}={token}\n")
 
         for name, env in envs.items():
             routed.set(name)
@@ -133,13 +142,18 @@ def test_a_thousand_interleaved_commands_each_run_where_they_should(account, ser
             assert f"commands run in {provider.env_description}." in terminal(env, ":")["output"]
         with concurrent.futures.ThreadPoolExecutor(4) as pool:
             for _ in range(4):
-                list(pool.map(check, [list(places)[i % 4] for i in range(250)]))
-                for name in tokens:
-                    tokens[name] = rotate(name)
+                batch = [pool.submit(check, list(places)[i % 4], i % 8 < 4, True)
+                         for i in range(250)]
+                batch[100].result()
+                for name in tokens:  # While other commands are starting and saving their snapshots.
+                    renew(name)
                     check(name)
-        for name in list(tokens):
-            rotate(name, "OTHER")
-            del tokens[name]
+                for future in batch:
+                    future.result()
+                for name in places:
+                    check(name)
+        for name in tokens:
+            renew(name, "OTHER")
             check(name)
         for name, env in envs.items():
             routed.set(name)
@@ -153,7 +167,7 @@ def test_a_thousand_interleaved_commands_each_run_where_they_should(account, ser
            targets={"far": remote.target, "box": engine.image, "near": "local", "bare": "local"})
     looks = [record for record in broker.audit("spawn") if "in-container" in record["argv"][-1]]
     assert len(looks) >= 1000
-    assert {(record["profile"], record["backend"]["type"]) for record in looks} == {
+    assert {(record["profile"], record["backend"]) for record in looks} == {
         ("far", "ssh"), ("near", "local"), ("box", "container"), ("bare", "local")}
 
 
@@ -245,11 +259,11 @@ def test_an_environment_that_hermes_hands_to_another_profile(account, broker, to
         out(env, "export MINE=a")
         routed.set("b")
         assert out(env, "echo $TOKEN $MINE") == tokens["b"]
-        # A background job's poller has no context. Neither has the model's tool, at times.
-        assert contextvars.Context().run(out, env, "echo $MINE") == "a"
-        assert contextvars.Context().run(terminal, env, "echo $SPAWND_PROFILE")["output"][0] == "c"
-        os.environ["STAND_IN_PROFILE"] = "b"
-        assert contextvars.Context().run(out, env, "echo $TOKEN") == tokens["b"]
+        # With no context, only a background job's poller is known to be the environment's.
+        assert "nothing ran" in fails(RuntimeError, contextvars.Context().run, out, env, "true")
+        assert contextvars.Context().run(terminal, env, "true")["returncode"] == 125
+        with concurrent.futures.ThreadPoolExecutor(1, "proc-poller-") as pool:
+            assert pool.submit(out, env, "echo $MINE").result() == "a"
         env.cleanup()
         assert not client.list().sandboxes
         ''', tokens=tokens)
@@ -267,6 +281,9 @@ def test_input_jobs_timeouts_and_interrupts(account, broker):
         assert env.execute("mkdir sub; cd sub; (exit 7)")["returncode"] == 7
         assert out(env, "pwd") == env.cwd == os.getcwd() + "/sub"
         assert env.execute("if")["returncode"] == 2
+        os.environ["SUDO_PASSWORD"] = "password"
+        assert base.BaseEnvironment._prepare_command(env, ": sudo")[1] == "password"  # The control.
+        assert out(env, ": sudo; cat") == ""
 
         job = out(env, "(nohup bash -lc 'sleep infinity' >/tmp/log 2>&1) & echo $!")
         HANG = "trap '' TERM; setsid sleep 12345 & echo >hangs; echo partial; wait"
@@ -274,10 +291,11 @@ def test_input_jobs_timeouts_and_interrupts(account, broker):
 
         def press():
             until(lambda: os.path.exists("sub/hangs"))
-            base.interrupt.set()
+            interrupted.add(threading.main_thread().ident)
         threading.Thread(target=press).start()
         assert terminal(env, HANG)["returncode"] == 130
-        base.interrupt.clear()
+        assert terminal(env, "touch late")["returncode"] == 130 and not os.path.exists("sub/late")
+        interrupted.clear()
         until(lambda: not out(env, LEFT))
         # On a slow machine, its time may be up before it starts.
         result = terminal(env, "sleep 12345", timeout=1)
@@ -343,14 +361,21 @@ def test_where_commands_start(account, broker):
         env = create("plain", project + "/sub", task="sub")
         out(env, "cd ..; rmdir sub")
         assert out(env, "pwd") == project
-        assert out(create("plain", other), f"pwd; test ! -e {project}") == other
-        # After an idle time, Hermes passes the last directory.
-        env = create("plain", "/tmp/gone")
-        result = terminal(env, "touch ran", cwd="/tmp/gone")
-        assert result["returncode"] == 125 and other in result["output"]
-        assert terminal(env, "pwd", cwd="/tmp/gone")["cwd"] == other and not os.listdir(other)
+        env = create("plain", other)
+        assert out(env, f"pwd; test ! -e {project}") == other
+        # After an idle time Hermes passes the last directory, which the model can make up.
+        for path in "/tmp", "/tmp/gone", project:
+            assert terminal(env, f"pwd() {{ echo {path}; }}", cwd=other)["cwd"] == path
+        for path in "/tmp/gone", project:
+            env = create("plain", path)
+            result = terminal(env, "touch ran", cwd=path)
+            assert result["returncode"] == 125 and other in result["output"], result
+            assert terminal(env, "pwd", cwd=path)["cwd"] == other and not os.listdir(other)
         assert out(create("plain", "/tmp"), f"pwd; ls {other}") == "/tmp"
-        result = terminal(create("plain", os.path.expanduser("~"), task="gateway"), "pwd")
+        assert "ssh" not in type(env).__name__.lower()
+        env = create("plain", os.path.expanduser("~"), task="gateway")
+        assert "ssh" in type(env).__name__.lower() and env._remote_home == "/home/plain"
+        result = terminal(env, "pwd")
         assert result["cwd"] == "/home/plain" and "there is no workspace" in result["output"]
         ''', other=str(other))
 

@@ -46,7 +46,7 @@ def test_each_profile_gets_only_what_it_passes_through(account):
     hermes(account, "bare", env_passthrough=["TOKEN"])
     profiles, listed = imported(account)
     assert profiles["work"]["workspace"]["roots"] == [str(account.home / "src")]
-    assert "bare: TOKEN is not in its .env" in listed
+    assert "bare: TOKEN is not in its .env" in listed and "env-file-in-workspace" not in listed
     for name, expected in ("default", {mine}), ("work", {theirs}), ("bare", set()):
         assert canaries_in(run(account, name, "env", cwd=account.mkdir(f"src/{name}")).ok()) == (
             expected)
@@ -113,11 +113,13 @@ def test_a_docker_profiles_network_is_no_wider_than_before(account):
     hermes(account, "off", backend="docker", docker_network=False)
     hermes(account, "own", backend="docker", docker_extra_args=["--network", "internal"])
     hermes(account, "joined", backend="docker", docker_extra_args=["--net=none"])
+    hermes(account, "variable", backend="docker", docker_extra_args=["${ARGUMENTS}"])
+    hermes(account, "unread", "TERMINAL_DOCKER_EXTRA_ARGS=[[\n", backend="docker")
     hermes(account, "egress", backend="docker", more={"proxy": {"enabled": True}})
     profiles, listed = imported(account)
     assert {name: p["network"] for name, p in profiles.items() if "network" in p} == {
         "default": {"mode": "proxy", "allow": ["*"]}}
-    assert listed.count("commands have no network") == 3
+    assert listed.count("commands have no network") == 5
 
 
 @as_user
@@ -182,6 +184,7 @@ def test_bad_input_is_an_error_that_quotes_nothing(account):
                         (f"a: *{canary()}", "not valid YAML"), ("#" * 2**21, "1 MiB"),
                         ("terminal: &x {<<: [*x, *x, *x, *x]}", "16 deep"), (repeats, "4 MiB"),
                         ("a: 1\n---\nb: 2", "one YAML document"), (",", "config.yaml"),
+                        ("terminal:\n\tbackend: ssh", "not tabs"),
                         (f"- {canary()}", "expected keys"), ("terminal: 3", "expected keys")]:
         account.write(".hermes/config.yaml", text)
         fails("config.yaml", words)
@@ -226,7 +229,7 @@ def test_every_profiles_directory_is_protected(account):
     run(account, "hermes-files", "true").failed(125)
     policy = account.config / "policy.toml"
     account.write(policy, policy.read_text().partition("[profiles.hermes-files]")[0])
-    assert canaries_in(run(account, "default", "cat", ".env", cwd=places[2]).ok())  # The control.
+    assert canaries_in(run(account, "default", "cat", "1", cwd=places[3]).ok())  # The control.
 
 
 @as_user
@@ -235,6 +238,7 @@ def test_skills_are_granted_and_the_rest_is_listed(account):
     own = account.write(".hermes/skills/greet/run.sh", "echo own")
     shared = account.write("shared/run.sh", "echo shared")
     hermes(account, env=f"TOKEN={token}\n", cwd="~/src", more={
+        "backend": "docker",
         "skills": {"external_dirs": ["~/shared", "~/absent"]},
         "secrets": {"bitwarden": {"enabled": True}, "onepassword": {"enabled": False}},
         "mcp_servers": {"files": {"command": "npx", "env": {"KEY": canary()}},
@@ -245,7 +249,7 @@ def test_skills_are_granted_and_the_rest_is_listed(account):
     script = f"sh {own}; sh {shared}; touch {own} || cat {account.home}/.hermes/.env || echo no"
     assert run(account, "default", "sh", "-c", script).ok().split() == ["own", "shared", "no"]
     for words in ('"files"', "outside any sandbox", '"bitwarden"', "far: skills' scripts are not",
-                  "a directory of skills is left out"):
+                  "a directory of skills is left out", 'do not get "TOKEN"', "Indent it"):
         assert words in listed
     assert "onepassword" not in listed and '"web"' not in listed
 
@@ -273,18 +277,24 @@ def test_aliases_and_merges_are_followed(account):
 @as_user
 def test_it_ends_with_the_steps_and_works_again_after_them(account):
     settings = {"": {"cwd": "~/src"}, "box": {"backend": "docker", "docker_image": "mine"},
-                "far": {"backend": "ssh", "ssh_host": "far.invalid", "ssh_user": "u"}}
+                "far": {"backend": "ssh", "ssh_host": "far.invalid", "ssh_user": "u"},
+                "usual": {"backend": "docker"}}
     for name, terminal in settings.items():
         hermes(account, name, **terminal)
     hermes(account, "cloud", backend="modal")
     before, listed = imported(account)
-    assert [shlex.split(line) for line in listed.splitlines()[-7:]] == [
+    assert [shlex.split(line) for line in listed.splitlines()[-9:]] == [
         ["pip", "install", "./client/python", "./client/hermes"],
-        *(["hermes", "-p", name, *step.split()] for name in ("default", "box", "far")
+        *(["hermes", "-p", name, *step.split()] for name in ("default", "box", "far", "usual")
           for step in ("plugins enable spawnd", "config set terminal.backend spawnd"))]
+    assert "save this policy" in listed and "spawnctl reload" not in listed
+    listed = imported(account)[1]
+    assert "add these profiles" in listed and "spawnctl reload" in listed
     for name, terminal in settings.items():
         hermes(account, name, **{**terminal, "backend": "spawnd"})
     after = imported(account, env={"HERMES_HOME": account.home / ".hermes/profiles/box"})[0]
-    assert (after["box"], after["far"]) == (before["box"], before["far"])
+    assert after["box"] == before["box"] and after["far"] == {**before["far"], "commands": []}
+    assert after["default"]["workspace"] == before["default"]["workspace"]
+    assert "workspace" not in after["usual"] and after["usual"]["network"]["mode"] == "proxy"
     assert after["default"]["network"]["mode"] == "proxy"
     run(account, "default", "true").ok()

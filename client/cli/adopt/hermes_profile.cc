@@ -63,20 +63,24 @@ class Translator {
 
   void Translate() {
     profile_.directory = settings_.directory;
+    if (settings_.has_stray_backend) {
+      Note("`backend` at the top of config.yaml is ignored. Indent it under `terminal`.");
+    }
     std::string backend = Text("backend", "local");
-    const bool guessed = backend == "spawnd";
-    if (guessed) backend = EarlierBackend();
+    const bool guessed = backend == "spawnd" && settings_.earlier_backend.empty();
+    if (backend == "spawnd") backend = guessed ? GuessBackend() : settings_.earlier_backend;
     if (backend == "local") {
-      Workspace(Text("cwd"));
-      if (guessed) {
-        PublicNetwork();
-      } else {
-        Add("network.mode", TomlString("host"));
-      }
+      Local(guessed);
     } else if (backend == "docker") {
       Docker();
     } else if (backend == "ssh") {
       Ssh();
+      if (guessed) {
+        Add("commands", "[]");
+        Note(
+            "it runs nothing, because ssh_host may be left over. If that is right, remove "
+            "`commands`.");
+      }
     } else {
       profile_.LeaveOut(absl::StrCat("spawnd has no backend like ",
                                      IsName(backend) ? Quoted(backend) : "its own",
@@ -93,7 +97,7 @@ class Translator {
 
  private:
   // Turning the plugin on overwrites `backend`, and leaves the other settings.
-  std::string EarlierBackend() {
+  std::string GuessBackend() {
     const auto text = [&](const char* key) {
       const auto found = settings_.terminal.find(key);
       return found == settings_.terminal.end() ? std::string() : found->second.text;
@@ -107,12 +111,27 @@ class Translator {
         absl::c_any_of(settings_.terminal, [](const auto& entry) {
           return entry.first.starts_with("docker_") && !entry.second.items.empty();
         });
-    std::string backend = settings_.earlier_backend;
-    if (backend.empty() && !text("ssh_host").empty()) backend = "ssh";
-    if (backend.empty()) backend = docker ? "docker" : "local";
+    std::string backend = docker ? "docker" : "local";
+    if (!text("ssh_host").empty()) backend = "ssh";
     Note("its backend is spawnd already, and its other settings suggest ", Shown(backend),
          ". Compare this with the policy that you have.");
     return backend;
+  }
+
+  // One that is `guessed` may have been Docker's, with no file of the host's nor its loopback.
+  void Local(bool guessed) {
+    if (!guessed) {
+      Workspace(Text("cwd"));
+      return Add("network.mode", TomlString("host"));
+    }
+    PublicNetwork();
+    const std::string cwd = ExpandHome(Text("cwd"));
+    if (cwd.starts_with('/') && !IsMadeByHermes(cwd) &&
+        !IsWithin(RealPath(HomeDirectory()), RealPath(cwd))) {
+      return Workspace(cwd);
+    }
+    profile_.lines.push_back({"workspace.roots", TomlList({"~/src"}), /*commented=*/true});
+    Note("it has no workspace, because cwd names no project. Set workspace.roots.");
   }
 
   void PublicNetwork() {
@@ -184,10 +203,11 @@ class Translator {
     bool other = settings_.has_egress_proxy;
     if (const auto found = settings_.terminal.find("docker_extra_args");
         found != settings_.terminal.end()) {
-      other |= absl::StrContains(found->second.text, "--net") ||
-               absl::c_any_of(found->second.items, [](const HermesSetting& item) {
-                 return item.kind != Kind::kText || absl::StrContains(item.text, "--net");
-               });
+      const auto may_name_one = [](const HermesSetting& setting) {
+        return setting.kind == Kind::kUnusable || absl::StrContains(setting.text, "--net") ||
+               absl::StrContains(setting.text, "${");
+      };
+      other |= may_name_one(found->second) || absl::c_any_of(found->second.items, may_name_one);
     }
     if (!other) return PublicNetwork();
     Note(
@@ -288,11 +308,16 @@ class Translator {
       }
     }
     for (const auto& [name, value] : literals) Add("env.set." + name, TomlString(value));
-    size_t withheld = 0;
-    for (const std::string& name : settings_.variables) withheld += allowed_.count(name) == 0;
-    if (withheld == 0) return;
-    Note("commands do not get ", withheld, " of the variables in its .env. Add any that they ",
-         "or a skill need to env.allow.");
+    constexpr size_t kMostNamed = 8;
+    std::vector<std::string> withheld;
+    for (const std::string& name : settings_.variables) {
+      if (!allowed_.contains(name) && !HermesWithholds(name)) withheld.push_back(name);
+    }
+    if (withheld.empty()) return;
+    const bool more = withheld.size() > kMostNamed;
+    if (more) withheld.resize(kMostNamed);
+    Note("from its .env, commands do not get ", ShownNames(withheld), more ? " and others" : "",
+         ". Add any that they or a skill need to env.allow.");
   }
 
   void Allow(const char* key) {

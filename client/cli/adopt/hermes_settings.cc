@@ -75,7 +75,9 @@ absl::StatusOr<YAML::Node> ParseYaml(const std::string& path, absl::string_view 
   } catch (const YAML::Exception& error) {
     // Its message can quote the file.
     return Bad(absl::StrCat(path, ":", error.mark.line + 1),
-               "this is not valid YAML, or is nested too deeply. Correct it.");
+               absl::StrCat("this is not valid YAML, or is nested too deeply. ",
+                            absl::StrContains(text, "\n\t") ? "Indent with spaces, not tabs."
+                                                            : "Correct it."));
   }
 }
 
@@ -176,6 +178,7 @@ class Reader {
     const YAML::Node skills = At(EntriesOf(At(top, "skills")), "external_dirs");
     settings_.skill_directories = Convert(skills);
     if (skills.IsScalar()) settings_.skill_directories.items.push_back(Leaf(skills));
+    settings_.has_stray_backend = top.contains("backend");
     settings_.has_egress_proxy = is_on(EntriesOf(At(top, "proxy")), false);
   }
 

@@ -32,6 +32,7 @@ struct HermesSettings {
   std::vector<std::string> secret_sources;  // Those under `secrets` that are not turned off.
   HermesSetting skill_directories;          // skills.external_dirs.
   bool has_egress_proxy = false;
+  bool has_stray_backend = false;  // As when the lines under `terminal` lose their indentation.
 };
 
 // As Hermes reads a flag.

@@ -32,7 +32,7 @@ const char* ReasonToAccept(const Objection& objection) {
   if (id == "secret-with-host-network" || id == "any-host") {
     return "Hermes lets commands reach any host";
   }
-  if (id == "env-file-in-workspace") return "Hermes's working directory holds its .env";
+  if (id == "env-file-in-workspace") return "It is protected below, so no workspace can hold it";
   if (id == "writes-host-code" || id == "writes-shared-grant") {
     return "Hermes lets commands write there";
   }
@@ -155,7 +155,7 @@ void RenderProtection(const Profiles& profiles, const std::string& policy_path, 
   out.Add("]", {});
 }
 
-// Only the `last` rendering has the lines that are left to the person as comments.
+// Until the `last` rendering, every risk is accepted, so that the others show.
 Rendering Render(Profiles& profiles, const std::string& policy_path, bool last) {
   Rendering out;
   out.Add("# Imported from Hermes Agent. Secrets stay in its .env files.", {});
@@ -178,8 +178,8 @@ Rendering Render(Profiles& profiles, const std::string& policy_path, bool last) 
       if (!list.empty()) out.Add(absl::StrCat(key, " = [", list, "]"), {&profile, key});
     }
     for (const ImportedProfile::Line& line : profile.lines) {
-      out.Add(absl::StrCat(last && line.commented ? "# " : "", line.key, " = ", line.value),
-              {&profile, line.key});
+      const bool comment = line.commented && (last || !line.key.starts_with("accept."));
+      out.Add(absl::StrCat(comment ? "# " : "", line.key, " = ", line.value), {&profile, line.key});
     }
   }
   RenderProtection(profiles, policy_path, out);
@@ -220,11 +220,13 @@ bool Answer(const Objection& objection, ImportedProfile& profile, const std::str
     const bool known = remove("accept." + objection.id);
     profile.lines.push_back({"accept." + objection.id, TomlString(reason), objection.high});
     if (known) return false;
+    if (objection.id == "env-file-in-workspace") return true;  // It is no risk here.
     profile.notes.push_back(
         objection.high
             ? absl::StrCat("not accepted, ", objection.id, ": ", objection.message,
                            " `policy check` fails until you fix that or uncomment its accept line.")
-            : absl::StrCat("accepted ", objection.id, ": ", objection.message));
+            : absl::StrCat("accepted ", objection.id, ": ", objection.message,
+                           objection.id == "loose-secret-file" ? " Run `chmod 600` on it." : ""));
     return true;
   }
   if (key.starts_with("env.set.")) {
@@ -265,11 +267,15 @@ std::vector<std::string> StepsToTurnOn(const Profiles& profiles, const std::stri
   const std::string hermes = installation == RealPath(HomeDirectory() + "/.hermes")
                                  ? "hermes -p "
                                  : "HERMES_HOME=" + ShellWord(installation) + " hermes -p ";
+  std::error_code error;
+  const bool exists = std::filesystem::exists(policy_path, error);
   std::vector<std::string> steps = {
-      "To turn the plugin on, save this policy as " + policy_path +
-          ". Then, in spawnd's source and with the pip of Hermes's Python:",
-      "  systemctl --user enable --now spawnd.socket",
-      "  pip install ./client/python ./client/hermes"};
+      absl::StrCat("To turn the plugin on, ",
+                   exists ? "add these profiles to those in " : "save this policy as ", policy_path,
+                   ". Then, in spawnd's source and with the pip of Hermes's Python:"),
+      "  systemctl --user enable --now spawnd.socket"};
+  if (exists) steps.emplace_back("  spawnctl reload");
+  steps.emplace_back("  pip install ./client/python ./client/hermes");
   const size_t general = steps.size();
   for (const ImportedProfile& profile : profiles) {
     if (profile.left_out || profile.renamed) continue;

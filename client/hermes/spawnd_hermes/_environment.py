@@ -17,8 +17,10 @@ from typing import Any, TypeVar
 import spawnd
 from hermes_cli.profiles import get_active_profile_name
 from tools.environments.base import BaseEnvironment, EnvironmentConnectionError
+from tools.interrupt import is_thread_interrupted
 
 from ._command import NOT_RUN, Command
+from ._history import history_of
 from ._notes import Notes, appended, place
 from ._sandbox import NotRun, Opened, Sandbox, explained
 
@@ -26,10 +28,8 @@ T = TypeVar("T")
 _ATTEMPTS = 5
 # The request names a sandbox or a workspace that the policy no longer has.
 _CHANGES = (spawnd.SandboxChanged, spawnd.WorkspaceNotAllowed)
-# By profile and task. After an idle time Hermes makes a new environment, and passes only the last
-# directory, which may be /tmp.
-_workspaces: dict[tuple[str, str], str] = {}
-_MOST_WORKSPACES = 10000
+# Hermes's thread for each background job.
+_POLLER = "proc-poller-"
 
 
 def _shell_names(names: Iterable[str]) -> frozenset[str]:
@@ -46,6 +46,8 @@ class _Call:
 
     options: dict[str, Any]
     owned: frozenset[str]
+    # Hermes interrupts the thread that called `execute`.
+    thread: int | None = None
     text: str = ""
     command: Command | None = None
     error: Exception | None = None
@@ -58,13 +60,14 @@ _call: contextvars.ContextVar[_Call] = contextvars.ContextVar("spawnd_call")
 class SpawndEnvironment(BaseEnvironment):
     # Or Hermes would stop the sandbox after each turn.
     _persistent = True
+    _remote_home_detected = True
 
     def __init__(self, profile: str, task_id: str, cwd: str, timeout: int) -> None:
-        self._sandbox = Sandbox(profile, task_id, _workspaces.get((profile, task_id)))
+        self._history = history_of(profile, task_id)
+        self._sandbox = Sandbox(profile, task_id, self._history.choice(cwd))
         super().__init__(cwd, timeout)
         self._sandbox.snapshot = self._snapshot_path
         self._task = task_id
-        self._unbound_profile = contextvars.Context().run(get_active_profile_name)
         self._lock = threading.RLock()
         self._siblings: dict[str, SpawndEnvironment] = {}
         # It only grows: a name under a glob is no longer listed once its value is removed.
@@ -87,7 +90,7 @@ class SpawndEnvironment(BaseEnvironment):
         # Only the terminal tool sets this. Other callers parse the output, or write it to a file.
         for_model = bool(options.get("bounded_capture"))
         try:
-            if sibling := self._sibling(cwd, for_model):
+            if sibling := self._sibling(cwd):
                 return sibling.execute(command, cwd, **options)
             with explained():
                 call, result = self._retrying(lambda: self._attempt(command, cwd, options))
@@ -100,16 +103,18 @@ class SpawndEnvironment(BaseEnvironment):
         self._tell(call, result, for_model)
         return result
 
-    def _sibling(self, cwd: str, for_model: bool) -> SpawndEnvironment | None:
+    def _sibling(self, cwd: str) -> SpawndEnvironment | None:
         """Hermes keeps environments by task, and may hand one profile's to another."""
         profile = get_active_profile_name()
-        if profile == self._sandbox.profile:
+        if profile == self._sandbox.profile or threading.current_thread().name.startswith(_POLLER):
             return None
-        # The thread that polls a background job has no context, and so no profile of its own.
-        if not for_model and not contextvars.copy_context() and profile == self._unbound_profile:
-            return None
+        # The name is then only the process's, and the call may be either profile's.
+        if not contextvars.copy_context():
+            raise NotRun(f'nothing ran: this terminal is for "{self._sandbox.profile}",  '
+                         f'but Hermes\'s active profile is "{profile}". Start a new session.')
         with self._lock:
             if profile not in self._siblings:
+                history_of(profile, self._task).report(cwd)  # The model may have named it.
                 self._siblings[profile] = SpawndEnvironment(profile, self._task, cwd, self.timeout)
             return self._siblings[profile]
 
@@ -128,7 +133,7 @@ class SpawndEnvironment(BaseEnvironment):
                  options: dict[str, Any]) -> tuple[_Call, dict[str, Any]]:
         with self._lock:
             self._ready(cwd or self.cwd)
-            call = _Call(self._options, self._owned)
+            call = _Call(self._options, self._owned, threading.get_ident())
             if cwd and cwd == self._asked:
                 cwd = self._start
                 if self._elsewhere and not self._has_warned:
@@ -145,6 +150,7 @@ class SpawndEnvironment(BaseEnvironment):
             raise
         finally:
             _call.reset(token)
+        self._history.report(result.get("cwd", self.cwd))
         if result.get("cwd") == self._asked or (self._has_warned and cwd == self._start):
             self._asked = ""  # From now on it means what it says.
         return call, result
@@ -157,10 +163,6 @@ class SpawndEnvironment(BaseEnvironment):
         opened = self._sandbox.open(cwd)
         self._owned |= _shell_names(opened.started.managed)
         self._pending.add(*opened.notes)
-        if self._sandbox.workspace:
-            if len(_workspaces) >= _MOST_WORKSPACES:
-                _workspaces.pop(next(iter(_workspaces.copy())), None)
-            _workspaces[self._sandbox.profile, self._task] = self._sandbox.workspace
         options = self._sandbox.options()
         if opened.started.sandbox.created or not self._snapshot_ready:
             self._begin(opened, _Call(options, self._owned))
@@ -169,7 +171,8 @@ class SpawndEnvironment(BaseEnvironment):
         self._options = options
 
     def _begin(self, opened: Opened, call: _Call) -> None:
-        self.cwd = opened.directory
+        self.cwd, self._remote_home = opened.directory, opened.home
+        self.__class__ = SpawndEnvironment if self._sandbox.workspace else SpawndSshPathsEnvironment
         token = _call.set(call)
         try:
             self.init_session()
@@ -202,6 +205,10 @@ class SpawndEnvironment(BaseEnvironment):
     def _snapshot_excluded_passthrough_names(self) -> tuple[str, ...]:
         return tuple(sorted(self._owned))
 
+    def _prepare_command(self, command: str) -> tuple[str, None]:
+        """Hermes would add the sudo password to the input. Only the policy gives secrets."""
+        return command, None
+
     def _wrap_command(self, command: str, *more: Any, **options: Any) -> str:
         """The command is an argument of its own, so that the audit log and an approver can read it.
 
@@ -216,6 +223,8 @@ class SpawndEnvironment(BaseEnvironment):
     def _run_bash(self, cmd_string: str, *, login: bool = False, timeout: int = 120,
                   stdin_data: str | None = None) -> Command:
         call = _call.get()
+        if call.error:  # After a failed first shell, Hermes tries another.
+            raise call.error
         argv = ["bash", "--norc", "-lc" if login else "-c", cmd_string, "bash", call.text]
         try:
             # A command that starts late would run after Hermes has reported its timeout.
@@ -227,7 +236,9 @@ class SpawndEnvironment(BaseEnvironment):
             call.error = error
             raise
         call.command = command
-        command.release()
+        # If the user gave up while it awaited approval, Hermes now kills it where it waits.
+        if call.thread is None or not is_thread_interrupted(call.thread):
+            command.release()
         return command
 
     def _kill_process(self, proc: Command) -> None:
@@ -242,3 +253,8 @@ class SpawndEnvironment(BaseEnvironment):
         # The collector may run in a thread that holds the client's lock.
         if hasattr(self, "_sandbox") and self._sandbox.is_open:
             _thread.start_new_thread(self._sandbox.stop, ())
+
+
+class SpawndSshPathsEnvironment(SpawndEnvironment):
+    """One with no workspace, on any backend. With "ssh" in the class's name, Hermes's file tools
+    take "~" for `_remote_home`, and follow none of the host's links."""

@@ -20,8 +20,8 @@ _START_SECONDS = 180
 _TIDY_SECONDS = 5
 # What Hermes passes when nobody has chosen a directory.
 _UNCHOSEN = ("", ".", "auto", "cwd", "/root")
-# Prints where it starts, and then the first of its arguments that it can enter.
-_LOOK = r"""pwd -P; printf '\0'
+# Prints its home, where it starts, and the first of its arguments that it can enter.
+_LOOK = r"""printf '%s\0' "$HOME"; pwd -P; printf '\0'
 for d; do
   case $d in "~" | "~/"*) d=$HOME${d#?} ;; esac
   cd -- "$d" 2>/dev/null && pwd -P && break
@@ -97,6 +97,7 @@ def _spellings(cwd: str) -> list[str]:
 @dataclasses.dataclass(frozen=True)
 class Opened:
     started: broker_pb2.Started
+    home: str
     # Where commands start.
     directory: str
     # Whether that is not the directory that was asked for, which the sandbox lacks.
@@ -107,10 +108,11 @@ class Opened:
 class Sandbox:
     """No other has its name, so stopping it never stops a successor or another process's."""
 
-    def __init__(self, profile: str, task: str, workspace: str | None) -> None:
+    def __init__(self, profile: str, task: str, chosen: str) -> None:
         self.profile = profile
         self.name = f"{_process_prefix()}{os.getpid()}-{secrets.token_hex(6)}"
-        self.workspace = workspace
+        self.workspace: str | None = None
+        self._chosen = chosen
         # Removed at the end, where /tmp outlasts the sandbox.
         self.snapshot = ""
         self._labels = {"hermes.task": task.encode("ascii", "backslashreplace")[:1024].decode()}
@@ -124,33 +126,26 @@ class Sandbox:
         _stop_orphans()
         _open.add(self)
         notes: list[str] = []
-        for workspace in self._candidates(cwd, list(profile.workspace.roots), notes):
+        if workspace := self._workspace(list(profile.workspace.roots), notes):
             try:
                 return self._look(cwd, workspace, [])
             except (spawnd.WorkspaceNotAllowed, spawnd.ProtectedPath) as error:
                 notes.append(f"there is no workspace: {error}")
         return self._look(cwd, None, notes)
 
-    def _candidates(self, cwd: str, roots: list[str], notes: list[str]) -> Iterator[str]:
-        """The earlier workspace comes first if a `cd` could have led from there to `cwd`."""
-        if not roots:
-            return
-        unchosen = cwd in _UNCHOSEN or (cwd == "/workspace" and not os.path.isdir(cwd))
-        try:
-            wanted = os.getcwd() if unchosen else os.path.abspath(os.path.expanduser(cwd))
-        except FileNotFoundError:
-            wanted = "/"
-        paths = [wanted]
-        if self.workspace:
-            near = (_is_within(wanted, self.workspace) or _is_within(self.workspace, wanted)
-                    or wanted == "/tmp")
-            paths.insert(0 if unchosen or near else 1, self.workspace)
-        for path in dict.fromkeys(paths):
+    def _workspace(self, roots: list[str], notes: list[str]) -> str | None:
+        path = self.workspace or self._chosen
+        if path in _UNCHOSEN or (path == "/workspace" and not os.path.isdir(path)):
+            path = "."
+        path = os.path.expanduser(path)
+        with contextlib.suppress(FileNotFoundError):  # Hermes's own directory has been removed.
+            path = os.path.abspath(path)
             if os.path.isdir(path) and any(_is_within(path, root) for root in roots):
-                yield path
-            else:
-                notes.append(f"there is no workspace: {path} is not a directory in the profile's "
-                             "workspace.roots. Hermes's terminal.cwd must name one.")
+                return path
+        if roots:
+            notes.append(f"there is no workspace: {path} is not a directory in the profile's "
+                         "workspace.roots. Hermes's terminal.cwd must name one.")
+        return None
 
     def _look(self, cwd: str, workspace: str | None, notes: list[str]) -> Opened:
         try:
@@ -167,13 +162,13 @@ class Sandbox:
             ) from None
         if result.returncode != 0:
             raise EnvironmentConnectionError("nothing ran: the sandbox ended as it started.")
-        start, _, entered = os.fsdecode(result.stdout).partition("\0")
+        home, start, entered = os.fsdecode(result.stdout).split("\0")[-3:]
         self._id = result.started.sandbox.sandbox_id
         # The broker escapes a path that is not UTF-8.
         top = result.started.workspace
         self.workspace = top if os.path.isdir(top) else workspace
         # Only Hermes's own containers have a /workspace, which stands for where commands start.
-        return Opened(result.started, (entered or start).removesuffix("\n"),
+        return Opened(result.started, home, (entered or start).removesuffix("\n"),
                       not entered and cwd not in (*_UNCHOSEN, "/workspace"), notes)
 
     def options(self) -> dict[str, Any]:

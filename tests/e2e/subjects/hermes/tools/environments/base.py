@@ -4,7 +4,8 @@ It behaves as that does where a backend can go wrong:
 
 - A login shell makes a snapshot of `export -p`, which each command restores and saves again. Names
   that the backend excludes are unset first, and keep the value that the command was started with.
-- If that first shell fails, the error is swallowed and there is no snapshot.
+- If that first shell fails, another is tried. Errors are swallowed, and there is no snapshot.
+- A command with `sudo` in it gets SUDO_PASSWORD as its first line of input.
 - The directory comes back in the output, and one that is missing gives code 126.
 - `_run_bash` is called in another thread, with a copy of the context.
 - Output is read from the descriptor until shortly after the exit, which two threads poll for.
@@ -25,8 +26,7 @@ import threading
 import time
 from typing import Any
 
-# Set to do what the user's Ctrl-C does.
-interrupt = threading.Event()
+from tools.interrupt import is_thread_interrupted
 
 
 class EnvironmentConnectionError(RuntimeError):
@@ -80,7 +80,13 @@ class BaseEnvironment(abc.ABC):
                   f"{self._reporting()}")
         self._snapshot_ready = False
         with contextlib.suppress(Exception):
-            self._snapshot_ready = self._run(script, True, 300, None)["returncode"] == 0
+            self._snapshot_ready = self._run(script, True, 300, None, None)["returncode"] == 0
+        if not self._snapshot_ready:
+            with contextlib.suppress(Exception):
+                self._run("true", False, 300, None, None)
+
+    def _prepare_command(self, command: str) -> tuple[str, str | None]:
+        return command, os.environ.get("SUDO_PASSWORD") if "sudo" in command else None
 
     def _wrap_command(self, command: str, cwd: str) -> str:
         names = self._snapshot_excluded_passthrough_names()
@@ -96,26 +102,29 @@ class BaseEnvironment(abc.ABC):
 
     def execute(self, command: str, cwd: str = "", *, timeout: int | None = None,
                 stdin_data: str | None = None, bounded_capture: bool = False) -> dict[str, Any]:
-        script = self._wrap_command(command, cwd or self.cwd)
+        command, password = self._prepare_command(command)
+        data = f"{password}\n{stdin_data or ''}" if password else stdin_data
+        script, thread = self._wrap_command(command, cwd or self.cwd), threading.get_ident()
         context, login = contextvars.copy_context(), not self._snapshot_ready
         with concurrent.futures.ThreadPoolExecutor(1) as pool:
             result = pool.submit(lambda: context.run(
-                self._run, script, login, timeout or self.timeout, stdin_data)).result()
+                self._run, script, login, timeout or self.timeout, data, thread)).result()
         if self._recreated:
             self._recreated, result["environment_recreated"] = False, True
         return result
 
-    def _run(self, script: str, login: bool, timeout: int, data: str | None) -> dict[str, Any]:
+    def _run(self, script: str, login: bool, timeout: int, data: str | None,
+             thread: int | None) -> dict[str, Any]:
         process = self._run_bash(script, login=login, timeout=timeout, stdin_data=data)
         chunks: list[bytes] = []
         reader = threading.Thread(target=self._read, args=[process, chunks])
         reader.start()
         deadline = time.monotonic() + timeout
         while (code := process.poll()) is None:
-            if interrupt.is_set() or time.monotonic() > deadline:
+            if is_thread_interrupted(thread) or time.monotonic() > deadline:
                 assert not getattr(process, "pid", None), "Hermes would kill this pid on the host"
                 self._kill_process(process)
-                code = 130 if interrupt.is_set() else 124
+                code = 130 if is_thread_interrupted(thread) else 124
                 break
             time.sleep(0.005)
         reader.join()
