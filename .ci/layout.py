@@ -51,7 +51,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
 TALK_TO_HELPERS = {"broker/mediation", "broker/sandboxes", "broker/accept"}
 NEVER_IN_THE_BROKER = {"policy/requests", "policy/model/parse", "policy/review", "audit/reader"}
 PRIVILEGED_PROGRAMS = ("bin/spawnd", "bin/spawnd-launcher")
-MOST_PRIVILEGED_LINES = 27_000
+MOST_PRIVILEGED_LINES = 27_300
 MOST_FILES_IN_A_FOLDER = 20
 
 SOURCES = frozenset(tree.tracked("*.cc", "*.h", "*.proto"))

@@ -10,6 +10,9 @@ export PATH=/usr/bin:$PATH
 unset GOROOT
 
 mkdir -p "$out/src"
+# CI lints beside the tests, and each of them runs this.
+exec 9>"$out/lock"
+flock 9
 protoc -I proto --go_out="$out/src" --go-grpc_out="$out/src" proto/spawnd/v1/*.proto
 
 # The libraries take half the time without optimisation. vet shares the cache only with these flags.
