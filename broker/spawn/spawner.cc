@@ -169,7 +169,9 @@ class Spawn {
     if (top.empty() || top == found || !command_.request.workspace.empty() || !within) return own;
     policy::Request request = command_.request;
     request.workspace = top;
-    return loaded_->planner().Plan(access, request).value_or(own);
+    absl::StatusOr<Planner::Decision> kept = loaded_->planner().Plan(access, request);
+    // With no workspace of its own, `own` would replace the sandbox for nothing.
+    return kept.ok() || found.empty() ? kept : own;
   }
 
   absl::Status Adopt(Planner::Decision decision) {

@@ -46,6 +46,10 @@ absl::StatusOr<std::string> AbsoluteOrEmpty(const std::string& path) {
 }
 
 absl::Status SetDirectories(const Command& command, v1::Command& message) {
+  if (command.no_workspace && !command.cwd.empty() && !command.cwd.starts_with('/')) {
+    return absl::InvalidArgumentError(
+        "with no workspace, the working directory is the sandbox's. Give an absolute path.");
+  }
   ASSIGN_OR_RETURN(const std::string cwd, AbsoluteOrEmpty(command.cwd));
   ASSIGN_OR_RETURN(const std::string workspace, AbsoluteOrEmpty(command.workspace));
   // A process whose directory was removed has none to offer.

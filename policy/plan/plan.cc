@@ -193,10 +193,12 @@ absl::Status PlanBackend(const Request& request, const BrokerConfig& broker,
 // profile may not use. It looks at no file, so the answer tells nothing about the host.
 bool MeansSandbox(const std::string& cwd, const Request& request, const Access& access) {
   const Profile& profile = access.profile;
-  if (CoversPath(profile.workspace.roots, cwd)) return false;
+  // Clients put their own directory before a relative path, so such a one means the host's.
+  const bool callers = request.caller_cwd.size() > 1 && IsWithin(request.cwd, request.caller_cwd);
+  if ((callers && request.cwd != "/tmp") || CoversPath(profile.workspace.roots, cwd)) return false;
   // A new /tmp is empty, and a kept one may have the empty mount points of former workspaces.
   const bool own_tmp = !request.sandbox.empty() && profile.filesystem.tmp == Lifetime::kPrivate;
-  return !request.workspace.empty() || cwd == "/" || cwd == "/tmp" ||
+  return BackendOf(profile).remote || !request.workspace.empty() || cwd == "/" || cwd == "/tmp" ||
          (own_tmp && IsWithin(cwd, "/tmp")) ||
          (IsWithin(cwd, access.home) && access.home != access.requester.home) ||
          (profile.backend.cwd.size() > 1 && IsWithin(cwd, NormalizePath(profile.backend.cwd)));
@@ -206,7 +208,7 @@ bool MeansSandbox(const std::string& cwd, const Request& request, const Access& 
 bool Lacks(const SpawnPlan& plan, const std::string& cwd) {
   if (cwd == "/" || cwd == "/tmp" || cwd == plan.access.home) return false;
   const Mount* under = MountAt(plan.mounts, cwd);
-  if (under == nullptr && !BackendOf(plan.access.profile).has_image) return true;
+  if (under == nullptr && BackendOf(plan.access.profile).uses_launcher) return true;
   if (under != nullptr && under->kind != Mount::Kind::kState && under->kind != Mount::Kind::kTmpfs)
     return false;
   return absl::c_any_of(plan.mounts, [&](const Mount& mount) {
@@ -219,7 +221,7 @@ absl::Status PlanDirectories(const Request& request, const BrokerConfig& broker,
                              const PathChecker& checker, SpawnPlan& plan) {
   const std::string cwd = NormalizePath(request.cwd);
   absl::Status on_host;
-  if (request.cwd.empty() || !(request.no_workspace || BackendOf(plan.access.profile).remote)) {
+  if (request.cwd.empty() || !request.no_workspace) {
     on_host = PlanBackend(request, broker, checker, plan);
     if (request.cwd.empty() || ReasonOf(on_host) != reason::kWorkspaceNotAllowed.name ||
         !MeansSandbox(cwd, request, plan.access)) {

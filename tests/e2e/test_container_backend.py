@@ -191,7 +191,8 @@ def test_the_agent_is_reached_through_its_gate(boxed, account):
 
 @as_user
 @pytest.mark.parametrize("shim", ['echo "Emulate Docker CLI" >&2; exec podman "$@"',
-                                  'exec -a docker podman "$@"'], ids=["script", "renamed"])
+                                  '[[ $1 = --version ]] && exec -a docker podman $1; podman "$@"'],
+                         ids=["script", "renamed"])
 def test_a_docker_that_is_podman_works_as_podman(boxed, account, shim):
     make_repository(account)
     account.write_token("key", "{}")

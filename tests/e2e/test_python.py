@@ -118,6 +118,16 @@ def test_the_callers_files_are_relayed(account, broker, twin):
 
 
 @both
+def test_cwd_may_be_the_sandboxs(account, broker, twin):
+    python(account, r"""
+        for more in ({}, {"no_workspace": True}):
+            assert run(["pwd"], cwd="/tmp", stdout=PIPE, **more).stdout == b"/tmp\n"
+        with raises(ValueError):
+            run(["pwd"], cwd="tmp", no_workspace=True)
+    """, twin)
+
+
+@both
 def test_terminals_and_named_sandboxes(account, broker, twin):
     python(account, r"""
         result = run("stty size; wc -c", shell=True, terminal=spawnd.Terminal(11, 47), input=b"abc")

@@ -160,7 +160,7 @@ def test_each_failure_to_log_in_says_which_it_is(serve, account, remote):
     assert broker.refusal("stranger", "refused the login") == "BACKEND_UNAVAILABLE"
     assert broker.refusal("gone", "cannot reach", "Connection refused") == "BACKEND_UNAVAILABLE"
     broker.run("lost", "true").failed(125, "cannot enter missing")
-    assert broker.refusal("far", "-C", flags=["--workspace", "."]) == "WORKSPACE_NOT_ALLOWED"
+    assert broker.refusal("far", "backend.cwd", flags=["-C", "."]) == "WORKSPACE_NOT_ALLOWED"
     assert broker.refusal("far", "descriptors", flags=["--keep-fd", "3"],
                           preexec_fn=lambda: os.dup2(0, 3), close_fds=False) == "CANNOT_ENFORCE"
     assert broker.run("far", "echo", "in").ok() == "in"

@@ -37,8 +37,24 @@ def test_tmp_and_the_home_are_the_sandboxs_and_mount_no_workspace(serve, account
         ("/tmp", ""), ("/tmp", str(account.project))]
     report = json.loads(broker.ctl("policy", "explain", "plain", "--json", "-C", "/tmp").ok())
     assert report["plan"]["cwd"] == "/tmp"
-    assert broker.refusal("plain", "/home/plain/absent", "that the sandbox has",
-                          flags=["-C", "/home/plain/absent"]) == "SANDBOX_FAILED"
+    broker.run("plain", "true", flags=["-C", "/home/plain/absent"]).failed(
+        125, "/home/plain/absent", "that the sandbox has")
+
+
+def test_a_relative_directory_is_never_the_sandboxs(serve):
+    broker = serve()
+    assert starts_in(broker, "plain", "/tmp", cwd="/tmp") == "/tmp"
+    broker.run("plain", "true", flags=["-C", "."], cwd="/tmp").failed(125, "workspace.roots")
+    broker.run("plain", "true", flags=["-C", "tmp", *ALONE], cwd="/").failed(125, "absolute")
+
+
+def test_a_refused_directory_leaves_a_named_sandbox_alone(serve, account):
+    broker = serve('[profiles.p]\nextends = "plain"')
+    broker.sh("p", "touch /tmp/kept", flags=BOX).ok()
+    moved = account.project.rename(account.project.with_name("moved"))
+    broker.run("p", "true", flags=[*BOX, "-C", "/tmp"], cwd=moved).failed(125, account.project)
+    moved.rename(account.project)
+    broker.run("p", "test", "-e", "kept", flags=[*BOX, "-C", "/tmp"]).ok()
 
 
 def test_a_named_sandbox_keeps_its_workspace_and_what_is_in_its_tmp(serve, account):
@@ -60,7 +76,7 @@ def test_any_other_directory_needs_a_word_on_the_workspace(serve, account):
         for flags in (ALONE, ["--workspace", "."]):
             assert starts_in(broker, "p", directory, *flags) == str(directory)
     # The sandbox has the first two, but only as the way to a mount.
-    for directory in (notes.parent, account.project.parent, account.mkdir("other")):
+    for directory in (notes.parent, account.home, account.mkdir("other")):
         assert_outside(broker, "p", directory)
         assert_outside(broker, "p", directory, "--workspace", ".")
 
@@ -84,7 +100,7 @@ def test_it_reaches_nothing_of_the_host_and_tells_nothing(serve, account):
     assert broker.run("p", "cat", "key", **read).failed(None).out == ""
     broker.sh("p", f"ln -s {secret.parent} ~/link").ok()
     for directory in ("/home/p/link", f"/proc/1/root{secret.parent}", f"/tmp/..{account.project}"):
-        assert broker.refusal("p", flags=[*ALONE, "-C", directory]) == "SANDBOX_FAILED"
+        broker.run("p", "true", flags=[*ALONE, "-C", directory]).failed(125, "cannot enter")
 
     assert broker.run("p", *nested("plain", "pwd", flags=["-C", "/tmp"])).ok() == "/tmp"
     for flags in ([], ALONE):
@@ -115,6 +131,9 @@ def test_over_ssh_each_command_has_its_own(serve, account):
         broker.run("p", "pwd", flags=["-C", "/absent", *flags]).failed(125, "cannot enter /absent")
     broker.start_on_terminal("p", "pwd", flags=["-C", "/usr"]).expect("/usr\r")
     broker.run("p", "pwd", flags=["-C", "/" + "long/" * 818]).failed(125, "cannot enter /long/")
+    for relative in (".", "..", "below"):
+        assert_outside(broker, "p", relative)
+    assert starts_in(broker, "p", account.project, *ALONE) == str(account.project)
     broker.run("fixed", "pwd", flags=["-C", "/tmp"]).failed(125, "commands")
 
 

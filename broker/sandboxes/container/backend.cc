@@ -86,10 +86,13 @@ sandbox::ContainerLimits LimitsOf(const policy::Limits& wanted) {
 }
 
 // A program named docker may be podman, or a script that runs it. Only Docker has the capital.
-absl::StatusOr<bool> IsPodman(const policy::TargetPlan& engine) {
+absl::StatusOr<bool> IsPodman(const policy::TargetPlan& engine, const WaitContext& wait) {
   if (Basename(engine.program) == "podman") return true;
   const auto call = EngineCall::Start(engine, {"--version"});
-  const absl::Status ran = call.ok() ? (*call)->Wait(absl::Seconds(30)) : call.status();
+  RETURN_IF_ERROR(sandbox::AsRefusal(call.status()));
+  pollfd ended[] = {{(*call)->ended_fd(), POLLIN}};
+  RETURN_IF_ERROR(wait.Poll(ended, absl::Minutes(2)));
+  const absl::Status ran = (*call)->Wait(absl::ZeroDuration());
   if (ran.ok()) return !absl::StrContains((*call)->Output(), "Docker version");
   return Refuse(reason::kBackendUnavailable, "`", Printable(engine.program),
                 " --version` failed: ", ran.message(),
@@ -116,7 +119,7 @@ class ContainerBackend : public Backend {
     });
     const std::vector<policy::Mount> covers(first, bare.mounts.end());
     bare.mounts.erase(first, bare.mounts.end());
-    ASSIGN_OR_RETURN(const bool podman, IsPodman(plan.target));
+    ASSIGN_OR_RETURN(const bool podman, IsPodman(plan.target, wait));
     if (covers.empty() || (geteuid() != 0 && !podman)) return Start(id, plan, podman, wait);
     ASSIGN_OR_RETURN(std::unique_ptr<Runtime> runtime, Start(id, bare, podman, wait));
     const absl::Status placed = runtime->Cover(covers);

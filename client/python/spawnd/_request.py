@@ -268,6 +268,8 @@ class Request:
         command.raw.argv.extend(self._argv())
         command.raw.caller_cwd = os.fsencode(self._caller_cwd)
         if self.cwd is not None:
+            if self.no_workspace and not os.path.isabs(self.cwd):
+                raise ValueError("with no_workspace, cwd is the sandbox's. Give an absolute path.")
             command.raw.cwd = absolute(self.cwd)
         if self.workspace is not None:
             command.raw.workspace = absolute(self.workspace)

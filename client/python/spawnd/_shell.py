@@ -45,7 +45,7 @@ class ShellBase:
         # Fixed now, since another workspace would be another sandbox.
         self._options: dict[str, Any] = {**options, "_caller_cwd": own_directory()}
         for name in ("cwd", "workspace"):
-            if options.get(name) is not None:
+            if options.get(name) is not None and not options.get("no_workspace"):
                 self._options[name] = absolute(options[name])
         self._options["add_dirs"] = added_directories(options.get("add_dirs", ()))
         _shells.add(self)

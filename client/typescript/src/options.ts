@@ -198,7 +198,10 @@ export function argvOf(words: readonly string[], { shell }: CommandOptions): str
 
 /** @internal Without the timeout, which only a detached command leaves to the broker. */
 export function commandOf(argv: string[], options: SpawnOptions): CommandInit {
-  const { restrict, terminal } = options;
+  const { restrict, terminal, cwd } = options;
+  if (options.noWorkspace && cwd && typeof cwd === "string" && !isAbsolute(cwd)) {
+    throw check.invalid("with noWorkspace, cwd is the sandbox's. Give an absolute path.");
+  }
   const directory = (path?: string | URL) => path ? Buffer.from(absolute(path)) : undefined;
   const names = (list?: readonly string[]) => list && { names: [...list] };
   const agent = process.env.SSH_AUTH_SOCK ?? "";

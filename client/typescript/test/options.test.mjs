@@ -29,6 +29,7 @@ test("a bad option is an error, and nothing runs", async () => {
     [{ publish: [{ port: 1, host: 2 }] }, /publish\[0\].host is not an option/],
     [{ terminal: { cols: 80 } }, /terminal.cols is not an option/],
     [{ noWorkspace: "yes" }, /must be true or false/],
+    [{ noWorkspace: true, cwd: "tmp" }, /Give an absolute path/],
     [{ profile: undefined }, /profile is required/],
     [{ sandbox: "" }, /sandbox must be a string that is not empty/],
     [{ env: new Map([["A", "b"]]) }, /env must be a plain object/],

@@ -115,10 +115,10 @@ absl::Status PlanFiles(const PathChecker& checker, SpawnPlan& plan) {
 
 absl::Status PlanSsh(const Request& request, const BrokerConfig& broker, const PathChecker& checker,
                      SpawnPlan& plan) {
-  if (!request.workspace.empty() || !request.add_dirs.empty()) {
+  if (!request.cwd.empty() || !request.workspace.empty() || !request.add_dirs.empty()) {
     return Refuse(reason::kWorkspaceNotAllowed, checker.who(),
-                  " runs on another machine, so it takes no --workspace or --add-dir. Leave that "
-                  "out, and name the remote directory with -C or backend.cwd.");
+                  " runs on another machine, so it takes no --workspace, --add-dir or -C within "
+                  "your own directory. Use backend.cwd, or an absolute -C with --no-workspace.");
   }
   if (request.extra_fds) {
     return Refuse(reason::kCannotEnforce, checker.who(),
