@@ -1,8 +1,6 @@
 // The commands that make one call: profiles, describe, ps, status, kill, stop, reload, share, home
 // and guard.
 
-#include <google/protobuf/util/json_util.h>
-
 #include <csignal>
 #include <cstring>
 
@@ -21,26 +19,11 @@
 #include "client/cli/commands.h"
 #include "client/cli/every_broker.h"
 #include "client/cli/json.h"
+#include "client/cli/message_json.h"
 #include "spawnd/v1/broker.pb.h"
 
 namespace spawnd::cli {
 namespace {
-
-// The standard JSON form of the message, so that the protocol documents the fields.
-absl::StatusOr<Json> ToJson(const google::protobuf::Message& message) {
-  google::protobuf::util::JsonPrintOptions options;
-#if GOOGLE_PROTOBUF_VERSION >= 5026000
-  options.always_print_fields_with_no_presence = true;
-#else
-  options.always_print_primitive_fields = true;
-#endif
-  options.preserve_proto_field_names = true;
-  std::string text;
-  const bool printed = google::protobuf::util::MessageToJsonString(message, &text, options).ok();
-  Json json = Json::parse(text, nullptr, false);
-  if (!printed || !json.is_object()) return absl::DataLossError("the broker's reply is malformed");
-  return json;
-}
 
 absl::StatusOr<int> ReportMessage(const google::protobuf::Message& message) {
   ASSIGN_OR_RETURN(const Json json, ToJson(message));

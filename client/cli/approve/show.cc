@@ -1,13 +1,12 @@
 #include "client/cli/approve/show.h"
 
-#include <google/protobuf/util/json_util.h>
-
 #include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "base/daemon/proto_time.h"
 #include "base/text.h"
+#include "client/cli/message_json.h"
 #include "policy/model/policy.h"
 
 namespace spawnd::cli {
@@ -125,19 +124,11 @@ std::string OutcomeText(const v1::Approval& question) {
 }
 
 Json QuestionsJson(const std::vector<v1::Approval>& questions) {
-  google::protobuf::util::JsonPrintOptions options;
-#if GOOGLE_PROTOBUF_VERSION >= 5026000
-  options.always_print_fields_with_no_presence = true;
-#else
-  options.always_print_primitive_fields = true;
-#endif
-  options.preserve_proto_field_names = true;
   Json json;
   json["approvals"] = Json::array();
   for (const v1::Approval& question : questions) {
-    std::string text;
-    if (google::protobuf::util::MessageToJsonString(question, &text, options).ok())
-      json["approvals"].push_back(Json::parse(text, nullptr, false));
+    if (absl::StatusOr<Json> one = ToJson(question); one.ok())
+      json["approvals"].push_back(*std::move(one));
   }
   return json;
 }

@@ -17,6 +17,7 @@
 #include "policy/plan/ceiling/excesses.h"
 #include "policy/plan/plan.h"
 #include "tests/unit/policy/policy_directory.h"
+#include "tests/unit/policy/still_host.h"
 
 namespace spawnd::policy::ceiling_property {
 namespace {
@@ -111,27 +112,6 @@ const std::map<std::string, std::string> kValues = {
 
 constexpr const char* kTreeFiles[] = {"g/f",   "g/in/f",   "h/f",    "w/x/f",
                                       "w/y/f", "w/x/in/f", ".aws/f", "far/f"};
-
-// The tree never changes.
-class StillHost final : public Host {
- public:
-  Resolved Resolve(const std::string& path) const override {
-    const auto [entry, is_new] = known_.try_emplace(path);
-    if (is_new) entry->second = LocalHost().Resolve(path);
-    return entry->second;
-  }
-  absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override {
-    return path.starts_with("/etc/") ? "" : LocalHost().Read(path, limit);
-  }
-  absl::StatusOr<Strings> List(const std::string& path) const override {
-    return LocalHost().List(path);
-  }
-  bool MayBrowse(const std::string& path) const override { return LocalHost().MayBrowse(path); }
-  absl::StatusOr<Listing> ListPrivate(const std::string&) const override { return Listing(); }
-
- private:
-  mutable std::map<std::string, Resolved> known_;
-};
 
 struct Sample {
   std::string text;

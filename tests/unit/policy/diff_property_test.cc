@@ -15,6 +15,7 @@
 #include "policy/review/diff/changes.h"
 #include "policy/review/questions.h"
 #include "tests/unit/policy/policy_directory.h"
+#include "tests/unit/policy/still_host.h"
 
 namespace spawnd::policy {
 namespace {
@@ -80,27 +81,6 @@ using Facts = std::set<std::string>;
 struct Draft {
   std::string callers;
   std::map<std::string, Keys> profiles;
-};
-
-// The tree never changes.
-class RememberingHost final : public Host {
- public:
-  Resolved Resolve(const std::string& path) const override {
-    const auto [entry, is_new] = known_.try_emplace(path);
-    if (is_new) entry->second = LocalHost().Resolve(path);
-    return entry->second;
-  }
-  absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override {
-    return path.starts_with("/etc/") ? "" : LocalHost().Read(path, limit);
-  }
-  absl::StatusOr<Strings> List(const std::string& path) const override {
-    return LocalHost().List(path);
-  }
-  bool MayBrowse(const std::string& path) const override { return LocalHost().MayBrowse(path); }
-  absl::StatusOr<Listing> ListPrivate(const std::string&) const override { return Listing(); }
-
- private:
-  mutable std::map<std::string, Resolved> known_;
 };
 
 // Puts requests to a policy, and notes each that is granted and what comes with it.
@@ -346,7 +326,7 @@ class DiffProperty : public PolicyDirectory, public testing::WithParamInterface<
   }
 
   std::mt19937 random_{static_cast<uint32_t>(GetParam())};
-  RememberingHost host_;
+  StillHost host_;
 };
 
 TEST_P(DiffProperty, NoWideningMeansNothingNewIsGranted) {

@@ -14,6 +14,7 @@
 #include "policy/plan/narrow/restriction.h"
 #include "policy/plan/revocation.h"
 #include "tests/unit/policy/policy_directory.h"
+#include "tests/unit/policy/still_host.h"
 
 namespace spawnd::policy {
 namespace {
@@ -51,27 +52,6 @@ const Strings kEntries = {"a.x.test",  "*.x.test",       "a.x.test:443", "y.test
                           "localhost", "localhost:3000", "127.0.0.1",    "10.0.0.7"};
 const Strings kNames = {"A",         "B",           "FILED",       "logins.l", "aws",
                         "SET_TOKEN", "OUTER_TOKEN", "GIVEN_TOKEN", "f"};
-
-// The tree never changes, and /etc is of no interest.
-class QuickHost final : public Host {
- public:
-  Resolved Resolve(const std::string& path) const override {
-    const auto [entry, is_new] = known_.try_emplace(path);
-    if (is_new) entry->second = LocalHost().Resolve(path);
-    return entry->second;
-  }
-  absl::StatusOr<std::string> Read(const std::string& path, size_t limit) const override {
-    return path.starts_with("/etc/") ? "" : LocalHost().Read(path, limit);
-  }
-  absl::StatusOr<Strings> List(const std::string& path) const override {
-    return path.starts_with("/etc") ? Strings() : LocalHost().List(path);
-  }
-  bool MayBrowse(const std::string& path) const override { return LocalHost().MayBrowse(path); }
-  absl::StatusOr<Listing> ListPrivate(const std::string&) const override { return Listing(); }
-
- private:
-  mutable std::map<std::string, Resolved> known_;
-};
 
 struct Spawned {
   std::shared_ptr<SpawnPlan> plan;
@@ -297,7 +277,7 @@ class NarrowingProperty : public PolicyDirectory, public testing::WithParamInter
   }
 
   std::mt19937 random_{static_cast<uint32_t>(GetParam())};
-  QuickHost host_;
+  StillHost host_;
   const Views views_ = {host_, host_, host_};
   BrokerConfig broker_;
 };
