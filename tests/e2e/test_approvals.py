@@ -11,7 +11,7 @@ import time
 import pytest
 from spawnd.v1.broker_pb2 import WatchEvent, WatchRequest
 
-from harness import web
+from harness import processes, web
 from harness.account import Account, Result
 from harness.broker import PLAIN, nested
 from harness.forge import Forge
@@ -41,9 +41,9 @@ def asked(broker, count=1):
                     "the question")[-1]
 
 
-def begin(broker, profile, *argv, flags=(), **options):
+def begin(broker, profile, *argv, flags=(), stdin=subprocess.DEVNULL, **options):
     process = broker.account.start(*broker.run_argv(profile, *argv, flags=flags),
-                                   stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, **options)
+                                   stdin=stdin, stderr=subprocess.PIPE, **options)
     process.errors = Reader(process.stderr.fileno())
     return process
 
@@ -51,6 +51,18 @@ def begin(broker, profile, *argv, flags=(), **options):
 def finish(process, patience=PATIENCE):
     process.wait(patience)
     return Result(process.returncode, process.output.rest(), process.errors.rest())
+
+
+def lingering(*argv):
+    """In a named sandbox, a command that fails at once can end before its denial is told."""
+    return ["sh", "-c", '"$@" || { code=$?; read line; exit $code; }', "sh", *argv]
+
+
+def finish_once_told(process, words, patience=PATIENCE):
+    """Ends the input that a lingering command waits on."""
+    process.errors.expect(rf"(?s)\A(?=.*{words})", patience)  # This leaves it all unread.
+    process.stdin.close()
+    return finish(process)
 
 
 def waits_for(process):
@@ -218,8 +230,14 @@ def test_a_dead_push_is_not_sent_though_its_sandbox_lives(release):
     shown = release.commit()
     killed = begin(ana, "work", *PUSH, "main", flags=box)
     question = asked(ben)["id"]
+    gits = [pid for pid in processes.descendants(ana.process.pid)
+            if any(os.path.basename(word).startswith("git")
+                   for word in processes.command_line(pid)[:1])]
+    assert gits
     killed.kill()
     wait_for(lambda: ana.audit("exit"), "the push's end")
+    # Git's helpers hold the connection, and may die after that record.
+    wait_for(lambda: not any(map(processes.parent_of, gits)), "the helpers' end")
     ben.ctl("approve", question).ok()
     # Another commit is another question.
     release.commit()
@@ -235,12 +253,16 @@ def test_a_dead_push_is_not_sent_though_its_sandbox_lives(release):
 def test_no_answer_in_two_minutes_is_a_refusal_and_a_late_one_serves_the_retry(release, internet):
     ana, ben, api = release.ana, release.ben, internet.https("api.test")
     commit = release.commit()
-    commands = [("deploy", [*PUSH, "main:late"], []), ("work", [*PUSH, "main"], ["--sandbox=a"]),
-                ("work", ["curl", "-sS", "https://api.test/"], ["--sandbox=b"])]
+    commands = [("deploy", [*PUSH, "main:late"], []),
+                ("work", lingering(*PUSH, "main"), ["--sandbox=a"]),
+                ("work", lingering("curl", "-sS", "https://api.test/"), ["--sandbox=b"])]
     start = time.monotonic()
-    for held in [begin(ana, profile, *argv, flags=flags) for profile, argv, flags in commands]:
-        finish(held, 120 + 2 * PATIENCE).failed(None, "none came in 2 minutes", "spawnctl approve")
+    for held in [begin(ana, profile, *argv, flags=flags, stdin=subprocess.PIPE)
+                 for profile, argv, flags in commands]:
+        result = finish_once_told(held, "none came in 2 minutes", 120 + 2 * PATIENCE)
+        result.failed(None, "none came in 2 minutes", "spawnctl approve")
         assert time.monotonic() - start >= 120
+    wait_for(lambda: len(ana.denials()) >= 2, "the records")
     assert ana.denials() == ["APPROVAL_TIMEOUT"] * 2
     assert [record["reason"] for record in ana.audit("refusal")] == ["APPROVAL_TIMEOUT"]
     late = questions(ben)
@@ -249,7 +271,7 @@ def test_no_answer_in_two_minutes_is_a_refusal_and_a_late_one_serves_the_retry(r
         ben.ctl("approve", one["id"]).ok()
     assert (release.forge.refs("acme/app"), api.connections) == ([], 0)
     for profile, argv, flags in commands:
-        finish(begin(ana, profile, *argv, flags=flags)).ok()
+        finish(begin(ana, profile, *argv, flags=flags, stdin=subprocess.PIPE)).ok()
     assert (release.tip(), release.tip("late"), len(api.requests)) == (commit, commit, 1)
 
 
@@ -438,14 +460,15 @@ def test_a_host_is_asked_without_the_proxys_variables_and_in_a_hello(serve, inte
 def test_an_approval_ends_when_the_policy_no_longer_asks(serve, internet):
     internet.https("api.test")
     broker = serve(asking_hosts(internet))
-    stream = begin(broker, "work", "curl", "-sSN", "https://api.test/stream", flags=["--sandbox=a"])
+    stream = begin(broker, "work", *lingering("curl", "-sSN", "https://api.test/stream"),
+                   flags=["--sandbox=a"], stdin=subprocess.PIPE)
     broker.ctl("approve", asked(broker)["id"]).ok()
     stream.output.expect("first")
     reload(broker, asking_hosts(internet, '["api.test"]'))
     assert broker.run("work", "curl", "-sS", "https://api.test/", flags=["--sandbox=a"]).ok()
-    assert stream.poll() is None
+    assert stream.poll() is None and processes.wait_until_running(broker.process.pid, "curl")
     reload(broker, asking_hosts(internet, "[]"))
-    finish(stream).failed(None, "may no longer reach api.test")
+    finish_once_told(stream, "may no longer reach").failed(None, "may no longer reach api.test")
     reload(broker, asking_hosts(internet))
     held = begin(broker, "work", "curl", "-sS", "https://api.test/", flags=["--sandbox=a"])
     asked(broker)
