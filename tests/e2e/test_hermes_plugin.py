@@ -199,11 +199,11 @@ def test_no_name_that_the_profile_has_owned_is_saved(account, serve):
 
         def has(expected):
             seen = out(env, f"echo x >>/tmp/runs; env; cat {env._snapshot_path}")
-            found = [line for line in seen.splitlines() if "canary" in line or "mine" in line]
+            found = [line for line in seen.splitlines() if "canary" in line or "my-own" in line]
             assert found == expected, f"stale: {found}"
             assert "canary" not in out(env, f"cat {env._snapshot_path}"), "stale: saved"
 
-        out(env, "readonly GH_FIRST; export GH_SECOND=mine")
+        out(env, "readonly GH_FIRST; export GH_SECOND=my-own")
         # It appears under the glob, where the snapshot has the model's own value.
         token = rotate("p", "GH_SECOND")
         assert out(env, "echo x >/tmp/runs; echo $GH_FIRST $GH_SECOND") == token, "stale: first"
@@ -287,7 +287,8 @@ def test_input_jobs_timeouts_and_interrupts(account, broker):
 
         job = out(env, "(nohup bash -lc 'sleep infinity' >/tmp/log 2>&1) & echo $!")
         HANG = "trap '' TERM; setsid sleep 12345 & echo >hangs; echo partial; wait"
-        LEFT = "grep -las 1234[5] /proc/[0-9]*/cmdline; true"
+        # With the program's name, since a random id in the script can have the digits.
+        LEFT = "grep -las sleep.1234[5] /proc/[0-9]*/cmdline; true"
 
         def press():
             until(lambda: os.path.exists("sub/hangs"))

@@ -2,8 +2,6 @@
 
 import json
 
-from harness.account import canary
-
 COMMIT = "3f786850e387550fdab836ed7e6dc881de23001b"
 TRACE = "4bf92f3577b34da6a3ce929d0e0e4736"
 RANDOM = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6q7R8"
@@ -14,8 +12,9 @@ IDS = {
     "image": f"app@sha256:{TRACE}{TRACE}", "uuid": "123e4567-e89b-12d3-a456-426614174000",
     "task": "01ARZ3NDEK4SV4RRF6Q69G5FAV", "parent": f"run_{RANDOM}", "run_id": RANDOM,
     "deployId": f"nightly-{TRACE}", "w3c": f"00-{TRACE}-00f067aa0ba902b7-00", "git.sha": COMMIT}
+# The canary is fixed, because one in 1,200 would not look random enough to be taken for a token.
 TOKENS = {
-    "note": canary(), "other": RANDOM, "run_id": f"ghp_{RANDOM}",
+    "note": f"canary-{TRACE}", "other": RANDOM, "run_id": f"ghp_{RANDOM}",
     "commit": f"{COMMIT},ghp_{RANDOM}", f"ghp_{RANDOM}": "as a key",
     "traceparent": f"sk-ant-api03-{RANDOM}", "token": COMMIT, "api_key": TRACE,
     "query": f"token={COMMIT}", "header": f"Bearer {COMMIT}", "job_id": f"eyJ{RANDOM}.{RANDOM}",

@@ -4,9 +4,11 @@ Each program here must also exit by itself: none calls process.exit or closes th
 """
 
 import json
+import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 
 import pytest
@@ -105,12 +107,19 @@ def test_inherited_streams_do_not_keep_the_process_alive(project, account, broke
     assert (process.output.rest(), process.wait(PATIENCE)) == ("line\n", 0)
 
 
+def listens(path):
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
+
+
 def test_a_lost_broker_is_an_error_and_the_next_one_is_found(project, account, broker):
     program = Obeying(account, project)
     program.send(script="exec sleep inf")
     program.process.output.expect("spawn\n")
     broker.kill()
     assert program.result().startswith("BROKER_LOST: ")
+    # A helper that the broker was just starting holds the socket for a moment.
+    wait_for(lambda: not listens(account.socket), "the socket to close")
     assert program.ask().startswith(f"BROKER_LOST: no broker listens at {account.socket}. ")
     for _ in range(2):
         successor = Broker(account)
@@ -124,6 +133,8 @@ def test_a_timeout_does_not_hang_on_a_stuck_broker(project, account, broker, cle
     assert programs[0].ask() == "ran"
     broker.process.send_signal(signal.SIGSTOP)
     cleanup.callback(broker.process.send_signal, signal.SIGCONT)
+    # Its other threads run on until one of them has taken the signal.
+    os.waitid(os.P_PID, broker.process.pid, os.WSTOPPED)
     programs[0].send(timeout=10)
     programs[1].send(startTimeout=10)
     for program in programs:
