@@ -40,16 +40,21 @@ void ShowCommand(const Question& question, SpawnRecord& record, v1::Approval& sh
   shown.set_cwd(ForApprover(question.secrets, plan.cwd));
 }
 
-// Whoever brings a secret's value chooses what is blanked, which could be a host or an option.
+bool AskerChoosesASecret(const policy::SpawnPlan& plan) {
+  const auto brought = [](const auto& named) { return named.second.from_caller; };
+  const auto writable = [&](const std::string& file) { return plan.workspace.IsWritable(file); };
+  return absl::c_any_of(plan.access.profile.secrets, brought) ||
+         absl::c_any_of(plan.sources.env_files, writable);
+}
+
+// Whoever chooses a secret's value chooses what is blanked, which could be a host or an option.
 bool MayHidePart(const policy::SpawnPlan* plan, v1::Approval shown) {
   if (shown.kind() != "spawn") {
     shown.clear_argv();
     shown.clear_workspace();
     shown.clear_cwd();
   }
-  const auto brought = [](const auto& named) { return named.second.from_caller; };
-  while (plan != nullptr && absl::c_none_of(plan->access.profile.secrets, brought))
-    plan = plan->access.caller.parent.get();
+  while (plan != nullptr && !AskerChoosesASecret(*plan)) plan = plan->access.caller.parent.get();
   return plan != nullptr && shown.SerializeAsString().find(policy::kBlank) != std::string::npos;
 }
 

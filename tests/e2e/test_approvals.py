@@ -504,6 +504,24 @@ def test_a_request_is_bound_to_its_method_path_and_query(serve, internet, api, v
     assert questions(broker) == []
 
 
+def test_text_in_the_shape_of_a_placeholder_is_shown(serve, internet, api):
+    broker = serve(with_key(internet, DELETES))
+    text = "eyJhbGciOiJSUzI1NiIsInR5cCI6IkpXVCJ9.c211Z2dsZWQ.spawnd" + "0" * 30
+    Job(broker.enter("work").account, f"{CURL} -X DELETE -d a={text} https://api.test/a?b={text}")
+    shown = asked(broker)
+    assert shown["path"] == f"/a?b={text}" and f"body: a={text}" in shown["details"]
+
+
+def test_an_env_file_that_the_worker_can_write_hides_no_host(serve, account):
+    file = account.write(account.project / "own.env", "WORD=api.test\n")
+    broker = serve(f"""[profiles.work]
+        extends = "plain"
+        env = {{ files = ["{file}"], allow = ["WORD"] }}
+        network = {{ mode = "proxy", ask = ["api.test"] }}""")
+    assert "would hide" in broker.run("work", "curl", "-sS", "http://api.test/").ok()
+    assert broker.audit("question") == []
+
+
 def test_only_a_graphql_mutation_is_asked(serve, internet, api):
     broker = serve(with_key(internet, 'requests = ["GRAPHQL-QUERY api.test/graphql"]\n'
                                       'ask = ["POST api.test/graphql"]'))

@@ -381,6 +381,18 @@ def test_where_commands_start(account, broker):
         ''', other=str(other))
 
 
+def test_a_made_up_directory_is_no_workspace_for_another_profile(account, serve):
+    serve('[profiles.p]\nextends = "plain"\nworkspace.shared_with = ["plain"]\n')
+    hermes(account, '''
+        project = os.getcwd()
+        env = create("plain", project)
+        assert terminal(env, f"pwd() {{ echo {other}; }}", cwd=project)["cwd"] == other
+        result = terminal(create("p", other), "touch ran", cwd=other)
+        assert result["returncode"] == 125 and not os.listdir(other), result
+        assert out(create("p", other, task="own"), "pwd") == other
+        ''', other=str(account.mkdir("src/other")))
+
+
 def test_a_sandbox_ends_with_its_own_environment_only(account, broker):
     def sandboxes():
         return broker.report("ps")["sandboxes"]

@@ -137,25 +137,25 @@ Task<std::string> RuleCheck::BodyToApprove() {
                            Sha256Hex(bytes), ")");
   }
   if (bytes.empty()) co_return "";
-  co_return "body: " + WithoutPlaceholders(bytes);
+  co_return "body: " + bytes;
 }
 
 Task<FromProxy::Use> RuleCheck::ToApprove(const Credential& credential) {
   FromProxy::Use use;
   use.set_secret(credential.entry.name());
   use.set_method(request_.method);
-  use.set_path(WithoutPlaceholders(request_.target));
+  // Placeholders stay: a worker could give any text the shape of one.
+  use.set_path(request_.target);
   for (const char* name : kShownHeaders) {
     for (const auto& value : ValuesOf(head_.fields, name))
-      use.add_details(WithoutPlaceholders(absl::StrCat(name, ": ", value)));
+      use.add_details(absl::StrCat(name, ": ", value));
   }
   if (!push_) {
     const std::string body = co_await BodyToApprove();
     if (!body.empty()) use.add_details(body);
     co_return use;
   }
-  for (const std::string& option : push_->options)
-    use.add_details("push option: " + WithoutPlaceholders(option));
+  for (const std::string& option : push_->options) use.add_details("push option: " + option);
   for (const Push::Update& update : push_->updates) {
     FromProxy::Use::Ref& ref = *use.add_refs();
     ref.set_name(update.ref);
