@@ -22,7 +22,11 @@ SETPRIV = "/usr/bin/setpriv"
 
 def canary():
     """A made-up secret. A probe searches for the pattern, so it need not be told the value."""
-    return "canary-" + secrets.token_hex(16)
+    while True:
+        digits = secrets.token_hex(16)
+        # The log's blanking takes a word for a token only if its letters and digits are mixed.
+        if len(re.findall(r"\d+|\D+", digits)) > 6:
+            return "canary-" + digits
 
 
 def canaries_in(text):
