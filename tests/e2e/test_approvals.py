@@ -426,7 +426,9 @@ def test_a_narrowed_worker_asks_only_within_its_hosts_and_its_caller_is_told(ser
     broker.ctl("approve", spawn).ok()
     host = held.errors.expect(r"a host needs approval.* approve (\w{16})\n")[1]
     shown, = questions(broker)
-    assert (shown["id"], shown["host"], shown["argv"][-1]) == (host, "api.test", script)
+    assert (shown["id"], shown["host"]) == (host, "api.test")
+    # Beside a host the command is only context, so what looks like a credential is blanked.
+    assert shown["argv"][-1] == "curl -sS https://other.test/; curl -sS [secret]"
     broker.ctl("approve", host).ok()
     assert finish(held).ok() == "hello" and broker.denials() == ["RESTRICTED"]
     assert "me:word" not in json.dumps(broker.audit())

@@ -71,7 +71,7 @@ USE_EVERYTHING = """
     async def main():
         client = package.Client()
         await call(
-            client.popen, ["true"], profile="absent", cwd="a", workspace="b", no_workspace=True,
+            client.popen, ["true"], profile="absent", cwd="/a", workspace="b", no_workspace=True,
             env={"A": "1"}, ssh_auth_sock="agent", stdin=PIPE, stdout=DEVNULL, stderr=STDOUT,
             terminal=spawnd.Terminal(), pass_fds=os.pipe(), timeout=1, labels={"a": "b"},
             sandbox="box", publish=[80], grace=1, replace=True, sandbox_id="id", start_timeout=600,

@@ -131,6 +131,8 @@ class SoleUsers {
       if (caller < 0 || !AsksAnything(profile)) continue;
       std::vector<uid_t> users;
       std::vector<gid_t> groups;
+      users.reserve(profile.approvers.users.size());
+      groups.reserve(profile.approvers.groups.size());
       for (const Approver& one : profile.approvers.users) users.push_back(one.id);
       for (const Approver& one : profile.approvers.groups) groups.push_back(one.id);
       if (profile.approvers.empty()) users.push_back(review_.config().owner.uid);
