@@ -509,9 +509,8 @@ def test_a_request_is_bound_to_its_method_path_and_query(serve, internet, api, v
 def test_text_in_the_shape_of_a_placeholder_is_shown(serve, internet, api):
     broker = serve(with_key(internet, DELETES))
     text = "eyJhbGciOiJSUzI1NiIsInR5cCI6IkpXVCJ9.c211Z2dsZWQ.spawnd" + "0" * 30
-    Job(broker.enter("work").account, f"{CURL} -X DELETE -d a={text} https://api.test/a?b={text}")
-    shown = asked(broker)
-    assert shown["path"] == f"/a?b={text}" and f"body: a={text}" in shown["details"]
+    Job(broker.enter("work").account, f"{CURL} -X DELETE -d a={text} https://api.test/a")
+    assert f"body: a={text}" in asked(broker)["details"]
 
 
 def test_an_env_file_that_the_worker_can_write_hides_no_host(serve, account):

@@ -346,6 +346,10 @@ GIVEN = {
     "[profiles.claude.secrets": AGENT,
     "[profiles.docs]": '[profiles.work]\nnetwork = { mode = "proxy", allow = ["example.com"] }\n',
     "[[callers]]": "[profiles.work]\n[profiles.review-a]\n",
+    "[profiles.omnigent]": "[profiles.claude]\n",
+    "[profiles.app]": "[profiles.claude]\n",
+    "workspace.shared_with =": "[profiles.default]\n[profiles.omnigent]\n[profiles.app]\n"
+    '[profiles.claude]\nworkspace.roots = ["~/src"]\n',
     "commands =": A,
     "read =": "[profiles.a.filesystem]\n",
     "requests =": A + 'network = { mode = "proxy", allow = ["api.example.com"] }\n'
